@@ -1,0 +1,1 @@
+"""The compiler: a schema in, an artifact out."""

@@ -1,0 +1,1 @@
+"""The device side: sync, the on-disk store and generation."""

@@ -1,0 +1,1 @@
+"""The `maskwire` command. Its interface is the command line; its modules are private."""

@@ -1,0 +1,3 @@
+from maskwire_cli.main import main
+
+main()
