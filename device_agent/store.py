@@ -1,0 +1,106 @@
+"""A device's folder, as applications read it. Any number of processes may read while the agent writes."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from device_agent.records import STORE_FORMAT, Identity, Installed, Ledger, Manifest, Stored
+from maskwire.errors import MaskwireError
+from maskwire.messages import Blob
+
+IDENTITY = "device.json"
+KEY = "device.key"
+LEDGER = "ledger.json"
+MANIFEST = "manifest.json"
+BLOBS = "blobs"
+
+_File = TypeVar("_File", bound=Stored)
+
+
+class StoreError(MaskwireError):
+    """A device's folder that is not enrolled, is damaged, or is in use."""
+
+
+@dataclass(frozen=True)
+class ActiveSchema:
+    """The version that a device runs. `path` is named by its content and is never written again."""
+
+    version: str
+    path: Path
+    sha256: str
+    size: int
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The store at one instant; the vocabulary and the artifacts belong together."""
+
+    vocabulary_path: Path | None
+    schemas: dict[str, ActiveSchema]
+
+
+class Store:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.directory = Path(directory).absolute()
+
+    def model_path(self) -> Path:
+        """The model that the device was enrolled with."""
+        return Path(self.identity().model)
+
+    def snapshot(self) -> Snapshot:
+        """What the device runs now. It reads one small file, so call it before every generation."""
+        manifest = self.manifest()
+        return Snapshot(
+            self.blob_path(manifest.pack.sha256) if manifest.pack else None,
+            {name: self._active(entry.active) for name, entry in manifest.schemas.items()},
+        )
+
+    def identity(self) -> Identity:
+        return self._read(IDENTITY, Identity)
+
+    def manifest(self) -> Manifest:
+        return self._read(MANIFEST, Manifest)
+
+    def ledger(self) -> Ledger:
+        return self._read(LEDGER, Ledger)
+
+    def blob_path(self, sha256: str) -> Path:
+        return self.directory / BLOBS / sha256
+
+    def damage(self, blob: Blob) -> str | None:
+        """What is wrong with a stored file, or None if it is whole. Reads all of it."""
+        path = self.blob_path(blob.sha256)
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if size != blob.size:
+                    return f"{path} has {size} bytes, not {blob.size}"
+                if hashlib.file_digest(file, "sha256").hexdigest() != blob.sha256:
+                    return f"{path} does not match its hash"
+        except OSError as error:
+            return f"{path} cannot be read: {error.strerror}"
+        return None
+
+    def _active(self, installed: Installed) -> ActiveSchema:
+        blob = installed.artifact
+        return ActiveSchema(installed.version, self.blob_path(blob.sha256), blob.sha256, blob.size, installed.settings)
+
+    def _read(self, name: str, kind: type[_File]) -> _File:
+        path = self.directory / name
+        if not (self.directory / IDENTITY).is_file():
+            raise StoreError(f"{self.directory} is not an enrolled device: run 'maskwire agent enroll' first")
+        try:
+            data = path.read_bytes()
+            found = msgspec.json.decode(data, type=Stored).format
+            if found != STORE_FORMAT:
+                raise StoreError(f"{path} has store format {found}, and this Maskwire reads {STORE_FORMAT}: upgrade it")
+            return msgspec.json.decode(data, type=kind)
+        except OSError as error:
+            raise StoreError(f"{path} cannot be read: {error.strerror}") from error
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise StoreError(f"{path} is damaged: {error}") from error

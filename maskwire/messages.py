@@ -1,0 +1,217 @@
+"""What the registry and devices say to each other.
+
+A reader ignores fields and codes that it does not know, so messages grow by adding optional fields. A change that an
+old reader must not ignore takes a new payload type.
+"""
+
+import struct
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from msgspec import Meta, Struct
+
+from maskwire.errors import MaskwireError
+from maskwire.protocol import (
+    DEFAULT_HEARTBEAT_SECONDS,
+    MAX_BLOB_BYTES,
+    MAX_CHUNK_BYTES,
+    MAX_DETAIL_CHARS,
+    MAX_SCHEMAS,
+    PREVIOUS_ARTIFACTS_KEPT,
+    Count,
+    DeviceId,
+    Digest,
+    Label,
+    RangeText,
+    SchemaName,
+    VersionText,
+    digest_of,
+)
+
+PublicKey = Annotated[bytes, Meta(min_length=32, max_length=32)]
+Code = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$(?!\n)")]
+Ranges = Annotated[dict[SchemaName, RangeText], Meta(max_length=MAX_SCHEMAS)]
+_FormatList = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(max_length=32)]
+
+BSDIFF4 = "bsdiff4"
+ZLIB = "zlib"
+
+
+class Refused(MaskwireError):
+    """A message that must not be acted on. `code` is what it is counted under."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(code, reason)
+        self.code = code
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Record(Struct, frozen=True, omit_defaults=True):
+    """The base of everything sent or stored."""
+
+
+class Message(Record, frozen=True):
+    """A record that travels signed, under its own payload type."""
+
+    payload_type: ClassVar[str]
+
+
+class Blob(Record, frozen=True):
+    sha256: Digest
+    size: Annotated[int, Meta(ge=1, le=MAX_BLOB_BYTES)]
+
+    @classmethod
+    def of(cls, data: bytes) -> Self:
+        return cls(digest_of(data), len(data))
+
+
+class Transfer(Record, frozen=True):
+    """One way to obtain a file: get `blob`, then decode it, against `base` if it is a patch."""
+
+    encoding: Code
+    blob: Blob
+    base: Digest | None = None
+    inline: bytes | None = None
+
+
+class File(Record, frozen=True):
+    """A file that the device should hold, and the ways to obtain it, best first."""
+
+    blob: Blob
+    transfers: tuple[Transfer, ...] = ()
+
+
+class Release(Record, frozen=True):
+    """One build of one version, with that version's settings."""
+
+    version: VersionText
+    build: Count
+    artifact: File
+    settings: dict[str, Any] = {}
+
+
+class Assignment(Record, frozen=True):
+    active: Release
+    shadow: Release | None = None
+
+
+class Problem(Record, frozen=True):
+    """Why something is not as it should be. Without `schema`, it concerns the whole device."""
+
+    code: Code
+    detail: Annotated[str, Meta(max_length=MAX_DETAIL_CHARS, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
+    schema: SchemaName | None = None
+
+
+class DesiredState(Message, frozen=True):
+    """What one device should run. A schema that it does not name stays as it is."""
+
+    payload_type = "application/vnd.maskwire.state.v1+json"
+
+    device: DeviceId
+    sequence: Count
+    vocabulary: Digest
+    pack: File | None = None
+    schemas: dict[SchemaName, Assignment] = {}
+    lacking: tuple[Problem, ...] = ()
+    heartbeat_seconds: Annotated[int, Meta(ge=1, le=86_400)] = DEFAULT_HEARTBEAT_SECONDS
+
+
+class Formats(Record, frozen=True):
+    """The file formats that a device reads."""
+
+    artifact: _FormatList
+    pack: _FormatList
+
+
+class Applied(Record, frozen=True):
+    """What a device runs for one schema. `arrival` is "patch", "whole" or "held"."""
+
+    version: VersionText
+    sha256: Digest
+    arrival: Code
+    transferred: Count
+    shadow: Digest | None = None
+
+
+class Report(Message, frozen=True):
+    """What one device runs. Sent on every change, and as its heartbeat."""
+
+    payload_type = "application/vnd.maskwire.report.v1+json"
+
+    device: DeviceId
+    counter: Count
+    sequence: Count
+    key_list: Count
+    vocabulary: Digest
+    formats: Formats
+    agent: Label
+    state: Digest | None = None
+    schemas: Annotated[dict[SchemaName, Applied], Meta(max_length=MAX_SCHEMAS)] = {}
+    held: Annotated[tuple[Digest, ...], Meta(max_length=MAX_SCHEMAS * (PREVIOUS_ARTIFACTS_KEPT + 2) + 1)] = ()
+    accepts: Ranges = {}
+    problems: Annotated[tuple[Problem, ...], Meta(max_length=2 * MAX_SCHEMAS + 2)] = ()
+    refused: Annotated[dict[Code, Count], Meta(max_length=64)] = {}
+    stopping: bool = False
+
+
+class Fetch(Message, frozen=True):
+    """A device's request for part of a blob that its desired state names."""
+
+    payload_type = "application/vnd.maskwire.fetch.v1+json"
+
+    device: DeviceId
+    sha256: Digest
+    offset: Annotated[int, Meta(ge=0, lt=MAX_BLOB_BYTES)]
+    length: Annotated[int, Meta(ge=1, le=MAX_CHUNK_BYTES)]
+
+
+class KeyList(Message, frozen=True):
+    """Signed by `root`: the keys that may sign desired states, and the root that takes over, if one does."""
+
+    payload_type = "application/vnd.maskwire.keys.v1+json"
+
+    number: Count
+    root: PublicKey
+    online: tuple[PublicKey, ...]
+    successor: PublicKey | None = None
+
+
+class EnrolmentRequest(Message, frozen=True):
+    """Signed by `public_key`. `token` is the enrolment token's SHA-256, so the proof serves for no other token."""
+
+    payload_type = "application/vnd.maskwire.enrolment.v1+json"
+
+    public_key: PublicKey
+    token: Digest
+    name: Label
+    vocabulary: Digest
+    formats: Formats
+    accepts: Ranges = {}
+
+
+_CHUNK_HEADER = struct.Struct("<4s32sQ")
+_CHUNK_MAGIC = b"MWC1"
+
+
+class Chunk(NamedTuple):
+    """Part of a blob. It travels bare: the hash of the whole blob is in the signed desired state."""
+
+    sha256: str
+    offset: int
+    data: bytes
+
+    def encode(self) -> bytes:
+        return _CHUNK_HEADER.pack(_CHUNK_MAGIC, bytes.fromhex(self.sha256), self.offset) + self.data
+
+    @classmethod
+    def decode(cls, message: bytes) -> Self:
+        size = len(message) - _CHUNK_HEADER.size
+        if size > MAX_CHUNK_BYTES:
+            raise Refused("oversized", f"a chunk holds {size} bytes; the limit is {MAX_CHUNK_BYTES}")
+        if size < 1 or not message.startswith(_CHUNK_MAGIC):
+            raise Refused("malformed", "a message on the chunk topic is not a chunk")
+        _, sha256, offset = _CHUNK_HEADER.unpack_from(message)
+        return cls(sha256.hex(), offset, message[_CHUNK_HEADER.size :])
