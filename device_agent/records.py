@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from maskwire.messages import Blob, Problem, PublicKey, Ranges, Record
 from maskwire.protocol import DeviceId, Digest, SchemaName, VersionText
 
@@ -21,7 +23,7 @@ class Identity(Stored, frozen=True):
     broker: str
     model: str
     vocabulary: Digest
-    accepts: Ranges = {}
+    accepts: Ranges = field(default_factory=dict)
 
 
 class Installed(Record, frozen=True):
@@ -31,7 +33,7 @@ class Installed(Record, frozen=True):
     artifact: Blob
     arrival: str
     transferred: int
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 class Entry(Record, frozen=True):
@@ -46,7 +48,7 @@ class Manifest(Stored, frozen=True):
     """manifest.json: what applications should use. Renaming a new one into place is the swap."""
 
     pack: Blob | None = None
-    schemas: dict[SchemaName, Entry] = {}
+    schemas: dict[SchemaName, Entry] = field(default_factory=dict)
 
 
 class Anchor(Record, frozen=True):
@@ -64,4 +66,4 @@ class Ledger(Stored, frozen=True):
     state: bytes | None = None
     counter_ceiling: int = 0
     problems: tuple[Problem, ...] = ()
-    refused: dict[str, int] = {}
+    refused: dict[str, int] = field(default_factory=dict)

@@ -7,7 +7,7 @@ old reader must not ignore takes a new payload type.
 import struct
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from maskwire.errors import MaskwireError
 from maskwire.protocol import (
@@ -89,7 +89,7 @@ class Release(Record, frozen=True):
     version: VersionText
     build: Count
     artifact: File
-    settings: dict[str, Any] = {}
+    settings: dict[str, Any] = field(default_factory=dict)
 
 
 class Assignment(Record, frozen=True):
@@ -114,7 +114,7 @@ class DesiredState(Message, frozen=True):
     sequence: Count
     vocabulary: Digest
     pack: File | None = None
-    schemas: dict[SchemaName, Assignment] = {}
+    schemas: dict[SchemaName, Assignment] = field(default_factory=dict)
     lacking: tuple[Problem, ...] = ()
     heartbeat_seconds: Annotated[int, Meta(ge=1, le=86_400)] = DEFAULT_HEARTBEAT_SECONDS
 
@@ -149,11 +149,11 @@ class Report(Message, frozen=True):
     formats: Formats
     agent: Label
     state: Digest | None = None
-    schemas: Annotated[dict[SchemaName, Applied], Meta(max_length=MAX_SCHEMAS)] = {}
+    schemas: Annotated[dict[SchemaName, Applied], Meta(max_length=MAX_SCHEMAS)] = field(default_factory=dict)
     held: Annotated[tuple[Digest, ...], Meta(max_length=MAX_SCHEMAS * (PREVIOUS_ARTIFACTS_KEPT + 2) + 1)] = ()
-    accepts: Ranges = {}
+    accepts: Ranges = field(default_factory=dict)
     problems: Annotated[tuple[Problem, ...], Meta(max_length=2 * MAX_SCHEMAS + 2)] = ()
-    refused: Annotated[dict[Code, Count], Meta(max_length=64)] = {}
+    refused: Annotated[dict[Code, Count], Meta(max_length=64)] = field(default_factory=dict)
     stopping: bool = False
 
 
@@ -189,7 +189,7 @@ class EnrolmentRequest(Message, frozen=True):
     name: Label
     vocabulary: Digest
     formats: Formats
-    accepts: Ranges = {}
+    accepts: Ranges = field(default_factory=dict)
 
 
 _CHUNK_HEADER = struct.Struct("<4s32sQ")

@@ -1,0 +1,174 @@
+"""A typed client of the registry's REST API."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import httpx
+import msgspec
+
+from maskwire import jsontext
+from maskwire.errors import MaskwireError, SchemaError
+from maskwire.protocol import check_name, check_version
+from maskwire.resources import (
+    MAX_SCHEMA_BYTES,
+    MAX_VOCABULARY_BYTES,
+    DeviceInfo,
+    Enrolment,
+    ErrorBody,
+    JobInfo,
+    Page,
+    PublishRequest,
+    RollbackRequest,
+    RolloutInfo,
+    RolloutRequest,
+    SchemaInfo,
+    VersionDetail,
+    VersionInfo,
+    VocabularyInfo,
+    VocabularyRequest,
+)
+from maskwire.signing import Envelope
+
+REQUEST_SECONDS = 60
+DEFAULT_WAIT_SECONDS = 1800
+
+_Body = TypeVar("_Body")
+
+
+class RegistryError(MaskwireError):
+    """The registry refused a request or could not be reached. `status` is the HTTP status, if it answered."""
+
+    def __init__(self, detail: str, status: int | None = None) -> None:
+        super().__init__(detail)
+        self.status = status
+
+
+class Client:
+    def __init__(self, url: str, token: str) -> None:
+        self.url = url.rstrip("/")
+        if not token.isascii() or not token.isprintable() or not token.strip():
+            raise RegistryError("the token holds characters that no Maskwire token has")
+        try:
+            base = httpx.URL(self.url)
+        except httpx.InvalidURL:
+            base = httpx.URL()
+        if base.scheme not in ("http", "https") or not base.host:
+            raise RegistryError(f"{url!r} is not a registry's URL: write http://HOST:PORT or https://HOST")
+        self._http = httpx.Client(
+            base_url=base,
+            headers={"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"},
+            timeout=REQUEST_SECONDS,
+            # A proxy named in the environment cannot reach this machine's loopback.
+            mounts={"all://127.0.0.1": None, "all://localhost": None},
+        )
+
+    @classmethod
+    def from_environment(cls, token_variable: str = "MASKWIRE_TOKEN") -> Self:
+        for name in ("MASKWIRE_URL", token_variable):
+            if not os.environ.get(name):
+                raise RegistryError(f"{name} is not set; for 'maskwire dev --dir DIR', run: set -a; . DIR/env; set +a")
+        return cls(os.environ["MASKWIRE_URL"], os.environ[token_variable])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def publish(self, name: str, schema: object, version: str | None = None) -> JobInfo:
+        """Starts a publish; `wait` gives its result."""
+        body = PublishRequest(msgspec.Raw(jsontext.dumps(schema).encode()), version)
+        return self._call("POST", f"{_schema_path(name)}/versions", JobInfo, body, limit=MAX_SCHEMA_BYTES)
+
+    def add_vocabulary(self, name: str, pieces: Sequence[bytes], eos_ids: Sequence[int]) -> JobInfo:
+        body = VocabularyRequest(name, list(pieces), list(eos_ids))
+        return self._call("POST", "/v1/vocabularies", JobInfo, body, limit=MAX_VOCABULARY_BYTES)
+
+    def job(self, job_id: int) -> JobInfo:
+        return self._call("GET", f"/v1/jobs/{job_id}", JobInfo)
+
+    def wait(
+        self,
+        job: JobInfo,
+        timeout: float = DEFAULT_WAIT_SECONDS,
+        on_poll: Callable[[JobInfo], object] = lambda job: None,
+    ) -> JobInfo:
+        """Waits for a job and the builds it started. Raises if the job failed; a failed build is in the result."""
+        deadline, pause = time.monotonic() + timeout, 0.05
+        while job.state != "succeeded" or job.builds_unfinished:
+            if job.error is not None:
+                if job.error.pointer is not None:
+                    raise SchemaError(job.error.detail, job.error.pointer)
+                raise RegistryError(job.error.detail)
+            if time.monotonic() > deadline:
+                hint = "; is a worker running?" if job.state == "queued" else ""
+                raise RegistryError(f"job {job.id} has not finished after {timeout:g} s, and stays in the queue{hint}")
+            on_poll(job)
+            time.sleep(pause)
+            pause = min(pause * 1.2, 1.0)
+            job = self.job(job.id)
+        return job
+
+    def schemas(self) -> Iterator[SchemaInfo]:
+        return self._pages("/v1/schemas", Page[SchemaInfo])
+
+    def versions(self, name: str) -> Iterator[VersionInfo]:
+        return self._pages(f"{_schema_path(name)}/versions", Page[VersionInfo])
+
+    def version(self, name: str, version: str = "latest") -> VersionDetail:
+        which = version if version == "latest" else check_version(version)
+        return self._call("GET", f"{_schema_path(name)}/versions/{which}", VersionDetail)
+
+    def vocabularies(self) -> Iterator[VocabularyInfo]:
+        return self._pages("/v1/vocabularies", Page[VocabularyInfo])
+
+    def devices(self) -> Iterator[DeviceInfo]:
+        return self._pages("/v1/devices", Page[DeviceInfo])
+
+    def enrol(self, request: Envelope) -> Enrolment:
+        return self._call("POST", "/v1/enrolments", Enrolment, request)
+
+    def roll_out_to_all(self, name: str, version: str) -> RolloutInfo:
+        return self._call("POST", f"{_schema_path(name)}/rollouts", RolloutInfo, RolloutRequest(version, all=True))
+
+    def rollout(self, name: str) -> RolloutInfo:
+        return self._call("GET", f"{_schema_path(name)}/rollouts/latest", RolloutInfo)
+
+    def roll_back(self, name: str, to: str | None = None) -> RolloutInfo:
+        return self._call("POST", f"{_schema_path(name)}/rollbacks", RolloutInfo, RollbackRequest(to))
+
+    def _pages(self, path: str, kind: type[Page[_Body]]) -> Iterator[_Body]:
+        after: int | None = 0
+        while after is not None:
+            page = self._call("GET", f"{path}?after={after}", kind)
+            yield from page.items
+            after = page.next
+
+    def _call(self, method: str, path: str, kind: type[_Body], body: Any = None, limit: int | None = None) -> _Body:
+        try:
+            content = None if body is None else msgspec.json.encode(body)
+        except UnicodeEncodeError as error:
+            raise RegistryError(f"the request holds text that is not valid Unicode: {error}") from error
+        if content is not None and limit is not None and len(content) > limit:
+            raise RegistryError(f"the request has {len(content):,} bytes; the registry's limit is {limit:,}")
+        try:
+            response = self._http.request(method, path, content=content)
+        except httpx.HTTPError as error:
+            raise RegistryError(f"cannot reach the registry at {self.url}: {error or type(error).__name__}") from error
+        try:
+            if response.is_success:
+                return msgspec.json.decode(response.content, type=kind)
+            detail = msgspec.json.decode(response.content, type=ErrorBody).detail
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            detail = f"{self.url} answered {response.status_code}, but not as a Maskwire registry does"
+        raise RegistryError(detail, response.status_code)
+
+
+def _schema_path(name: str) -> str:
+    return f"/v1/schemas/{quote(check_name(name), safe='')}"
