@@ -1,0 +1,106 @@
+"""Reads the metadata at the start of a GGUF file (versions 2 and 3, little-endian) and leaves the weights alone.
+
+The `gguf` package makes an array object for each string, which takes seconds for a large vocabulary.
+"""
+
+import math
+import mmap
+import stat
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from maskwire.errors import VocabularyError
+
+MAX_ENTRIES = 1 << 16  # metadata keys, or tensors
+MAX_ARRAY_LENGTH = 1 << 23
+
+_NUMBER_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+_TRUNCATED = "the GGUF file is truncated or damaged"
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, Any]
+    tensors: int
+
+
+def read_header(path: str | Path) -> Header:
+    try:
+        if not stat.S_ISREG(Path(path).stat().st_mode):
+            raise VocabularyError("not a file")
+        with Path(path).open("rb") as file:
+            if file.read(4) != b"GGUF":
+                raise VocabularyError("not a GGUF file")
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+                return _Reader(data).header()
+    except OSError as error:
+        raise VocabularyError(f"cannot read the model {path}: {error.strerror}") from None
+    except (struct.error, OverflowError):
+        raise VocabularyError(f"{path}: {_TRUNCATED}") from None
+    except VocabularyError as error:
+        raise VocabularyError(f"{path}: {error}") from None
+
+
+class _Reader:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data = data
+        self._offset = 4
+
+    def header(self) -> Header:
+        version, tensors, keys = self._unpack("IQQ")
+        if version not in (2, 3):
+            raise VocabularyError(f"GGUF version {version} is not supported, only little-endian versions 2 and 3")
+        if max(tensors, keys) > MAX_ENTRIES:
+            raise VocabularyError(f"the GGUF file declares more than the limit of {MAX_ENTRIES} keys or tensors")
+        metadata = {}
+        for _ in range(keys):
+            key = self._strings(1)[0]
+            metadata[key] = self._value()
+        # A weight takes at least one bit, which finds a broken download without a table of tensor types.
+        end = 0
+        for _ in range(tensors):
+            self._strings(1)
+            (dimensions,) = self._unpack("I")
+            if dimensions > 4:
+                raise VocabularyError(_TRUNCATED)
+            *shape, _type, offset = self._unpack(f"{dimensions}QIQ")
+            end = max(end, offset + math.prod(shape) // 8)
+        if self._offset + end > len(self._data):
+            raise VocabularyError(_TRUNCATED)
+        return Header(metadata, tensors)
+
+    def _value(self) -> Any:
+        (kind,) = self._unpack("I")
+        if kind != _ARRAY:
+            return self._values(kind, 1)[0]
+        kind, count = self._unpack("IQ")
+        if count > MAX_ARRAY_LENGTH:
+            raise VocabularyError(f"an array in the GGUF file is longer than the limit of {MAX_ARRAY_LENGTH}")
+        return self._values(kind, count)
+
+    def _values(self, kind: int, count: int) -> list[Any]:
+        if kind == _STRING:
+            return self._strings(count)
+        if kind not in _NUMBER_FORMATS:
+            raise VocabularyError(f"the GGUF file has a value of unknown type {kind} before byte {self._offset}")
+        return list(self._unpack(f"{count}{_NUMBER_FORMATS[kind]}"))
+
+    def _strings(self, count: int) -> list[str]:
+        data, end, size, strings = self._data, self._offset, len(self._data), []
+        for _ in range(count):
+            start = end + 8
+            end = start + _LENGTH.unpack_from(data, end)[0]
+            if end > size:
+                raise VocabularyError(_TRUNCATED)
+            strings.append(data[start:end].decode(errors="surrogateescape"))
+        self._offset = end
+        return strings
+
+    def _unpack(self, layout: str) -> tuple[Any, ...]:
+        values = struct.unpack_from("<" + layout, self._data, self._offset)
+        self._offset += struct.calcsize("<" + layout)
+        return values

@@ -1,0 +1,1 @@
+"""The demo: its model, its processes, and the tour that it gives."""

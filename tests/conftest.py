@@ -1,0 +1,50 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import models
+
+# CI installs every real part, so there a skip means that something is broken.
+NO_SKIPS = os.environ.get("MASKWIRE_TEST_NO_SKIPS") == "1"
+
+
+def _fail_if_skipped(report):
+    if NO_SKIPS and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"MASKWIRE_TEST_NO_SKIPS is set, and this test did not run. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))
+
+
+@pytest.fixture(scope="session")
+def shared_data(pytestconfig):
+    """The folder of public test data: maskbench/, json-schema-test-suite/, vocab/."""
+    folder = os.environ.get("MASKWIRE_TEST_DATA")
+    if not folder:
+        pytest.skip("needs the public test data: set MASKWIRE_TEST_DATA (see docs/development.md)")
+    path = Path(pytestconfig.invocation_params.dir, folder).resolve()
+    if not path.is_dir():
+        pytest.fail(f"MASKWIRE_TEST_DATA names {path}, which is not a folder")
+    return path
+
+
+@pytest.fixture(scope="session")
+def q4_model():
+    """The path of a real instruct model in Q4_0."""
+    return models.q4_model()
+
+
+@pytest.fixture(scope="session")
+def small_gguf(tmp_path_factory):
+    """The path of a small vocabulary-only GGUF."""
+    return models.small_vocabulary_gguf(tmp_path_factory.mktemp("vocabulary") / "small.gguf")
