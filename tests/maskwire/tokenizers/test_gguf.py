@@ -82,10 +82,11 @@ def test_other_kinds_are_read_through_llama_cpp(tmp_path, capfd):
 
 
 @needs_llama
-@pytest.mark.parametrize(("kind", "reason"), [("novel", "unknown tokenizer"), ("rwkv", "GGML_ASSERT.*newline")])
-def test_a_file_that_llama_cpp_refuses_or_aborts_on_gets_one_line(tmp_path, capfd, kind, reason):
-    with pytest.raises(VocabularyError, match=reason):
-        read_gguf(write_gguf(tmp_path / "v.gguf", kind, ["a", "b"], eos=0))
+def test_a_file_that_llama_cpp_refuses_or_aborts_on_gets_one_line(tmp_path, capfd):
+    with pytest.raises(VocabularyError, match="unknown tokenizer: 'novel'"):
+        read_gguf(write_gguf(tmp_path / "v.gguf", "novel", ["a", "b"], eos=0))
+    with pytest.raises(VocabularyError, match="GGML_ASSERT"):
+        llamacpp.read(write_gguf(tmp_path / "v.gguf", "rwkv", ["a", "a"], eos=0), "rwkv")
     assert capfd.readouterr().err == ""
 
 

@@ -1,0 +1,165 @@
+"""Runs the keywords over a value.
+
+jsonschema's own driver rebuilds itself for every subschema of every value, and returns to its stock keywords wherever
+it meets `$schema`. Here a subschema becomes a `Node` once, when a value first reaches it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from jsonschema import ValidationError
+from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import lookup_recursive_ref
+
+from maskwire.errors import SchemaError
+from maskwire.validator import values
+from maskwire.validator.dialects import LATEST, Dialect, dialect_of
+
+if TYPE_CHECKING:
+    from referencing._core import Resolver
+
+MAX_MESSAGE_LENGTH = 300
+
+# A base for a schema that has no `$id`; without one the root would be left out of the dynamic scope.
+_ROOT_URI = "schema"
+
+
+@dataclass(frozen=True)
+class Violation:
+    pointer: str  # a JSON Pointer into the document
+    keyword: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.keyword}, at {self.pointer or 'the root'})"
+
+
+class Validator:
+    """Checks values, as `maskwire.jsontext.loads` gives them, against `schema`.
+
+    `references` maps URIs to schemas; the standard metaschemas are known too. A part of the schema that is malformed,
+    or a reference that leads nowhere, raises SchemaError when a value reaches it.
+    """
+
+    def __init__(self, schema: Any, references: Mapping[str, Any] | None = None) -> None:
+        with _schema_faults():
+            schema = values.exact(schema)
+            dialect = dialect_of(schema, LATEST)
+            root = dialect.specification.create_resource(schema)
+            others = [
+                (uri.removesuffix("#"), dialect_of(other, dialect).specification.create_resource(values.exact(other)))
+                for uri, other in (references or {}).items()
+            ]
+            base = (root.id() or _ROOT_URI).partition("#")[0]
+            registry = METASCHEMAS.with_resources([*others, (base, root)])
+            self._root = Node(schema, dialect, registry.resolver(base), {})
+
+    def is_valid(self, value: Any) -> bool:
+        with _schema_faults():
+            return self._root.is_valid(values.exact(value))
+
+    def errors(self, value: Any) -> list[Violation]:
+        with _schema_faults():
+            return [_violation(error) for error in self._root.iter_errors(values.exact(value))]
+
+
+class Node:
+    """A subschema in its place. Its methods are those that jsonschema's keywords call on a validator."""
+
+    def __init__(self, schema: Any, dialect: Dialect, resolver: Resolver[Any], targets: dict[object, Node]) -> None:
+        if not isinstance(schema, dict | bool):
+            raise SchemaError(f"{schema!r:.60} stands where a schema must be")
+        self.schema: dict[str, Any] = schema if isinstance(schema, dict) else {}
+        self.dialect = dialect
+        names = ["$ref"] if dialect.ref_hides_siblings and "$ref" in self.schema else self.schema
+        self.active = {name: self.schema[name] for name in names if name in dialect.keywords}
+        self._steps = [(name, dialect.keywords[name], argument) for name, argument in self.active.items()]
+        self._is_false = schema is False
+        self._resolver = resolver
+        self._children: dict[int | str, Node] = {}
+        self._targets = targets  # shared by all of a validator's nodes, so that recursion meets the same node again
+
+    def is_type(self, value: Any, name: str) -> bool:
+        return self.dialect.types[name](value)
+
+    def is_valid(self, value: Any) -> bool:
+        return next(self.iter_errors(value), None) is None
+
+    def iter_errors(self, value: Any) -> Iterator[ValidationError]:
+        if self._is_false:
+            yield ValidationError("no value is allowed here")
+        for name, keyword, argument in self._steps:
+            for error in keyword(self, argument, value, self.schema) or ():
+                if not isinstance(error.validator, str):
+                    error.validator = name
+                yield error
+
+    def descend(
+        self, instance: Any, schema: Any, path: str | int | None = None, schema_path: object = None
+    ) -> Iterator[ValidationError]:
+        for error in self.evolve(schema).iter_errors(instance):
+            if path is not None:
+                error.path.appendleft(path)
+            yield error
+
+    def evolve(self, schema: Any) -> Node:
+        """The node of `schema`, which is a subschema of this one."""
+        if (child := self._children.get(id(schema))) is None:
+            dialect = dialect_of(schema, self.dialect)
+            resolver = self._resolver.in_subresource(dialect.specification.create_resource(schema))
+            child = self._children[id(schema)] = Node(schema, dialect, resolver, self._targets)
+        return child
+
+    def follow(self, keyword: str) -> Node:
+        """The node that this one's `$ref`, `$dynamicRef` or `$recursiveRef` leads to."""
+        if (child := self._children.get(keyword)) is None:
+            resolver, uri = self._resolver, self.schema[keyword]
+            try:
+                target = lookup_recursive_ref(resolver) if keyword == "$recursiveRef" else resolver.lookup(uri)
+            except Unresolvable:
+                raise SchemaError(f"the reference {uri!r:.200} leads to no known schema") from None
+            # What a dynamic reference means depends on the order in which resources were first entered.
+            scope = dict.fromkeys(reversed([entered for entered, _ in target.resolver.dynamic_scope()]))
+            key = (id(target.contents), *scope)
+            if key not in self._targets:
+                dialect = dialect_of(target.contents, self._dialect_around(target.resolver))
+                self._targets[key] = Node(target.contents, dialect, target.resolver, self._targets)
+            child = self._children[keyword] = self._targets[key]
+        return child
+
+    @cached_property
+    def enum_identities(self) -> frozenset[object]:
+        if not isinstance(self.schema["enum"], list):
+            raise SchemaError("enum must be an array")
+        return frozenset(map(values.identity, self.schema["enum"]))
+
+    def _dialect_around(self, resolver: Resolver[Any]) -> Dialect:
+        try:
+            return dialect_of(resolver.lookup("").contents, self.dialect)
+        except Unresolvable:  # an `$id` under an unknown keyword names no resource
+            return self.dialect
+
+
+@contextmanager
+def _schema_faults() -> Iterator[None]:
+    """Values are known to be JSON by the time a keyword sees them, so a keyword that breaks has a bad argument."""
+    try:
+        yield
+    except RecursionError:
+        raise SchemaError("the schema's references loop, or the value is nested too deeply to check") from None
+    except (TypeError, AttributeError, LookupError, ValueError, ArithmeticError) as error:
+        raise SchemaError(f"a keyword of the schema is malformed ({type(error).__name__}: {error})") from error
+
+
+def _violation(error: ValidationError) -> Violation:
+    pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in error.path)
+    message, half = error.message, MAX_MESSAGE_LENGTH // 2
+    if len(message) > MAX_MESSAGE_LENGTH:
+        message = f"{message[: half - 1]}…{message[-half:]}"
+    return Violation(pointer, error.validator if isinstance(error.validator, str) else "false", message)

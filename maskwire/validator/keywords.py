@@ -1,0 +1,230 @@
+"""The keywords that jsonschema gets wrong for us, or evaluates slowly. Each has jsonschema's signature."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from fractions import Fraction
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+import regress
+from jsonschema import ValidationError
+
+from maskwire.errors import SchemaError
+from maskwire.validator.formats import ENCODINGS, FORMATS
+from maskwire.validator.values import identity
+
+if TYPE_CHECKING:
+    from maskwire.validator.evaluation import Node
+
+Errors = Iterator[ValidationError]
+Keyword = Callable[["Node", Any, Any, dict[str, Any]], Iterable[ValidationError] | None]
+
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+
+
+@functools.lru_cache(maxsize=4096)
+def _regex(pattern: str) -> regress.Regex:
+    try:
+        return regress.Regex(pattern, "u")
+    except regress.RegressError:
+        pass  # many real patterns have escapes, such as \_, that only the older syntax allows
+    try:
+        return regress.Regex(pattern)
+    except regress.RegressError as error:
+        raise SchemaError(f"the pattern {pattern!r:.200} is not ECMA-262: {error}") from None
+
+
+def _matches(pattern: str, text: str) -> bool:
+    return _regex(pattern).find(text) is not None
+
+
+def pattern(node: Node, expected: str, value: Any, schema: dict[str, Any]) -> Errors:
+    if isinstance(value, str) and not _matches(expected, value):
+        yield ValidationError(f"{value!r} does not match {expected!r}")
+
+
+def _named_check(checks: dict[str, Callable[[str], object]]) -> Keyword:
+    def keyword(node: Node, name: Any, value: Any, schema: dict[str, Any]) -> Errors:
+        if isinstance(value, str) and isinstance(name, str) and name in checks and not checks[name](value):
+            yield ValidationError(f"{value!r} is not a valid {name}")
+
+    return keyword
+
+
+def _bound(flag: str, fails: Callable[[Any, Any], bool], relation: str) -> Keyword:
+    """A bound, which the older spelling makes exclusive by setting the keyword `flag` to true."""
+
+    def keyword(node: Node, limit: Any, value: Any, schema: dict[str, Any]) -> Errors:
+        if isinstance(limit, bool) or not node.is_type(value, "number"):
+            return
+        if fails(value, limit):
+            yield ValidationError(f"{value} is {relation} {limit}")
+        elif value == limit and schema.get(flag) is True:
+            yield ValidationError(f"{value} is equal to the exclusive bound")
+
+    return keyword
+
+
+def multiple_of(node: Node, divisor: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if node.is_type(value, "number") and Fraction(value) % Fraction(divisor):
+        yield ValidationError(f"{value} is not a multiple of {divisor}")
+
+
+def enum(node: Node, allowed: list[Any], value: Any, schema: dict[str, Any]) -> Errors:
+    if identity(value) not in node.enum_identities:
+        yield ValidationError(f"{value!r} is not one of {allowed[:10]!r}{' and more' if len(allowed) > 10 else ''}")
+
+
+def unique_items(node: Node, wanted: bool, value: Any, schema: dict[str, Any]) -> Errors:
+    if wanted and isinstance(value, list):
+        first_seen: dict[object, int] = {}
+        for index, item in enumerate(value):
+            if (first := first_seen.setdefault(identity(item), index)) != index:
+                yield ValidationError(f"items {first} and {index} are equal")
+                return
+
+
+def any_of(node: Node, branches: list[Any], value: Any, schema: dict[str, Any]) -> Errors:
+    if not any(node.evolve(branch).is_valid(value) for branch in branches):
+        yield ValidationError("the value matches none of the alternatives")
+
+
+def one_of(node: Node, branches: list[Any], value: Any, schema: dict[str, Any]) -> Errors:
+    matching = list(islice((n for n, branch in enumerate(branches) if node.evolve(branch).is_valid(value)), 2))
+    if not matching:
+        yield ValidationError("the value matches none of the alternatives")
+    elif len(matching) > 1:
+        yield ValidationError(f"the value matches both alternatives {matching[0]} and {matching[1]}")
+
+
+def not_(node: Node, forbidden: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if node.evolve(forbidden).is_valid(value):
+        yield ValidationError("the value matches a schema that it must not")
+
+
+def _reference(name: str) -> Keyword:
+    return lambda node, _uri, value, _schema: node.follow(name).iter_errors(value)
+
+
+def _each(node: Node, subschema: Any, value: Any, places: Iterable[Any]) -> Errors:
+    for place in places:
+        yield from node.descend(value[place], subschema, place)
+
+
+def properties(node: Node, declared: dict[str, Any], value: Any, schema: dict[str, Any]) -> Errors:
+    if isinstance(value, dict):
+        for key, member in value.items():
+            if key in declared:
+                yield from node.descend(member, declared[key], key)
+
+
+def pattern_properties(node: Node, patterns: dict[str, Any], value: Any, schema: dict[str, Any]) -> Errors:
+    if isinstance(value, dict):
+        for expected, subschema in patterns.items():
+            yield from _each(node, subschema, value, (key for key in value if _matches(expected, key)))
+
+
+def _is_declared(key: str, schema: dict[str, Any]) -> bool:
+    return key in schema.get("properties", ()) or any(_matches(p, key) for p in schema.get("patternProperties", ()))
+
+
+def additional_properties(node: Node, subschema: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if isinstance(value, dict):
+        yield from _each(node, subschema, value, (key for key in value if not _is_declared(key, schema)))
+
+
+def _prefix_length(node: Node) -> int:
+    older = node.active.get("items")
+    return len(node.active.get("prefixItems", older if isinstance(older, list) else ()))
+
+
+def items(node: Node, subschema: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if isinstance(value, list) and isinstance(subschema, list):
+        for index, (item, positional) in enumerate(zip(value, subschema, strict=False)):
+            yield from node.descend(item, positional, index)
+    elif isinstance(value, list):
+        yield from _each(node, subschema, value, range(_prefix_length(node), len(value)))
+
+
+def additional_items(node: Node, subschema: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if isinstance(value, list) and isinstance(schema.get("items"), list):
+        yield from _each(node, subschema, value, range(_prefix_length(node), len(value)))
+
+
+def _applied(node: Node, value: Any) -> Iterator[Node]:
+    """`node`, and the subschemas that apply to the same value and whose annotations count."""
+    yield node
+    active = node.active
+    children = [node.follow(name) for name in REFERENCES if name in active]
+    children += map(node.evolve, active.get("allOf", ()))
+    alternatives = map(node.evolve, [*active.get("anyOf", ()), *active.get("oneOf", ())])
+    children += (child for child in alternatives if child.is_valid(value))
+    if "if" in active:
+        taken = ("if", "then") if node.evolve(active["if"]).is_valid(value) else ("else",)
+        children += (node.evolve(node.schema[name]) for name in taken if name in node.schema)
+    if isinstance(value, dict):
+        dependents = [*active.get("dependentSchemas", {}).items(), *active.get("dependencies", {}).items()]
+        children += (node.evolve(child) for key, child in dependents if key in value and not isinstance(child, list))
+    for child in children:
+        yield from _applied(child, value)
+
+
+def unevaluated_properties(node: Node, subschema: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if not isinstance(value, dict):
+        return
+    keys = list(value)
+    for applied in _applied(node, value):
+        active = applied.active
+        if "additionalProperties" in active or ("unevaluatedProperties" in active and applied is not node):
+            return
+        keys = [key for key in keys if not _is_declared(key, active)]
+    yield from _each(node, subschema, value, keys)
+
+
+def unevaluated_items(node: Node, subschema: Any, value: Any, schema: dict[str, Any]) -> Errors:
+    if not isinstance(value, list):
+        return
+    indexes = list(range(len(value)))
+    for applied in _applied(node, value):
+        active = applied.active
+        covers_the_rest = "items" in active and ("additionalItems" in active or not isinstance(active["items"], list))
+        if covers_the_rest or ("unevaluatedItems" in active and applied is not node):
+            return
+        prefix = _prefix_length(applied)
+        indexes = [index for index in indexes if index >= prefix]
+        if "contains" in active and applied.dialect.contains_evaluates:
+            contained = applied.evolve(active["contains"])
+            indexes = [index for index in indexes if not contained.is_valid(value[index])]
+    yield from _each(node, subschema, value, indexes)
+
+
+# These replace jsonschema's keyword of the same name, in the drafts that have it.
+REPLACEMENTS: dict[str, Keyword] = {
+    **{name: _reference(name) for name in REFERENCES},
+    "additionalItems": additional_items,
+    "additionalProperties": additional_properties,
+    "anyOf": any_of,
+    "enum": enum,
+    "format": _named_check(FORMATS),
+    "items": items,
+    "multipleOf": multiple_of,
+    "not": not_,
+    "oneOf": one_of,
+    "pattern": pattern,
+    "patternProperties": pattern_properties,
+    "properties": properties,
+    "unevaluatedItems": unevaluated_items,
+    "unevaluatedProperties": unevaluated_properties,
+    "uniqueItems": unique_items,
+}
+# These hold in every draft. The two spellings of an exclusive bound cannot be mistaken for each other.
+EVERYWHERE: dict[str, Keyword] = {
+    "contentEncoding": _named_check(ENCODINGS),
+    "minimum": _bound("exclusiveMinimum", operator.lt, "less than"),
+    "maximum": _bound("exclusiveMaximum", operator.gt, "greater than"),
+    "exclusiveMinimum": _bound("exclusiveMinimum", operator.le, "not greater than"),
+    "exclusiveMaximum": _bound("exclusiveMaximum", operator.ge, "not less than"),
+}
