@@ -1,5 +1,17 @@
 """What the registry, the compiler and devices share."""
 
 from maskwire.errors import BudgetError, FormatError, MaskwireError, SchemaError, TokenRejected, VocabularyError
+from maskwire.grammar import Grammar, Matcher
+from maskwire.vocabulary import Vocabulary
 
-__all__ = ["BudgetError", "FormatError", "MaskwireError", "SchemaError", "TokenRejected", "VocabularyError"]
+__all__ = [
+    "BudgetError",
+    "FormatError",
+    "Grammar",
+    "MaskwireError",
+    "Matcher",
+    "SchemaError",
+    "TokenRejected",
+    "Vocabulary",
+    "VocabularyError",
+]

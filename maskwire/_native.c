@@ -1,0 +1,297 @@
+/* The runtime as an abi3 extension. Calls keep the GIL: they take microseconds, and it is what guards a matcher. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "runtime/maskwire.c"
+#include "runtime/survey.c"
+
+static PyObject *FormatError, *TokenRejected, *BudgetError, *PackType, *AutomatonType;
+
+static void free_object(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+/* ---- Pack and Automaton: validated views, which keep their bytes alive ---- */
+
+typedef struct { PyObject_HEAD Py_buffer data; mw_vocabulary v; } Pack;
+typedef struct { PyObject_HEAD Py_buffer data; PyObject *pack; mw_grammar g; } Automaton;
+
+static PyObject *opened(PyObject *self, const char *problem) {
+    if (!problem) return self;
+    Py_DECREF(self);
+    PyErr_SetString(FormatError, problem);
+    return NULL;
+}
+
+static PyObject *pack_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Pack *self = (Pack *)PyType_GenericAlloc(type, 0);
+    if (!self || !PyArg_ParseTuple(args, "y*", &self->data)) return Py_XDECREF((PyObject *)self), NULL;
+    return opened((PyObject *)self, mw_vocabulary_open(&self->v, self->data.buf, (size_t)self->data.len));
+}
+
+static void pack_free(Pack *self) {
+    PyBuffer_Release(&self->data);
+    free_object((PyObject *)self);
+}
+
+static PyObject *automaton_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Automaton *self = (Automaton *)PyType_GenericAlloc(type, 0);
+    PyObject *pack;
+    if (!self || !PyArg_ParseTuple(args, "O!y*", PackType, &pack, &self->data)) return Py_XDECREF((PyObject *)self), NULL;
+    self->pack = Py_NewRef(pack);
+    return opened((PyObject *)self, mw_grammar_open(&self->g, &((Pack *)pack)->v, self->data.buf, (size_t)self->data.len));
+}
+
+static void automaton_free(Automaton *self) {
+    PyBuffer_Release(&self->data);
+    Py_XDECREF(self->pack);
+    free_object((PyObject *)self);
+}
+
+static PyObject *automaton_survey(Automaton *self, PyObject *args) {
+    const mw_grammar *g = &self->g;
+    unsigned int lexer, state;
+    if (!PyArg_ParseTuple(args, "II", &lexer, &state)) return NULL;
+    if (!(is_kind(g, lexer, N_STRING) || is_kind(g, lexer, N_RAW)) || state >= ((const lexer_node *)node_at(g, lexer))->state_count)
+        return PyErr_Format(PyExc_ValueError, "node %u has no lexer state %u", lexer, state);
+    Py_ssize_t mask = g->vocabulary->mask_words, exits = (g->vocabulary->exit_count + 31) / 32;
+    uint32_t *words = calloc((size_t)(2 * mask + exits), 4);
+    if (!words) return PyErr_NoMemory();
+    survey s = survey_state(g, lexer, state, words, words + mask, words + 2 * mask);
+    PyObject *result = Py_BuildValue("y#y#IIIII", words, 4 * mask, words + 2 * mask, 4 * exits, s.least_left, s.most_left,
+                                     s.reach, s.longest, s.visited);
+    free(words);
+    return result;
+}
+
+/* ---- Matcher. Rolling back replays the tokens, from a snapshot that the previous rollback left. ---- */
+
+enum { SNAPSHOT_LAG = 32 };
+
+typedef struct {
+    PyObject_HEAD
+    Automaton *automaton;
+    mw_matcher *m, *snapshot;
+    uint32_t *tokens;
+    size_t count, capacity, snapshot_at, narrowed_at;
+    uint32_t budget;
+} Matcher;
+
+static void matcher_free(Matcher *self) {
+    free(self->m), free(self->snapshot), free(self->tokens);
+    Py_XDECREF((PyObject *)self->automaton);
+    free_object((PyObject *)self);
+}
+
+static int reserve(Matcher *self, size_t capacity) {
+    uint32_t *tokens = realloc(self->tokens, 4 * capacity);
+    if (!tokens) return PyErr_NoMemory(), 0;
+    self->tokens = tokens, self->capacity = capacity;
+    return 1;
+}
+
+static Matcher *matcher_allocate(PyTypeObject *type, Automaton *automaton, uint32_t budget, size_t capacity) {
+    Matcher *self = (Matcher *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->automaton = (Automaton *)Py_NewRef((PyObject *)automaton);
+    self->budget = budget, self->narrowed_at = SIZE_MAX;
+    if ((self->m = malloc(automaton->g.matcher_size)) && reserve(self, capacity)) return self;
+    Py_DECREF(self);
+    return (Matcher *)PyErr_NoMemory();
+}
+
+static PyObject *matcher_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Automaton *automaton;
+    unsigned int budget;
+    if (!PyArg_ParseTuple(args, "O!I", AutomatonType, &automaton, &budget)) return NULL;
+    Matcher *self = matcher_allocate(type, automaton, budget, 64);
+    if (!self || mw_start(&automaton->g, self->m, budget)) return (PyObject *)self;
+    uint32_t needed = mw_distance(&automaton->g, self->m);
+    Py_DECREF(self);
+    if (needed == MW_UNREACHABLE) return PyErr_Format(FormatError, "this vocabulary cannot spell the artifact's shortest document");
+    PyObject *error = PyObject_CallFunction(BudgetError, "II", budget, needed);
+    if (error) PyErr_SetObject(BudgetError, error), Py_DECREF(error);
+    return NULL;
+}
+
+static PyObject *matcher_copy(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    Matcher *copy = matcher_allocate(Py_TYPE((PyObject *)self), self->automaton, self->budget, self->count + 64);
+    if (!copy) return NULL;
+    memcpy(copy->m, self->m, mw_state_size(self->m));
+    memcpy(copy->tokens, self->tokens, 4 * self->count);
+    copy->count = self->count, copy->narrowed_at = self->narrowed_at;
+    return (PyObject *)copy;
+}
+
+static int get_words(PyObject *source, Py_buffer *view, const char *codes, const char *name, const char *kind, uint32_t needed) {
+    if (PyObject_GetBuffer(source, view, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) < 0) {
+        PyErr_Format(PyExc_TypeError, "%s must be a writable, contiguous buffer of %s", name, kind);
+        return 0;
+    }
+    const char *code = view->format ? view->format : "B";
+    code += *code == '<' || *code == '=' || *code == '@';
+    int rows = 0;
+    for (int i = 0; view->ndim > 1 && i < view->ndim - 1; i++) rows |= view->shape[i] != 1;
+    if (view->itemsize != 4 || !*code || code[1] || !strchr(codes, *code) || (uintptr_t)view->buf % 4)
+        PyErr_Format(PyExc_TypeError, "%s must be an aligned buffer of %s, not of format '%s'", name, kind, view->format ? view->format : "B");
+    else if (rows) PyErr_Format(PyExc_ValueError, "%s must be a single row", name);
+    else if (view->len / 4 < (Py_ssize_t)needed)
+        PyErr_Format(PyExc_ValueError, "%s has %zd entries, and this vocabulary needs %u", name, view->len / 4, needed);
+    else return 1;
+    PyBuffer_Release(view);
+    return 0;
+}
+
+static PyObject *matcher_fill_mask(Matcher *self, PyObject *words) {
+    const mw_grammar *g = &self->automaton->g;
+    size_t used = 4 * (size_t)g->vocabulary->mask_words;
+    Py_buffer view;
+    if (!get_words(words, &view, "iIlL", "words", "32-bit integers", g->vocabulary->mask_words)) return NULL;
+    mw_fill_mask(g, self->m, view.buf);
+    if ((size_t)view.len > used) memset((char *)view.buf + used, 0, (size_t)view.len - used);
+    PyBuffer_Release(&view);
+    Py_RETURN_NONE;
+}
+
+static PyObject *matcher_apply(Matcher *self, PyObject *logits) {
+    const mw_grammar *g = &self->automaton->g;
+    Py_buffer view;
+    if (!get_words(logits, &view, "f", "logits", "float32", g->vocabulary->size)) return NULL;
+    mw_apply(g, self->m, view.buf, (size_t)view.len / 4);
+    PyBuffer_Release(&view);
+    Py_RETURN_NONE;
+}
+
+static PyObject *reject(const Matcher *self, PyObject *number, long long token) {
+    const mw_vocabulary *v = self->automaton->g.vocabulary;
+    if (token < 0 || token >= v->size) return PyErr_Format(TokenRejected, "token %S is outside this vocabulary of %u tokens", number, v->size);
+    PyObject *text = PyBytes_FromStringAndSize((const char *)v->token_bytes + v->token_offsets[token], v->token_offsets[token + 1] - v->token_offsets[token]);
+    if (text) PyErr_Format(TokenRejected, "token %lld (%R) is not allowed after %zu tokens", token, text, self->count), Py_DECREF(text);
+    return NULL;
+}
+
+static PyObject *matcher_advance(Matcher *self, PyObject *number) {
+    int overflow;
+    long long token = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (token == -1 && PyErr_Occurred()) return NULL;
+    if (self->count == self->capacity && !reserve(self, 2 * self->capacity)) return NULL;
+    if (token < 0 || token >= MAX_TOKENS || !mw_advance(&self->automaton->g, self->m, (uint32_t)token)) return reject(self, number, token);
+    if (self->m->narrowed && self->narrowed_at == SIZE_MAX) self->narrowed_at = self->count;
+    self->tokens[self->count++] = (uint32_t)token;
+    Py_RETURN_NONE;
+}
+
+static PyObject *matcher_rollback(Matcher *self, PyObject *args) {
+    const mw_grammar *g = &self->automaton->g;
+    Py_ssize_t count = 1;
+    if (!PyArg_ParseTuple(args, "|n", &count)) return NULL;
+    if (count < 0 || (size_t)count > self->count) return PyErr_Format(PyExc_ValueError, "cannot roll back %zd of %zu tokens", count, self->count);
+    self->count -= (size_t)count;
+    if (self->snapshot && self->snapshot_at > self->count) free(self->snapshot), self->snapshot = NULL;
+    size_t at = self->snapshot ? self->snapshot_at : 0;
+    if (self->snapshot) memcpy(self->m, self->snapshot, mw_state_size(self->snapshot));
+    else mw_start(g, self->m, self->budget);
+    for (; at < self->count; at++) {
+        if (at + SNAPSHOT_LAG == self->count) {
+            free(self->snapshot);
+            if ((self->snapshot = malloc(mw_state_size(self->m)))) memcpy(self->snapshot, self->m, mw_state_size(self->m));
+            self->snapshot_at = at;
+        }
+        mw_advance(g, self->m, self->tokens[at]);
+    }
+    if (self->narrowed_at >= self->count) self->narrowed_at = SIZE_MAX;
+    self->m->narrowed = self->narrowed_at != SIZE_MAX;
+    Py_RETURN_NONE;
+}
+
+static PyObject *matcher_completion(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    size_t length = mw_completion(&self->automaton->g, self->m, NULL, 0);
+    PyObject *text = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)length);
+    if (text) mw_completion(&self->automaton->g, self->m, (uint8_t *)PyBytes_AsString(text), length);
+    return text;
+}
+
+static PyObject *matcher_forced_token(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    uint32_t token = mw_forced_token(&self->automaton->g, self->m);
+    return token == MW_NO_TOKEN ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(token);
+}
+
+static PyObject *matcher_text(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    const mw_vocabulary *v = self->automaton->g.vocabulary;
+    size_t length = 0;
+    for (size_t i = 0; i < self->count; i++) length += v->token_offsets[self->tokens[i] + 1] - v->token_offsets[self->tokens[i]];
+    PyObject *text = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)length);
+    char *at = text ? PyBytes_AsString(text) : NULL;
+    for (size_t i = 0; at && i < self->count; i++, at += length) {
+        length = v->token_offsets[self->tokens[i] + 1] - v->token_offsets[self->tokens[i]];
+        memcpy(at, v->token_bytes + v->token_offsets[self->tokens[i]], length);
+    }
+    return text;
+}
+
+static PyObject *matcher_is_complete(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_is_complete(&self->automaton->g, self->m)); }
+static PyObject *matcher_narrowed(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_narrowed(self->m)); }
+static PyObject *matcher_distance(Matcher *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(mw_distance(&self->automaton->g, self->m)); }
+
+static PyMethodDef matcher_methods[] = {
+    {"fill_mask", (PyCFunction)matcher_fill_mask, METH_O, "fill_mask($self, words, /)\n--\n\nWrite the mask: token t is bit t % 32 of word t // 32."},
+    {"apply", (PyCFunction)matcher_apply, METH_O, "apply($self, logits, /)\n--\n\nSet the float32 logits of forbidden tokens to minus infinity."},
+    {"advance", (PyCFunction)matcher_advance, METH_O, "advance($self, token, /)\n--\n\nTake a token, or raise TokenRejected and stay put."},
+    {"copy", (PyCFunction)matcher_copy, METH_NOARGS, "copy($self, /)\n--\n\nAn independent matcher at the same place."},
+    {"rollback", (PyCFunction)matcher_rollback, METH_VARARGS, "rollback($self, count=1, /)\n--\n\nTake back the last tokens."},
+    {"shortest_completion", (PyCFunction)matcher_completion, METH_NOARGS, "shortest_completion($self, /)\n--\n\nThe bytes that end the document soonest."},
+    {"_forced_token", (PyCFunction)matcher_forced_token, METH_NOARGS, NULL},
+    {"_text", (PyCFunction)matcher_text, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static PyGetSetDef matcher_properties[] = {
+    {"is_complete", (getter)matcher_is_complete, NULL, "Whether an end token is allowed.", NULL},
+    {"narrowed", (getter)matcher_narrowed, NULL, "Whether the budget has removed a token from any mask so far.", NULL},
+    {"distance", (getter)matcher_distance, NULL, "The fewest tokens that spell the shortest completion.", NULL},
+    {NULL, NULL, NULL, NULL, NULL},
+};
+
+/* ---- The module ---- */
+
+static PyObject *lock(PyObject *Py_UNUSED(module), PyObject *source) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(source, &view, PyBUF_SIMPLE) < 0) return NULL;
+    if (mlock(view.buf, (size_t)view.len)) PyErr_SetFromErrno(PyExc_OSError);
+    PyBuffer_Release(&view);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+static PyMethodDef automaton_methods[] = {{"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef functions[] = {{"lock", lock, METH_O, NULL}, {NULL, NULL, 0, NULL}};
+
+static PyType_Slot pack_slots[] = {{Py_tp_new, pack_new}, {Py_tp_dealloc, pack_free}, {0, NULL}};
+static PyType_Slot automaton_slots[] = {{Py_tp_new, automaton_new}, {Py_tp_dealloc, automaton_free}, {Py_tp_methods, automaton_methods}, {0, NULL}};
+static PyType_Slot matcher_slots[] = {
+    {Py_tp_new, matcher_new}, {Py_tp_dealloc, matcher_free}, {Py_tp_methods, matcher_methods}, {Py_tp_getset, matcher_properties}, {0, NULL},
+};
+
+static PyType_Spec pack_spec = {"maskwire._native.Pack", sizeof(Pack), 0, Py_TPFLAGS_DEFAULT, pack_slots};
+static PyType_Spec automaton_spec = {"maskwire._native.Automaton", sizeof(Automaton), 0, Py_TPFLAGS_DEFAULT, automaton_slots};
+static PyType_Spec matcher_spec = {"maskwire._native.Matcher", sizeof(Matcher), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, matcher_slots};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "maskwire._native", NULL, -1, functions, NULL, NULL, NULL, NULL};
+
+static PyObject *add_type(PyObject *module, PyType_Spec *spec) {
+    PyObject *type = PyType_FromSpec(spec);
+    return type && PyModule_AddType(module, (PyTypeObject *)type) == 0 ? type : NULL;
+}
+
+PyMODINIT_FUNC PyInit__native(void) {
+    PyObject *errors = PyImport_ImportModule("maskwire.errors"), *module = errors ? PyModule_Create(&definition) : NULL;
+    int ready = module && (FormatError = PyObject_GetAttrString(errors, "FormatError")) &&
+                (TokenRejected = PyObject_GetAttrString(errors, "TokenRejected")) &&
+                (BudgetError = PyObject_GetAttrString(errors, "BudgetError")) && (PackType = add_type(module, &pack_spec)) &&
+                (AutomatonType = add_type(module, &automaton_spec)) && add_type(module, &matcher_spec);
+    Py_XDECREF(errors);
+    if (!ready) Py_CLEAR(module);
+    return module;
+}

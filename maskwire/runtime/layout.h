@@ -1,0 +1,123 @@
+/* The records of the two file formats, as they lie in the mapping. Every field is a little-endian 32-bit word. */
+
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "Maskwire reads its files in place, so it needs a little-endian target"
+#endif
+
+#if __STDC_HOSTED__
+#include <string.h>
+#else
+void *memcpy(void *, const void *, size_t);
+void *memmove(void *, const void *, size_t);
+void *memset(void *, int, size_t);
+int memcmp(const void *, const void *, size_t);
+#endif
+
+#define NONE UINT32_MAX
+
+/* ---- Vocabulary pack ---- */
+
+enum {
+    PACK_FORMAT = 1,
+    MAX_TOKENS = 1 << 24,
+    MAX_TOKEN_BYTES = 1024,
+    MAX_WHITESPACE = 40,
+    BULK_LABEL = 0xFF,    /* never a byte of UTF-8; labels the child that lists all tokens staying in a string */
+    BULK_CHARACTERS = 10, /* the most characters that a token in such a list adds */
+    LONGEST_BASE = 32     /* bases 0 to 32 hold the string tokens of at most that many characters */
+};
+enum { BASE_STRING = LONGEST_BASE + 1, BASE_WHOLE, BASE_ESCAPED, BASE_COUNT };
+
+#define TOKEN_OF(entry) ((entry) & 0xFFFFFFu)
+#define EXTRA_OF(entry) ((entry) >> 24)
+#define TRIE_EXACT 0x80000000u /* some token through this node is in no base or bulk list */
+
+static inline uint32_t first_child(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node]; }
+static inline uint32_t first_entry(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node + 1] & ~TRIE_EXACT; }
+static inline int needs_exact(const mw_vocabulary *v, uint32_t node) { return (v->nodes[2 * node + 1] & TRIE_EXACT) != 0; }
+static inline int ends_token(const mw_vocabulary *v, uint32_t node) { return first_entry(v, node) < first_entry(v, node + 1); }
+static inline const uint32_t *base_mask(const mw_vocabulary *v, uint32_t base) { return v->bases + (size_t)base * v->mask_words; }
+
+static inline uint32_t find_child(const mw_vocabulary *v, uint32_t node, uint8_t byte) {
+    uint32_t at = first_child(v, node), count = first_child(v, node + 1) - at;
+    if (byte < count && v->labels[at + byte] == byte) return at + byte;
+    while (count > 1) {
+        uint32_t half = count / 2;
+        at += v->labels[at + half] <= byte ? half : 0;
+        count -= half;
+    }
+    return count && v->labels[at] == byte ? at : NONE;
+}
+
+/* ---- Artifact ---- */
+
+enum { ARTIFACT_FORMAT = 1, MAX_ITEMS = 2048, MAX_DEPTH = 1024, MAX_ITEM_WORDS = 4096, MAX_WITNESSES = 16 };
+enum { N_CHOICE = 1, N_OBJECT, N_ARRAY, N_LITERALS, N_STRING, N_BARE, N_RAW, N_MASK, N_BITS };
+
+/* A cost is an upper bound on the bytes left along the path that the shortest completion takes. */
+
+typedef struct { uint32_t kind, cost, first_byte, count, alternatives[]; } choice_node;
+
+/* Sorted spellings, each with its closing quote: count + 1 byte offsets, then the text. */
+typedef struct { uint32_t kind, count, offsets[]; } literals_node;
+
+/* A DFA over code points. States with the same ranges share an edge list, and differ in their targets. */
+enum { LEXER_FREE = 1, LEXER_FINITE_TAIL = 2 };
+typedef struct { uint32_t edges, edge_count, targets, accepts, fewest, cost, mask; } lexer_state;
+typedef struct { uint32_t start, slot; } lexer_edge;
+typedef struct { uint32_t kind, flags, min, max, widest, worst, state_count; lexer_state states[]; } lexer_node;
+
+/* The tokens that stay inside a lexeme from one state: a base, cut to `cap` characters, with some tokens flipped. */
+enum { FROM_NOTHING = NONE, FROM_PACK = NONE - 1 };
+typedef struct { uint32_t kind, base, cap, least_left, most_left, reach, exits, flip_count, flips[]; } mask_node;
+typedef struct { uint32_t kind, count, words[]; } bits_node;
+
+/* Keys below `ordered` come in that order, the others up to `usable` in any order after them, the rest never. */
+typedef struct { uint32_t value, cost, required, to_required; } object_key;
+typedef struct { uint32_t lexer, value, cost, witness; } object_class;
+typedef struct {
+    uint32_t kind, names, usable, ordered, min, max, required_count, filler_count, class_count, hash_count, slack;
+    object_key keys[]; /* then classes, required keys, optional keys by cost, and the key of each name */
+} object_node;
+
+typedef struct { uint32_t first_edge, accepts, cost; } array_state;
+typedef struct { uint32_t value, next; } array_edge;
+typedef struct {
+    uint32_t kind, min, max, prefix, fill, once, state_count;
+    array_state states[]; /* one more than state_count, then the edges */
+} array_node;
+
+static inline const void *node_at(const mw_grammar *g, uint32_t node) { return g->words + g->index[node]; }
+static inline uint32_t kind_of(const mw_grammar *g, uint32_t node) { return g->words[g->index[node]]; }
+static inline uint32_t cost_of(const mw_grammar *g, uint32_t choice) { return ((const choice_node *)node_at(g, choice))->cost; }
+
+static inline const object_class *classes_of(const object_node *o) { return (const object_class *)(o->keys + o->usable); }
+static inline const uint32_t *required_of(const object_node *o) { return (const uint32_t *)(classes_of(o) + o->class_count); }
+static inline const uint32_t *fillers_of(const object_node *o) { return required_of(o) + o->required_count; }
+static inline const uint32_t *keys_by_name(const object_node *o) { return fillers_of(o) + o->filler_count; }
+static inline uint32_t seen_words(const object_node *o) { return (o->usable - o->ordered + 31) / 32; }
+
+static inline const array_edge *array_edges(const array_node *a) { return (const array_edge *)(a->states + a->state_count + 1); }
+
+static inline const lexer_edge *edges_of(const lexer_node *x, const lexer_state *s) {
+    return (const lexer_edge *)((const uint32_t *)x + s->edges);
+}
+static inline uint32_t target_of(const lexer_node *x, const lexer_state *s, uint32_t slot) {
+    return slot == NONE ? NONE : ((const uint32_t *)x)[s->targets + slot];
+}
+
+static inline int has_bit(const uint32_t *words, uint32_t bit) { return words[bit / 32] >> bit % 32 & 1; }
+static inline void set_bit(uint32_t *words, uint32_t bit) { words[bit / 32] |= 1u << bit % 32; }
+static inline void clear_bit(uint32_t *words, uint32_t bit) { words[bit / 32] &= ~(1u << bit % 32); }
+static inline uint32_t min32(uint32_t a, uint32_t b) { return a < b ? a : b; }
+static inline uint32_t max32(uint32_t a, uint32_t b) { return a > b ? a : b; }
+
+static inline uint32_t lowest_bit(uint32_t word) {
+#if defined(__GNUC__)
+    return (uint32_t)__builtin_ctz(word);
+#else
+    uint32_t bit = 0;
+    while (!(word >> bit & 1)) bit++;
+    return bit;
+#endif
+}

@@ -1,0 +1,177 @@
+/* The mask of a state, the budget aside: a base, its flips, and a short walk for the tokens that depend on the stack. */
+
+static inline int token_survives(run *r, const level *l, uint32_t token) {
+    uint8_t *mark = r->free;
+    int survives = step_token(r, l, token) != NULL;
+    r->free = mark;
+    return survives;
+}
+
+/* Decides one token by trying it. */
+static void retry(walker *w, const level *l, uint32_t token) {
+    uint8_t *mark = w->r->free;
+    const level *after = step_token(w->r, l, token);
+    if (after) set_bit(w->words, token);
+    else clear_bit(w->words, token);
+    if (after && w->r->costing) note_cost(w, cheapest_way(w->r, after).cost);
+    w->r->free = mark;
+}
+
+static void retry_subtree(walker *w, const level *l, uint32_t node) {
+    const mw_vocabulary *v = w->r->g->vocabulary;
+    for (uint32_t low = node, high = node + 1; low < high; low = first_child(v, low), high = first_child(v, high))
+        for (uint32_t at = first_entry(v, low); at < first_entry(v, high); at++) retry(w, l, TOKEN_OF(v->entries[at]));
+}
+
+/* Exit entries were taken as if their keys were undeclared. This finds the few that spell a declared name. */
+static void retry_declared(walker *w, const level *l, const literals_node *n, uint32_t low, uint32_t high, uint32_t at, uint32_t node) {
+    const mw_vocabulary *v = w->r->g->vocabulary;
+    while (low < high) {
+        int byte = literal_byte(n, low, at);
+        uint32_t end = literals_above(n, low + 1, high, at, byte), child = byte < 0 ? NONE : find_child(v, node, (uint8_t)byte);
+        if (child != NONE && needs_exact(v, child)) {
+            if (at + 1 < literal_length(n, low)) retry_declared(w, l, n, low, end, at + 1, child);
+            else if (node) retry_subtree(w, l, child);
+        }
+        low = end;
+    }
+}
+
+/* words = from & (the string tokens of at most `characters`); with no `from`, those tokens. */
+static inline void cut_to_length(const mw_vocabulary *v, uint32_t *words, const uint32_t *from, uint32_t characters) {
+    const uint32_t *base = base_mask(v, min32(characters, BASE_STRING));
+    if (from) for (uint32_t i = 0, count = v->mask_words; i < count; i++) words[i] = from[i] & base[i];
+    else memcpy(words, base, 4 * (size_t)v->mask_words);
+    if (characters > LONGEST_BASE)
+        for (uint32_t i = 0; i < v->long_count && v->long_tokens[2 * i + 1] > characters; i++) clear_bit(words, v->long_tokens[2 * i]);
+}
+
+static inline const level *lone_item(run *r, const level *l, const item *it) {
+    level *lone = begin_level(r, l);
+    draft(r, lone, it), lone->size = 1;
+    return end_level(r, lone);
+}
+
+/* Writes the tokens that leave one item inside its lexeme. */
+static void staying_tokens(run *r, const level *l, const item *it, const lexer_node *x, uint32_t *words) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    uint32_t room = room_of(x, l);
+    if (x->flags & LEXER_FREE) {
+        cut_to_length(v, words, NULL, room);
+        for (uint32_t i = 0; l->phase == IN_STRING && i < v->loose_count; i++)
+            if (v->loose_tokens[2 * i + 1] <= room) set_bit(words, v->loose_tokens[2 * i]);
+        return;
+    }
+    const mask_node *m = node_at(r->g, x->states[it->state].mask);
+    if (m->base == FROM_NOTHING) memset(words, 0, 4 * (size_t)v->mask_words);
+    else if (m->base == FROM_PACK) cut_to_length(v, words, NULL, m->cap);
+    else if (m->cap != NONE) cut_to_length(v, words, ((const bits_node *)node_at(r->g, m->base))->words, m->cap);
+    else memcpy(words, ((const bits_node *)node_at(r->g, m->base))->words, 4 * (size_t)v->mask_words);
+    for (uint32_t i = 0, count = m->flip_count; i < count; i++) words[m->flips[i] / 32] ^= 1u << m->flips[i] % 32;
+    if (room >= m->reach) return;
+
+    /* Near maxLength, a token must leave room for the characters that the pattern still needs. */
+    cut_to_length(v, words, words, room > m->least_left ? room - m->least_left : 0);
+    if (m->least_left == m->most_left) return;
+    const uint32_t *safe = base_mask(v, room > m->most_left ? min32(room - m->most_left, LONGEST_BASE) : 0);
+    uint8_t *mark = r->free;
+    const level *lone = lone_item(r, l, it);
+    for (uint32_t i = 0; i < v->mask_words; i++)
+        for (uint32_t bits = words[i] & ~safe[i]; bits; bits &= bits - 1)
+            if (!token_survives(r, lone, 32 * i + lowest_bit(bits))) clear_bit(words, 32 * i + lowest_bit(bits));
+    r->free = mark;
+}
+
+/* Sets the tokens that take one item through its closing quote. */
+static void leaving_tokens(walker *w, const level *l, const item *it, const lexer_node *x) {
+    run *r = w->r;
+    const uint32_t *only = NULL;
+    uint32_t least = x->min > l->characters ? x->min - l->characters : 0;
+    if (!(x->flags & LEXER_FREE)) {
+        uint32_t exits = ((const mask_node *)node_at(r->g, x->states[it->state].mask))->exits;
+        if (exits == NONE) return;
+        only = ((const bits_node *)node_at(r->g, exits))->words;
+    }
+    uint8_t *mark = r->free;
+    level *closed = l->phase == IN_KEY ? begin_colon(r, l) : begin_level(r, l);
+    item *taken = draft(r, closed, it);
+    closed->size = 1;
+    if (l->phase == IN_KEY) {
+        const object_node *o = node_at(r->g, it->node);
+        least = (uint32_t)literals_step(names_of(r->g, o), &taken->low, &taken->high, l->bytes, '"');
+        take_slot(o, taken, l, it->slot);
+    }
+    const level *after = l->phase == IN_KEY ? end_level(r, closed) : leave_value(r, closed);
+    if (after) walk_exits(w, after, least, room_of(x, l), only);
+    r->free = mark;
+}
+
+/* The item's lexer, if the pack or the artifact holds its mask. */
+static inline const lexer_node *stored_lexer(const mw_grammar *g, const level *l, const item *it) {
+    const lexer_node *x = lexer_of(g, l, it);
+    if (!x || x->flags & LEXER_FREE) return x;
+    return x->states[it->state].mask == NONE || (hashes_held(it) && x->flags & LEXER_FINITE_TAIL) ? NULL : x;
+}
+
+static void text_mask(walker *w, const level *l) {
+    run *r = w->r;
+    const mw_vocabulary *v = r->g->vocabulary;
+    const lexer_node *last = NULL;
+    uint32_t last_state = 0;
+    int hashed = 0;
+    level *others = begin_level(r, l);
+    for (uint32_t i = 0; i < l->size; i++)
+        if (!stored_lexer(r->g, l, item_at(r, l, i))) draft(r, others, item_at(r, l, i)), others->size++;
+    const level *unstored = end_level(r, others);
+
+    for (uint32_t i = 0; i < l->size; i++) {
+        const item *it = item_at(r, l, i);
+        const lexer_node *x = stored_lexer(r->g, l, it);
+        if (!x) continue;
+        if (!last) {
+            staying_tokens(r, l, it, x, w->words);
+        } else if (x != last || it->state != last_state) {
+            uint32_t *more = scratch_mask(r, 1);
+            staying_tokens(r, l, it, x, more);
+            for (uint32_t k = 0, count = v->mask_words; k < count; k++) w->words[k] |= more[k];
+        }
+        last = x, last_state = it->state;
+        note_staying(w, l, it);
+        leaving_tokens(w, l, it, x);
+        hashed |= l->phase == IN_KEY && ((const object_node *)node_at(r->g, it->node))->hash_count;
+    }
+    if (!last) memset(w->words, 0, 4 * (size_t)v->mask_words);
+    if (unstored) walk(w, 0, unstored, last && free_item(r, l, v->longest_token));
+    if (!last) return;
+
+    for (uint32_t i = 0; i < v->odd_count; i++) retry(w, l, v->odd_tokens[i]);
+    if (hashed) {
+        for (uint32_t i = 0; i < v->exit_count; i++) retry(w, l, TOKEN_OF(v->entries[v->exit_first + i]));
+        return;
+    }
+    for (uint32_t i = 0; l->phase == IN_KEY && i < l->size; i++) {
+        const item *it = item_at(r, l, i);
+        if (it->slot != DECLARED) retry_declared(w, l, literals_of(r->g, l, it), it->low, it->high, l->bytes, 0);
+    }
+}
+
+/* Returns a bound on the cost after any token of the mask, if the run is costing. */
+static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    walker w = {r, words, 0, 255, NULL, 0};
+    uint8_t *mark = r->free;
+    const item *it;
+    if (in_text(l) && !l->pending) {
+        text_mask(&w, l);
+    } else if (l->pending == AFTER_BACKSLASH && l->phase == IN_STRING && (it = free_item(r, l, v->longest_token))) {
+        memcpy(words, base_mask(v, BASE_ESCAPED), 4 * (size_t)v->mask_words);
+        note_staying(&w, l, it);
+        walk(&w, 0, l, 1);
+    } else {
+        memset(words, 0, 4 * (size_t)v->mask_words);
+        if (!in_text(l)) w.most = (uint32_t)MAX_WHITESPACE - l->whitespace;
+        walk(&w, in_text(l) ? 0 : v->shape_root, l, 0);
+    }
+    r->free = mark;
+    return w.worst;
+}

@@ -1,0 +1,75 @@
+/* The Maskwire runtime: token masks from an artifact and a vocabulary pack, both read in place.
+ *
+ * Freestanding C99. It never allocates, and needs only memcpy, memmove, memset and memcmp.
+ * Compile maskwire.c alone; it includes the other sources. docs/formats.md describes the files.
+ */
+#ifndef MASKWIRE_H
+#define MASKWIRE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MW_NO_BUDGET UINT32_MAX
+#define MW_NO_TOKEN UINT32_MAX
+#define MW_UNREACHABLE UINT32_MAX
+
+/* The fields of these two structures belong to the runtime. Both point into the caller's bytes. */
+typedef struct {
+    const uint8_t *fingerprint, *token_bytes, *labels;
+    const uint32_t *token_offsets, *ends, *nodes, *entries, *bases, *long_tokens, *loose_tokens, *odd_tokens;
+    uint32_t size, mask_words, longest_token, most_opens, dense, filler;
+    uint32_t end_count, long_count, loose_count, odd_count;
+    uint32_t shape_root, exit_root, exit_first, exit_count;
+} mw_vocabulary;
+
+typedef struct {
+    const mw_vocabulary *vocabulary;
+    const uint32_t *index, *words;
+    uint32_t node_count, root, fixed_whitespace, max_items, item_size, soft_depth, max_depth, hashes_keys;
+    uint32_t matcher_size;
+} mw_grammar;
+
+/* One block of grammar->matcher_size bytes, aligned to 8, with no pointers in it. */
+typedef struct mw_matcher mw_matcher;
+
+/* Both check every byte that will be read later, and return NULL or what is wrong. `data` is aligned to 4. */
+const char *mw_vocabulary_open(mw_vocabulary *vocabulary, const void *data, size_t size);
+const char *mw_grammar_open(mw_grammar *grammar, const mw_vocabulary *vocabulary, const void *data, size_t size);
+
+/* Returns 0 if no document fits in `max_tokens` text tokens; mw_distance then gives the number needed. */
+int mw_start(const mw_grammar *grammar, mw_matcher *matcher, uint32_t max_tokens);
+
+/* Copying this many leading bytes into another block copies the matcher. The rest is scratch space. */
+size_t mw_state_size(const mw_matcher *matcher);
+
+/* `words` has vocabulary->mask_words words; token t is bit t % 32 of word t / 32. */
+void mw_fill_mask(const mw_grammar *grammar, mw_matcher *matcher, uint32_t *words);
+
+/* Sets the logits of forbidden tokens, and all past the vocabulary, to minus infinity. count >= vocabulary->size. */
+void mw_apply(const mw_grammar *grammar, mw_matcher *matcher, float *logits, size_t count);
+
+/* Returns 0, and stays where it was, if the mask forbids the token. */
+int mw_advance(const mw_grammar *grammar, mw_matcher *matcher, uint32_t token);
+
+int mw_is_complete(const mw_grammar *grammar, const mw_matcher *matcher);
+
+/* Whether the budget has removed a token from any mask so far. */
+int mw_narrowed(const mw_matcher *matcher);
+
+/* The fewest tokens that spell the shortest completion, or MW_UNREACHABLE. */
+uint32_t mw_distance(const mw_grammar *grammar, mw_matcher *matcher);
+
+/* Writes up to `capacity` bytes of the shortest completion and returns its full length. */
+size_t mw_completion(const mw_grammar *grammar, mw_matcher *matcher, uint8_t *text, size_t capacity);
+
+/* The longest token of the text that must come next, or MW_NO_TOKEN if a legal token reaches past that text. */
+uint32_t mw_forced_token(const mw_grammar *grammar, mw_matcher *matcher);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,130 @@
+/* The matcher's public functions. */
+
+static inline run run_of(const mw_grammar *g, const mw_matcher *m) {
+    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1};
+    return r;
+}
+
+static inline const level *top_of(const mw_matcher *m) { return (const level *)((const uint8_t *)m + m->top); }
+static inline uint32_t after_one_token(const mw_matcher *m) { return m->budget - (m->budget != MW_NO_BUDGET); }
+
+int mw_start(const mw_grammar *g, mw_matcher *m, uint32_t max_tokens) {
+    memset(m, 0, sizeof *m + sizeof(level) + g->item_size);
+    m->top = sizeof *m, m->used = (uint32_t)(m->top + sizeof(level) + g->item_size), m->budget = max_tokens;
+    run r = run_of(g, m);
+    level *root = (level *)top_of(m);
+    root->phase = kind_of(g, g->root) == N_RAW ? IN_RAW : ROOT_VALUE;
+    root->size = 1;
+    item_at(&r, root, 0)->node = g->root;
+    judge j = {&r, r.free, max_tokens, 0};
+    return within(&j, tokens_needed(&j, root));
+}
+
+size_t mw_state_size(const mw_matcher *m) { return m->used; }
+int mw_narrowed(const mw_matcher *m) { return m->narrowed; }
+
+int mw_is_complete(const mw_grammar *g, const mw_matcher *m) {
+    run r = run_of(g, m);
+    return is_final(&r, top_of(m));
+}
+
+void mw_fill_mask(const mw_grammar *g, mw_matcher *m, uint32_t *words) {
+    const mw_vocabulary *v = g->vocabulary;
+    const level *top = top_of(m);
+    run r = run_of(g, m);
+    r.costing = m->budget != MW_NO_BUDGET;
+    uint64_t worst = m->ended ? 0 : automaton_mask(&r, top, words);
+    r.costing = 1;
+    if (m->ended || !m->budget) {
+        for (uint32_t i = 0; i < v->mask_words; i++) m->narrowed |= !m->ended && words[i], words[i] = 0;
+    } else if (worst > after_one_token(m) || !is_roomy(g, top->depth + v->most_opens)) {
+        m->narrowed |= (uint8_t)remove_unfinishable(&r, top, words, after_one_token(m));
+    }
+    if (is_final(&r, top))
+        for (uint32_t i = 0; i < v->end_count; i++) set_bit(words, v->ends[i]);
+}
+
+void mw_apply(const mw_grammar *g, mw_matcher *m, float *logits, size_t count) {
+    run r = run_of(g, m);
+    mw_fill_mask(g, m, scratch_mask(&r, 0));
+    apply_mask(scratch_mask(&r, 0), g->vocabulary->size, logits, count);
+}
+
+/* The state after a text token that the mask allows, or NULL. */
+static const level *try_token(run *r, const mw_matcher *m, uint32_t token) {
+    if (m->ended || !m->budget) return NULL;
+    judge j = {r, r->free, after_one_token(m), 0};
+    const level *after = step_token(r, top_of(m), token);
+    return after && within(&j, tokens_needed(&j, after)) ? after : NULL;
+}
+
+int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
+    const mw_vocabulary *v = g->vocabulary;
+    run r = run_of(g, m);
+    if (token >= v->size) return 0;
+    if (v->token_offsets[token] == v->token_offsets[token + 1]) {
+        for (uint32_t i = 0; i < v->end_count; i++)
+            if (v->ends[i] == token && is_final(&r, top_of(m))) return m->ended = 1;
+        return 0;
+    }
+    const level *after = try_token(&r, m, token);
+    if (!after) return 0;
+    m->top = (uint32_t)((const uint8_t *)settle(&r, after, r.block + m->used, 1) - r.block);
+    m->used = (uint32_t)(r.free - r.block);
+    m->budget = after_one_token(m);
+    return 1;
+}
+
+uint32_t mw_distance(const mw_grammar *g, mw_matcher *m) {
+    run r = run_of(g, m);
+    completion c = begin_completion(&r, top_of(m));
+    return count_tokens(&r, &c, NONE - 2, 0);
+}
+
+size_t mw_completion(const mw_grammar *g, mw_matcher *m, uint8_t *text, size_t capacity) {
+    run r = run_of(g, m);
+    completion c = begin_completion(&r, top_of(m));
+    size_t length = 0;
+    for (int byte; (byte = next_completion_byte(&r, &c)) >= 0; length++)
+        if (length < capacity) text[length] = (uint8_t)byte;
+    return length;
+}
+
+/* The one byte that can follow, or -1. */
+static int only_byte(run *r, const level *l) {
+    uint8_t *mark = r->free;
+    int only = -1, count = 2 * is_final(r, l);
+    uint32_t bytes[8];
+    if (in_text(l)) next_bytes(r, l, bytes);
+    for (uint32_t byte = 0; byte < 256 && count < 2; byte++, r->free = mark)
+        if ((in_text(l) ? has_bit(bytes, byte) : BYTE_ROLE[byte] & PHASE_TAKES[l->phase]) && step(r, l, (uint8_t)byte))
+            only = (int)byte, count++;
+    return count == 1 ? only : -1;
+}
+
+static int any_token_below(run *r, const level *l, uint32_t node) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    uint8_t *mark = r->free;
+    for (uint32_t child = first_child(v, node); child < first_child(v, node + 1); child++, r->free = mark) {
+        const level *next = step(r, l, v->labels[child]);
+        if (next && (ends_token(v, child) || any_token_below(r, next, child))) return 1;
+    }
+    return 0;
+}
+
+uint32_t mw_forced_token(const mw_grammar *g, mw_matcher *m) {
+    const mw_vocabulary *v = g->vocabulary;
+    run r = run_of(g, m);
+    const level *l = top_of(m);
+    uint32_t token = MW_NO_TOKEN;
+    for (uint32_t node = 0;;) {
+        int byte = only_byte(&r, l);
+        if (byte < 0 && any_token_below(&r, l, node)) return MW_NO_TOKEN;
+        if (byte < 0 || (node = find_child(v, node, (uint8_t)byte)) == NONE) break;
+        l = step(&r, l, (uint8_t)byte);
+        /* Of tokens with the same bytes, the last is the ordinary piece and the first the byte fallback. */
+        if (ends_token(v, node)) token = TOKEN_OF(v->entries[first_entry(v, node + 1) - 1]);
+    }
+    r = run_of(g, m);
+    return token != MW_NO_TOKEN && try_token(&r, m, token) ? token : MW_NO_TOKEN;
+}

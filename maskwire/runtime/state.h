@@ -1,0 +1,124 @@
+/* A matcher's state: a stack of levels, one per open JSON value.
+ *
+ * JSON's punctuation alone decides when to push and pop, so every alternative that is still possible stands at the
+ * same level in the same phase. A level therefore holds the counters once, and one item per alternative. Items need
+ * no link to their parents: when a value ends, a parent item survives if it had asked for an alternative that accepted.
+ *
+ * Levels are never changed once written. A step writes a new level into the free space above, so a trie walk
+ * backtracks by forgetting it, and advancing moves the surviving levels down.
+ */
+
+enum {
+    ROOT_VALUE, ROOT_DONE,
+    OBJECT_OPEN, OBJECT_COMMA, OBJECT_COLON, OBJECT_VALUE, OBJECT_NEXT,
+    ARRAY_OPEN, ARRAY_VALUE, ARRAY_NEXT,
+    IN_BARE, /* a number, true, false or null */
+    IN_KEY, IN_STRING, IN_RAW
+};
+
+typedef struct {
+    uint32_t parent;     /* its offset in the block */
+    uint32_t count;      /* members or items so far */
+    uint32_t characters; /* begun in this lexeme */
+    uint32_t bytes;      /* of this lexeme */
+    uint32_t hash;       /* of this key */
+    uint32_t code;       /* the bits so far of an unfinished character */
+    uint16_t size, depth;
+    uint8_t phase, whitespace;
+    uint8_t pending; /* what an unfinished character waits for */
+    uint8_t loose;   /* it is an escape that the canonical spelling would not use */
+} level;
+
+typedef struct {
+    uint32_t node;
+    uint32_t tail;     /* the cost of the document after this value */
+    uint32_t position; /* the next ordered key, or the array's state */
+    uint32_t marks;    /* witnesses met, and above them the number of key hashes */
+    uint32_t slot;     /* the key or class being written */
+    uint32_t state;    /* of a lexer */
+    uint32_t low, high; /* the literals that begin with the text so far */
+    uint32_t extra[];  /* keys or values seen, then key hashes */
+} item;
+
+struct mw_matcher {
+    uint32_t top, used; /* offsets of the innermost level, and of the first free byte */
+    uint32_t budget;
+    uint8_t ended, narrowed, unused[2];
+};
+
+enum { MEMO_SIZE = 512 };
+typedef struct { uint64_t key; uint32_t tokens, unused; } memo_entry;
+typedef struct { uint32_t node, tokens, split; } spelling;
+
+/* What one call works with. */
+typedef struct {
+    const mw_grammar *g;
+    uint8_t *block;
+    uint8_t *free;
+    int costing; /* keep items' tails up to date; a mask walk with no budget has no use for them */
+} run;
+
+/* The block ends with two masks, the memo of distances and the open spellings. */
+static inline uint64_t fixed_scratch(const mw_vocabulary *v) {
+    uint64_t size = 8ull * v->mask_words + sizeof(memo_entry) * MEMO_SIZE + sizeof(spelling) * (v->longest_token + 2ull);
+    return (size + 7) & ~7ull;
+}
+static inline memo_entry *memo_of(const run *r) {
+    return (memo_entry *)(r->block + r->g->matcher_size - fixed_scratch(r->g->vocabulary));
+}
+static inline uint32_t *scratch_mask(const run *r, int which) {
+    return (uint32_t *)(memo_of(r) + MEMO_SIZE) + (which ? r->g->vocabulary->mask_words : 0);
+}
+static inline spelling *spellings_of(const run *r) { return (spelling *)(scratch_mask(r, 1) + r->g->vocabulary->mask_words); }
+
+static inline item *item_at(const run *r, const level *l, uint32_t i) { return (item *)((uint8_t *)(l + 1) + i * r->g->item_size); }
+static inline const level *parent_of(const run *r, const level *l) { return (const level *)(r->block + l->parent); }
+static inline size_t level_size(const run *r, const level *l) { return sizeof(level) + l->size * r->g->item_size; }
+static inline int in_text(const level *l) { return l->phase >= IN_KEY; }
+
+/* Begins an empty copy of `from` in the free space. */
+static inline level *begin_level(run *r, const level *from) {
+    level *l = (level *)r->free;
+    *l = *from;
+    l->size = 0;
+    return l;
+}
+
+static inline const level *end_level(run *r, const level *l) {
+    if (!l->size) return NULL;
+    r->free += level_size(r, l);
+    return l;
+}
+
+/* Copies an item to just past the level's last; `keep` then makes it count. There is always room for that one. */
+static inline item *draft(const run *r, level *l, const item *from) {
+    item *it = item_at(r, l, l->size);
+    *it = *from;
+    if (r->g->item_size > sizeof(item)) memcpy(it->extra, from->extra, r->g->item_size - sizeof(item));
+    return it;
+}
+
+static inline void keep(const run *r, level *l) { l->size += l->size < r->g->max_items; }
+
+/* Items of one node stay next to each other, so a twin is found by looking back. */
+static inline void keep_unique(const run *r, level *l) {
+    const item *it = item_at(r, l, l->size);
+    for (uint32_t i = l->size; i-- && item_at(r, l, i)->node == it->node;)
+        if (!memcmp(item_at(r, l, i), it, r->g->item_size)) return;
+    keep(r, l);
+}
+
+/* The cheapest way on: its cost and its first byte. */
+#define FAR ((uint64_t)1 << 40)
+typedef struct { uint64_t cost; uint8_t byte; } way;
+
+static inline way way_of(uint64_t cost, uint8_t byte) {
+    way w = {cost, byte};
+    return w;
+}
+static inline void offer(way *best, uint64_t cost, uint8_t byte) {
+    if (cost < best->cost) *best = way_of(cost, byte);
+}
+
+/* A comma or colon, with its space if whitespace is fixed. */
+static inline uint32_t separator(const mw_grammar *g) { return 1 + g->fixed_whitespace; }

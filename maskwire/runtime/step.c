@@ -1,0 +1,293 @@
+/* One byte. Each function returns the new innermost level, or NULL if no alternative survives. Every alternative that
+ * survives can still reach the end of the document. */
+
+static inline int is_whitespace(uint8_t byte) { return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r'; }
+static inline int follows_separator(const level *l) { return l->phase == OBJECT_COMMA || l->phase == OBJECT_VALUE || l->phase == ARRAY_VALUE; }
+static inline int owes_space(const mw_grammar *g, const level *l) { return g->fixed_whitespace && !l->whitespace && follows_separator(l); }
+
+static inline level *begin_phase(run *r, const level *from, uint8_t phase) {
+    level *l = begin_level(r, from);
+    l->phase = phase, l->whitespace = 0;
+    return l;
+}
+
+static inline const level *copy_level(run *r, const level *from, uint8_t phase, uint8_t whitespace) {
+    level *l = begin_phase(r, from, phase);
+    l->whitespace = whitespace;
+    for (; l->size < from->size; l->size++) draft(r, l, item_at(r, from, l->size));
+    return end_level(r, l);
+}
+
+/* ---- Beginning a value ---- */
+
+static inline void enter_choice(run *r, level *l, uint32_t choice, uint8_t byte, uint64_t tail) {
+    const choice_node *c = node_at(r->g, choice);
+    uint32_t earlier = l->size;
+    for (uint32_t i = 0; i < c->count; i++) {
+        uint32_t node = c->alternatives[i], kind = kind_of(r->g, node), state = 0, twin = 0;
+        if (l->phase == IN_STRING ? kind != N_STRING && kind != N_LITERALS
+                                  : kind != (l->phase == OBJECT_OPEN ? N_OBJECT : l->phase == ARRAY_OPEN ? N_ARRAY : N_BARE))
+            continue;
+        if (kind == N_BARE && (state = lexer_step(node_at(r->g, node), 0, l, byte)) == NONE) continue;
+        while (twin < earlier && item_at(r, l, twin)->node != node) twin++;
+        item *it = item_at(r, l, twin < earlier ? twin : l->size);
+        if (twin == earlier) {
+            item fresh = {node, NONE, 0, 0, 0, state, 0, 0};
+            if (kind == N_LITERALS) fresh.high = ((const literals_node *)node_at(r->g, node))->count;
+            *it = fresh;
+            if (r->g->item_size > sizeof(item)) memset(it->extra, 0, r->g->item_size - sizeof(item));
+            keep(r, l);
+        }
+        if (tail < it->tail) it->tail = (uint32_t)tail;
+    }
+}
+
+static const level *enter_value(run *r, const level *from, uint8_t byte) {
+    const mw_grammar *g = r->g;
+    if (from->depth >= g->max_depth) return NULL;
+    level *l = (level *)r->free;
+    memset(l, 0, sizeof *l);
+    l->parent = (uint32_t)((const uint8_t *)from - r->block);
+    l->depth = (uint16_t)(from->depth + 1);
+    l->phase = byte == '"' ? IN_STRING : byte == '{' ? OBJECT_OPEN : byte == '[' ? ARRAY_OPEN : IN_BARE;
+    l->characters = l->phase == IN_BARE;
+    for (uint32_t i = 0; i < from->size; i++) {
+        const item *it = item_at(r, from, i);
+        if (from->phase == ROOT_VALUE) {
+            enter_choice(r, l, it->node, byte, 0);
+        } else if (from->phase == OBJECT_VALUE) {
+            const object_node *o = node_at(g, it->node);
+            enter_choice(r, l, slot_value(o, it->slot), byte, r->costing ? it->tail + object_rest(g, o, it, from->count, NONE) : 0);
+        } else {
+            const array_node *a = node_at(g, it->node);
+            for (uint32_t edge = edges_begin(a, it); edge < edges_end(a, it) && from->count < a->max; edge++)
+                if (edge_is_open(a, it, edge))
+                    enter_choice(r, l, array_edges(a)[edge].value, byte, r->costing ? it->tail + array_rest(g, a, it, from->count + 1, edge) : 0);
+        }
+    }
+    return end_level(r, l);
+}
+
+/* ---- Ending a value. `done` holds the items that accepted it. ---- */
+
+static inline int choice_accepted(const run *r, uint32_t choice, const level *done) {
+    const choice_node *c = node_at(r->g, choice);
+    for (uint32_t i = 0; i < done->size; i++)
+        for (uint32_t k = 0, node = item_at(r, done, i)->node; k < c->count; k++)
+            if (c->alternatives[k] == node) return 1;
+    return 0;
+}
+
+/* The new parent level is written above `done`, and then moved into its place. */
+static const level *leave_value(run *r, level *done) {
+    if (!done->size) return NULL;
+    const level *from = parent_of(r, done);
+    if (from->phase == ROOT_VALUE) return copy_level(r, from, ROOT_DONE, 0);
+    if (from->phase == OBJECT_VALUE && from->size == 1) {
+        level *only = begin_phase(r, from, OBJECT_NEXT);
+        draft(r, only, item_at(r, from, 0))->slot = 0;
+        only->size = 1;
+        return end_level(r, only);
+    }
+    end_level(r, done);
+    level *l = begin_phase(r, from, from->phase == OBJECT_VALUE ? OBJECT_NEXT : ARRAY_NEXT);
+    l->count += l->phase == ARRAY_NEXT;
+    for (uint32_t i = 0; i < from->size; i++) {
+        const item *it = item_at(r, from, i);
+        if (from->phase == OBJECT_VALUE) {
+            if (!choice_accepted(r, slot_value(node_at(r->g, it->node), it->slot), done)) continue;
+            draft(r, l, it)->slot = 0;
+            keep_unique(r, l);
+            continue;
+        }
+        const array_node *a = node_at(r->g, it->node);
+        for (uint32_t edge = edges_begin(a, it); edge < edges_end(a, it) && from->count < a->max; edge++) {
+            if (!edge_is_open(a, it, edge) || !choice_accepted(r, array_edges(a)[edge].value, done)) continue;
+            item *next = draft(r, l, it);
+            next->position = array_edges(a)[edge].next;
+            if (a->once) set_bit(next->extra, edge);
+            keep_unique(r, l);
+        }
+    }
+    memmove(done, l, level_size(r, l));
+    r->free = (uint8_t *)done;
+    return end_level(r, done);
+}
+
+/* ---- Punctuation ---- */
+
+static const level *step_close(run *r, const level *from, int is_object) {
+    level *l = begin_level(r, from);
+    for (uint32_t i = 0; i < from->size; i++) {
+        const item *it = item_at(r, from, i);
+        const void *node = node_at(r->g, it->node);
+        if (is_object ? object_can_close(node, it, from->count) : array_can_close(node, it, from->count))
+            item_at(r, l, l->size++)->node = it->node;
+    }
+    return leave_value(r, l);
+}
+
+static const level *step_comma(run *r, const level *from, int is_object) {
+    level *l = begin_phase(r, from, is_object ? OBJECT_COMMA : ARRAY_VALUE);
+    for (uint32_t i = 0; i < from->size; i++) {
+        const item *it = item_at(r, from, i);
+        const void *node = node_at(r->g, it->node);
+        if (is_object ? object_can_continue(node, it, from->count) : array_can_continue(node, it, from->count))
+            draft(r, l, it), l->size++;
+    }
+    return end_level(r, l);
+}
+
+/* ---- Keys ---- */
+
+static const level *begin_key(run *r, const level *from) {
+    level *l = begin_phase(r, from, IN_KEY);
+    for (uint32_t i = 0; i < from->size; i++) {
+        const item *it = item_at(r, from, i);
+        const object_node *o = node_at(r->g, it->node);
+        window w = window_of(o, it, from->count);
+        for (uint32_t c = 0; c <= o->class_count; c++) {
+            if (!(c ? class_allowed(classes_of(o) + c - 1, it, w) : any_key_allowed(o, it, w))) continue;
+            item *next = draft(r, l, it);
+            next->slot = c ? o->usable + c - 1 : DECLARED;
+            next->high = names_of(r->g, o)->count;
+            keep(r, l);
+        }
+    }
+    return end_level(r, l);
+}
+
+static inline level *begin_colon(run *r, const level *key) {
+    level *l = begin_phase(r, key, OBJECT_COLON);
+    l->count++;
+    l->characters = l->bytes = l->hash = l->loose = 0;
+    return l;
+}
+
+static const level *end_key(run *r, const level *from) {
+    level *l = begin_colon(r, from);
+    for (uint32_t i = 0; i < from->size; i++) {
+        item *it = draft(r, l, item_at(r, from, i));
+        const object_node *o = node_at(r->g, it->node);
+        uint32_t slot = it->slot;
+        int declared = literals_step(names_of(r->g, o), &it->low, &it->high, from->bytes, '"');
+        if (slot == DECLARED) {
+            if (!declared || !key_allowed(o, it, window_of(o, it, from->count), slot = keys_by_name(o)[it->low])) continue;
+        } else if (declared || !lexer_accepts(node_at(r->g, slot_class(o, slot)->lexer), it->state, from->characters) ||
+                   hash_is_held(o, it, from->hash)) {
+            continue;
+        }
+        take_slot(o, it, from, slot);
+        keep_unique(r, l);
+    }
+    return end_level(r, l);
+}
+
+static inline int key_item_step(const run *r, item *it, const level *l, uint8_t byte, int32_t code) {
+    const object_node *o = node_at(r->g, it->node);
+    if (it->low < it->high) literals_step(names_of(r->g, o), &it->low, &it->high, l->bytes - 1, byte);
+    if (it->slot == DECLARED) return it->low < it->high && any_name_allowed(o, it, window_of(o, it, l->count), it->low, it->high);
+    const lexer_node *x = node_at(r->g, slot_class(o, it->slot)->lexer);
+    if ((it->state = lexer_step(x, it->state, l, code)) == NONE) return 0;
+    return !hashes_held(it) || !(x->flags & LEXER_FINITE_TAIL) || undeclared_key_way(r->g, o, it, l).cost < FAR;
+}
+
+/* ---- Strings and bare lexemes ---- */
+
+static const level *end_lexeme(run *r, const level *from) {
+    level *l = begin_level(r, from);
+    for (uint32_t i = 0; i < from->size; i++) {
+        const item *it = item_at(r, from, i);
+        uint32_t low = it->low, high = it->high;
+        const void *node = node_at(r->g, it->node);
+        if (kind_of(r->g, it->node) == N_LITERALS ? literals_step(node, &low, &high, from->bytes, '"')
+                                                  : lexer_accepts(node, it->state, from->characters))
+            item_at(r, l, l->size++)->node = it->node;
+    }
+    return leave_value(r, l);
+}
+
+static inline const level *step_text(run *r, const level *from, uint8_t byte) {
+    level *l = begin_level(r, from);
+    int32_t code = read_byte(l, byte);
+    if (code == INVALID) return NULL;
+    if (code == CLOSING_QUOTE) return from->phase == IN_KEY ? end_key(r, from) : end_lexeme(r, from);
+    l->bytes++;
+    if (l->phase == IN_KEY && r->g->hashes_keys) l->hash = hash_byte(l->hash, byte);
+    for (uint32_t i = 0; i < from->size; i++) {
+        item *it = draft(r, l, item_at(r, from, i));
+        const void *node = node_at(r->g, it->node);
+        if (l->phase == IN_KEY) l->size += (uint16_t)key_item_step(r, it, l, byte, code);
+        else if (*(const uint32_t *)node == N_LITERALS) l->size += (uint16_t)literals_step(node, &it->low, &it->high, from->bytes, byte);
+        else l->size += (it->state = lexer_step(node, it->state, l, code)) != NONE;
+    }
+    return end_level(r, l);
+}
+
+static const level *step_bare(run *r, const level *from, uint8_t byte) {
+    level *l = begin_level(r, from);
+    l->characters++;
+    for (uint32_t i = 0; i < from->size; i++) {
+        item *it = draft(r, l, item_at(r, from, i));
+        l->size += (it->state = lexer_step(node_at(r->g, it->node), it->state, l, byte)) != NONE;
+    }
+    return end_level(r, l);
+}
+
+static inline int ends_bare(uint8_t byte) { return byte == ',' || byte == '}' || byte == ']' || is_whitespace(byte); }
+
+static inline const level *step_structure(run *r, const level *l, uint8_t byte) {
+    if (l->phase == IN_BARE) {
+        if (!ends_bare(byte)) return step_bare(r, l, byte);
+        if (!(l = end_lexeme(r, l))) return NULL;
+    }
+    if (r->g->fixed_whitespace) {
+        if (owes_space(r->g, l)) return byte == ' ' ? copy_level(r, l, l->phase, 1) : NULL;
+    } else if (is_whitespace(byte)) {
+        return l->whitespace < MAX_WHITESPACE && l->phase != ROOT_DONE ? copy_level(r, l, l->phase, (uint8_t)(l->whitespace + 1)) : NULL;
+    }
+    switch (l->phase) {
+    case OBJECT_OPEN: return byte == '"' ? begin_key(r, l) : byte == '}' ? step_close(r, l, 1) : NULL;
+    case OBJECT_COMMA: return byte == '"' ? begin_key(r, l) : NULL;
+    case OBJECT_COLON: return byte == ':' ? copy_level(r, l, OBJECT_VALUE, 0) : NULL;
+    case OBJECT_NEXT: return byte == ',' ? step_comma(r, l, 1) : byte == '}' ? step_close(r, l, 1) : NULL;
+    case ARRAY_NEXT: return byte == ',' ? step_comma(r, l, 0) : byte == ']' ? step_close(r, l, 0) : NULL;
+    case ARRAY_OPEN: return byte == ']' ? step_close(r, l, 0) : enter_value(r, l, byte);
+    case ROOT_DONE: return NULL;
+    default: return enter_value(r, l, byte);
+    }
+}
+
+static inline const level *step(run *r, const level *l, uint8_t byte) {
+    return in_text(l) ? step_text(r, l, byte) : step_structure(r, l, byte);
+}
+
+static const level *step_token(run *r, const level *l, uint32_t token) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    uint32_t at = v->token_offsets[token], end = v->token_offsets[token + 1];
+    if (at == end) return NULL;
+    while (l && at < end) l = step(r, l, v->token_bytes[at++]);
+    return l;
+}
+
+/* Moves the levels of this stack that lie at or above `floor` down, so that they follow one another from `floor`; or,
+ * if `onto_parent`, from the end of the innermost level below it. */
+static const level *settle(run *r, const level *l, uint8_t *floor, int onto_parent) {
+    if ((const uint8_t *)l < floor) {
+        r->free = onto_parent ? (uint8_t *)l + level_size(r, l) : floor;
+        return l;
+    }
+    uint32_t parent = 0;
+    if (l->depth) parent = (uint32_t)((const uint8_t *)settle(r, parent_of(r, l), floor, onto_parent) - r->block);
+    else r->free = onto_parent ? r->block + sizeof(mw_matcher) : floor;
+    level *moved = memmove(r->free, l, level_size(r, l));
+    moved->parent = parent;
+    return end_level(r, moved);
+}
+
+static int is_final(const run *r, const level *l) {
+    if (l->phase != IN_RAW && !(l->phase == IN_BARE && l->depth == 1)) return l->phase == ROOT_DONE;
+    for (uint32_t i = 0; i < l->size && !l->pending; i++)
+        if (lexer_accepts(node_at(r->g, item_at(r, l, i)->node), item_at(r, l, i)->state, l->characters)) return 1;
+    return 0;
+}
