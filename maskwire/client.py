@@ -48,8 +48,8 @@ class RegistryError(MaskwireError):
 
 class Client:
     def __init__(self, url: str, token: str) -> None:
-        self.url = url.rstrip("/")
-        if not token.isascii() or not token.isprintable() or not token.strip():
+        self.url, self.token = url.strip().rstrip("/"), token.strip()
+        if not (self.token and self.token.isascii() and self.token.isprintable()):
             raise RegistryError("the token holds characters that no Maskwire token has")
         try:
             base = httpx.URL(self.url)
@@ -59,7 +59,7 @@ class Client:
             raise RegistryError(f"{url!r} is not a registry's URL: write http://HOST:PORT or https://HOST")
         self._http = httpx.Client(
             base_url=base,
-            headers={"Authorization": f"Bearer {token.strip()}", "Content-Type": "application/json"},
+            headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
             timeout=REQUEST_SECONDS,
             # A proxy named in the environment cannot reach this machine's loopback.
             mounts={"all://127.0.0.1": None, "all://localhost": None},

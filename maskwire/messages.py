@@ -118,6 +118,10 @@ class DesiredState(Message, frozen=True):
     lacking: tuple[Problem, ...] = ()
     heartbeat_seconds: Annotated[int, Meta(ge=1, le=86_400)] = DEFAULT_HEARTBEAT_SECONDS
 
+    def files(self) -> list[File]:
+        releases = [release for each in self.schemas.values() for release in (each.active, each.shadow) if release]
+        return [*filter(None, [self.pack]), *(release.artifact for release in releases)]
+
 
 class Formats(Record, frozen=True):
     """The file formats that a device reads."""
@@ -132,7 +136,7 @@ class Applied(Record, frozen=True):
     version: VersionText
     sha256: Digest
     arrival: Code
-    transferred: Count
+    transferred: Annotated[int, Meta(ge=0, le=MAX_BLOB_BYTES)]
     shadow: Digest | None = None
 
 

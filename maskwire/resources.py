@@ -1,7 +1,7 @@
 """The bodies of the REST API, shared by the registry and its client. A client ignores fields that it does not know."""
 
 from datetime import datetime
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from msgspec import Meta, Raw, Struct
 
@@ -10,7 +10,7 @@ from maskwire.protocol import Label
 from maskwire.signing import Envelope
 
 MAX_SCHEMA_BYTES = 4 * 1024 * 1024
-MAX_VOCABULARY_BYTES = 64 * 1024 * 1024
+MAX_VOCABULARY_BYTES = 32 * 1024 * 1024
 MAX_PAGE_ITEMS = 500
 
 _Item = TypeVar("_Item")
@@ -34,7 +34,7 @@ class ErrorBody(Struct):
 
 
 class PublishRequest(Struct, forbid_unknown_fields=True):
-    schema: Raw
+    schema: Any
     version: str | None = None
 
 
@@ -174,7 +174,6 @@ class DeviceSchema(Struct):
 class DeviceInfo(Struct):
     id: str
     name: str
-    labels: dict[str, str]
     vocabulary: str
     agent: str | None
     online: bool

@@ -162,7 +162,7 @@ class Connection:
         self._on_ready()
 
     def _received(self, client: Client, _: Any, message: MQTTMessage) -> None:
-        self._on_message(message.topic, message.payload)
+        self._on_message(message.topic, bytes(message.payload))
 
     def _failed(self, client: Client, _: Any) -> None:
         # paho calls this from its `except` block and passes no cause.

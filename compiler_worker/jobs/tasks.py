@@ -1,0 +1,83 @@
+"""The work that runs in a child process: bytes in, bytes out, and no database."""
+
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+
+from compiler_worker import patches
+from compiler_worker.build import build_artifact, check_schema
+from maskwire import Vocabulary, jsontext
+
+Result = TypeVar("Result")
+
+
+class Failure(Struct):
+    detail: str
+    pointer: str | None = None
+
+
+class Outcome(Struct, Generic[Result]):
+    result: Result | None = None
+    failure: Failure | None = None
+
+
+class Checked(Struct):
+    warnings: tuple[str, ...]
+
+
+class Packed(Struct):
+    fingerprint: str
+    tokens: int
+    pack: bytes
+    compressed: bytes
+
+
+class Built(Struct):
+    artifact: bytes
+    compressed: bytes
+    states: int
+    samples: int
+    warnings: tuple[str, ...]
+
+
+class Diffed(Struct):
+    patch: bytes | None
+
+
+class Check(Struct, tag=True):
+    text: str
+
+    def run(self) -> Checked:
+        return Checked(tuple(check_schema(jsontext.loads(self.text))))
+
+
+class Pack(Struct, tag=True):
+    tokens: list[bytes]
+    eos_ids: list[int]
+
+    def run(self) -> Packed:
+        vocabulary = Vocabulary.from_tokens(self.tokens, eos_ids=self.eos_ids)
+        pack = bytes(vocabulary.data)
+        return Packed(vocabulary.fingerprint, len(vocabulary), pack, patches.compress(pack))
+
+
+class Build(Struct, tag=True):
+    text: str
+    pack: bytes
+
+    def run(self) -> Built:
+        build = build_artifact(jsontext.loads(self.text), Vocabulary.from_bytes(self.pack))
+        data = bytes(build.artifact.data)
+        return Built(data, patches.compress(data), build.artifact.states, build.samples, tuple(build.artifact.warnings))
+
+
+class Diff(Struct, tag=True):
+    base: bytes
+    target: bytes
+    whole_size: int
+
+    def run(self) -> Diffed:
+        return Diffed(patches.make_patch(self.base, self.target, self.whole_size))
+
+
+Task = Check | Pack | Build | Diff

@@ -1,0 +1,81 @@
+"""Enrolling a device: it makes its own key, proves that it holds it, and pins the root that its token names."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import msgspec
+
+from device_agent import trust
+from device_agent.device import FORMATS
+from device_agent.records import STORE_FORMAT, Identity, Ledger, Manifest
+from device_agent.store import BLOBS, IDENTITY, KEY, LEDGER, MANIFEST, StoreError
+from device_agent.writer import INCOMING, LOCK, Writer
+from maskwire.client import Client
+from maskwire.errors import MaskwireError
+from maskwire.messages import EnrolmentRequest
+from maskwire.protocol import Label, digest_of
+from maskwire.signing import SigningKey, device_id
+from maskwire.tokenizers.gguf import read_gguf
+from maskwire.transport import parse_broker_url
+from maskwire.vocabulary import fingerprint_of
+
+
+class EnrolmentError(MaskwireError):
+    """A token or a name that cannot be used to enrol."""
+
+
+def model_vocabulary(model: Path) -> str:
+    """The fingerprint of the model's own tokenizer."""
+    return fingerprint_of(*read_gguf(model))
+
+
+def enrol(directory: Path, model: Path, client: Client, name: str, accepts: dict[str, str]) -> tuple[Identity, bool]:
+    """The new identity, and whether the registry has the model's vocabulary. A failure leaves nothing behind."""
+    if not re.fullmatch(r"[^.]+\.[0-9a-f]{64}", client.token):
+        raise EnrolmentError(
+            "MASKWIRE_ENROLL_TOKEN is not an enrolment token, which ends with a root key's fingerprint"
+        )
+    try:
+        msgspec.convert(name, Label).encode()
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        raise EnrolmentError("a device's name takes 1 to 128 printable characters") from None
+    vocabulary = model_vocabulary(model)
+
+    made = [folder for folder in (directory, *directory.parents) if not folder.exists()]
+    directory.mkdir(parents=True, exist_ok=True)
+    if (directory / IDENTITY).exists():
+        raise StoreError(f"{directory} is already enrolled: use 'maskwire agent run', or enrol in another folder")
+    # A key is there only if an enrolment was cut short, and using it again keeps that device from being listed twice.
+    had_key = (directory / KEY).exists()
+    if not had_key and (taken := [file for file in (LEDGER, MANIFEST, BLOBS, INCOMING) if (directory / file).exists()]):
+        raise StoreError(f"{directory} already has a {taken[0]} that is not a device's: enrol in another folder")
+    with Writer(directory) as store:
+        try:
+            if not had_key:
+                SigningKey().save(directory / KEY)
+            return _introduce(store, model, vocabulary, client, name, accepts)
+        except Exception:
+            for file in (LOCK,) if had_key else (LEDGER, MANIFEST, KEY, LOCK):
+                (directory / file).unlink(missing_ok=True)
+            for folder in made:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+            raise
+
+
+def _introduce(
+    store: Writer, model: Path, vocabulary: str, client: Client, name: str, accepts: dict[str, str]
+) -> tuple[Identity, bool]:
+    key = store.key()
+    request = EnrolmentRequest(key.public, digest_of(client.token.encode()), name, vocabulary, FORMATS, accepts)
+    answer = client.enrol(key.sign(request))
+    anchor = trust.pin(answer.keys, root_fingerprint=client.token.rpartition(".")[2])
+    parse_broker_url(answer.broker)
+    identity = Identity(
+        STORE_FORMAT, device_id(key.public), name, client.url, answer.broker, str(model.absolute()), vocabulary, accepts
+    )
+    store.save(Ledger(STORE_FORMAT, anchor))
+    store.save(Manifest(STORE_FORMAT))
+    store.save(identity)
+    return identity, answer.vocabulary_known

@@ -1,0 +1,68 @@
+"""Pulling a blob a chunk at a time, and decoding it. No I/O."""
+
+import zlib
+from dataclasses import dataclass
+
+import bsdiff4
+
+from maskwire.messages import BSDIFF4, Blob, Chunk, Fetch, Refused, Transfer
+from maskwire.protocol import MAX_CHUNK_BYTES, digest_of
+
+FIRST_PATIENCE_SECONDS = 2.0
+MAX_PATIENCE_SECONDS = 60.0
+
+
+@dataclass
+class Download:
+    """Asks for the next chunk only when the last has come, and waits twice as long after each silence."""
+
+    blob: Blob
+    received: int = 0
+    ask_at: float = 0.0
+    patience: float = FIRST_PATIENCE_SECONDS
+    trouble: OSError | None = None
+
+    @property
+    def is_complete(self) -> bool:
+        return self.received >= self.blob.size
+
+    def request(self, device: str, now: float) -> Fetch | None:
+        if self.is_complete or now < self.ask_at:
+            return None
+        self.ask_at, self.patience = now + self.patience, min(2 * self.patience, MAX_PATIENCE_SECONDS)
+        return Fetch(device, self.blob.sha256, self.received, min(MAX_CHUNK_BYTES, self.blob.size - self.received))
+
+    def take(self, chunk: Chunk) -> bool:
+        """Whether this is the chunk awaited. Repeats and late ones are normal at QoS 1."""
+        if (chunk.sha256, chunk.offset) != (self.blob.sha256, self.received):
+            return False
+        if self.received + len(chunk.data) > self.blob.size:
+            raise Refused("oversized", f"a chunk runs past the end of blob {self.blob.sha256[:12]}")
+        self.received += len(chunk.data)
+        self.hurry()
+        return True
+
+    def hurry(self) -> None:
+        self.ask_at, self.patience = 0.0, FIRST_PATIENCE_SECONDS
+
+
+def decode(transfer: Transfer, data: bytes, base: bytes | None, target: Blob) -> bytes:
+    """bsdiff4 trusts its input and accepts any base, so both are checked against signed hashes before it sees them."""
+    _expect("blob_hash", "what was received", data, transfer.blob.sha256)
+    try:
+        if transfer.encoding == BSDIFF4:
+            _expect("base_hash", "the patch's base", base or b"", transfer.base)
+            result: bytes = bsdiff4.patch(base, data)
+        else:
+            result = zlib.decompressobj().decompress(data, target.size + 1)
+    except (ValueError, OSError, EOFError, zlib.error) as error:
+        raise Refused("undecodable", f"blob {transfer.blob.sha256[:12]} is not {transfer.encoding}: {error}") from error
+    _expect("result_hash", "the decoded file", result, target.sha256)
+    if len(result) != target.size:
+        raise Refused("result_hash", f"the decoded file has {len(result)} bytes, not {target.size}")
+    return result
+
+
+def _expect(code: str, what: str, data: bytes, sha256: str | None) -> None:
+    if (found := digest_of(data)) != sha256:
+        raise Refused(code, f"{what} has hash {found[:12]}, not {(sha256 or 'none')[:12]}")

@@ -1,0 +1,31 @@
+"""`maskwire dev`."""
+
+from pathlib import Path
+
+import click
+
+from maskwire_cli import output
+from maskwire_cli.services import require_server_extra, run_until_signalled
+
+_PORT = click.IntRange(0, 65_535)
+
+
+@click.command()
+@click.option("--dir", "directory", required=True, type=click.Path(path_type=Path), help="Where all state is kept.")
+@click.option("--port", type=_PORT, help="The API's port; 0 for any. Default: the last one used, or 8470.")
+@click.option("--mqtt-port", type=_PORT, help="The broker's port; 0 for any. Default: the last one used, or 8471.")
+@output.json_option
+def dev(directory: Path, port: int | None, mqtt_port: int | None, as_json: bool) -> None:
+    """Run the registry, a worker and a broker in one process, on loopback.
+
+    Once it is ready it writes DIR/env, with the variables that the other commands read.
+    """
+    require_server_extra("dev")
+    from maskwire_cli.devstack import run_dev
+
+    def announce(url: str, broker: str) -> None:
+        env = directory.absolute() / "env"
+        text = f"The registry is ready at {url}, and the broker at {broker}.\nIn another shell: set -a; . {env}; set +a"
+        output.result(as_json, {"url": url, "broker": broker, "env": str(env)}, text)
+
+    run_until_signalled(lambda stop: run_dev(directory, port, mqtt_port, stop, announce))

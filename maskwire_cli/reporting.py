@@ -1,0 +1,65 @@
+"""How the registry's client commands show tables, sizes and jobs."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+import click
+import msgspec
+
+from maskwire.client import DEFAULT_WAIT_SECONDS, Client, RegistryError
+from maskwire.resources import BuildInfo, JobInfo
+from maskwire_cli import output
+
+PROGRESS_SECONDS = 5
+
+timeout_option = click.option(
+    "--timeout",
+    type=click.IntRange(min=1),
+    default=DEFAULT_WAIT_SECONDS,
+    show_default=True,
+    help="Seconds to wait for the job and its builds.",
+)
+
+
+def show(as_json: bool, data: object, text: str) -> None:
+    output.result(as_json, msgspec.to_builtins(data), text)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> str:
+    lines = [[str(cell) for cell in row] for row in rows]
+    if not lines:
+        return empty
+    lines.insert(0, list(header))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def describe_build(build: BuildInfo) -> str:
+    if build.error is not None:
+        return f"{build.vocabulary_name}: failed: {build.error}"
+    sizes = f"{build.size:,} bytes ({build.compressed_size:,} compressed)"
+    return f"{build.vocabulary_name}: {sizes}, {build.states:,} states, checked on {build.samples:,} samples"
+
+
+def wait_for(client: Client, job: JobInfo, timeout: int) -> JobInfo:
+    """Says what it is waiting for, once the wait is long enough to wonder."""
+    next_word = time.monotonic() + PROGRESS_SECONDS
+
+    def on_poll(job: JobInfo) -> None:
+        nonlocal next_word
+        if time.monotonic() >= next_word:
+            next_word = time.monotonic() + PROGRESS_SECONDS
+            if job.builds:
+                output.progress(f"building: {job.builds - job.builds_unfinished} of {job.builds} done")
+            else:
+                output.progress(f"job {job.id} is {'waiting for a worker' if job.state == 'queued' else job.state}")
+
+    return client.wait(job, timeout, on_poll)
+
+
+def raise_for_failed_builds(job: JobInfo) -> None:
+    if job.build_errors:
+        first = job.build_errors[0]
+        place = "" if first.pointer is None else f" (at {first.pointer or 'the root'})"
+        others = f"; {job.builds_failed} of {job.builds} builds failed" if job.builds > 1 else ""
+        raise RegistryError(f"{first.detail}{place}{others}")

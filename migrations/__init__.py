@@ -1,0 +1,1 @@
+"""Alembic migrations, run by `maskwire server migrate` and by `maskwire dev`."""

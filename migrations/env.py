@@ -1,0 +1,8 @@
+"""Alembic's entry point. `Database.migrate` supplies the connection and owns the transaction."""
+
+from alembic import context
+
+from registry.tables import Base
+
+context.configure(connection=context.config.attributes["connection"], target_metadata=Base.metadata)
+context.run_migrations()

@@ -1,0 +1,222 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+INTEGER = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+TIME = sa.DateTime(timezone=True)
+
+
+def upgrade() -> None:
+    op.create_table(
+        "blobs",
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("size", INTEGER, nullable=False),
+        sa.Column("data", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("sha256", name=op.f("pk_blobs")),
+    )
+    op.create_table(
+        "fleet",
+        sa.Column("id", INTEGER, autoincrement=False, nullable=False),
+        sa.Column("revision", INTEGER, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_fleet")),
+    )
+    op.create_table(
+        "jobs",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("parent_id", INTEGER, nullable=True),
+        sa.Column("priority", INTEGER, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("attempts", INTEGER, nullable=False),
+        sa.Column("input", sa.LargeBinary(), nullable=True),
+        sa.Column("result", sa.JSON(), nullable=True),
+        sa.Column("error", sa.JSON(), nullable=True),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.Column("finished_at", TIME, nullable=True),
+        sa.ForeignKeyConstraint(["parent_id"], ["jobs.id"], name=op.f("fk_jobs_parent_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_jobs")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_jobs_parent_id"), "jobs", ["parent_id"], unique=False)
+    op.create_index(op.f("ix_jobs_state"), "jobs", ["state"], unique=False)
+    op.create_table(
+        "key_lists",
+        sa.Column("number", INTEGER, autoincrement=False, nullable=False),
+        sa.Column("envelope", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("number", name=op.f("pk_key_lists")),
+    )
+    op.create_table(
+        "schemas",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("versions", INTEGER, nullable=False),
+        sa.Column("latest", sa.Text(), nullable=False),
+        sa.Column("deployed_revision", INTEGER, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_schemas")),
+        sa.UniqueConstraint("name", name=op.f("uq_schemas_name")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "tokens",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("role", sa.Text(), nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.Column("revoked_at", TIME, nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tokens")),
+        sa.UniqueConstraint("name", name=op.f("uq_tokens_name")),
+        sa.UniqueConstraint("sha256", name=op.f("uq_tokens_sha256")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "vocabularies",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("tokens", INTEGER, nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_vocabularies")),
+        sa.UniqueConstraint("fingerprint", name=op.f("uq_vocabularies_fingerprint")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "devices",
+        sa.Column("number", INTEGER, nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("public_key", sa.LargeBinary(), nullable=False),
+        sa.Column("vocabulary", sa.Text(), nullable=False),
+        sa.Column("token_id", INTEGER, nullable=False),
+        sa.Column("enrolment", sa.LargeBinary(), nullable=False),
+        sa.Column("enrolled_at", TIME, nullable=False),
+        sa.Column("sequence", INTEGER, nullable=False),
+        sa.Column("state", sa.LargeBinary(), nullable=True),
+        sa.Column("target_digest", sa.Text(), nullable=True),
+        sa.Column("planned_revision", INTEGER, nullable=False),
+        sa.Column("ahead_revision", INTEGER, nullable=True),
+        sa.Column("counter", INTEGER, nullable=False),
+        sa.Column("report", sa.LargeBinary(), nullable=True),
+        sa.Column("reported_sequence", INTEGER, nullable=False),
+        sa.Column("reported_at", TIME, nullable=True),
+        sa.Column("online_until", TIME, nullable=True),
+        sa.Column("refused", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name=op.f("fk_devices_token_id")),
+        sa.PrimaryKeyConstraint("number", name=op.f("pk_devices")),
+        sa.UniqueConstraint("id", name=op.f("uq_devices_id")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_devices_planned_revision"), "devices", ["planned_revision"], unique=False)
+    op.create_table(
+        "encodings",
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("base", sa.Text(), nullable=False),
+        sa.Column("finished", sa.Boolean(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=True),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["sha256"], ["blobs.sha256"], name=op.f("fk_encodings_sha256")),
+        sa.ForeignKeyConstraint(["target"], ["blobs.sha256"], name=op.f("fk_encodings_target")),
+        sa.PrimaryKeyConstraint("target", "base", name=op.f("pk_encodings")),
+    )
+    op.create_table(
+        "packs",
+        sa.Column("vocabulary_id", INTEGER, nullable=False),
+        sa.Column("format", INTEGER, nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["sha256"], ["blobs.sha256"], name=op.f("fk_packs_sha256")),
+        sa.ForeignKeyConstraint(["vocabulary_id"], ["vocabularies.id"], name=op.f("fk_packs_vocabulary_id")),
+        sa.PrimaryKeyConstraint("vocabulary_id", "format", name=op.f("pk_packs")),
+    )
+    op.create_table(
+        "versions",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("schema_id", INTEGER, nullable=False),
+        sa.Column("ordinal", INTEGER, nullable=False),
+        sa.Column("version", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("settings", sa.JSON(), nullable=False),
+        sa.Column("warnings", sa.JSON(), nullable=False),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["schema_id"], ["schemas.id"], name=op.f("fk_versions_schema_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_versions")),
+        sa.UniqueConstraint("schema_id", "ordinal", name=op.f("uq_versions_schema_id_ordinal")),
+        sa.UniqueConstraint("schema_id", "sha256", name=op.f("uq_versions_schema_id_sha256")),
+        sa.UniqueConstraint("schema_id", "version", name=op.f("uq_versions_schema_id_version")),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "builds",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("version_id", INTEGER, nullable=False),
+        sa.Column("vocabulary_id", INTEGER, nullable=False),
+        sa.Column("format", INTEGER, nullable=False),
+        sa.Column("compiler_revision", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=True),
+        sa.Column("states", INTEGER, nullable=True),
+        sa.Column("samples", INTEGER, nullable=True),
+        sa.Column("warnings", sa.JSON(), nullable=False),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["sha256"], ["blobs.sha256"], name=op.f("fk_builds_sha256")),
+        sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_builds_version_id")),
+        sa.ForeignKeyConstraint(["vocabulary_id"], ["vocabularies.id"], name=op.f("fk_builds_vocabulary_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_builds")),
+        sa.UniqueConstraint(
+            "version_id",
+            "vocabulary_id",
+            "format",
+            "compiler_revision",
+            name=op.f("uq_builds_version_id_vocabulary_id_format_compiler_revision"),
+        ),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_builds_sha256"), "builds", ["sha256"], unique=False)
+    op.create_table(
+        "deployments",
+        sa.Column("device_number", INTEGER, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("desired_version", sa.Text(), nullable=True),
+        sa.Column("desired_sha256", sa.Text(), nullable=True),
+        sa.Column("version", sa.Text(), nullable=True),
+        sa.Column("sha256", sa.Text(), nullable=True),
+        sa.Column("arrival", sa.Text(), nullable=True),
+        sa.Column("transferred", INTEGER, nullable=True),
+        sa.Column("failed", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["device_number"], ["devices.number"], name=op.f("fk_deployments_device_number")),
+        sa.PrimaryKeyConstraint("device_number", "name", name=op.f("pk_deployments")),
+    )
+    op.create_index(op.f("ix_deployments_name"), "deployments", ["name"], unique=False)
+    op.create_table(
+        "rollouts",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("schema_id", INTEGER, nullable=False),
+        sa.Column("version_id", INTEGER, nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("restores", sa.Boolean(), nullable=False),
+        sa.Column("started_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["schema_id"], ["schemas.id"], name=op.f("fk_rollouts_schema_id")),
+        sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_rollouts_version_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_rollouts")),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_rollouts_schema_id"), "rollouts", ["schema_id"], unique=False)
+    op.create_index(op.f("ix_rollouts_state"), "rollouts", ["state"], unique=False)
+    op.create_table(
+        "rollout_builds",
+        sa.Column("rollout_id", INTEGER, nullable=False),
+        sa.Column("build_id", INTEGER, nullable=False),
+        sa.ForeignKeyConstraint(["build_id"], ["builds.id"], name=op.f("fk_rollout_builds_build_id")),
+        sa.ForeignKeyConstraint(["rollout_id"], ["rollouts.id"], name=op.f("fk_rollout_builds_rollout_id")),
+        sa.PrimaryKeyConstraint("rollout_id", "build_id", name=op.f("pk_rollout_builds")),
+    )
+
+    op.execute("INSERT INTO fleet (id, revision) VALUES (1, 1)")
+    if op.get_bind().dialect.name == "postgresql":
+        # Stored uncompressed, a chunk of a blob can be read without reading all that comes before it.
+        op.execute("ALTER TABLE blobs ALTER COLUMN data SET STORAGE EXTERNAL")

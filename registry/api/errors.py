@@ -1,0 +1,55 @@
+"""The one place where errors become HTTP responses, as RFC 9457 problems."""
+
+import logging
+from http import HTTPStatus
+from typing import Any
+
+from litestar import Request, Response
+from litestar.exceptions import HTTPException
+
+from maskwire.errors import MaskwireError, SchemaError
+from maskwire.protocol import brief
+from maskwire.resources import ErrorBody
+from registry.database import DATABASE_ERRORS, describe
+from registry.errors import Conflict, Forbidden, NotFound, Unauthenticated
+
+MEDIA_TYPE = "application/problem+json"
+
+_STATUSES: dict[type[MaskwireError], HTTPStatus] = {
+    Unauthenticated: HTTPStatus.UNAUTHORIZED,
+    Forbidden: HTTPStatus.FORBIDDEN,
+    NotFound: HTTPStatus.NOT_FOUND,
+    Conflict: HTTPStatus.CONFLICT,
+    MaskwireError: HTTPStatus.BAD_REQUEST,
+}
+
+log = logging.getLogger(__name__)
+
+
+def to_response(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:
+    headers = {}
+    if isinstance(error, MaskwireError):
+        status, detail = next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), str(error)
+    elif isinstance(error, HTTPException) and error.status_code < 500:
+        status, detail = HTTPStatus(error.status_code), _explain(request, error)
+        headers.update(error.headers or {})
+    elif isinstance(error, DATABASE_ERRORS):
+        log.warning("the API cannot use the database: %s", describe(error))
+        status, detail = HTTPStatus.SERVICE_UNAVAILABLE, "the registry cannot use its database just now; try again"
+    else:
+        log.error("%s %r failed", request.method, request.url.path, exc_info=error)
+        status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "the registry met an error of its own; its log has the cause"
+    if status is HTTPStatus.UNAUTHORIZED:
+        headers["WWW-Authenticate"] = "Bearer"
+    body = ErrorBody(
+        status.phrase, status.value, brief(detail), pointer=error.pointer if isinstance(error, SchemaError) else None
+    )
+    return Response(body, status_code=status.value, media_type=MEDIA_TYPE, headers=headers)
+
+
+def _explain(request: Request[Any, Any, Any], error: HTTPException) -> str:
+    if error.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+        return f"the body is over this route's limit of {request.route_handler.resolve_request_max_body_size():,} bytes"
+    if isinstance(error.extra, list):
+        return "; ".join(f"{fault.get('key', 'body')}: {fault.get('message')}" for fault in error.extra)
+    return error.detail

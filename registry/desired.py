@@ -1,0 +1,139 @@
+"""What a device should run: one pure function of the device's facts and the catalog.
+
+For each schema, take the standing rollouts whose version the device accepts, and of those the newest in the highest
+major. If its build for the device's vocabulary failed, step back to the one before; if the build has not finished, say
+so and leave the schema alone, so that the device does not settle on an old major by accident.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from maskwire.messages import Blob, Formats, Problem
+from maskwire.protocol import brief
+from maskwire.ranges import accepted_range, accepts
+
+
+@dataclass(frozen=True)
+class DeviceFacts:
+    """`ahead_revision` is the fleet's revision when the device was found to be ahead of a restored database."""
+
+    vocabulary: str
+    formats: Formats
+    accepts: Mapping[str, str]
+    running: Mapping[str, str]
+    ahead_revision: int | None = None
+
+
+@dataclass(frozen=True)
+class BuildFacts:
+    """A failed build has an `error` in place of an `artifact`."""
+
+    id: int
+    format: int
+    artifact: Blob | None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class RolloutFacts:
+    """`builds` has, for each vocabulary, at most one build in each format."""
+
+    version: str
+    settings: dict[str, Any]
+    builds: Mapping[str, Sequence[BuildFacts]]
+
+    @property
+    def major(self) -> int:
+        return int(self.version.partition(".")[0])
+
+
+@dataclass(frozen=True)
+class SchemaFacts:
+    """`rollouts` are the standing ones, newest first."""
+
+    deployed_revision: int
+    rollouts: Sequence[RolloutFacts]
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """`packs` maps a vocabulary's fingerprint and a pack format to the pack."""
+
+    revision: int
+    packs: Mapping[str, Mapping[int, Blob]]
+    schemas: Mapping[str, SchemaFacts]
+
+
+@dataclass(frozen=True)
+class Choice:
+    version: str
+    build: int
+    artifact: Blob
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A desired state without its sequence number or the ways to fetch its files."""
+
+    pack: Blob | None
+    schemas: dict[str, Choice]
+    lacking: tuple[Problem, ...]
+
+
+def desired_target(device: DeviceFacts, catalog: Catalog) -> Target:
+    packs = catalog.packs.get(device.vocabulary)
+    if packs is None:
+        detail = (
+            f"the registry lacks this model's vocabulary ({device.vocabulary[:12]}): run 'maskwire vocab add MODEL'"
+        )
+        return Target(None, {}, (Problem("unknown_vocabulary", detail),))
+    readable = set(packs) & set(device.formats.pack)
+    if not readable:
+        detail = f"the vocabulary is in pack formats {sorted(packs)}, and this agent reads {list(device.formats.pack)}"
+        return Target(None, {}, (Problem("unreadable_format", brief(detail)),))
+
+    chosen, lacking, kept = {}, [], left_alone(device, catalog)
+    for name, schema in catalog.schemas.items():
+        if name not in kept:
+            choice, problem = _choose(device, name, schema)
+            if choice:
+                chosen[name] = choice
+            if problem:
+                lacking.append(problem)
+    return Target(packs[max(readable)], chosen, tuple(lacking))
+
+
+def left_alone(device: DeviceFacts, catalog: Catalog) -> set[str]:
+    """After a restore the device knows better than the registry, until an operator acts on the schema again."""
+    if (since := device.ahead_revision) is None:
+        return set()
+    return {
+        name
+        for name in device.running
+        if name not in catalog.schemas or catalog.schemas[name].deployed_revision <= since
+    }
+
+
+def _choose(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple[Choice | None, Problem | None]:
+    accepted = accepted_range(device.accepts.get(name), device.running.get(name))
+    rollouts = [rollout for rollout in schema.rollouts if accepts(accepted, rollout.version)]
+    if not rollouts:
+        return None, Problem("out_of_range", f"no version of {name} in {accepted} is rolled out", name)
+    major = max(rollout.major for rollout in rollouts)
+
+    problem = None
+    for rollout in (rollout for rollout in rollouts if rollout.major == major):
+        title, builds = f"{name} {rollout.version}", rollout.builds.get(device.vocabulary, ())
+        if not builds:
+            return None, problem or Problem("build_pending", f"{title} is not yet built for this vocabulary", name)
+        readable = sorted((b for b in builds if b.format in device.formats.artifact), key=lambda build: -build.format)
+        for build in readable:
+            if build.artifact:
+                return Choice(rollout.version, build.id, build.artifact, rollout.settings), problem
+        if problem is None and readable:
+            problem = Problem("build_failed", brief(f"{title} failed to build: {readable[0].error}"), name)
+        elif problem is None:
+            problem = Problem("unreadable_format", f"{title} is not built in a format that this agent reads", name)
+    return None, problem

@@ -1,0 +1,82 @@
+"""Enrolling devices, and showing what each should run beside what it reports."""
+
+import msgspec
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.messages import DesiredState, EnrolmentRequest, Report
+from maskwire.resources import DeviceInfo, DeviceSchema, Enrolment, Page
+from maskwire.signing import Envelope, device_id
+from registry import fleet, keys, vocabularies
+from registry.database import insert_if_new, page
+from registry.errors import Invalid
+from registry.tables import Device, Token, now
+
+
+async def enrol(session: AsyncSession, envelope: Envelope, token: Token, broker_url: str) -> Enrolment:
+    """The request is signed by the key that it names. Repeating it changes nothing."""
+    request = envelope.verify(EnrolmentRequest, [envelope.unverified(EnrolmentRequest).public_key])
+    if request.token != token.sha256:
+        raise Invalid("the enrolment request was signed for another token")
+    device = device_id(request.public_key)
+    await insert_if_new(
+        session,
+        Device,
+        id=device,
+        name=request.name,
+        public_key=request.public_key,
+        vocabulary=request.vocabulary,
+        token_id=token.id,
+        enrolment=envelope.payload,
+    )
+    known = await vocabularies.is_known(session, request.vocabulary)
+    return Enrolment(device, broker_url, await keys.stored_chain(session), vocabulary_known=known)
+
+
+def last_report(device: Device) -> Report | None:
+    return msgspec.json.decode(device.report, type=Report) if device.report else None
+
+
+def last_word(device: Device) -> Report | EnrolmentRequest:
+    """Where the device last stated its formats and ranges."""
+    return last_report(device) or msgspec.json.decode(device.enrolment, type=EnrolmentRequest)
+
+
+def current_state(device: Device) -> DesiredState | None:
+    return msgspec.json.decode(device.state, type=DesiredState) if device.state else None
+
+
+async def list_all(session: AsyncSession, after: int, limit: int) -> Page[DeviceInfo]:
+    revision = await fleet.revision(session)
+    rows, cursor = await page(session, select(Device), Device.number, after, limit)
+    return Page([_info(row, revision) for row in rows], cursor)
+
+
+def _info(device: Device, revision: int) -> DeviceInfo:
+    report, state = last_report(device), current_state(device)
+    problems = [*(report.problems if report else ()), *(state.lacking if state else ())]
+    deployments = sorted(device.deployments.values(), key=lambda row: row.name)
+    answered = device.planned_revision >= revision and device.reported_sequence == device.sequence
+    return DeviceInfo(
+        id=device.id,
+        name=device.name,
+        vocabulary=device.vocabulary,
+        agent=report.agent if report else None,
+        online=device.online_until is not None and device.online_until > now(),
+        in_sync=answered and not problems and all(row.desired_sha256 in (None, row.sha256) for row in deployments),
+        ahead=device.ahead_revision is not None,
+        sequence=device.sequence,
+        reported_sequence=device.reported_sequence,
+        enrolled_at=device.enrolled_at,
+        reported_at=device.reported_at,
+        accepts=(report or last_word(device)).accepts,
+        schemas={
+            row.name: DeviceSchema(row.version, row.sha256, row.desired_version, row.arrival, row.transferred)
+            for row in deployments
+        },
+        problems=problems,
+        refused={
+            **(report.refused if report else {}),
+            **{f"from_device_{code}": n for code, n in device.refused.items()},
+        },
+    )

@@ -1,0 +1,27 @@
+"""Why the registry refuses something. `registry.api.errors` gives each its HTTP status."""
+
+from maskwire.errors import MaskwireError
+
+
+class Invalid(MaskwireError):
+    """A request that cannot be right, whatever the registry holds."""
+
+
+class Unauthenticated(MaskwireError):
+    """No token, or one that the registry does not accept."""
+
+
+class Forbidden(MaskwireError):
+    """A good token with the wrong role."""
+
+
+class NotFound(MaskwireError):
+    """A name that the registry does not know."""
+
+
+class Conflict(MaskwireError):
+    """A request at odds with what the registry holds."""
+
+
+class SetupError(MaskwireError):
+    """A setting, a key, a port or a database that keeps a service from running."""

@@ -1,0 +1,81 @@
+"""Turns a device's target into its next desired state. The caller holds its row, and sends after the commit."""
+
+import msgspec
+
+from maskwire.messages import Assignment, Blob, DesiredState, File, Release, Report
+from maskwire.protocol import MAX_INLINE_TOTAL_BYTES, digest_of
+from registry import devices
+from registry.desired import Catalog, DeviceFacts, Target, desired_target, left_alone
+from registry.gateway.transfers import Transfers, limit_inline
+from registry.tables import Deployment, Device
+
+
+async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat_seconds: int) -> bool:
+    """Whether the device has a new desired state. One that waits for a patch stays unplanned, and is tried again."""
+    stated = devices.last_word(device)
+    report = stated if isinstance(stated, Report) else None
+    running = {name: applied.version for name, applied in report.schemas.items()} if report else {}
+    facts = DeviceFacts(device.vocabulary, stated.formats, stated.accepts, running, device.ahead_revision)
+    if not left_alone(facts, catalog):
+        device.ahead_revision = None
+    target = desired_target(facts, catalog)
+
+    digest = digest_of(msgspec.json.encode([target, heartbeat_seconds]))
+    if digest == device.target_digest:
+        device.planned_revision = catalog.revision
+        return False
+    files = await _files(target, report, transfers)
+    if files is None:
+        device.planned_revision = 0
+        return False
+
+    device.sequence += 1
+    state = DesiredState(
+        device=device.id,
+        sequence=device.sequence,
+        vocabulary=device.vocabulary,
+        pack=files[target.pack] if target.pack else None,
+        schemas={
+            name: Assignment(Release(choice.version, choice.build, files[choice.artifact], choice.settings))
+            for name, choice in target.schemas.items()
+        },
+        lacking=target.lacking,
+        heartbeat_seconds=heartbeat_seconds,
+    )
+    device.state, device.target_digest, device.planned_revision = msgspec.json.encode(state), digest, catalog.revision
+    _record_target(device, target)
+    return True
+
+
+async def _files(target: Target, report: Report | None, transfers: Transfers) -> dict[Blob, File] | None:
+    held, applied = (set(report.held), report.schemas) if report else (set(), {})
+    bases: dict[Blob, str | None] = {}
+    for name, choice in target.schemas.items():
+        base = applied[name].sha256 if name in applied else None
+        bases[choice.artifact] = base if base in held and choice.artifact.sha256 not in held else None
+    if target.pack:
+        bases[target.pack] = None
+
+    # Every file is looked up before giving up, so that all the missing patches are ordered at once.
+    found = [await transfers.file(blob, base) for blob, base in bases.items()]
+    files, room = {}, MAX_INLINE_TOTAL_BYTES
+    for file in found:
+        if file is None:
+            return None
+        # A held file keeps its transfer, in case the device finds it damaged, but takes no room in the message.
+        if file.blob.sha256 in held:
+            files[file.blob], _ = limit_inline(file, 0)
+        else:
+            files[file.blob], room = limit_inline(file, room)
+    return files
+
+
+def _record_target(device: Device, target: Target) -> None:
+    for name in target.schemas.keys() - device.deployments.keys():
+        device.deployments[name] = Deployment(name=name)
+    for name, row in device.deployments.items():
+        choice = target.schemas.get(name)
+        wanted = (choice.version, choice.artifact.sha256) if choice else (None, None)
+        if wanted != (row.desired_version, row.desired_sha256):
+            row.desired_version, row.desired_sha256 = wanted
+            row.failed = False

@@ -1,0 +1,152 @@
+"""Work for the compiler worker. A job is queued in the transaction that needs it, and may run more than once."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import msgspec
+from pgqueuer import Queries
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import undefer
+
+from maskwire.resources import JobError, JobInfo, JobResult
+from registry.database import LOCAL_QUEUE
+from registry.errors import NotFound
+from registry.tables import Job, JobState, now
+
+ENTRYPOINT = "maskwire"
+MAX_ATTEMPTS = 5
+MAX_ERRORS_SHOWN = 20
+_UNFINISHED = (JobState.QUEUED, JobState.RUNNING)
+
+
+class Order(msgspec.Struct, frozen=True, tag_field="kind"):
+    """A job's input. Those that someone is waiting for have the higher priority."""
+
+    priority: ClassVar[int]
+
+
+class PatchOrder(Order, frozen=True, tag="patch"):
+    priority = 30
+
+    base: str
+    target: str
+
+
+class PublishOrder(Order, frozen=True, tag="publish"):
+    priority = 20
+
+    name: str
+    text: str
+    version: str | None
+
+
+class VocabularyOrder(Order, frozen=True, tag="vocabulary"):
+    priority = 20
+
+    name: str
+    tokens: list[bytes]
+    eos_ids: list[int]
+
+
+class BuildOrder(Order, frozen=True, tag="build"):
+    priority = 10
+
+    version_id: int
+    vocabulary_id: int
+
+
+AnyOrder = PatchOrder | PublishOrder | VocabularyOrder | BuildOrder
+
+
+async def submit(
+    session: AsyncSession, orders: Sequence[AnyOrder], *, parent_id: int | None = None, in_background: bool = False
+) -> list[Job]:
+    rows = [
+        Job(
+            kind=order.__struct_config__.tag,
+            parent_id=parent_id,
+            priority=0 if in_background else order.priority,
+            state=JobState.QUEUED,
+            input=msgspec.msgpack.encode(order),
+        )
+        for order in orders
+    ]
+    session.add_all(rows)
+    await session.flush()
+    await _enqueue(session, rows)
+    return rows
+
+
+async def requeue_unfinished(session: AsyncSession) -> None:
+    """The in-memory queue starts empty."""
+    await _enqueue(
+        session, (await session.scalars(select(Job).where(Job.state.in_(_UNFINISHED)).order_by(Job.id))).all()
+    )
+
+
+async def claim(session: AsyncSession, job_id: int) -> AnyOrder | None:
+    """What to do, or None if there is nothing left to do."""
+    job = await session.get(Job, job_id, with_for_update=True, options=[undefer(Job.input)])
+    if job is None or job.input is None:
+        return None
+    if job.attempts >= MAX_ATTEMPTS:
+        await fail(session, job_id, JobError(f"the job was given up after being interrupted {MAX_ATTEMPTS} times"))
+        return None
+    job.state, job.attempts = JobState.RUNNING, job.attempts + 1
+    order: AnyOrder = msgspec.msgpack.decode(job.input, type=AnyOrder)
+    return order
+
+
+async def is_open(session: AsyncSession, job_id: int) -> bool:
+    """Locks the job, so of two workers that ran it only one records a result."""
+    return (await session.get_one(Job, job_id, with_for_update=True)).state in _UNFINISHED
+
+
+async def succeed(session: AsyncSession, job_id: int, result: JobResult | None = None) -> None:
+    if await is_open(session, job_id):
+        (await _close(session, job_id, JobState.SUCCEEDED)).result = msgspec.to_builtins(result)
+
+
+async def fail(session: AsyncSession, job_id: int, error: JobError) -> None:
+    if await is_open(session, job_id):
+        (await _close(session, job_id, JobState.FAILED)).error = msgspec.to_builtins(error)
+
+
+async def describe(session: AsyncSession, job_id: int) -> JobInfo:
+    if (job := await session.get(Job, job_id)) is None:
+        raise NotFound(f"there is no job {job_id}")
+    by_state = select(Job.state, func.count()).where(Job.parent_id == job_id).group_by(Job.state)
+    counts = dict((await session.execute(by_state)).all())
+    failures = select(Job.error).where(Job.parent_id == job_id, Job.state == JobState.FAILED).order_by(Job.id)
+    return JobInfo(
+        id=job.id,
+        kind=job.kind,
+        state=job.state,
+        result=msgspec.convert(job.result, JobResult | None),
+        error=msgspec.convert(job.error, JobError | None),
+        builds=sum(counts.values()),
+        builds_unfinished=sum(counts.get(state, 0) for state in _UNFINISHED),
+        builds_failed=counts.get(JobState.FAILED, 0),
+        build_errors=[
+            msgspec.convert(error, JobError) for error in await session.scalars(failures.limit(MAX_ERRORS_SHOWN))
+        ],
+    )
+
+
+async def _close(session: AsyncSession, job_id: int, state: JobState) -> Job:
+    job = await session.get_one(Job, job_id)
+    job.state, job.input, job.finished_at = state, None, now()
+    return job
+
+
+async def _enqueue(session: AsyncSession, rows: Sequence[Job]) -> None:
+    if not rows:
+        return
+    if local := session.info[LOCAL_QUEUE]:
+        # This is ahead of the commit, but claiming a job waits for the writer's lock that this session holds.
+        queries = local.queries
+    else:
+        connection = await (await session.connection()).get_raw_connection()
+        queries = Queries.from_asyncpg_connection(connection.driver_connection)
+    await queries.enqueue([ENTRYPOINT] * len(rows), [b"%d" % job.id for job in rows], [job.priority for job in rows])

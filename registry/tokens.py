@@ -1,0 +1,46 @@
+"""Bearer tokens. Each holds 256 random bits, so a plain SHA-256 is enough to store it by."""
+
+import secrets
+from enum import StrEnum
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol import digest_of
+from registry import keys
+from registry.database import insert_if_new
+from registry.errors import Conflict, Invalid, NotFound, Unauthenticated
+from registry.tables import Token, now
+
+MAX_NAME_CHARS = 128
+
+
+class Role(StrEnum):
+    ADMIN = "admin"
+    ENROLL = "enroll"
+
+
+async def create(session: AsyncSession, name: str, role: Role) -> str:
+    """The token itself, which is not kept. An enrolment token ends with the root key's fingerprint."""
+    if not (0 < len(name) <= MAX_NAME_CHARS and name.isprintable()):
+        raise Invalid(f"a token's name takes 1 to {MAX_NAME_CHARS} printable characters")
+    secret = f"mw_{secrets.token_hex(32)}"
+    if role is Role.ENROLL:
+        secret += f".{await keys.root_fingerprint(session)}"
+    if not await insert_if_new(session, Token, name=name, sha256=digest_of(secret.encode()), role=role):
+        raise Conflict(f"there is already a token named {name!r}")
+    return secret
+
+
+async def revoke(session: AsyncSession, name: str) -> None:
+    token = await session.scalar(select(Token).where(Token.name == name)) if name.isprintable() else None
+    if token is None:
+        raise NotFound(f"there is no token named {name!r}")
+    token.revoked_at = token.revoked_at or now()
+
+
+async def authenticate(session: AsyncSession, secret: str) -> Token:
+    token = await session.scalar(select(Token).where(Token.sha256 == digest_of(secret.encode())))
+    if token is None or token.revoked_at is not None:
+        raise Unauthenticated("the registry does not accept this token: it is unknown or revoked")
+    return token
