@@ -1,0 +1,106 @@
+import datetime
+import ipaddress
+import subprocess
+import threading
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from maskwire.transport import BrokerError, BrokerSettings, Connection, parse_broker_url
+from tests.support.mosquitto import Mosquitto
+from tests.support.processes import find_program, wait_until
+
+
+def self_signed(folder, name):
+    key, subject = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(f"CN={name}")
+    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, now - day, now + day)
+    loopback = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    certificate = builder.add_extension(loopback, critical=False).sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
+    (folder / f"{name}.crt").write_bytes(certificate.public_bytes(pem))
+    (folder / f"{name}.key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
+    return str(folder / f"{name}.crt"), str(folder / f"{name}.key")
+
+
+def assert_echoes(settings):
+    ready, heard = threading.Event(), []
+    with Connection(settings, "test", ["echo"], ready.set, lambda *message: heard.append(message)) as connection:
+        wait_until(ready.is_set, "a connection")
+        assert connection.publish("echo", b"hello", wait_seconds=60)
+        assert wait_until(lambda: heard, "the echo") == [("echo", b"hello")]
+
+
+def assert_complains(settings, complaint, caplog):
+    ready = threading.Event()
+    with Connection(settings, "test", ["echo"], ready.set, print) as connection:
+        wait_until(lambda: complaint in caplog.text, complaint, lambda: caplog.text)
+        assert not ready.is_set() and not connection.publish("echo", b"hello")
+
+
+def test_a_username_and_password_from_the_environment(tmp_path, monkeypatch, caplog):
+    passwords = tmp_path / "passwords"
+    subprocess.run(
+        [find_program("mosquitto_passwd", "Mosquitto", []), "-c", "-b", passwords, "till", "s3cret"], check=True
+    )
+    monkeypatch.setenv("MASKWIRE_MQTT_USERNAME", "till")
+    monkeypatch.setenv("MASKWIRE_MQTT_PASSWORD", "s3cret")
+    with Mosquitto(tmp_path, [f"password_file {passwords}"]) as broker:
+        assert_echoes(BrokerSettings.from_environment(broker.url))
+        assert_complains(BrokerSettings(broker.url, "till", "wrong"), "Not authorized", caplog)
+
+
+def test_mutual_tls_and_a_broker_that_is_not_trusted(tmp_path, caplog):
+    (server, server_key), (client, client_key) = self_signed(tmp_path, "broker"), self_signed(tmp_path, "device")
+    lines = [f"certfile {server}", f"keyfile {server_key}", f"cafile {client}", "require_certificate true"]
+    with Mosquitto(tmp_path, [*lines, "use_identity_as_username true"]) as broker:
+        url = f"mqtts://127.0.0.1:{broker.port}"
+        assert_echoes(BrokerSettings(url, ca_file=server, cert_file=client, key_file=client_key))
+        assert_complains(
+            BrokerSettings(url, cert_file=client, key_file=client_key), "certificate verify failed", caplog
+        )
+
+
+def test_the_connection_survives_a_failing_callback_and_a_broker_restart(tmp_path):
+    connections, heard = [], []
+
+    def on_message(name, payload):
+        heard.append(payload)
+        raise ValueError
+
+    with (
+        Mosquitto(tmp_path) as broker,
+        Connection(
+            BrokerSettings(broker.url), "test", ["echo"], lambda: connections.append(1), on_message
+        ) as connection,
+    ):
+        wait_until(lambda: connections, "a connection")
+        connection.publish("echo", b"first")
+        wait_until(lambda: heard, "the first echo")
+        broker.stop()
+        broker.start()
+        wait_until(lambda: len(connections) == 2, "a second connection")
+        connection.publish("echo", b"second")
+        wait_until(lambda: b"second" in heard, "the second echo")
+
+
+def test_settings_that_cannot_work_are_refused():
+    assert parse_broker_url("mqtts://broker.example") == ("broker.example", 8883, True)
+    for url in (
+        "127.0.0.1:1883",
+        "http://127.0.0.1",
+        "mqtt://",
+        "mqtt://127.0.0.1:99999",
+        "mqtt://u:hunter2@127.0.0.1",
+    ):
+        with pytest.raises(BrokerError) as raised:
+            BrokerSettings(url)
+        assert "hunter2" not in str(raised.value)
+    with pytest.raises(BrokerError, match="does not use TLS"):
+        BrokerSettings("mqtt://127.0.0.1", ca_file="ca.pem")
+    with pytest.raises(BrokerError, match=r"missing\.pem"):
+        BrokerSettings("mqtts://127.0.0.1", ca_file="missing.pem").tls_context()

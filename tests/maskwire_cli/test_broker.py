@@ -1,0 +1,39 @@
+import asyncio
+import socket
+import threading
+
+import pytest
+
+from maskwire.transport import BrokerSettings, Connection
+from maskwire_cli import broker
+from tests.support.processes import wait_until
+
+
+def topics_heard_by_a_second_device(url):
+    """One device has a retained state when another connects."""
+    settings, first_heard, heard, ready = BrokerSettings(url), [], [], threading.Event()
+    with Connection(
+        settings, "first", ["first/state"], ready.set, lambda *message: first_heard.append(message)
+    ) as first:
+        wait_until(ready.is_set, "the first device")
+        for name in ("second/state", "first/state"):
+            assert first.publish(name, b"retained", retain=True, wait_seconds=60)
+        wait_until(lambda: first_heard, "the first device's state")
+        with Connection(settings, "second", ["second/state"], lambda: None, lambda name, _: heard.append(name)):
+            wait_until(lambda: "second/state" in heard, "the second device's state")
+    return heard
+
+
+@pytest.mark.parametrize(("fixed", "expected"), [(True, ["second/state"]), (False, ["first/state", "second/state"])])
+def test_a_client_gets_only_its_own_retained_messages(fixed, expected, monkeypatch):
+    """Without our override amqtt leaks; when that case fails, amqtt has been fixed and the override can go."""
+    if not fixed:
+        monkeypatch.delattr(broker._Broker, "_publish_retained_messages_for_subscription")
+
+    async def run():
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            url = f"mqtt://127.0.0.1:{listener.getsockname()[1]}"
+            async with broker.embedded_broker(listener):
+                return await asyncio.to_thread(topics_heard_by_a_second_device, url)
+
+    assert asyncio.run(run()) == expected
