@@ -1,1 +1,5 @@
 """The compiler: a schema in, an artifact out."""
+
+from compiler_worker.compiler import Artifact, compile_choice, compile_regex, compile_schema
+
+__all__ = ["Artifact", "compile_choice", "compile_regex", "compile_schema"]

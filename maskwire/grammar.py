@@ -60,6 +60,7 @@ class Grammar:
             raise FormatError(f"cannot load {name}: {error}") from None
         self._data = data
         self._name = name
+        self._vocabulary = vocabulary
         self._source_text = read_file(data)[1].get("SRCE")
 
     @classmethod
@@ -80,6 +81,10 @@ class Grammar:
             raise ValueError(f"max_tokens is {max_tokens}; it cannot be negative")
         budget = NONE if max_tokens is None else min(operator.index(max_tokens), NONE - 2)
         return (_TextMatcher if self._source_text is None else Matcher)(self._automaton, budget)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._vocabulary
 
     @property
     def schema(self) -> Any:

@@ -100,11 +100,14 @@ static inline item *draft(const run *r, level *l, const item *from) {
 
 static inline void keep(const run *r, level *l) { l->size += l->size < r->g->max_items; }
 
-/* Items of one node stay next to each other, so a twin is found by looking back. */
+/* Items of one node stay next to each other, so a twin is found by looking back. Items that differ only in which key
+ * was their witness are twins: the first such key is the one that may not repeat. */
 static inline void keep_unique(const run *r, level *l) {
     const item *it = item_at(r, l, l->size);
-    for (uint32_t i = l->size; i-- && item_at(r, l, i)->node == it->node;)
-        if (!memcmp(item_at(r, l, i), it, r->g->item_size)) return;
+    for (uint32_t i = l->size; i-- && item_at(r, l, i)->node == it->node;) {
+        size_t size = kind_of(r->g, it->node) == N_OBJECT ? sizeof(item) + 4 * seen_words(node_at(r->g, it->node)) : r->g->item_size;
+        if (!memcmp(item_at(r, l, i), it, size)) return;
+    }
     keep(r, l);
 }
 

@@ -1,0 +1,1 @@
+"""From a term to the automaton's nodes, their masks, and the artifact's bytes."""

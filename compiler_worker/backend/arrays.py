@@ -1,0 +1,118 @@
+"""The node of an array shape.
+
+A tuple is a chain of states with a loop at its end, and the counter does the rest. Only `contains`, and uniqueItems
+beside a tuple, need their progress spelt out in states.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from compiler_worker.backend.nodes import ArrayNode, Choice
+from compiler_worker.frontend.scalars import one_of_values
+from compiler_worker.ir.finite import identity, values_of
+from compiler_worker.ir.shapes import lesser
+from compiler_worker.ir.terms import ANY, Arrays, Term, all_of, negated
+from compiler_worker.limits import MAX_STATES, MAX_UNIQUE_VALUES, Refusal, check_time
+from maskwire import SchemaError
+
+if TYPE_CHECKING:
+    from compiler_worker.backend.plan import Plan
+
+
+class _Progress(NamedTuple):
+    items: int
+    found: tuple[int, ...]
+    seen: frozenset[object]
+    repeated: bool
+
+
+def array_node(plan: Plan, shape: Arrays) -> Iterator[ArrayNode]:
+    ends = (index for index, term in enumerate((*shape.prefix, shape.rest)) if plan.algebra.surely_empty(term))
+    most = lesser(shape.most, next(ends, None))
+    shape = replace(shape, prefix=shape.prefix[:most], most=most)
+    if lesser(shape.least, most) != shape.least or (shape.unique and shape.repeating):
+        return
+    values = _values_to_compare(plan, shape)
+    if values and shape.unique and not (shape.prefix or shape.contains):
+        edges = [(plan.choice(_only(shape.rest, value)), 0) for value in values[0]]
+        yield ArrayNode([edges], [True], shape.least, most, once=True)
+    elif values or shape.contains:
+        yield _unrolled(plan, shape, values)
+    else:
+        count = len(shape.prefix)
+        chain = [
+            [(plan.choice(shape.item(index)), min(index + 1, count))] if index != most else []
+            for index in range(count + 1)
+        ]
+        yield ArrayNode(
+            chain, [index >= min(shape.least, count) for index in range(count + 1)], shape.least, most, count
+        )
+
+
+def _only(term: Term, value: Any) -> Term:
+    return all_of([term, one_of_values([value])])
+
+
+def _values_to_compare(plan: Plan, shape: Arrays) -> list[list[Any]] | None:
+    """The values of each position, if items must be compared with one another and the masks can do it."""
+    if not (shape.unique or shape.repeating) or lesser(shape.most, 2) != 2:
+        return None
+    positions = (*shape.prefix, shape.rest)[: shape.most]
+    values = [values_of(plan.algebra, term, MAX_UNIQUE_VALUES) for term in positions]
+    if None not in values:
+        return [each or [] for each in values]
+    pointers = sorted(shape.unique | shape.repeating)
+    if "uniqueItems" not in plan.options.defer:
+        raise SchemaError(
+            f"no automaton can enforce uniqueItems over more than {MAX_UNIQUE_VALUES} possible values;"
+            " to check it after generation, add 'uniqueItems' to defer",
+            pointers[0],
+        )
+    plan.lowering.deferred.update(dict.fromkeys(pointers))
+    return None
+
+
+def _unrolled(plan: Plan, shape: Arrays, values: list[list[Any]] | None) -> ArrayNode:
+    horizon = max(len(shape.prefix), shape.least, shape.most or 0, *(clause.start for clause in shape.contains))
+
+    def steps(at: _Progress) -> Iterator[tuple[Term, _Progress]]:
+        # Without a maximum, an item that is in the term may pass as one that is not: no negation is needed.
+        outcomes = []
+        for found, (start, term, least, most) in zip(at.found, shape.contains, strict=True):
+            idle = at.items < start or (most is None and found == least)
+            hit = [] if idle or found == most else [(term, found + 1)]
+            outcomes.append([(ANY if idle or most is None else negated(term), found), *hit])
+        for outcome in product(*outcomes):
+            check_time()
+            term = all_of([shape.item(at.items), *(condition for condition, _ in outcome)])
+            after = at._replace(items=min(at.items + 1, horizon), found=tuple(found for _, found in outcome))
+            if values is None or at.repeated:
+                yield term, after
+                continue
+            for value in values[min(at.items, len(values) - 1)]:
+                if identity(value) not in at.seen:
+                    yield _only(term, value), after._replace(seen=at.seen | {identity(value)})
+                elif shape.repeating:
+                    yield _only(term, value), after._replace(seen=frozenset(), repeated=True)
+
+    def accepts(at: _Progress) -> bool:
+        enough = all(found >= clause.least for found, clause in zip(at.found, shape.contains, strict=True))
+        return enough and at.items >= shape.least and (at.repeated or values is None or not shape.repeating)
+
+    states = [_Progress(0, (0,) * len(shape.contains), frozenset(), False)]
+    numbers = {states[0]: 0}
+    edges: list[list[tuple[Choice, int]]] = []
+    for state in states:
+        edges.append([])
+        for term, after in steps(state) if state.items != shape.most else ():
+            if not plan.algebra.surely_empty(term):
+                if numbers.setdefault(after, len(states)) == len(states):
+                    states.append(after)
+                edges[-1].append((plan.choice(term), numbers[after]))
+        if len(states) > MAX_STATES:
+            raise Refusal(f"contains or uniqueItems here needs more than the limit of {MAX_STATES} states")
+    return ArrayNode(edges, [accepts(state) for state in states])

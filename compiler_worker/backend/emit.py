@@ -1,0 +1,207 @@
+"""Lays the nodes out as an artifact. docs/formats.md describes the records.
+
+Nodes refer to one another by number, through an index, and hold nothing that depends on the vocabulary but for the
+masks of patterns. So an edit to a schema moves bytes without changing many, and its patch is small.
+"""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import inf
+
+from compiler_worker.backend import bounds
+from compiler_worker.backend.lexers import Kind, Lexer
+from compiler_worker.backend.masks import MaskMaker, StateMask
+from compiler_worker.backend.nodes import Alternative, ArrayNode, Choice, Container, LiteralSet, Member, ObjectNode
+from compiler_worker.languages.dfa import Dfa
+from compiler_worker.languages.ranges import LAST_CODE_POINT
+from compiler_worker.limits import MAX_ARTIFACT_BYTES, MAX_SHORTEST_DOCUMENT, Refusal, check_time, located
+from maskwire import Grammar, Vocabulary
+from maskwire.formats import ARTIFACT_FORMAT, ARTIFACT_MAGIC, NONE, words, write_file
+
+_FREE, _FINITE_TAIL = 1, 2
+_FROM_NOTHING, _FROM_PACK = NONE, NONE - 1
+_LEXER_HEADER, _LEXER_STATE = 7, 7
+
+
+def _bound(most: int | None) -> int:
+    """No counter reaches 2**32, so a larger bound is none."""
+    return NONE if most is None else min(most, NONE)
+
+
+def _file(vocabulary: Vocabulary, meta: Sequence[int], nodes: Sequence[bytes], source: bytes | None) -> bytes:
+    index = accumulate((len(node) // 4 for node in nodes), initial=0)
+    sections = {"META": words(meta), "INDX": words(index), "NODE": b"".join(nodes)}
+    optional = {} if source is None else {"SRCE": source}
+    return write_file(ARTIFACT_MAGIC, ARTIFACT_FORMAT, vocabulary.fingerprint, sections, optional)
+
+
+def _lexer_record(lexer: Lexer, masks: Sequence[int]) -> bytes:
+    language = lexer.language
+    start = _LEXER_HEADER + _LEXER_STATE * len(language.rows)
+    states: list[int] = []
+    lists: list[int] = []
+    offsets: dict[tuple[int, ...], int] = {}
+
+    def shared(values: tuple[int, ...]) -> int:
+        if values not in offsets:
+            offsets[values] = start + len(lists)
+            lists.extend(values)
+        return offsets[values]
+
+    for state, row in enumerate(language.rows):
+        slots: dict[int, int] = {}
+        edges: list[int] = []
+        at = 0
+        for low, high, target in row:
+            edges += (*((at, NONE) if at < low else ()), low, slots.setdefault(target, len(slots)))
+            at = high + 1
+        edges += (at, NONE) if at <= LAST_CODE_POINT else ()
+        states += (shared(tuple(edges)), len(edges) // 2, shared(tuple(slots)), language.accepts[state])
+        states += (language.fewest[state], lexer.state_costs[state], masks[state])
+    flags = _FREE * lexer.is_free | _FINITE_TAIL * any(most is not None for most in language.most)
+    header = (lexer.kind, flags, lexer.least, _bound(lexer.most), lexer.widest, max(lexer.state_costs), len(masks))
+    return words([*header, *states, *lists])
+
+
+def _literals_record(texts: Sequence[bytes]) -> bytes:
+    text = b"".join(texts)
+    return words([Kind.LITERALS, len(texts), *accumulate(map(len, texts), initial=0)]) + text + bytes(-len(text) % 4)
+
+
+class Emitter:
+    def __init__(self, vocabulary: Vocabulary, separator: int) -> None:
+        self.states = 0
+        self._vocabulary = vocabulary
+        self._separator = separator
+        self._mask_maker = MaskMaker(vocabulary)
+        self._masks: dict[Dfa, list[int]] = {}
+        self._nodes: list[bytes] = []
+        self._numbers: dict[object, int] = {}
+        self._unwritten: list[tuple[Alternative, str]] = []
+        self._containers: list[Container] = []
+        self._extra_words = 0
+
+    def artifact(self, root: Choice | Lexer, source: bytes | None) -> bytes:
+        number = self._choice(root) if isinstance(root, Choice) else self._number(root, "")
+        while self._unwritten:
+            node, pointer = self._unwritten.pop()
+            with located(pointer):
+                check_time()
+                self._nodes[self._numbers[node]] = self._record(node, pointer)
+        with located(""):
+            items = bounds.most_items(root) if isinstance(root, Choice) else 1
+            hashes = any(isinstance(node, ObjectNode) and node.hashes for node in self._containers)
+            meta = [number, self._separator - 1, items, self._extra_words, *bounds.depths(self._containers), hashes]
+            data = _file(self._vocabulary, meta, self._nodes, source)
+            if len(data) > MAX_ARTIFACT_BYTES:
+                raise Refusal(f"the artifact is larger than the limit of {MAX_ARTIFACT_BYTES} bytes")
+        return data
+
+    def _add(self, record: bytes) -> int:
+        if self._numbers.setdefault(record, len(self._nodes)) == len(self._nodes):
+            self._nodes.append(record)
+        return self._numbers[record]
+
+    def _number(self, node: Alternative, pointer: str) -> int:
+        if node not in self._numbers:
+            with located(pointer):
+                if node.cost > MAX_SHORTEST_DOCUMENT:
+                    raise Refusal(f"its shortest value is longer than the limit of {MAX_SHORTEST_DOCUMENT} bytes")
+            self._numbers[node] = len(self._nodes)
+            self._nodes.append(b"")
+            self._unwritten.append((node, pointer))
+        return self._numbers[node]
+
+    def _choice(self, choice: Choice) -> int:
+        if choice not in self._numbers:
+            live = choice.live()
+            best = min(live, key=lambda node: node.cost)
+            if isinstance(best, Lexer) and best.kind is Kind.BARE:
+                first = best.first_byte()
+            else:
+                first = ord("{" if isinstance(best, ObjectNode) else "[" if isinstance(best, ArrayNode) else '"')
+            numbers = [self._number(node, choice.pointer) for node in live]
+            self._numbers[choice] = self._add(words([Kind.CHOICE, int(choice.cost), first, len(numbers), *numbers]))
+        return self._numbers[choice]
+
+    def _record(self, node: Alternative, pointer: str) -> bytes:
+        if isinstance(node, LiteralSet):
+            self.states += len(node.texts)
+            return _literals_record(node.texts)
+        if isinstance(node, Lexer):
+            self.states += len(node.language.rows)
+            return _lexer_record(node, self._mask_numbers(node))
+        self._containers.append(node)
+        return self._object(node, pointer) if isinstance(node, ObjectNode) else self._array(node)
+
+    def _mask_numbers(self, lexer: Lexer) -> list[int]:
+        language = lexer.language
+        unmasked = [NONE] * len(language.rows)
+        if lexer.is_free or lexer.kind is Kind.BARE:
+            return unmasked
+        if language not in self._masks:
+            nodes = [_lexer_record(Lexer(lexer.kind, language), unmasked), words([Kind.CHOICE, 0, 0, 0])]
+            alone = Grammar.from_bytes(_file(self._vocabulary, [1, 0, 1, 0, NONE, 1, 0], nodes, None), self._vocabulary)
+            masks = self._mask_maker.masks(alone, 0, len(unmasked), raw=lexer.kind is Kind.RAW)
+            self._masks[language] = [self._mask(mask) if mask else NONE for mask in masks]
+        return self._masks[language]
+
+    def _bits(self, bits: bytes) -> int:
+        return self._add(words([Kind.BITS, len(bits) // 4]) + bits)
+
+    def _mask(self, mask: StateMask) -> int:
+        base = self._bits(mask.base) if isinstance(mask.base, bytes) else _FROM_PACK if mask.base else _FROM_NOTHING
+        exits = self._bits(mask.exits) if mask.exits else NONE
+        header = [Kind.MASK, base, mask.cap, mask.least_left, mask.most_left, mask.reach, exits, len(mask.flips) // 4]
+        return self._add(words(header) + mask.flips)
+
+    def _object(self, node: ObjectNode, pointer: str) -> bytes:
+        def live(members: list[Member]) -> list[Member]:
+            return [member for member in members if member.value.cost < inf]
+
+        def value_and_cost(member: Member) -> tuple[int, int]:
+            return self._choice(member.value), int(member.cost(self._separator))
+
+        ordered, unordered, classes = live(node.ordered), live(node.unordered), live(node.classes)
+        keys = ordered + unordered
+        to_required = [0] * (len(keys) + 1)
+        for index in reversed(range(len(ordered))):
+            to_required[index] = 0 if ordered[index].required else to_required[index + 1] + 1
+        required = [index for index, key in enumerate(keys) if key.required]
+        optional = [index for index, key in enumerate(keys) if node.least and not key.required]
+        numbers = {key.key: index for index, key in enumerate(keys)}
+        names = sorted(name for name in node.names if classes or name in numbers)
+
+        record = [
+            Kind.OBJECT,
+            self._add(_literals_record(names)),
+            len(keys),
+            len(ordered),
+            node.least,
+            _bound(node.most),
+        ]
+        record += (len(required), len(optional), len(classes), node.hashes, node.slack)
+        for index, key in enumerate(keys):
+            record += (*value_and_cost(key), key.required, to_required[index])
+        for index, member in enumerate(classes):
+            assert isinstance(member.key, Lexer)
+            record += (self._number(member.key, pointer), *value_and_cost(member), member.required << index)
+        record += (*required, *sorted(optional, key=lambda index: keys[index].cost(self._separator)))
+        record += (numbers.get(name, NONE) for name in names)
+        self._extra_words = max(self._extra_words, (len(unordered) + 31) // 32 + node.hashes)
+        self.states += 1 + len(keys) + len(classes)
+        return words(record)
+
+    def _array(self, node: ArrayNode) -> bytes:
+        costs = node.state_costs(self._separator)
+        states: list[int] = []
+        edges: list[int] = []
+        for state, leaving in enumerate(node.edges):
+            states += (len(edges) // 2, node.accepts[state], int(min(costs[state], NONE)))
+            for value, target in sorted(leaving, key=lambda edge: edge[0].cost):
+                edges += (self._choice(value), target) if value.cost + costs[target] < inf else ()
+        fill = int(node.fill(self._separator)) if node.least > node.prefix and not node.once else 0
+        self._extra_words = max(self._extra_words, (len(edges) // 2 + 31) // 32 * node.once)
+        self.states += len(node.edges)
+        header = [Kind.ARRAY, node.least, _bound(node.most), node.prefix, fill, node.once, len(node.edges)]
+        return words([*header, *states, len(edges) // 2, 0, 0, *edges])

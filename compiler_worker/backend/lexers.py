@@ -1,0 +1,72 @@
+"""Lexers: the DFA of a string, a bare lexeme or a whole non-JSON output, with the bounds left to the length counter."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from compiler_worker.languages import spelling
+from compiler_worker.languages.dfa import ANYTHING, Dfa, repeated
+from compiler_worker.languages.ranges import EVERYTHING
+
+
+class Kind(IntEnum):
+    """The kinds of node in an artifact."""
+
+    CHOICE = 1
+    OBJECT = 2
+    ARRAY = 3
+    LITERALS = 4
+    STRING = 5
+    BARE = 6
+    RAW = 7
+    MASK = 8
+    BITS = 9
+
+
+@dataclass(frozen=True)
+class Lexer:
+    kind: Kind
+    language: Dfa
+    least: int = 0
+    most: int | None = None
+
+    @property
+    def is_free(self) -> bool:
+        return self.kind is Kind.STRING and self.language is ANYTHING
+
+    @cached_property
+    def state_costs(self) -> list[int]:
+        # Under a maximum, only the paths of the fewest characters are sure to be open.
+        return spelling.costs(self.language, self.kind is Kind.RAW, self.most is not None)
+
+    @cached_property
+    def widest(self) -> int:
+        edges = {edge[:2] for row in self.language.rows for edge in row}
+        return 1 if self.is_free else max((spelling.width(*edge, self.kind is Kind.RAW) for edge in edges), default=1)
+
+    @property
+    def cost(self) -> float:
+        inside = self.state_costs[0] if self.language.fewest[0] >= self.least else self.least * self.widest
+        return inside + (2 if self.kind is Kind.STRING else 0)
+
+    def first_byte(self) -> int:
+        """Of the shortest bare lexeme."""
+        costs = self.state_costs
+        return min(self.language.rows[0], key=lambda edge: costs[edge[2]])[0]
+
+
+def string_lexer(language: Dfa, least: int, most: int | None) -> Lexer | None:
+    """None if no string qualifies."""
+    if language and least > language.fewest[0] and not _stretches(language):
+        language &= repeated(EVERYTHING, least)
+    if not language or (most is not None and max(least, language.fewest[0]) > most):
+        return None
+    longest = language.most[0]
+    needed = most is not None and (longest is None or longest > most)
+    return Lexer(Kind.STRING, language, least if least > language.fewest[0] else 0, most if needed else None)
+
+
+def _stretches(language: Dfa) -> bool:
+    """Whether every state can end at any length from its fewest up. If not, a counter could run into a dead end."""
+    rows = (row for row, accepts in zip(language.rows, language.accepts, strict=True) if accepts)
+    return all(any(language.accepts[target] for _, _, target in row) for row in rows)

@@ -1,0 +1,131 @@
+"""The automaton, as a graph of the nodes that the runtime reads (runtime/layout.h).
+
+A node's cost is the bytes of its shortest value, and infinite if it has none. The formulas here agree with the
+runtime's, which must never find a way longer than the cost that its parent was promised.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import inf
+from typing import TypeAlias
+
+from compiler_worker.backend.lexers import Lexer
+
+
+@dataclass(eq=False)
+class Choice:
+    """A value: any of its alternatives."""
+
+    pointer: str
+    alternatives: list[Alternative] = field(default_factory=list)
+    cost: float = inf
+
+    def live(self) -> list[Alternative]:
+        return [node for node in self.alternatives if node.cost < inf]
+
+
+@dataclass(frozen=True)
+class LiteralSet:
+    """Strings, sorted by their spellings from after the opening quote."""
+
+    texts: tuple[bytes, ...]
+
+    @property
+    def cost(self) -> float:
+        return 1 + min(map(len, self.texts))
+
+
+@dataclass(eq=False)
+class Member:
+    """A declared key, or with a lexer a class of undeclared ones. A required class is a witness: it occurs once."""
+
+    key: bytes | Lexer
+    key_cost: int
+    value: Choice
+    required: bool
+
+    def cost(self, separator: int) -> float:
+        return self.key_cost + separator + self.value.cost
+
+
+@dataclass(eq=False)
+class ObjectNode:
+    ordered: list[Member]
+    unordered: list[Member]
+    classes: list[Member]
+    names: list[bytes]
+    least: int
+    most: int | None
+    hashes: int
+    slack: int
+    cost: float = inf
+
+    def members(self) -> list[Member]:
+        return [*self.ordered, *self.unordered, *self.classes]
+
+    def children(self) -> Iterator[Choice]:
+        return (member.value for member in self.members())
+
+    def cheapest(self, separator: int) -> float:
+        costs = [member.cost(separator) for member in self.members() if member.required]
+        if (missing := self.least - len(costs)) > 0:
+            spare = min((member.cost(separator) for member in self.classes if not member.required), default=inf)
+            optional = sorted(
+                member.cost(separator) for member in (*self.ordered, *self.unordered) if not member.required
+            )
+            if missing > len(optional) and spare == inf:
+                return inf
+            costs += [min(cost, spare) for cost in optional[:missing]] + [spare] * (missing - len(optional))
+        if self.most is not None and len(costs) > self.most:
+            return inf
+        return 2 + sum(costs) + separator * max(len(costs) - 1, 0)
+
+
+@dataclass(eq=False)
+class ArrayNode:
+    """An automaton whose edges are items. Past `prefix` items, the counter alone enforces `least` and `most`."""
+
+    edges: list[list[tuple[Choice, int]]]
+    accepts: list[bool]
+    least: int = 0
+    most: int | None = None
+    prefix: int = 0
+    once: bool = False
+    cost: float = inf
+
+    def children(self) -> Iterator[Choice]:
+        return (value for edges in self.edges for value, _ in edges)
+
+    def fill(self, separator: int) -> float:
+        return separator + min((value.cost for value, _ in self.edges[-1]), default=inf)
+
+    def state_costs(self, separator: int) -> list[float]:
+        arrivals: list[list[tuple[float, int]]] = [[] for _ in self.edges]
+        for state, edges in enumerate(self.edges):
+            for value, target in edges:
+                arrivals[target].append((separator + value.cost, state))
+        costs = [inf] * len(self.edges)
+        queue = [(0.0, state) for state, accepts in enumerate(self.accepts) if accepts]
+        while queue:
+            cost, state = heapq.heappop(queue)
+            if cost < costs[state]:
+                costs[state] = cost
+                for step, source in arrivals[state]:
+                    heapq.heappush(queue, (cost + step, source))
+        return costs
+
+    def cheapest(self, separator: int) -> float:
+        if self.once:
+            costs = sorted(separator + value.cost for value in self.children())
+            items = sum(costs[: self.least]) if self.least <= len(costs) else inf
+        else:
+            items = self.state_costs(separator)[0]
+            items += (self.least - self.prefix) * self.fill(separator) if self.least > self.prefix else 0
+        return 2 + max(items - separator, 0)
+
+
+Container: TypeAlias = ObjectNode | ArrayNode
+Alternative: TypeAlias = ObjectNode | ArrayNode | LiteralSet | Lexer

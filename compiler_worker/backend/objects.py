@@ -1,0 +1,156 @@
+"""The nodes of an object shape: which keys are generated, in what order, and who meets each "some key" clause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice, product
+from typing import TYPE_CHECKING
+
+from compiler_worker.backend.lexers import Kind, Lexer
+from compiler_worker.backend.nodes import Member, ObjectNode
+from compiler_worker.ir.terms import Exists, Objects, Term, all_of
+from compiler_worker.languages import spelling
+from compiler_worker.languages.dfa import ANYTHING, Dfa, of_strings
+from compiler_worker.limits import MAX_ALTERNATIVES, MAX_DISTINCT_KEYS, MAX_WITNESSES, Refusal, check_time
+
+if TYPE_CHECKING:
+    from compiler_worker.backend.plan import Plan
+
+_Class = tuple[Dfa, Term]
+
+
+def object_nodes(plan: Plan, shape: Objects) -> Iterator[ObjectNode]:
+    if len(shape.exists) > MAX_WITNESSES:
+        raise Refusal(f"more than the limit of {MAX_WITNESSES} negated keywords each ask for a key of some kind")
+    rest = [(plan.spellable(keys), term) for keys, term in shape.rest if not plan.algebra.surely_empty(term)]
+    offered = _offered_keys(plan, shape)
+    # The first keys that count towards minProperties must differ, and no key may overwrite a witness.
+    counts = shape.least > 1 and shape.least > len(shape.required) and any(keys & offered for keys, _ in rest)
+    if counts and shape.least > MAX_DISTINCT_KEYS:
+        raise Refusal(f"minProperties over undeclared keys is above the limit of {MAX_DISTINCT_KEYS}")
+    hashes = len(shape.exists) + (shape.least if counts else 0)
+    classes = [(keys & offered, term) for keys, term in rest]
+    if hashes:
+        languages = [keys for keys, _ in classes]
+        for keys, _ in rest if shape.exists else ():
+            for chosen in product(*((ANYTHING, clause.keys) for clause in shape.exists)):
+                languages.append(_common(keys, chosen))
+        shape = _declare_scarce_keys(shape, languages, hashes)
+    for count, (variant, witnesses) in enumerate(_meet_clauses(plan, shape, rest)):
+        if count >= MAX_ALTERNATIVES:
+            raise Refusal(f"negated keywords here combine into more than the limit of {MAX_ALTERNATIVES} alternatives")
+        if node := _node(plan, variant, offered, classes, witnesses, hashes):
+            yield node
+
+
+def _offered_keys(plan: Plan, shape: Objects) -> Dfa:
+    """The keys that may be generated beside those that the author named."""
+    if plan.options.extra_keys == "spec" or not shape.order:
+        return ANYTHING
+    if shape.least:
+        usable = {name for name in shape.order if not plan.algebra.surely_empty(shape.value(name))}
+        if shape.least > len(usable | shape.required) and not shape.invited:
+            return ANYTHING
+    return shape.invited
+
+
+def _common(keys: Dfa, others: Sequence[Dfa]) -> Dfa:
+    for other in others:
+        keys &= other
+    return keys
+
+
+def _undeclared(keys: Dfa, shape: Objects, count: int) -> list[str]:
+    return list(islice((name for name in spelling.cheapest_first(keys) if name not in shape.named), count))
+
+
+def _declare_scarce_keys(shape: Objects, languages: list[Dfa], hashes: int) -> Objects:
+    """A class with too few keys could run out of fresh ones, so its keys become declared."""
+    while scarce := {
+        name for keys in languages if len(names := _undeclared(keys, shape, hashes + 1)) <= hashes for name in names
+    }:
+        shape = replace(shape, members=tuple((name, shape.value(name)) for name in sorted(scarce | set(shape.named))))
+    return shape
+
+
+def _meet_clauses(
+    plan: Plan, shape: Objects, rest: list[_Class], witnesses: tuple[_Class, ...] = ()
+) -> Iterator[tuple[Objects, tuple[_Class, ...]]]:
+    """Each clause is met by a declared key, by an undeclared key that meets an earlier one, or by one of its own."""
+    check_time()
+    if not shape.exists:
+        yield shape, witnesses
+        return
+    clause: Exists = shape.exists[0]
+    shape = replace(shape, exists=shape.exists[1:])
+    for name, value in shape.members:
+        both = all_of([value, clause.term])
+        if name not in clause.besides and clause.keys.matches(name) and not plan.algebra.surely_empty(both):
+            members = tuple((other, both if other == name else term) for other, term in shape.members)
+            yield from _meet_clauses(
+                plan, replace(shape, members=members, required=shape.required | {name}), rest, witnesses
+            )
+    for index, (keys, value) in enumerate([*witnesses, *rest]):
+        witness = (keys & clause.keys, all_of([value, clause.term]))
+        if _undeclared(witness[0], shape, 1) and not plan.algebra.surely_empty(witness[1]):
+            yield from _meet_clauses(plan, shape, rest, (*witnesses[:index], witness, *witnesses[index + 1 :]))
+
+
+def _class_member(plan: Plan, shape: Objects, keys: Dfa, term: Term, hashes: int, required: bool) -> Member | None:
+    # The runtime refuses a declared name at its closing quote. That is too late where the name cannot be extended.
+    ends = {name: keys.state_after(name) for name in shape.named} if keys is not ANYTHING else {}
+    if last := [name for name, state in ends.items() if state is not None and keys.most[state] is not None]:
+        keys -= of_strings(last)
+    names = _undeclared(keys, shape, max(hashes, 1))
+    if not names:
+        return None
+    return Member(Lexer(Kind.STRING, keys), 1 + len(spelling.in_json(names[-1])), plan.choice(term), required)
+
+
+def _slack(shape: Objects, classes: list[Member], hashes: int) -> int:
+    """How many more bytes than its lexer's worst an undeclared key may need, to differ from the declared and held ones.
+
+    An infinite language has a word in every run of as many lengths as it has states, and no character exceeds 6 bytes.
+    """
+    languages = [member.key.language for member in classes if isinstance(member.key, Lexer)]
+    slack = 4
+    for keys in (language for language in languages if language is not ANYTHING):
+        avoided = [len(name) for name in shape.named if keys.matches(name)]
+        if avoided or hashes:
+            slack = max(slack, 6 * (max(avoided, default=0) + len(keys.rows) * (hashes + 2)))
+    return slack
+
+
+def _node(
+    plan: Plan, shape: Objects, offered: Dfa, classes: list[_Class], witnesses: Sequence[_Class], hashes: int
+) -> ObjectNode | None:
+    spelt = {name: spelling.in_json(name) for name in shape.named}
+    listed = set(shape.order)
+
+    def members(names: Sequence[str]) -> list[Member]:
+        usable = (name for name in names if plan.can_spell(spelt[name]))
+        return [
+            Member(spelt[name], 1 + len(spelt[name]), plan.choice(shape.value(name)), name in shape.required)
+            for name in usable
+        ]
+
+    unlisted = [
+        name for name in shape.named if name not in listed and (name in shape.required or offered.matches(name))
+    ]
+    ordered = shape.order if plan.options.key_order == "declared" else ()
+    needed = [_class_member(plan, shape, keys, term, hashes, required=True) for keys, term in witnesses]
+    if None in needed or not all(plan.can_spell(spelt[name]) for name in shape.required):
+        return None
+    extras = [_class_member(plan, shape, keys, term, hashes, required=False) for keys, term in classes if keys]
+    undeclared = list(filter(None, needed + extras))
+    return ObjectNode(
+        members(ordered),
+        members([*shape.order[len(ordered) :], *unlisted]),
+        undeclared,
+        list(spelt.values()),
+        shape.least if shape.least > len(shape.required) else 0,
+        shape.most,
+        hashes,
+        _slack(shape, undeclared, hashes),
+    )

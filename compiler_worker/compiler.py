@@ -1,0 +1,138 @@
+"""The compiler's entry points: schema, term, plan, artifact."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from math import inf
+from typing import Any, Literal
+
+from compiler_worker.backend.emit import Emitter
+from compiler_worker.backend.lexers import Kind, Lexer
+from compiler_worker.backend.plan import Plan
+from compiler_worker.diagnosis import EVERY_BYTE, Diagnosis
+from compiler_worker.frontend.lowering import Lowering
+from compiler_worker.languages import regex, spelling
+from compiler_worker.languages.dfa import Dfa, of_strings, repeated
+from compiler_worker.limits import MAX_SCHEMA_BYTES, located, time_limit
+from compiler_worker.options import Options, options_for
+from maskwire import FormatError, Grammar, MaskwireError, SchemaError, Vocabulary, jsontext
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """`deferred` has the JSON Pointers of the keywords that are left to be checked after generation."""
+
+    data: bytes = field(repr=False)
+    warnings: tuple[str, ...]
+    deferred: tuple[str, ...]
+    states: int
+
+
+def compile_schema(
+    schema: Any,
+    vocabulary: Vocabulary,
+    extra_keys: Literal["declared", "spec"] | None = None,
+    key_order: Literal["declared", "any"] | None = None,
+    whitespace: Literal["bounded", "fixed"] | None = None,
+    references: Mapping[str, Any] | None = None,
+    defer: Collection[str] | None = None,
+) -> Artifact:
+    """Compiles a JSON Schema, or raises SchemaError.
+
+    An option that is not given comes from the schema's "x-maskwire" object, or else is the first of its values.
+    `references` maps URIs to the schemas that `$ref` may name.
+    """
+    schema, references = as_json(schema), as_json(dict(references or {}))
+    arguments = {"extra_keys": extra_keys, "key_order": key_order, "whitespace": whitespace, "defer": defer}
+    options = options_for(schema, arguments)
+    with time_limit(), located(""):
+        lowering = Lowering(schema, references, options.defer)
+        plan = Plan(lowering, options, _alphabet(vocabulary))
+        root = plan.solve(lowering.term(lowering.root))
+        if root.cost == inf:
+            raise _why_empty(lowering, options)
+        deferred = tuple(sorted(lowering.deferred))
+        source = {"schema": schema, "references": lowering.documents.used, "deferred": deferred}
+        emitter = Emitter(vocabulary, plan.separator)
+        data = emitter.artifact(
+            root, jsontext.dumps({name: part for name, part in source.items() if part or name == "schema"}).encode()
+        )
+        return Artifact(_loadable(data, vocabulary), _warnings(lowering, plan), deferred, emitter.states)
+
+
+def compile_regex(pattern: str, vocabulary: Vocabulary) -> Artifact:
+    """The whole output, which is not JSON, matches an ECMA-262 pattern."""
+    if not isinstance(pattern, str):
+        raise SchemaError(f"a pattern must be a string, not {pattern!r:.80}")
+    with time_limit(), located(""):
+        return _compile_text(regex.matching(as_json(pattern)), vocabulary, "the pattern")
+
+
+def compile_choice(choices: Iterable[str], vocabulary: Vocabulary) -> Artifact:
+    """The whole output, which is not JSON, is one of these strings."""
+    listed = [] if isinstance(choices, str) else list(choices)
+    if not listed or not all(isinstance(choice, str) for choice in listed):
+        raise SchemaError(f"choices must be a list of at least one string, not {listed or choices!r:.80}")
+    with time_limit(), located(""):
+        return _compile_text(of_strings(as_json(listed)), vocabulary, "the choices")
+
+
+@cache
+def byte_vocabulary() -> Vocabulary:
+    """A token for each byte: it can spell everything, and costs nothing to compile for."""
+    return Vocabulary.from_tokens([*(bytes([byte]) for byte in range(256)), b""], eos_ids=[256])
+
+
+def as_json(value: Any) -> Any:
+    """A copy that is strict JSON and within the limits of size and depth."""
+    try:
+        text = jsontext.dumps(value)
+        if len(text) > MAX_SCHEMA_BYTES:
+            raise MaskwireError(f"the schema is larger than the limit of {MAX_SCHEMA_BYTES} bytes")
+        return jsontext.loads(text)
+    except MaskwireError as error:
+        raise SchemaError(str(error)) from None
+
+
+def _alphabet(vocabulary: Vocabulary) -> bytes:
+    return bytes(vocabulary._sections.get("ALPH", EVERY_BYTE))
+
+
+def _compile_text(language: Dfa, vocabulary: Vocabulary, name: str) -> Artifact:
+    spellable = language & repeated(spelling.spellable(_alphabet(vocabulary), raw=True))
+    if not spellable:
+        raise SchemaError(f"no text {'that this vocabulary can spell ' * bool(language)}matches {name}")
+    emitter = Emitter(vocabulary, separator=1)
+    data = emitter.artifact(Lexer(Kind.RAW, spellable), None)
+    return Artifact(_loadable(data, vocabulary), (), (), emitter.states)
+
+
+def _loadable(data: bytes, vocabulary: Vocabulary) -> bytes:
+    """What a device would refuse is refused here. So is a start from which the vocabulary cannot reach the end."""
+    try:
+        Grammar.from_bytes(data, vocabulary).matcher()
+    except FormatError as error:
+        raise SchemaError(str(error)) from None
+    return data
+
+
+def _why_empty(lowering: Lowering, options: Options) -> SchemaError:
+    diagnosis, term = Diagnosis(lowering), lowering.term(lowering.root)
+    if diagnosis.is_empty(term):
+        return diagnosis.explain(lowering.root)
+    if Plan(lowering, options, EVERY_BYTE).solve(term).cost == inf:
+        return SchemaError('every valid document needs keys that the schema does not name; use extra_keys="spec"')
+    return SchemaError("this vocabulary cannot spell any valid document")
+
+
+def _warnings(lowering: Lowering, plan: Plan) -> tuple[str, ...]:
+    try:
+        for dead in Diagnosis(lowering).dead_branches(plan):
+            lowering.warn(f"a branch is never generated, as {dead.reason}", dead.pointer)
+    except SchemaError as error:
+        lowering.warn(f"the search for dead branches stopped early: {error.reason}", error.pointer)
+    warnings = []
+    for message, pointers in lowering.warnings.items():
+        more = len(set(pointers)) - 1
+        warnings.append(f"{message} (at {pointers[0] or 'the root'}{f' and {more} more' * bool(more)})")
+    return tuple(warnings)

@@ -1,0 +1,149 @@
+"""Places in a schema and in the schemas that it refers to, and how references find them. Nothing is ever fetched."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from compiler_worker.limits import Refusal
+from maskwire import SchemaError
+from maskwire.pointers import join
+
+LATEST = 2020
+_DRAFTS = {
+    "json-schema.org/draft-04/schema": 4,
+    "json-schema.org/draft-06/schema": 6,
+    "json-schema.org/draft-07/schema": 7,
+    "json-schema.org/draft/2019-09/schema": 2019,
+}
+_TOO_OLD = {f"json-schema.org/draft-0{number}/schema" for number in range(4)}
+_WITH_SCHEMAS = {
+    *("additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "contentSchema", "else", "if", "items"),
+    *("not", "oneOf", "prefixItems", "propertyNames", "then", "unevaluatedItems", "unevaluatedProperties"),
+}
+_WITH_NAMED_SCHEMAS = {"$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties"}
+
+
+@dataclass(eq=False)
+class Resource:
+    """A schema with a base URI of its own."""
+
+    uri: str
+    anchors: dict[str, Place] = field(default_factory=dict)
+    dynamic_anchors: dict[str, Place] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Place:
+    """Any value in a document. Outside the main schema, `pointer` begins with the document's URI and "#"."""
+
+    value: Any
+    pointer: str
+    resource: Resource
+    draft: int
+    _children: dict[str | int, Place] = field(default_factory=dict)
+
+    def __getitem__(self, step: str | int) -> Place:
+        if step not in self._children:
+            self._children[step] = Place(self.value[step], join(self.pointer, step), self.resource, self.draft)
+        return self._children[step]
+
+    def __iter__(self) -> Iterator[Place]:
+        return (self[step] for step in (self.value if isinstance(self.value, dict) else range(len(self.value))))
+
+    def subschemas(self) -> Iterator[Place]:
+        for name, value in self.value.items() if isinstance(self.value, dict) else ():
+            if (name in _WITH_SCHEMAS and isinstance(value, list)) or (
+                name in _WITH_NAMED_SCHEMAS and isinstance(value, dict)
+            ):
+                yield from self[name]
+            elif name in _WITH_SCHEMAS:
+                yield self[name]
+
+    def fault(self, reason: str) -> SchemaError:
+        return SchemaError(reason, self.pointer)
+
+
+def _resolved(base: str, reference: str) -> tuple[str, str]:
+    uri, _, fragment = reference.partition("#")
+    try:
+        return (uri if urlsplit(uri).scheme else urljoin(base, uri)) if uri else base, unquote(fragment)
+    except ValueError:
+        raise Refusal(f"{reference!r:.200} is not a URI") from None
+
+
+class Documents:
+    def __init__(self, schema: Any, references: Mapping[str, Any]) -> None:
+        self._unread = {uri.rstrip("#"): value for uri, value in references.items()}
+        self._roots: dict[str, Place] = {}
+        self.used: dict[str, Any] = {}
+        self.root = self._read(schema, "", LATEST)
+
+    def _read(self, schema: Any, uri: str, draft: int) -> Place:
+        place = Place(schema, uri and uri + "#", Resource(uri), draft)
+        self._roots.setdefault(uri, place)
+        self._index(place, is_root=True)
+        return place
+
+    def _index(self, place: Place, is_root: bool = False) -> None:
+        schema = place.value
+        if not isinstance(schema, dict):
+            return
+        if isinstance(dialect := schema.get("$schema"), str):
+            name = dialect.partition("://")[2].rstrip("#/")
+            if name in _TOO_OLD:
+                raise place["$schema"].fault("drafts before 4 are not supported")
+            place.draft = _DRAFTS.get(name, LATEST)
+        identifier = schema.get("id" if place.draft == 4 else "$id")
+        if isinstance(identifier, str) and not (place.draft < 2019 and "$ref" in schema):
+            uri, fragment = _resolved(place.resource.uri, identifier)
+            if not identifier.startswith("#") and uri != place.resource.uri:
+                place.resource, is_root = Resource(uri), True
+                self._roots.setdefault(uri, place)
+            if fragment:
+                place.resource.anchors.setdefault(fragment, place)
+        for keyword, since in (("$anchor", 2019), ("$dynamicAnchor", 2020)):
+            if place.draft >= since and isinstance(anchor := schema.get(keyword), str):
+                place.resource.anchors.setdefault(anchor, place)
+                if keyword == "$dynamicAnchor":
+                    place.resource.dynamic_anchors.setdefault(anchor, place)
+        if is_root and place.draft == 2019 and schema.get("$recursiveAnchor") is True:
+            place.resource.dynamic_anchors[""] = place
+        for child in place.subschemas():
+            self._index(child)
+
+    def _root_at(self, uri: str, draft: int) -> Place | None:
+        # A reference may name an `$id` inside any document, so the others are read when no document has that URI.
+        for name in sorted(self._unread, key=lambda name: name != uri):
+            if uri in self._roots:
+                break
+            self.used[name] = self._unread.pop(name)
+            self._read(self.used[name], name, draft)
+        if uri not in self._roots and "json-schema.org/" in uri:
+            from jsonschema_specifications import REGISTRY
+
+            if uri in REGISTRY:
+                self._read(REGISTRY.contents(uri), uri, draft)
+        return self._roots.get(uri)
+
+    def resolve(self, reference: Place) -> tuple[Place, str]:
+        """The target of a reference keyword, and the reference's fragment."""
+        uri, fragment = _resolved(reference.resource.uri, reference.value)
+        place = self._root_at(uri, reference.draft)
+        if place is None:
+            raise reference.fault(f"{reference.value!r:.200} is neither in this schema nor among its references")
+        if fragment and not fragment.startswith("/"):
+            place = place.resource.anchors.get(fragment)
+        for step in fragment.split("/")[1:] if fragment.startswith("/") else ():
+            place = place and _child(place, step.replace("~1", "/").replace("~0", "~"))
+        if place is None:
+            raise reference.fault(f"the reference {reference.value!r:.200} points at nothing")
+        return place, fragment
+
+
+def _child(place: Place, step: str) -> Place | None:
+    if isinstance(place.value, list):
+        return place[int(step)] if step in map(str, range(len(place.value))) else None
+    return place[step] if isinstance(place.value, dict) and step in place.value else None

@@ -1,0 +1,100 @@
+"""Which keywords each draft asserts, and what their values must look like."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from compiler_worker.frontend.documents import LATEST, Place
+
+TYPE_NAMES = ("null", "boolean", "integer", "number", "string", "array", "object")
+ANNOTATIONS = {
+    *("$anchor", "$comment", "$defs", "$dynamicAnchor", "$id", "$recursiveAnchor", "$schema", "$vocabulary"),
+    *("contentMediaType", "contentSchema", "default", "definitions", "deprecated", "description", "examples", "id"),
+    *("readOnly", "title", "writeOnly", "x-maskwire"),
+}
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
+
+
+def is_schema(value: Any) -> bool:
+    return isinstance(value, dict | bool)
+
+
+def _is_names(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)
+
+
+def _is_types(value: Any) -> bool:
+    return value in TYPE_NAMES or (
+        isinstance(value, list) and bool(value) and all(name in TYPE_NAMES for name in value)
+    )
+
+
+class _Form(NamedTuple):
+    description: str
+    check: Callable[[Any], bool]
+
+
+_SCHEMA = _Form("a schema (an object or a boolean)", is_schema)
+_SCHEMAS = _Form("a list of at least one schema", lambda value: isinstance(value, list) and bool(value))
+_NAMED = _Form("an object", lambda value: isinstance(value, dict))
+_COUNT = _Form("a whole number, 0 or more", lambda value: is_number(value) and value >= 0 and value == int(value))
+_NUMBER = _Form("a number", is_number)
+_BOUND = _Form("a number", lambda value: is_number(value) or isinstance(value, bool))
+_TEXT = _Form("a string", lambda value: isinstance(value, str))
+
+# The form of each assertion, and the first and last draft that has it.
+_ASSERTIONS: dict[str, tuple[_Form, int, int]] = {
+    **dict.fromkeys(("additionalItems", "additionalProperties", "not"), (_SCHEMA, 4, LATEST)),
+    **dict.fromkeys(("contains", "propertyNames"), (_SCHEMA, 6, LATEST)),
+    **dict.fromkeys(("if", "then", "else"), (_SCHEMA, 7, LATEST)),
+    **dict.fromkeys(("unevaluatedItems", "unevaluatedProperties"), (_SCHEMA, 2019, LATEST)),
+    **dict.fromkeys(("allOf", "anyOf", "oneOf"), (_SCHEMAS, 4, LATEST)),
+    **dict.fromkeys(("properties", "patternProperties", "dependencies"), (_NAMED, 4, LATEST)),
+    **dict.fromkeys(("minLength", "maxLength", "minItems", "maxItems"), (_COUNT, 4, LATEST)),
+    **dict.fromkeys(("minProperties", "maxProperties"), (_COUNT, 4, LATEST)),
+    **dict.fromkeys(("minContains", "maxContains"), (_COUNT, 2019, LATEST)),
+    **dict.fromkeys(("minimum", "maximum"), (_NUMBER, 4, LATEST)),
+    **dict.fromkeys(("exclusiveMinimum", "exclusiveMaximum"), (_BOUND, 4, LATEST)),
+    **dict.fromkeys(("$ref", "pattern", "format", "contentEncoding"), (_TEXT, 4, LATEST)),
+    "$recursiveRef": (_TEXT, 2019, 2019),
+    "$dynamicRef": (_TEXT, 2020, LATEST),
+    "const": (_Form("any value", lambda value: True), 6, LATEST),
+    "dependentRequired": (_Form("an object of lists of names", lambda value: isinstance(value, dict) and all(map(_is_names, value.values()))), 2019, LATEST),
+    "dependentSchemas": (_NAMED, 2019, LATEST),
+    "enum": (_Form("a list", lambda value: isinstance(value, list)), 4, LATEST),
+    "items": (_Form("a schema or a list of schemas", lambda value: is_schema(value) or isinstance(value, list)), 4, LATEST),
+    "multipleOf": (_Form("a number above 0", lambda value: is_number(value) and value > 0), 4, LATEST),
+    "prefixItems": (_Form("a list of schemas", lambda value: isinstance(value, list)), 2020, LATEST),
+    "required": (_Form("a list of names", _is_names), 4, LATEST),
+    "type": (_Form(f"one of {', '.join(TYPE_NAMES)}, or a list of them", _is_types), 4, LATEST),
+    "uniqueItems": (_Form("true or false", lambda value: isinstance(value, bool)), 4, LATEST),
+}  # fmt: skip
+ASSERTIONS = frozenset(_ASSERTIONS)
+
+
+def assertions_at(place: Place, warn: Callable[[str, str], None]) -> dict[str, Place]:
+    """The keywords of a schema object that assert something in its draft, as written and with their form checked."""
+    found = {}
+    hidden = place.draft < 2019 and "$ref" in place.value
+    for name, value in place.value.items():
+        if name in ANNOTATIONS:
+            continue
+        if name not in _ASSERTIONS:
+            warn(f"the unknown keyword {name!r:.80} is an annotation, and is not enforced", place[name].pointer)
+            continue
+        form, first, last = _ASSERTIONS[name]
+        if not first <= place.draft <= last:
+            warn(f"{name} is not a keyword of draft {place.draft}, and is not enforced", place[name].pointer)
+        elif hidden and name != "$ref":
+            warn(f"in draft {place.draft}, $ref hides {name} beside it", place[name].pointer)
+        elif not form.check(value):
+            raise place[name].fault(f"{name} must be {form.description}, not {value!r:.80}")
+        else:
+            found[name] = place[name]
+    for name in found["dependencies"] if "dependencies" in found else ():
+        if not is_schema(name.value) and not _is_names(name.value):
+            raise name.fault(f"a dependency must be a schema or a list of names, not {name.value!r:.80}")
+    return found

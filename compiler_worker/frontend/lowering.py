@@ -1,0 +1,277 @@
+"""Lowers a schema to a term, keyword by keyword, and remembers where each term came from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
+
+from compiler_worker.frontend.documents import Documents, Place
+from compiler_worker.frontend.keywords import assertions_at, is_schema
+from compiler_worker.frontend.scalars import scalar_term
+from compiler_worker.frontend.unevaluated import unevaluated_term
+from compiler_worker.ir.algebra import Algebra
+from compiler_worker.ir.shapes import for_keys
+from compiler_worker.ir.terms import (
+    ANY,
+    NEVER,
+    Arrays,
+    Contains,
+    Literals,
+    Objects,
+    One,
+    Ref,
+    Strings,
+    Term,
+    Undecided,
+    Within,
+    all_of,
+    exactly,
+    having,
+    lacking,
+    negated,
+    of_type,
+    some_of,
+)
+from compiler_worker.languages import regex
+from compiler_worker.languages.dfa import ANYTHING, NOTHING, Dfa, of_strings, repeated
+from compiler_worker.languages.ranges import EVERYTHING
+from compiler_worker.limits import Refusal, Unenforceable, check_time, located
+
+REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+# These apply subschemas to the value itself, and so can bring keys of their own.
+_IN_PLACE = {*REFERENCES, *DEPENDENCIES, "allOf", "anyOf", "oneOf", "not", "if", "enum", "const"}
+_LAST = ("unevaluatedItems", "unevaluatedProperties")
+
+
+class Site(NamedTuple):
+    """A subschema, and what each dynamic anchor means there."""
+
+    place: Place
+    scope: tuple[tuple[str, Place], ...] = ()
+
+    def at(self, place: Place) -> Site:
+        known = dict(self.scope)
+        added = tuple(anchor for anchor in place.resource.dynamic_anchors.items() if anchor[0] not in known)
+        return Site(place, self.scope + added)
+
+
+@dataclass
+class Lowered:
+    """One subschema: its assertions, the term of each, and their conjunction."""
+
+    keywords: dict[str, Place]
+    parts: dict[str, Term]
+    term: Term
+
+
+class _Definitions(dict[object, Term]):
+    """Lowers the target of a reference when the algebra first asks for it."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        self._lowering = lowering
+
+    def __missing__(self, key: object) -> Term:
+        assert isinstance(key, int)
+        return self.setdefault(key, self._lowering.term(self._lowering.targets[key]))
+
+
+class Lowering:
+    def __init__(self, schema: Any, references: Mapping[str, Any], defer: Collection[str]) -> None:
+        self.defer = defer
+        self.deferred: dict[str, None] = {}
+        self.warnings: dict[str, list[str]] = {}
+        self.sites: dict[Site, Lowered] = {}
+        self.origins: dict[Term, str] = {}
+        self.targets: list[Site] = []
+        self._numbers: dict[Site, int] = {}
+        self._keywords: dict[Place, dict[str, Place]] = {}
+        self._open: set[Site] = set()
+        self._loop_free: set[Site] = set()
+        self.algebra = Algebra(_Definitions(self))
+        with located(""):
+            self.documents = Documents(schema, references)
+            self.root = Site(self.documents.root).at(self.documents.root)
+            self.term(self.root)
+            for target in self.targets:
+                self.term(target)
+
+    def warn(self, message: str, pointer: str) -> None:
+        self.warnings.setdefault(message, []).append(pointer)
+
+    def keywords(self, site: Site) -> dict[str, Place]:
+        place = site.place
+        if place not in self._keywords:
+            if not is_schema(place.value):
+                raise place.fault(f"a schema must be an object or a boolean, not {place.value!r:.80}")
+            self._keywords[place] = assertions_at(place, self.warn) if isinstance(place.value, dict) else {}
+        return self._keywords[place]
+
+    def term(self, site: Site) -> Term:
+        if site not in self.sites:
+            if site in self._open:
+                raise site.place.fault("propertyNames refers to the schema that it is part of, which is not supported")
+            self._open.add(site)
+            try:
+                self.sites[site] = self._lower(site)
+            finally:
+                self._open.remove(site)
+            self.origins.setdefault(self.sites[site].term, site.place.pointer)
+        return self.sites[site].term
+
+    def target(self, site: Site, name: str) -> Site:
+        reference = self.keywords(site)[name]
+        with located(reference.pointer):
+            place, fragment = self.documents.resolve(reference)
+        if name != "$ref" and place.resource.dynamic_anchors.get(fragment) is place:
+            place = dict(site.scope).get(fragment, place)
+        return site.at(place)
+
+    def in_place(self, site: Site) -> Iterator[Site]:
+        """The subschemas that apply to the same value."""
+        for name, place in self.keywords(site).items():
+            if name in REFERENCES:
+                yield self.target(site, name)
+            elif name in ("not", "if", "then", "else"):
+                yield site.at(place)
+            elif name in ("allOf", "anyOf", "oneOf", *DEPENDENCIES):
+                yield from (site.at(child) for child in place if not isinstance(child.value, list))
+
+    def _refuse_loops(self, site: Site, path: set[Site]) -> None:
+        if site in path:
+            raise site.place.fault(
+                "references lead back to this schema without entering an object or array, so they never end"
+            )
+        if site not in self._loop_free:
+            for inner in self.in_place(site):
+                self._refuse_loops(inner, path | {site})
+            self._loop_free.add(site)
+
+    def _lower(self, site: Site) -> Lowered:
+        keywords = self.keywords(site)
+        self._refuse_loops(site, set())
+        parts = {name: self._guarded(site, name) for name in keywords}
+        # The schema's own assertions go first, as they prune the branches of the rest. Keys are named as written.
+        terms = [term for name, term in parts.items() if name not in _IN_PLACE and name not in _LAST]
+        for name, place in keywords.items():
+            if name in _IN_PLACE or name == "properties":
+                terms.append(parts[name] if name in _IN_PLACE else _naming(place.value))
+        if "required" in keywords:
+            terms.append(_naming(keywords["required"].value))
+        terms += (parts[name] for name in _LAST if name in parts)
+        return Lowered(keywords, parts, NEVER if site.place.value is False else all_of(terms))
+
+    def _guarded(self, site: Site, name: str) -> Term:
+        pointer = self.keywords(site)[name].pointer
+        with located(pointer):
+            check_time()
+            try:
+                return self._keyword(site, name)
+            except Unenforceable as error:
+                if name not in self.defer:
+                    raise Unenforceable(f"{error}; to check it after generation, add {name!r} to defer") from None
+                self.deferred[pointer] = None
+                return Undecided(pointer, shunned=False)
+
+    def _keyword(self, site: Site, name: str) -> Term:
+        keywords = self.keywords(site)
+        place = keywords[name]
+        if (scalar := scalar_term(name, keywords, self.warn)) is not None:
+            return scalar
+
+        def sub(child: Place) -> Term:
+            return self.term(site.at(child))
+
+        match name:
+            case "$ref" | "$dynamicRef" | "$recursiveRef":
+                target = self.target(site, name)
+                if self._numbers.setdefault(target, len(self.targets)) == len(self.targets):
+                    self.targets.append(target)
+                self.origins.setdefault(Ref(self._numbers[target]), target.place.pointer)
+                return Ref(self._numbers[target])
+            case "allOf":
+                return all_of([sub(child) for child in place])
+            case "anyOf":
+                return some_of([sub(child) for child in place])
+            case "oneOf":
+                return One(tuple([sub(child) for child in place]))
+            case "not":
+                return negated(sub(place))
+            case "if":
+                then, otherwise = (sub(keywords[branch]) if branch in keywords else ANY for branch in ("then", "else"))
+                if then is otherwise:
+                    return then
+                return some_of([all_of([sub(place), then]), all_of([negated(sub(place)), otherwise])])
+            case "dependencies" | "dependentRequired" | "dependentSchemas":
+                needs = [
+                    Within(having(need)) if isinstance(need, list) else sub(place[key])
+                    for key, need in place.value.items()
+                ]
+                return all_of(map(_dependency, place.value, needs))
+            case "properties":
+                return Within(Objects(tuple(sorted((key, sub(place[key])) for key in place.value))))
+            case "patternProperties":
+                return all_of([for_keys(self.key_pattern(place, key), sub(place[key])) for key in place.value])
+            case "additionalProperties":
+                names = keywords["properties"].value if "properties" in keywords else ()
+                return for_keys(ANYTHING - self.patterned_keys(site), sub(place), names)
+            case "propertyNames":
+                return for_keys(ANYTHING - self._language(sub(place)), NEVER)
+            case "prefixItems" | "items" if isinstance(place.value, list):
+                return Within(Arrays(tuple([sub(child) for child in place])))
+            case "items" | "additionalItems":
+                before = keywords.get("prefixItems" if name == "items" else "items")
+                if before and isinstance(before.value, list):
+                    return Within(Arrays((ANY,) * len(before.value), sub(place)))
+                return Within(Arrays(rest=sub(place))) if name == "items" else ANY
+            case "contains":
+                least = int(keywords["minContains"].value) if "minContains" in keywords else 1
+                most = int(keywords["maxContains"].value) if "maxContains" in keywords else None
+                return Within(Arrays(contains=(Contains(0, sub(place), least, most),)))
+            case "unevaluatedItems" | "unevaluatedProperties":
+                return unevaluated_term(self, site, name)
+        assert name in ("then", "else", "minContains", "maxContains"), f"{name} would be ignored"
+        return ANY
+
+    def key_pattern(self, patterns: Place, pattern: str) -> Dfa:
+        try:
+            return regex.searching(pattern)
+        except Unenforceable:
+            raise
+        except Refusal as refusal:
+            raise patterns[pattern].fault(str(refusal)) from None
+
+    def patterned_keys(self, site: Site) -> Dfa:
+        patterns = self.keywords(site).get("patternProperties")
+        return (
+            reduce(or_, (self.key_pattern(patterns, key) for key in patterns.value), NOTHING) if patterns else NOTHING
+        )
+
+    def _language(self, term: Term) -> Dfa:
+        """The strings of a term. One with undecided strings has no such language."""
+        language, other = (
+            reduce(or_, map(_strings_of, self.algebra.shapes(all_of([of_type("string"), side]))), NOTHING)
+            for side in (term, negated(term))
+        )
+        if language & other:
+            raise Unenforceable("its keys depend on a format or a deferred keyword that no automaton decides exactly")
+        return language
+
+
+def _strings_of(shape: object) -> Dfa:
+    if isinstance(shape, Literals):
+        return of_strings(map(str, shape.values))
+    assert isinstance(shape, Strings)
+    return shape.language & repeated(EVERYTHING, shape.least, shape.most)
+
+
+def _naming(names: Collection[str]) -> Term:
+    order = tuple(dict.fromkeys(names))
+    return Within(Objects(tuple((name, ANY) for name in sorted(order)), order=order)) if order else ANY
+
+
+def _dependency(name: str, need: Term) -> Term:
+    return some_of([Within(lacking(name)), all_of([exactly(having([name])), need])])

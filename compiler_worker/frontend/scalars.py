@@ -1,0 +1,106 @@
+"""The terms of keywords that hold no subschema."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from compiler_worker.frontend.documents import Place
+from compiler_worker.frontend.keywords import is_number
+from compiler_worker.ir.terms import (
+    ANY,
+    NEVER,
+    Arrays,
+    Literal,
+    Literals,
+    Numbers,
+    Objects,
+    Strings,
+    Term,
+    Undecided,
+    Within,
+    all_of,
+    exactly,
+    having,
+    of_type,
+    some_of,
+)
+from compiler_worker.languages import numbers, regex
+from compiler_worker.languages.dfa import ANYTHING, repeated
+from compiler_worker.languages.formats import FORMATS, format_named
+
+_SIZES: dict[str, type[Strings | Arrays | Objects]] = {"Length": Strings, "Items": Arrays, "Properties": Objects}
+_SIGNS = {"minimum": (0, 1), "maximum": (-1, 0), "exclusiveMinimum": (1,), "exclusiveMaximum": (-1,)}
+
+
+def one_of_values(values: Iterable[Any]) -> Term:
+    literals: defaultdict[str, set[Literal]] = defaultdict(set)
+    containers = []
+    for value in values:
+        if isinstance(value, list):
+            items = tuple(one_of_values([item]) for item in value)
+            containers.append(exactly(Arrays(items, NEVER, least=len(items))))
+        elif isinstance(value, dict):
+            members = tuple((name, one_of_values([value[name]])) for name in sorted(value))
+            containers.append(exactly(Objects(members, ((ANYTHING, NEVER),), frozenset(value), order=tuple(value))))
+        elif is_number(value):
+            literals["number"].add(numbers.exact(value))
+        else:
+            literals["null" if value is None else "string" if isinstance(value, str) else "boolean"].add(value)
+    return some_of([*(exactly(Literals(name, frozenset(found))) for name, found in literals.items()), *containers])
+
+
+def _type(value: str | list[str]) -> Term:
+    names = {value} if isinstance(value, str) else set(value)
+    whole = "integer" in names and "number" not in names
+    types = of_type(*("number" if name == "integer" else name for name in names))
+    return all_of([types, Within(Numbers(numbers.integers(), plain=True))]) if whole else types
+
+
+def _pattern(pattern: str) -> Term:
+    if counted := regex.as_counted_class(pattern):
+        return Within(Strings(repeated(counted[0]), counted[1], counted[2]))
+    return Within(Strings(regex.searching(pattern)))
+
+
+def _format(name: str) -> Term:
+    surely, maybe, length = format_named(name)
+    sure = Within(Strings(surely, most=length))
+    if maybe == surely:
+        return sure
+    return all_of([Within(Strings(maybe)), some_of([sure, all_of([of_type("string"), Undecided(name, shunned=True)])])])
+
+
+def scalar_term(name: str, keywords: Mapping[str, Place], warn: Callable[[str, str], None]) -> Term | None:
+    """None if the keyword is not of this kind."""
+    value = keywords[name].value
+    if name[:3] in ("min", "max") and name[3:] in _SIZES:
+        kind = _SIZES[name[3:]]
+        return Within(kind(least=int(value)) if name[:3] == "min" else kind(most=int(value)))
+    if name in _SIGNS:
+        if isinstance(value, bool):  # draft 4's spelling, which modifies the bound beside it
+            bound = keywords.get(name.removeprefix("exclusive").lower())
+            if not (value and bound):
+                return ANY
+            value = bound.value
+        return Within(Numbers(numbers.compared(numbers.exact(value), _SIGNS[name])))
+    match name:
+        case "type":
+            return _type(value)
+        case "enum":
+            return one_of_values(value)
+        case "const":
+            return one_of_values([value])
+        case "multipleOf":
+            return Within(Numbers(numbers.multiples(numbers.exact(value))))
+        case "pattern":
+            return _pattern(value)
+        case "format" | "contentEncoding":
+            if value in (FORMATS if name == "format" else ("base64",)):
+                return _format(value)
+            warn(f"the {name} {value!r:.80} is an annotation, and is not enforced", keywords[name].pointer)
+            return ANY
+        case "required":
+            return Within(having(value)) if value else ANY
+        case "uniqueItems":
+            return Within(Arrays(unique=frozenset({keywords[name].pointer}))) if value else ANY
+    return None

@@ -1,0 +1,114 @@
+"""unevaluatedProperties and unevaluatedItems.
+
+What a schema evaluates depends on which of its branches hold, so it is a list of cases. Evaluating more only makes the
+keyword easier to meet. Hence a case need not say that the other branches fail, and no negation is needed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+from compiler_worker.ir.shapes import for_keys
+from compiler_worker.ir.terms import ANY, Arrays, Term, Within, all_of, exactly, having, negated, some_of
+from compiler_worker.languages.dfa import ANYTHING, NOTHING, Dfa
+from compiler_worker.limits import MAX_ALTERNATIVES, Unenforceable
+
+if TYPE_CHECKING:
+    from compiler_worker.frontend.lowering import Lowering, Site
+
+
+class _Evaluated(NamedTuple):
+    names: frozenset[str] = frozenset()
+    keys: Dfa = NOTHING
+    first_items: int = 0
+    items: Term = negated(ANY)
+
+    def plus(self, other: _Evaluated) -> _Evaluated:
+        items = some_of([self.items, other.items])
+        return _Evaluated(
+            self.names | other.names, self.keys | other.keys, max(self.first_items, other.first_items), items
+        )
+
+
+# What is evaluated, and a condition under which at least that much is.
+_Cases = dict[_Evaluated, Term]
+_NONE = _Evaluated()
+
+
+def _either(cases: Iterable[tuple[_Evaluated, Term]]) -> _Cases:
+    merged: _Cases = {}
+    for evaluated, condition in cases:
+        merged[evaluated] = some_of([merged[evaluated], condition]) if evaluated in merged else condition
+        if len(merged) > MAX_ALTERNATIVES:
+            raise Unenforceable(f"the branches beside it combine in more than the limit of {MAX_ALTERNATIVES} ways")
+    return merged
+
+
+class _Finder:
+    def __init__(self, lowering: Lowering, keyword: str) -> None:
+        self._lowering = lowering
+        self._keyword = keyword
+
+    def cases(self, site: Site, outermost: bool = False) -> _Cases:
+        if not outermost and self._keyword in self._lowering.keywords(site):
+            return {_Evaluated(keys=ANYTHING, items=ANY): ANY}
+        cases = {self._own(site): ANY}
+        for more in self._of_branches(site):
+            cases = _either((a.plus(b), all_of([p, q])) for a, p in cases.items() for b, q in more.items())
+        return cases
+
+    def _own(self, site: Site) -> _Evaluated:
+        keywords = self._lowering.keywords(site)
+        if self._keyword == "unevaluatedProperties":
+            names = frozenset(keywords["properties"].value if "properties" in keywords else ())
+            return _Evaluated(
+                names, ANYTHING if "additionalProperties" in keywords else self._lowering.patterned_keys(site)
+            )
+        lists = [keywords[name].value for name in ("prefixItems", "items") if name in keywords]
+        if "items" in keywords and (not isinstance(lists[-1], list) or "additionalItems" in keywords):
+            return _Evaluated(items=ANY)
+        evaluated = _Evaluated(first_items=max(map(len, lists), default=0))
+        if "contains" in keywords and site.place.draft >= 2020:
+            return evaluated._replace(items=self._lowering.term(site.at(keywords["contains"])))
+        return evaluated
+
+    def _given(self, condition: Term, site: Site) -> list[tuple[_Evaluated, Term]]:
+        return [(evaluated, all_of([condition, also])) for evaluated, also in self.cases(site).items()]
+
+    def _of_branches(self, site: Site) -> Iterator[_Cases]:
+        lowering = self._lowering
+        keywords = lowering.keywords(site)
+        for name, place in keywords.items():
+            if name in ("$ref", "$dynamicRef", "$recursiveRef"):
+                yield self.cases(lowering.target(site, name))
+            elif name == "allOf":
+                yield from (self.cases(site.at(child)) for child in place)
+            elif name in ("anyOf", "oneOf"):
+                branches = [self._given(lowering.term(site.at(child)), site.at(child)) for child in place]
+                if name == "oneOf":
+                    yield _either(case for branch in branches for case in branch)
+                else:
+                    yield from (_either([(_NONE, ANY), *branch]) for branch in branches)
+            elif name == "if":
+                test = lowering.term(site.at(place))
+                yield _either([(_NONE, ANY), *self._given(test, site.at(place))])
+                for branch, condition in (("then", test), ("else", negated(test))):
+                    if branch in keywords:
+                        yield _either([(_NONE, ANY), *self._given(condition, site.at(keywords[branch]))])
+            elif name in ("dependencies", "dependentSchemas"):
+                for key, need in place.value.items():
+                    if not isinstance(need, list):
+                        yield _either([(_NONE, ANY), *self._given(exactly(having([key])), site.at(place[key]))])
+
+
+def unevaluated_term(lowering: Lowering, site: Site, keyword: str) -> Term:
+    term = lowering.term(site.at(lowering.keywords(site)[keyword]))
+
+    def the_rest(evaluated: _Evaluated) -> Term:
+        if keyword == "unevaluatedProperties":
+            return for_keys(ANYTHING - evaluated.keys, term, evaluated.names)
+        return Within(Arrays((ANY,) * evaluated.first_items, some_of([evaluated.items, term])))
+
+    cases = _Finder(lowering, keyword).cases(site, outermost=True)
+    return some_of([all_of([condition, the_rest(evaluated)]) for evaluated, condition in cases.items()])

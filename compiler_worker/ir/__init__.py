@@ -1,0 +1,1 @@
+"""The intermediate representation: sets of JSON values, and the algebra on them."""

@@ -1,0 +1,211 @@
+"""From a term to the shapes whose union it is: disjunctive normal form, one JSON level at a time.
+
+A formula is applied to a shape, never expanded alone, so what is already known prunes its branches; and a shape that a
+negated term does not touch stays whole. Real schemas stay small this way. The worst case is exponential, and capped.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import combinations
+
+from compiler_worker.ir.shapes import complement, everything, lesser, meet, without
+from compiler_worker.ir.terms import (
+    ANY,
+    NEVER,
+    All,
+    Arrays,
+    Literals,
+    Not,
+    Numbers,
+    Objects,
+    One,
+    Ref,
+    Shape,
+    Some,
+    Strings,
+    Term,
+    Types,
+    Undecided,
+    Within,
+    all_of,
+    negated,
+)
+from compiler_worker.limits import MAX_ALTERNATIVES, OutOfTime, Refusal, Unenforceable, check_time
+
+_Shapes = tuple[Shape, ...]
+_MAX_LOOKAHEAD = 12
+
+
+class Algebra:
+    def __init__(self, definitions: Mapping[object, Term]) -> None:
+        self._definitions = definitions
+        self._inside: dict[tuple[Shape, Term], _Shapes] = {}
+        self._outside: dict[tuple[Shape, Term], _Shapes] = {}
+        self._empty: dict[Term, bool] = {ANY: False, NEVER: True}
+        self._lookahead = 0
+
+    def shapes(self, term: Term) -> _Shapes:
+        """Some of them may be empty for reasons that lie deeper; the plan finds those."""
+        return _union(self._restrict(shape, term) for shape in everything().values())
+
+    def surely_empty(self, term: Term) -> bool:
+        """False is also the answer for a term that is recursive, deep or large enough to leave it open."""
+        if term not in self._empty:
+            if self._lookahead >= _MAX_LOOKAHEAD:
+                return False
+            self._empty[term] = False
+            self._lookahead += 1
+            try:
+                self._empty[term] = not any(self._restrict(shape, term) for shape in everything().values())
+            except OutOfTime:
+                raise
+            except Refusal:
+                pass
+            finally:
+                self._lookahead -= 1
+        return self._empty[term]
+
+    def _restrict(self, shape: Shape, term: Term) -> _Shapes:
+        if isinstance(term, Types):
+            return (shape,) if shape.type in term.names else ()
+        if isinstance(term, Within) and term.shape.type != shape.type:
+            return (shape,)
+        if (shape, term) not in self._inside:
+            check_time()
+            self._inside[shape, term] = self._restricted(shape, term)
+        return self._inside[shape, term]
+
+    def _restricted(self, shape: Shape, term: Term) -> _Shapes:
+        match term:
+            case Within(other):
+                return self._tidy(meet(shape, other))
+            case Ref(key):
+                return self._restrict(shape, self._definitions[key])
+            case Not(inner):
+                return self._exclude(shape, inner)
+            case All(terms):
+                return self._restrict_all((shape,), terms)
+            case Some(terms):
+                return _union(self._restrict(shape, option) for option in terms)
+            case One(terms):
+                live = [option for option in terms if self._restrict(shape, option)]
+                return _union(
+                    self._exclude_all(self._restrict(shape, option), live[:index] + live[index + 1 :])
+                    for index, option in enumerate(live)
+                )
+        assert isinstance(term, Undecided)
+        return (replace(shape, shunned=True) if term.shunned and isinstance(shape, Strings | Literals) else shape,)
+
+    def _restrict_all(self, shapes: _Shapes, terms: Iterable[Term]) -> _Shapes:
+        for term in terms:
+            if len(shapes) == 1:
+                shapes = self._restrict(shapes[0], term)
+            else:
+                shapes = _union(self._restrict(shape, term) for shape in shapes)
+        return shapes
+
+    def _exclude_all(self, shapes: _Shapes, terms: Iterable[Term]) -> _Shapes:
+        for term in terms:
+            if len(shapes) == 1:
+                shapes = self._exclude(shapes[0], term)
+            else:
+                shapes = _union(self._exclude(shape, term) for shape in shapes)
+        return shapes
+
+    def _exclude(self, shape: Shape, term: Term) -> _Shapes:
+        if not self._restrict(shape, term):
+            return (shape,)
+        if (shape, term) not in self._outside:
+            self._outside[shape, term] = self._excluded(shape, term)
+        return self._outside[shape, term]
+
+    def _excluded(self, shape: Shape, term: Term) -> _Shapes:
+        match term:
+            case Within(other) if other.type == shape.type:
+                if isinstance(shape, Literals):
+                    return self._tidy(without(shape, other))
+                return _union(self._tidy(meet(shape, part)) for part in complement(other))
+            case Within() | Types():
+                return ()
+            case Ref(key):
+                return self._exclude(shape, self._definitions[key])
+            case Not(inner):
+                return self._restrict(shape, inner)
+            case All(terms):
+                parts = _union(self._exclude(shape, part) for part in terms)
+                return (shape,) if shape in parts else parts
+            case Some(terms):
+                return self._exclude_all((shape,), terms)
+            case One(terms):
+                live = [option for option in terms if self._restrict(shape, option)]
+                twice = _union(self._restrict_all((shape,), pair) for pair in combinations(live, 2))
+                return _union([self._exclude_all((shape,), live), twice])
+        return self._restrict(shape, term)
+
+    def _tidy(self, shape: Shape) -> _Shapes:
+        """The shape in its simplest form, or nothing if it is plainly empty."""
+        match shape:
+            case Literals():
+                possible = bool(shape.values)
+            case Numbers():
+                possible = bool(shape.language)
+            case Strings(language):
+                most = lesser(shape.most, language.most[0]) if language else -1
+                possible = bool(language) and (most is None or max(shape.least, language.fewest[0]) <= most)
+            case Arrays():
+                shape = _without_zero_contains(shape)
+                possible = self._array_is_possible(shape)
+            case Objects():
+                possible = self._object_is_possible(shape)
+        return (shape,) if possible else ()
+
+    def _array_is_possible(self, shape: Arrays) -> bool:
+        least = max([shape.least, *(clause.start + clause.least for clause in shape.contains if clause.least)])
+        if lesser(least, shape.most) != least or shape.unique & shape.repeating:
+            return False
+        if any(self.surely_empty(shape.item(index)) for index in range(min(least, len(shape.prefix) + 1))):
+            return False
+        for start, term, fewest, most in shape.contains:
+            if lesser(fewest, most) != fewest:
+                return False
+            items = (*shape.prefix[start:], shape.rest)
+            if fewest and all(self.surely_empty(all_of([item, term])) for item in items):
+                return False
+        return True
+
+    def _object_is_possible(self, shape: Objects) -> bool:
+        if shape.most is not None and max(shape.least, len(shape.required), bool(shape.exists)) > shape.most:
+            return False
+        if any(name in shape.required and self.surely_empty(term) for name, term in shape.members):
+            return False
+        for keys, besides, term in shape.exists:
+            values = [value for others, value in shape.rest if keys & others]
+            values += (value for name, value in shape.members if name not in besides and keys.matches(name))
+            if all(self.surely_empty(all_of([value, term])) for value in values):
+                return False
+        return True
+
+
+def _without_zero_contains(shape: Arrays) -> Arrays:
+    """That no item is in a term is a constraint on each item."""
+    clauses = tuple(clause for clause in shape.contains if clause.least or clause.most)
+    for start, term, least, most in shape.contains:
+        if most == 0 and not least:
+            shape = replace(shape, prefix=tuple(map(shape.item, range(max(start, len(shape.prefix))))))
+            prefix = (*shape.prefix[:start], *(all_of([item, negated(term)]) for item in shape.prefix[start:]))
+            shape = replace(shape, prefix=prefix, rest=all_of([shape.rest, negated(term)]))
+    return replace(shape, contains=clauses)
+
+
+def _union(groups: Iterable[_Shapes]) -> _Shapes:
+    shapes: dict[Shape, None] = {}
+    listed = 0
+    for group in groups:
+        for shape in group:
+            listed += isinstance(shape, Literals) and shape not in shapes
+            shapes[shape] = None
+        if len(shapes) - listed > MAX_ALTERNATIVES:
+            raise Unenforceable(
+                f"its anyOf, oneOf, not, if and dependencies combine into more than the limit of {MAX_ALTERNATIVES} alternatives"
+            )
+    return tuple(shapes)

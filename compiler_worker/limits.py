@@ -1,0 +1,65 @@
+"""Every limit of the compiler. docs/schemas.md lists them for authors."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from maskwire import SchemaError
+
+MAX_SCHEMA_BYTES = 8 << 20
+MAX_SECONDS = 40
+MAX_PATTERN_LENGTH = 20_000
+MAX_PATTERN_NESTING = 100
+MAX_PATTERN_NODES = 100_000
+MAX_STATES = 20_000
+MAX_ALTERNATIVES = 1_000
+MAX_KEY_CLASSES = 256
+MAX_WITNESSES = 4
+MAX_DISTINCT_KEYS = 255
+MAX_UNIQUE_VALUES = 1_000
+MAX_VALUES = 100_000
+MAX_SHORTEST_DOCUMENT = 4 << 20
+MAX_ARTIFACT_BYTES = 32 << 20
+MAX_NUMBER_CHARACTERS = 48
+MAX_NESTING = 128
+
+_deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
+
+
+class Refusal(Exception):
+    """Something cannot be compiled. Whoever knows the place turns this into a SchemaError."""
+
+
+class Unenforceable(Refusal):
+    """No automaton within the limits can enforce it, but it could be checked after generation."""
+
+
+class OutOfTime(Refusal):
+    pass
+
+
+def check_time() -> None:
+    if time.thread_time() > _deadline.get():
+        raise OutOfTime(f"compiling takes longer than the limit of {MAX_SECONDS} seconds of CPU time")
+
+
+@contextmanager
+def time_limit() -> Iterator[None]:
+    token = _deadline.set(min(_deadline.get(), time.thread_time() + MAX_SECONDS))
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
+
+
+@contextmanager
+def located(pointer: str) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise SchemaError(str(refusal), pointer) from None
+    except RecursionError:
+        raise SchemaError(
+            "subschemas and references are nested past the limit of the compiler's stack", pointer
+        ) from None

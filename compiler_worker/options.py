@@ -1,0 +1,54 @@
+"""Compile options: those given as arguments, then those under "x-maskwire" in the schema, then the defaults."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from compiler_worker.frontend.keywords import ASSERTIONS
+from maskwire import MaskwireError, SchemaError
+from maskwire.pointers import join
+
+SETTINGS = "x-maskwire"
+_CHOICES = {"extra_keys": ("declared", "spec"), "key_order": ("declared", "any"), "whitespace": ("bounded", "fixed")}
+
+
+@dataclass(frozen=True)
+class Options:
+    extra_keys: str = "declared"
+    key_order: str = "declared"
+    whitespace: str = "bounded"
+    defer: tuple[str, ...] = ()
+    audit: bool = False
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _CHOICES:
+        if value not in _CHOICES[name]:
+            raise MaskwireError(f"{name} must be {' or '.join(map(repr, _CHOICES[name]))}, not {value!r:.80}")
+        return value
+    if name == "audit":
+        if not isinstance(value, bool):
+            raise MaskwireError(f"audit must be true or false, not {value!r:.80}")
+        return value
+    if name != "defer":
+        raise MaskwireError(f"{name!r:.80} is not a setting; they are {', '.join(Options.__dataclass_fields__)}")
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise MaskwireError(f"defer must be a list of keywords, not {value!r:.80}")
+    for keyword in value:
+        if not isinstance(keyword, str) or keyword not in ASSERTIONS:
+            raise MaskwireError(f"defer names {keyword!r:.80}, which is not a keyword that asserts anything")
+    return tuple(sorted(value))
+
+
+def options_for(schema: Any, arguments: Mapping[str, Any]) -> Options:
+    settings = schema.get(SETTINGS, {}) if isinstance(schema, dict) else {}
+    if not isinstance(settings, dict):
+        raise SchemaError(f"{SETTINGS} must be an object", join("", SETTINGS))
+    chosen = {}
+    for name, value in settings.items():
+        try:
+            chosen[name] = _checked(name, value)
+        except MaskwireError as error:
+            raise SchemaError(str(error), join("", SETTINGS, name)) from None
+    chosen |= {name: _checked(name, value) for name, value in arguments.items() if value is not None}
+    return Options(**chosen)

@@ -1,0 +1,108 @@
+"""Random documents from a grammar's masks.
+
+A uniform pick would stay inside the first string for ever, so picks favour JSON's punctuation and the schema's own names.
+"""
+
+from array import array
+from collections.abc import Iterator
+from random import Random
+from typing import Any
+
+import numpy as np
+
+from compiler_worker.languages.spelling import in_json
+from maskwire import Grammar, MaskwireError, Matcher, TokenRejected
+from maskwire.formats import NONE
+
+_FAVOURITES = b'""""""""",,,,,,::{{[[}}]]0011234567899-.eEtfn \\' + bytes(range(0x21, 0x7F, 3))
+_TRIES = 12
+_LENGTHS = (4, 16, 40, 80, 160, 400)
+
+
+class BrokenMask(MaskwireError):
+    """A mask that is empty, or that offers a token which the matcher then refuses."""
+
+    def __init__(self, problem: str, text: bytes) -> None:
+        super().__init__(f"{problem} after {text.decode(errors='replace')[-400:]!r}")
+
+
+def _names(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and isinstance(value.get("properties"), dict):
+        yield from value["properties"]
+    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _names(child)
+
+
+class Sampler:
+    def __init__(self, grammar: Grammar, random: Random) -> None:
+        self._grammar = grammar
+        self._random = random
+        self._pieces = grammar.vocabulary.pieces()
+        self._words = array("I", bytes(4 * grammar.vocabulary.mask_words))
+        self._view = np.frombuffer(self._words, dtype=np.uint32)
+        self._by_byte = {piece[0]: token for token, piece in enumerate(self._pieces) if len(piece) == 1}
+        quoted = [token for token, piece in enumerate(self._pieces) if b'"' in piece] or [0]
+        self._candidates = [self._by_byte[byte] for byte in _FAVOURITES if byte in self._by_byte] * 200
+        self._candidates += random.choices(quoted, k=2000) + random.choices(range(len(self._pieces)), k=4000)
+        self.names = list(dict.fromkeys(_names(grammar.schema)))
+
+    def accepts(self, text: bytes) -> bool | None:
+        """None if the vocabulary has no token for one of the bytes."""
+        matcher = self._grammar.matcher()
+        try:
+            for byte in text:
+                matcher.advance(self._by_byte[byte])
+        except TokenRejected:
+            return False
+        except KeyError:
+            return None
+        return matcher.is_complete
+
+    def document(self) -> bytes:
+        """A walk of a random length, and then the shortest completion."""
+        matcher = self._grammar.matcher()
+        text = bytearray()
+        for _ in range(self._random.choice(_LENGTHS)):
+            matcher.fill_mask(self._words)
+            token = self._pick()
+            if token is None:
+                raise BrokenMask("the mask is empty", bytes(text))
+            try:
+                matcher.advance(token)
+            except TokenRejected:
+                raise BrokenMask(f"token {token} is in the mask but refused", bytes(text)) from None
+            if not self._pieces[token]:
+                return bytes(text)
+            text += self._pieces[token]
+            if text[-1] == ord('"') and self.names and self._random.random() < 0.7:
+                matcher = self._try_name(matcher, text)
+        if matcher.distance == NONE:
+            raise BrokenMask("there is no way to the end", bytes(text))
+        return bytes(text) + matcher.shortest_completion()
+
+    def _try_name(self, matcher: Matcher, text: bytearray) -> Matcher:
+        name, ahead = in_json(self._random.choice(self.names)), matcher.copy()
+        try:
+            for byte in name:
+                ahead.advance(self._by_byte[byte])
+        except (TokenRejected, KeyError):
+            return matcher
+        text += name
+        return ahead
+
+    def _pick(self) -> int | None:
+        words, random = self._words, self._random.random
+        for _ in range(_TRIES):
+            token = self._candidates[int(random() * len(self._candidates))]
+            if words[token >> 5] >> (token & 31) & 1:
+                return token
+        busy = (self._view != 0).nonzero()[0]
+        # Whitespace tokens are many, and would crowd out the few that make progress.
+        for _ in range(_TRIES if len(busy) else 0):
+            index = int(busy[int(random() * len(busy))])
+            start = int(random() * 32)
+            rotated = (words[index] | words[index] << 32) >> start
+            token = 32 * index + (start + (rotated & -rotated).bit_length() - 1) % 32
+            if not self._pieces[token].isspace():
+                break
+        return token if len(busy) else None
