@@ -1,0 +1,24 @@
+import pytest
+
+from tests.support.postgres import Postgres
+from tests.support.rig import Rig
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """An empty database of each kind."""
+    if request.param == "sqlite":
+        return tmp_path / "registry.db"
+    return request.getfixturevalue("postgres").create_database()
+
+
+@pytest.fixture
+def rig(location, tmp_path, monkeypatch):
+    with Rig(location, tmp_path, monkeypatch) as started:
+        yield started

@@ -1,0 +1,118 @@
+import re
+
+import httpx
+import pytest
+
+from device_agent.device import FORMATS
+from maskwire.client import RegistryError
+from maskwire.messages import EnrolmentRequest
+from maskwire.protocol import digest_of
+from maskwire.resources import MAX_SCHEMA_BYTES
+from maskwire.signing import SigningKey
+from registry import tokens
+from registry.tables import Device, Job, Token
+
+
+def problem(response, status):
+    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json"), (
+        response.text
+    )
+    body = response.json()
+    assert body["status"] == status and body["title"] and "\n" not in body["detail"]
+    return body["detail"]
+
+
+def enrolment(rig, key, token=None):
+    return EnrolmentRequest(key.public, digest_of((token or rig.enrol_token).encode()), "till 7", "a" * 64, FORMATS)
+
+
+def test_every_described_route_needs_a_token_of_its_role(rig):
+    description = httpx.get(f"{rig.url}/schema/openapi.json", trust_env=False).json()
+    assert not re.search(r"https?://", str(description))
+    routes = [(method, path) for path, item in description["paths"].items() for method in item if path != "/healthz"]
+    assert len(routes) == 12
+    for method, template in routes:
+        path = re.sub(r"\{\w+\}", "1", template)
+        wrong_role = rig.admin_token if path == "/v1/enrolments" else rig.enrol_token
+        for header, status in [
+            ("", 401),
+            ("Bearer mw_guess", 401),
+            (rig.admin_token, 401),
+            (f"Bearer {wrong_role}", 403),
+        ]:
+            problem(rig.http.request(method, path, headers={"Authorization": header}, json={}), status)
+        assert description["paths"][template][method]["security"] == [{"token": []}]
+    assert rig.http.get("/healthz", headers={"Authorization": ""}).json() == {"status": "ok"}
+
+
+def test_tokens_are_stored_hashed_and_can_be_revoked(rig):
+    assert rig.admin_token not in str(rig.rows(Token.__table__.select()))
+    rig.write(lambda session: tokens.revoke(session, "admin"))
+    assert "revoked" in problem(rig.http.get("/v1/schemas"), 401)
+
+
+def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
+    publish = "/v1/schemas/ticket/versions"
+    for path, body, status, cause in [
+        (publish, b'{"schema": {', 400, "line 1"),
+        (publish, b"", 400, ""),
+        (publish, b"[]", 400, "JSON object"),
+        (publish, b"\xff\xfe", 400, "UTF-8"),
+        (publish, b"{}", 400, "schema"),
+        (publish, b'{"schema": 7}', 400, "object or a boolean"),
+        (publish, b'{"schema": {}, "verison": "1.0.0"}', 400, "verison"),
+        (publish, b'{"schema": {}, "version": "v1"}', 400, "MAJOR.MINOR.PATCH"),
+        (publish, b'{"schema": {}, "version": "1.0.0\\n"}', 400, "MAJOR.MINOR.PATCH"),
+        (publish, b'{"schema": {"type": "string", "type": "null"}}', 400, "type"),
+        (publish, b'{"schema": {"minimum": NaN}}', 400, "NaN"),
+        (publish, b'{"schema": {"x-maskwire": []}}', 400, "/x-maskwire"),
+        (publish, b'{"schema": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400, "200"),
+        (publish, b'{"schema": "' + b"x" * MAX_SCHEMA_BYTES + b'"}', 413, "4,194,304"),
+        ("/v1/schemas/a%00b/versions", b'{"schema": {}}', 400, "not a schema name"),
+        ("/v1/schemas/" + "n" * 129 + "/versions", b'{"schema": {}}', 400, "not a schema name"),
+        ("/v1/vocabularies", b'{"name": "v", "tokens": ["!"], "eos_ids": [0]}', 400, "tokens"),
+        ("/v1/vocabularies", b'{"name": "a\\u0000", "tokens": [], "eos_ids": []}', 400, "name"),
+        ("/v1/schemas/ticket/rollouts", b'{"version": "1.0.0"}', 400, "no staged rollouts"),
+        ("/v1/schemas/ticket/rollouts", b'{"version": "1.0.0", "all": true}', 404, "no schema named 'ticket'"),
+        ("/v1/schemas/ticket/rollbacks", b"{}", 404, "no schema named 'ticket'"),
+    ]:
+        assert cause in problem(rig.http.post(path, content=body), status), (path, body[:60])
+    for path, status in [
+        ("/v1/schemas/ticket/versions", 404),
+        ("/v1/schemas/ticket/versions/latest", 404),
+        ("/v1/schemas/ticket/rollouts/latest", 404),
+        ("/v1/jobs/7", 404),
+        (f"/v1/jobs/{10**30}", 400),
+        ("/v1/devices?limit=0", 400),
+        (f"/v1/devices?after={10**30}", 400),
+        ("/v1/nothing", 404),
+    ]:
+        problem(rig.http.get(path), status)
+    problem(rig.http.delete("/v1/schemas"), 405)
+    assert rig.count(Job) == 0
+
+
+def test_enrolment_needs_proof_of_the_key_and_can_be_repeated(rig):
+    key = SigningKey()
+    with pytest.raises(RegistryError, match="not signed by a trusted key"):
+        rig.enroller.enrol(SigningKey().sign(enrolment(rig, key)))
+    with pytest.raises(RegistryError, match="signed for another token"):
+        rig.enroller.enrol(key.sign(enrolment(rig, key, "mw_other")))
+    assert rig.count(Device) == 0
+
+    first, again = (rig.enroller.enrol(key.sign(enrolment(rig, key))) for _ in range(2))
+    assert first == again and first.keys == rig.chain and not first.vocabulary_known
+    assert [(device.id, device.name, device.online) for device in rig.client.devices()] == [
+        (first.device, "till 7", False)
+    ]
+
+
+def test_lists_come_in_pages(rig):
+    keys = [SigningKey() for _ in range(5)]
+    enrolled = [rig.enroller.enrol(key.sign(enrolment(rig, key))).device for key in keys]
+    pages, after = [], 0
+    while after is not None:
+        page = rig.http.get("/v1/devices", params={"limit": 2, "after": after}).json()
+        pages.append([device["id"] for device in page["items"]])
+        after = page["next"]
+    assert pages == [enrolled[:2], enrolled[2:4], enrolled[4:]]
