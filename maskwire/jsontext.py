@@ -33,8 +33,11 @@ class _Refused(Exception):
     """Raised inside the parser, which does not know the place; `_find_fault` then finds it."""
 
 
-def loads(text: str | bytes) -> Any:
-    """Parse `text` (UTF-8 if bytes). Repeated keys, NaN, lone surrogates and anything past a limit are errors."""
+def loads(text: str | bytes, *, last_key_wins: bool = False) -> Any:
+    """Parse `text` (UTF-8 if bytes). Repeated keys, NaN, lone surrogates and anything past a limit are errors.
+
+    With `last_key_wins`, a repeated key overwrites instead.
+    """
     if len(text) > MAX_TEXT_SIZE:
         raise JSONTextError(f"the JSON text is larger than the limit of {MAX_TEXT_SIZE >> 20} MiB")
     if not isinstance(text, str):
@@ -43,14 +46,14 @@ def loads(text: str | bytes) -> Any:
         except UnicodeDecodeError as error:
             raise JSONTextError(f"the JSON text is not UTF-8 at byte {error.start}") from None
     try:
-        value = _DECODER.decode(text)
+        value = (_OVERWRITING_DECODER if last_key_wins else _DECODER).decode(text)
     except json.JSONDecodeError as error:
         raise _error_at(text, error.pos, "not valid JSON: " + _reason(text, error)) from None
     except (_Refused, RecursionError):
-        raise _find_fault(text) or JSONTextError("the JSON text is nested too deeply") from None
+        raise _find_fault(text, last_key_wins) or JSONTextError("the JSON text is nested too deeply") from None
     maybe_deep = text.count("[") + text.count("{") > MAX_DEPTH
     maybe_lone = _SURROGATE_ESCAPE.search(text) or _SURROGATE.search(text)
-    if (maybe_lone or (maybe_deep and _too_deep(value))) and (fault := _find_fault(text)):
+    if (maybe_lone or (maybe_deep and _too_deep(value))) and (fault := _find_fault(text, last_key_wins)):
         raise fault
     return value
 
@@ -133,6 +136,7 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _TOO_LARGE = 10**MAX_NUMBER_LENGTH
+_OVERWRITING_DECODER = json.JSONDecoder(parse_int=_integer, parse_float=_fraction, parse_constant=_constant)
 _DECODER = json.JSONDecoder(
     parse_int=_integer, parse_float=_fraction, parse_constant=_constant, object_pairs_hook=_object
 )
@@ -153,7 +157,7 @@ def _too_deep(value: object) -> bool:
     return True
 
 
-def _find_fault(text: str) -> JSONTextError | None:
+def _find_fault(text: str, last_key_wins: bool) -> JSONTextError | None:
     """Find the first thing that `loads` refuses, in text whose syntax is right up to that point."""
     containers: list[set[str] | None] = []  # an object's keys so far, or None for an array
     previous = ""
@@ -170,7 +174,7 @@ def _find_fault(text: str) -> JSONTextError | None:
             if _SURROGATE.search(string):
                 reason = "a string holds a lone surrogate, which is not Unicode text"
             elif previous in ("{", ",") and (keys := containers[-1]) is not None:
-                if string in keys:
+                if string in keys and not last_key_wins:
                     reason = f"the key {_scalar(string[:80])} is repeated"
                 keys.add(string)
         elif lexeme.startswith(_CONSTANTS):

@@ -1,10 +1,10 @@
 """The vocabulary of a GGUF file, as llama.cpp sees it once loaded, read without llama.cpp where that is possible."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from maskwire.errors import VocabularyError
+from maskwire.formats import StrPath
 from maskwire.tokenizers import llamacpp, spelling
 from maskwire.tokenizers.gguf_header import read_header
 from maskwire.tokenizers.special import ROLES, find_special_tokens
@@ -17,12 +17,12 @@ _SENTENCEPIECE_SPELLING = ("gemma4", "granite-embed-multi-311m", "mmbert", "sarv
 _LEFT_TO_LLAMA_CPP = ("flint", "soprano")
 
 
-def read_gguf(path: str | Path) -> tuple[list[bytes], list[int]]:
+def read_gguf(path: StrPath) -> tuple[list[bytes], list[int]]:
     """Each token's bytes (`b""` if it is never text), and the end tokens' ids in order."""
     return tokens_of(path, read_header(path).metadata)
 
 
-def tokens_of(path: str | Path, metadata: dict[str, Any]) -> tuple[list[bytes], list[int]]:
+def tokens_of(path: StrPath, metadata: dict[str, Any]) -> tuple[list[bytes], list[int]]:
     """`read_gguf`, for a caller that has already read the file's header."""
     tokenizer = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
     try:

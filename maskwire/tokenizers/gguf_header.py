@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from maskwire.errors import VocabularyError
+from maskwire.formats import StrPath
 
 MAX_ENTRIES = 1 << 16  # metadata keys, or tensors
 MAX_ARRAY_LENGTH = 1 << 23
@@ -28,7 +29,7 @@ class Header:
     tensors: int
 
 
-def read_header(path: str | Path) -> Header:
+def read_header(path: StrPath) -> Header:
     try:
         if not stat.S_ISREG(Path(path).stat().st_mode):
             raise VocabularyError("not a file")

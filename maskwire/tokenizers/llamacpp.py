@@ -6,11 +6,11 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import msgspec
 
 from maskwire.errors import VocabularyError
+from maskwire.formats import StrPath
 from maskwire.tokenizers import spelling
 
 TIMEOUT_SECONDS = 120
@@ -18,10 +18,10 @@ TIMEOUT_SECONDS = 120
 _REASON = re.compile(r"error loading model(?: vocabulary)?: (?!error loading)(.*)|(GGML_ASSERT.*)")
 
 
-def read(path: str | Path, kind: str) -> tuple[list[bytes], list[int]]:
+def read(path: StrPath, kind: str) -> tuple[list[bytes], list[int]]:
     if importlib.util.find_spec("llama_cpp") is None:
         raise VocabularyError(f"reading a tokenizer of kind {kind!r} needs the 'llama' extra: install maskwire[llama]")
-    command = [sys.executable, "-P", "-m", __name__, str(path)]
+    command = [sys.executable, "-P", "-m", __name__, os.fspath(path)]
     try:
         child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS)
     except subprocess.TimeoutExpired:

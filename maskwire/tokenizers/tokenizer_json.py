@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from maskwire.errors import VocabularyError
+from maskwire.formats import StrPath
 from maskwire.tokenizers import spelling
 from maskwire.tokenizers.special import find_special_tokens
 
@@ -49,7 +50,7 @@ class _Config(msgspec.Struct):
     text_config: "_Config | None" = None
 
 
-def read_tokenizer_json(path: str | Path, eos_ids: Iterable[int] | None = None) -> tuple[list[bytes], list[int]]:
+def read_tokenizer_json(path: StrPath, eos_ids: Iterable[int] | None = None) -> tuple[list[bytes], list[int]]:
     """Each token's bytes (`b""` if it is never text), and the end tokens' ids in order.
 
     Without `eos_ids`, the end tokens are those that the configuration files beside `path` name, and those with

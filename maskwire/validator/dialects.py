@@ -56,7 +56,7 @@ def _tolerant(strict: Specification[Any], id_keyword: str) -> Specification[Any]
             return []
         if uri.startswith("#"):
             return [Anchor(uri[1:], specification.create_resource(schema))]  # type: ignore[call-arg]
-        return strict.anchors_in(schema)
+        return list(strict.anchors_in(schema))
 
     return Specification(strict.name, id_of, _subschemas, strict.maybe_in_subresource, anchors_in)  # type: ignore[call-arg]
 

@@ -65,6 +65,10 @@ def test_dumps_refuses_what_json_cannot_hold(value):
         dumps(value)
 
 
+def test_a_repeated_key_can_overwrite():
+    assert loads('{"a": 1, "a": "\\ud83d\\ude00"}', last_key_wins=True) == {"a": "😀"}
+
+
 def random_value(rng, depth):
     kind = rng.randrange(7 if depth else 5)
     if kind == 5:

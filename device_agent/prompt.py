@@ -1,0 +1,160 @@
+"""Tells the model what the schema asks for. The masks enforce the shape; only the prompt can convey the meaning.
+
+Small models invent a value for an absent fact unless they have just seen null used, hence the two worked examples.
+The user's text comes last, so that all before it stays in llama.cpp's cache from one request to the next.
+"""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+from maskwire import Grammar, jsontext
+
+MAX_FIELDS_SIZE = 4000  # characters; a larger schema loses its deepest fields first
+MAX_DESCRIPTION_SIZE = 300
+MAX_CHOICES = 24
+MAX_SUBSCHEMAS = 64  # looked at for one field
+
+_INSTRUCTION = (
+    "Fill in the fields from the text and answer in JSON. Copy names and numbers exactly. "
+    "Use null for anything that the text does not say."
+)
+_EXAMPLES = (
+    (
+        "- guest (string | null): the guest's name\n"
+        "- email (string | null): the guest's email address\n"
+        "- nights (integer | null): the length of the stay\n"
+        '- room ("single" | "double" | "suite"): the kind of room',
+        "Book a double room for 3 nights. Thanks, Ana Silva",
+        '{"guest": "Ana Silva", "email": null, "nights": 3, "room": "double"}',
+    ),
+    (
+        "- sender (string | null): who sent it\n"
+        "- code (string | null): the tracking code\n"
+        "- weight (number | null): kilograms\n"
+        '- status ("sent" | "delivered" | "lost"): where the parcel is',
+        "Parcel XK-2041 was delivered this morning.",
+        '{"sender": null, "code": "XK-2041", "weight": null, "status": "delivered"}',
+    ),
+)
+
+_Schema = dict[str, Any]
+
+
+def build_messages(grammar: Grammar, text: str, *, system_role: bool) -> list[dict[str, str]]:
+    """The conversation to continue. Without `system_role`, the instruction opens the first user message."""
+    if grammar.schema is None:
+        return [{"role": "user", "content": text}]
+    outline = _Outline(grammar.schema, grammar.references)
+    if fields := outline.fields():
+        instruction, turns = _INSTRUCTION, []
+        for example_fields, example_text, answer in _EXAMPLES:
+            turns += [_request(example_fields, example_text), answer]
+        turns.append(_request(f"{outline.summary()}\n{fields}".lstrip(), text))
+    else:
+        instruction, turns = f"Answer in JSON. {outline.answer()}".strip(), [text]
+    messages = [{"role": "assistant" if index % 2 else "user", "content": turn} for index, turn in enumerate(turns)]
+    if system_role:
+        return [{"role": "system", "content": instruction}, *messages]
+    return [{"role": "user", "content": f"{instruction}\n\n{turns[0]}"}, *messages[1:]]
+
+
+def _request(fields: str, text: str) -> str:
+    return f"Fields:\n{fields}\n\nText: {text}"
+
+
+class _Outline:
+    """A reading of the schema for the model. It may leave things out, so it passes over what it cannot follow."""
+
+    def __init__(self, schema: Any, references: Mapping[str, Any]) -> None:
+        self._documents = {**references, "": schema}
+        self._root = self._parts([(schema, "")])
+
+    def summary(self) -> str:
+        return _text(self._root, "description")
+
+    def answer(self) -> str:
+        kinds, meaning = self._kinds(self._root), self.summary() or _text(self._root, "title")
+        return " ".join(filter(None, [kinds and f"The answer is of type {kinds}.", meaning]))
+
+    def fields(self) -> str:
+        """A line for each field, in the schema's order. Breadth first, so that the size limit spares the top levels."""
+        lines: dict[tuple[int, ...], str] = {}
+        queue: deque[Any] = deque([((), "", self._root, frozenset())])
+        size = 0
+        while queue and size < MAX_FIELDS_SIZE:
+            place, path, parts, above = queue.popleft()
+            if fresh := [(part, uri) for part, uri in parts if id(part) not in above]:
+                above |= {id(part) for part, _ in fresh}
+            for index, (name, sources) in enumerate(_members(fresh).items()):
+                child = self._parts(sources)
+                child_path = f"{path}[]" if name is None else f"{path}.{name}".removeprefix("" if path else ".")
+                line = "" if name is None else self._line(child_path, child)
+                if (size := size + len(line) + 1) > MAX_FIELDS_SIZE:
+                    break
+                lines[(*place, index)] = line
+                queue.append(((*place, index), child_path, child, above))
+        return "\n".join(line for _, line in sorted(lines.items()) if line)
+
+    def _line(self, path: str, parts: list[tuple[_Schema, str]]) -> str:
+        kinds, meaning = self._kinds(parts), _text(parts, "description") or _text(parts, "title")
+        return f"- {path}" + (f" ({kinds})" if kinds else "") + (f": {meaning}" if meaning else "")
+
+    def _kinds(self, parts: list[tuple[_Schema, str]], *, with_items: bool = True) -> str:
+        kinds: list[str] = []
+        for part, _ in parts:
+            if choices := [part["const"]] if "const" in part else _list(part.get("enum")):
+                kinds += (jsontext.dumps(choice)[:MAX_DESCRIPTION_SIZE] for choice in choices[: MAX_CHOICES + 1])
+                continue
+            for kind in map(str, _list(part.get("type"))):
+                if kind == "array" and with_items:
+                    items = self._kinds(self._parts(_members(parts).get(None, [])), with_items=False)
+                    kind = f"array of {items}" if items else kind
+                kinds.append(f"{part['format']} string" if kind == "string" and "format" in part else kind)
+        kinds = list(dict.fromkeys(kinds))
+        return " | ".join(kinds[:MAX_CHOICES] + ["..."] * (len(kinds) > MAX_CHOICES))
+
+    def _parts(self, sources: list[tuple[Any, str]]) -> list[tuple[_Schema, str]]:
+        """The subschemas that describe one value, each with the URI of the document that holds it."""
+        parts: dict[int, tuple[_Schema, str]] = {}
+        queue = deque(sources)
+        while queue and len(parts) < MAX_SUBSCHEMAS:
+            part, uri = queue.popleft()
+            if isinstance(part, dict) and id(part) not in parts:
+                parts[id(part)] = part, uri
+                queue += self._target(part.get("$ref"), uri)
+                queue += ((child, uri) for name in ("allOf", "anyOf", "oneOf") for child in _list(part.get(name)))
+                queue += ((part.get(name), uri) for name in ("then", "else"))
+        return list(parts.values())
+
+    def _target(self, reference: Any, uri: str) -> Iterator[tuple[Any, str]]:
+        if isinstance(reference, str):
+            document, _, pointer = reference.partition("#")
+            target = self._documents.get(document or uri)
+            for step in unquote(pointer).split("/")[pointer[:1] in ("", "/") :]:
+                members = {str(n): item for n, item in enumerate(target)} if isinstance(target, list) else target
+                target = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+            yield target, document or uri
+
+
+def _members(parts: list[tuple[_Schema, str]]) -> dict[str | None, list[tuple[Any, str]]]:
+    """The subschemas of each named member, and under None those of an array's items."""
+    members: dict[str | None, list[tuple[Any, str]]] = {}
+    for part, uri in parts:
+        properties = part.get("properties")
+        named = properties.items() if isinstance(properties, dict) else ()
+        items = [(None, child) for child in _list(part.get("prefixItems")) + _list(part.get("items"))]
+        for name, child in [*named, *items]:
+            if child is not False:
+                members.setdefault(name, []).append((child, uri))
+    return members
+
+
+def _text(parts: list[tuple[_Schema, str]], keyword: str) -> str:
+    texts = (part[keyword] for part, _ in parts if isinstance(part.get(keyword), str))
+    return " ".join(next(texts, "").split())[:MAX_DESCRIPTION_SIZE]
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]

@@ -1,0 +1,87 @@
+"""`maskwire generate`: one document, from a device's store or from a schema file."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from maskwire_cli.output import json_option, progress
+
+if TYPE_CHECKING:
+    from maskwire import Grammar
+
+MAX_INPUT_SIZE = 16 * 1024 * 1024
+
+_path = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("arguments", nargs=-1, required=True, metavar="[NAME] PROMPT")
+@click.option("--dir", "directory", type=_path, help="The device's folder; NAME is a schema that it holds.")
+@click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
+@click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the enrolled one.")
+@click.option("--max-tokens", type=click.IntRange(min=1), help="Finish the document within this many tokens.")
+@click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="The default, 0, is greedy.")
+@click.option("--seed", type=click.IntRange(min=0), help="Makes sampling repeatable.")
+@click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
+@click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@json_option
+def generate(
+    arguments: tuple[str, ...],
+    directory: Path | None,
+    schema: Path | None,
+    model: Path | None,
+    context: int | None,
+    threads: int | None,
+    as_json: bool,
+    **sampling: Any,
+) -> None:
+    """Print a document for PROMPT that is valid under a schema. A PROMPT of - is read from standard input.
+
+    \b
+      maskwire generate NAME PROMPT --dir DIR
+      maskwire generate --schema FILE --model GGUF PROMPT
+    """
+    from_store = directory and not schema and len(arguments) == 2
+    if not from_store and not (schema and model and not directory and len(arguments) == 1):
+        raise click.UsageError("give NAME PROMPT --dir DIR, or --schema FILE --model GGUF PROMPT (quote the prompt)")
+
+    from device_agent.generator import ActiveGrammars, Generator
+    from device_agent.model import DEFAULT_CONTEXT, Model
+    from device_agent.store import Store
+    from maskwire import jsontext
+
+    prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]
+    if directory:
+        ActiveGrammars(Store(directory)).get(arguments[0])  # a wrong name should not wait for the model to load
+        with Generator(directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads) as generator:
+            result = generator.generate(arguments[0], prompt, **sampling)
+    else:
+        assert schema and model
+        grammar = _compile(schema, model)
+        with Model(model, context=context or DEFAULT_CONTEXT, threads=threads) as loaded:
+            result = loaded.generate(grammar, prompt, **sampling)
+    if result.closed_by_budget:
+        progress("warning: the token budget closed this document; it is valid, but may be cut short (see --max-tokens)")
+    click.echo(jsontext.dumps(vars(result), indent=2) if as_json else result.text)
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read(MAX_INPUT_SIZE + 1)
+    if len(data) > MAX_INPUT_SIZE:
+        raise click.ClickException(f"standard input is larger than the limit of {MAX_INPUT_SIZE >> 20} MiB")
+    return data.decode("utf-8-sig", errors="surrogateescape").rstrip("\r\n")
+
+
+def _compile(schema_path: Path, model: Path) -> "Grammar":
+    from compiler_worker import compile_schema
+    from maskwire import Grammar, Vocabulary
+    from maskwire_cli.schema_files import read_schema
+
+    schema = read_schema(schema_path)
+    vocabulary = Vocabulary.from_gguf(model)
+    artifact = compile_schema(schema, vocabulary)
+    for warning in artifact.warnings:
+        progress(f"warning: {warning}")
+    return Grammar.from_bytes(artifact.data, vocabulary)
