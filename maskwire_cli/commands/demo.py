@@ -1,0 +1,47 @@
+"""`maskwire demo`."""
+
+import importlib.util
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from maskwire.errors import MaskwireError, MissingExtra
+from maskwire_cli import output
+from maskwire_cli.services import require_server_extra
+
+
+@click.command()
+@click.option("--model", type=click.Path(path_type=Path), metavar="GGUF", help="An instruct model of your own.")
+@click.option("--no-model", is_flag=True, help="Show publish, patch and rollback only. Needs no download.")
+@output.json_option
+def demo(model: Path | None, no_model: bool, as_json: bool) -> None:
+    """Publish a schema, patch it onto a device, generate under it, and roll it back.
+
+    Everything runs on loopback in a temporary folder. The default model is downloaded once.
+    """
+    if model and no_model:
+        raise click.UsageError("give --model or --no-model, not both")
+    if not no_model and not all(map(importlib.util.find_spec, ("llama_cpp", "huggingface_hub", "platformdirs"))):
+        raise MissingExtra("the demo, unless run with --no-model,", "all")
+    require_server_extra("demo")
+    from maskwire.tokenizers.gguf_header import read_header
+    from maskwire_cli.demo.shell import open_shell
+    from maskwire_cli.demo.small_vocabulary import write_small_vocabulary
+    from maskwire_cli.demo.tour import Tour
+
+    # These signals would otherwise end the process without its clean-up.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda received, _frame: sys.exit(128 + received))
+    if model and not read_header(model).tensors:
+        raise MaskwireError(f"{model} holds only a vocabulary: give a model with weights, or use --no-model")
+    if not model and not no_model:
+        from maskwire_cli.demo.models import demo_model
+
+        model = demo_model(output.progress)
+    with open_shell() as shell:
+        model = model or write_small_vocabulary(shell.folder / "small-vocabulary.gguf")
+        tour = Tour(shell, model, not no_model, output.progress if as_json else click.echo)
+        tour.run()
+    output.result(as_json, {"steps": tour.steps}, "\nDone. The registry and the device have been stopped and removed.")
