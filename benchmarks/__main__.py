@@ -1,0 +1,95 @@
+"""The benchmark commands. Each prints its tables, and a full run also writes them into docs/benchmarks.md."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from benchmarks.costs import cost_tables
+from benchmarks.engines import NAMES, engine_named
+from benchmarks.masks import comparison, slowest_tables
+from benchmarks.report import PAGE, Table, write_page
+from benchmarks.steps import time_steps
+from benchmarks.workspace import Workspace
+from maskwire import MaskwireError
+
+
+def _engines(*known: str):
+    def parse(_context: click.Context, _parameter: click.Parameter, value: str) -> list[str]:
+        chosen = {"maskwire", *value.split(",")}
+        if unknown := sorted(chosen - set(known)):
+            raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}")
+        return [name for name in known if name in chosen]
+
+    return click.option("--engines", default=",".join(known), show_default=True, callback=parse)
+
+
+def _common(command):
+    folder = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
+    for option in (
+        click.option("--data", type=folder, required=True, envvar="MASKWIRE_TEST_DATA", help="The public data."),
+        click.option("--every", type=click.IntRange(1), default=1, metavar="N", help="Take every Nth schema."),
+        click.option("--json", "as_json", is_flag=True, help="Print the tables as JSON."),
+    ):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def _workspace(data: Path, every: int, keep: Path | None = None) -> Iterator[Workspace]:
+    with TemporaryDirectory(prefix="maskwire-benchmarks-") as folder:
+        yield Workspace(data, keep or Path(folder), every)
+
+
+def _report(tables: list[Table], details: list[Table], as_json: bool, is_full: bool) -> None:
+    if as_json:
+        click.echo(json.dumps([asdict(table) for table in tables + details], ensure_ascii=False))
+    else:
+        click.echo("\n\n".join(table.markdown() for table in tables + details))
+    if is_full:
+        write_page(tables)
+        click.echo(f"wrote {PAGE}", err=True)
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@_common
+@_engines(*NAMES)
+@click.option("--slowest", type=click.IntRange(0), default=0, metavar="N", help="List Maskwire's N worst schemas.")
+@click.option("--patches/--no-patches", default=True, help="Patches compile every schema a second time.")
+@click.option(
+    "--keep",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep compiled grammars in this folder, and use those already there.",
+)
+def masks(
+    data: Path, every: int, as_json: bool, engines: list[str], slowest: int, patches: bool, keep: Path | None
+) -> None:
+    """Speed, start-up, memory and size, beside the other engines."""
+    for name in engines:
+        engine_named(name)
+    is_full = every == 1 and patches and len(engines) == len(NAMES)
+    with _workspace(data, every, keep) as workspace:
+        timings = {name: time_steps(workspace, name) for name in engines}
+        passed = timings["maskwire"][0]
+        tables = [comparison(workspace, timings, peer) for peer in engines[1:] or engines]
+        tables += cost_tables(workspace, passed, patches, slowest)
+        details = [table for table in tables if table.name == "worst"]
+        details += slowest_tables(workspace, passed, slowest) if slowest else []
+    _report([table for table in tables if table.name != "worst"], details, as_json, is_full)
+
+
+if __name__ == "__main__":
+    try:
+        main(prog_name="python -m benchmarks")
+    except MaskwireError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,73 @@
+"""The engines behind one interface. Each has its own module, so that a process imports only the one it measures."""
+
+from abc import ABC, abstractmethod
+from array import array
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar
+
+from maskwire import MaskwireError, Vocabulary
+
+NAMES = ("maskwire", "llguidance", "xgrammar", "outlines-core")
+TOKENS = 151_936
+END = 151_643
+
+
+class Refused(Exception):
+    """The engine does not compile this schema."""
+
+
+class Engine(ABC):
+    """Every engine starts from files that were written beforehand, in the form that it loads fastest."""
+
+    # Of the corpus, the step timings take every so many schemas, with so many seconds of CPU for each.
+    every: ClassVar[int] = 1
+    seconds: ClassVar[float] = 60
+
+    def __init__(self, vocabulary: Path) -> None:
+        self.words = array("I", bytes(TOKENS // 8))
+
+    @staticmethod
+    @abstractmethod
+    def stored_vocabulary(vocabulary: Vocabulary) -> bytes: ...
+
+    @abstractmethod
+    def compile(self, schema: Any) -> bytes:
+        """The grammar as it is stored, or Refused."""
+
+    @abstractmethod
+    def open(self, path: Path) -> Any: ...
+
+    @abstractmethod
+    def start(self, grammar: Any) -> Any:
+        """A matcher at the start of a document."""
+
+    @abstractmethod
+    def fill(self, matcher: Any) -> None:
+        """Writes the mask into `words`."""
+
+    @abstractmethod
+    def walk(self, matcher: Any, tokens: list[int]) -> list[int]:
+        """The nanoseconds of each mask plus advance, up to the first token that either forbids.
+
+        Each engine has its own copy of this loop, so that no wrapper is timed with it.
+        """
+
+    def revisit(self, grammar: Any, path: Path) -> Any:
+        """The grammar with nothing left of what earlier walks taught it."""
+        return grammar
+
+    def allows_end(self, matcher: Any) -> bool:
+        self.fill(matcher)
+        return bool(self.words[END >> 5] >> (END & 31) & 1)
+
+    def accepts(self, grammar: Any, tokens: list[int]) -> bool:
+        matcher = self.start(grammar)
+        return len(self.walk(matcher, tokens)) == len(tokens) and self.allows_end(matcher)
+
+
+def engine_named(name: str) -> type[Engine]:
+    try:
+        return import_module(f"{__name__}.{name.replace('-', '_')}").ENGINE
+    except ImportError as error:
+        raise MaskwireError(f"cannot run {name}: {error}; install the 'bench' extra or pass --engines") from None
