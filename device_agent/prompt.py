@@ -39,6 +39,8 @@ _EXAMPLES = (
     ),
 )
 
+_IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")
+
 _Schema = dict[str, Any]
 
 
@@ -118,14 +120,13 @@ class _Outline:
     def _parts(self, sources: list[tuple[Any, str]]) -> list[tuple[_Schema, str]]:
         """The subschemas that describe one value, each with the URI of the document that holds it."""
         parts: dict[int, tuple[_Schema, str]] = {}
-        queue = deque(sources)
-        while queue and len(parts) < MAX_SUBSCHEMAS:
-            part, uri = queue.popleft()
+        stack = sources[::-1]
+        while stack and len(parts) < MAX_SUBSCHEMAS:
+            part, uri = stack.pop()
             if isinstance(part, dict) and id(part) not in parts:
                 parts[id(part)] = part, uri
-                queue += self._target(part.get("$ref"), uri)
-                queue += ((child, uri) for name in ("allOf", "anyOf", "oneOf") for child in _list(part.get(name)))
-                queue += ((part.get(name), uri) for name in ("then", "else"))
+                branches = [(child, uri) for name in _IN_PLACE for child in _list(part.get(name))]
+                stack += reversed([*self._target(part.get("$ref"), uri), *branches])
         return list(parts.values())
 
     def _target(self, reference: Any, uri: str) -> Iterator[tuple[Any, str]]:

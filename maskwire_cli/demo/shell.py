@@ -1,7 +1,6 @@
 """Runs `maskwire` commands in a temporary folder, as a user would type them, and ends every process that it started."""
 
 import contextlib
-import ctypes
 import os
 import shlex
 import signal
@@ -19,8 +18,7 @@ PATIENCE_SECONDS = 300
 STOP_SECONDS = 15
 
 # -P keeps the current folder out of the module path, so children run the same installation.
-_MASKWIRE = (sys.executable, "-P", "-m", "maskwire_cli")
-_PR_SET_PDEATHSIG = 1
+_MASKWIRE = (sys.executable, "-P", "-m", "maskwire_cli.demo.child")
 
 
 class DemoError(MaskwireError):
@@ -63,12 +61,11 @@ class Shell:
     def _spawn(self, arguments: tuple[str, ...], **streams: Any) -> subprocess.Popen[bytes]:
         # In a session of its own a child misses Ctrl-C, and is stopped in order: the device before the registry.
         process = subprocess.Popen(
-            [*_MASKWIRE, *arguments],
+            [*_MASKWIRE, str(os.getpid()), *arguments],
             cwd=self.folder,
             env=self.environment,
             stdin=subprocess.DEVNULL,
             start_new_session=True,
-            preexec_fn=_end_with_parent(),
             **streams,
         )
         self._cleanup.callback(_stop, process)
@@ -93,14 +90,6 @@ def open_shell() -> Iterator[Shell]:
 
 def command_line(arguments: tuple[str, ...]) -> str:
     return shlex.join(["maskwire", *arguments])
-
-
-def _end_with_parent() -> Callable[[], object] | None:
-    """On Linux the kernel can stop a child even when the demo is killed outright."""
-    if sys.platform != "linux":
-        return None
-    prctl = ctypes.CDLL(None).prctl
-    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:

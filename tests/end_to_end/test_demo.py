@@ -1,0 +1,58 @@
+import json
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.support.processes import wait_until
+from tests.support.stack import MASKWIRE, clean_environment, error_line, run_maskwire
+
+
+def test_the_demo_patches_extracts_and_rolls_back(q4_model, tmp_path):
+    elsewhere = {"TMPDIR": str(tmp_path), "MASKWIRE_DEVICE_MQTT_URL": "not for the demo"}
+    result = run_maskwire("demo", "--model", q4_model, "--json", env=elsewhere)
+    assert result.returncode == 0, result.stderr
+    steps = json.loads(result.stdout)["steps"]
+    extractions = [step for step in steps if step.get("schema") == "ticket"]
+    assert [step["version"] for step in extractions] == ["1.0.0", "1.0.0", "1.1.0"]
+    assert all("order_id" in json.loads(step["output"]) for step in [*extractions, steps[-1]])
+    _, patched, restored = (step["output"] for step in steps if "agent status" in step.get("command", ""))
+    assert "as a patch" in patched
+    assert "already held, replacing 1.1.0" in restored
+    assert list(tmp_path.glob("maskwire-demo-*")) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
+def test_an_interrupted_demo_leaves_no_process(tmp_path, stop):
+    environment = clean_environment() | {"TMPDIR": str(tmp_path)}
+    with subprocess.Popen(
+        [*MASKWIRE, "demo", "--no-model"],
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+    ) as demo:
+        assert any("maskwire publish" in line for line in demo.stdout), demo.stderr.read()
+        children = psutil.Process(demo.pid).children(recursive=True)
+        demo.send_signal(stop)
+        assert "Traceback" not in demo.stderr.read()
+    assert demo.returncode != 0
+    assert len(children) >= 2
+    wait_until(lambda: not any(map(is_alive, children)), "the demo's processes to end")
+    assert stop == signal.SIGKILL or list(tmp_path.glob("maskwire-demo-*")) == []
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_a_model_that_cannot_be_used_is_refused_at_once(q4_model, small_gguf, tmp_path):
+    assert "No such file" in error_line(run_maskwire("demo", "--model", tmp_path / "gone.gguf"))
+    assert "only a vocabulary" in error_line(run_maskwire("demo", "--model", small_gguf))
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    assert "or use --no-model" in error_line(run_maskwire("demo", env=offline))
