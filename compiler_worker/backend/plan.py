@@ -67,8 +67,12 @@ class Plan:
         return self._choices[term].cost == inf if term in self._choices else self.algebra.surely_empty(term)
 
     def spellable(self, language: Dfa) -> Dfa:
-        """Without the characters for which the vocabulary lacks a byte. A free string always has others to use."""
-        return language if language is ANYTHING else language & self._spellable
+        """Without the characters for which the vocabulary lacks a byte. A free string has enough others to use."""
+        return (
+            language
+            if language is ANYTHING and not spelling.has_few_characters(self._alphabet)
+            else language & self._spellable
+        )
 
     def can_spell(self, text: bytes) -> bool:
         return not text.translate(None, self._alphabet)
@@ -90,7 +94,7 @@ class Plan:
                     nodes = object_nodes(self, shape) if isinstance(shape, Objects) else array_node(self, shape)
                     self._containers[shape] = list(nodes)
                 containers += self._containers[shape]
-            elif isinstance(shape, Numbers) or not shape.shunned:
+            else:
                 scalars.append(shape)
         return [*self._bare(scalars), *self._strings(scalars), *containers]
 
@@ -111,8 +115,7 @@ class Plan:
         return [Lexer(Kind.BARE, language, most=max(MAX_NUMBER_CHARACTERS, *needed))]
 
     def _strings(self, shapes: list[Literals | Numbers | Strings]) -> list[LiteralSet | Lexer]:
-        if Strings() in shapes:
-            return [Lexer(Kind.STRING, ANYTHING)]
+        shapes = [Strings()] if Strings() in shapes else shapes
         by_length: dict[tuple[int, int | None], Dfa] = defaultdict(lambda: NOTHING)
         texts: set[bytes] = set()
         for shape in shapes:

@@ -40,6 +40,10 @@ class _Form(NamedTuple):
 _SCHEMA = _Form("a schema (an object or a boolean)", is_schema)
 _SCHEMAS = _Form("a list of at least one schema", lambda value: isinstance(value, list) and bool(value))
 _NAMED = _Form("an object", lambda value: isinstance(value, dict))
+_NAMED_LISTS = _Form(
+    "an object of lists of names", lambda value: _NAMED.check(value) and all(map(_is_names, value.values()))
+)
+_ITEMS = _Form("a schema or a list of schemas", lambda value: is_schema(value) or isinstance(value, list))
 _COUNT = _Form("a whole number, 0 or more", lambda value: is_number(value) and value >= 0 and value == int(value))
 _NUMBER = _Form("a number", is_number)
 _BOUND = _Form("a number", lambda value: is_number(value) or isinstance(value, bool))
@@ -62,16 +66,16 @@ _ASSERTIONS: dict[str, tuple[_Form, int, int]] = {
     "$recursiveRef": (_TEXT, 2019, 2019),
     "$dynamicRef": (_TEXT, 2020, LATEST),
     "const": (_Form("any value", lambda value: True), 6, LATEST),
-    "dependentRequired": (_Form("an object of lists of names", lambda value: isinstance(value, dict) and all(map(_is_names, value.values()))), 2019, LATEST),
+    "dependentRequired": (_NAMED_LISTS, 2019, LATEST),
     "dependentSchemas": (_NAMED, 2019, LATEST),
     "enum": (_Form("a list", lambda value: isinstance(value, list)), 4, LATEST),
-    "items": (_Form("a schema or a list of schemas", lambda value: is_schema(value) or isinstance(value, list)), 4, LATEST),
+    "items": (_ITEMS, 4, LATEST),
     "multipleOf": (_Form("a number above 0", lambda value: is_number(value) and value > 0), 4, LATEST),
     "prefixItems": (_Form("a list of schemas", lambda value: isinstance(value, list)), 2020, LATEST),
     "required": (_Form("a list of names", _is_names), 4, LATEST),
     "type": (_Form(f"one of {', '.join(TYPE_NAMES)}, or a list of them", _is_types), 4, LATEST),
     "uniqueItems": (_Form("true or false", lambda value: isinstance(value, bool)), 4, LATEST),
-}  # fmt: skip
+}
 ASSERTIONS = frozenset(_ASSERTIONS)
 
 
@@ -94,7 +98,7 @@ def assertions_at(place: Place, warn: Callable[[str, str], None]) -> dict[str, P
             raise place[name].fault(f"{name} must be {form.description}, not {value!r:.80}")
         else:
             found[name] = place[name]
-    for name in found["dependencies"] if "dependencies" in found else ():
+    for name in found.get("dependencies") or ():
         if not is_schema(name.value) and not _is_names(name.value):
             raise name.fault(f"a dependency must be a schema or a list of names, not {name.value!r:.80}")
     return found

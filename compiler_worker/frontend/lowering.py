@@ -13,7 +13,7 @@ from compiler_worker.frontend.keywords import assertions_at, is_schema
 from compiler_worker.frontend.scalars import scalar_term
 from compiler_worker.frontend.unevaluated import unevaluated_term
 from compiler_worker.ir.algebra import Algebra
-from compiler_worker.ir.shapes import for_keys
+from compiler_worker.ir.shapes import for_keys, key_classes
 from compiler_worker.ir.terms import (
     ANY,
     NEVER,
@@ -48,15 +48,16 @@ _LAST = ("unevaluatedItems", "unevaluatedProperties")
 
 
 class Site(NamedTuple):
-    """A subschema, and what each dynamic anchor means there."""
+    """A subschema, what each dynamic anchor means there, and whether it is applied to a key."""
 
     place: Place
     scope: tuple[tuple[str, Place], ...] = ()
+    for_key: bool = False
 
     def at(self, place: Place) -> Site:
         known = dict(self.scope)
         added = tuple(anchor for anchor in place.resource.dynamic_anchors.items() if anchor[0] not in known)
-        return Site(place, self.scope + added)
+        return Site(place, self.scope + added, self.for_key)
 
 
 @dataclass
@@ -89,7 +90,6 @@ class Lowering:
         self.targets: list[Site] = []
         self._numbers: dict[Site, int] = {}
         self._keywords: dict[Place, dict[str, Place]] = {}
-        self._open: set[Site] = set()
         self._loop_free: set[Site] = set()
         self.algebra = Algebra(_Definitions(self))
         with located(""):
@@ -112,13 +112,7 @@ class Lowering:
 
     def term(self, site: Site) -> Term:
         if site not in self.sites:
-            if site in self._open:
-                raise site.place.fault("propertyNames refers to the schema that it is part of, which is not supported")
-            self._open.add(site)
-            try:
-                self.sites[site] = self._lower(site)
-            finally:
-                self._open.remove(site)
+            self.sites[site] = self._lower(site)
             self.origins.setdefault(self.sites[site].term, site.place.pointer)
         return self.sites[site].term
 
@@ -182,6 +176,9 @@ class Lowering:
         if (scalar := scalar_term(name, keywords, self.warn)) is not None:
             return scalar
 
+        if site.for_key and name not in _IN_PLACE:
+            return ANY  # a key is a string, and the other keywords are about objects and arrays
+
         def sub(child: Place) -> Term:
             return self.term(site.at(child))
 
@@ -219,7 +216,7 @@ class Lowering:
                 names = keywords["properties"].value if "properties" in keywords else ()
                 return for_keys(ANYTHING - self.patterned_keys(site), sub(place), names)
             case "propertyNames":
-                return for_keys(ANYTHING - self._language(sub(place)), NEVER)
+                return self._names_in(self.term(site.at(place)._replace(for_key=True)), place.pointer)
             case "prefixItems" | "items" if isinstance(place.value, list):
                 return Within(Arrays(tuple([sub(child) for child in place])))
             case "items" | "additionalItems":
@@ -250,15 +247,21 @@ class Lowering:
             reduce(or_, (self.key_pattern(patterns, key) for key in patterns.value), NOTHING) if patterns else NOTHING
         )
 
-    def _language(self, term: Term) -> Dfa:
-        """The strings of a term. One with undecided strings has no such language."""
-        language, other = (
-            reduce(or_, map(_strings_of, self.algebra.shapes(all_of([of_type("string"), side]))), NOTHING)
-            for side in (term, negated(term))
-        )
-        if language & other:
-            raise Unenforceable("its keys depend on a format or a deferred keyword that no automaton decides exactly")
-        return language
+    def _names_in(self, term: Term, pointer: str) -> Term:
+        """Every key is in `term`. A key that the algebra cannot decide passes its doubt on to its value."""
+
+        def strings(side: Term, with_shunned: bool = False) -> Dfa:
+            shapes = self.algebra.shapes(all_of([of_type("string"), side]), with_shunned)
+            return reduce(or_, map(_strings_of, shapes), NOTHING)
+
+        offered, possible = strings(term), strings(term, with_shunned=True)
+        deferred = offered & strings(negated(term))
+        classes = [(offered - deferred, ANY), (ANYTHING - possible, NEVER)]
+        classes += [
+            (deferred, Undecided(pointer, shunned=False)),
+            (possible - offered, Undecided(pointer, shunned=True)),
+        ]
+        return Within(Objects(rest=key_classes(classes)))
 
 
 def _strings_of(shape: object) -> Dfa:

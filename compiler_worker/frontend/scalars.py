@@ -67,7 +67,7 @@ def _format(name: str) -> Term:
     sure = Within(Strings(surely, most=length))
     if maybe == surely:
         return sure
-    return all_of([Within(Strings(maybe)), some_of([sure, all_of([of_type("string"), Undecided(name, shunned=True)])])])
+    return all_of([Within(Strings(maybe)), some_of([sure, Undecided(name, shunned=True)])])
 
 
 def scalar_term(name: str, keywords: Mapping[str, Place], warn: Callable[[str, str], None]) -> Term | None:

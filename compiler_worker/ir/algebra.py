@@ -21,6 +21,7 @@ from compiler_worker.ir.terms import (
     One,
     Ref,
     Shape,
+    Shunned,
     Some,
     Strings,
     Term,
@@ -32,7 +33,8 @@ from compiler_worker.ir.terms import (
 )
 from compiler_worker.limits import MAX_ALTERNATIVES, OutOfTime, Refusal, Unenforceable, check_time
 
-_Shapes = tuple[Shape, ...]
+_Part = Shape | Shunned
+_Shapes = tuple[_Part, ...]
 _MAX_LOOKAHEAD = 12
 
 
@@ -44,9 +46,10 @@ class Algebra:
         self._empty: dict[Term, bool] = {ANY: False, NEVER: True}
         self._lookahead = 0
 
-    def shapes(self, term: Term) -> _Shapes:
+    def shapes(self, term: Term, with_shunned: bool = False) -> list[Shape]:
         """Some of them may be empty for reasons that lie deeper; the plan finds those."""
-        return _union(self._restrict(shape, term) for shape in everything().values())
+        parts = _union(self._restrict(shape, term) for shape in everything().values())
+        return [_bare(part) for part in parts if with_shunned or not isinstance(part, Shunned)]
 
     def surely_empty(self, term: Term) -> bool:
         """False is also the answer for a term that is recursive, deep or large enough to leave it open."""
@@ -65,7 +68,9 @@ class Algebra:
                 self._lookahead -= 1
         return self._empty[term]
 
-    def _restrict(self, shape: Shape, term: Term) -> _Shapes:
+    def _restrict(self, shape: _Part, term: Term) -> _Shapes:
+        if isinstance(shape, Shunned):
+            return _shun(self._restrict(shape.shape, term))
         if isinstance(term, Types):
             return (shape,) if shape.type in term.names else ()
         if isinstance(term, Within) and term.shape.type != shape.type:
@@ -94,7 +99,7 @@ class Algebra:
                     for index, option in enumerate(live)
                 )
         assert isinstance(term, Undecided)
-        return (replace(shape, shunned=True) if term.shunned and isinstance(shape, Strings | Literals) else shape,)
+        return (Shunned(shape) if term.shunned else shape,)
 
     def _restrict_all(self, shapes: _Shapes, terms: Iterable[Term]) -> _Shapes:
         for term in terms:
@@ -112,7 +117,9 @@ class Algebra:
                 shapes = _union(self._exclude(shape, term) for shape in shapes)
         return shapes
 
-    def _exclude(self, shape: Shape, term: Term) -> _Shapes:
+    def _exclude(self, shape: _Part, term: Term) -> _Shapes:
+        if isinstance(shape, Shunned):
+            return _shun(self._exclude(shape.shape, term))
         if not self._restrict(shape, term):
             return (shape,)
         if (shape, term) not in self._outside:
@@ -197,15 +204,21 @@ def _without_zero_contains(shape: Arrays) -> Arrays:
     return replace(shape, contains=clauses)
 
 
+def _bare(part: _Part) -> Shape:
+    return part.shape if isinstance(part, Shunned) else part
+
+
+def _shun(parts: _Shapes) -> _Shapes:
+    return tuple(Shunned(_bare(part)) for part in parts)
+
+
 def _union(groups: Iterable[_Shapes]) -> _Shapes:
-    shapes: dict[Shape, None] = {}
+    shapes: dict[_Part, None] = {}
     listed = 0
     for group in groups:
         for shape in group:
-            listed += isinstance(shape, Literals) and shape not in shapes
+            listed += isinstance(_bare(shape), Literals) and shape not in shapes
             shapes[shape] = None
         if len(shapes) - listed > MAX_ALTERNATIVES:
-            raise Unenforceable(
-                f"its anyOf, oneOf, not, if and dependencies combine into more than the limit of {MAX_ALTERNATIVES} alternatives"
-            )
+            raise Unenforceable(f"its branches combine into more than the limit of {MAX_ALTERNATIVES} alternatives")
     return tuple(shapes)

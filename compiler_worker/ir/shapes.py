@@ -79,7 +79,7 @@ def meet(left: Shape, right: Shape) -> Shape:
             return Numbers(left.language & right.language, left.plain or right.plain)
         case Strings(), Strings():
             least, most = max(left.least, right.least), lesser(left.most, right.most)
-            return Strings(left.language & right.language, least, most, left.shunned or right.shunned)
+            return Strings(left.language & right.language, least, most)
         case Arrays(), Arrays():
             return _meet_arrays(left, right)
         case Objects(), Objects():
@@ -91,7 +91,6 @@ def meet(left: Shape, right: Shape) -> Shape:
         left.type,
         frozenset(value for value in left.values if holds(right, value)),
         left.plain or (isinstance(right, Literals | Numbers) and right.plain),
-        left.shunned or (isinstance(right, Literals | Strings) and right.shunned),
     )
 
 

@@ -72,7 +72,7 @@ class Ref(Term):
 class Undecided(Term):
     """A condition that the algebra cannot decide, so that it and its negation both hold of everything.
 
-    Either the device checks it after generation, or, if `shunned`, the masks offer no string that depends on it.
+    Either the device checks it after generation, or, if `shunned`, the masks offer no value that depends on it.
     `condition` names it, so that two conditions are not taken for one.
     """
 
@@ -116,7 +116,6 @@ class Literals(metaclass=_HashConsed):
     type: str
     values: frozenset[Literal]
     plain: bool = False
-    shunned: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +133,6 @@ class Strings(metaclass=_HashConsed):
     language: Dfa = ANYTHING
     least: int = 0
     most: int | None = None
-    shunned: bool = False
 
 
 class Contains(NamedTuple):
@@ -199,6 +197,13 @@ class Objects(metaclass=_HashConsed):
 
 
 Shape: TypeAlias = Literals | Numbers | Strings | Arrays | Objects
+
+
+@dataclass(frozen=True, eq=False)
+class Shunned(metaclass=_HashConsed):
+    """Values that may be in a term, and are never generated."""
+
+    shape: Shape
 
 
 def having(names: Iterable[str], term: Term = ANY) -> Objects:

@@ -8,6 +8,7 @@ pattern does not tell apart.
 from collections.abc import Iterable
 from enum import Enum, auto
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 from compiler_worker.languages.dfa import Dfa, explore
@@ -145,7 +146,7 @@ class _Nfa:
                 for point in (low, high + 1):
                     toggles[point] = toggles.get(point, 0) ^ 1 << number
         points, symbol, spans = sorted(toggles), 0, []
-        for point, following in zip(points, points[1:], strict=False):
+        for point, following in pairwise(points):
             symbol ^= toggles[point]
             if symbol:
                 spans.append((point, following - 1, symbol))

@@ -77,16 +77,21 @@ def cheapest_first(dfa: Dfa) -> Iterator[str]:
         reach(text + chr(code), total - rest[state], state)
 
 
+def has_few_characters(alphabet: bytes) -> bool:
+    """Whether these bytes spell only a handful of the characters beyond ASCII, as in a toy vocabulary."""
+    return 0 < sum(0x80 <= byte < 0xC0 for byte in alphabet) <= 16
+
+
 @lru_cache(maxsize=8)
 def spellable(alphabet: bytes, raw: bool) -> Ranges:
-    """The characters whose spelling uses only these bytes."""
+    """The characters whose spelling uses only these bytes. Where there are many, it judges them by their first byte."""
     present = set(alphabet)
     tails = [byte & 0x3F for byte in range(0x80, 0xC0) if byte in present]
     found = [(code, code) for code in range(0x80) if present >= set([code] if raw else in_json(chr(code))[:-1])]
     for size, first, last in _MULTIBYTE:
         marker = 0xFF00 >> size & 0xFF
         heads = [byte - marker for byte in range(marker, marker + (0x80 >> size)) if byte in present]
-        open_bits = 6 * (size - 1) if len(tails) == 64 else 0
+        open_bits = 6 * (size - 1) if tails and not has_few_characters(alphabet) else 0
         for _ in range(0 if open_bits else size - 1):
             heads = [head << 6 | tail for head in heads for tail in tails]
         spans = ((max(head << open_bits, first), min((head + 1 << open_bits) - 1, last)) for head in heads)

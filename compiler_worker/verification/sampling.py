@@ -1,6 +1,6 @@
 """Random documents from a grammar's masks.
 
-A uniform pick would stay inside the first string for ever, so picks favour JSON's punctuation and the schema's own names.
+A uniform pick would stay inside the first string for ever, so picks favour punctuation and the schema's own names.
 """
 
 from array import array

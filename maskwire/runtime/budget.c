@@ -2,45 +2,7 @@
  * tokens that spell the rest. All three are one test, whether the shortest completion runs within the limit, and it is
  * skipped while a cheap bound shows that it would pass. */
 
-typedef struct { run *r; const uint8_t *committed; uint32_t limit; int remembers; } judge;
-
-static inline uint64_t mix(uint64_t hash, const void *data, size_t size) {
-    for (size_t i = 0; i < size; i += 8) {
-        uint64_t word;
-        memcpy(&word, (const uint8_t *)data + i, 8);
-        hash = (hash ^ word) * 0x9E3779B97F4A7C15u;
-        hash ^= hash >> 29;
-    }
-    return hash;
-}
-
-/* Whether the item reads any text at all, with the same completion whatever that text is. */
-static inline int is_indifferent(const mw_grammar *g, const level *l, const item *it) {
-    const lexer_node *x = lexer_of(g, l, it);
-    return x && x->flags & LEXER_FREE && l->characters >= x->min;
-}
-
-/* Equal for states that differ only in what no completion depends on. */
-static uint64_t state_key(const judge *j, const level *l) {
-    const run *r = j->r;
-    uint64_t hash = 1;
-    for (; (const uint8_t *)l >= j->committed; l = parent_of(r, l)) {
-        level head = *l;
-        int indifferent = in_text(l), literal = 0;
-        for (uint32_t i = 0; i < l->size; i++) {
-            indifferent = indifferent && is_indifferent(r->g, l, item_at(r, l, i));
-            literal |= item_at(r, l, i)->low < item_at(r, l, i)->high;
-        }
-        head.parent = 0, head.loose = 0;
-        if (indifferent) head.characters = 0;
-        if (!literal) head.bytes = 0;
-        if (!r->g->fixed_whitespace) head.whitespace = 0;
-        hash = mix(mix(hash, &head, sizeof head), l + 1, level_size(r, l) - sizeof head);
-        if (!l->depth) return hash | 1;
-    }
-    uint64_t offset = (uint64_t)((const uint8_t *)l - r->block);
-    return mix(hash, &offset, 8) | 1;
-}
+typedef struct { run *r; const uint8_t *committed; /* set if it may use the memo */ uint32_t limit; } judge;
 
 static inline int is_roomy(const mw_grammar *g, uint32_t depth) { return g->vocabulary->dense && depth < g->soft_depth; }
 
@@ -51,18 +13,8 @@ static uint32_t tokens_needed(const judge *j, const level *l) {
         uint64_t bytes = j->limit == MW_NO_BUDGET ? 0 : cheapest_way(r, l).cost;
         if (bytes <= j->limit) return (uint32_t)bytes;
     }
-    uint32_t limit = min32(j->limit, NONE - 2);
     completion c = begin_completion(r, l);
-    uint32_t first = count_tokens(r, &c, limit, 1), rest;
-    if (first > limit) return first;
-    if (j->remembers) {
-        uint64_t key = state_key(j, c.l);
-        memo_entry *memo = memo_of(r) + (key >> 32) % MEMO_SIZE;
-        if (memo->key != key) memo->key = key, memo->tokens = count_tokens(r, &c, limit, 0);
-        rest = memo->tokens;
-    } else {
-        rest = count_tokens(r, &c, limit, 0);
-    }
+    uint32_t first = tokens_for_character(r, &c), rest = first == NONE ? NONE : tokens_for_rest(r, &c, j->limit, j->committed);
     return rest == NONE ? NONE : first + rest;
 }
 
@@ -97,26 +49,94 @@ static const level *alike_tokens(run *r, const level *l, uint32_t *alike) {
     return end_level(r, after);
 }
 
+typedef struct {
+    judge j;
+    const item *lone;
+    uint32_t *words, *judged;
+    int narrowed;
+} sieve;
+
+static inline void remove_unless_within(sieve *s, uint32_t word, uint32_t bits, uint32_t tokens) {
+    if (within(&s->j, tokens) || !(s->words[word] & bits)) return;
+    s->words[word] &= ~bits;
+    s->narrowed |= tokens != NONE;
+}
+
+/* Whether the rest of one string, at its longest and byte by byte, still leaves room for all that follows it. */
+static int staying_is_safe(const judge *j, const level *l, const lexer_node *x) {
+    run *r = j->r;
+    if (l->phase != IN_STRING || !is_roomy(r->g, l->depth)) return 0;
+    uint8_t *mark = r->free;
+    level *closed = begin_level(r, l);
+    draft(r, closed, item_at(r, l, 0)), closed->size = 1;
+    const level *after = leave_value(r, closed);
+    uint64_t tokens = after ? tokens_needed(j, after) + staying_cost(x, l) : FAR;
+    r->free = mark;
+    return tokens <= j->limit;
+}
+
+enum { RECENT_SIZE = 256 };
+typedef struct { uint32_t state, characters, tokens; } recent_state;
+
+/* Judges the tokens that stay inside a lone pattern by walking the trie, as so many share each state of its lexer. */
+static void judge_pattern(sieve *s, recent_state *recent, uint32_t node, const level *from, const lexer_node *x, uint32_t state) {
+    run *r = s->j.r;
+    const mw_vocabulary *v = r->g->vocabulary;
+    for (uint32_t child = first_child(v, node), end = first_child(v, node + 1); child < end; child++) {
+        level l = *from;
+        int32_t code = read_byte(&l, v->labels[child]);
+        uint32_t next = code == INVALID || code == CLOSING_QUOTE ? NONE : lexer_step(x, state, &l, code);
+        if (next == NONE) continue;
+        for (uint32_t at = first_entry(v, child); !l.pending && at < first_entry(v, child + 1); at++) {
+            uint32_t token = TOKEN_OF(v->entries[at]);
+            recent_state *known = recent + (next * 17 + l.characters) % RECENT_SIZE;
+            if (known->state != next || known->characters != l.characters) {
+                uint8_t *mark = r->free;
+                level *after = begin_level(r, &l);
+                draft(r, after, s->lone)->state = next;
+                after->size = 1;
+                known->state = next, known->characters = l.characters, known->tokens = tokens_needed(&s->j, end_level(r, after));
+                r->free = mark;
+            }
+            set_bit(s->judged, token);
+            remove_unless_within(s, token / 32, 1u << token % 32, known->tokens);
+        }
+        judge_pattern(s, recent, child, &l, x, next);
+    }
+}
+
+/* Inside a string, most tokens of the vocabulary may be in the mask. This judges them in bulk where it can. */
+static void judge_staying(sieve *s, const level *l) {
+    run *r = s->j.r;
+    const mw_vocabulary *v = r->g->vocabulary;
+    const lexer_node *x = l->size == 1 && l->phase != IN_KEY && in_text(l) ? lexer_of(r->g, l, item_at(r, l, 0)) : NULL;
+    const level *typical;
+    if (x && (!l->pending || (l->pending == AFTER_BACKSLASH && x->flags & LEXER_FREE)) && staying_is_safe(&s->j, l, x)) {
+        memcpy(s->judged, base_mask(v, l->pending ? BASE_ESCAPED : BASE_STRING), 4 * (size_t)v->mask_words);
+    } else if ((typical = alike_tokens(r, l, s->judged))) {
+        uint32_t tokens = tokens_needed(&s->j, typical);
+        for (uint32_t i = 0; !within(&s->j, tokens) && i < v->mask_words; i++) remove_unless_within(s, i, s->judged[i], tokens);
+    } else {
+        recent_state recent[RECENT_SIZE];
+        memset(s->judged, 0, 4 * (size_t)v->mask_words);
+        if (x) judge_pattern(s, memset(recent, 0xFF, sizeof recent), 0, l, x, item_at(r, l, 0)->state);
+    }
+}
+
 /* Returns whether the budget, rather than the stack or the vocabulary, removed a token. */
 static int remove_unfinishable(run *r, const level *l, uint32_t *words, uint32_t limit) {
     const mw_vocabulary *v = r->g->vocabulary;
-    judge j = {r, r->free, limit, 1};
+    sieve s = {{r, r->free, limit}, item_at(r, l, 0), words, scratch_mask(r, 1), 0};
     uint8_t *mark = r->free;
-    uint32_t *alike = scratch_mask(r, 1);
-    int narrowed = 0;
     memset(memo_of(r), 0, sizeof(memo_entry) * MEMO_SIZE);
-    const level *typical = alike_tokens(r, l, alike);
-    uint32_t typical_tokens = typical ? tokens_needed(&j, typical) : 0;
+    judge_staying(&s, l);
     for (uint32_t i = 0; i < v->mask_words; i++) {
-        uint32_t same = typical ? words[i] & alike[i] : 0;
-        for (uint32_t bits = words[i] & ~same; bits; bits &= bits - 1) {
+        for (uint32_t bits = words[i] & ~s.judged[i]; bits; bits &= bits - 1) {
             r->free = mark;
             const level *after = step_token(r, l, 32 * i + lowest_bit(bits));
-            uint32_t tokens = after ? tokens_needed(&j, after) : NONE;
-            if (!within(&j, tokens)) words[i] &= ~(1u << lowest_bit(bits)), narrowed |= tokens != NONE;
+            remove_unless_within(&s, i, 1u << lowest_bit(bits), after ? tokens_needed(&s.j, after) : NONE);
         }
-        if (same && !within(&j, typical_tokens)) words[i] &= ~same, narrowed |= typical_tokens != NONE;
     }
     r->free = mark;
-    return narrowed;
+    return s.narrowed;
 }

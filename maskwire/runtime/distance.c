@@ -73,30 +73,124 @@ static int next_completion_byte(run *r, completion *c) {
     return next.byte;
 }
 
-/* The fewest tokens for the completion, or for its first character alone. Past `limit`, it returns limit + 1.
- * A token that begins inside a character may not reach past it, so that the two parts add up. */
-static uint32_t count_tokens(run *r, completion *c, uint32_t limit, int one_character) {
-    const mw_vocabulary *v = r->g->vocabulary;
-    spelling *open = spellings_of(r);
-    uint32_t count = 0, best = 0;
-    while (!one_character || c->l->pending) {
-        if (best != NONE) {
-            spelling fresh = {0, best + 1, c->l->pending != 0};
-            open[count++] = fresh;
-        }
-        int byte = next_completion_byte(r, c);
-        if (byte < 0) return byte == COMPLETED ? best : NONE;
-        uint32_t kept = 0, least = NONE;
-        best = NONE;
-        for (uint32_t i = 0; i < count; i++) {
-            spelling s = open[i];
-            if ((s.node = find_child(v, s.node, (uint8_t)byte)) == NONE) continue;
-            if (ends_token(v, s.node)) best = min32(best, s.tokens);
-            least = min32(least, s.tokens);
-            if (!s.split || c->l->pending) open[kept++] = s;
-        }
-        count = kept;
-        if (least > limit) return least == NONE ? NONE : limit + 1;
+/* ---- One mask asks for the distances of many states, whose completions soon merge. So the search remembers what was
+ * left to do from its start and from the ends of its first few values, and stops where it meets such a place again. */
+
+enum { PLACES_NOTED = 12, OVERSHOOT = 1024 };
+
+static inline uint64_t mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * 0x9E3779B97F4A7C15u;
+    return hash ^ hash >> 29;
+}
+
+static inline uint64_t mix_all(uint64_t hash, const void *data, size_t size) {
+    for (size_t i = 0; i < size; i += 8) {
+        uint64_t word;
+        memcpy(&word, (const uint8_t *)data + i, 8);
+        hash = mix(hash, word);
     }
-    return best;
+    return hash;
+}
+
+/* Whether the item reads any text at all, with the same completion whatever that text is. */
+static inline int is_indifferent(const mw_grammar *g, const level *l, const item *it) {
+    const lexer_node *x = lexer_of(g, l, it);
+    return x && x->flags & LEXER_FREE && l->characters >= x->min;
+}
+
+static uint64_t mix_level(const run *r, uint64_t hash, const level *l) {
+    const item *first = item_at(r, l, 0);
+    const object_node *o = node_at(r->g, first->node);
+    if (l->phase == OBJECT_NEXT && l->size == 1 && l->count >= o->min && !o->hash_count) {
+        hash = mix(mix(mix(hash, first->node), first->tail), next_required(o, first));
+        for (uint32_t i = 0; o->ordered < o->usable && i < o->required_count; i++)
+            hash = mix(hash, (uint64_t)key_is_ahead(o, first, required_of(o)[i]));
+        return hash;
+    }
+    level head = *l;
+    int indifferent = in_text(l), literal = 0;
+    for (uint32_t i = 0; i < l->size; i++) {
+        indifferent = indifferent && is_indifferent(r->g, l, item_at(r, l, i));
+        literal |= item_at(r, l, i)->low < item_at(r, l, i)->high;
+    }
+    head.parent = 0, head.loose = 0;
+    if (indifferent) head.characters = NONE;
+    if (!literal) head.bytes = 0;
+    if (!r->g->fixed_whitespace) head.whitespace = 0;
+    return mix_all(mix_all(hash, &head, sizeof head), l + 1, level_size(r, l) - sizeof head);
+}
+
+/* Equal for states that differ only in what no completion depends on. Levels below `committed` go by their place. */
+static uint64_t state_key(const run *r, const level *l, const uint8_t *committed) {
+    uint64_t hash = 1;
+    for (; (const uint8_t *)l >= committed; l = parent_of(r, l)) {
+        hash = mix_level(r, hash, l);
+        if (!l->depth) return hash;
+    }
+    return mix(hash, (uint64_t)((const uint8_t *)l - r->block));
+}
+
+/* The search so far: the spellings whose last token is unfinished, and the best of those that end here. */
+typedef struct { spelling *open; uint32_t count, best, least; } speller;
+
+static inline speller begin_speller(const run *r) {
+    speller s = {spellings_of(r), 0, 0, 0};
+    return s;
+}
+
+/* Returns the byte, COMPLETED or STUCK. A token that begins inside a character may not reach past it, so that the
+ * rest of a character and what follows it can be counted apart. */
+static int spell_next_byte(run *r, completion *c, speller *s) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    spelling fresh = {0, s->best + 1, c->l->pending != 0};
+    int byte = next_completion_byte(r, c);
+    if (byte < 0) return byte;
+    uint32_t count = s->count;
+    if (s->best != NONE) s->open[count++] = fresh;
+    s->count = 0, s->best = s->least = NONE;
+    for (uint32_t i = 0; i < count; i++) {
+        spelling next = s->open[i];
+        if ((next.node = find_child(v, next.node, (uint8_t)byte)) == NONE) continue;
+        if (ends_token(v, next.node)) s->best = min32(s->best, next.tokens);
+        s->least = min32(s->least, next.tokens);
+        if (!next.split || c->l->pending) s->open[s->count++] = next;
+    }
+    return s->least == NONE ? STUCK : byte;
+}
+
+static uint32_t tokens_for_character(run *r, completion *c) {
+    speller s = begin_speller(r);
+    while (c->l->pending)
+        if (spell_next_byte(r, c, &s) < 0) return NONE;
+    return s.best;
+}
+
+/* The distance, or if that is past `limit` some number that is too. With `committed`, it uses the memo. */
+static uint32_t tokens_for_rest(run *r, completion *c, uint32_t limit, const uint8_t *committed) {
+    memo_entry noted[PLACES_NOTED];
+    uint32_t places = 0, total = NONE;
+    speller s = begin_speller(r);
+    for (int byte = 0; byte >= 0;) {
+        if (committed && (!places || c->l->phase == OBJECT_NEXT || c->l->phase == ARRAY_NEXT)) {
+            uint64_t key = mix(state_key(r, c->l, committed), s.best - (uint64_t)s.least);
+            for (uint32_t i = 0; i < s.count; i++) key = mix(key, (uint64_t)s.open[i].node << 32 | (s.open[i].tokens - s.least));
+            const memo_entry *known = memo_of(r) + (key >> 32) % MEMO_SIZE;
+            if (known->key == (key |= 1)) {
+                total = known->tokens == NONE ? NONE : s.least + known->tokens;
+                break;
+            }
+            if (places < PLACES_NOTED) noted[places].key = key, noted[places++].tokens = s.least;
+        }
+        if (s.least > (uint64_t)limit + (committed ? OVERSHOOT : 0)) {
+            total = s.least, places = min32(places, 1);
+            break;
+        }
+        if ((byte = spell_next_byte(r, c, &s)) == COMPLETED) total = s.best;
+    }
+    while (places--) {
+        memo_entry *entry = memo_of(r) + (noted[places].key >> 32) % MEMO_SIZE;
+        entry->key = noted[places].key;
+        entry->tokens = total == NONE ? NONE : total - noted[places].tokens;
+    }
+    return total;
 }

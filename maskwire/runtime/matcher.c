@@ -16,7 +16,7 @@ int mw_start(const mw_grammar *g, mw_matcher *m, uint32_t max_tokens) {
     root->phase = kind_of(g, g->root) == N_RAW ? IN_RAW : ROOT_VALUE;
     root->size = 1;
     item_at(&r, root, 0)->node = g->root;
-    judge j = {&r, r.free, max_tokens, 0};
+    judge j = {&r, NULL, max_tokens};
     return within(&j, tokens_needed(&j, root));
 }
 
@@ -53,7 +53,7 @@ void mw_apply(const mw_grammar *g, mw_matcher *m, float *logits, size_t count) {
 /* The state after a text token that the mask allows, or NULL. */
 static const level *try_token(run *r, const mw_matcher *m, uint32_t token) {
     if (m->ended || !m->budget) return NULL;
-    judge j = {r, r->free, after_one_token(m), 0};
+    judge j = {r, NULL, after_one_token(m)};
     const level *after = step_token(r, top_of(m), token);
     return after && within(&j, tokens_needed(&j, after)) ? after : NULL;
 }
@@ -78,7 +78,7 @@ int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
 uint32_t mw_distance(const mw_grammar *g, mw_matcher *m) {
     run r = run_of(g, m);
     completion c = begin_completion(&r, top_of(m));
-    return count_tokens(&r, &c, NONE - 2, 0);
+    return tokens_for_rest(&r, &c, NONE, NULL);
 }
 
 size_t mw_completion(const mw_grammar *g, mw_matcher *m, uint8_t *text, size_t capacity) {

@@ -18,6 +18,16 @@ static inline const level *copy_level(run *r, const level *from, uint8_t phase, 
     return end_level(r, l);
 }
 
+/* The lexer that an item of a text level runs, if any. */
+static inline const lexer_node *lexer_of(const mw_grammar *g, const level *l, const item *it) {
+    if (l->phase != IN_KEY) return kind_of(g, it->node) == N_LITERALS ? NULL : node_at(g, it->node);
+    return it->slot == DECLARED ? NULL : node_at(g, slot_class(node_at(g, it->node), it->slot)->lexer);
+}
+
+static inline const literals_node *literals_of(const mw_grammar *g, const level *l, const item *it) {
+    return l->phase == IN_KEY ? names_of(g, node_at(g, it->node)) : node_at(g, it->node);
+}
+
 /* ---- Beginning a value ---- */
 
 static inline void enter_choice(run *r, level *l, uint32_t choice, uint8_t byte, uint64_t tail) {

@@ -13,16 +13,6 @@ typedef struct {
     uint64_t worst;        /* with a budget, a bound on the cost after any token set */
 } walker;
 
-/* The lexer that an item of a text level runs, if any. */
-static inline const lexer_node *lexer_of(const mw_grammar *g, const level *l, const item *it) {
-    if (l->phase != IN_KEY) return kind_of(g, it->node) == N_LITERALS ? NULL : node_at(g, it->node);
-    return it->slot == DECLARED ? NULL : node_at(g, slot_class(node_at(g, it->node), it->slot)->lexer);
-}
-
-static inline const literals_node *literals_of(const mw_grammar *g, const level *l, const item *it) {
-    return l->phase == IN_KEY ? names_of(g, node_at(g, it->node)) : node_at(g, it->node);
-}
-
 static inline uint32_t room_of(const lexer_node *x, const level *l) { return x->max - l->characters; }
 
 static inline const item *free_item(const run *r, const level *l, uint32_t room) {
@@ -37,13 +27,15 @@ static inline void note_cost(walker *w, uint64_t cost) {
     if (cost > w->worst) w->worst = cost;
 }
 
-/* Covers every token that leaves the item inside its lexeme, even in the middle of a surrogate pair. */
-static void note_staying(walker *w, const level *l, const item *it) {
+/* Bounds the bytes to the end of a lexeme after any token that stays inside it. Finishing a surrogate pair takes 11. */
+static inline uint64_t staying_cost(const lexer_node *x, const level *l) {
+    return 11 + 1 + x->worst + (x->min > l->characters ? (uint64_t)(x->min - l->characters) * x->widest : 0);
+}
+
+static inline void note_staying(walker *w, const level *l, const item *it) {
     if (!w->r->costing) return;
-    const lexer_node *x = lexer_of(w->r->g, l, it);
     uint64_t slack = l->phase == IN_KEY ? ((const object_node *)node_at(w->r->g, it->node))->slack : 0;
-    if (x->min > l->characters) slack += (uint64_t)(x->min - l->characters) * x->widest;
-    note_cost(w, item_way(w->r, l, it).cost + it->tail + x->worst + slack + 11);
+    note_cost(w, item_way(w->r, l, it).cost + it->tail + staying_cost(lexer_of(w->r->g, l, it), l) + slack);
 }
 
 static inline int take_entries(walker *w, uint32_t node) {
