@@ -1,10 +1,14 @@
 """A loaded model's tokenizer. It lives only as long as the model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from device_agent.llama import llama
 
+# Some pre-tokenizers recurse once for each character of a word, and overflow the stack on a very long one.
+_LONG_RUN = re.compile(r"\S{2048}(?=\S)|\s{2048}(?=\s)")
 _PARSED_BY_NAME = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
@@ -32,7 +36,10 @@ class Tokenizer:
 
     def tokenize(self, text: str) -> list[int]:
         """`text` as plain text: no control token is parsed, and none is added."""
-        data = text.encode()
+        cuts = [0, *(run.end() for run in _LONG_RUN.finditer(text)), len(text)]
+        return [token for start, end in pairwise(cuts) for token in self._tokenize(text[start:end].encode())]
+
+    def _tokenize(self, data: bytes) -> list[int]:
         tokens = (llama.llama_token * (len(data) + 8))()
         count = llama.llama_tokenize(self._vocab, data, len(data), tokens, len(tokens), False, False)
         if count < 0:

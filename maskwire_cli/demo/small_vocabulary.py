@@ -10,7 +10,7 @@ WORDS = ('{"', '":', ' "', '",', '"}', "null", "true", "false", "name", "phone",
 _END = "<|endoftext|>"
 
 
-def write_small_vocabulary(path: Path, words: tuple[str, ...] = WORDS) -> Path:
+def write_small_vocabulary(path: Path, words: tuple[str, ...] = WORDS, pre_tokenizer: str = "gpt-2") -> Path:
     """Write a byte-level BPE tokenizer with every byte, every prefix of `words`, and an end token."""
     tokens = dict.fromkeys(BYTE_LEVEL_ALPHABET)
     merges = []
@@ -23,7 +23,7 @@ def write_small_vocabulary(path: Path, words: tuple[str, ...] = WORDS) -> Path:
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_name("Maskwire small vocabulary")
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("gpt-2")
+    writer.add_tokenizer_pre(pre_tokenizer)
     writer.add_token_list([*tokens, _END])
     writer.add_token_types([gguf.TokenType.NORMAL] * len(tokens) + [gguf.TokenType.CONTROL])
     writer.add_token_merges(merges)

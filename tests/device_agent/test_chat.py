@@ -10,6 +10,7 @@ from device_agent.chat import Chat
 from device_agent.llama import llama
 from device_agent.tokenizer import Tokenizer
 from maskwire.tokenizers.gguf import read_gguf
+from maskwire_cli.demo.small_vocabulary import write_small_vocabulary
 
 TEMPLATES = {
     "qwen2": "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}<|im_start|>go",
@@ -95,3 +96,10 @@ def test_template_features(small, template, expected, has_system_role):
 def test_a_bad_template_is_an_error(small, template, message):
     with pytest.raises(ModelError, match=message):
         small.chat(template).tokens(user("hi"))
+
+
+def test_a_very_long_word_does_not_overflow_the_stack(tmp_path):
+    loaded = Loaded(write_small_vocabulary(tmp_path / "v.gguf", pre_tokenizer="deepseek-llm"))
+    text = "a" * 130_000 + " " * 5000
+    assert b"".join(loaded.pieces[token] for token in Tokenizer(loaded.vocab).tokenize(text)) == text.encode()
+    llama.llama_model_free(loaded.model)
