@@ -1,12 +1,18 @@
 import os
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from tests.support import models
+from tests.support.mosquitto import Mosquitto
+from tests.support.postgres import Postgres
+from tests.support.processes import find_program
 
 # CI installs every real part, so there a skip means that something is broken.
 NO_SKIPS = os.environ.get("MASKWIRE_TEST_NO_SKIPS") == "1"
+PROGRAMS = {"chromium": "Chromium", "aarch64-linux-gnu-gcc": "A compiler for Arm", "qemu-aarch64": "QEMU"}
 
 
 def _fail_if_skipped(report):
@@ -24,6 +30,17 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_if_skipped((yield))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Name the real parts that this machine lacks."""
+    with tempfile.TemporaryDirectory() as folder:
+        programs = [partial(find_program, name, product, []) for name, product in PROGRAMS.items()]
+        for find in (Postgres, partial(Mosquitto, Path(folder)), *programs):
+            try:
+                find()
+            except pytest.skip.Exception as lack:
+                terminalreporter.write_line(f"Lacked: {lack.msg}", yellow=True)
 
 
 @pytest.fixture(scope="session")

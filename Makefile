@@ -1,0 +1,55 @@
+# Each target sets up what it needs in .venv. None needs root.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find maskwire compiler_worker -name '*.[ch]')
+
+.PHONY: help demo demo-no-model test lint constraints clean
+
+help:
+	@echo "make demo           publish, patch, generate and roll back with a real model (MODEL=file.gguf for your own)"
+	@echo "make demo-no-model  the same without a model, and without building llama.cpp"
+	@echo "make test           run the tests (ARGS='-k name' goes to pytest)"
+	@echo "make lint           ruff, mypy and import-linter"
+	@echo "make constraints    pin the newest versions of all dependencies"
+	@echo "make clean          remove the environment and what was built"
+
+demo: $(VENV)/installed-all
+	$(BIN)/maskwire demo $(if $(MODEL),--model "$(MODEL)")
+
+demo-no-model: $(VENV)/installed-server
+	$(BIN)/maskwire demo --no-model
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+constraints: $(VENV)/llama.cmake
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	{ echo '# The versions that make and CI install. "make clean constraints" renews them.'; \
+	  $(BIN)/pip list --format freeze --exclude maskwire --exclude pip --exclude setuptools; } > constraints.txt
+
+clean:
+	rm -rf "$(VENV)" build dist *.egg-info
+	find maskwire compiler_worker -name '*.so' -delete
+
+# Leaving out the parts of llama.cpp that the bindings do not need cuts its build to a third.
+export CMAKE_ARGS += -DLLAVA_BUILD=OFF '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(abspath $(VENV))/llama.cmake'
+
+$(VENV)/llama.cmake:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Maskwire needs Python 3.11 or newer: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	echo 'set(LLAMA_BUILD_COMMON OFF)' > $@
+
+# An editable install compiles the C extensions afresh, so this also rebuilds them when a source changes.
+$(VENV)/installed-%: $(VENV)/llama.cmake $(BUILD_INPUTS)
+	@[ $* = server ] || $(BIN)/pip show --quiet llama-cpp-python 2>/dev/null || \
+	  echo "The first install builds llama.cpp, which takes about 5 minutes on two cores."
+	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'
+	touch $@
