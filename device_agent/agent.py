@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from device_agent.device import Device
-from device_agent.enrolment import model_vocabulary
+from device_agent.device import Device, model_vocabulary
 from device_agent.store import Store
 from device_agent.writer import Writer
 from maskwire.errors import VocabularyError

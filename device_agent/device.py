@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 from importlib.metadata import version
+from pathlib import Path
 
 import msgspec
 
@@ -16,6 +17,8 @@ from maskwire.errors import FormatError, MaskwireError
 from maskwire.formats import ARTIFACT_FORMAT, PACK_FORMAT
 from maskwire.messages import Applied, Chunk, DesiredState, Formats, Problem, Refused, Report
 from maskwire.protocol import DEFAULT_HEARTBEAT_SECONDS, Channel, brief, digest_of
+from maskwire.tokenizers.gguf import read_gguf
+from maskwire.vocabulary import fingerprint_of
 
 FORMATS = Formats(artifact=(ARTIFACT_FORMAT,), pack=(PACK_FORMAT,))
 AUDIT_SECONDS = 2.0
@@ -25,6 +28,11 @@ ANSWER_GAP_SECONDS = 1.0
 COUNTER_BLOCK = 1000
 
 log = logging.getLogger(__name__)
+
+
+def model_vocabulary(model: Path) -> str:
+    """The fingerprint of the model's own tokenizer."""
+    return fingerprint_of(*read_gguf(model))
 
 
 class Device:

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from device_agent import trust
-from device_agent.device import FORMATS
+from device_agent.device import FORMATS, model_vocabulary
 from device_agent.records import STORE_FORMAT, Identity, Ledger, Manifest
 from device_agent.store import BLOBS, IDENTITY, KEY, LEDGER, MANIFEST, StoreError
 from device_agent.writer import INCOMING, LOCK, Writer
@@ -16,18 +16,11 @@ from maskwire.errors import MaskwireError
 from maskwire.messages import EnrolmentRequest
 from maskwire.protocol import Label, digest_of
 from maskwire.signing import SigningKey, device_id
-from maskwire.tokenizers.gguf import read_gguf
 from maskwire.transport import parse_broker_url
-from maskwire.vocabulary import fingerprint_of
 
 
 class EnrolmentError(MaskwireError):
     """A token or a name that cannot be used to enrol."""
-
-
-def model_vocabulary(model: Path) -> str:
-    """The fingerprint of the model's own tokenizer."""
-    return fingerprint_of(*read_gguf(model))
 
 
 def enrol(directory: Path, model: Path, client: Client, name: str, accepts: dict[str, str]) -> tuple[Identity, bool]:
@@ -46,10 +39,7 @@ def enrol(directory: Path, model: Path, client: Client, name: str, accepts: dict
     directory.mkdir(parents=True, exist_ok=True)
     if (directory / IDENTITY).exists():
         raise StoreError(f"{directory} is already enrolled: use 'maskwire agent run', or enrol in another folder")
-    # A key is there only if an enrolment was cut short, and using it again keeps that device from being listed twice.
-    had_key = (directory / KEY).exists()
-    if not had_key and (taken := [file for file in (LEDGER, MANIFEST, BLOBS, INCOMING) if (directory / file).exists()]):
-        raise StoreError(f"{directory} already has a {taken[0]} that is not a device's: enrol in another folder")
+    had_key = _resumes_enrolment(directory)
     with Writer(directory) as store:
         try:
             if not had_key:
@@ -62,6 +52,22 @@ def enrol(directory: Path, model: Path, client: Client, name: str, accepts: dict
                 with contextlib.suppress(OSError):
                     folder.rmdir()
             raise
+
+
+def _resumes_enrolment(directory: Path) -> bool:
+    """Whether an enrolment here was cut short. Its key is used again, so that the device is not listed twice."""
+    found = [name for name in (KEY, LEDGER, MANIFEST, BLOBS, INCOMING) if (directory / name).exists()]
+    try:
+        # A key that has signed reports cannot start counting them again.
+        unused = (
+            LEDGER not in found
+            or not msgspec.json.decode((directory / LEDGER).read_bytes(), type=Ledger).counter_ceiling
+        )
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        unused = False
+    if found and not (KEY in found and unused):
+        raise StoreError(f"{directory} has no {IDENTITY} but already holds {', '.join(found)}: enrol in another folder")
+    return bool(found)
 
 
 def _introduce(

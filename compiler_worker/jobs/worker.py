@@ -78,7 +78,7 @@ class Worker:
         if self._database.local_queue:
             yield self._database.local_queue
             return
-        pool = await asyncpg.create_pool(self._database.url, min_size=2, max_size=4, timeout=CONNECT_SECONDS)
+        pool = await asyncpg.create_pool(self._database.url, min_size=0, max_size=4, timeout=CONNECT_SECONDS)
         try:
             yield PgQueuer.from_asyncpg_pool(pool)
         finally:

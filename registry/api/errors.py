@@ -51,5 +51,12 @@ def _explain(request: Request[Any, Any, Any], error: HTTPException) -> str:
     if error.status_code == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
         return f"the body is over this route's limit of {request.route_handler.resolve_request_max_body_size():,} bytes"
     if isinstance(error.extra, list):
-        return "; ".join(f"{fault.get('key', 'body')}: {fault.get('message')}" for fault in error.extra)
+        return "; ".join(_fault(str(fault.get("key", "data")), str(fault.get("message"))) for fault in error.extra)
     return error.detail
+
+
+def _fault(key: str, message: str) -> str:
+    # Litestar calls the body "data", and for an empty one gives only that name.
+    if key != "data":
+        return f"{key}: {message}"
+    return "the body is empty; send a JSON object" if message == "'data'" else f"the body: {message}"

@@ -15,7 +15,7 @@ def location(request, tmp_path):
     """An empty database of each kind."""
     if request.param == "sqlite":
         return tmp_path / "registry.db"
-    return request.getfixturevalue("postgres").create_database()
+    return request.getfixturevalue("postgres").empty_database()
 
 
 @pytest.fixture

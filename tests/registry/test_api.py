@@ -55,7 +55,7 @@ def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
     publish = "/v1/schemas/ticket/versions"
     for path, body, status, cause in [
         (publish, b'{"schema": {', 400, "line 1"),
-        (publish, b"", 400, ""),
+        (publish, b"", 400, "empty"),
         (publish, b"[]", 400, "JSON object"),
         (publish, b"\xff\xfe", 400, "UTF-8"),
         (publish, b"{}", 400, "schema"),

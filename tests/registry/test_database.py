@@ -41,7 +41,7 @@ def test_two_migrations_at_once_both_succeed(postgres):
         async with database.read() as session:
             return await session.scalar(text("SELECT count(*) FROM fleet"))
 
-    assert using(postgres.create_database(), race) == 1
+    assert using(postgres.empty_database(), race) == 1
 
 
 def test_a_database_that_is_empty_or_too_new_is_refused(location):
@@ -79,7 +79,7 @@ def test_a_job_is_queued_with_its_transaction_or_not_at_all(postgres):
             assert await session.scalar(select(func.count(Job.id))) == 1
             assert (await session.scalars(text("SELECT payload FROM pgqueuer"))).all() == [b"%d" % kept.id]
 
-    using(postgres.create_database(), check)
+    using(postgres.empty_database(), check)
 
 
 def test_any_part_of_a_blob_can_be_read(location):

@@ -1,7 +1,6 @@
 """A throwaway PostgreSQL cluster on loopback."""
 
 import asyncio
-import itertools
 import os
 import shutil
 import signal
@@ -18,7 +17,6 @@ class Postgres:
     def __init__(self):
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._programs = Path(find_program("initdb", "PostgreSQL", folders)).resolve().parent
-        self._names = itertools.count()
         self._process = None
         self.port = free_port()
 
@@ -51,17 +49,14 @@ class Postgres:
         if self._process:
             self._process.stop()
 
-    def create_database(self):
-        """The URL of a new, empty database."""
-        name = f"test{next(self._names)}"
+    def empty_database(self):
+        """The URL of the cluster's one database, emptied. That is much quicker than making another."""
+        url = f"postgresql://maskwire@127.0.0.1:{self.port}/postgres"
 
-        async def create():
-            connection = await asyncpg.connect(self._url("postgres"))
-            await connection.execute(f"CREATE DATABASE {name}")
+        async def empty():
+            connection = await asyncpg.connect(url)
+            await connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
             await connection.close()
 
-        asyncio.run(create())
-        return self._url(name)
-
-    def _url(self, database):
-        return f"postgresql://maskwire@127.0.0.1:{self.port}/{database}"
+        asyncio.run(empty())
+        return url

@@ -14,8 +14,8 @@ from sqlalchemy import func, select
 from compiler_worker.jobs import handlers
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from compiler_worker.jobs.worker import run_job
-from device_agent.device import Device
-from device_agent.enrolment import enrol, model_vocabulary
+from device_agent.device import Device, model_vocabulary
+from device_agent.enrolment import enrol
 from device_agent.writer import Writer
 from maskwire import MaskwireError, SchemaError
 from maskwire.client import Client

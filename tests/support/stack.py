@@ -144,7 +144,7 @@ class ProductionStack(Stack):
         self.services = {}
         keys, port = self.folder / "keys", free_port()
         self.server_env = {
-            "MASKWIRE_DATABASE_URL": self.postgres.create_database(),
+            "MASKWIRE_DATABASE_URL": self.postgres.empty_database(),
             "MASKWIRE_MQTT_URL": self.broker.url,
             "MASKWIRE_KEY_LIST_FILE": str(keys / "keys.json"),
             "MASKWIRE_PORT": str(port),

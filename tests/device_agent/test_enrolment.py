@@ -1,0 +1,50 @@
+import pytest
+
+from device_agent import trust
+from device_agent.enrolment import EnrolmentError, enrol
+from device_agent.store import StoreError
+from maskwire.client import Client
+from maskwire.messages import KeyList, Refused
+from maskwire.protocol import digest_of
+from maskwire.signing import SigningKey, key_fingerprint
+from registry.tables import Token
+from tests.support.rig import Rig
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch):
+    with Rig(tmp_path / "registry.db", tmp_path, monkeypatch) as started:
+        yield started
+
+
+def test_a_registry_with_another_root_than_the_tokens_is_refused(rig, tmp_path, small_gguf):
+    token = f"mw_secret.{'0' * 64}"
+    rig.write(lambda session: session.merge(Token(name="other", sha256=digest_of(token.encode()), role="enroll")))
+    with Client(rig.url, token) as client, pytest.raises(Refused, match="not the one in the token"):
+        enrol(tmp_path / "device", small_gguf, client, "till", {})
+    with pytest.raises(EnrolmentError, match="not an enrolment token"):
+        enrol(tmp_path / "device", small_gguf, rig.client, "till", {})
+    assert not (tmp_path / "device").exists()
+
+
+def test_an_enrolment_cut_short_is_resumed_but_a_used_store_is_never_reset(rig, tmp_path, small_gguf):
+    first, _ = enrol(tmp_path / "cut", small_gguf, rig.enroller, "till", {})
+    (tmp_path / "cut" / "device.json").unlink()
+    assert enrol(tmp_path / "cut", small_gguf, rig.enroller, "till", {})[0] == first
+
+    used = rig.add_device(small_gguf)
+    used.core.advance(0)
+    (used.store.directory / "device.json").unlink()
+    with pytest.raises(StoreError, match="enrol in another folder"):
+        enrol(used.store.directory, small_gguf, rig.enroller, "till", {})
+    assert len(list(rig.client.devices())) == 2
+
+
+def test_a_token_from_before_or_after_a_change_of_root_pins_the_new_root():
+    old, new, online = SigningKey(), SigningKey(), SigningKey()
+    chain = [old.sign(KeyList(1, old.public, (), new.public)), new.sign(KeyList(2, new.public, (online.public,)))]
+    for root in (old, new):
+        anchor = trust.pin(chain, key_fingerprint(root.public))
+        assert (anchor.root, anchor.number, anchor.online) == (new.public, 2, (online.public,))
+    with pytest.raises(Refused):
+        trust.pin([online.sign(KeyList(1, old.public, (online.public,)))], key_fingerprint(old.public))
