@@ -10,11 +10,16 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from benchmarks.corpus import corpus_tables
 from benchmarks.costs import cost_tables
 from benchmarks.engines import NAMES, engine_named
 from benchmarks.masks import comparison, slowest_tables
+from benchmarks.plot import write_plot
 from benchmarks.report import PAGE, Table, write_page
+from benchmarks.scaling import scaling_table
 from benchmarks.steps import time_steps
+from benchmarks.suite import suite_table
+from benchmarks.walks import walk_tables
 from benchmarks.workspace import Workspace
 from maskwire import MaskwireError
 
@@ -86,6 +91,33 @@ def masks(
         details = [table for table in tables if table.name == "worst"]
         details += slowest_tables(workspace, passed, slowest) if slowest else []
     _report([table for table in tables if table.name != "worst"], details, as_json, is_full)
+    if is_full:
+        write_plot(timings)
+
+
+@main.command()
+@_common
+@_engines("maskwire", "llguidance", "xgrammar")
+@click.option("--failures", is_flag=True, help="List every schema that Maskwire does not pass.")
+def corpus(data: Path, every: int, as_json: bool, engines: list[str], failures: bool) -> None:
+    """Pass rates, the JSON Schema test suite, compile time and its scaling."""
+    for name in engines:
+        engine_named(name)
+    with _workspace(data, every) as workspace:
+        tables, listing = corpus_tables(workspace, engines)
+        tables += [suite_table(workspace, data, every), scaling_table(workspace.vocabulary)]
+    _report(tables, [listing] if failures else [], as_json, every == 1 and len(engines) == 3)
+
+
+@main.command()
+@_common
+@click.option("--seed", default=0, help="Another seed takes other walks.")
+def walks(data: Path, every: int, as_json: bool, seed: int) -> None:
+    """Random walks through the masks, with and without budgets. Fails if any goes wrong."""
+    table, faults = walk_tables(data, every, seed)
+    _report([table], [faults] if faults.rows else [], as_json, every == 1 and seed == 0)
+    if faults.rows:
+        raise MaskwireError(f"walks went wrong in {len(faults.rows)} schemas")
 
 
 if __name__ == "__main__":

@@ -73,17 +73,25 @@ def _formats(value: Any) -> Iterator[str]:
 
 def _that_count(schema: Any, invalid: list[Any]) -> list[Any]:
     """Leaves out an instance that is invalid only by a format which the compiler warns that it does not enforce."""
-    waived = {name: lambda _: True for name in _formats(schema) if name not in FORMATS}
-    if not waived:
+    if not _waived(schema):
         return invalid
     try:
-        strict = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=no_retrieval)
-        lenient = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=no_retrieval, formats=waived)
+        strict = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=_no_retrieval)
+        lenient = independent_validator(schema)
     except (ValueError, jsonschema_rs.ReferencingError):
         return invalid
     return [value for value in invalid if strict.is_valid(value) or not lenient.is_valid(value)]
 
 
-def no_retrieval(uri: str) -> Any:
+def _waived(schema: Any) -> dict[str, Any]:
+    return {name: lambda _: True for name in _formats(schema) if name not in FORMATS}
+
+
+def independent_validator(schema: Any) -> Any:
+    """jsonschema-rs, asserting the formats that the compiler enforces."""
+    return jsonschema_rs.validator_for(schema, validate_formats=True, retriever=_no_retrieval, formats=_waived(schema))
+
+
+def _no_retrieval(uri: str) -> Any:
     """Without this, jsonschema-rs would fetch a schema's references."""
     raise LookupError(f"{uri} is outside the schema")

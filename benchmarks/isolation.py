@@ -1,5 +1,6 @@
 """Work in a child process, so that an engine which hangs or crashes loses one schema and not the run."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -23,6 +24,7 @@ class Lost:
 def _serve(pipe: Connection, prepare: Callable[[], Callable[[Any], Any]], items: Sequence[Any], seconds: float) -> None:
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.freeze()  # or a collection would walk the whole corpus, and copy its pages from the parent
     work = prepare()
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # engines log about schemas that they dislike
     pipe.send(None)
@@ -37,28 +39,29 @@ def _serve(pipe: Connection, prepare: Callable[[], Callable[[Any], Any]], items:
 
 
 def isolated(
-    label: str, prepare: Callable[[], Callable[[Any], Any]], items: Sequence[Any], seconds: float
+    label: str, prepare: Callable[[], Callable[[Any], Any]], items: Sequence[Any], seconds: float, fresh: bool = False
 ) -> Iterator[Any]:
-    """Yields `prepare()(item)` for each item, or Lost. A child serves items until it dies, and then another does."""
-    print(f"{label}: {len(items)}", file=sys.stderr, flush=True)
+    """Yields `prepare()(item)` for each item, or Lost. A child serves items until it dies; if `fresh`, only one."""
+    print(f"{label}: {len(items):,} to do", file=sys.stderr, flush=True)
     context = multiprocessing.get_context("fork")
     done = 0
     while done < len(items):
+        end = done + 1 if fresh else len(items)
         reader, writer = context.Pipe(duplex=False)
-        child = context.Process(target=_serve, args=(writer, prepare, items[done:], seconds), daemon=True)
+        child = context.Process(target=_serve, args=(writer, prepare, items[done:end], seconds), daemon=True)
         child.start()
         writer.close()
         try:
             reader.recv()
             try:
-                while done < len(items) and reader.poll(seconds * _WALL_FACTOR):
+                while done < end and reader.poll(seconds * _WALL_FACTOR):
                     yield reader.recv()
                     done += 1
                 timed_out = True
             except EOFError:
                 child.join()
                 timed_out = child.exitcode == -signal.SIGPROF
-            if done < len(items):
+            if done < end:
                 yield Lost("over the time cap" if timed_out else f"crashed: exit status {child.exitcode}")
                 done += 1
         finally:

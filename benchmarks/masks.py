@@ -24,20 +24,20 @@ _ROWS = {
 
 def common_steps(timings: Timings, peer: str) -> tuple[dict[str, Steps], dict[str, Steps]]:
     ours, theirs = timings["maskwire"][0], timings[peer][0]
-    names = [name for name in ours if name in theirs and len(ours[name].first)]
+    names = [name for name in ours if name in theirs and len(ours[name].times)]
     return {name: ours[name] for name in names}, {name: theirs[name] for name in names}
 
 
 def _figures(workspace: Workspace, engine: str, steps: dict[str, Steps]) -> dict[str, float]:
-    first = np.concatenate([each.first for each in steps.values()])
+    times = np.concatenate([each.times for each in steps.values()])
     cases = [case for case in workspace.cases if case.name in steps]
     count = min(GRAMMARS, len(cases))
     chosen = [cases[index * len(cases) // count] for index in range(count)]
     return {
-        "p50": np.percentile(first, 50),
-        "p99": np.percentile(first, 99),
-        "mean": first.mean(),
-        "slowest": max(each.least.max() for each in steps.values()),
+        "p50": np.percentile(times, 50),
+        "p99": np.percentile(times, 99),
+        "mean": times.mean(),
+        "slowest": times.max(),
         "stored": np.median([each.path.stat().st_size for each in steps.values()]),
         **footprint(engine, workspace.vocabulary_for(engine), [(steps[c.name].path, c.valid[0]) for c in chosen]),
     }
@@ -59,7 +59,7 @@ def comparison(workspace: Workspace, timings: Timings, peer: str) -> Table:
     kind, (passed, given) = engine_named(peer), timings[peer]
     subset = f" (every {kind.every}th)" if kind.every > 1 else ""
     table.note = (
-        f"{sum(len(each.first) for each in our_steps.values()):,} steps in {len(our_steps):,} schemas. "
+        f"{sum(len(each.times) for each in our_steps.values()):,} steps in {len(our_steps):,} schemas. "
         f"{peer} was given {given:,} schemas{subset}, with {kind.seconds} s of CPU for each, "
         f"and passed {len(passed):,}. The clock adds {timer_overhead():.0f} ns to a step. "
         f"{machine(dict.fromkeys(['maskwire', peer]))}"
@@ -71,18 +71,18 @@ def slowest_tables(workspace: Workspace, passed: dict[str, Steps], count: int) -
     """Where to look when tuning: each schema's slowest step, and who owns the slowest hundredth of all steps."""
     pieces = workspace.vocabulary.pieces()
     cases = [case for case in workspace.cases if case.name in passed and case.valid]
-    threshold = np.percentile(np.concatenate([passed[case.name].least for case in cases]), 99)
+    threshold = np.percentile(np.concatenate([passed[case.name].times for case in cases]), 99)
 
     def place(case, step: int) -> list[str]:
         tokens = [token for instance in case.valid for token in instance]
         before = b"".join(pieces[token] for token in tokens[max(0, step - 30) : step])
-        return [duration(passed[case.name].least[step]), repr(before[-50:]), repr(pieces[tokens[step]])]
+        return [duration(passed[case.name].times[step]), repr(before[-50:]), repr(pieces[tokens[step]])]
 
     slowest = Table("slowest", ["Schema", "Slowest step", "After", "Token"])
-    for case in sorted(cases, key=lambda case: -passed[case.name].least.max())[:count]:
-        slowest.rows.append([case.name, *place(case, int(passed[case.name].least.argmax()))])
+    for case in sorted(cases, key=lambda case: -passed[case.name].times.max())[:count]:
+        slowest.rows.append([case.name, *place(case, int(passed[case.name].times.argmax()))])
     tail = Table("tail", ["Schema", f"Steps over {duration(threshold)}", "One of them", "After", "Token"])
-    slow = {case.name: np.flatnonzero(passed[case.name].least > threshold) for case in cases}
+    slow = {case.name: np.flatnonzero(passed[case.name].times > threshold) for case in cases}
     for case in sorted(cases, key=lambda case: -len(slow[case.name]))[:count]:
         if len(steps := slow[case.name]):
             tail.rows.append([case.name, len(steps), *place(case, int(steps[len(steps) // 2]))])

@@ -1,10 +1,10 @@
 """The time of every mask plus advance, for one engine."""
 
-import gc
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import perf_counter_ns
+from typing import Any
 
 import numpy as np
 
@@ -18,44 +18,56 @@ REPEATS = 3
 
 @dataclass(frozen=True)
 class Steps:
-    """Nanoseconds for each token of a schema's valid instances: in the first pass, and the least of all passes."""
+    """For each token of a schema's valid instances, the least nanoseconds that any round took."""
 
     path: Path
-    first: np.ndarray
-    least: np.ndarray
+    times: np.ndarray
 
 
-def _time_case(workspace: Workspace, name: str, engine: Engine, case: Case) -> Steps | None:
-    try:
-        path = workspace.compiled(name, engine, case)
-    except Refused:
-        return None
-    grammar, passes = engine.open(path), []
-    for _ in range(REPEATS):
-        passes.append([])
-        for tokens in case.valid:
-            matcher = engine.start(grammar)
-            times = engine.walk(matcher, tokens)
-            if len(times) < len(tokens) or not engine.allows_end(matcher):
-                return None
-            passes[-1] += times
-        grammar = engine.revisit(grammar, path)
-    if any(engine.accepts(grammar, tokens) for tokens in case.invalid):
-        return None
-    return Steps(path, np.array(passes[0]), np.min(passes, axis=0))
+def _visit(engine: Engine, grammar: Any, case: Case) -> np.ndarray | None:
+    times = []
+    for tokens in case.valid:
+        matcher = engine.start(grammar)
+        walked = engine.walk(matcher, tokens)
+        if len(walked) < len(tokens) or not engine.allows_end(matcher):
+            return None
+        times += walked
+    return np.array(times)
 
 
 def time_steps(workspace: Workspace, name: str) -> tuple[dict[str, Steps], int]:
-    """The steps of each schema that the engine passes, and how many schemas it was given."""
+    """The steps of each schema that the engine passes, and how many schemas it was given.
+
+    A round is a new process that opens every grammar afresh, so no round finds what another left in a cache.
+    """
     kind, vocabulary = engine_named(name), workspace.vocabulary_for(name)
-    cases = [case for case in workspace.cases if case.position % kind.every == 0]
+    given = [case for case in workspace.cases if case.position % kind.every == 0]
 
-    def prepare():
-        gc.freeze()  # or a collection would walk the whole corpus, and copy its pages from the parent
-        return partial(_time_case, workspace, name, kind(vocabulary))
+    def first_round(engine: Engine, case: Case) -> Steps | None:
+        try:
+            path = workspace.compiled(name, engine, case)
+        except Refused:
+            return None
+        grammar = engine.open(path)
+        times = _visit(engine, grammar, case)
+        if times is None or any(engine.accepts(grammar, tokens) for tokens in case.invalid):
+            return None
+        return Steps(path, times)
 
-    results = zip(cases, isolated(f"{name}, schemas to time", prepare, cases, kind.seconds), strict=True)
-    return {case.name: steps for case, steps in results if isinstance(steps, Steps)}, len(cases)
+    def later_round(engine: Engine, case: Case) -> Steps | None:
+        earlier = passed[case.name]
+        times = _visit(engine, engine.open(earlier.path), case)
+        return None if times is None else Steps(earlier.path, np.minimum(earlier.times, times))
+
+    cases = given
+    for number in range(1, REPEATS + 1):
+        work = first_round if number == 1 else later_round
+        results = isolated(
+            f"{name}, round {number}", lambda work=work: partial(work, kind(vocabulary)), cases, kind.seconds
+        )
+        passed = {case.name: steps for case, steps in zip(cases, results, strict=True) if isinstance(steps, Steps)}
+        cases = [case for case in cases if case.name in passed]
+    return passed, len(given)
 
 
 def timer_overhead() -> float:

@@ -53,10 +53,6 @@ class Engine(ABC):
         Each engine has its own copy of this loop, so that no wrapper is timed with it.
         """
 
-    def revisit(self, grammar: Any, path: Path) -> Any:
-        """The grammar with nothing left of what earlier walks taught it."""
-        return grammar
-
     def allows_end(self, matcher: Any) -> bool:
         self.fill(matcher)
         return bool(self.words[END >> 5] >> (END & 31) & 1)

@@ -47,11 +47,12 @@ class Llguidance(Engine):
     def open(self, path: Path) -> LLMatcher:
         return LLMatcher(self._tokenizer, path.read_text(), log_level=0)
 
-    def revisit(self, grammar: LLMatcher, path: Path) -> LLMatcher:
-        return self.open(path)
-
     def start(self, grammar: LLMatcher) -> LLMatcher:
-        return grammar.deep_copy()
+        grammar.reset()  # unlike a copy, this keeps the lexer states that earlier instances built
+        return grammar
+
+    def accepts(self, grammar: LLMatcher, tokens: list[int]) -> bool:
+        return super().accepts(grammar.deep_copy(), tokens)  # a rejection spoils a matcher for good
 
     def fill(self, matcher: LLMatcher) -> None:
         matcher.unsafe_compute_mask_ptr(self._address, self._size)
