@@ -123,7 +123,7 @@ class DevStack(Stack):
 
     def _set_up(self):
         self.directory = self.folder / "dev"
-        self.start_servers("--port", free_port(), "--mqtt-port", free_port())
+        self.start_servers("--port", 0, "--mqtt-port", 0)
 
     def start_servers(self, *options):
         env_file = self.directory / "env"
