@@ -62,8 +62,8 @@ static PyObject *automaton_survey(Automaton *self, PyObject *args) {
     uint32_t *words = calloc((size_t)(2 * mask + exits), 4);
     if (!words) return PyErr_NoMemory();
     survey s = survey_state(g, lexer, state, words, words + mask, words + 2 * mask);
-    PyObject *result = Py_BuildValue("y#y#IIIII", words, 4 * mask, words + 2 * mask, 4 * exits, s.least_left, s.most_left,
-                                     s.reach, s.longest, s.visited);
+    PyObject *result = Py_BuildValue("y#y#IIII", words, 4 * mask, words + 2 * mask, 4 * exits, s.least_left, s.most_left,
+                                     s.reach, s.visited);
     free(words);
     return result;
 }

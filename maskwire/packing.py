@@ -18,9 +18,9 @@ from maskwire.formats import PACK_FORMAT, PACK_MAGIC, words, write_file
 MAX_WHITESPACE = 40
 LONGEST_BASE = 32
 BASE_STRING = LONGEST_BASE + 1
-_BULK_LABEL = b"\xff"
-_BULK_CHARACTERS = 10
-_EXACT = 0x80000000
+_CLOSED_LABEL, _STAYING_LABEL = b"\xfe", b"\xff"
+_BULK_CHARACTERS = 12
+_QUOTED, _UNLISTED = 0x80000000, 0x40000000
 _MAX_EXTRA = 255
 
 _C = rb"[\x80-\xbf]"
@@ -72,15 +72,14 @@ def _read_inside(text: bytes) -> _Reading | None:
 @dataclass(slots=True)
 class _Trie:
     entries: defaultdict[bytes, list[int]] = field(default_factory=lambda: defaultdict(list))
-    exact: set[bytes] = field(default_factory=set)
+    flags: dict[bytes, int] = field(default_factory=dict)
 
-    def add(self, key: bytes, token: int, extra: int, exact_bytes: int) -> None:
-        self.entries[key].append(extra << 24 | token)
-        self.exact.update(key[:end] for end in range(1, exact_bytes + 1))
+    def flag(self, key: bytes, start: int, flags: int) -> None:
+        for end in range(start + 1, len(key) + 1):
+            self.flags[key[:end]] = self.flags.get(key[:end], 0) | flags
 
-    def add_outside(self, text: bytes, token: int, extra: int) -> None:
+    def add_outside(self, text: bytes, entry: int, key: bytes = b"", first_string: bool = True) -> None:
         """Adds a token whose `text` is read from outside a string, unless no JSON holds that text."""
-        key = b""
         while text:
             match = _OUTSIDE.match(text)
             if not match or match.end() > MAX_WHITESPACE:
@@ -92,14 +91,20 @@ class _Trie:
             inside = _read_inside(text)
             if not inside:
                 return
-            if inside.after_quote is None and inside.canonical and inside.characters <= _BULK_CHARACTERS:
-                self.add(key + _BULK_LABEL, token, extra, len(key))
-                self.add(key + text, token, extra, 0)
-                return
-            rest = inside.after_quote or b""
-            key += text[: len(text) - len(rest)]
-            text = rest
-        self.add(key, token, extra, len(key))
+            listed = inside.canonical and inside.characters <= _BULK_CHARACTERS
+            rest = inside.after_quote
+            if rest is None and listed:
+                self.entries[key + _STAYING_LABEL].append(entry)
+            elif rest is not None:
+                # Only a token's first such string is listed, or the copies would double with each.
+                listed = listed and first_string and inside.characters > 0
+                if listed:
+                    first_string = False
+                    self.add_outside(rest, entry, key + _CLOSED_LABEL, first_string)
+            start, key = len(key), key + text[: len(text) - len(rest or b"")]
+            self.flag(key, start, _QUOTED * (rest is not None) | _UNLISTED * (not listed))
+            text = rest or b""
+        self.entries[key].append(entry)
 
     def lay_out(self, nodes: list[int], labels: bytearray, entries: list[int]) -> int:
         root = len(labels)
@@ -107,7 +112,7 @@ class _Trie:
         order = sorted(sorted(prefixes), key=len)
         child = 1
         for prefix in order:
-            nodes += (root + child, len(entries) | (_EXACT if prefix in self.exact else 0))
+            nodes += (root + child, len(entries) | self.flags.get(prefix, 0))
             labels += prefix[-1:] or b"\0"
             entries += sorted(self.entries.get(prefix, ()))
             while child < len(order) and order[child][:-1] == prefix:
@@ -144,8 +149,10 @@ def build_pack(pieces: Sequence[bytes], eos_ids: Sequence[int], fingerprint: str
     for token, piece in enumerate(pieces):
         if not piece or _NEVER_UTF8.search(piece):
             continue
-        by_bytes.add(piece, token, 0, len(piece) if b'"' in piece else 0)
-        outside.add_outside(piece, token, min(len(piece) - len(piece.lstrip(b" \t\n\r")), _MAX_EXTRA))
+        by_bytes.entries[piece].append(token)
+        if b'"' in piece:
+            by_bytes.flag(piece, 0, _QUOTED)
+        outside.add_outside(piece, min(len(piece) - len(piece.lstrip(b" \t\n\r")), _MAX_EXTRA) << 24 | token)
         if piece[0] in b"\\/bfnrtu" and b'"' not in piece and _read_inside(b"\\" + piece):
             escaped.append(token)
         inside = _read_inside(piece)
@@ -153,7 +160,7 @@ def build_pack(pieces: Sequence[bytes], eos_ids: Sequence[int], fingerprint: str
             continue
         if inside.after_quote is not None:
             if inside.canonical and inside.characters <= _MAX_EXTRA:
-                exits.add_outside(inside.after_quote, token, inside.characters)
+                exits.add_outside(inside.after_quote, inside.characters << 24 | token)
             else:
                 odd.append(token)
         elif not inside.canonical:

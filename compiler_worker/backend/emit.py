@@ -142,7 +142,7 @@ class Emitter:
         if language not in self._masks:
             nodes = [_lexer_record(Lexer(lexer.kind, language), unmasked), words([Kind.CHOICE, 0, 0, 0])]
             alone = Grammar.from_bytes(_file(self._vocabulary, [1, 0, 1, 0, NONE, 1, 0], nodes, None), self._vocabulary)
-            masks = self._mask_maker.masks(alone, 0, len(unmasked), raw=lexer.kind is Kind.RAW)
+            masks = self._mask_maker.masks(alone, 0, language)
             self._masks[language] = [self._mask(mask) if mask else NONE for mask in masks]
         return self._masks[language]
 

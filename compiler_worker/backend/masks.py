@@ -4,12 +4,16 @@ The runtime's own code surveys each state, one walk of the token trie. A state t
 on the device than to store. One past the budgets below is walked there too: slower, and just as exact.
 """
 
+import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from compiler_worker.languages.dfa import Dfa
+from compiler_worker.limits import check_time
 from maskwire import Grammar, Vocabulary
 from maskwire.formats import NONE, as_words
 from maskwire.packing import BASE_STRING, LONGEST_BASE
@@ -19,7 +23,8 @@ _Words: TypeAlias = NDArray[np.uint32]
 _WORTH_STORING = 24  # trie nodes visited
 _MAX_VISITS = 400_000_000
 _MAX_STORED_BYTES = 1 << 20
-_MAX_BASES_TRIED = 24
+_COLD_DEPTH = 44  # characters into a lexeme
+_MAX_BASES_TRIED = 32
 
 
 @dataclass(frozen=True)
@@ -28,42 +33,53 @@ class StateMask:
 
     base: bool | bytes
     cap: int
+    flips: bytes
     least_left: int
     most_left: int
     reach: int
     exits: bytes | None
-    flips: bytes
+
+
+_Recipe: TypeAlias = tuple[bool | bytes, int, bytes]
+
+
+def _count(words: _Words) -> int:
+    return int(np.bitwise_count(words).sum())
+
+
+def _words(data: bytes) -> _Words:
+    return np.frombuffer(data, dtype=np.uint32)
 
 
 class MaskMaker:
     """Serves one artifact, whose lexers share bases and budgets."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._by_length = np.frombuffer(vocabulary._sections["BASE"], dtype=np.uint32).reshape(
-            -1, vocabulary.mask_words
-        )
+        self._by_length = _words(bytes(vocabulary._sections["BASE"])).reshape(-1, vocabulary.mask_words)
         self._long = np.array(as_words(vocabulary._sections["LONG"]), dtype=np.intp).reshape(-1, 2)
         self._most_flips = max(vocabulary.mask_words // 4, 8)
         self._bases: list[_Words] = []
-        self._known: dict[tuple[bytes, int], tuple[bool | bytes, int, bytes] | None] = {}
+        self._recipes: dict[bytes, _Recipe] = {}
         self._visits = self._stored = 0
 
-    def masks(self, grammar: Grammar, lexer: int, states: int, raw: bool) -> list[StateMask | None]:
-        """States nearer the start come first, as they tend to allow more, and so make the better bases."""
-        masks: list[StateMask | None] = []
-        for state in range(states):
+    def masks(self, grammar: Grammar, lexer: int, language: Dfa) -> list[StateMask | None]:
+        """States nearer the start come first: they tend to allow more, and so make the better bases."""
+        masks: list[StateMask | None] = [None] * len(language.rows)
+        depths = {0: 0}
+        for state, row in enumerate(language.rows):
             if self._visits > _MAX_VISITS:
-                return masks + [None] * (states - state)
-            staying, exits, least_left, most_left, reach, longest, visited = grammar._automaton.survey(lexer, state)
+                break
+            check_time()
+            for _, _, target in row:
+                depths.setdefault(target, depths[state] + 1)
+            staying, exits, least_left, most_left, reach, visited = grammar._automaton.survey(lexer, state)
             self._visits += visited
-            key = (staying, NONE if raw else longest)
-            if visited >= _WORTH_STORING and key not in self._known:
-                self._known[key] = self._encode(np.frombuffer(staying, dtype=np.uint32), key[1])
-            if visited < _WORTH_STORING or not (encoded := self._known[key]):
-                masks.append(None)
+            if visited < _WORTH_STORING:
                 continue
-            base, cap, flips = encoded
-            masks.append(StateMask(base, cap, least_left, most_left, reach, exits if any(exits) else None, flips))
+            key = hashlib.sha256(staying).digest()
+            if recipe := self._recipes.get(key) or self._encode(_words(staying), depths[state] >= _COLD_DEPTH):
+                self._recipes[key] = recipe
+                masks[state] = StateMask(*recipe, least_left, most_left, reach, exits if any(exits) else None)
         return masks
 
     def _up_to(self, characters: int) -> _Words:
@@ -73,21 +89,33 @@ class MaskMaker:
             np.bitwise_and.at(words, tokens // 32, ~(np.uint32(1) << (tokens % 32).astype(np.uint32)))
         return words
 
-    def _encode(self, wanted: _Words, longest: int) -> tuple[bool | bytes, int, bytes] | None:
-        short = self._up_to(longest)
-        options: list[tuple[bool | _Words, int, _Words]] = [(False, NONE, wanted), (True, longest, wanted ^ short)]
-        for words in self._bases[-_MAX_BASES_TRIED:]:
-            options.append((words, NONE, wanted ^ words))
-            if longest != NONE:
-                options.append((words, longest, wanted ^ (words & short)))
-        count, best = min((int(np.bitwise_count(option[2]).sum()), index) for index, option in enumerate(options))
-        base, cap, difference = options[best]
+    def _candidates(self, wanted: _Words, around: list[_Words]) -> Iterator[tuple[bool | _Words, int, _Words]]:
+        """A base, a length, and the mask that they give. Those that are quicker on the device come first."""
+        strings = self._by_length[BASE_STRING]
+        yield False, NONE, np.zeros_like(wanted)
+        yield True, NONE, strings
+        yield from ((base, NONE, base) for base in around)
+        long = self._long[(wanted[self._long[:, 0] // 32] >> (self._long[:, 0] % 32).astype(np.uint32) & 1) == 1, 1]
+        for base in [strings, *sorted(around, key=lambda base: _count(base ^ wanted))[:3]]:
+            misses = np.bitwise_count(self._by_length[:BASE_STRING] & base ^ wanted).sum(axis=1)
+            for cap in (int(misses.argmin()), *long[:1].tolist()):
+                yield base is strings or base, cap, base & self._up_to(cap)
+
+    def _encode(self, wanted: _Words, cold: bool) -> _Recipe | None:
+        """A long bounded repetition ends in a chain of ever smaller masks, which few texts reach. Those get no base."""
+        around = [base for base in self._bases[-_MAX_BASES_TRIED:] if _count(wanted & ~base) <= self._most_flips]
+        options = []
+        for base, cap, given in self._candidates(wanted, around):
+            options.append((_count(given ^ wanted), base, cap, given ^ wanted))
+            if options[-1][0] <= self._most_flips // 16:
+                break
+        count, base, cap, difference = min(options, key=lambda option: option[0])
         size = wanted.nbytes if count > self._most_flips else 4 * count
-        if self._stored + size > _MAX_STORED_BYTES:
+        if self._stored + size > _MAX_STORED_BYTES or (cold and around and count > self._most_flips):
             return None
         self._stored += size
         if count > self._most_flips:
             self._bases.append(wanted)
             return wanted.tobytes(), NONE, b""
-        flips = np.flatnonzero(np.unpackbits(difference.view(np.uint8), bitorder="little")).astype("<u4")
-        return base if isinstance(base, bool) else base.tobytes(), cap, flips.tobytes()
+        flips = np.flatnonzero(np.unpackbits(difference.view(np.uint8), bitorder="little")).astype("<u4").tobytes()
+        return base if isinstance(base, bool) else base.tobytes(), cap, flips

@@ -67,9 +67,7 @@ static int staying_is_safe(const judge *j, const level *l, const lexer_node *x) 
     run *r = j->r;
     if (l->phase != IN_STRING || !is_roomy(r->g, l->depth)) return 0;
     uint8_t *mark = r->free;
-    level *closed = begin_level(r, l);
-    draft(r, closed, item_at(r, l, 0)), closed->size = 1;
-    const level *after = leave_value(r, closed);
+    const level *after = close_alone(r, l, item_at(r, l, 0));
     uint64_t tokens = after ? tokens_needed(j, after) + staying_cost(x, l) : FAR;
     r->free = mark;
     return tokens <= j->limit;

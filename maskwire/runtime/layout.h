@@ -22,19 +22,24 @@ enum {
     MAX_TOKENS = 1 << 24,
     MAX_TOKEN_BYTES = 1024,
     MAX_WHITESPACE = 40,
-    BULK_LABEL = 0xFF,    /* never a byte of UTF-8; labels the child that lists all tokens staying in a string */
-    BULK_CHARACTERS = 10, /* the most characters that a token in such a list adds */
+    /* An opening quote has two more children, labelled with bytes that UTF-8 never has. They take the tokens whose text
+     * in that string is canonical and at most BULK_CHARACTERS long: those that then close it, and those that stay in. */
+    CLOSED_LABEL = 0xFE,
+    STAYING_LABEL = 0xFF,
+    BULK_CHARACTERS = 12,
     LONGEST_BASE = 32     /* bases 0 to 32 hold the string tokens of at most that many characters */
 };
 enum { BASE_STRING = LONGEST_BASE + 1, BASE_WHOLE, BASE_ESCAPED, BASE_COUNT };
 
 #define TOKEN_OF(entry) ((entry) & 0xFFFFFFu)
 #define EXTRA_OF(entry) ((entry) >> 24)
-#define TRIE_EXACT 0x80000000u /* some token through this node is in no base or bulk list */
+#define QUOTED 0x80000000u /* some token through this node has a quote further on */
+#define UNLISTED 0x40000000u /* some token through this node is below neither of its string's two extra children */
+#define ANY_NODE 0u
 
 static inline uint32_t first_child(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node]; }
-static inline uint32_t first_entry(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node + 1] & ~TRIE_EXACT; }
-static inline int needs_exact(const mw_vocabulary *v, uint32_t node) { return (v->nodes[2 * node + 1] & TRIE_EXACT) != 0; }
+static inline uint32_t first_entry(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node + 1] & ~(QUOTED | UNLISTED); }
+static inline int has_flag(const mw_vocabulary *v, uint32_t node, uint32_t flags) { return (v->nodes[2 * node + 1] & flags) != 0; }
 static inline int ends_token(const mw_vocabulary *v, uint32_t node) { return first_entry(v, node) < first_entry(v, node + 1); }
 static inline const uint32_t *base_mask(const mw_vocabulary *v, uint32_t base) { return v->bases + (size_t)base * v->mask_words; }
 

@@ -149,6 +149,10 @@ static int is_bits(const mw_grammar *g, uint32_t node, uint32_t count) {
     return is_kind(g, node, N_BITS) && size_of(g, node) == WORDS(bits_node) + count;
 }
 
+static int is_token_set(const mw_grammar *g, uint32_t node) {
+    return is_bits(g, node, g->vocabulary->mask_words) && clean_tail(g->vocabulary, ((const bits_node *)node_at(g, node))->words);
+}
+
 static int valid_choice(const mw_grammar *g, const choice_node *c, uint32_t size) {
     if (size < WORDS(choice_node) || c->count != size - WORDS(choice_node)) return 0;
     for (uint32_t i = 0; i < c->count; i++)
@@ -164,13 +168,19 @@ static int valid_literals(const literals_node *n, uint32_t size) {
     return n->offsets[n->count] <= 4ull * (size - WORDS(literals_node) - 1 - n->count);
 }
 
+/* Text that is not JSON has no closing quote, and no enclosing value to return to. */
+static int never_exits(const mw_grammar *g, uint32_t mask) {
+    return size_of(g, mask) >= WORDS(mask_node) && ((const mask_node *)node_at(g, mask))->exits == NONE;
+}
+
 static int valid_lexer(const mw_grammar *g, const lexer_node *x, uint32_t size) {
     if (size < WORDS(lexer_node) || !x->state_count || WORDS(lexer_node) + (uint64_t)x->state_count * WORDS(lexer_state) > size ||
-        x->widest > 6)
+        x->widest > 6 || (x->kind != N_STRING && x->flags & LEXER_FREE))
         return 0;
     for (const lexer_state *s = x->states; s < x->states + x->state_count; s++) {
         if (!s->edge_count || s->edges + 2ull * s->edge_count > size || s->targets > size) return 0;
         if (s->mask != NONE && (x->kind == N_BARE || !is_kind(g, s->mask, N_MASK))) return 0;
+        if (s->mask != NONE && x->kind == N_RAW && !never_exits(g, s->mask)) return 0;
         const lexer_edge *edges = edges_of(x, s);
         for (uint32_t i = 0; i < s->edge_count; i++) {
             if (i ? edges[i].start <= edges[i - 1].start || edges[i].start > 0x10FFFF : edges[i].start != 0) return 0;
@@ -186,8 +196,7 @@ static int valid_mask(const mw_grammar *g, const mask_node *m, uint32_t size) {
     if (size < WORDS(mask_node) || m->flip_count != size - WORDS(mask_node) || !all_below(m->flips, m->flip_count, 1, NONE, v->size))
         return 0;
     if (m->exits != NONE && !is_bits(g, m->exits, (v->exit_count + 31) / 32)) return 0;
-    return m->base == FROM_NOTHING || m->base == FROM_PACK ||
-           (is_bits(g, m->base, v->mask_words) && clean_tail(v, ((const bits_node *)node_at(g, m->base))->words));
+    return m->base == FROM_NOTHING || m->base == FROM_PACK || is_token_set(g, m->base);
 }
 
 static int valid_object(const mw_grammar *g, const object_node *o, uint32_t size) {

@@ -7,36 +7,6 @@ static inline int token_survives(run *r, const level *l, uint32_t token) {
     return survives;
 }
 
-/* Decides one token by trying it. */
-static void retry(walker *w, const level *l, uint32_t token) {
-    uint8_t *mark = w->r->free;
-    const level *after = step_token(w->r, l, token);
-    if (after) set_bit(w->words, token);
-    else clear_bit(w->words, token);
-    if (after && w->r->costing) note_cost(w, cheapest_way(w->r, after).cost);
-    w->r->free = mark;
-}
-
-static void retry_subtree(walker *w, const level *l, uint32_t node) {
-    const mw_vocabulary *v = w->r->g->vocabulary;
-    for (uint32_t low = node, high = node + 1; low < high; low = first_child(v, low), high = first_child(v, high))
-        for (uint32_t at = first_entry(v, low); at < first_entry(v, high); at++) retry(w, l, TOKEN_OF(v->entries[at]));
-}
-
-/* Exit entries were taken as if their keys were undeclared. This finds the few that spell a declared name. */
-static void retry_declared(walker *w, const level *l, const literals_node *n, uint32_t low, uint32_t high, uint32_t at, uint32_t node) {
-    const mw_vocabulary *v = w->r->g->vocabulary;
-    while (low < high) {
-        int byte = literal_byte(n, low, at);
-        uint32_t end = literals_above(n, low + 1, high, at, byte), child = byte < 0 ? NONE : find_child(v, node, (uint8_t)byte);
-        if (child != NONE && needs_exact(v, child)) {
-            if (at + 1 < literal_length(n, low)) retry_declared(w, l, n, low, end, at + 1, child);
-            else if (node) retry_subtree(w, l, child);
-        }
-        low = end;
-    }
-}
-
 /* words = from & (the string tokens of at most `characters`); with no `from`, those tokens. */
 static inline void cut_to_length(const mw_vocabulary *v, uint32_t *words, const uint32_t *from, uint32_t characters) {
     const uint32_t *base = base_mask(v, min32(characters, BASE_STRING));
@@ -44,6 +14,10 @@ static inline void cut_to_length(const mw_vocabulary *v, uint32_t *words, const 
     else memcpy(words, base, 4 * (size_t)v->mask_words);
     if (characters > LONGEST_BASE)
         for (uint32_t i = 0; i < v->long_count && v->long_tokens[2 * i + 1] > characters; i++) clear_bit(words, v->long_tokens[2 * i]);
+}
+
+static inline void add_mask(const mw_vocabulary *v, uint32_t *words, const uint32_t *more) {
+    for (uint32_t i = 0, count = v->mask_words; i < count; i++) words[i] |= more[i];
 }
 
 static inline const level *lone_item(run *r, const level *l, const item *it) {
@@ -93,15 +67,9 @@ static void leaving_tokens(walker *w, const level *l, const item *it, const lexe
         only = ((const bits_node *)node_at(r->g, exits))->words;
     }
     uint8_t *mark = r->free;
-    level *closed = l->phase == IN_KEY ? begin_colon(r, l) : begin_level(r, l);
-    item *taken = draft(r, closed, it);
-    closed->size = 1;
-    if (l->phase == IN_KEY) {
-        const object_node *o = node_at(r->g, it->node);
-        least = (uint32_t)literals_step(names_of(r->g, o), &taken->low, &taken->high, l->bytes, '"');
-        take_slot(o, taken, l, it->slot);
-    }
-    const level *after = l->phase == IN_KEY ? end_level(r, closed) : leave_value(r, closed);
+    uint32_t low = it->low, high = it->high;
+    if (low < high) least = (uint32_t)literals_step(literals_of(r->g, l, it), &low, &high, l->bytes, '"');
+    const level *after = close_alone(r, l, it);
     if (after) walk_exits(w, after, least, room_of(x, l), only);
     r->free = mark;
 }
@@ -133,7 +101,7 @@ static void text_mask(walker *w, const level *l) {
         } else if (x != last || it->state != last_state) {
             uint32_t *more = scratch_mask(r, 1);
             staying_tokens(r, l, it, x, more);
-            for (uint32_t k = 0, count = v->mask_words; k < count; k++) w->words[k] |= more[k];
+            add_mask(v, w->words, more);
         }
         last = x, last_state = it->state;
         note_staying(w, l, it);
@@ -141,24 +109,24 @@ static void text_mask(walker *w, const level *l) {
         hashed |= l->phase == IN_KEY && ((const object_node *)node_at(r->g, it->node))->hash_count;
     }
     if (!last) memset(w->words, 0, 4 * (size_t)v->mask_words);
-    if (unstored) walk(w, 0, unstored, last && free_item(r, l, v->longest_token));
+    if (unstored) walk(w, 0, unstored, last && free_item(r, l, v->longest_token) ? QUOTED : ANY_NODE);
     if (!last) return;
 
-    for (uint32_t i = 0; i < v->odd_count; i++) retry(w, l, v->odd_tokens[i]);
+    for (uint32_t i = 0; i < v->odd_count; i++) retry(w, v->odd_tokens[i]);
     if (hashed) {
-        for (uint32_t i = 0; i < v->exit_count; i++) retry(w, l, TOKEN_OF(v->entries[v->exit_first + i]));
+        for (uint32_t i = 0; i < v->exit_count; i++) retry(w, TOKEN_OF(v->entries[v->exit_first + i]));
         return;
     }
     for (uint32_t i = 0; l->phase == IN_KEY && i < l->size; i++) {
         const item *it = item_at(r, l, i);
-        if (it->slot != DECLARED) retry_declared(w, l, literals_of(r->g, l, it), it->low, it->high, l->bytes, 0);
+        if (it->slot != DECLARED) retry_literals(w, literals_of(r->g, l, it), it->low, it->high, l->bytes, l->bytes, 0);
     }
 }
 
 /* Returns a bound on the cost after any token of the mask, if the run is costing. */
 static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     const mw_vocabulary *v = r->g->vocabulary;
-    walker w = {r, words, 0, 255, NULL, 0};
+    walker w = {r, l, words, 0, 255, NULL, 0};
     uint8_t *mark = r->free;
     const item *it;
     if (in_text(l) && !l->pending) {
@@ -166,11 +134,11 @@ static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     } else if (l->pending == AFTER_BACKSLASH && l->phase == IN_STRING && (it = free_item(r, l, v->longest_token))) {
         memcpy(words, base_mask(v, BASE_ESCAPED), 4 * (size_t)v->mask_words);
         note_staying(&w, l, it);
-        walk(&w, 0, l, 1);
+        walk(&w, 0, l, QUOTED);
     } else {
         memset(words, 0, 4 * (size_t)v->mask_words);
         if (!in_text(l)) w.most = (uint32_t)MAX_WHITESPACE - l->whitespace;
-        walk(&w, in_text(l) ? 0 : v->shape_root, l, 0);
+        walk(&w, in_text(l) ? 0 : v->shape_root, l, ANY_NODE);
     }
     r->free = mark;
     return w.worst;

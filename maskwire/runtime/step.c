@@ -217,6 +217,16 @@ static const level *end_lexeme(run *r, const level *from) {
     return leave_value(r, l);
 }
 
+/* The state after a closing quote that this item alone accepts. */
+static inline const level *close_alone(run *r, const level *from, const item *it) {
+    level *l = from->phase == IN_KEY ? begin_colon(r, from) : begin_level(r, from);
+    item *taken = draft(r, l, it);
+    l->size = 1;
+    if (from->phase != IN_KEY) return leave_value(r, l);
+    take_slot(node_at(r->g, it->node), taken, from, it->slot);
+    return end_level(r, l);
+}
+
 static inline const level *step_text(run *r, const level *from, uint8_t byte) {
     level *l = begin_level(r, from);
     int32_t code = read_byte(l, byte);

@@ -4,7 +4,7 @@ typedef struct {
     const mw_vocabulary *v;
     const lexer_node *x;
     uint32_t *staying, *leaving;
-    uint32_t least_left, most_left, reach, longest, visited;
+    uint32_t least_left, most_left, reach, visited;
 } survey;
 
 static void mark_tokens(const mw_vocabulary *v, uint32_t *words, uint32_t low, uint32_t high) {
@@ -26,7 +26,7 @@ static void survey_below(survey *s, uint32_t node, const level *from, uint32_t s
             uint32_t left = l.pending ? fewest_after(s->x, next, &l) : s->x->states[next].fewest;
             mark_tokens(v, s->staying, child, child + 1);
             s->least_left = min32(s->least_left, left), s->most_left = max32(s->most_left, left);
-            s->reach = max32(s->reach, l.characters + left), s->longest = max32(s->longest, l.characters);
+            s->reach = max32(s->reach, l.characters + left);
         }
         survey_below(s, child, &l, next);
     }
@@ -35,7 +35,7 @@ static void survey_below(survey *s, uint32_t node, const level *from, uint32_t s
 /* `staying`, `leaving` and `exits` come zeroed; `exits` gets a bit for each entry of the exit trie. */
 static survey survey_state(const mw_grammar *g, uint32_t lexer, uint32_t state, uint32_t *staying, uint32_t *leaving, uint32_t *exits) {
     const mw_vocabulary *v = g->vocabulary;
-    survey s = {v, node_at(g, lexer), staying, leaving, NONE, 0, 0, 0, 0};
+    survey s = {v, node_at(g, lexer), staying, leaving, NONE, 0, 0, 0};
     level start;
     memset(&start, 0, sizeof start);
     start.phase = s.x->kind == N_RAW ? IN_RAW : IN_STRING;

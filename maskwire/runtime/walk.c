@@ -7,6 +7,7 @@
 
 typedef struct {
     run *r;
+    const level *top;      /* the state whose mask this is */
     uint32_t *words;
     uint32_t least, most;  /* the range of entries' extra byte to take: leading whitespace, or characters before the quote */
     const uint32_t *only;  /* if set, the exit entries to take */
@@ -55,6 +56,37 @@ static inline int take_entries(walker *w, uint32_t node) {
 
 static inline void take(walker *w, uint32_t node, const level *l) {
     if (take_entries(w, node) && w->r->costing) note_cost(w, cheapest_way(w->r, l).cost);
+}
+
+/* Decides one token by trying it. */
+static void retry(walker *w, uint32_t token) {
+    uint8_t *mark = w->r->free;
+    const level *after = step_token(w->r, w->top, token);
+    if (after) set_bit(w->words, token);
+    else clear_bit(w->words, token);
+    if (after && w->r->costing) note_cost(w, cheapest_way(w->r, after).cost);
+    w->r->free = mark;
+}
+
+static void retry_subtree(walker *w, uint32_t node) {
+    const mw_vocabulary *v = w->r->g->vocabulary;
+    for (uint32_t low = node, high = node + 1; low < high; low = first_child(v, low), high = first_child(v, high))
+        for (uint32_t at = first_entry(v, low); at < first_entry(v, high); at++) retry(w, TOKEN_OF(v->entries[at]));
+}
+
+/* Tokens that close a string are taken in bulk, as if it were no literal or declared name. This finds the few that
+ * add to the first `from` bytes so as to spell one. */
+static void retry_literals(walker *w, const literals_node *n, uint32_t low, uint32_t high, uint32_t from, uint32_t at, uint32_t node) {
+    const mw_vocabulary *v = w->r->g->vocabulary;
+    while (low < high) {
+        int byte = literal_byte(n, low, at);
+        uint32_t end = literals_above(n, low + 1, high, at, byte), child = byte < 0 ? NONE : find_child(v, node, (uint8_t)byte);
+        if (child != NONE && has_flag(v, child, QUOTED)) {
+            if (at + 1 < literal_length(n, low)) retry_literals(w, n, low, end, from, at + 1, child);
+            else if (at > from) retry_subtree(w, child);
+        }
+        low = end;
+    }
 }
 
 static inline void set_bytes(uint32_t bytes[8], uint32_t low, uint32_t high) {
@@ -111,68 +143,105 @@ static const uint8_t PHASE_TAKES[] = {
     [IN_BARE] = B_MORE | B_SPACE | B_COMMA | B_CLOSE,
 };
 
-static void walk(walker *w, uint32_t node, const level *l, int exact_only);
+static void walk_text(walker *w, uint32_t node, const level *l, uint32_t flags);
+static void walk_structure(walker *w, uint32_t node, const level *l);
 
-/* Takes the tokens at and below a node, where `l` is the state that the node's bytes lead to. */
-static inline void visit(walker *w, uint32_t node, const level *l, int exact_only) {
+/* Takes the tokens below a node, where `l` is the state that the node's bytes lead to. In a string, it follows only
+ * the nodes that have one of `flags`, if any are given: the other tokens are set already. */
+static inline void walk(walker *w, uint32_t node, const level *l, uint32_t flags) {
     const mw_vocabulary *v = w->r->g->vocabulary;
-    take(w, node, l);
-    if (first_child(v, node) < first_child(v, node + 1)) walk(w, node, l, exact_only);
+    if (first_child(v, node) == first_child(v, node + 1)) return;
+    if (in_text(l)) walk_text(w, node, l, flags);
+    else walk_structure(w, node, l);
+}
+
+static inline void visit(walker *w, uint32_t node, const level *l, uint32_t flags) {
+    if (ends_token(w->r->g->vocabulary, node)) take(w, node, l);
+    walk(w, node, l, flags);
+}
+
+static void walk_structure(walker *w, uint32_t node, const level *l) {
+    run *r = w->r;
+    const mw_vocabulary *v = r->g->vocabulary;
+    uint8_t *entry = r->free;
+    const level *between = l->phase == IN_BARE ? end_lexeme(r, l) : l;
+    uint8_t *mark = r->free, inside = l->phase == IN_BARE ? B_MORE : 0, takes = between ? PHASE_TAKES[between->phase] : 0;
+    for (uint32_t child = first_child(v, node), end = first_child(v, node + 1); child < end; child++) {
+        uint8_t byte = v->labels[child], role = BYTE_ROLE[byte];
+        if (!(role & (takes | inside))) continue;
+        /* The entries' extra byte bounds the first run of whitespace, and the pack the others. */
+        const level *next = role & inside ? step_bare(r, l, byte)
+                          : role == B_SPACE && !r->g->fixed_whitespace ? between : step_structure(r, between, byte);
+        if (next) visit(w, child, next, ANY_NODE);
+        r->free = mark;
+    }
+    r->free = entry;
 }
 
 static void walk_exits(walker *w, const level *after, uint32_t least, uint32_t most, const uint32_t *only) {
-    walker exits = {w->r, w->words, least, min32(most, 255), only, w->worst};
-    visit(&exits, w->r->g->vocabulary->exit_root, after, 0);
+    walker exits = {w->r, w->top, w->words, least, min32(most, 255), only, w->worst};
+    visit(&exits, w->r->g->vocabulary->exit_root, after, ANY_NODE);
     w->worst = exits.worst;
 }
 
-static inline void follow_text(walker *w, uint32_t node, uint32_t child, const level *l, int exact_only) {
+static inline void follow_text(walker *w, uint32_t node, uint32_t child, const level *l, uint32_t flags) {
     const mw_vocabulary *v = w->r->g->vocabulary;
-    if (exact_only && !needs_exact(v, child)) return;
+    if (flags && !has_flag(v, child, flags)) return;
     uint8_t *mark = w->r->free;
     const level *next = step_text(w->r, l, v->labels[child]);
     if (next && !node && !in_text(next)) walk_exits(w, next, 0, 0, NULL);
-    else if (next) visit(w, child, next, exact_only && in_text(next));
+    else if (next) visit(w, child, next, in_text(next) ? flags : ANY_NODE);
     w->r->free = mark;
 }
 
-/* With `exact_only`, the tokens that stay inside the current string are already set. */
-static void walk(walker *w, uint32_t node, const level *l, int exact_only) {
+/* Whether every short text that is not empty, and no literal, leaves this item alone and lets it close. */
+static inline int closes_alone(const run *r, const level *l, const item *it) {
+    if (lexer_of(r->g, l, it)->min > 1 || (l->phase == IN_KEY && ((const object_node *)node_at(r->g, it->node))->hash_count)) return 0;
+    for (uint32_t i = 0; i < l->size; i++)
+        if (item_at(r, l, i) != it && lexer_of(r->g, l, item_at(r, l, i))) return 0;
+    return 1;
+}
+
+/* At the opening quote of a string that may hold anything. Returns the flags of the nodes that are left to follow. */
+static inline uint32_t take_bulk(walker *w, uint32_t node, uint32_t staying, uint32_t closed, const level *l, const item *it) {
+    run *r = w->r;
+    if (staying != NONE && take_entries(w, staying)) note_staying(w, l, it);
+    if (closed == NONE || !closes_alone(r, l, it)) return QUOTED | UNLISTED;
+    uint8_t *mark = r->free;
+    const level *after = close_alone(r, l, it);
+    if (after) visit(w, closed, after, ANY_NODE);
+    r->free = mark;
+    for (uint32_t i = 0; i < l->size; i++) {
+        const item *other = item_at(r, l, i);
+        if (other->low < other->high && (l->phase != IN_KEY || other == it))
+            retry_literals(w, literals_of(r->g, l, other), other->low, other->high, 0, 0, node);
+    }
+    return UNLISTED;
+}
+
+static void walk_text(walker *w, uint32_t node, const level *l, uint32_t flags) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
     uint32_t child = first_child(v, node), end = first_child(v, node + 1);
-    if (child == end) return;
-    if (!in_text(l)) {
-        uint8_t *mark = r->free;
-        for (uint8_t takes = PHASE_TAKES[l->phase]; child < end; child++) {
-            if (!(BYTE_ROLE[v->labels[child]] & takes)) continue;
-            const level *next = step_structure(r, l, v->labels[child]);
-            if (next) visit(w, child, next, 0);
-            r->free = mark;
-        }
-        return;
-    }
-    if (v->labels[end - 1] == BULK_LABEL) {
+    if (v->labels[end - 1] >= CLOSED_LABEL) {
+        uint32_t staying = v->labels[end - 1] == STAYING_LABEL ? --end : NONE;
+        uint32_t closed = child < end && v->labels[end - 1] == CLOSED_LABEL ? --end : NONE;
         const item *it = free_item(r, l, BULK_CHARACTERS);
-        end--;
-        if (it) {
-            exact_only = 1;
-            if (take_entries(w, end)) note_staying(w, l, it);
-        }
+        if (it) flags = take_bulk(w, node, staying, closed, l, it);
     }
-    if (end - child <= 4 || (exact_only && node)) {
-        for (; child < end; child++) follow_text(w, node, child, l, exact_only);
+    if (end - child <= 4 || (flags && node)) {
+        for (; child < end; child++) follow_text(w, node, child, l, flags);
         return;
     }
     uint32_t bytes[8], busy = 0;
     next_bytes(r, l, bytes);
-    for (int i = 0; i < 8; i++) busy |= bytes[i] & bytes[i] >> 1 & bytes[i] >> 2 & bytes[i] >> 3 & bytes[i] >> 4;
+    for (int i = 0; i < 8; i++) busy |= bytes[i] & bytes[i] >> 1 & bytes[i] >> 2 & bytes[i] >> 3 & bytes[i] >> 4 & bytes[i] >> 5;
     if (busy) {
         for (; child < end; child++)
-            if (has_bit(bytes, v->labels[child])) follow_text(w, node, child, l, exact_only);
+            if (has_bit(bytes, v->labels[child])) follow_text(w, node, child, l, flags);
         return;
     }
     for (uint32_t word = 0; word < 8; word++)
         for (uint32_t bits = bytes[word]; bits; bits &= bits - 1)
-            if ((child = find_child(v, node, (uint8_t)(32 * word + lowest_bit(bits)))) != NONE) follow_text(w, node, child, l, exact_only);
+            if ((child = find_child(v, node, (uint8_t)(32 * word + lowest_bit(bits)))) != NONE) follow_text(w, node, child, l, flags);
 }
