@@ -5,7 +5,7 @@ typedef struct { uint8_t magic[8]; uint32_t checksum, format, size, section_coun
 typedef struct { uint8_t tag[4]; uint32_t required, offset, size; } section_entry;
 typedef struct { const uint8_t *bytes; const uint32_t *words; uint32_t size, count; } section;
 
-enum { MAX_SECTIONS = 64, CHECKED_FROM = 12, MAX_MATCHER_SIZE = 1 << 28 };
+enum { MAX_SECTIONS = 64, CHECKED_FROM = 12, MAX_MATCHER_SIZE = 1 << 28, MAX_EDGES = 1 << 28 };
 
 /* CRC-32 as in zlib, eight bytes at a time. The tables cost less to rebuild than to carry. */
 static uint32_t checksum(const uint8_t *data, size_t size) {
@@ -173,12 +173,14 @@ static int never_exits(const mw_grammar *g, uint32_t mask) {
     return size_of(g, mask) >= WORDS(mask_node) && ((const mask_node *)node_at(g, mask))->exits == NONE;
 }
 
-static int valid_lexer(const mw_grammar *g, const lexer_node *x, uint32_t size) {
+static int valid_lexer(const mw_grammar *g, const lexer_node *x, uint32_t size, uint64_t *edges_seen) {
     if (size < WORDS(lexer_node) || !x->state_count || WORDS(lexer_node) + (uint64_t)x->state_count * WORDS(lexer_state) > size ||
         x->widest > 6 || (x->kind != N_STRING && x->flags & LEXER_FREE))
         return 0;
     for (const lexer_state *s = x->states; s < x->states + x->state_count; s++) {
         if (!s->edge_count || s->edges + 2ull * s->edge_count > size || s->targets > size) return 0;
+        /* States share edge lists, so without a limit this check could take the square of the file's size. */
+        if ((*edges_seen += s->edge_count) > MAX_EDGES) return 0;
         if (s->mask != NONE && (x->kind == N_BARE || !is_kind(g, s->mask, N_MASK))) return 0;
         if (s->mask != NONE && x->kind == N_RAW && !never_exits(g, s->mask)) return 0;
         const lexer_edge *edges = edges_of(x, s);
@@ -226,7 +228,7 @@ static int valid_array(const mw_grammar *g, const array_node *a, uint32_t size) 
     return 1;
 }
 
-static int valid_node(const mw_grammar *g, uint32_t node) {
+static int valid_node(const mw_grammar *g, uint32_t node, uint64_t *edges_seen) {
     const void *at = node_at(g, node);
     uint32_t size = size_of(g, node);
     switch (kind_of(g, node)) {
@@ -234,7 +236,7 @@ static int valid_node(const mw_grammar *g, uint32_t node) {
     case N_OBJECT: return valid_object(g, at, size);
     case N_ARRAY: return valid_array(g, at, size);
     case N_LITERALS: return valid_literals(at, size);
-    case N_STRING: case N_BARE: case N_RAW: return valid_lexer(g, at, size);
+    case N_STRING: case N_BARE: case N_RAW: return valid_lexer(g, at, size, edges_seen);
     case N_MASK: return valid_mask(g, at, size);
     case N_BITS: return size >= WORDS(bits_node);
     default: return 0;
@@ -270,8 +272,10 @@ const char *mw_grammar_open(mw_grammar *g, const mw_vocabulary *v, const void *d
     if (g->index[g->node_count] > s[NODES].count) return "its node index is damaged";
     for (uint32_t node = 0; node < g->node_count; node++)
         if (g->index[node] >= g->index[node + 1]) return "its node index is damaged";
+    uint64_t edges_seen = 0;
     for (uint32_t node = 0; node < g->node_count; node++)
-        if (!valid_node(g, node)) return "a node of its automaton is damaged";
+        if (!valid_node(g, node, &edges_seen))
+            return edges_seen > MAX_EDGES ? "its patterns have more than 2^28 transitions" : "a node of its automaton is damaged";
     if (!is_kind(g, g->root, N_CHOICE) && !is_kind(g, g->root, N_RAW)) return "its header is damaged";
     return NULL;
 }
