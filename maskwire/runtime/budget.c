@@ -18,6 +18,16 @@ static uint32_t tokens_needed(const judge *j, const level *l) {
     return rest == NONE ? NONE : first + rest;
 }
 
+/* The same, for the many tokens of one mask that lead to the same few states. */
+static uint32_t tokens_needed_again(const judge *j, const level *l) {
+    uint64_t key = state_key(j->r, l, j->committed) | 1;
+    memo_entry *known = memo_of(j->r) + (key >> 32) % MEMO_SIZE;
+    if (known->key == key) return known->tokens;
+    uint32_t tokens = tokens_needed(j, l);
+    known->key = key, known->tokens = tokens;
+    return tokens;
+}
+
 static inline int within(const judge *j, uint32_t tokens) { return tokens != NONE && tokens <= j->limit; }
 
 static void unmark_literals(const mw_vocabulary *v, uint32_t *words, const literals_node *n, uint32_t low, uint32_t high, uint32_t at, uint32_t node) {
@@ -30,28 +40,29 @@ static void unmark_literals(const mw_vocabulary *v, uint32_t *words, const liter
     }
 }
 
-/* In a free string, nearly all tokens lead to the same completion. Marks them in `alike`, and returns that state. */
-static const level *alike_tokens(run *r, const level *l, uint32_t *alike) {
+/* Sorts out the tokens that stay inside the string and leave every literal behind, which is nearly all of them: marks
+ * them in `alike`, and returns the level without its literals. NULL if the items do not treat them alike. */
+static const level *without_literals(run *r, const level *l, uint32_t *alike) {
     const mw_vocabulary *v = r->g->vocabulary;
     const lexer_node *shared = NULL;
     if (!in_text(l) || l->pending) return NULL;
     memcpy(alike, base_mask(v, BASE_WHOLE), 4 * (size_t)v->mask_words);
-    level *after = begin_level(r, l);
+    level *plain = begin_level(r, l);
     for (uint32_t i = 0; i < l->size; i++) {
-        item *it = draft(r, after, item_at(r, l, i));
+        item *it = draft(r, plain, item_at(r, l, i));
         const lexer_node *x = lexer_of(r->g, l, it);
         if (it->low < it->high) unmark_literals(v, alike, literals_of(r->g, l, it), it->low, it->high, l->bytes, 0);
         if (!x) continue;
-        if (!is_indifferent(r->g, l, it) || (shared && x != shared)) return NULL;
+        if (shared && (x != shared || it->state != item_at(r, plain, 0)->state)) return NULL;
         if (l->phase == IN_KEY && ((const object_node *)node_at(r->g, it->node))->hash_count) return NULL;
-        shared = x, it->low = it->high = 0, after->size++;
+        shared = x, it->low = it->high = 0, plain->size++;
     }
-    return end_level(r, after);
+    return end_level(r, plain);
 }
 
 typedef struct {
     judge j;
-    const item *lone;
+    const level *plain;
     uint32_t *words, *judged;
     int narrowed;
 } sieve;
@@ -65,7 +76,7 @@ static inline void remove_unless_within(sieve *s, uint32_t word, uint32_t bits, 
 /* Whether the rest of one string, at its longest and byte by byte, still leaves room for all that follows it. */
 static int staying_is_safe(const judge *j, const level *l, const lexer_node *x) {
     run *r = j->r;
-    if (l->phase != IN_STRING || !is_roomy(r->g, l->depth)) return 0;
+    if (l->phase == IN_RAW || l->size > 1 || !is_roomy(r->g, l->depth)) return 0;
     uint8_t *mark = r->free;
     const level *after = close_alone(r, l, item_at(r, l, 0));
     uint64_t tokens = after ? tokens_needed(j, after) + staying_cost(x, l) : FAR;
@@ -76,7 +87,7 @@ static int staying_is_safe(const judge *j, const level *l, const lexer_node *x) 
 enum { RECENT_SIZE = 256 };
 typedef struct { uint32_t state, characters, tokens; } recent_state;
 
-/* Judges the tokens that stay inside a lone pattern by walking the trie, as so many share each state of its lexer. */
+/* Judges the tokens that stay inside a pattern by walking the trie, as so many share each state of its lexer. */
 static void judge_pattern(sieve *s, recent_state *recent, uint32_t node, const level *from, const lexer_node *x, uint32_t state) {
     run *r = s->j.r;
     const mw_vocabulary *v = r->g->vocabulary;
@@ -87,16 +98,15 @@ static void judge_pattern(sieve *s, recent_state *recent, uint32_t node, const l
         if (next == NONE) continue;
         for (uint32_t at = first_entry(v, child); !l.pending && at < first_entry(v, child + 1); at++) {
             uint32_t token = TOKEN_OF(v->entries[at]);
+            if (!has_bit(s->judged, token)) continue;
             recent_state *known = recent + (next * 17 + l.characters) % RECENT_SIZE;
             if (known->state != next || known->characters != l.characters) {
                 uint8_t *mark = r->free;
                 level *after = begin_level(r, &l);
-                draft(r, after, s->lone)->state = next;
-                after->size = 1;
+                for (; after->size < s->plain->size; after->size++) draft(r, after, item_at(r, s->plain, after->size))->state = next;
                 known->state = next, known->characters = l.characters, known->tokens = tokens_needed(&s->j, end_level(r, after));
                 r->free = mark;
             }
-            set_bit(s->judged, token);
             remove_unless_within(s, token / 32, 1u << token % 32, known->tokens);
         }
         judge_pattern(s, recent, child, &l, x, next);
@@ -107,24 +117,30 @@ static void judge_pattern(sieve *s, recent_state *recent, uint32_t node, const l
 static void judge_staying(sieve *s, const level *l) {
     run *r = s->j.r;
     const mw_vocabulary *v = r->g->vocabulary;
-    const lexer_node *x = l->size == 1 && l->phase != IN_KEY && in_text(l) ? lexer_of(r->g, l, item_at(r, l, 0)) : NULL;
-    const level *typical;
-    if (x && (!l->pending || (l->pending == AFTER_BACKSLASH && x->flags & LEXER_FREE)) && staying_is_safe(&s->j, l, x)) {
-        memcpy(s->judged, base_mask(v, l->pending ? BASE_ESCAPED : BASE_STRING), 4 * (size_t)v->mask_words);
-    } else if ((typical = alike_tokens(r, l, s->judged))) {
-        uint32_t tokens = tokens_needed(&s->j, typical);
-        for (uint32_t i = 0; !within(&s->j, tokens) && i < v->mask_words; i++) remove_unless_within(s, i, s->judged[i], tokens);
+    const size_t mask_size = 4 * (size_t)v->mask_words;
+    const item *it;
+    if ((s->plain = without_literals(r, l, s->judged))) {
+        const lexer_node *x = lexer_of(r->g, l, it = item_at(r, s->plain, 0));
+        if (staying_is_safe(&s->j, s->plain, x)) {
+            if (l->phase == IN_STRING && l->size == 1) memcpy(s->judged, base_mask(v, BASE_STRING), mask_size);
+        } else if (is_indifferent(r->g, l, it)) {
+            uint32_t tokens = tokens_needed(&s->j, s->plain);
+            for (uint32_t i = 0; !within(&s->j, tokens) && i < v->mask_words; i++) remove_unless_within(s, i, s->judged[i], tokens);
+        } else {
+            recent_state recent[RECENT_SIZE];
+            judge_pattern(s, memset(recent, 0xFF, sizeof recent), 0, s->plain, x, it->state);
+        }
+    } else if (l->phase == IN_STRING && l->pending == AFTER_BACKSLASH && (it = free_item(r, l, 0)) && staying_is_safe(&s->j, l, lexer_of(r->g, l, it))) {
+        memcpy(s->judged, base_mask(v, BASE_ESCAPED), mask_size);
     } else {
-        recent_state recent[RECENT_SIZE];
-        memset(s->judged, 0, 4 * (size_t)v->mask_words);
-        if (x) judge_pattern(s, memset(recent, 0xFF, sizeof recent), 0, l, x, item_at(r, l, 0)->state);
+        memset(s->judged, 0, mask_size);
     }
 }
 
 /* Returns whether the budget, rather than the stack or the vocabulary, removed a token. */
 static int remove_unfinishable(run *r, const level *l, uint32_t *words, uint32_t limit) {
     const mw_vocabulary *v = r->g->vocabulary;
-    sieve s = {{r, r->free, limit}, item_at(r, l, 0), words, scratch_mask(r, 1), 0};
+    sieve s = {{r, r->free, limit}, NULL, words, scratch_mask(r, 1), 0};
     uint8_t *mark = r->free;
     memset(memo_of(r), 0, sizeof(memo_entry) * MEMO_SIZE);
     judge_staying(&s, l);
@@ -132,7 +148,7 @@ static int remove_unfinishable(run *r, const level *l, uint32_t *words, uint32_t
         for (uint32_t bits = words[i] & ~s.judged[i]; bits; bits &= bits - 1) {
             r->free = mark;
             const level *after = step_token(r, l, 32 * i + lowest_bit(bits));
-            remove_unless_within(&s, i, 1u << lowest_bit(bits), after ? tokens_needed(&s.j, after) : NONE);
+            remove_unless_within(&s, i, 1u << lowest_bit(bits), after ? tokens_needed_again(&s.j, after) : NONE);
         }
     }
     r->free = mark;

@@ -57,7 +57,7 @@ static void staying_tokens(run *r, const level *l, const item *it, const lexer_n
 }
 
 /* Sets the tokens that take one item through its closing quote. */
-static void leaving_tokens(walker *w, const level *l, const item *it, const lexer_node *x) {
+static void leaving_tokens(walker *w, const level *l, const item *it, const lexer_node *x, exit_list *list) {
     run *r = w->r;
     const uint32_t *only = NULL;
     uint32_t least = x->min > l->characters ? x->min - l->characters : 0;
@@ -69,8 +69,9 @@ static void leaving_tokens(walker *w, const level *l, const item *it, const lexe
     uint8_t *mark = r->free;
     uint32_t low = it->low, high = it->high;
     if (low < high) least = (uint32_t)literals_step(literals_of(r->g, l, it), &low, &high, l->bytes, '"');
-    const level *after = close_alone(r, l, it);
-    if (after) walk_exits(w, after, least, room_of(x, l), only);
+    int known = list && list->count != EXITS_UNKNOWN;
+    const level *after = known ? NULL : close_alone(r, l, it);
+    if (known || after) walk_exits(w, after, least, room_of(x, l), only, list);
     r->free = mark;
 }
 
@@ -85,12 +86,17 @@ static void text_mask(walker *w, const level *l) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
     const lexer_node *last = NULL;
-    uint32_t last_state = 0;
+    uint32_t last_state = 0, lexers = 0, stored = 0;
     int hashed = 0;
-    level *others = begin_level(r, l);
-    for (uint32_t i = 0; i < l->size; i++)
-        if (!stored_lexer(r->g, l, item_at(r, l, i))) draft(r, others, item_at(r, l, i)), others->size++;
-    const level *unstored = end_level(r, others);
+    for (uint32_t i = 0; i < l->size; i++) {
+        lexers += lexer_of(r->g, l, item_at(r, l, i)) != NULL;
+        stored += stored_lexer(r->g, l, item_at(r, l, i)) != NULL;
+    }
+    if (!stored) {
+        memset(w->words, 0, 4 * (size_t)v->mask_words);
+        walk(w, 0, l, ANY_NODE);
+        return;
+    }
 
     for (uint32_t i = 0; i < l->size; i++) {
         const item *it = item_at(r, l, i);
@@ -99,34 +105,41 @@ static void text_mask(walker *w, const level *l) {
         if (!last) {
             staying_tokens(r, l, it, x, w->words);
         } else if (x != last || it->state != last_state) {
-            uint32_t *more = scratch_mask(r, 1);
-            staying_tokens(r, l, it, x, more);
-            add_mask(v, w->words, more);
+            staying_tokens(r, l, it, x, scratch_mask(r, 1));
+            add_mask(v, w->words, scratch_mask(r, 1));
         }
         last = x, last_state = it->state;
-        note_staying(w, l, it);
-        leaving_tokens(w, l, it, x);
         hashed |= l->phase == IN_KEY && ((const object_node *)node_at(r->g, it->node))->hash_count;
+        note_staying(w, l, it);
+        leaving_tokens(w, l, it, x, lexers == 1 && !hashed ? &((mw_matcher *)r->block)->exits : NULL);
     }
-    if (!last) memset(w->words, 0, 4 * (size_t)v->mask_words);
-    if (unstored) walk(w, 0, unstored, last && free_item(r, l, v->longest_token) ? QUOTED : ANY_NODE);
-    if (!last) return;
+
+    /* A free string has set every token that stays inside a literal; then only those that close one are left. */
+    int covered = stored == lexers && free_item(r, l, v->longest_token);
+    if (stored < l->size) {
+        level *others = begin_level(r, l);
+        for (uint32_t i = 0; i < l->size; i++)
+            if (!stored_lexer(r->g, l, item_at(r, l, i))) draft(r, others, item_at(r, l, i)), others->size++;
+        end_level(r, others);
+        const level *closed = covered ? step_text(r, others, '"') : NULL;
+        if (closed) walk_exits(w, closed, 0, 0, NULL, NULL);
+        if (!covered) walk(w, 0, others, ANY_NODE);
+    }
 
     for (uint32_t i = 0; i < v->odd_count; i++) retry(w, v->odd_tokens[i]);
-    if (hashed) {
-        for (uint32_t i = 0; i < v->exit_count; i++) retry(w, TOKEN_OF(v->entries[v->exit_first + i]));
-        return;
-    }
-    for (uint32_t i = 0; l->phase == IN_KEY && i < l->size; i++) {
+    for (uint32_t i = 0; hashed && i < v->exit_count; i++) retry(w, TOKEN_OF(v->entries[v->exit_first + i]));
+    for (uint32_t i = 0; i < l->size; i++) {
         const item *it = item_at(r, l, i);
-        if (it->slot != DECLARED) retry_literals(w, literals_of(r->g, l, it), it->low, it->high, l->bytes, l->bytes, 0);
+        int twin = i && item_at(r, l, i - 1)->node == it->node;
+        if (it->low < it->high && !twin && (covered || l->phase == IN_KEY))
+            retry_literals(w, literals_of(r->g, l, it), it->low, it->high, l->bytes, l->bytes, 0);
     }
 }
 
 /* Returns a bound on the cost after any token of the mask, if the run is costing. */
 static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     const mw_vocabulary *v = r->g->vocabulary;
-    walker w = {r, l, words, 0, 255, NULL, 0};
+    walker w = {r, l, words, 0, 255, NULL, 0, NULL};
     uint8_t *mark = r->free;
     const item *it;
     if (in_text(l) && !l->pending) {

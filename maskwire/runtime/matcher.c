@@ -11,6 +11,7 @@ static inline uint32_t after_one_token(const mw_matcher *m) { return m->budget -
 int mw_start(const mw_grammar *g, mw_matcher *m, uint32_t max_tokens) {
     memset(m, 0, sizeof *m + sizeof(level) + g->item_size);
     m->top = sizeof *m, m->used = (uint32_t)(m->top + sizeof(level) + g->item_size), m->budget = max_tokens;
+    m->exits.count = EXITS_UNKNOWN;
     run r = run_of(g, m);
     level *root = (level *)top_of(m);
     root->phase = kind_of(g, g->root) == N_RAW ? IN_RAW : ROOT_VALUE;
@@ -72,6 +73,8 @@ int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
     m->top = (uint32_t)((const uint8_t *)settle(&r, after, r.block + m->used, 1) - r.block);
     m->used = (uint32_t)(r.free - r.block);
     m->budget = after_one_token(m);
+    for (uint32_t at = v->token_offsets[token]; at < v->token_offsets[token + 1]; at++)
+        if (v->token_bytes[at] == '"') m->exits.count = EXITS_UNKNOWN;
     return 1;
 }
 
@@ -97,7 +100,7 @@ static int only_byte(run *r, const level *l) {
     uint32_t bytes[8];
     if (in_text(l)) next_bytes(r, l, bytes);
     for (uint32_t byte = 0; byte < 256 && count < 2; byte++, r->free = mark)
-        if ((in_text(l) ? has_bit(bytes, byte) : BYTE_ROLE[byte] & PHASE_TAKES[l->phase]) && step(r, l, (uint8_t)byte))
+        if ((in_text(l) ? has_bit(bytes, byte) : (BYTE_ROLE[byte] & roles_taken(r, l)) != 0) && step(r, l, (uint8_t)byte))
             only = (int)byte, count++;
     return count == 1 ? only : -1;
 }

@@ -40,10 +40,16 @@ typedef struct {
     uint32_t extra[];  /* keys or values seen, then key hashes */
 } item;
 
+/* What may follow a string's closing quote stays the same while the string is written. So the nodes of the exit trie
+ * that one mask took serve the next. */
+enum { EXITS_KEPT = 48, EXITS_UNKNOWN = EXITS_KEPT + 1 };
+typedef struct { uint32_t count, worst; uint16_t nodes[EXITS_KEPT]; } exit_list;
+
 struct mw_matcher {
     uint32_t top, used; /* offsets of the innermost level, and of the first free byte */
     uint32_t budget;
     uint8_t ended, narrowed, unused[2];
+    exit_list exits;
 };
 
 enum { MEMO_SIZE = 512 };

@@ -12,6 +12,7 @@ typedef struct {
     uint32_t least, most;  /* the range of entries' extra byte to take: leading whitespace, or characters before the quote */
     const uint32_t *only;  /* if set, the exit entries to take */
     uint64_t worst;        /* with a budget, a bound on the cost after any token set */
+    exit_list *list;       /* if set, it gets the nodes taken */
 } walker;
 
 static inline uint32_t room_of(const lexer_node *x, const level *l) { return x->max - l->characters; }
@@ -43,6 +44,10 @@ static inline int take_entries(walker *w, uint32_t node) {
     const mw_vocabulary *v = w->r->g->vocabulary;
     const uint32_t *entries = v->entries, *only = w->only;
     uint32_t *words = w->words, at = first_entry(v, node), end = first_entry(v, node + 1), last = w->most << 24 | TOKEN_OF(NONE);
+    if (w->list) {
+        if (w->list->count < EXITS_KEPT && node - v->exit_root <= UINT16_MAX) w->list->nodes[w->list->count++] = (uint16_t)(node - v->exit_root);
+        else w->list->count = EXITS_UNKNOWN;
+    }
     while (at < end && EXTRA_OF(entries[at]) < w->least) at++;
     while (at < end && entries[end - 1] > last) end--;
     if (at >= end) return 0;
@@ -55,13 +60,14 @@ static inline int take_entries(walker *w, uint32_t node) {
 }
 
 static inline void take(walker *w, uint32_t node, const level *l) {
-    if (take_entries(w, node) && w->r->costing) note_cost(w, cheapest_way(w->r, l).cost);
+    if ((take_entries(w, node) || w->list) && w->r->costing) note_cost(w, cheapest_way(w->r, l).cost);
 }
 
 /* Decides one token by trying it. */
 static void retry(walker *w, uint32_t token) {
     uint8_t *mark = w->r->free;
     const level *after = step_token(w->r, w->top, token);
+    if (w->list) w->list->count = EXITS_UNKNOWN;
     if (after) set_bit(w->words, token);
     else clear_bit(w->words, token);
     if (after && w->r->costing) note_cost(w, cheapest_way(w->r, after).cost);
@@ -122,26 +128,37 @@ static void next_bytes(const run *r, const level *l, uint32_t bytes[8]) {
     }
 }
 
-enum { B_SPACE = 1, B_QUOTE = 2, B_OPEN = 4, B_BARE = 8, B_MORE = 16, B_COMMA = 32, B_COLON = 64, B_CLOSE = 128 };
-#define B_VALUE (B_SPACE | B_QUOTE | B_OPEN | B_BARE)
-#define B_START (B_BARE | B_MORE)
+/* What a byte can be outside a string. A phase takes only some roles, so most children cost one test. */
+enum {
+    B_SPACE = 1, B_QUOTE = 2, B_OBJECT = 4, B_ARRAY = 8, B_BARE = 16, B_MORE = 32, B_COMMA = 64, B_COLON = 128,
+    B_END_OBJECT = 256, B_END_ARRAY = 512,
+    B_VALUE = B_QUOTE | B_OBJECT | B_ARRAY | B_BARE, B_DIGIT = B_BARE | B_MORE
+};
 
-static const uint8_t BYTE_ROLE[256] = {
-    [' '] = B_SPACE, ['\n'] = B_SPACE, ['\t'] = B_SPACE, ['\r'] = B_SPACE, ['"'] = B_QUOTE, ['{'] = B_OPEN, ['['] = B_OPEN,
-    [','] = B_COMMA, [':'] = B_COLON, ['}'] = B_CLOSE, [']'] = B_CLOSE,
-    ['0'] = B_START, ['1'] = B_START, ['2'] = B_START, ['3'] = B_START, ['4'] = B_START, ['5'] = B_START, ['6'] = B_START,
-    ['7'] = B_START, ['8'] = B_START, ['9'] = B_START, ['-'] = B_START, ['t'] = B_BARE, ['f'] = B_BARE, ['n'] = B_BARE,
+static const uint16_t BYTE_ROLE[256] = {
+    [' '] = B_SPACE, ['\n'] = B_SPACE, ['\t'] = B_SPACE, ['\r'] = B_SPACE, ['"'] = B_QUOTE, [','] = B_COMMA, [':'] = B_COLON,
+    ['{'] = B_OBJECT, ['['] = B_ARRAY, ['}'] = B_END_OBJECT, [']'] = B_END_ARRAY,
+    ['0'] = B_DIGIT, ['1'] = B_DIGIT, ['2'] = B_DIGIT, ['3'] = B_DIGIT, ['4'] = B_DIGIT, ['5'] = B_DIGIT, ['6'] = B_DIGIT,
+    ['7'] = B_DIGIT, ['8'] = B_DIGIT, ['9'] = B_DIGIT, ['-'] = B_DIGIT, ['t'] = B_BARE, ['f'] = B_BARE, ['n'] = B_BARE,
     ['+'] = B_MORE, ['.'] = B_MORE, ['E'] = B_MORE, ['e'] = B_MORE, ['a'] = B_MORE, ['l'] = B_MORE, ['r'] = B_MORE,
     ['s'] = B_MORE, ['u'] = B_MORE,
 };
 
-static const uint8_t PHASE_TAKES[] = {
-    [ROOT_VALUE] = B_VALUE, [ROOT_DONE] = 0,
-    [OBJECT_OPEN] = B_SPACE | B_QUOTE | B_CLOSE, [OBJECT_COMMA] = B_SPACE | B_QUOTE, [OBJECT_COLON] = B_SPACE | B_COLON,
-    [OBJECT_VALUE] = B_VALUE, [OBJECT_NEXT] = B_SPACE | B_COMMA | B_CLOSE,
-    [ARRAY_OPEN] = B_VALUE | B_CLOSE, [ARRAY_VALUE] = B_VALUE, [ARRAY_NEXT] = B_SPACE | B_COMMA | B_CLOSE,
-    [IN_BARE] = B_MORE | B_SPACE | B_COMMA | B_CLOSE,
-};
+static inline uint32_t roles_taken(const run *r, const level *l) {
+    static const uint16_t by_phase[] = {
+        [ROOT_VALUE] = B_SPACE | B_VALUE, [ROOT_DONE] = 0,
+        [OBJECT_OPEN] = B_SPACE | B_QUOTE | B_END_OBJECT, [OBJECT_COMMA] = B_SPACE | B_QUOTE, [OBJECT_COLON] = B_SPACE | B_COLON,
+        [OBJECT_VALUE] = B_SPACE | B_VALUE, [OBJECT_NEXT] = B_SPACE | B_COMMA | B_END_OBJECT,
+        [ARRAY_OPEN] = B_SPACE | B_VALUE | B_END_ARRAY, [ARRAY_VALUE] = B_SPACE | B_VALUE, [ARRAY_NEXT] = B_SPACE | B_COMMA | B_END_ARRAY,
+        [IN_BARE] = B_MORE | B_SPACE | B_COMMA | B_END_OBJECT | B_END_ARRAY,
+    };
+    static const uint8_t by_kind[] = {[N_OBJECT] = B_OBJECT, [N_ARRAY] = B_ARRAY, [N_LITERALS] = B_QUOTE, [N_STRING] = B_QUOTE, [N_BARE] = B_BARE};
+    if (l->phase != OBJECT_VALUE || l->size > 1) return by_phase[l->phase];
+    const choice_node *value = node_at(r->g, slot_value(node_at(r->g, item_at(r, l, 0)->node), item_at(r, l, 0)->slot));
+    uint32_t roles = B_SPACE;
+    for (uint32_t i = 0; i < value->count; i++) roles |= by_kind[kind_of(r->g, value->alternatives[i])];
+    return roles;
+}
 
 static void walk_text(walker *w, uint32_t node, const level *l, uint32_t flags);
 static void walk_structure(walker *w, uint32_t node, const level *l);
@@ -165,9 +182,11 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
     const mw_vocabulary *v = r->g->vocabulary;
     uint8_t *entry = r->free;
     const level *between = l->phase == IN_BARE ? end_lexeme(r, l) : l;
-    uint8_t *mark = r->free, inside = l->phase == IN_BARE ? B_MORE : 0, takes = between ? PHASE_TAKES[between->phase] : 0;
+    uint8_t *mark = r->free;
+    uint32_t inside = l->phase == IN_BARE ? B_MORE : 0, takes = between ? roles_taken(r, between) : 0;
     for (uint32_t child = first_child(v, node), end = first_child(v, node + 1); child < end; child++) {
-        uint8_t byte = v->labels[child], role = BYTE_ROLE[byte];
+        uint8_t byte = v->labels[child];
+        uint32_t role = BYTE_ROLE[byte];
         if (!(role & (takes | inside))) continue;
         /* The entries' extra byte bounds the first run of whitespace, and the pack the others. */
         const level *next = role & inside ? step_bare(r, l, byte)
@@ -178,10 +197,19 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
     r->free = entry;
 }
 
-static void walk_exits(walker *w, const level *after, uint32_t least, uint32_t most, const uint32_t *only) {
-    walker exits = {w->r, w->top, w->words, least, min32(most, 255), only, w->worst};
-    visit(&exits, w->r->g->vocabulary->exit_root, after, ANY_NODE);
-    w->worst = exits.worst;
+/* With no state after the quote, it takes the nodes of the list. */
+static inline void walk_exits(walker *w, const level *after, uint32_t least, uint32_t most, const uint32_t *only, exit_list *list) {
+    const uint32_t root = w->r->g->vocabulary->exit_root;
+    walker exits = {w->r, w->top, w->words, least, min32(most, 255), only, 0, after ? list : NULL};
+    if (after) {
+        if (list) list->count = 0;
+        visit(&exits, root, after, ANY_NODE);
+        if (list) list->worst = exits.worst < NONE ? (uint32_t)exits.worst : NONE;
+    } else {
+        for (uint32_t i = 0; i < list->count; i++) take_entries(&exits, root + list->nodes[i]);
+        exits.worst = list->worst;
+    }
+    note_cost(w, exits.worst);
 }
 
 static inline void follow_text(walker *w, uint32_t node, uint32_t child, const level *l, uint32_t flags) {
@@ -189,7 +217,7 @@ static inline void follow_text(walker *w, uint32_t node, uint32_t child, const l
     if (flags && !has_flag(v, child, flags)) return;
     uint8_t *mark = w->r->free;
     const level *next = step_text(w->r, l, v->labels[child]);
-    if (next && !node && !in_text(next)) walk_exits(w, next, 0, 0, NULL);
+    if (next && !node && !in_text(next)) walk_exits(w, next, 0, 0, NULL, NULL);
     else if (next) visit(w, child, next, in_text(next) ? flags : ANY_NODE);
     w->r->free = mark;
 }
@@ -205,7 +233,7 @@ static inline int closes_alone(const run *r, const level *l, const item *it) {
 /* At the opening quote of a string that may hold anything. Returns the flags of the nodes that are left to follow. */
 static inline uint32_t take_bulk(walker *w, uint32_t node, uint32_t staying, uint32_t closed, const level *l, const item *it) {
     run *r = w->r;
-    if (staying != NONE && take_entries(w, staying)) note_staying(w, l, it);
+    if (staying != NONE && (take_entries(w, staying) || w->list)) note_staying(w, l, it);
     if (closed == NONE || !closes_alone(r, l, it)) return QUOTED | UNLISTED;
     uint8_t *mark = r->free;
     const level *after = close_alone(r, l, it);
