@@ -47,7 +47,7 @@ def _rejection(engine: Maskwire, grammar: Any, tokens: list[int]) -> tuple[str, 
 
 def _in_general(reason: str) -> str:
     """A refusal without what is particular to one schema."""
-    return "Refused: " + re.sub(r"""(?<!\w)(['"]).*(\1|$)|(?<= )[/#]\S*""", "…", reason.partition(": ")[0])
+    return "Refused: " + re.sub(r"""(?<!\w)(['"]).*(\1|$)|(?<= )[/#]\S*""", "…", re.split("[:;] ", reason)[0])
 
 
 def _judge(workspace: Workspace, engine: Engine, case: Case) -> Verdict:

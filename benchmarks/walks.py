@@ -12,7 +12,6 @@ from typing import Any
 import jsonschema_rs
 
 from benchmarks.data import LLAMA, QWEN2, independent_validator, read_corpus
-from benchmarks.engines.maskwire import Maskwire
 from benchmarks.isolation import Lost, isolated
 from benchmarks.report import Table
 from benchmarks.walker import DeadEnd, Walker, property_names
@@ -21,6 +20,7 @@ from maskwire import BudgetError, Grammar, SchemaError, Vocabulary
 from maskwire.validator import Validator
 
 WALKS_EACH = 20
+SECONDS = 600
 BUDGET_SCHEMAS = 250  # for each of two vocabularies: 10,000 walks
 _PATIENCE = (4, 16, 40, 80, 160, 400)
 _SPARE_TOKENS = (0, 1, 3, 10, 30, 100, 300)
@@ -107,7 +107,7 @@ def walk_tables(data: Path, every: int, seed: int) -> tuple[Table, Table]:
         items = Random(f"{seed} {label}").sample(corpus, len(corpus)) if budgeted else corpus
         work = partial(_walk_schema, vocabulary, Walker(vocabulary), budgeted, seed)
         counts = columns[label] = Counter()
-        results = isolated(label, lambda work=work: work, items, Maskwire.seconds)
+        results = isolated(label, lambda work=work: work, items, SECONDS)
         for (name, _), result in zip(items, results, strict=True):
             if isinstance(result, Lost):
                 result = Counter({LOST: 1}), [result.reason]
