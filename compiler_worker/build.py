@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+from compiler_worker.audit import audit
+from compiler_worker.options import options_for
 from compiler_worker.compiler import Artifact, byte_vocabulary, compile_schema
 from compiler_worker.verification import verify
-from maskwire import Grammar, Vocabulary
+from maskwire import Grammar, SchemaError, Vocabulary
 
 # Raise it whenever the same input would give other bytes.
 COMPILER_REVISION = 1
@@ -18,8 +20,13 @@ class Build:
 
 
 def check_schema(schema: Any) -> tuple[str, ...]:
-    """The schema's warnings, or the SchemaError that no vocabulary would avoid."""
-    return compile_schema(schema, byte_vocabulary()).warnings
+    """The schema's warnings, or the SchemaError that keeps it from being published, whatever the vocabulary."""
+    warnings = compile_schema(schema, byte_vocabulary()).warnings
+    if options_for(schema, {}).audit and (findings := audit(schema)):
+        more = f", and {len(findings) - 1} more that `maskwire audit` lists" * (len(findings) > 1)
+        reason = f"the schema asks for a clean audit, which finds {findings[0].rule}: {findings[0].message}{more}"
+        raise SchemaError(reason, findings[0].pointer)
+    return warnings
 
 
 def build_artifact(schema: Any, vocabulary: Vocabulary) -> Build:

@@ -10,6 +10,7 @@ from maskwire.errors import MaskwireError
 # A command's module is imported only when it is asked for, so that a device does not load the server.
 _COMMANDS = {
     "agent": "agent:agent",
+    "audit": "compile:audit_command",
     "compile": "compile:compile_command",
     "demo": "demo:demo",
     "dev": "dev:dev",

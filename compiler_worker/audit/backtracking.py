@@ -1,0 +1,133 @@
+"""Whether a backtracking engine can be made to take very long on a pattern.
+
+It can exactly when the pattern's position automaton is ambiguous (Weber and Seidl, 1991): exponentially, if two
+different paths lead from a position back to it on the same text; polynomially, if one loop can hand the same text on
+to another. The searches run over pairs and triples of positions, and give up, finding nothing, past a budget.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import permutations, product
+from typing import NamedTuple, TypeVar
+
+from compiler_worker.languages.ranges import Ranges, inverted, merged
+from compiler_worker.languages.regex_syntax import Characters, Either, Look, Node, Repeat, Series
+
+_LOOPS_FROM = 10  # optional repetitions; this many backtrack like an endless one
+_MAX_POSITIONS = 2_000
+_MAX_STEPS = 300_000
+_Vertex = TypeVar("_Vertex")
+
+
+class _TooLarge(Exception):
+    pass
+
+
+class _Fragment(NamedTuple):
+    first: list[int]
+    last: list[int]
+    may_be_empty: bool
+
+
+class _Positions:
+    def __init__(self) -> None:
+        self.sets: list[Ranges] = []
+        self.follow: list[Counter[int]] = []
+        self._steps = 0
+
+    def _spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > _MAX_STEPS or len(self.sets) > _MAX_POSITIONS:
+            raise _TooLarge
+
+    def _link(self, sources: list[int], targets: list[int]) -> None:
+        self._spend(1 + len(sources) * len(targets))
+        for source in sources:
+            self.follow[source].update(targets)
+
+    def _then(self, left: _Fragment, right: _Fragment) -> _Fragment:
+        self._link(left.last, right.first)
+        first, last = left.first + right.first * left.may_be_empty, right.last + left.last * right.may_be_empty
+        return _Fragment(first, last, left.may_be_empty and right.may_be_empty)
+
+    def add(self, node: Node) -> _Fragment:
+        whole = _Fragment([], [], True)
+        match node:
+            case Characters(ranges):
+                self.sets.append(ranges)
+                self.follow.append(Counter())
+                return _Fragment([len(self.sets) - 1], [len(self.sets) - 1], False)
+            case Series(parts):
+                for part in parts:
+                    whole = self._then(whole, self.add(part))
+            case Either(options):
+                each = [self.add(option) for option in options]
+                first, last = [p for part in each for p in part.first], [p for part in each for p in part.last]
+                return _Fragment(first, last, any(part.may_be_empty for part in each))
+            case Repeat(body, least, most):
+                if most is None or most - least >= _LOOPS_FROM:
+                    loop = self.add(body)
+                    self._link(loop.last, loop.first)
+                    whole, least = loop._replace(may_be_empty=loop.may_be_empty or not least), max(least - 1, 0)
+                else:
+                    for _ in range(most - least):
+                        whole = self._then(self.add(body), whole)._replace(may_be_empty=True)
+                for _ in range(min(least, 64)):
+                    whole = self._then(self.add(body), whole)
+            case Look(body):
+                self.add(body)
+        return whole
+
+    def reachable(self, start: _Vertex, successors: Callable[[_Vertex], Iterable[_Vertex]]) -> set[_Vertex]:
+        """By one step or more."""
+        seen: set[_Vertex] = set()
+        queue = [start]
+        for vertex in queue:
+            fresh = set(successors(vertex)) - seen
+            seen |= fresh
+            queue += fresh
+        return seen
+
+    def together(self, positions: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+        """Where one character can take these positions."""
+        for targets in product(*(self.follow[position] for position in positions)):
+            self._spend(1)
+            if _overlap(frozenset(self.sets[target] for target in targets)):
+                yield targets
+
+
+@lru_cache(maxsize=4096)
+def _overlap(sets: frozenset[Ranges]) -> bool:
+    return bool(inverted(merged(span for ranges in sets for span in inverted(ranges))))
+
+
+def _growth(positions: _Positions) -> str | None:
+    ahead = [positions.reachable(p, positions.follow.__getitem__) for p in range(len(positions.sets))]
+    looping = [p for p, reached in enumerate(ahead) if p in reached]
+    for p in looping:
+        if any(count > 1 and p in ahead[target] for target, count in positions.follow[p].items()):
+            return "exponential"
+        start: tuple[int, ...] = (p, p)
+        apart = (pair for pair in positions.reachable(start, positions.together) if pair[0] != pair[1])
+        cyclic = (pair for pair in apart if p in ahead[pair[0]] and p in ahead[pair[1]])
+        if any(start in positions.reachable(pair, positions.together) for pair in cyclic):
+            return "exponential"
+    handovers: list[tuple[int, int]] = []
+    for p, q in sorted(permutations(looping, 2), key=lambda pair: abs(pair[0] - pair[1])):
+        start = (p, p, q)
+        if q in ahead[p] and p not in ahead[q] and (p, q, q) in positions.reachable(start, positions.together):
+            if any(p in ahead[after] or before in ahead[q] for before, after in handovers):
+                return "cubic or worse"
+            handovers.append((p, q))
+    return None
+
+
+def backtracking_growth(tree: Node) -> str | None:
+    """How the time grows with the length of a text that nearly matches; None if it is at most quadratic."""
+    positions = _Positions()
+    try:
+        positions.add(tree)
+        return _growth(positions)
+    except _TooLarge:
+        return None

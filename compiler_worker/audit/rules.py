@@ -1,0 +1,96 @@
+"""The audit's rules. They judge what a field can hold once all that applies to it is merged, not its keywords."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from compiler_worker.audit.backtracking import backtracking_growth
+from compiler_worker.compiler import as_json
+from compiler_worker.frontend.documents import Place
+from compiler_worker.frontend.keywords import ASSERTIONS
+from compiler_worker.frontend.lowering import Lowering, Site
+from compiler_worker.ir.terms import ANY, Arrays, Objects, Strings, Term, some_of
+from compiler_worker.languages.regex_syntax import parse
+from compiler_worker.limits import Unenforceable, located, time_limit
+
+_WORD_CLASS = re.compile(r"(?<!\\)(?:\\\\)*\\w")
+# An author who lists other scripts beside \w knows what it lacks.
+_OTHER_SCRIPTS = re.compile(r"\\p\{|\\W|\\u(?!00)|[\u3400-\u9fff]")
+
+
+@dataclass(frozen=True)
+class Finding:
+    rule: str
+    pointer: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.message} (at {self.pointer or 'the root'})"
+
+
+def audit(schema: Any, references: Mapping[str, Any] | None = None) -> list[Finding]:
+    """Raises SchemaError if the schema is malformed."""
+    with time_limit(), located(""):
+        lowering = Lowering(as_json(schema), as_json(dict(references or {})), defer=ASSERTIONS)
+        findings = list(_fields(lowering))
+        for lowered in list(lowering.sites.values()):
+            if place := lowered.keywords.get("pattern"):
+                findings += _pattern(place.value, place)
+            if place := lowered.keywords.get("patternProperties"):
+                findings += (finding for pattern in place.value for finding in _pattern(pattern, place[pattern]))
+    return list(dict.fromkeys(findings))
+
+
+def _pattern(pattern: str, place: Place) -> Iterator[Finding]:
+    try:
+        growth = backtracking_growth(parse(pattern))
+    except Unenforceable:
+        growth = None
+    if growth:
+        message = f"a consumer's backtracking engine can take {growth} time on this pattern; make its repetitions disjoint"
+        yield Finding("backtracking", place.pointer, message)
+    if _WORD_CLASS.search(pattern) and not _OTHER_SCRIPTS.search(pattern):
+        message = r"\w matches only ASCII letters, digits and _, so no Chinese; for any script use [\p{L}\p{N}_]"
+        yield Finding("ascii-word", place.pointer, message)
+
+
+def _fields(lowering: Lowering) -> Iterator[Finding]:
+    queue = [(lowering.root, lowering.term(lowering.root))]
+    seen: set[Site] = set()
+    for site, term in queue:
+        pointer = site.place.pointer
+        with located(pointer):
+            shapes = lowering.algebra.shapes(term)
+        objects = [shape for shape in shapes if isinstance(shape, Objects)]
+        if any(isinstance(shape, Strings) and shape.most is None and shape.language.most[0] is None for shape in shapes):
+            message = "a model can run on in this string until its budget ends; give it a maxLength"
+            yield Finding("unbounded-string", pointer, message)
+        if any(value is ANY for shape in objects for _, value in shape.rest):
+            message = "any other key is valid here, with any value; if that is not meant, set additionalProperties"
+            yield Finding("open-object", pointer, message)
+        if any(shape.order and not (shape.required or shape.least or shape.exists) for shape in objects):
+            message = "every field is optional, so a model may answer {}; require the fields, and make them nullable"
+            yield Finding("all-optional", pointer, message)
+
+        parts = [site]
+        for part in parts:
+            if part not in seen:
+                seen.add(part)
+                keywords = lowering.keywords(part)
+                tests = [keywords[name] for name in ("not", "if") if name in keywords]
+                parts += (inner for inner in lowering.in_place(part) if inner.place not in tests)
+                queue += _children(lowering, part, objects, [shape for shape in shapes if isinstance(shape, Arrays)])
+
+
+def _children(lowering: Lowering, site: Site, objects: list[Objects], arrays: list[Arrays]) -> Iterator[tuple[Site, Term]]:
+    for name, place in lowering.keywords(site).items():
+        if name == "properties":
+            for key in place.value:
+                yield site.at(place[key]), some_of(shape.value(key) for shape in objects if key in shape.order)
+        elif name == "items" and not isinstance(place.value, list):
+            yield site.at(place), some_of(shape.rest for shape in arrays)
+        elif name in ("items", "prefixItems", "patternProperties"):
+            yield from ((site.at(child), lowering.term(site.at(child))) for child in place)
+        elif name == "additionalProperties":
+            yield site.at(place), lowering.term(site.at(place))

@@ -1,0 +1,60 @@
+"""`maskwire compile` and `maskwire audit`, which need no server."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from maskwire import Grammar, Vocabulary
+from maskwire.files import write_atomically
+from maskwire_cli.output import json_option, result
+from maskwire_cli.schema_files import read_schema
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command("compile")
+@click.argument("file", type=_FILE)
+@click.option("--model", type=_FILE, required=True, metavar="GGUF", help="A model, or its tokenizer.json.")
+@click.option("--output", "-o", type=_FILE, help="Write the artifact here.")
+@click.option("--vocabulary-output", type=_FILE, help="Write the vocabulary pack here.")
+@click.option("--samples", type=click.IntRange(0), default=10_000, show_default=True, help="Documents to verify.")
+@json_option
+def compile_command(file: Path, model: Path, output: Path | None, vocabulary_output: Path | None, samples: int, as_json: bool) -> None:
+    """Compile and verify a schema, and print its states, size and warnings.
+
+    Options come from the schema's "x-maskwire" object, as they do when it is published.
+    """
+    from compiler_worker import compile_schema
+    from compiler_worker.verification import verify
+
+    schema = read_schema(file)
+    vocabulary = Vocabulary.from_tokenizer_json(model) if model.suffix == ".json" else Vocabulary.from_gguf(model)
+    artifact = compile_schema(schema, vocabulary)
+    grammar = Grammar.from_bytes(artifact.data, vocabulary)
+    verified, fewest = verify(grammar, samples), grammar.matcher().distance
+    if output:
+        write_atomically(output, artifact.data)
+    if vocabulary_output:
+        vocabulary.save(vocabulary_output)
+    report = {"states": artifact.states, "size": len(artifact.data), "min_tokens": fewest, "samples": verified}
+    lines = [
+        f"{artifact.states:,} states, {len(artifact.data):,} bytes; the shortest document takes {fewest:,} tokens",
+        f"Verified on {verified:,} documents",
+        *(f"Checked after generation: {pointer}" for pointer in artifact.deferred),
+        *(f"Warning: {warning}" for warning in artifact.warnings),
+    ]
+    result(as_json, {**report, "deferred": artifact.deferred, "warnings": artifact.warnings}, "\n".join(lines))
+
+
+@click.command("audit")
+@click.argument("file", type=_FILE)
+@json_option
+def audit_command(file: Path, as_json: bool) -> None:
+    """Flag what is valid in a schema but likely to go wrong. Exits 1 if it finds any."""
+    from compiler_worker.audit import audit
+
+    findings = audit(read_schema(file))
+    result(as_json, {"findings": [asdict(finding) for finding in findings]}, "\n".join(map(str, findings)) or "No findings")
+    sys.exit(1 if findings else 0)
