@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler_worker.audit import audit
-from compiler_worker.options import options_for
 from compiler_worker.compiler import Artifact, byte_vocabulary, compile_schema
+from compiler_worker.options import options_for
 from compiler_worker.verification import verify
 from maskwire import Grammar, SchemaError, Vocabulary
 

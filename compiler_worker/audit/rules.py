@@ -48,7 +48,9 @@ def _pattern(pattern: str, place: Place) -> Iterator[Finding]:
     except Unenforceable:
         growth = None
     if growth:
-        message = f"a consumer's backtracking engine can take {growth} time on this pattern; make its repetitions disjoint"
+        message = (
+            f"a consumer's backtracking engine can take {growth} time on this pattern; make its repetitions disjoint"
+        )
         yield Finding("backtracking", place.pointer, message)
     if _WORD_CLASS.search(pattern) and not _OTHER_SCRIPTS.search(pattern):
         message = r"\w matches only ASCII letters, digits and _, so no Chinese; for any script use [\p{L}\p{N}_]"
@@ -63,7 +65,9 @@ def _fields(lowering: Lowering) -> Iterator[Finding]:
         with located(pointer):
             shapes = lowering.algebra.shapes(term)
         objects = [shape for shape in shapes if isinstance(shape, Objects)]
-        if any(isinstance(shape, Strings) and shape.most is None and shape.language.most[0] is None for shape in shapes):
+        if any(
+            isinstance(shape, Strings) and shape.most is None and shape.language.most[0] is None for shape in shapes
+        ):
             message = "a model can run on in this string until its budget ends; give it a maxLength"
             yield Finding("unbounded-string", pointer, message)
         if any(value is ANY for shape in objects for _, value in shape.rest):
@@ -83,7 +87,9 @@ def _fields(lowering: Lowering) -> Iterator[Finding]:
                 queue += _children(lowering, part, objects, [shape for shape in shapes if isinstance(shape, Arrays)])
 
 
-def _children(lowering: Lowering, site: Site, objects: list[Objects], arrays: list[Arrays]) -> Iterator[tuple[Site, Term]]:
+def _children(
+    lowering: Lowering, site: Site, objects: list[Objects], arrays: list[Arrays]
+) -> Iterator[tuple[Site, Term]]:
     for name, place in lowering.keywords(site).items():
         if name == "properties":
             for key in place.value:

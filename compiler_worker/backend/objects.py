@@ -102,7 +102,7 @@ def _class_member(plan: Plan, shape: Objects, keys: Dfa, term: Term, hashes: int
     ends = {name: keys.state_after(name) for name in shape.named} if keys is not ANYTHING else {}
     if last := [name for name, state in ends.items() if state is not None and keys.most[state] is not None]:
         keys -= of_strings(last)
-    names = _undeclared(keys, shape, max(hashes, 1))
+    names = _undeclared(keys, shape, hashes + 1)
     if not names:
         return None
     return Member(Lexer(Kind.STRING, keys), 1 + len(spelling.in_json(names[-1])), plan.choice(term), required)

@@ -53,7 +53,7 @@ class _Finder:
     def cases(self, site: Site, outermost: bool = False) -> _Cases:
         if not outermost and self._keyword in self._lowering.keywords(site):
             return {_Evaluated(keys=ANYTHING, items=ANY): ANY}
-        cases = {self._own(site): ANY}
+        cases: _Cases = {self._own(site): ANY}
         for more in self._of_branches(site):
             cases = _either((a.plus(b), all_of([p, q])) for a, p in cases.items() for b, q in more.items())
         return cases

@@ -122,7 +122,8 @@ def of_values(values: Iterable[Decimal]) -> Dfa:
     def accepts(state: tuple[int | None, bool, bool]) -> bool:
         return state[2] or (state[0] is not None and shortest.accepts[state[0]])
 
-    return _numbers((0, False, False), follow, accepts) if texts else NOTHING
+    start: tuple[int | None, bool, bool] = (0, False, False)
+    return _numbers(start, follow, accepts) if texts else NOTHING
 
 
 def _decades(numbers: Dfa, sign: str) -> list[int]:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from jsonschema import ValidationError
-from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
+from jsonschema_specifications import REGISTRY as METASCHEMAS
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import lookup_recursive_ref
 
@@ -28,6 +29,10 @@ MAX_MESSAGE_LENGTH = 300
 
 # A base for a schema that has no `$id`; without one the root would be left out of the dynamic scope.
 _ROOT_URI = "schema"
+
+# The verdicts of one call on arrays and objects. Without them, branches that recurse alike take exponential time.
+# Each entry holds its value, so that no other can take its id.
+_verdicts: ContextVar[dict[tuple[Node, int], tuple[bool, Any]]] = ContextVar("verdicts")
 
 
 @dataclass(frozen=True)
@@ -61,11 +66,11 @@ class Validator:
             self._root = Node(schema, dialect, registry.resolver(base), {})
 
     def is_valid(self, value: Any) -> bool:
-        with _schema_faults():
+        with _schema_faults(), _remembering():
             return self._root.is_valid(values.exact(value))
 
     def errors(self, value: Any) -> list[Violation]:
-        with _schema_faults():
+        with _schema_faults(), _remembering():
             return [_violation(error) for error in self._root.iter_errors(values.exact(value))]
 
 
@@ -89,7 +94,12 @@ class Node:
         return self.dialect.types[name](value)
 
     def is_valid(self, value: Any) -> bool:
-        return next(self.iter_errors(value), None) is None
+        if not isinstance(value, dict | list):
+            return next(self.iter_errors(value), None) is None
+        verdicts, key = _verdicts.get(), (self, id(value))
+        if key not in verdicts:
+            verdicts[key] = (next(self.iter_errors(value), None) is None, value)
+        return verdicts[key][0]
 
     def iter_errors(self, value: Any) -> Iterator[ValidationError]:
         if self._is_false:
@@ -144,6 +154,15 @@ class Node:
             return dialect_of(resolver.lookup("").contents, self.dialect)
         except Unresolvable:  # an `$id` under an unknown keyword names no resource
             return self.dialect
+
+
+@contextmanager
+def _remembering() -> Iterator[None]:
+    token = _verdicts.set({})
+    try:
+        yield
+    finally:
+        _verdicts.reset(token)
 
 
 @contextmanager

@@ -21,7 +21,9 @@ _FILE = click.Path(path_type=Path)
 @click.option("--vocabulary-output", type=_FILE, help="Write the vocabulary pack here.")
 @click.option("--samples", type=click.IntRange(0), default=10_000, show_default=True, help="Documents to verify.")
 @json_option
-def compile_command(file: Path, model: Path, output: Path | None, vocabulary_output: Path | None, samples: int, as_json: bool) -> None:
+def compile_command(
+    file: Path, model: Path, output: Path | None, vocabulary_output: Path | None, samples: int, as_json: bool
+) -> None:
     """Compile and verify a schema, and print its states, size and warnings.
 
     Options come from the schema's "x-maskwire" object, as they do when it is published.
@@ -56,5 +58,7 @@ def audit_command(file: Path, as_json: bool) -> None:
     from compiler_worker.audit import audit
 
     findings = audit(read_schema(file))
-    result(as_json, {"findings": [asdict(finding) for finding in findings]}, "\n".join(map(str, findings)) or "No findings")
+    result(
+        as_json, {"findings": [asdict(finding) for finding in findings]}, "\n".join(map(str, findings)) or "No findings"
+    )
     sys.exit(1 if findings else 0)

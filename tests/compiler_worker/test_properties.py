@@ -71,11 +71,11 @@ def check_walks(group, count, vocabulary):
         if not grammar:
             continue
 
-        def exact(matcher, options, text, grammar=grammar):
+        def exact(matcher, options, text, schema=schema, grammar=grammar):
+            assert_valid(schema, text + matcher.shortest_completion())
             assert options == allowed_by_trying(grammar, matcher), text
 
-        text, _, matcher = walk(grammar, random, steps=14, each_step=exact)
-        assert_valid(schema, text + matcher.shortest_completion())
+        walk(grammar, random, steps=20, each_step=exact)
 
         needed = grammar.matcher().distance
         if needed:
