@@ -1,6 +1,7 @@
 """The automaton and the validator must agree, on documents drawn from the masks and on mutations of those."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from decimal import Decimal
@@ -9,9 +10,11 @@ from random import Random
 from typing import Any
 
 from compiler_worker.compiler import byte_vocabulary, compile_schema
-from compiler_worker.frontend.keywords import is_number
+from compiler_worker.frontend.keywords import ASSERTIONS, is_number
+from compiler_worker.frontend.lowering import Lowering
+from compiler_worker.ir.terms import Arrays, Objects
 from compiler_worker.languages.formats import FORMATS, format_named
-from compiler_worker.limits import MAX_NESTING, MAX_NUMBER_CHARACTERS
+from compiler_worker.limits import MAX_NESTING, MAX_NUMBER_CHARACTERS, Refusal
 from compiler_worker.verification.mutation import canonical, mutated
 from compiler_worker.verification.sampling import BrokenMask, Sampler
 from maskwire import Grammar, MaskwireError, SchemaError, jsontext
@@ -21,6 +24,7 @@ from maskwire.validator import Validator
 SAMPLES = 10_000
 SECONDS = 10.0
 _MUTATIONS_EACH = 3
+_LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}\[\],]|[\w.-]+')
 _NEGATING = ('"not":', '"oneOf":', '"if":', '"maxContains":')
 
 
@@ -52,7 +56,7 @@ class _Referee:
         self._validator = Validator(grammar.schema, grammar.references)
         self._source = jsontext.dumps([grammar.schema, grammar.references])
 
-    def check(self, text: bytes, accepted: bool) -> Any:
+    def check(self, text: bytes, refusal: int | None) -> Any:
         shown = text.decode(errors="replace")[:2000]
         try:
             # As consumers read it: an undeclared key may repeat, and then the last one counts.
@@ -60,9 +64,9 @@ class _Referee:
         except ValueError as error:
             raise VerificationError(f"the masks allow {shown}, which is not JSON: {error}") from None
         valid = self._validator.is_valid(value)
-        if accepted and not valid and not self._is_deferred(value):
+        if refusal is None and not valid and not self._is_deferred(value):
             raise VerificationError(f"the masks allow {shown}, but {self._validator.errors(value)[0]}")
-        if valid and not accepted and not self._is_narrowed(text, value):
+        if valid and refusal is not None and not (self._is_narrowed(value) or self._is_about_keys(text, refusal)):
             raise VerificationError(f"the masks refuse {shown}, which is valid")
         return value
 
@@ -78,21 +82,42 @@ class _Referee:
         references = {uri: _without(schema, uri + "#", deferred) for uri, schema in self._grammar.references.items()}
         return Validator(_without(self._grammar.schema, "", deferred), references)
 
-    def _is_narrowed(self, text: bytes, value: Any) -> bool:
+    def _is_narrowed(self, value: Any) -> bool:
         formats = [format_named(name) for name in (*FORMATS, "base64") if f'"{name}"' in self._source]
-        has_keys = False
         for part, depth in _parts(value):
-            has_keys |= isinstance(part, dict)
             if depth >= MAX_NESTING or (is_number(part) and len(canonical(part)) > MAX_NUMBER_CHARACTERS):
                 return True
             for surely, maybe, length in formats if isinstance(part, str) else ():
                 if maybe.matches(part) and not (surely.matches(part) and len(part) <= (length or len(part))):
                     return True
-        return has_keys and (self._with_any_keys is None or bool(self._with_any_keys.accepts(text)))
+        return False
+
+    def _is_about_keys(self, text: bytes, refusal: int) -> bool:
+        """Whether key order or an undeclared key is all that the masks have against a document."""
+        lexeme = next((match for match in _LEXEME.finditer(text) if match.end() > refusal), None)
+        in_scalar = not lexeme or not (lexeme[0] in b"{}[]," or text[lexeme.end() :].startswith(b":"))
+        if in_scalar and not self._keys_choose_branches:
+            return False
+        return self._with_any_keys is None or self._with_any_keys.refusal(text) is None
+
+    @cached_property
+    def _keys_choose_branches(self) -> bool:
+        lowering = Lowering(self._grammar.schema, self._grammar.references, ASSERTIONS)
+        for lowered in list(lowering.sites.values()):
+            try:
+                shapes = lowering.algebra.shapes(lowered.term)
+            except Refusal:
+                return True
+            objects = [shape for shape in shapes if isinstance(shape, Objects)]
+            arrays = [shape for shape in shapes if isinstance(shape, Arrays)]
+            if len(objects) > 1 or len(arrays) > 1 or any(shape.exists for shape in objects):
+                return True
+            if any(shape.contains or shape.unique for shape in arrays):
+                return True
+        return False
 
     @cached_property
     def _with_any_keys(self) -> Sampler | None:
-        """Tells whether key order or an undeclared key is all that the masks had against a document."""
         grammar = self._grammar
         defer = {pointer.rpartition("/")[2] for pointer in grammar.deferred}
         try:
@@ -110,13 +135,13 @@ def verify(grammar: Grammar, samples: int = SAMPLES, seconds: float = SECONDS, s
     count = 0
     while count < samples and (not count or time.thread_time() < deadline):
         try:
-            value = referee.check(sampler.document(), accepted=True)
+            value = referee.check(sampler.document(), None)
         except BrokenMask as error:
             raise VerificationError(str(error)) from None
         count += 1
         for _ in range(min(_MUTATIONS_EACH, samples - count)):
             text = canonical(mutated(value, random, sampler.names)).encode()
-            if (accepted := sampler.accepts(text)) is not None:
-                referee.check(text, accepted)
+            if sampler.can_spell(text):
+                referee.check(text, sampler.refusal(text))
                 count += 1
     return count

@@ -46,17 +46,18 @@ class Sampler:
         self._candidates += random.choices(quoted, k=2000) + random.choices(range(len(self._pieces)), k=4000)
         self.names = list(dict.fromkeys(_names(grammar.schema)))
 
-    def accepts(self, text: bytes) -> bool | None:
-        """None if the vocabulary has no token for one of the bytes."""
+    def can_spell(self, text: bytes) -> bool:
+        return self._by_byte.keys() >= set(text)
+
+    def refusal(self, text: bytes) -> int | None:
+        """The offset at which the grammar refuses the text; None if it accepts it."""
         matcher = self._grammar.matcher()
-        try:
-            for byte in text:
+        for offset, byte in enumerate(text):
+            try:
                 matcher.advance(self._by_byte[byte])
-        except TokenRejected:
-            return False
-        except KeyError:
-            return None
-        return matcher.is_complete
+            except TokenRejected:
+                return offset
+        return None if matcher.is_complete else len(text)
 
     def document(self) -> bytes:
         """A walk of a random length, and then the shortest completion."""

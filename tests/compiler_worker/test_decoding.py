@@ -34,36 +34,164 @@ def fields(*names, **more):
 
 
 CASES += [
-    case("a free string takes every escape", {"type": "string", "maxLength": 2}, [r'"\u4F60\/"', r'"\ud83d\ude00a"'], [r'"\u0061bc"', r'"\u12"'], [r'"\ud83d"', r'"\ude00"']),
-    case("a pattern takes the canonical escapes", {"pattern": "^.a$"}, [r'"\u001fa"', r'"\ta"'], [], [r'"\u0061a"', r'"\u0009a"']),
+    case(
+        "a free string takes every escape",
+        {"type": "string", "maxLength": 2},
+        [r'"\u4F60\/"', r'"\ud83d\ude00a"'],
+        [r'"\u0061bc"', r'"\u12"'],
+        [r'"\ud83d"', r'"\ude00"'],
+    ),
+    case(
+        "a pattern takes the canonical escapes",
+        {"pattern": "^.a$"},
+        [r'"\u001fa"', r'"\ta"'],
+        [],
+        [r'"\u0061a"', r'"\u0009a"'],
+    ),
     case("whitespace may lead but not trail", INTEGER, [" 1", "\n" * 40 + "1"], [], ["1 ", "\n" * 41 + "1"]),
-    case("fixed whitespace", fields("a", "b"), ['{"a": 1, "b": 2}', "{}"], [], ['{"a":1}', '{ "a": 1}', '{"a":  1}', '{"a": 1,"b": 2}'], whitespace="fixed"),
+    case(
+        "fixed whitespace",
+        fields("a", "b"),
+        ['{"a": 1, "b": 2}', "{}"],
+        [],
+        ['{"a":1}', '{ "a": 1}', '{"a":  1}', '{"a": 1,"b": 2}'],
+        whitespace="fixed",
+    ),
     case("an integer is digits alone", INTEGER, ["10", "0"], ["1.5"], ["1.0", "1e1", "-0"]),
-    case("exponents inside a range", {"type": "number", "minimum": 0, "maximum": 500}, ["1e-05", "2.5E+1"], ["1e3", "6e2", "-1e-05"], ["1e2"]),
+    case(
+        "exponents inside a range",
+        {"type": "number", "minimum": 0, "maximum": 500},
+        ["1e-05", "2.5E+1"],
+        ["1e3", "6e2", "-1e-05"],
+        ["1e2"],
+    ),
     case("exponents stay within a double", {"type": "number"}, ["1e+300", "12e3", "-0.0"], [], ["1e999"]),
-    case("bounds are exact decimals", {"exclusiveMaximum": Decimal("0.30000000000000000001")}, ["0.3"], ["0.30000000000000000001"]),
-    case("an enum of mixed types", {"enum": [1, 1e-07, True, None, "1", [1], {"a": 1}]}, ["1.0", "1e-07", "true", "null", '"1"', "[1]", '{"a":1}'], ["false", "0", "[true]", "{}"]),
+    case(
+        "bounds are exact decimals",
+        {"exclusiveMaximum": Decimal("0.30000000000000000001")},
+        ["0.3"],
+        ["0.30000000000000000001"],
+    ),
+    case(
+        "an enum of mixed types",
+        {"enum": [1, 1e-07, True, None, "1", [1], {"a": 1}]},
+        ["1.0", "1e-07", "true", "null", '"1"', "[1]", '{"a":1}'],
+        ["false", "0", "[true]", "{}"],
+    ),
     case("draft 4's exclusive flag", {"$schema": DRAFT4, "minimum": 1, "exclusiveMinimum": True}, ["1.1"], ["1"]),
-    case("older spellings without a draft", {"items": [INTEGER], "additionalItems": False, "dependencies": {"a": ["b"]}}, ["[1]", "{}"], ["[1,2]", '{"a":1}']),
-    case("an old $ref hides its siblings", {"$schema": DRAFT7, "$ref": "#/definitions/n", "maximum": 1, "definitions": {"n": INTEGER}}, ["5"], ['""']),
-    case("merged keys keep the order written", {"allOf": [fields("c", "a")], **fields("b", "a"), "required": ["z"]}, ['{"c":1,"a":1,"b":1,"z":1}'], [], ['{"b":1,"a":1,"z":1}']),
-    case("a key pattern invites only its own keys", fields("a", patternProperties={"^x-": INTEGER}), ['{"a":1,"x-b":2}'], ['{"x-b":""}'], ['{"b":2}', '{"x-b":2,"a":1}']),
+    case(
+        "older spellings without a draft",
+        {"items": [INTEGER], "additionalItems": False, "dependencies": {"a": ["b"]}},
+        ["[1]", "{}"],
+        ["[1,2]", '{"a":1}'],
+    ),
+    case(
+        "an old $ref hides its siblings",
+        {"$schema": DRAFT7, "$ref": "#/definitions/n", "maximum": 1, "definitions": {"n": INTEGER}},
+        ["5"],
+        ['""'],
+    ),
+    case(
+        "merged keys keep the order written",
+        {"allOf": [fields("c", "a")], **fields("b", "a"), "required": ["z"]},
+        ['{"c":1,"a":1,"b":1,"z":1}'],
+        [],
+        ['{"b":1,"a":1,"z":1}'],
+    ),
+    case(
+        "a key pattern invites only its own keys",
+        fields("a", patternProperties={"^x-": INTEGER}),
+        ['{"a":1,"x-b":2}'],
+        ['{"x-b":""}'],
+        ['{"b":2}', '{"x-b":2,"a":1}'],
+    ),
     case("a negated key names nothing", {"type": "object", "not": {"required": ["x"]}}, ['{"y":1}'], ['{"x":1}']),
-    case("minProperties brings keys if it must", fields("a", minProperties=2), ['{"a":1,"b":2}'], ['{"a":1}', '{"b":1,"b":2}']),
-    case("counts leave room for required keys", fields("a", "b", "c", required=["c"], maxProperties=2), ['{"b":1,"c":1}'], ['{"a":1,"b":1,"c":1}']),
+    case(
+        "minProperties brings keys if it must",
+        fields("a", minProperties=2),
+        ['{"a":1,"b":2}'],
+        ['{"a":1}', '{"b":1,"b":2}'],
+    ),
+    case(
+        "counts leave room for required keys",
+        fields("a", "b", "c", required=["c"], maxProperties=2),
+        ['{"b":1,"c":1}'],
+        ['{"a":1,"b":1,"c":1}'],
+    ),
     case("keys in a format", {"propertyNames": {"format": "date"}}, ['{"2024-02-29":1}'], ['{"2023-02-29":1}']),
-    case("a minimum length with gaps", {"pattern": "^(ab)*$", "minLength": 3, "maxLength": 5}, ['"abab"'], ['"ab"', '"ababab"']),
-    case("a long counted class", {"pattern": "^[a-z]{3000,100000}$"}, ['"' + "a" * 3000 + '"'], ['"' + "a" * 2999 + '"']),
-    case("unique objects from a finite set", {"uniqueItems": True, "items": fields(additionalProperties=False, properties={"on": {"type": "boolean"}})}, ['[{"on":true},{}]'], ['[{},{"on":true},{}]']),
-    case("unique integers in a range", {"uniqueItems": True, "items": {**INTEGER, "minimum": 1, "maximum": 99}}, ["[1,10,99]"], ["[10,1,10]"]),
-    case("an item must repeat", {"items": {"enum": [1, 2]}, "not": {"uniqueItems": True}}, ["[1,2,1]"], ["[1,2]", "[]"]),
-    case("a leap second", {"format": "date-time"}, ['"1998-12-31T23:59:60Z"'], ['"1998-12-31T23:58:60Z"'], ['"1998-12-31T15:59:60-08:00"']),
-    case("a doubtful string is not offered under not", {"type": "string", "not": {"format": "time"}}, ['"noon"'], ['"15:59:60-08:00"', '"12:00:00Z"'], ['"12:00:60Z"']),
-    case("ambiguous recursion stays small", {"anyOf": [INTEGER, *({"type": "object", "properties": {"left": {"$ref": "#"}, "op": {"const": op}}, "required": ["left", "op"]} for op in "+-*")]}, ['{"left":' * 60 + "1" + ',"op":"*"}' * 60], ['{"left":1,"op":"/"}']),
-    case("a document in references", {"$ref": "urn:money#amount"}, ["5"], ["-5"], references={"urn:money": {"$defs": {"a": {"$anchor": "amount", "minimum": 0}}}}),
+    case(
+        "a minimum length with gaps",
+        {"pattern": "^(ab)*$", "minLength": 3, "maxLength": 5},
+        ['"abab"'],
+        ['"ab"', '"ababab"'],
+    ),
+    case(
+        "a long counted class", {"pattern": "^[a-z]{3000,100000}$"}, ['"' + "a" * 3000 + '"'], ['"' + "a" * 2999 + '"']
+    ),
+    case(
+        "unique objects from a finite set",
+        {"uniqueItems": True, "items": fields(additionalProperties=False, properties={"on": {"type": "boolean"}})},
+        ['[{"on":true},{}]'],
+        ['[{},{"on":true},{}]'],
+    ),
+    case(
+        "unique integers in a range",
+        {"uniqueItems": True, "items": {**INTEGER, "minimum": 1, "maximum": 99}},
+        ["[1,10,99]"],
+        ["[10,1,10]"],
+    ),
+    case(
+        "an item must repeat", {"items": {"enum": [1, 2]}, "not": {"uniqueItems": True}}, ["[1,2,1]"], ["[1,2]", "[]"]
+    ),
+    case(
+        "a leap second",
+        {"format": "date-time"},
+        ['"1998-12-31T23:59:60Z"'],
+        ['"1998-12-31T23:58:60Z"'],
+        ['"1998-12-31T15:59:60-08:00"'],
+    ),
+    case(
+        "a doubtful string is not offered under not",
+        {"type": "string", "not": {"format": "time"}},
+        ['"noon"'],
+        ['"15:59:60-08:00"', '"12:00:00Z"'],
+        ['"12:00:60Z"'],
+    ),
+    case(
+        "ambiguous recursion stays small",
+        {
+            "anyOf": [
+                INTEGER,
+                *(
+                    {
+                        "type": "object",
+                        "properties": {"left": {"$ref": "#"}, "op": {"const": op}},
+                        "required": ["left", "op"],
+                    }
+                    for op in "+-*"
+                ),
+            ]
+        },
+        ['{"left":' * 60 + "1" + ',"op":"*"}' * 60],
+        ['{"left":1,"op":"/"}'],
+    ),
+    case(
+        "a document in references",
+        {"$ref": "urn:money#amount"},
+        ["5"],
+        ["-5"],
+        references={"urn:money": {"$defs": {"a": {"$anchor": "amount", "minimum": 0}}}},
+    ),
     case("settings in the schema", {**fields("a", "b"), "x-maskwire": {"key_order": "any"}}, ['{"b":1,"a":1}']),
-    case("an argument overrides a setting", {**fields("a", "b"), "x-maskwire": {"key_order": "any"}}, [], [], ['{"b":1,"a":1}'], key_order="declared"),
-]  # fmt: skip
+    case(
+        "an argument overrides a setting",
+        {**fields("a", "b"), "x-maskwire": {"key_order": "any"}},
+        [],
+        [],
+        ['{"b":1,"a":1}'],
+        key_order="declared",
+    ),
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["kind"])

@@ -44,21 +44,45 @@ REFUSALS = {
     "endless recursion": (needing({"$ref": "#"}), AT, "recursion cannot end"),
     "false": (False, "", "is false"),
     "an empty range": (needing({"type": "integer", "minimum": 5, "maximum": 1}), AT, "minimum 5 and maximum 1"),
-    "no integer in a range": (needing({"type": "integer", "minimum": 0.2, "maximum": 0.8}), AT, 'type "integer", minimum'),
-    "an enum against a pattern": (needing({"enum": ["a"], "pattern": "b", "maxLength": 9}), AT, 'enum ["a"] and pattern "b"'),
-    "a pattern against lengths": ({"type": "string", "pattern": "^(aa)*$", "minLength": 3, "maxLength": 3}, "", "maxLength 3"),
+    "no integer in a range": (
+        needing({"type": "integer", "minimum": 0.2, "maximum": 0.8}),
+        AT,
+        'type "integer", minimum',
+    ),
+    "an enum against a pattern": (
+        needing({"enum": ["a"], "pattern": "b", "maxLength": 9}),
+        AT,
+        'enum ["a"] and pattern "b"',
+    ),
+    "a pattern against lengths": (
+        {"type": "string", "pattern": "^(aa)*$", "minLength": 3, "maxLength": 3},
+        "",
+        "maxLength 3",
+    ),
     "allOf members at odds": ({"allOf": [{"const": 1, "title": "x"}, {"minimum": 2}]}, "", "const 1 and minimum 2"),
-    "a required key that is forbidden": ({"type": "object", "required": ["a"], "additionalProperties": False}, "", "additionalProperties false"),
-    "too few unique values": ({"type": "array", "items": {"enum": [1]}, "uniqueItems": True, "minItems": 2}, "", "uniqueItems true and minItems 2"),
+    "a required key that is forbidden": (
+        {"type": "object", "required": ["a"], "additionalProperties": False},
+        "",
+        "additionalProperties false",
+    ),
+    "too few unique values": (
+        {"type": "array", "items": {"enum": [1]}, "uniqueItems": True, "minItems": 2},
+        "",
+        "uniqueItems true and minItems 2",
+    ),
     "an unknown setting": ({"x-maskwire": {"keyorder": "any"}}, "/x-maskwire/keyorder", "not a setting"),
     "too deep": (nested(300), "", "200"),
     "too large": ({"description": "x" * (9 << 20)}, "", "limit of 8388608 bytes"),
     "too long a chain of references": (CHAIN, "", "limit"),
     "too many states": (needing({"pattern": "a[ab]{20}$"}), AT + "/pattern", "limit of 20000 states"),
     "too many repetitions": (needing({"pattern": "((a{999}){999}){999}"}), AT + "/pattern", "limit of 100000"),
-    "too many alternatives": (needing({"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(30)}}), AT, "limit of 1000 alternatives"),
+    "too many alternatives": (
+        needing({"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(30)}}),
+        AT,
+        "limit of 1000 alternatives",
+    ),
     "too long a document": (needing({"type": "array", "minItems": 10**9}), "", "shortest value is longer"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize(("schema", "pointer", "words"), REFUSALS.values(), ids=REFUSALS)
@@ -82,7 +106,10 @@ def test_a_wrong_option(options):
         compiled({}, **options)
 
 
-@pytest.mark.parametrize(("function", "source"), [(compile_regex, "("), (compile_regex, "a^"), (compile_choice, []), (compile_choice, "ab"), (compile_choice, [1])])  # fmt: skip
+@pytest.mark.parametrize(
+    ("function", "source"),
+    [(compile_regex, "("), (compile_regex, "a^"), (compile_choice, []), (compile_choice, "ab"), (compile_choice, [1])],
+)
 def test_a_wrong_regex_or_choice(function, source):
     with pytest.raises(SchemaError):
         function(source, byte_vocabulary())

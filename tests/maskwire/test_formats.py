@@ -72,8 +72,15 @@ def test_the_fingerprint_covers_boundaries_and_end_tokens():
 
 @pytest.mark.parametrize(
     ("pieces", "ends", "problem"),
-    [([], [0], "1 to"), (["a"], [0], "token 0 is str"), ([b"a"], [], "end token"), ([b"a"], [1], "outside"), ([b"a"], 0, "list of token ids"), ([b"a" * 1025], [0], "limit is 1024")],
-)  # fmt: skip
+    [
+        ([], [0], "1 to"),
+        (["a"], [0], "token 0 is str"),
+        ([b"a"], [], "end token"),
+        ([b"a"], [1], "outside"),
+        ([b"a"], 0, "list of token ids"),
+        ([b"a" * 1025], [0], "limit is 1024"),
+    ],
+)
 def test_a_wrong_token_list(pieces, ends, problem):
     with pytest.raises(VocabularyError, match=problem):
         Vocabulary.from_tokens(pieces, ends)
