@@ -32,6 +32,6 @@ def write_plot(timings: Timings) -> None:
         panel.set_yticks([1e3, 1e4, 1e5, 1e6], ["1 µs", "10 µs", "100 µs", "1 ms"])
         panel.grid(color="0.9")
         panel.spines[["top", "right"]].set_visible(False)
-        panel.legend(frameon=False, loc="upper left")
+        panel.legend(loc="upper left", framealpha=1, edgecolor="none")
     panels[0].set_ylabel("Mask plus advance (lower is better)")
     figure.savefig(PLOT, dpi=110, metadata={"Software": None})

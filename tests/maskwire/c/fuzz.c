@@ -15,7 +15,7 @@
 
 /* Word offsets in a file's header and in an entry of its section table. */
 enum { CHECKSUM = 2, SIZE = 4, SECTION_COUNT = 5, TABLE = 14, ENTRY_WORDS = 4, OFFSET = 2, LENGTH = 3 };
-enum { HANG_SECONDS = 30, MOST_STEPS = 60 };
+enum { HANG_SECONDS = 30, MOST_STEPS = 60, LONG_COMPLETION = 1 << 12 };
 
 typedef struct { uint32_t *words; size_t size; } file;
 
@@ -146,6 +146,10 @@ static uint32_t pick(const mw_vocabulary *v, const uint32_t *mask, int towards_e
     return start;
 }
 
+/* With a budget, a step costs time in proportion to the completion, in a sound artifact too. A mutated minimum can make
+ * that megabytes, which would look like a hang. So such a completion is run to its end once, and the case stops. */
+static int is_long(const mw_grammar *g, mw_matcher *m) { return mw_completion(g, m, NULL, 0) > LONG_COMPLETION; }
+
 /* Damaged files may give wrong answers. Sound ones may not. */
 static void run(const mw_vocabulary *v, const mw_grammar *g, int sound) {
     size_t count = v->size + below(2) * below(40), capacity = below(12);
@@ -154,12 +158,13 @@ static void run(const mw_vocabulary *v, const mw_grammar *g, int sound) {
     float *logits = calloc(count, sizeof *logits);
     uint8_t *text = malloc(capacity);
     if (!mw_start(g, m, below(3) ? MW_NO_BUDGET : below(40))) {
+        if (is_long(g, m)) goto done;
         uint32_t distance = mw_distance(g, m);
         int started = mw_start(g, m, distance == MW_UNREACHABLE ? MW_NO_BUDGET : distance + below(8));
         require(started || !sound, "the distance is a budget that is accepted");
         if (!started) goto done;
     }
-    for (uint32_t left = 1 + below(MOST_STEPS); left; left--, steps++) {
+    for (uint32_t left = 1 + below(MOST_STEPS); left && !is_long(g, m); left--, steps++) {
         int towards_end = -1;
         mw_fill_mask(g, m, mask);
         switch (below(12)) {
