@@ -140,7 +140,7 @@ class Algebra:
                 return self._restrict(shape, inner)
             case All(terms):
                 parts = _union(self._exclude(shape, part) for part in terms)
-                return (shape,) if shape in parts else parts
+                return (shape,) if shape in parts else _with_optional_members(parts)
             case Some(terms):
                 return self._exclude_all((shape,), terms)
             case One(terms):
@@ -202,6 +202,21 @@ def _without_zero_contains(shape: Arrays) -> Arrays:
             prefix = (*shape.prefix[:start], *(all_of([item, negated(term)]) for item in shape.prefix[start:]))
             shape = replace(shape, prefix=prefix, rest=all_of([shape.rest, negated(term)]))
     return replace(shape, contains=clauses)
+
+
+def _with_optional_members(parts: _Shapes) -> _Shapes:
+    """Joins "lacks the key" and "has it, with a wrong value", or each excluded branch would double the alternatives."""
+    joined = dict.fromkeys(parts)
+    objects = [part for part in parts if isinstance(part, Objects)]
+    absent = {name for part in objects for name, term in part.members if term is NEVER}
+    for part in objects:
+        for name in sorted(part.required & absent):
+            optional = replace(part, required=part.required - {name})
+            members = tuple((other, NEVER if other == name else term) for other, term in part.members)
+            if part in joined and (lacking := replace(optional, members=members)) in joined:
+                del joined[part], joined[lacking]
+                joined[optional] = None
+    return tuple(joined)
 
 
 def _bare(part: _Part) -> Shape:

@@ -176,6 +176,13 @@ CASES += [
         ['{"left":1,"op":"/"}'],
     ),
     case(
+        "oneOf over open objects with a key each",
+        {"oneOf": [fields(f"k{n}", required=[f"k{n}"]) for n in range(40)]},
+        ['{"k7":1}', '{"k7":1,"k3":"x"}'],
+        ['{"k7":1,"k3":1}', "{}"],
+        extra_keys="spec",
+    ),
+    case(
         "a document in references",
         {"$ref": "urn:money#amount"},
         ["5"],
