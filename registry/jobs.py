@@ -85,17 +85,14 @@ async def requeue_unfinished(session: AsyncSession) -> None:
     )
 
 
-async def claim(session: AsyncSession, job_id: int) -> AnyOrder | None:
-    """What to do, or None if there is nothing left to do."""
+async def claim(session: AsyncSession, job_id: int) -> tuple[AnyOrder, int] | None:
+    """What to do and which attempt this is, or None if the job has ended."""
     job = await session.get(Job, job_id, with_for_update=True, options=[undefer(Job.input)])
     if job is None or job.input is None:
         return None
-    if job.attempts >= MAX_ATTEMPTS:
-        await fail(session, job_id, JobError(f"the job was given up after being interrupted {MAX_ATTEMPTS} times"))
-        return None
     job.state, job.attempts = JobState.RUNNING, job.attempts + 1
     order: AnyOrder = msgspec.msgpack.decode(job.input, type=AnyOrder)
-    return order
+    return order, job.attempts
 
 
 async def is_open(session: AsyncSession, job_id: int) -> bool:

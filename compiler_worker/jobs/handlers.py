@@ -1,5 +1,7 @@
 """One function for each kind of job: read, run the task with no transaction open, then record it all in one."""
 
+from sqlalchemy.ext.asyncio import AsyncSession
+
 from compiler_worker.build import COMPILER_REVISION
 from compiler_worker.jobs import tasks
 from compiler_worker.jobs.sandbox import Caps, TaskFailed, run_task
@@ -21,6 +23,20 @@ async def handle(database: Database, job_id: int, order: jobs.AnyOrder, caps: Ca
             await _build(database, job_id, order, caps)
         case jobs.PatchOrder():
             await _patch(database, job_id, order, caps)
+
+
+async def record_failure(session: AsyncSession, job_id: int, order: jobs.AnyOrder, error: JobError) -> None:
+    """Whatever the cause, devices must stop waiting for the build or the patch."""
+    if not await jobs.is_open(session, job_id):
+        return
+    match order:
+        case jobs.BuildOrder():
+            key = _build_key(order)
+            await builds.record_failure(session, key, brief(TaskFailed(error.detail, error.pointer)))
+            error = JobError(f"{await builds.title(session, key)} failed to build: {error.detail}", error.pointer)
+        case jobs.PatchOrder():
+            await blobs.put_patch(session, order.base, order.target, None)
+    await jobs.fail(session, job_id, error)
 
 
 async def _publish(database: Database, job_id: int, order: jobs.PublishOrder, caps: Caps) -> None:
@@ -61,24 +77,18 @@ async def _add_vocabulary(database: Database, job_id: int, order: jobs.Vocabular
 
 
 async def _build(database: Database, job_id: int, order: jobs.BuildOrder, caps: Caps) -> None:
-    key = builds.BuildKey(order.version_id, order.vocabulary_id, ARTIFACT_FORMAT, str(COMPILER_REVISION))
+    key = _build_key(order)
     async with database.write() as session:
         if await builds.is_ready(session, key):
             await jobs.succeed(session, job_id)
             return
     async with database.read() as session:
-        title, text = await builds.title(session, key), await versions.read_text(session, order.version_id)
+        text = await versions.read_text(session, order.version_id)
         pack = await vocabularies.read_pack(session, order.vocabulary_id, PACK_FORMAT)
-    try:
-        if pack is None:
-            raise TaskFailed(f"the vocabulary has no pack in format {PACK_FORMAT}: add it again")
-        built = await run_task(tasks.Build(text, pack), tasks.Built, caps)
-        _check_size("artifact", built.artifact, built.compressed)
-    except TaskFailed as failure:
-        async with database.write() as session:
-            await jobs.fail(session, job_id, JobError(f"{title} failed to build: {failure.detail}", failure.pointer))
-            await builds.record_failure(session, key, brief(failure))
-        return
+    if pack is None:
+        raise TaskFailed(f"the vocabulary has no pack in format {PACK_FORMAT}: add it again")
+    built = await run_task(tasks.Build(text, pack), tasks.Built, caps)
+    _check_size("artifact", built.artifact, built.compressed)
     async with database.write() as session:
         await jobs.succeed(session, job_id)
         await builds.record_success(
@@ -96,15 +106,14 @@ async def _patch(database: Database, job_id: int, order: jobs.PatchOrder, caps: 
     async with database.read() as session:
         base, target = await blobs.read(session, order.base), await blobs.read(session, order.target)
         whole_size = await blobs.whole_size(session, order.target)
-    try:
-        diffed = await run_task(tasks.Diff(base, target, whole_size), tasks.Diffed, caps)
-    except TaskFailed:
-        async with database.write() as session:
-            await blobs.put_patch(session, order.base, order.target, None)
-        raise
+    diffed = await run_task(tasks.Diff(base, target, whole_size), tasks.Diffed, caps)
     async with database.write() as session:
         await jobs.succeed(session, job_id)
         await blobs.put_patch(session, order.base, order.target, diffed.patch)
+
+
+def _build_key(order: jobs.BuildOrder) -> builds.BuildKey:
+    return builds.BuildKey(order.version_id, order.vocabulary_id, ARTIFACT_FORMAT, str(COMPILER_REVISION))
 
 
 def _check_size(what: str, *forms: bytes) -> None:

@@ -9,7 +9,7 @@ from datetime import timedelta
 import asyncpg
 from pgqueuer import Job, PgQueuer, RetryRequested
 
-from compiler_worker.jobs.handlers import handle
+from compiler_worker.jobs.handlers import handle, record_failure
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
@@ -29,10 +29,13 @@ log = logging.getLogger(__name__)
 async def run_job(database: Database, job_id: int, caps: Caps) -> None:
     """Ends the job one way or the other. It raises only for trouble that is not the job's, which is worth a retry."""
     async with database.write() as session:
-        order = await jobs.claim(session, job_id)
-    if order is None:
+        claimed = await jobs.claim(session, job_id)
+    if claimed is None:
         return
+    order, attempt = claimed
     try:
+        if attempt > jobs.MAX_ATTEMPTS:
+            raise TaskFailed(f"the job was given up after being interrupted {jobs.MAX_ATTEMPTS} times")
         await handle(database, job_id, order, caps)
         return
     except DATABASE_ERRORS:
@@ -48,7 +51,7 @@ async def run_job(database: Database, job_id: int, caps: Caps) -> None:
         error = JobError(brief(f"the worker met an error of its own: {failure!r}"))
     log.info("job %d failed: %s", job_id, brief(error.detail))
     async with database.write() as session:
-        await jobs.fail(session, job_id, error)
+        await record_failure(session, job_id, order, error)
 
 
 class Worker:

@@ -128,3 +128,19 @@ def test_a_job_that_keeps_being_interrupted_is_given_up(rig):
     rig.write(lambda session: session.execute(update(Job).values(attempts=jobs.MAX_ATTEMPTS)))
     with pytest.raises(RegistryError, match="given up"):
         rig.finish(job)
+
+
+@pytest.mark.parametrize("cause", ["given up", "error of its own"])
+def test_a_build_that_ends_in_any_way_is_no_longer_awaited(rig, small_gguf, monkeypatch, cause):
+    rig.add_vocabulary(small_gguf)
+    rig.deploy("ticket", ticket())
+    rig.call(run_job(rig.database, rig.client.publish("ticket", ticket("a")).id, Caps()))
+    rig.client.roll_out_to_all("ticket", "1.1.0")
+    if cause == "given up":
+        rig.write(lambda session: session.execute(update(Job).values(attempts=jobs.MAX_ATTEMPTS)))
+    else:
+        monkeypatch.setattr(tasks.Build, "run", lambda task: 1 / 0)
+    device = rig.add_device(small_gguf)
+    rig.settle()
+    [problem] = rig.listed(device).problems
+    assert (problem.code, device.versions) == ("build_failed", {"ticket": "1.0.0"}) and cause in problem.detail
