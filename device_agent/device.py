@@ -142,6 +142,7 @@ class Device:
             self._download.hurry()
 
     def _aim(self, state: DesiredState) -> None:
+        self._counter = max(self._counter, state.report_counter)
         self._sync.aim(state)
         self._store.sweep(*self._sync.prune())
         for problem in state.lacking:

@@ -106,7 +106,10 @@ class Problem(Record, frozen=True):
 
 
 class DesiredState(Message, frozen=True):
-    """What one device should run. A schema that it does not name stays as it is."""
+    """What one device should run. A schema that it does not name stays as it is.
+
+    `report_counter` is that of the last report accepted, so a store restored from an older copy can count on from it.
+    """
 
     payload_type = "application/vnd.maskwire.state.v1+json"
 
@@ -117,6 +120,7 @@ class DesiredState(Message, frozen=True):
     schemas: dict[SchemaName, Assignment] = field(default_factory=dict)
     lacking: tuple[Problem, ...] = ()
     heartbeat_seconds: Annotated[int, Meta(ge=1, le=86_400)] = DEFAULT_HEARTBEAT_SECONDS
+    report_counter: Count = 0
 
     def files(self) -> list[File]:
         releases = [release for each in self.schemas.values() for release in (each.active, each.shadow) if release]

@@ -1,5 +1,7 @@
 """Enrolling devices, and showing what each should run beside what it reports."""
 
+from datetime import datetime
+
 import msgspec
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -33,6 +35,10 @@ async def enrol(session: AsyncSession, envelope: Envelope, token: Token, broker_
     return Enrolment(device, broker_url, await keys.stored_chain(session), vocabulary_known=known)
 
 
+def is_online(device: Device, at: datetime) -> bool:
+    return device.online_until is not None and device.online_until > at
+
+
 def last_report(device: Device) -> Report | None:
     return msgspec.json.decode(device.report, type=Report) if device.report else None
 
@@ -62,7 +68,7 @@ def _info(device: Device, revision: int) -> DeviceInfo:
         name=device.name,
         vocabulary=device.vocabulary,
         agent=report.agent if report else None,
-        online=device.online_until is not None and device.online_until > now(),
+        online=is_online(device, now()),
         in_sync=answered and not problems and all(row.desired_sha256 in (None, row.sha256) for row in deployments),
         ahead=device.ahead_revision is not None,
         sequence=device.sequence,

@@ -21,7 +21,7 @@ from registry.database import Database
 from registry.desired import Catalog
 from registry.errors import SetupError
 from registry.gateway.planning import plan
-from registry.gateway.reports import check_fetch, record_report
+from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
 from registry.tables import Device, now
 
@@ -94,7 +94,8 @@ class Gateway:
                         due.add(device)
                 except Refused as refusal:
                     log.warning("refused a report from %s: %s", sender, refusal)
-                    device.refused = {**device.refused, refusal.code: device.refused.get(refusal.code, 0) + 1}
+                    if record_refusal(device, refusal, now()):
+                        due.add(device)
             due = {device for device in due if device.reported_sequence < device.sequence}
             due.update(await self._plan(session, rows, catalog))
         self._send(list(due), outlet)

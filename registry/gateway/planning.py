@@ -41,6 +41,7 @@ async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat
         },
         lacking=target.lacking,
         heartbeat_seconds=heartbeat_seconds,
+        report_counter=device.counter,
     )
     device.state, device.target_digest, device.planned_revision = msgspec.json.encode(state), digest, catalog.revision
     _record_target(device, target)

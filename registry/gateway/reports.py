@@ -38,6 +38,20 @@ def record_report(device: Device, message: bytes, revision: int, heartbeat_secon
     return report.sequence < device.sequence and not report.stopping
 
 
+def record_refusal(device: Device, refusal: Refused, now: datetime) -> bool:
+    """Whether the device must be sent its desired state again.
+
+    Old reports from a device that is otherwise silent may mean that its store was restored. They are never believed,
+    since they may as well be replays; the device is told where to count from, in one new state at most.
+    """
+    device.refused = {**device.refused, refusal.code: device.refused.get(refusal.code, 0) + 1}
+    if refusal.code != "stale" or devices.is_online(device, now):
+        return False
+    if (state := devices.current_state(device)) and state.report_counter < device.counter:
+        device.target_digest = None
+    return True
+
+
 def check_fetch(device: Device, message: bytes) -> Fetch:
     """A device may fetch only what its current desired state offers."""
     fetch = Envelope.decode(message).verify(Fetch, [device.public_key])

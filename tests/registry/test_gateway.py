@@ -1,4 +1,5 @@
 import random
+import shutil
 from datetime import timedelta
 
 import pytest
@@ -11,7 +12,7 @@ from maskwire.signing import Envelope, SigningKey
 from registry.errors import SetupError
 from registry.gateway import core, transfers
 from registry.gateway.core import Gateway
-from registry.tables import Device, Job, Rollout
+from registry.tables import Device, Job, Rollout, now
 from tests.support.models import small_vocabulary_gguf
 from tests.support.tickets import ticket
 
@@ -145,6 +146,37 @@ def test_after_a_restore_the_registry_continues_above_the_device_and_leaves_it_a
     rig.client.roll_out_to_all("ticket", "1.1.0")
     rig.settle()
     assert (rig.listed(device).ahead, device.versions) == (False, {"ticket": "1.1.0"})
+
+
+def test_a_device_restored_from_an_older_copy_is_heard_again(rig, device, tmp_path):
+    shutil.copytree(device.store.directory, tmp_path / "copy")
+    for field in "ab":
+        device.restart()
+        rig.deploy("ticket", ticket(field))
+    device.restart()
+    rig.settle()
+    shutil.copytree(tmp_path / "copy", device.store.directory, dirs_exist_ok=True)
+    rig.write(lambda session: session.execute(update(Device).values(online_until=now())))
+    device.restart()
+    rig.step()
+    rig.downstream.clear()
+    assert device.versions == {"ticket": "1.0.0"}
+
+    rig.settle(HEARTBEAT)
+    listed = rig.listed(device)
+    assert (device.versions, listed.online, listed.in_sync) == ({"ticket": "1.2.0"}, True, True)
+
+
+def test_replayed_reports_neither_revive_a_silent_device_nor_use_up_numbers(rig, device):
+    for _ in range(2):
+        rig.settle(HEARTBEAT)
+    old, before, device.online = sent(rig, "report")[0], rig.listed(device), False
+    rig.write(lambda session: session.execute(update(Device).values(online_until=now())))
+    for _ in range(3):
+        rig.upstream.append((topic(device.id, Channel.REPORT), old))
+        rig.settle()
+    after = rig.listed(device)
+    assert (after.online, after.reported_at, after.sequence) == (False, before.reported_at, before.sequence + 1)
 
 
 def test_a_device_follows_a_new_online_key_and_a_new_root(rig, device):
