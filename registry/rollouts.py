@@ -24,6 +24,7 @@ from registry.tables import (
     RolloutState,
     Schema,
     Version,
+    Vocabulary,
     now,
 )
 
@@ -44,19 +45,22 @@ async def start_for_all(session: AsyncSession, name: str, version: str) -> None:
 async def roll_back(session: AsyncSession, name: str, to: str | None) -> None:
     revision = await fleet.advance(session)
     schema = await versions.find_schema(session, name)
-    target = None if to is None else await versions.find_version(session, schema, to)
+    if to is not None:
+        await versions.find_version(session, schema, to)
     standing = await _standing(session, schema)
     history = [semver.Version.parse(rollout.version.version) for rollout in standing]
-    undone, still_stands = plan_rollback(name, history, None if to is None else semver.Version.parse(to))
+    undone, returns_to = plan_rollback(name, history, None if to is None else semver.Version.parse(to))
     for index in undone:
         standing[index].state = RolloutState.ROLLED_BACK
-    if target is not None and not still_stands:
-        await _add(session, schema, target, restores=True)
+    if returns_to is not None:
+        await _add(session, schema, await versions.find_version(session, schema, str(returns_to)), restores=True)
     schema.deployed_revision = revision
 
 
-def plan_rollback(name: str, standing: Sequence[semver.Version], to: semver.Version | None) -> tuple[list[int], bool]:
-    """Which standing rollouts (oldest first) to undo, and whether the version to return to is then the newest one."""
+def plan_rollback(
+    name: str, standing: Sequence[semver.Version], to: semver.Version | None
+) -> tuple[list[int], semver.Version | None]:
+    """Which standing rollouts (oldest first) to undo, and the version to return to unless that leaves it the newest."""
     if not standing:
         raise Conflict(f"{name} has not been rolled out, so there is nothing to roll back")
     current = standing[-1]
@@ -68,18 +72,20 @@ def plan_rollback(name: str, standing: Sequence[semver.Version], to: semver.Vers
             raise Conflict(f"{name} {current} is the only version rolled out; name another to return to, with --to")
         # Devices on another major never had this version, so their rollouts stay.
         before = max(earlier, key=lambda index: (standing[index].major == current.major, index))
-        return [index for index in range(before + 1, len(standing)) if standing[index] == current], True
-    if to > current and to not in standing:
+        to = standing[before]
+        undone = [index for index in range(before + 1, len(standing)) if standing[index] == current]
+    elif to > current and to not in standing:
         raise Conflict(f"{name} {to} is newer than {current}, which is rolled out: start a rollout instead")
-    last = max((index for index, version in enumerate(standing) if version == to), default=None)
-    undone = [
-        index
-        for index, version in enumerate(standing)
-        if to.major < version.major <= current.major
-        or (version.major in (to.major, current.major) and (version > to if last is None else index > last))
-    ]
+    else:
+        last = max((index for index, version in enumerate(standing) if version == to), default=None)
+        undone = [
+            index
+            for index, version in enumerate(standing)
+            if to.major < version.major <= current.major
+            or (version.major in (to.major, current.major) and (version > to if last is None else index > last))
+        ]
     left = [version for index, version in enumerate(standing) if index not in undone]
-    return undone, left[-1:] == [to]
+    return undone, None if left[-1:] == [to] else to
 
 
 async def finish_settled(session: AsyncSession) -> None:
@@ -93,7 +99,7 @@ async def finish_settled(session: AsyncSession) -> None:
         return
     for rollout in (await session.scalars(running)).all():
         schema = await session.get_one(Schema, rollout.schema_id)
-        if not (await _count(session, schema, rollout.version.version))[0].pending:
+        if not (await _count(session, schema, rollout.version))[0].pending:
             rollout.state = RolloutState.DONE
 
 
@@ -104,7 +110,7 @@ async def describe_latest(session: AsyncSession, name: str) -> RolloutInfo:
         raise NotFound(f"{name} has not been rolled out; its latest version is {schema.latest}")
     latest = [rollout for rollout in rollouts if not rollout.restores][-1]
     current = [rollout for rollout in rollouts if rollout.state != RolloutState.ROLLED_BACK][-1].version
-    counts, arrivals = await _count(session, schema, current.version)
+    counts, arrivals = await _count(session, schema, current)
     return RolloutInfo(
         id=latest.id,
         name=name,
@@ -135,14 +141,17 @@ async def _add(session: AsyncSession, schema: Schema, version: Version, *, resto
     session.add_all(RolloutBuild(rollout_id=rollout.id, build_id=build.id) for build in newest.values())
 
 
-async def _count(session: AsyncSession, schema: Schema, version: str) -> tuple[DeviceCounts, dict[str, Arrivals]]:
+async def _count(session: AsyncSession, schema: Schema, target: Version) -> tuple[DeviceCounts, dict[str, Arrivals]]:
+    version = target.version
     planned = Device.planned_revision >= (schema.deployed_revision or 0)
     wanted = func.coalesce(Deployment.desired_version, "") == version
     runs_it = (Deployment.version == version) & (~wanted | (Deployment.sha256 == Deployment.desired_sha256))
+    built = exists().where(Build.vocabulary_id == Vocabulary.id, Build.version_id == target.id)
+    building = Device.vocabulary.in_(select(Vocabulary.fingerprint).where(~built))
     group = case(
         (wanted & Deployment.failed, "failed"),
         (runs_it, "applied"),
-        (planned & ~wanted, "other"),
+        (planned & ~wanted & ~building, "other"),
         (Device.online_until > now(), "pending"),
         else_="offline",
     )

@@ -3,6 +3,8 @@ import random
 import pytest
 from semver import Version
 
+from compiler_worker.jobs.sandbox import Caps
+from compiler_worker.jobs.worker import run_job
 from maskwire.client import RegistryError
 from maskwire.resources import DeviceCounts
 from registry.errors import Conflict
@@ -11,8 +13,8 @@ from tests.support.tickets import ticket
 
 
 def after_rollback(standing, to):
-    undone, still_stands = plan_rollback("t", [Version.parse(each) for each in standing], to and Version.parse(to))
-    return [each for index, each in enumerate(standing) if index not in undone] + ([] if still_stands else [to])
+    undone, added = plan_rollback("t", [Version.parse(each) for each in standing], to and Version.parse(to))
+    return [each for index, each in enumerate(standing) if index not in undone] + ([str(added)] if added else [])
 
 
 @pytest.mark.parametrize(
@@ -22,7 +24,7 @@ def after_rollback(standing, to):
         ("1.0.0 1.1.0 1.1.0", None, "1.0.0"),
         ("1.1.0 1.0.0", None, "1.1.0"),
         ("1.0.0 2.0.0", None, "1.0.0"),
-        ("1.0.0 2.0.0 1.1.0", None, "1.0.0 2.0.0"),
+        ("1.0.0 2.0.0 1.1.0", None, "1.0.0 2.0.0 1.0.0"),
         ("1.0.0 1.1.0 1.2.0", "1.0.0", "1.0.0"),
         ("1.0.0 1.2.0", "1.1.0", "1.0.0 1.1.0"),
         ("1.1.0", "1.0.0", "1.0.0"),
@@ -111,3 +113,22 @@ def test_a_major_version_reaches_only_devices_that_are_ready_for_it(rig, small_g
     rig.settle()
     assert [each.versions["ticket"] for each in (old, asking, new)] == ["1.0.0", "2.0.0", "2.0.0"]
     assert rig.client.rollout("ticket").devices == DeviceCounts(total=3, applied=2, other=1)
+
+    rig.deploy("ticket", ticket("b"), "1.1.0")
+    assert rig.client.roll_back("ticket").current_version == "1.0.0"
+    rig.settle()
+    assert [each.versions["ticket"] for each in (old, asking, new)] == ["1.0.0", "2.0.0", "2.0.0"]
+    assert rig.client.rollout("ticket").devices == DeviceCounts(total=3, applied=1, other=2)
+
+
+def test_a_rollout_is_not_done_while_its_devices_wait_for_the_build(rig, small_gguf):
+    rig.add_vocabulary(small_gguf)
+    rig.add_device(small_gguf)
+    rig.call(run_job(rig.database, rig.client.publish("ticket", ticket()).id, Caps()))
+    rig.client.roll_out_to_all("ticket", "1.0.0")
+    rig.settle(work=False)
+    waiting = rig.client.rollout("ticket")
+    assert (waiting.state, waiting.devices) == ("running", DeviceCounts(total=1, pending=1))
+    rig.settle()
+    done = rig.client.rollout("ticket")
+    assert (done.state, done.devices) == ("done", DeviceCounts(total=1, applied=1))
