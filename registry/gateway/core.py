@@ -63,7 +63,11 @@ class Gateway:
     async def plan_stale(self, outlet: Outlet, after: int = 0) -> int | None:
         """Plans one batch of the devices that are behind the fleet's revision. Returns where to go on, if anywhere."""
         async with self._database.write() as session:
-            stale = Device.planned_revision < await fleet.revision(session)
+            revision = await fleet.revision(session)
+            # A restored database uses its revisions again, for other contents.
+            if self._catalog and self._catalog.revision > revision:
+                self._catalog = None
+            stale = Device.planned_revision < revision
             batch = await _lock_devices(session, stale & (Device.number > after))
             changed = await self._plan(session, batch, await self._current_catalog(session)) if batch else []
         self._send(changed, outlet)

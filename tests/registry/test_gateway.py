@@ -12,7 +12,7 @@ from maskwire.signing import Envelope, SigningKey
 from registry.errors import SetupError
 from registry.gateway import core, transfers
 from registry.gateway.core import Gateway
-from registry.tables import Device, Job, Rollout, now
+from registry.tables import Device, Fleet, Job, Rollout, now
 from tests.support.models import small_vocabulary_gguf
 from tests.support.tickets import ticket
 
@@ -146,6 +146,24 @@ def test_after_a_restore_the_registry_continues_above_the_device_and_leaves_it_a
     rig.client.roll_out_to_all("ticket", "1.1.0")
     rig.settle()
     assert (rig.listed(device).ahead, device.versions) == (False, {"ticket": "1.1.0"})
+
+
+def test_a_gateway_that_outlives_a_restore_does_not_plan_from_what_was_lost(rig, device):
+    for field in "ab":
+        rig.publish_version("ticket", ticket(field))
+    device.online = False
+    [backup], [(revision,)] = rig.rows(select(Device.__table__)), rig.rows(select(Fleet.revision))
+    rig.client.roll_out_to_all("ticket", "1.1.0")
+    rig.settle()
+    rig.write(lambda session: session.execute(update(Device).values(backup._asdict())))
+    rig.write(lambda session: session.execute(update(Fleet).values(revision=revision)))
+    rig.write(lambda session: session.execute(update(Rollout).where(Rollout.id > 1).values(state="rolled_back")))
+    rig.settle()
+
+    device.online = True
+    rig.client.roll_out_to_all("ticket", "1.2.0")
+    rig.settle()
+    assert device.versions == {"ticket": "1.2.0"}
 
 
 def test_a_device_restored_from_an_older_copy_is_heard_again(rig, device, tmp_path):
