@@ -20,7 +20,7 @@ from maskwire.transport import parse_broker_url
 
 
 class EnrolmentError(MaskwireError):
-    """A token or a name that cannot be used to enrol."""
+    """A token, a name or a path that cannot be used to enrol."""
 
 
 def enrol(directory: Path, model: Path, client: Client, name: str, accepts: dict[str, str]) -> tuple[Identity, bool]:
@@ -33,6 +33,12 @@ def enrol(directory: Path, model: Path, client: Client, name: str, accepts: dict
         msgspec.convert(name, Label).encode()
     except (msgspec.ValidationError, UnicodeEncodeError):
         raise EnrolmentError("a device's name takes 1 to 128 printable characters") from None
+    try:
+        str(model.absolute()).encode()
+    except UnicodeEncodeError:
+        raise EnrolmentError(f"the model's path is not UTF-8, and so cannot be stored: {str(model)!a}") from None
+    if directory.exists() and not directory.is_dir():
+        raise StoreError(f"{directory} is not a folder")
     vocabulary = model_vocabulary(model)
 
     made = [folder for folder in (directory, *directory.parents) if not folder.exists()]

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.messages import DesiredState, EnrolmentRequest, Report
@@ -16,21 +16,15 @@ from registry.tables import Device, Token, now
 
 
 async def enrol(session: AsyncSession, envelope: Envelope, token: Token, broker_url: str) -> Enrolment:
-    """The request is signed by the key that it names. Repeating it changes nothing."""
+    """The request is signed by the key that it names. Until the device reports, a new request replaces the last."""
     request = envelope.verify(EnrolmentRequest, [envelope.unverified(EnrolmentRequest).public_key])
     if request.token != token.sha256:
         raise Invalid("the enrolment request was signed for another token")
     device = device_id(request.public_key)
-    await insert_if_new(
-        session,
-        Device,
-        id=device,
-        name=request.name,
-        public_key=request.public_key,
-        vocabulary=request.vocabulary,
-        token_id=token.id,
-        enrolment=envelope.payload,
-    )
+    facts = {"name": request.name, "vocabulary": request.vocabulary, "enrolment": envelope.payload}
+    if not await insert_if_new(session, Device, id=device, public_key=request.public_key, token_id=token.id, **facts):
+        unused = update(Device).where(Device.id == device, Device.report.is_(None))
+        await session.execute(unused.values(planned_revision=0, target_digest=None, **facts))
     known = await vocabularies.is_known(session, request.vocabulary)
     return Enrolment(device, broker_url, await keys.stored_chain(session), vocabulary_known=known)
 

@@ -8,7 +8,9 @@ from maskwire.messages import KeyList, Refused
 from maskwire.protocol import digest_of
 from maskwire.signing import SigningKey, key_fingerprint
 from registry.tables import Token
+from tests.support.models import small_vocabulary_gguf
 from tests.support.rig import Rig
+from tests.support.tickets import ticket
 
 
 @pytest.fixture
@@ -38,6 +40,24 @@ def test_an_enrolment_cut_short_is_resumed_but_a_used_store_is_never_reset(rig, 
     with pytest.raises(StoreError, match="enrol in another folder"):
         enrol(used.store.directory, small_gguf, rig.enroller, "till", {})
     assert len(list(rig.client.devices())) == 2
+
+
+def test_an_enrolment_cut_short_can_be_resumed_with_another_model(rig, tmp_path, small_gguf):
+    rig.add_vocabulary(small_gguf)
+    enrol(tmp_path / "device-0", small_vocabulary_gguf(tmp_path / "wrong.gguf", ["zebra"]), rig.enroller, "old", {})
+    (tmp_path / "device-0" / "device.json").unlink()
+    device = rig.add_device(small_gguf)
+    rig.deploy("ticket", ticket())
+    assert device.versions == {"ticket": "1.0.0"}
+    assert [each.name for each in rig.client.devices()] == ["device-0"]
+
+
+def test_paths_that_cannot_serve_are_refused_before_the_registry_hears_of_the_device(rig, tmp_path, small_gguf):
+    with pytest.raises(EnrolmentError, match="not UTF-8"):
+        enrol(tmp_path / "device", tmp_path / "\udcff.gguf", rig.enroller, "till", {})
+    with pytest.raises(StoreError, match="is not a folder"):
+        enrol(small_gguf, small_gguf, rig.enroller, "till", {})
+    assert list(rig.client.devices()) == []
 
 
 def test_a_token_from_before_or_after_a_change_of_root_pins_the_new_root():
