@@ -34,6 +34,7 @@ from maskwire.signing import Envelope
 
 REQUEST_SECONDS = 60
 DEFAULT_WAIT_SECONDS = 1800
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 _Body = TypeVar("_Body")
 
@@ -53,17 +54,23 @@ class Client:
             raise RegistryError("the token holds characters that no Maskwire token has")
         try:
             base = httpx.URL(self.url)
-        except httpx.InvalidURL:
+        except (httpx.InvalidURL, UnicodeError):
             base = httpx.URL()
-        if base.scheme not in ("http", "https") or not base.host:
+        if base.userinfo:
+            raise RegistryError("a registry's URL takes no credentials: the token is all that it needs")
+        if base.scheme not in ("http", "https") or not base.host or (base.port or 0) not in range(65_536):
             raise RegistryError(f"{url!r} is not a registry's URL: write http://HOST:PORT or https://HOST")
-        self._http = httpx.Client(
-            base_url=base,
-            headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
-            timeout=REQUEST_SECONDS,
-            # A proxy named in the environment cannot reach this machine's loopback.
-            mounts={"all://127.0.0.1": None, "all://localhost": None},
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=base,
+                headers={"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"},
+                timeout=REQUEST_SECONDS,
+                # A proxy named in the environment cannot reach this machine's loopback. With a transport of its
+                # own, httpx does not look for one.
+                transport=httpx.HTTPTransport() if base.host in _LOOPBACK else None,
+            )
+        except (ImportError, ValueError, httpx.InvalidURL) as error:
+            raise RegistryError(f"cannot use the proxy in HTTP_PROXY, HTTPS_PROXY or ALL_PROXY: {error}") from error
 
     @classmethod
     def from_environment(cls, token_variable: str = "MASKWIRE_TOKEN") -> Self:
@@ -112,7 +119,12 @@ class Client:
             on_poll(job)
             time.sleep(pause)
             pause = min(pause * 1.2, 1.0)
-            job = self.job(job.id)
+            try:
+                job = self.job(job.id)
+            except RegistryError as error:
+                raise RegistryError(
+                    f"{error}; job {job.id} was accepted, and is not cancelled", error.status
+                ) from error
         return job
 
     def schemas(self) -> Iterator[SchemaInfo]:
