@@ -1,6 +1,7 @@
 """Who may call what, and how bodies are read. The token is checked before any of the body is."""
 
 import asyncio
+import codecs
 from typing import Any
 
 from litestar import Request
@@ -32,7 +33,7 @@ class StrictRequest(Request[Any, Any, Any]):
     """Reads JSON as schemas need it read: key order and exact numbers kept, repeated keys and deep nesting refused."""
 
     async def json(self) -> Any:
-        body = await asyncio.to_thread(jsontext.loads, await self.body())
+        body = await asyncio.to_thread(jsontext.loads, (await self.body()).removeprefix(codecs.BOM_UTF8))
         if not isinstance(body, dict):
             raise Invalid("the body must be a JSON object")
         return body

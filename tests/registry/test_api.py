@@ -116,3 +116,10 @@ def test_lists_come_in_pages(rig):
         pages.append([device["id"] for device in page["items"]])
         after = page["next"]
     assert pages == [enrolled[:2], enrolled[2:4], enrolled[4:]]
+
+
+def test_a_body_saved_on_windows_is_read(rig):
+    body = '{\r\n"schema": {"title": "工单"}\r\n}\r\n'.encode("utf-8-sig")
+    assert rig.http.post("/v1/schemas/ticket/versions", content=body).status_code == 202
+    rig.work()
+    assert bytes(rig.client.version("ticket").schema).decode() == '{"title":"工单"}'
