@@ -1,6 +1,7 @@
 """How the registry's client commands show tables, sizes and jobs."""
 
 import time
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import click
@@ -30,8 +31,16 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -
     if not lines:
         return empty
     lines.insert(0, list(header))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    widths = [max(map(_columns, column)) for column in zip(*lines, strict=True)]
+    padded = (
+        [cell + " " * (width - _columns(cell)) for cell, width in zip(line, widths, strict=True)] for line in lines
+    )
+    return "\n".join("  ".join(line).rstrip() for line in padded)
+
+
+def _columns(text: str) -> int:
+    """The room that `text` takes in a terminal."""
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text if not unicodedata.combining(c))
 
 
 def describe_build(build: BuildInfo) -> str:

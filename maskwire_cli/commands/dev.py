@@ -1,5 +1,6 @@
 """`maskwire dev`."""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -25,7 +26,8 @@ def dev(directory: Path, port: int | None, mqtt_port: int | None, as_json: bool)
 
     def announce(url: str, broker: str) -> None:
         env = directory.absolute() / "env"
-        text = f"The registry is ready at {url}, and the broker at {broker}.\nIn another shell: set -a; . {env}; set +a"
+        hint = f"In another shell: set -a; . {shlex.quote(str(env))}; set +a"
+        text = f"The registry is ready at {url}, and the broker at {broker}.\n{hint}"
         output.result(as_json, {"url": url, "broker": broker, "env": str(env)}, text)
 
     run_until_signalled(lambda stop: run_dev(directory, port, mqtt_port, stop, announce))

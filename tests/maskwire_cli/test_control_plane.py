@@ -100,6 +100,13 @@ def test_dev_finishes_after_a_kill_what_it_had_accepted(tmp_path):
         assert client.wait(job).result.version == "1.0.0"
 
 
+def test_the_line_that_dev_prints_works_when_pasted_into_a_shell(dev):
+    dev.process.wait_for_log("In another shell: ")
+    line = re.search("In another shell: (.*)", dev.process.log)[1]
+    shell = subprocess.run(["sh", "-c", f"{line}; printenv MASKWIRE_URL"], capture_output=True, text=True)
+    assert shell.stdout.strip() == dev.env["MASKWIRE_URL"]
+
+
 def test_mistakes_get_one_clear_line_and_store_nothing(dev, tmp_path, small_gguf):
     (broken := tmp_path / "broken.json").write_text('{"type": "object",')
     good, device = dev.schema_file(ticket()), tmp_path / "new" / "device"

@@ -122,7 +122,7 @@ class DevStack(Stack):
     """`maskwire dev`: SQLite and the embedded broker, in one process."""
 
     def _set_up(self):
-        self.directory = self.folder / "dev"
+        self.directory = self.folder / "dev 栈"
         self.start_servers("--port", 0, "--mqtt-port", 0)
 
     def start_servers(self, *options):
