@@ -8,14 +8,18 @@ from typing import Any, Literal
 
 from compiler_worker.backend.emit import Emitter
 from compiler_worker.backend.lexers import Kind, Lexer
-from compiler_worker.backend.plan import Plan
-from compiler_worker.diagnosis import EVERY_BYTE, Diagnosis
-from compiler_worker.frontend.lowering import Lowering
+from compiler_worker.backend.nodes import Choice
+from compiler_worker.backend.plan import EVERY_BYTE, Plan
+from compiler_worker.diagnosis import Diagnosis
+from compiler_worker.frontend.lowering import BRANCHING, Lowering
+from compiler_worker.ir.algebra import TOO_MANY_ALTERNATIVES
 from compiler_worker.languages import regex, spelling
 from compiler_worker.languages.dfa import Dfa, of_strings, repeated
 from compiler_worker.limits import MAX_SCHEMA_BYTES, located, time_limit
 from compiler_worker.options import Options, options_for
 from maskwire import FormatError, Grammar, MaskwireError, SchemaError, Vocabulary, jsontext
+
+SPARING = "there are too many alternatives, so a branch may leave out keys that only its rivals name"
 
 
 @dataclass(frozen=True)
@@ -46,18 +50,42 @@ def compile_schema(
     arguments = {"extra_keys": extra_keys, "key_order": key_order, "whitespace": whitespace, "defer": defer}
     options = options_for(schema, arguments)
     with time_limit(), located(""):
-        lowering = Lowering(schema, references, options.defer)
-        plan = Plan(lowering, options, _alphabet(vocabulary))
-        root = plan.solve(lowering.term(lowering.root))
+        lowering, plan, root = _planned(schema, references, options, _alphabet(vocabulary))
         if root.cost == inf:
             raise _why_empty(lowering, options)
-        deferred = tuple(sorted(lowering.deferred))
+        deferred = tuple(sorted(lowering.deferred | plan.deferred))
         source = {"schema": schema, "references": lowering.documents.used, "deferred": deferred}
         emitter = Emitter(vocabulary, plan.separator)
         data = emitter.artifact(
             root, jsontext.dumps({name: part for name, part in source.items() if part or name == "schema"}).encode()
         )
         return Artifact(_loadable(data, vocabulary), _warnings(lowering, plan), deferred, emitter.states)
+
+
+def _planned(
+    schema: Any, references: dict[str, Any], options: Options, alphabet: bytes
+) -> tuple[Lowering, Plan, Choice]:
+    """Where the exact plan has too many alternatives, it tries a sparing one, and then defers what it may."""
+    crowded: list[str] = []
+    while True:
+        try:
+            lowering = Lowering(schema, references, options.defer, sparing=bool(crowded), crowded=crowded[1:])
+            plan = Plan(lowering.algebra, lowering.origins, options, alphabet)
+            root = plan.solve(lowering.term(lowering.root))
+            break
+        except SchemaError as error:
+            if (
+                error.reason != TOO_MANY_ALTERNATIVES
+                or "" in crowded[1:]
+                or (crowded and not BRANCHING & {*options.defer})
+            ):
+                raise
+            crowded.append("" if error.pointer in crowded[1:] else error.pointer)
+    if crowded and root.cost == inf:
+        raise SchemaError(TOO_MANY_ALTERNATIVES, crowded[0])
+    if crowded:
+        lowering.warn(SPARING, crowded[0])
+    return lowering, plan, root
 
 
 def compile_regex(pattern: str, vocabulary: Vocabulary) -> Artifact:
@@ -120,7 +148,7 @@ def _why_empty(lowering: Lowering, options: Options) -> SchemaError:
     diagnosis, term = Diagnosis(lowering), lowering.term(lowering.root)
     if diagnosis.is_empty(term):
         return diagnosis.explain(lowering.root)
-    if Plan(lowering, options, EVERY_BYTE).solve(term).cost == inf:
+    if Plan(lowering.algebra, lowering.origins, options).solve(term).cost == inf:
         return SchemaError('every valid document needs keys that the schema does not name; use extra_keys="spec"')
     return SchemaError("this vocabulary cannot spell any valid document")
 

@@ -9,14 +9,13 @@ from compiler_worker.ir.terms import Term, all_of
 from compiler_worker.options import Options
 from maskwire import SchemaError, jsontext
 
-EVERY_BYTE = bytes(range(256))
 _BRANCHES = ("properties", "patternProperties", "prefixItems", "items", "additionalProperties", "anyOf", "oneOf")
 
 
 class Diagnosis:
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
-        self._plan = Plan(lowering, Options("spec", "any", defer=("uniqueItems",)), EVERY_BYTE)
+        self._plan = Plan(lowering.algebra, lowering.origins, Options("spec", "any", defer=("uniqueItems",)))
 
     def is_empty(self, term: Term) -> bool:
         return self._lowering.algebra.surely_empty(term) or self._plan.solve(term).cost == inf

@@ -127,7 +127,18 @@ static PyObject *matcher_copy(Matcher *self, PyObject *Py_UNUSED(nothing)) {
     return (PyObject *)copy;
 }
 
+/* A method's one argument, given by position or by name. */
+#define ARGUMENTS PyObject *const *args, Py_ssize_t count, PyObject *names
+#define ONE_ARGUMENT(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL | METH_KEYWORDS
+
+static inline PyObject *argument(ARGUMENTS, const char *name) {
+    if (names ? !count && PyTuple_Size(names) == 1 && !PyUnicode_CompareWithASCIIString(PyTuple_GetItem(names, 0), name) : count == 1)
+        return args[0];
+    return PyErr_Format(PyExc_TypeError, "this method takes one argument, %s", name);
+}
+
 static int get_words(PyObject *source, Py_buffer *view, const char *codes, const char *name, const char *kind, uint32_t needed) {
+    if (!source) return 0;
     if (PyObject_GetBuffer(source, view, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) < 0) {
         PyErr_Format(PyExc_TypeError, "%s must be a writable, contiguous buffer of %s", name, kind);
         return 0;
@@ -146,21 +157,21 @@ static int get_words(PyObject *source, Py_buffer *view, const char *codes, const
     return 0;
 }
 
-static PyObject *matcher_fill_mask(Matcher *self, PyObject *words) {
+static PyObject *matcher_fill_mask(Matcher *self, ARGUMENTS) {
     const mw_grammar *g = &self->automaton->g;
     size_t used = 4 * (size_t)g->vocabulary->mask_words;
     Py_buffer view;
-    if (!get_words(words, &view, "iIlL", "words", "32-bit integers", g->vocabulary->mask_words)) return NULL;
+    if (!get_words(argument(args, count, names, "words"), &view, "iIlL", "words", "32-bit integers", g->vocabulary->mask_words)) return NULL;
     mw_fill_mask(g, self->m, view.buf);
     if ((size_t)view.len > used) memset((char *)view.buf + used, 0, (size_t)view.len - used);
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
 }
 
-static PyObject *matcher_apply(Matcher *self, PyObject *logits) {
+static PyObject *matcher_apply(Matcher *self, ARGUMENTS) {
     const mw_grammar *g = &self->automaton->g;
     Py_buffer view;
-    if (!get_words(logits, &view, "f", "logits", "float32", g->vocabulary->size)) return NULL;
+    if (!get_words(argument(args, count, names, "logits"), &view, "f", "logits", "float32", g->vocabulary->size)) return NULL;
     mw_apply(g, self->m, view.buf, (size_t)view.len / 4);
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
@@ -174,7 +185,9 @@ static PyObject *reject(const Matcher *self, PyObject *number, long long token) 
     return NULL;
 }
 
-static PyObject *matcher_advance(Matcher *self, PyObject *number) {
+static PyObject *matcher_advance(Matcher *self, ARGUMENTS) {
+    PyObject *number = argument(args, count, names, "token");
+    if (!number) return NULL;
     int overflow;
     long long token = PyLong_AsLongLongAndOverflow(number, &overflow);
     if (token == -1 && PyErr_Occurred()) return NULL;
@@ -185,10 +198,14 @@ static PyObject *matcher_advance(Matcher *self, PyObject *number) {
     Py_RETURN_NONE;
 }
 
-static PyObject *matcher_rollback(Matcher *self, PyObject *args) {
+static PyObject *matcher_rollback(Matcher *self, ARGUMENTS) {
     const mw_grammar *g = &self->automaton->g;
-    Py_ssize_t count = 1;
-    if (!PyArg_ParseTuple(args, "|n", &count)) return NULL;
+    if (count || names) {
+        PyObject *given = argument(args, count, names, "count");
+        if (!given || ((count = PyNumber_AsSsize_t(given, NULL)) == -1 && PyErr_Occurred())) return NULL;
+    } else {
+        count = 1;
+    }
     if (count < 0 || (size_t)count > self->count) return PyErr_Format(PyExc_ValueError, "cannot roll back %zd of %zu tokens", count, self->count);
     self->count -= (size_t)count;
     if (self->snapshot && self->snapshot_at > self->count) free(self->snapshot), self->snapshot = NULL;
@@ -238,11 +255,11 @@ static PyObject *matcher_narrowed(Matcher *self, void *Py_UNUSED(closure)) { ret
 static PyObject *matcher_distance(Matcher *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(mw_distance(&self->automaton->g, self->m)); }
 
 static PyMethodDef matcher_methods[] = {
-    {"fill_mask", (PyCFunction)matcher_fill_mask, METH_O, "fill_mask($self, words, /)\n--\n\nWrite the mask: token t is bit t % 32 of word t // 32."},
-    {"apply", (PyCFunction)matcher_apply, METH_O, "apply($self, logits, /)\n--\n\nSet the float32 logits of forbidden tokens to minus infinity."},
-    {"advance", (PyCFunction)matcher_advance, METH_O, "advance($self, token, /)\n--\n\nTake a token, or raise TokenRejected and stay put."},
+    {"fill_mask", ONE_ARGUMENT(matcher_fill_mask), "fill_mask($self, /, words)\n--\n\nWrite the mask: token t is bit t % 32 of word t // 32."},
+    {"apply", ONE_ARGUMENT(matcher_apply), "apply($self, /, logits)\n--\n\nSet the float32 logits of forbidden tokens to minus infinity."},
+    {"advance", ONE_ARGUMENT(matcher_advance), "advance($self, /, token)\n--\n\nTake a token, or raise TokenRejected and stay put."},
     {"copy", (PyCFunction)matcher_copy, METH_NOARGS, "copy($self, /)\n--\n\nAn independent matcher at the same place."},
-    {"rollback", (PyCFunction)matcher_rollback, METH_VARARGS, "rollback($self, count=1, /)\n--\n\nTake back the last tokens."},
+    {"rollback", ONE_ARGUMENT(matcher_rollback), "rollback($self, /, count=1)\n--\n\nTake back the last tokens."},
     {"shortest_completion", (PyCFunction)matcher_completion, METH_NOARGS, "shortest_completion($self, /)\n--\n\nThe bytes that end the document soonest."},
     {"_forced_token", (PyCFunction)matcher_forced_token, METH_NOARGS, NULL},
     {"_text", (PyCFunction)matcher_text, METH_NOARGS, NULL},

@@ -34,11 +34,7 @@ def audit(schema: Any, references: Mapping[str, Any] | None = None) -> list[Find
     with time_limit(), located(""):
         lowering = Lowering(as_json(schema), as_json(dict(references or {})), defer=ASSERTIONS)
         findings = list(_fields(lowering))
-        for lowered in list(lowering.sites.values()):
-            if place := lowered.keywords.get("pattern"):
-                findings += _pattern(place.value, place)
-            if place := lowered.keywords.get("patternProperties"):
-                findings += (finding for pattern in place.value for finding in _pattern(pattern, place[pattern]))
+        findings += (finding for pattern, place in lowering.patterns() for finding in _pattern(pattern, place))
     return list(dict.fromkeys(findings))
 
 

@@ -69,10 +69,10 @@ def _values_to_compare(plan: Plan, shape: Arrays) -> list[list[Any]] | None:
     if "uniqueItems" not in plan.options.defer:
         raise SchemaError(
             f"no automaton can enforce uniqueItems over more than {MAX_UNIQUE_VALUES} possible values;"
-            " to check it after generation, add 'uniqueItems' to defer",
+            " close or bound the items, or to check it after generation, add 'uniqueItems' to defer",
             pointers[0],
         )
-    plan.lowering.deferred.update(dict.fromkeys(pointers))
+    plan.deferred.update(pointers)
     return None
 
 

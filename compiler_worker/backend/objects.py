@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from compiler_worker.backend.lexers import Kind, Lexer
 from compiler_worker.backend.nodes import Member, ObjectNode
+from compiler_worker.ir.algebra import Algebra
 from compiler_worker.ir.terms import Exists, Objects, Term, all_of
 from compiler_worker.languages import spelling
 from compiler_worker.languages.dfa import ANYTHING, Dfa, of_strings
@@ -24,7 +25,7 @@ def object_nodes(plan: Plan, shape: Objects) -> Iterator[ObjectNode]:
     if len(shape.exists) > MAX_WITNESSES:
         raise Refusal(f"more than the limit of {MAX_WITNESSES} negated keywords each ask for a key of some kind")
     rest = [(plan.spellable(keys), term) for keys, term in shape.rest if not plan.algebra.surely_empty(term)]
-    offered = _offered_keys(plan, shape)
+    offered = offered_keys(plan.algebra, shape) if plan.options.extra_keys == "declared" else ANYTHING
     # The first keys that count towards minProperties must differ, and no key may overwrite a witness.
     counts = shape.least > 1 and shape.least > len(shape.required) and any(keys & offered for keys, _ in rest)
     if counts and shape.least > MAX_DISTINCT_KEYS:
@@ -44,12 +45,12 @@ def object_nodes(plan: Plan, shape: Objects) -> Iterator[ObjectNode]:
             yield node
 
 
-def _offered_keys(plan: Plan, shape: Objects) -> Dfa:
-    """The keys that may be generated beside those that the author named."""
-    if plan.options.extra_keys == "spec" or not shape.order:
+def offered_keys(algebra: Algebra, shape: Objects) -> Dfa:
+    """The keys that `extra_keys="declared"` generates beside those that the author named."""
+    if not shape.order:
         return ANYTHING
     if shape.least:
-        usable = {name for name in shape.order if not plan.algebra.surely_empty(shape.value(name))}
+        usable = {name for name in shape.order if not algebra.surely_empty(shape.value(name))}
         if shape.least > len(usable | shape.required) and not shape.invited:
             return ANYTHING
     return shape.invited

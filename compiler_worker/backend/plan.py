@@ -7,7 +7,7 @@ point, so a recursion with no way out keeps an infinite cost.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from functools import reduce
 from math import inf
@@ -17,20 +17,30 @@ from compiler_worker.backend.arrays import array_node
 from compiler_worker.backend.lexers import Kind, Lexer, string_lexer
 from compiler_worker.backend.nodes import Alternative, ArrayNode, Choice, Container, LiteralSet, ObjectNode
 from compiler_worker.backend.objects import object_nodes
-from compiler_worker.frontend.lowering import Lowering
+from compiler_worker.ir.algebra import Algebra
 from compiler_worker.ir.terms import All, Arrays, Literals, Not, Numbers, Objects, Shape, Strings, Term
 from compiler_worker.languages import numbers, spelling
 from compiler_worker.languages.dfa import ANYTHING, NOTHING, Dfa, of_strings, repeated
 from compiler_worker.limits import MAX_NUMBER_CHARACTERS, MAX_VALUES, Refusal, check_time, located
 from compiler_worker.options import Options
 
+EVERY_BYTE = bytes(range(256))
 _WORDS: dict[object, str] = {None: "null", True: "true", False: "false"}
 
 
 class Plan:
-    def __init__(self, lowering: Lowering, options: Options, alphabet: bytes) -> None:
-        self.lowering = lowering
-        self.algebra = lowering.algebra
+    def __init__(
+        self,
+        algebra: Algebra,
+        origins: Mapping[Term, str],
+        options: Options,
+        alphabet: bytes = EVERY_BYTE,
+        with_shunned: bool = False,
+    ) -> None:
+        self.algebra = algebra
+        self.deferred: set[str] = set()
+        self._origins = origins
+        self._with_shunned = with_shunned
         self.options = options
         self.separator = 2 if options.whitespace == "fixed" else 1
         self._alphabet = alphabet
@@ -48,7 +58,7 @@ class Plan:
             term, choice = self._unbuilt.pop()
             self._pointer = choice.pointer
             with located(choice.pointer):
-                choice.alternatives = self._alternatives(self.algebra.shapes(term))
+                choice.alternatives = self._alternatives(self.algebra.shapes(term, self._with_shunned))
             built.append(choice)
         with located(root.pointer):
             self._lower_costs(built)
@@ -79,10 +89,10 @@ class Plan:
 
     def _origin(self, term: Term) -> str:
         term = term.term if isinstance(term, Not) else term
-        if isinstance(term, All) and term not in self.lowering.origins:
-            inside = (self.lowering.origins.get(part, "") for part in term.terms)
+        if isinstance(term, All) and term not in self._origins:
+            inside = (self._origins.get(part, "") for part in term.terms)
             return next((pointer for pointer in inside if pointer.startswith(self._pointer + "/")), self._pointer)
-        return self.lowering.origins.get(term, self._pointer)
+        return self._origins.get(term, self._pointer)
 
     def _alternatives(self, shapes: Iterable[Shape]) -> list[Alternative]:
         scalars: list[Literals | Numbers | Strings] = []

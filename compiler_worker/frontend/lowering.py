@@ -38,12 +38,14 @@ from compiler_worker.ir.terms import (
 from compiler_worker.languages import regex
 from compiler_worker.languages.dfa import ANYTHING, NOTHING, Dfa, of_strings, repeated
 from compiler_worker.languages.ranges import EVERYTHING
+from compiler_worker.languages.regex_syntax import foreign_syntax
 from compiler_worker.limits import Refusal, Unenforceable, check_time, located
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 # These apply subschemas to the value itself, and so can bring keys of their own.
 _IN_PLACE = {*REFERENCES, *DEPENDENCIES, "allOf", "anyOf", "oneOf", "not", "if", "enum", "const"}
+BRANCHING = frozenset({*DEPENDENCIES, "oneOf", "not", "if"})
 _LAST = ("unevaluatedItems", "unevaluatedProperties")
 
 
@@ -69,35 +71,42 @@ class Lowered:
     term: Term
 
 
-class _Definitions(dict[object, Term]):
-    """Lowers the target of a reference when the algebra first asks for it."""
-
-    def __init__(self, lowering: Lowering) -> None:
-        self._lowering = lowering
-
-    def __missing__(self, key: object) -> Term:
-        assert isinstance(key, int)
-        return self.setdefault(key, self._lowering.term(self._lowering.targets[key]))
-
-
 class Lowering:
-    def __init__(self, schema: Any, references: Mapping[str, Any], defer: Collection[str]) -> None:
+    def __init__(
+        self,
+        schema: Any,
+        references: Mapping[str, Any],
+        defer: Collection[str],
+        side: str = "",
+        sparing: bool = False,
+        crowded: Collection[str] = (),
+    ) -> None:
+        """`side` keeps the terms of two schemas apart, where one algebra has both.
+
+        At and below the `crowded` pointers, the branching keywords in `defer` are deferred though they could be lowered.
+        """
+        self._crowded = tuple(pointer + "/" for pointer in crowded)
+        self._side = side
         self.defer = defer
-        self.deferred: dict[str, None] = {}
+        self.deferred: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
         self.sites: dict[Site, Lowered] = {}
         self.origins: dict[Term, str] = {}
-        self.targets: list[Site] = []
-        self._numbers: dict[Site, int] = {}
+        self._targets: list[Site] = []
+        self._refs: dict[Site, Ref] = {}
         self._keywords: dict[Place, dict[str, Place]] = {}
         self._loop_free: set[Site] = set()
-        self.algebra = Algebra(_Definitions(self))
+        self.algebra = Algebra(self.definition, sparing)
         with located(""):
             self.documents = Documents(schema, references)
             self.root = Site(self.documents.root).at(self.documents.root)
             self.term(self.root)
-            for target in self.targets:
+            for target in self._targets:
                 self.term(target)
+
+    def definition(self, ref: Ref) -> Term:
+        assert isinstance(ref.key, int)
+        return self.term(self._targets[ref.key])
 
     def warn(self, message: str, pointer: str) -> None:
         self.warnings.setdefault(message, []).append(pointer)
@@ -115,6 +124,13 @@ class Lowering:
             self.sites[site] = self._lower(site)
             self.origins.setdefault(self.sites[site].term, site.place.pointer)
         return self.sites[site].term
+
+    def patterns(self) -> Iterator[tuple[str, Place]]:
+        for lowered in list(self.sites.values()):
+            if place := lowered.keywords.get("pattern"):
+                yield place.value, place
+            if place := lowered.keywords.get("patternProperties"):
+                yield from ((pattern, place[pattern]) for pattern in place.value)
 
     def target(self, site: Site, name: str) -> Site:
         reference = self.keywords(site)[name]
@@ -150,9 +166,9 @@ class Lowering:
         parts = {name: self._guarded(site, name) for name in keywords}
         # The schema's own assertions go first, as they prune the branches of the rest. Keys are named as written.
         terms = [term for name, term in parts.items() if name not in _IN_PLACE and name not in _LAST]
-        for name, place in keywords.items():
-            if name in _IN_PLACE or name == "properties":
-                terms.append(parts[name] if name in _IN_PLACE else _naming(place.value))
+        merged = [name for name in keywords if name in _IN_PLACE or name == "properties"]
+        for name in sorted(merged, key=lambda name: not _declares_keys({name: keywords[name].value})):
+            terms.append(parts[name] if name in _IN_PLACE else _naming(keywords[name].value))
         if "required" in keywords:
             terms.append(_naming(keywords["required"].value))
         terms += (parts[name] for name in _LAST if name in parts)
@@ -162,17 +178,28 @@ class Lowering:
         pointer = self.keywords(site)[name].pointer
         with located(pointer):
             check_time()
+            if name in BRANCHING and name in self.defer and pointer.startswith(self._crowded):
+                self.deferred.add(pointer)
+                branches = (
+                    [self.term(site.at(child)) for child in self.keywords(site)[name]] if name == "oneOf" else [ANY]
+                )
+                return all_of([some_of(branches), Undecided(self._side + pointer, shunned=False)])
             try:
                 return self._keyword(site, name)
             except Unenforceable as error:
                 if name not in self.defer:
                     raise Unenforceable(f"{error}; to check it after generation, add {name!r} to defer") from None
-                self.deferred[pointer] = None
-                return Undecided(pointer, shunned=False)
+                self.deferred.add(pointer)
+                return Undecided(self._side + pointer, shunned=False)
 
     def _keyword(self, site: Site, name: str) -> Term:
         keywords = self.keywords(site)
         place = keywords[name]
+        for pattern in {"pattern": [place.value], "patternProperties": place.value}.get(name, ()):
+            if foreign := foreign_syntax(pattern):
+                self.warn(
+                    f"{foreign} is plain text in an ECMA-262 pattern, whatever it means to other engines", place.pointer
+                )
         if (scalar := scalar_term(name, keywords, self.warn)) is not None:
             return scalar
 
@@ -185,10 +212,11 @@ class Lowering:
         match name:
             case "$ref" | "$dynamicRef" | "$recursiveRef":
                 target = self.target(site, name)
-                if self._numbers.setdefault(target, len(self.targets)) == len(self.targets):
-                    self.targets.append(target)
-                self.origins.setdefault(Ref(self._numbers[target]), target.place.pointer)
-                return Ref(self._numbers[target])
+                if target not in self._refs:
+                    self._refs[target] = Ref(self._side, len(self._targets))
+                    self._targets.append(target)
+                    self.origins[self._refs[target]] = target.place.pointer
+                return self._refs[target]
             case "allOf":
                 return all_of([sub(child) for child in place])
             case "anyOf":
@@ -216,7 +244,7 @@ class Lowering:
                 names = keywords["properties"].value if "properties" in keywords else ()
                 return for_keys(ANYTHING - self.patterned_keys(site), sub(place), names)
             case "propertyNames":
-                return self._names_in(self.term(site.at(place)._replace(for_key=True)), place.pointer)
+                return self._names_in(self.term(site.at(place)._replace(for_key=True)), self._side + place.pointer)
             case "prefixItems" | "items" if isinstance(place.value, list):
                 return Within(Arrays(tuple([sub(child) for child in place])))
             case "items" | "additionalItems":
@@ -247,7 +275,7 @@ class Lowering:
             reduce(or_, (self.key_pattern(patterns, key) for key in patterns.value), NOTHING) if patterns else NOTHING
         )
 
-    def _names_in(self, term: Term, pointer: str) -> Term:
+    def _names_in(self, term: Term, condition: str) -> Term:
         """Every key is in `term`. A key that the algebra cannot decide passes its doubt on to its value."""
 
         def strings(side: Term, with_shunned: bool = False) -> Dfa:
@@ -258,8 +286,8 @@ class Lowering:
         deferred = offered & strings(negated(term))
         classes = [(offered - deferred, ANY), (ANYTHING - possible, NEVER)]
         classes += [
-            (deferred, Undecided(pointer, shunned=False)),
-            (possible - offered, Undecided(pointer, shunned=True)),
+            (deferred, Undecided(condition, shunned=False)),
+            (possible - offered, Undecided(condition, shunned=True)),
         ]
         return Within(Objects(rest=key_classes(classes)))
 
@@ -269,6 +297,16 @@ def _strings_of(shape: object) -> Dfa:
         return of_strings(map(str, shape.values))
     assert isinstance(shape, Strings)
     return shape.language & repeated(EVERYTHING, shape.least, shape.most)
+
+
+def _declares_keys(schema: Any) -> bool:
+    """A condition or a list of required names only mentions keys, and leaves their order to those that declare them."""
+    if not isinstance(schema, dict):
+        return False
+    branches = [schema[name] for name in ("allOf", "anyOf", "oneOf") if isinstance(schema.get(name), list)]
+    return bool(schema.keys() & {"properties", *REFERENCES}) or any(
+        _declares_keys(each) for group in branches for each in group
+    )
 
 
 def _naming(names: Collection[str]) -> Term:

@@ -4,10 +4,11 @@ A formula is applied to a shape, never expanded alone, so what is already known 
 negated term does not touch stays whole. Real schemas stay small this way. The worst case is exponential, and capped.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import combinations
 
+from compiler_worker.ir.rivals import Rivals
 from compiler_worker.ir.shapes import complement, everything, lesser, meet, without
 from compiler_worker.ir.terms import (
     ANY,
@@ -36,14 +37,20 @@ from compiler_worker.limits import MAX_ALTERNATIVES, OutOfTime, Refusal, Unenfor
 _Part = Shape | Shunned
 _Shapes = tuple[_Part, ...]
 _MAX_LOOKAHEAD = 12
+TOO_MANY_ALTERNATIVES = (
+    f"its branches combine into more than the limit of {MAX_ALTERNATIVES} alternatives;"
+    " to check some after generation, add 'if', 'oneOf', 'not' or the dependency keyword to defer"
+)
 
 
 class Algebra:
-    def __init__(self, definitions: Mapping[object, Term]) -> None:
-        self._definitions = definitions
+    def __init__(self, definition: Callable[[Ref], Term], sparing: bool = False) -> None:
+        """If `sparing`, an object that can keep out of a term by leaving out keys that it does not know, only does so."""
+        self._sparing = sparing
+        self._definition = definition
         self._inside: dict[tuple[Shape, Term], _Shapes] = {}
         self._outside: dict[tuple[Shape, Term], _Shapes] = {}
-        self._empty: dict[Term, bool] = {ANY: False, NEVER: True}
+        self._ahead: dict[Term, list[Shape] | None] = {}
         self._lookahead = 0
 
     def shapes(self, term: Term, with_shunned: bool = False) -> list[Shape]:
@@ -53,24 +60,36 @@ class Algebra:
 
     def surely_empty(self, term: Term) -> bool:
         """False is also the answer for a term that is recursive, deep or large enough to leave it open."""
-        if term not in self._empty:
-            if self._lookahead >= _MAX_LOOKAHEAD:
-                return False
-            self._empty[term] = False
+        return self._looked_ahead(term) == []
+
+    def _looked_ahead(self, term: Term) -> list[Shape] | None:
+        if term not in self._ahead and self._lookahead < _MAX_LOOKAHEAD:
+            self._ahead[term] = None
             self._lookahead += 1
             try:
-                self._empty[term] = not any(self._restrict(shape, term) for shape in everything().values())
+                self._ahead[term] = self.shapes(term, with_shunned=True)
             except OutOfTime:
                 raise
             except Refusal:
                 pass
             finally:
                 self._lookahead -= 1
-        return self._empty[term]
+        return self._ahead.get(term)
+
+    def _exactly_one(self, shape: Shape, terms: tuple[Term, ...]) -> _Shapes:
+        branches = [self._restrict(shape, term) for term in terms]
+        rivals = Rivals([list(map(_bare, parts)) for parts in branches], lambda term: self._looked_ahead(term) or ())
+        return _union(
+            self._exclude_all((part,), (terms[rival] for rival in rivals.of(_bare(part)) if rival != index))
+            for index, parts in enumerate(branches)
+            for part in parts
+        )
 
     def _restrict(self, shape: _Part, term: Term) -> _Shapes:
         if isinstance(shape, Shunned):
             return _shun(self._restrict(shape.shape, term))
+        if term is ANY:
+            return (shape,)
         if isinstance(term, Types):
             return (shape,) if shape.type in term.names else ()
         if isinstance(term, Within) and term.shape.type != shape.type:
@@ -84,8 +103,8 @@ class Algebra:
         match term:
             case Within(other):
                 return self._tidy(meet(shape, other))
-            case Ref(key):
-                return self._restrict(shape, self._definitions[key])
+            case Ref():
+                return self._restrict(shape, self._definition(term))
             case Not(inner):
                 return self._exclude(shape, inner)
             case All(terms):
@@ -93,11 +112,7 @@ class Algebra:
             case Some(terms):
                 return _union(self._restrict(shape, option) for option in terms)
             case One(terms):
-                live = [option for option in terms if self._restrict(shape, option)]
-                return _union(
-                    self._exclude_all(self._restrict(shape, option), live[:index] + live[index + 1 :])
-                    for index, option in enumerate(live)
-                )
+                return self._exactly_one(shape, terms)
         assert isinstance(term, Undecided)
         return (Shunned(shape) if term.shunned else shape,)
 
@@ -115,15 +130,20 @@ class Algebra:
                 shapes = self._exclude(shapes[0], term)
             else:
                 shapes = _union(self._exclude(shape, term) for shape in shapes)
+            if not shapes:
+                break
         return shapes
 
     def _exclude(self, shape: _Part, term: Term) -> _Shapes:
         if isinstance(shape, Shunned):
-            return _shun(self._exclude(shape.shape, term))
+            return (shape,) if self._exclude(shape.shape, term) else ()
         if not self._restrict(shape, term):
             return (shape,)
         if (shape, term) not in self._outside:
-            self._outside[shape, term] = self._excluded(shape, term)
+            parts = self._excluded(shape, term)
+            if self._sparing and len(parts) > 1 and isinstance(shape, Objects):
+                parts = next(((part, Shunned(shape)) for part in parts if _only_adds_optional_keys(shape, part)), parts)
+            self._outside[shape, term] = parts
         return self._outside[shape, term]
 
     def _excluded(self, shape: Shape, term: Term) -> _Shapes:
@@ -134,8 +154,8 @@ class Algebra:
                 return _union(self._tidy(meet(shape, part)) for part in complement(other))
             case Within() | Types():
                 return ()
-            case Ref(key):
-                return self._exclude(shape, self._definitions[key])
+            case Ref():
+                return self._exclude(shape, self._definition(term))
             case Not(inner):
                 return self._restrict(shape, inner)
             case All(terms):
@@ -204,6 +224,12 @@ def _without_zero_contains(shape: Arrays) -> Arrays:
     return replace(shape, contains=clauses)
 
 
+def _only_adds_optional_keys(shape: Objects, part: _Part) -> bool:
+    if not isinstance(part, Objects):
+        return False
+    return replace(part, members=tuple(member for member in part.members if member[0] in shape.named)) is shape
+
+
 def _with_optional_members(parts: _Shapes) -> _Shapes:
     """Joins "lacks the key" and "has it, with a wrong value", or each excluded branch would double the alternatives."""
     joined = dict.fromkeys(parts)
@@ -235,5 +261,5 @@ def _union(groups: Iterable[_Shapes]) -> _Shapes:
             listed += isinstance(_bare(shape), Literals) and shape not in shapes
             shapes[shape] = None
         if len(shapes) - listed > MAX_ALTERNATIVES:
-            raise Unenforceable(f"its branches combine into more than the limit of {MAX_ALTERNATIVES} alternatives")
+            raise Unenforceable(TOO_MANY_ALTERNATIVES)
     return tuple(shapes)

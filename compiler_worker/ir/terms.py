@@ -63,9 +63,10 @@ class Within(Term):
 
 @dataclass(frozen=True, eq=False)
 class Ref(Term):
-    """Stands for `definitions[key]`."""
+    """Stands for a term that its owner supplies when the algebra asks."""
 
-    key: object
+    owner: str
+    key: int | Term
 
 
 @dataclass(frozen=True, eq=False)

@@ -161,7 +161,8 @@ class _Parser:
     def _escape(self, in_class: bool) -> int | Ranges:
         if not self._unicode and self._take(r"[pPu]\{"):
             raise Refusal(
-                r"the pattern uses \p{...} or \u{...} beside syntax that Unicode mode forbids, such as \- or \_"
+                r"\p{...} and \u{...} need a pattern that is valid in Unicode mode, where scripts are written"
+                rf" \p{{Script=Han}} and needless escapes are errors; this one is not: {_syntax_error(self._text, 'u')}"
             )
         if match := self._take(r"([dwsDWS])|([pP])\{([^}]*)\}"):
             members = _CLASSES[match[1].lower()] if match[1] else _unicode_property(match[3])
@@ -203,3 +204,9 @@ def parse(pattern: str) -> Node:
     if not unicode and (error := _syntax_error(pattern, "")):
         raise Refusal(f"the pattern is not a valid ECMA-262 regular expression: {error}")
     return _Parser(pattern, unicode).alternatives(0)
+
+
+def foreign_syntax(pattern: str) -> str | None:
+    """The first piece of another engine's syntax that the older ECMA-262 syntax reads as plain text."""
+    pieces = re.finditer(r"(\\[AZzhGQRK]|\[:[a-z]+:\]|\{,\d+\})|\\.", pattern)
+    return next((piece[1] for piece in pieces if piece[1]), None)

@@ -9,12 +9,14 @@ from functools import cached_property
 from random import Random
 from typing import Any
 
-from compiler_worker.compiler import byte_vocabulary, compile_schema
+from compiler_worker.audit.backtracking import backtracking_growth
+from compiler_worker.compiler import SPARING, byte_vocabulary, compile_schema
 from compiler_worker.frontend.keywords import ASSERTIONS, is_number
 from compiler_worker.frontend.lowering import Lowering
 from compiler_worker.ir.terms import Arrays, Objects
 from compiler_worker.languages.formats import FORMATS, format_named
-from compiler_worker.limits import MAX_NESTING, MAX_NUMBER_CHARACTERS, Refusal
+from compiler_worker.languages.regex_syntax import parse
+from compiler_worker.limits import MAX_NESTING, MAX_NUMBER_CHARACTERS, Refusal, Unenforceable
 from compiler_worker.verification.mutation import canonical, mutated
 from compiler_worker.verification.sampling import BrokenMask, Sampler
 from maskwire import Grammar, MaskwireError, SchemaError, jsontext
@@ -25,6 +27,7 @@ SAMPLES = 10_000
 SECONDS = 10.0
 _MUTATIONS_EACH = 3
 _LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}\[\],]|[\w.-]+')
+_LONGEST_SAFE_STRING = 24
 _NEGATING = ('"not":', '"oneOf":', '"if":', '"maxContains":')
 
 
@@ -33,6 +36,13 @@ class VerificationError(MaskwireError):
 
     def __init__(self, problem: str) -> None:
         super().__init__(f"the build failed verification: {problem}")
+
+
+def _may_explode(pattern: str) -> bool:
+    try:
+        return backtracking_growth(parse(pattern)) == "exponential"
+    except Unenforceable:
+        return True
 
 
 def _parts(value: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
@@ -55,6 +65,12 @@ class _Referee:
         self._grammar = grammar
         self._validator = Validator(grammar.schema, grammar.references)
         self._source = jsontext.dumps([grammar.schema, grammar.references])
+        self._lowering = Lowering(grammar.schema, grammar.references, ASSERTIONS)
+        self._backtracks = any(map(_may_explode, {pattern for pattern, _ in self._lowering.patterns()}))
+
+    def can_judge(self, text: bytes) -> bool:
+        """Nothing can interrupt the validator's pattern engine, so a pattern that may explode gets only short strings."""
+        return not self._backtracks or all(len(match[0]) <= _LONGEST_SAFE_STRING for match in _LEXEME.finditer(text))
 
     def check(self, text: bytes, refusal: int | None) -> Any:
         shown = text.decode(errors="replace")[:2000]
@@ -74,6 +90,10 @@ class _Referee:
         # Under a negation, leaving a keyword out does not widen a schema. The device's own check then decides alone.
         if not self._grammar.deferred:
             return False
+        # So it does for a keyword in one of the standard metaschemas, which cannot be left out.
+        known = ("/", *self._grammar.references)
+        if not all(pointer.startswith(known) for pointer in self._grammar.deferred):
+            return True
         return any(keyword in self._source for keyword in _NEGATING) or self._relaxed.is_valid(value)
 
     @cached_property
@@ -102,10 +122,9 @@ class _Referee:
 
     @cached_property
     def _keys_choose_branches(self) -> bool:
-        lowering = Lowering(self._grammar.schema, self._grammar.references, ASSERTIONS)
-        for lowered in list(lowering.sites.values()):
+        for lowered in list(self._lowering.sites.values()):
             try:
-                shapes = lowering.algebra.shapes(lowered.term)
+                shapes = self._lowering.algebra.shapes(lowered.term)
             except Refusal:
                 return True
             objects = [shape for shape in shapes if isinstance(shape, Objects)]
@@ -124,6 +143,8 @@ class _Referee:
             wide = compile_schema(grammar.schema, byte_vocabulary(), "spec", "any", "fixed", grammar.references, defer)
         except SchemaError:
             return None
+        if any(warning.startswith(SPARING) for warning in wide.warnings):
+            return None
         return Sampler(Grammar.from_bytes(wide.data, byte_vocabulary()), Random(0))
 
 
@@ -133,15 +154,19 @@ def verify(grammar: Grammar, samples: int = SAMPLES, seconds: float = SECONDS, s
     sampler, referee = Sampler(grammar, random), _Referee(grammar)
     deadline = time.thread_time() + seconds
     count = 0
-    while count < samples and (not count or time.thread_time() < deadline):
+    while count < samples:
         try:
-            value = referee.check(sampler.document(), None)
+            drawn = sampler.document()
         except BrokenMask as error:
             raise VerificationError(str(error)) from None
-        count += 1
-        for _ in range(min(_MUTATIONS_EACH, samples - count)):
-            text = canonical(mutated(value, random, sampler.names)).encode()
-            if sampler.can_spell(text):
-                referee.check(text, sampler.refusal(text))
-                count += 1
+        if referee.can_judge(drawn):
+            value = referee.check(drawn, None)
+            count += 1
+            for _ in range(min(_MUTATIONS_EACH, samples - count)):
+                text = canonical(mutated(value, random, sampler.names)).encode()
+                if sampler.can_spell(text):
+                    referee.check(text, sampler.refusal(text))
+                    count += 1
+        if time.thread_time() >= deadline:
+            break
     return count

@@ -12,7 +12,7 @@ import numpy as np
 
 from compiler_worker.languages.spelling import in_json
 from maskwire import Grammar, MaskwireError, Matcher, TokenRejected
-from maskwire.formats import NONE
+from maskwire.formats import NONE, as_words
 
 _FAVOURITES = b'""""""""",,,,,,::{{[[}}]]0011234567899-.eEtfn \\' + bytes(range(0x21, 0x7F, 3))
 _TRIES = 12
@@ -44,10 +44,12 @@ class Sampler:
         quoted = [token for token, piece in enumerate(self._pieces) if b'"' in piece] or [0]
         self._candidates = [self._by_byte[byte] for byte in _FAVOURITES if byte in self._by_byte] * 200
         self._candidates += random.choices(quoted, k=2000) + random.choices(range(len(self._pieces)), k=4000)
+        self._is_dense = bool(as_words(grammar.vocabulary._sections["META"])[3])
         self.names = list(dict.fromkeys(_names(grammar.schema)))
 
     def can_spell(self, text: bytes) -> bool:
-        return self._by_byte.keys() >= set(text)
+        """Byte by byte. A vocabulary that lacks single bytes narrows the masks in ways that this cannot tell."""
+        return self._is_dense and self._by_byte.keys() >= set(text)
 
     def refusal(self, text: bytes) -> int | None:
         """The offset at which the grammar refuses the text; None if it accepts it."""

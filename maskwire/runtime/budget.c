@@ -13,13 +13,12 @@ static uint32_t tokens_needed(const judge *j, const level *l) {
         uint64_t bytes = j->limit == MW_NO_BUDGET ? 0 : cheapest_way(r, l).cost;
         if (bytes <= j->limit) return (uint32_t)bytes;
     }
-    completion c = begin_completion(r, l);
-    uint32_t first = tokens_for_character(r, &c), rest = first == NONE ? NONE : tokens_for_rest(r, &c, j->limit, j->committed);
-    return rest == NONE ? NONE : first + rest;
+    return distance_from(r, l, j->limit, j->committed);
 }
 
 /* The same, for the many tokens of one mask that lead to the same few states. */
 static uint32_t tokens_needed_again(const judge *j, const level *l) {
+    if (takes_detours(j->r->g->vocabulary)) return tokens_needed(j, l);
     uint64_t key = state_key(j->r, l, j->committed) | 1;
     memo_entry *known = memo_of(j->r) + (key >> 32) % MEMO_SIZE;
     if (known->key == key) return known->tokens;
@@ -45,7 +44,7 @@ static void unmark_literals(const mw_vocabulary *v, uint32_t *words, const liter
 static const level *without_literals(run *r, const level *l, uint32_t *alike) {
     const mw_vocabulary *v = r->g->vocabulary;
     const lexer_node *shared = NULL;
-    if (!in_text(l) || l->pending) return NULL;
+    if (!in_text(l) || l->pending || takes_detours(v)) return NULL;
     memcpy(alike, base_mask(v, BASE_WHOLE), 4 * (size_t)v->mask_words);
     level *plain = begin_level(r, l);
     for (uint32_t i = 0; i < l->size; i++) {

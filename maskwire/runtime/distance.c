@@ -5,7 +5,9 @@
  * fewest tokens that spell the completion (a shortest path over the token trie), so the first of them always lowers it.
  */
 
-enum { MAX_COMPLETION = 1 << 24 };
+/* The compiler keeps a shortest value within 4 MiB. With no budget to stop them, the completions of one call together
+ * get twice that, so that no file can make a call run on. */
+enum { MAX_COMPLETION = 1 << 24, MAX_EFFORT = 1 << 23 };
 
 static way item_way(const run *r, const level *l, const item *it) {
     const mw_grammar *g = r->g;
@@ -98,6 +100,14 @@ static inline int is_indifferent(const mw_grammar *g, const level *l, const item
     return x && x->flags & LEXER_FREE && l->characters >= x->min;
 }
 
+/* Whether the key so far may be one that a completion has to avoid, or would otherwise have used. */
+static inline int key_hash_matters(const mw_grammar *g, const level *l, const item *it) {
+    const object_node *o = node_at(g, it->node);
+    for (const object_class *c = classes_of(o); c < classes_of(o) + o->class_count; c++)
+        if ((uint64_t)l->bytes + 2 + separator(g) + cost_of(g, c->value) <= c->cost) return 1;
+    return l->pending || hash_is_held(o, it, l->hash);
+}
+
 static uint64_t mix_level(const run *r, uint64_t hash, const level *l) {
     const item *first = item_at(r, l, 0);
     const object_node *o = node_at(r->g, first->node);
@@ -108,14 +118,16 @@ static uint64_t mix_level(const run *r, uint64_t hash, const level *l) {
         return hash;
     }
     level head = *l;
-    int indifferent = in_text(l), literal = 0;
+    int indifferent = in_text(l), literal = 0, hashed = 0;
     for (uint32_t i = 0; i < l->size; i++) {
         indifferent = indifferent && is_indifferent(r->g, l, item_at(r, l, i));
+        hashed |= l->phase == IN_KEY && key_hash_matters(r->g, l, item_at(r, l, i));
         literal |= item_at(r, l, i)->low < item_at(r, l, i)->high;
     }
     head.parent = 0, head.loose = 0;
     if (indifferent) head.characters = NONE;
     if (!literal) head.bytes = 0;
+    if (indifferent && !literal && !hashed) head.hash = 0;
     if (!r->g->fixed_whitespace) head.whitespace = 0;
     return mix_all(mix_all(hash, &head, sizeof head), l + 1, level_size(r, l) - sizeof head);
 }
@@ -185,6 +197,7 @@ static uint32_t tokens_for_rest(run *r, completion *c, uint32_t limit, const uin
             total = s.least, places = min32(places, 1);
             break;
         }
+        if (limit == MW_NO_BUDGET && ++r->effort > MAX_EFFORT) return NONE;
         if ((byte = spell_next_byte(r, c, &s)) == COMPLETED) total = s.best;
     }
     while (places--) {
@@ -193,4 +206,38 @@ static uint32_t tokens_for_rest(run *r, completion *c, uint32_t limit, const uin
         entry->tokens = total == NONE ? NONE : total - noted[places].tokens;
     }
     return total;
+}
+
+static uint32_t tokens_for_completion(run *r, const level *l, uint32_t limit, const uint8_t *committed) {
+    uint8_t *mark = r->free;
+    completion c = begin_completion(r, l);
+    uint32_t first = tokens_for_character(r, &c), rest = first == NONE ? NONE : tokens_for_rest(r, &c, limit, committed);
+    r->free = mark;
+    return rest == NONE ? NONE : first + rest;
+}
+
+/* A small hand-made vocabulary may have "10" and no "0". Where it cannot spell the shortest completion, the way on is
+ * the token that lowers the cost most. That too depends on the state alone. */
+enum { SMALL_VOCABULARY = 512, MAX_DETOURS = 64 };
+
+static inline int takes_detours(const mw_vocabulary *v) { return !v->dense && v->size <= SMALL_VOCABULARY; }
+
+static uint32_t distance_from(run *r, const level *l, uint32_t limit, const uint8_t *committed) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    uint8_t *floor = r->free;
+    uint32_t detours = 0, tokens;
+    while ((tokens = tokens_for_completion(r, l, limit, committed)) == NONE && takes_detours(v) && detours < MAX_DETOURS) {
+        uint8_t *mark = r->free;
+        uint64_t least = cheapest_way(r, l).cost, cost;
+        uint32_t best = NONE;
+        for (uint32_t token = 0; token < v->size; token++, r->free = mark) {
+            const level *after = step_token(r, l, token);
+            if (after && (cost = cheapest_way(r, after).cost) < least) least = cost, best = token;
+        }
+        if (best == NONE) break;
+        l = settle(r, step_token(r, l, best), floor, 0);
+        detours++;
+    }
+    r->free = floor;
+    return tokens == NONE ? NONE : detours + tokens;
 }

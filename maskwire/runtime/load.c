@@ -263,8 +263,8 @@ const char *mw_grammar_open(mw_grammar *g, const mw_vocabulary *v, const void *d
     g->hashes_keys = meta[6];
     g->index = s[INDEX].words, g->node_count = s[INDEX].count - 1, g->words = s[NODES].words;
 
-    /* The stack, a copy of it to run a completion on, and two new levels for each byte of a token. */
-    uint64_t levels = 2ull * (g->max_depth + 1) + 2ull * (v->longest_token + 2) + 16;
+    /* The stack, two copies of it to run completions on, and two new levels for each byte of two tokens. */
+    uint64_t levels = 3ull * (g->max_depth + 1) + 4ull * (v->longest_token + 2) + 16;
     uint64_t total = sizeof(mw_matcher) + levels * (sizeof(level) + (g->max_items + 1ull) * g->item_size) + fixed_scratch(v);
     if (total > MAX_MATCHER_SIZE) return "its matcher would need more than 256 MiB";
     g->matcher_size = (uint32_t)total;

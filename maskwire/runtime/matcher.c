@@ -1,7 +1,7 @@
 /* The matcher's public functions. */
 
 static inline run run_of(const mw_grammar *g, const mw_matcher *m) {
-    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1};
+    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1, 0};
     return r;
 }
 
@@ -80,8 +80,7 @@ int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
 
 uint32_t mw_distance(const mw_grammar *g, mw_matcher *m) {
     run r = run_of(g, m);
-    completion c = begin_completion(&r, top_of(m));
-    return tokens_for_rest(&r, &c, NONE, NULL);
+    return distance_from(&r, top_of(m), MW_NO_BUDGET, NULL);
 }
 
 size_t mw_completion(const mw_grammar *g, mw_matcher *m, uint8_t *text, size_t capacity) {

@@ -62,6 +62,7 @@ typedef struct {
     uint8_t *block;
     uint8_t *free;
     int costing; /* keep items' tails up to date; a mask walk with no budget has no use for them */
+    uint32_t effort; /* bytes of completions run so far */
 } run;
 
 /* The block ends with two masks, the memo of distances and the open spellings. */

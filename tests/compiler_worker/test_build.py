@@ -83,6 +83,18 @@ def test_a_deferred_keyword_excuses_only_itself():
     assert verify(Grammar.from_bytes(artifact.data, byte_vocabulary()), samples=500) == 500
 
 
+def test_a_keyword_deferred_inside_a_metaschema():
+    artifact = compile_schema(
+        {"$ref": "http://json-schema.org/draft-07/schema#"}, byte_vocabulary(), defer=["uniqueItems"]
+    )
+    assert verify(Grammar.from_bytes(artifact.data, byte_vocabulary()), samples=500) == 500
+
+
+def test_strings_that_would_hang_the_validator_are_not_counted():
+    schema = {"type": "string", "pattern": "^(?:([a-z]+)+1|[a-z]+2)$", "minLength": 50}
+    assert verify(miscompiled(schema, schema), seconds=0.2) == 0
+
+
 def test_a_schema_can_make_the_audit_a_condition():
     schema = holding({"type": "string"}) | {"additionalProperties": False}
     assert check_schema(schema) == ()

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from compiler_worker import compile_choice, compile_regex, compile_schema
+from compiler_worker.verification import verify
 from maskwire import Grammar, SchemaError, Vocabulary
 from maskwire.validator import Validator
 from tests.support.grammars import accepts, allowed, byte_vocabulary, fed, grammar_of
@@ -183,6 +184,36 @@ CASES += [
         extra_keys="spec",
     ),
     case(
+        "a condition does not reorder the keys beside it",
+        {"if": fields("c"), "oneOf": [{"required": ["b"]}, {"required": ["z"]}], "then": {}, **fields("a", "b", "c")},
+        ['{"a":1,"b":1,"c":1}'],
+        narrowed=['{"b":1,"a":1}'],
+    ),
+    case("keys are named branch by branch", {"anyOf": [fields("a"), fields("b")]}, ['{"b":1}'], [], ['{"a":1,"b":1}']),
+    case(
+        "oneOf over many open objects",
+        {"oneOf": [fields(f"a{n}", f"b{n}", f"c{n}", required=[f"a{n}", f"b{n}"]) for n in range(12)]},
+        ['{"a7":1,"b7":1}', '{"a0":1,"b0":1,"c0":1}'],
+        ['{"a7":1,"b7":1,"a3":1,"b3":1}', '{"a7":1}'],
+    ),
+    case(
+        "oneOf over a large union of tools",
+        {
+            "oneOf": [
+                {"properties": {"name": {"enum": [f"f{n}", f"f{n % 398}"]}}, "required": ["name"], "type": "object"}
+                for n in range(400)
+            ]
+        },
+        ['{"name":"f399"}', '{"name":"f2"}'],
+        ['{"name":"f0"}', '{"name":"f1"}'],
+    ),
+    case(
+        "oneOf over titled constants",
+        {"oneOf": [{"const": n % 1999, "title": "x"} for n in range(2000)]},
+        ["1998"],
+        ["0"],
+    ),
+    case(
         "a document in references",
         {"$ref": "urn:money#amount"},
         ["5"],
@@ -276,3 +307,20 @@ def test_a_tiny_vocabulary_gets_only_what_it_can_finish():
     assert path == [b'{"', b"a", b'":', b'"', b"\xe4\xbd", b"\xa0", b'"}']
     with pytest.raises(SchemaError, match="vocabulary cannot spell"):
         compile_schema({"const": "c"}, vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("schema", "pieces"),
+    [
+        (INTEGER, ["10"]),
+        (fields("a", required=["a"]), ['{"a": ', "1", "}"]),
+        ({"properties": {"n": {"minLength": 2}}, "required": ["n"], "type": "object"}, ["{", '"n"', ":", '"Bob"', "}"]),
+    ],
+)
+def test_a_tiny_vocabulary_need_not_spell_the_shortest_document(schema, pieces):
+    grammar = grammar_of(schema, Vocabulary.from_tokens([b"", *map(str.encode, pieces)], eos_ids=[0]))
+    matcher = grammar.matcher(max_tokens=len(pieces))
+    for token in [*range(1, len(pieces) + 1), 0]:
+        assert allowed(grammar, matcher) == [token]
+        matcher.advance(token)
+    assert verify(grammar, samples=50) == 50

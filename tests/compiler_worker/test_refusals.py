@@ -77,7 +77,12 @@ REFUSALS = {
     "too many states": (needing({"pattern": "a[ab]{20}$"}), AT + "/pattern", "limit of 20000 states"),
     "too many repetitions": (needing({"pattern": "((a{999}){999}){999}"}), AT + "/pattern", "limit of 100000"),
     "too many alternatives": (
-        needing({"dependentRequired": {f"a{n}": [f"b{n}"] for n in range(30)}}),
+        needing(
+            {
+                "properties": {f"a{n}": {} for n in range(30)},
+                "dependentRequired": {f"a{n}": [f"b{n}"] for n in range(30)},
+            }
+        ),
         AT,
         "limit of 1000 alternatives",
     ),
@@ -145,3 +150,16 @@ def test_a_negated_deferred_keyword_still_offers_every_valid_value():
     grammar = Grammar.from_bytes(artifact.data, byte_vocabulary())
     assert accepts(grammar, '"ab"')
     assert accepts(grammar, '"aab"')
+
+
+def test_rules_too_many_to_multiply_out_can_be_deferred():
+    rules = {"type": "object", "dependentRequired": {f"a{n}": [f"b{n}"] for n in range(30)}}
+    rules["properties"] = {name: {} for name in rules["dependentRequired"]}
+    schema = {"properties": {"many": rules, "few": {"dependentRequired": {"a": ["b"]}}}}
+    assert compiled(schema, defer=["dependentRequired"]).deferred == ("/properties/many/dependentRequired",)
+
+
+@pytest.mark.parametrize(("pattern", "piece"), [(r"\A\d+", r"\A"), ("[[:alpha:]]", "[:alpha:]"), ("a{,3}", "{,3}")])
+def test_another_engines_syntax_is_a_warning(pattern, piece):
+    assert compiled({"pattern": pattern}).warnings[0].startswith(piece + " is plain text")
+    assert compiled({"pattern": r"\\A"}).warnings == ()

@@ -38,7 +38,7 @@ def test_after_the_end_token_only_it_is_allowed():
     grammar = grammar_of({"type": "integer"}, VOCABULARY)
     matcher = fed(grammar, "1")
     assert {ord("2"), END} <= set(allowed(grammar, matcher))
-    matcher.advance(np.int64(END))
+    matcher.advance(token=np.int64(END))
     assert allowed(grammar, matcher) == [END]
     assert matcher.is_complete
 
@@ -129,7 +129,7 @@ def test_copies_and_rollbacks_give_the_masks_of_their_place():
     for _ in range(40):
         count = random.choice([1, 2, 40, 150])
         other = copy.copy(matcher)
-        matcher.rollback(count)
+        matcher.rollback(count=count)
         assert allowed(grammar, matcher) == masks[-count]
         for token in tokens[-count:]:
             matcher.advance(token)
