@@ -26,6 +26,7 @@ from registry.gateway.transfers import Transfers
 from registry.tables import Device, now
 
 BATCH_DEVICES = 200
+MAX_STRANGERS_NAMED = 1000
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ class Gateway:
         self._chain = [(envelope.unverified(KeyList).number, envelope) for envelope in chain]
         self._heartbeat_seconds = heartbeat_seconds
         self._catalog: Catalog | None = None
+        self._strangers: set[str] = set()
 
     @classmethod
     async def open(cls, database: Database, key: SigningKey, chain: list[Envelope], heartbeat_seconds: int) -> Self:
@@ -91,7 +93,7 @@ class Gateway:
             known, catalog, due = {row.id: row for row in rows}, await self._current_catalog(session), set()
             for sender, message in reports:
                 if (device := known.get(sender)) is None:
-                    log.debug("ignored a report from %s, which is not enrolled", sender)
+                    self._note_stranger(sender)
                     continue
                 try:
                     if record_report(device, message, catalog.revision, self._heartbeat_seconds, now()):
@@ -103,6 +105,11 @@ class Gateway:
             due = {device for device in due if device.reported_sequence < device.sequence}
             due.update(await self._plan(session, rows, catalog))
         self._send(list(due), outlet)
+
+    def _note_stranger(self, sender: str) -> None:
+        if sender not in self._strangers and len(self._strangers) < MAX_STRANGERS_NAMED:
+            self._strangers.add(sender)
+            log.warning("device %s is not enrolled here, so its reports are ignored: enrol it in a new folder", sender)
 
     async def _serve_fetches(self, fetches: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
         async with self._database.read() as session:

@@ -88,7 +88,7 @@ def test_the_sequence_is_committed_before_sending_and_a_heartbeat_repairs_a_lost
     assert [name.rpartition("/")[2] for name, _ in rig.traffic] == ["report"]
 
 
-def test_bad_reports_are_refused_and_counted(rig, device, small_gguf):
+def test_bad_reports_are_refused_and_counted(rig, device, small_gguf, caplog):
     other = rig.add_device(small_gguf)
     rig.settle(HEARTBEAT)
     old = next(payload for name, payload in rig.traffic if name == topic(device.id, Channel.REPORT))
@@ -105,8 +105,9 @@ def test_bad_reports_are_refused_and_counted(rig, device, small_gguf):
         key.sign(Fetch(device.id, "0" * 64, 0, 1)).encode(),
     ]
     rig.upstream += [(topic(device.id, Channel.REPORT), message) for message in bad]
-    rig.upstream += [(topic("f" * 32, Channel.REPORT), old), ("maskwire/v1/../report", old)]
+    rig.upstream += [(topic("f" * 32, Channel.REPORT), old), ("maskwire/v1/../report", old)] * 2
     rig.settle()
+    assert caplog.text.count(f"{'f' * 32} is not enrolled here") == 1
     listed = rig.listed(device)
     counts = {"stale": 1, "malformed": 2, "oversized": 1, "signature": 1, "other_device": 1, "payload_type": 1}
     assert listed.refused == {f"from_device_{code}": count for code, count in counts.items()}
