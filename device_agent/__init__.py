@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from device_agent.errors import GenerationError, InvalidDocument, ModelError, PromptTooLong, UnknownSchema
+from device_agent.store import Store, StoreError
 
 if TYPE_CHECKING:
     from device_agent.generator import Generator
@@ -17,6 +18,8 @@ __all__ = [
     "ModelError",
     "PromptTooLong",
     "Result",
+    "Store",
+    "StoreError",
     "UnknownSchema",
 ]
 

@@ -11,10 +11,10 @@ import pytest
 from msgspec.structs import replace
 
 from compiler_worker import compile_schema
+from device_agent import Store, StoreError
 from device_agent.device import COUNTER_BLOCK, Device
 from device_agent.records import STORE_FORMAT, Anchor, Identity, Ledger, Manifest
 from device_agent.status import read_status
-from device_agent.store import Store, StoreError
 from device_agent.writer import Writer
 from maskwire import Grammar, Vocabulary
 from maskwire.messages import Assignment, Blob, Chunk, DesiredState, Fetch, File, KeyList, Release, Report, Transfer
