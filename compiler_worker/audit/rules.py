@@ -7,6 +7,7 @@ from typing import Any
 
 from compiler_worker.audit.backtracking import backtracking_growth
 from compiler_worker.compiler import as_json
+from compiler_worker.diagnosis import Diagnosis
 from compiler_worker.frontend.documents import Place
 from compiler_worker.frontend.keywords import ASSERTIONS
 from compiler_worker.frontend.lowering import Lowering, Site
@@ -30,9 +31,11 @@ class Finding:
 
 
 def audit(schema: Any, references: Mapping[str, Any] | None = None) -> list[Finding]:
-    """Raises SchemaError if the schema is malformed."""
+    """Raises SchemaError if the schema is malformed, or plainly contradicts itself."""
     with time_limit(), located(""):
         lowering = Lowering(as_json(schema), as_json(dict(references or {})), defer=ASSERTIONS)
+        if lowering.algebra.surely_empty(lowering.term(lowering.root)):
+            raise Diagnosis(lowering).explain(lowering.root)
         findings = list(_fields(lowering))
         findings += (finding for pattern, place in lowering.patterns() for finding in _pattern(pattern, place))
     return list(dict.fromkeys(findings))

@@ -83,7 +83,7 @@ class Lowering:
     ) -> None:
         """`side` keeps the terms of two schemas apart, where one algebra has both.
 
-        At and below the `crowded` pointers, the branching keywords in `defer` are deferred though they could be lowered.
+        At and below the `crowded` pointers, the branching keywords in `defer` are deferred, lowerable or not.
         """
         self._crowded = tuple(pointer + "/" for pointer in crowded)
         self._side = side
@@ -103,6 +103,14 @@ class Lowering:
             self.term(self.root)
             for target in self._targets:
                 self.term(target)
+
+    def lazy(self, site: Site) -> Ref:
+        """Stands for a subschema that may be in the middle of being lowered."""
+        if site not in self._refs:
+            self._refs[site] = Ref(self._side, len(self._targets))
+            self._targets.append(site)
+            self.origins[self._refs[site]] = site.place.pointer
+        return self._refs[site]
 
     def definition(self, ref: Ref) -> Term:
         assert isinstance(ref.key, int)
@@ -211,12 +219,7 @@ class Lowering:
 
         match name:
             case "$ref" | "$dynamicRef" | "$recursiveRef":
-                target = self.target(site, name)
-                if target not in self._refs:
-                    self._refs[target] = Ref(self._side, len(self._targets))
-                    self._targets.append(target)
-                    self.origins[self._refs[target]] = target.place.pointer
-                return self._refs[target]
+                return self.lazy(self.target(site, name))
             case "allOf":
                 return all_of([sub(child) for child in place])
             case "anyOf":

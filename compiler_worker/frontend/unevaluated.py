@@ -70,7 +70,7 @@ class _Finder:
             return _Evaluated(items=ANY)
         evaluated = _Evaluated(first_items=max(map(len, lists), default=0))
         if "contains" in keywords and site.place.draft >= 2020:
-            return evaluated._replace(items=self._lowering.term(site.at(keywords["contains"])))
+            return evaluated._replace(items=self._lowering.lazy(site.at(keywords["contains"])))
         return evaluated
 
     def _given(self, condition: Term, site: Site) -> list[tuple[_Evaluated, Term]]:
@@ -85,13 +85,13 @@ class _Finder:
             elif name == "allOf":
                 yield from (self.cases(site.at(child)) for child in place)
             elif name in ("anyOf", "oneOf"):
-                branches = [self._given(lowering.term(site.at(child)), site.at(child)) for child in place]
+                branches = [self._given(lowering.lazy(site.at(child)), site.at(child)) for child in place]
                 if name == "oneOf":
                     yield _either(case for branch in branches for case in branch)
                 else:
                     yield from (_either([(_NONE, ANY), *branch]) for branch in branches)
             elif name == "if":
-                test = lowering.term(site.at(place))
+                test = lowering.lazy(site.at(place))
                 yield _either([(_NONE, ANY), *self._given(test, site.at(place))])
                 for branch, condition in (("then", test), ("else", negated(test))):
                     if branch in keywords:

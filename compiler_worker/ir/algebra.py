@@ -45,7 +45,7 @@ TOO_MANY_ALTERNATIVES = (
 
 class Algebra:
     def __init__(self, definition: Callable[[Ref], Term], sparing: bool = False) -> None:
-        """If `sparing`, an object that can keep out of a term by leaving out keys that it does not know, only does so."""
+        """If `sparing`, an object keeps out of a term only by leaving out keys that it does not know, if it can."""
         self._sparing = sparing
         self._definition = definition
         self._inside: dict[tuple[Shape, Term], _Shapes] = {}

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from decimal import Decimal
 from functools import cached_property
+from itertools import accumulate
 from random import Random
 from typing import Any
 
@@ -16,7 +17,7 @@ from compiler_worker.frontend.lowering import Lowering
 from compiler_worker.ir.terms import Arrays, Objects
 from compiler_worker.languages.formats import FORMATS, format_named
 from compiler_worker.languages.regex_syntax import parse
-from compiler_worker.limits import MAX_NESTING, MAX_NUMBER_CHARACTERS, Refusal, Unenforceable
+from compiler_worker.limits import MAX_NUMBER_CHARACTERS, Refusal, Unenforceable
 from compiler_worker.verification.mutation import canonical, mutated
 from compiler_worker.verification.sampling import BrokenMask, Sampler
 from maskwire import Grammar, MaskwireError, SchemaError, jsontext
@@ -28,6 +29,8 @@ SECONDS = 10.0
 _MUTATIONS_EACH = 3
 _LEXEME = re.compile(rb'"(?:[^"\\]|\\.)*"|[{}\[\],]|[\w.-]+')
 _LONGEST_SAFE_STRING = 24
+_LONGEST_DOCUMENT = 1 << 18
+_DEEPEST_DOCUMENT = 48
 _NEGATING = ('"not":', '"oneOf":', '"if":', '"maxContains":')
 
 
@@ -45,10 +48,10 @@ def _may_explode(pattern: str) -> bool:
         return True
 
 
-def _parts(value: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
-    yield value, depth
+def _parts(value: Any) -> Iterator[Any]:
+    yield value
     for child in [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _parts(child, depth + 1)
+        yield from _parts(child)
 
 
 def _without(value: Any, pointer: str, removed: tuple[str, ...]) -> Any:
@@ -69,8 +72,15 @@ class _Referee:
         self._backtracks = any(map(_may_explode, {pattern for pattern, _ in self._lowering.patterns()}))
 
     def can_judge(self, text: bytes) -> bool:
-        """Nothing can interrupt the validator's pattern engine, so a pattern that may explode gets only short strings."""
-        return not self._backtracks or all(len(match[0]) <= _LONGEST_SAFE_STRING for match in _LEXEME.finditer(text))
+        """Nothing can interrupt the validator, so it gets no document that could take it minutes, or all its stack."""
+        if len(text) > _LONGEST_DOCUMENT:
+            return False
+        if not self._backtracks and text.count(b"{") + text.count(b"[") <= _DEEPEST_DOCUMENT:
+            return True
+        lexemes = _LEXEME.findall(text)
+        depths = accumulate((lexeme in b"{[") - (lexeme in b"}]") for lexeme in lexemes)
+        too_long = self._backtracks and max(map(len, lexemes)) > _LONGEST_SAFE_STRING
+        return not too_long and max(depths) <= _DEEPEST_DOCUMENT
 
     def check(self, text: bytes, refusal: int | None) -> Any:
         shown = text.decode(errors="replace")[:2000]
@@ -104,8 +114,8 @@ class _Referee:
 
     def _is_narrowed(self, value: Any) -> bool:
         formats = [format_named(name) for name in (*FORMATS, "base64") if f'"{name}"' in self._source]
-        for part, depth in _parts(value):
-            if depth >= MAX_NESTING or (is_number(part) and len(canonical(part)) > MAX_NUMBER_CHARACTERS):
+        for part in _parts(value):
+            if is_number(part) and len(canonical(part)) > MAX_NUMBER_CHARACTERS:
                 return True
             for surely, maybe, length in formats if isinstance(part, str) else ():
                 if maybe.matches(part) and not (surely.matches(part) and len(part) <= (length or len(part))):

@@ -226,6 +226,7 @@ static uint32_t distance_from(run *r, const level *l, uint32_t limit, const uint
     const mw_vocabulary *v = r->g->vocabulary;
     uint8_t *floor = r->free;
     uint32_t detours = 0, tokens;
+    if (takes_detours(v) && limit != MW_NO_BUDGET) limit = MW_NO_BUDGET - 1; /* stopping early would hide the need for one */
     while ((tokens = tokens_for_completion(r, l, limit, committed)) == NONE && takes_detours(v) && detours < MAX_DETOURS) {
         uint8_t *mark = r->free;
         uint64_t least = cheapest_way(r, l).cost, cost;

@@ -214,6 +214,22 @@ CASES += [
         ["0"],
     ),
     case(
+        "recursion closed where it is used",
+        {
+            "oneOf": [
+                fields("n", required=["n"]),
+                {
+                    "type": "object",
+                    "properties": {"not": {"$ref": "#", "unevaluatedProperties": False}},
+                    "required": ["not"],
+                },
+            ]
+        },
+        ['{"not":{"not":{"n":1}}}', '{"n":1,"x":1}'],
+        ['{"not":{"n":1,"x":1}}'],
+        extra_keys="spec",
+    ),
+    case(
         "a document in references",
         {"$ref": "urn:money#amount"},
         ["5"],
