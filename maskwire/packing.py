@@ -20,7 +20,7 @@ LONGEST_BASE = 32
 BASE_STRING = LONGEST_BASE + 1
 _CLOSED_LABEL, _STAYING_LABEL = b"\xfe", b"\xff"
 _BULK_CHARACTERS = 12
-_QUOTED, _UNLISTED = 0x80000000, 0x40000000
+_QUOTED, _UNLISTED, _PRESET = 0x80000000, 0x40000000, 0x20000000
 _MAX_EXTRA = 255
 
 _C = rb"[\x80-\xbf]"
@@ -77,6 +77,12 @@ class _Trie:
     def flag(self, key: bytes, start: int, flags: int) -> None:
         for end in range(start + 1, len(key) + 1):
             self.flags[key[:end]] = self.flags.get(key[:end], 0) | flags
+
+    def preset(self, *keys: bytes) -> list[int]:
+        """Marks nodes whose tokens so often come together that a base holds them, and returns those tokens."""
+        for key in keys:
+            self.flags[key] = self.flags.get(key, 0) | _PRESET
+        return [entry & 0xFFFFFF for key in keys for entry in self.entries.get(key, ())]
 
     def add_outside(self, text: bytes, entry: int, key: bytes = b"", first_string: bool = True) -> None:
         """Adds a token whose `text` is read from outside a string, unless no JSON holds that text."""
@@ -170,12 +176,21 @@ def build_pack(pieces: Sequence[bytes], eos_ids: Sequence[int], fingerprint: str
             if inside.whole:
                 whole.append(token)
 
+    before_string = outside.preset(b"\n", b'"' + _STAYING_LABEL, b' "' + _STAYING_LABEL)
+    in_string = [*lengths, *exits.preset(b"", b"\n")]
     nodes: list[int] = []
     labels = bytearray()
     entries: list[int] = []
     roots = [trie.lay_out(nodes, labels, entries) for trie in (by_bytes, outside, exits)]
     staying, sizes = np.array(list(lengths), dtype=np.intp), np.array(list(lengths.values()), dtype=np.intp)
-    bases = [*(staying[sizes <= most].tolist() for most in range(LONGEST_BASE + 1)), lengths, whole, escaped]
+    bases = [
+        *(staying[sizes <= most].tolist() for most in range(LONGEST_BASE + 1)),
+        lengths,
+        whole,
+        escaped,
+        before_string,
+        in_string,
+    ]
     long = sorted((pair for pair in lengths.items() if pair[1] > LONGEST_BASE), key=lambda pair: -pair[1])
     meta, alphabet = _describe(pieces)
     sections = {

@@ -115,8 +115,8 @@ def _growth(positions: _Positions) -> str | None:
             return "exponential"
     handovers: list[tuple[int, int]] = []
     for p, q in sorted(permutations(looping, 2), key=lambda pair: abs(pair[0] - pair[1])):
-        start = (p, p, q)
-        if q in ahead[p] and p not in ahead[q] and (p, q, q) in positions.reachable(start, positions.together):
+        triple: tuple[int, ...] = (p, p, q)
+        if q in ahead[p] and p not in ahead[q] and (p, q, q) in positions.reachable(triple, positions.together):
             if any(p in ahead[after] or before in ahead[q] for before, after in handovers):
                 return "cubic or worse"
             handovers.append((p, q))

@@ -29,16 +29,17 @@ enum {
     BULK_CHARACTERS = 12,
     LONGEST_BASE = 32     /* bases 0 to 32 hold the string tokens of at most that many characters */
 };
-enum { BASE_STRING = LONGEST_BASE + 1, BASE_WHOLE, BASE_ESCAPED, BASE_COUNT };
+enum { BASE_STRING = LONGEST_BASE + 1, BASE_WHOLE, BASE_ESCAPED, BASE_BEFORE_STRING, BASE_IN_STRING, BASE_COUNT };
 
 #define TOKEN_OF(entry) ((entry) & 0xFFFFFFu)
 #define EXTRA_OF(entry) ((entry) >> 24)
 #define QUOTED 0x80000000u /* some token through this node has a quote further on */
 #define UNLISTED 0x40000000u /* some token through this node is below neither of its string's two extra children */
+#define PRESET 0x20000000u /* its entries are in BASE_BEFORE_STRING, or for the exit trie in BASE_IN_STRING */
 #define ANY_NODE 0u
 
 static inline uint32_t first_child(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node]; }
-static inline uint32_t first_entry(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node + 1] & ~(QUOTED | UNLISTED); }
+static inline uint32_t first_entry(const mw_vocabulary *v, uint32_t node) { return v->nodes[2 * node + 1] & ~(QUOTED | UNLISTED | PRESET); }
 static inline int has_flag(const mw_vocabulary *v, uint32_t node, uint32_t flags) { return (v->nodes[2 * node + 1] & flags) != 0; }
 static inline int ends_token(const mw_vocabulary *v, uint32_t node) { return first_entry(v, node) < first_entry(v, node + 1); }
 static inline const uint32_t *base_mask(const mw_vocabulary *v, uint32_t base) { return v->bases + (size_t)base * v->mask_words; }

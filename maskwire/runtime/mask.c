@@ -27,11 +27,12 @@ static inline const level *lone_item(run *r, const level *l, const item *it) {
 }
 
 /* Writes the tokens that leave one item inside its lexeme. */
-static void staying_tokens(run *r, const level *l, const item *it, const lexer_node *x, uint32_t *words) {
+static void staying_tokens(run *r, const level *l, const item *it, const lexer_node *x, uint32_t *words, int preset) {
     const mw_vocabulary *v = r->g->vocabulary;
     uint32_t room = room_of(x, l);
     if (x->flags & LEXER_FREE) {
-        cut_to_length(v, words, NULL, room);
+        if (preset) memcpy(words, base_mask(v, BASE_IN_STRING), 4 * (size_t)v->mask_words);
+        else cut_to_length(v, words, NULL, room);
         for (uint32_t i = 0; l->phase == IN_STRING && i < v->loose_count; i++)
             if (v->loose_tokens[2 * i + 1] <= room) set_bit(words, v->loose_tokens[2 * i]);
         return;
@@ -56,22 +57,31 @@ static void staying_tokens(run *r, const level *l, const item *it, const lexer_n
     r->free = mark;
 }
 
+static inline uint32_t least_before_quote(const mw_grammar *g, const level *l, const item *it, const lexer_node *x) {
+    uint32_t low = it->low, high = it->high;
+    if (low < high) return (uint32_t)literals_step(literals_of(g, l, it), &low, &high, l->bytes, '"');
+    return x->min > l->characters ? x->min - l->characters : 0;
+}
+
+/* Whether the item takes every token that stays inside, and every one that closes it and adds at most whitespace. */
+static inline int is_wide_open(const mw_grammar *g, const level *l, const item *it, const lexer_node *x) {
+    return x->flags & LEXER_FREE && room_of(x, l) >= g->vocabulary->longest_token && !g->fixed_whitespace &&
+           l->depth > (l->phase == IN_STRING) && !least_before_quote(g, l, it, x);
+}
+
 /* Sets the tokens that take one item through its closing quote. */
-static void leaving_tokens(walker *w, const level *l, const item *it, const lexer_node *x, exit_list *list) {
+static void leaving_tokens(walker *w, const level *l, const item *it, const lexer_node *x, exit_list *list, int preset) {
     run *r = w->r;
     const uint32_t *only = NULL;
-    uint32_t least = x->min > l->characters ? x->min - l->characters : 0;
     if (!(x->flags & LEXER_FREE)) {
         uint32_t exits = ((const mask_node *)node_at(r->g, x->states[it->state].mask))->exits;
         if (exits == NONE) return;
         only = ((const bits_node *)node_at(r->g, exits))->words;
     }
     uint8_t *mark = r->free;
-    uint32_t low = it->low, high = it->high;
-    if (low < high) least = (uint32_t)literals_step(literals_of(r->g, l, it), &low, &high, l->bytes, '"');
     int known = list && list->count != EXITS_UNKNOWN;
     const level *after = known ? NULL : close_alone(r, l, it);
-    if (known || after) walk_exits(w, after, least, room_of(x, l), only, list);
+    if (known || after) walk_exits(w, after, least_before_quote(r->g, l, it, x), room_of(x, l), only, list, preset);
     r->free = mark;
 }
 
@@ -102,16 +112,17 @@ static void text_mask(walker *w, const level *l) {
         const item *it = item_at(r, l, i);
         const lexer_node *x = stored_lexer(r->g, l, it);
         if (!x) continue;
+        int preset = !last && is_wide_open(r->g, l, it, x);
         if (!last) {
-            staying_tokens(r, l, it, x, w->words);
+            staying_tokens(r, l, it, x, w->words, preset);
         } else if (x != last || it->state != last_state) {
-            staying_tokens(r, l, it, x, scratch_mask(r, 1));
+            staying_tokens(r, l, it, x, scratch_mask(r, 1), 0);
             add_mask(v, w->words, scratch_mask(r, 1));
         }
         last = x, last_state = it->state;
         hashed |= l->phase == IN_KEY && ((const object_node *)node_at(r->g, it->node))->hash_count;
         note_staying(w, l, it);
-        leaving_tokens(w, l, it, x, lexers == 1 && !hashed ? &((mw_matcher *)r->block)->exits : NULL);
+        leaving_tokens(w, l, it, x, lexers == 1 && !hashed ? &((mw_matcher *)r->block)->exits : NULL, preset);
     }
 
     /* A free string has set every token that stays inside a literal; then only those that close one are left. */
@@ -122,7 +133,7 @@ static void text_mask(walker *w, const level *l) {
             if (!stored_lexer(r->g, l, item_at(r, l, i))) draft(r, others, item_at(r, l, i)), others->size++;
         end_level(r, others);
         const level *closed = covered ? step_text(r, others, '"') : NULL;
-        if (closed) walk_exits(w, closed, 0, 0, NULL, NULL);
+        if (closed) walk_exits(w, closed, 0, 0, NULL, NULL, 0);
         if (!covered) walk(w, 0, others, ANY_NODE);
     }
 
@@ -136,10 +147,19 @@ static void text_mask(walker *w, const level *l) {
     }
 }
 
+/* Whether any whitespace may come, and then a string with any short text. */
+static inline int is_before_free_string(run *r, const level *l) {
+    if (l->phase >= IN_BARE || l->whitespace || r->g->fixed_whitespace || !(roles_taken(r, l) & B_QUOTE)) return 0;
+    uint8_t *mark = r->free;
+    const level *inside = step_structure(r, l, '"');
+    r->free = mark;
+    return inside && free_item(r, inside, BULK_CHARACTERS);
+}
+
 /* Returns a bound on the cost after any token of the mask, if the run is costing. */
 static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     const mw_vocabulary *v = r->g->vocabulary;
-    walker w = {r, l, words, 0, 255, NULL, 0, NULL};
+    walker w = {r, l, words, 0, 255, NULL, 0, NULL, 0};
     uint8_t *mark = r->free;
     const item *it;
     if (in_text(l) && !l->pending) {
@@ -149,7 +169,8 @@ static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
         note_staying(&w, l, it);
         walk(&w, 0, l, QUOTED);
     } else {
-        memset(words, 0, 4 * (size_t)v->mask_words);
+        if ((w.preset = is_before_free_string(r, l))) memcpy(words, base_mask(v, BASE_BEFORE_STRING), 4 * (size_t)v->mask_words);
+        else memset(words, 0, 4 * (size_t)v->mask_words);
         if (!in_text(l)) w.most = (uint32_t)MAX_WHITESPACE - l->whitespace;
         walk(&w, in_text(l) ? 0 : v->shape_root, l, ANY_NODE);
     }

@@ -286,6 +286,19 @@ static const level *step_token(run *r, const level *l, uint32_t token) {
     const mw_vocabulary *v = r->g->vocabulary;
     uint32_t at = v->token_offsets[token], end = v->token_offsets[token + 1];
     if (at == end) return NULL;
+    if (l->phase == IN_STRING && l->size == 1 && !l->pending && kind_of(r->g, item_at(r, l, 0)->node) == N_STRING) {
+        /* The commonest step of all: plain ASCII into a free string only moves the counters. */
+        const lexer_node *x = node_at(r->g, item_at(r, l, 0)->node);
+        uint32_t plain = 0;
+        if (x->flags & LEXER_FREE)
+            while (at + plain < end && v->token_bytes[at + plain] < 0x80 && !is_escaped(v->token_bytes[at + plain])) plain++;
+        if (plain) {
+            if ((uint64_t)l->characters + plain > x->max) return NULL;
+            level *next = (level *)copy_level(r, l, IN_STRING, 0);
+            next->characters += plain, next->bytes += plain, next->loose = 0;
+            l = next, at += plain;
+        }
+    }
     while (l && at < end) l = step(r, l, v->token_bytes[at++]);
     return l;
 }

@@ -13,6 +13,7 @@ typedef struct {
     const uint32_t *only;  /* if set, the exit entries to take */
     uint64_t worst;        /* with a budget, a bound on the cost after any token set */
     exit_list *list;       /* if set, it gets the nodes taken */
+    int preset;            /* the mask began as this trie's preset base */
 } walker;
 
 static inline uint32_t room_of(const lexer_node *x, const level *l) { return x->max - l->characters; }
@@ -48,6 +49,7 @@ static inline int take_entries(walker *w, uint32_t node) {
         if (w->list->count < EXITS_KEPT && node - v->exit_root <= UINT16_MAX) w->list->nodes[w->list->count++] = (uint16_t)(node - v->exit_root);
         else w->list->count = EXITS_UNKNOWN;
     }
+    if (w->preset && has_flag(v, node, PRESET)) return 1;
     while (at < end && EXTRA_OF(entries[at]) < w->least) at++;
     while (at < end && entries[end - 1] > last) end--;
     if (at >= end) return 0;
@@ -188,6 +190,11 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
         uint8_t byte = v->labels[child];
         uint32_t role = BYTE_ROLE[byte];
         if (!(role & (takes | inside))) continue;
+        if (role & inside && l->size == 1 && !r->costing && first_child(v, child) == first_child(v, child + 1)) {
+            const lexer_node *x = node_at(r->g, item_at(r, l, 0)->node);
+            if (can_end_in_time(x, lexer_follow(x, item_at(r, l, 0)->state, byte), l->characters + 1)) take_entries(w, child);
+            continue;
+        }
         /* The entries' extra byte bounds the first run of whitespace, and the pack the others. */
         const level *next = role & inside ? step_bare(r, l, byte)
                           : role == B_SPACE && !r->g->fixed_whitespace ? between : step_structure(r, between, byte);
@@ -198,9 +205,9 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
 }
 
 /* With no state after the quote, it takes the nodes of the list. */
-static inline void walk_exits(walker *w, const level *after, uint32_t least, uint32_t most, const uint32_t *only, exit_list *list) {
+static inline void walk_exits(walker *w, const level *after, uint32_t least, uint32_t most, const uint32_t *only, exit_list *list, int preset) {
     const uint32_t root = w->r->g->vocabulary->exit_root;
-    walker exits = {w->r, w->top, w->words, least, min32(most, 255), only, 0, after ? list : NULL};
+    walker exits = {w->r, w->top, w->words, least, min32(most, 255), only, 0, after ? list : NULL, preset};
     if (after) {
         if (list) list->count = 0;
         visit(&exits, root, after, ANY_NODE);
@@ -217,7 +224,7 @@ static inline void follow_text(walker *w, uint32_t node, uint32_t child, const l
     if (flags && !has_flag(v, child, flags)) return;
     uint8_t *mark = w->r->free;
     const level *next = step_text(w->r, l, v->labels[child]);
-    if (next && !node && !in_text(next)) walk_exits(w, next, 0, 0, NULL, NULL);
+    if (next && !node && !in_text(next)) walk_exits(w, next, 0, 0, NULL, NULL, 0);
     else if (next) visit(w, child, next, in_text(next) ? flags : ANY_NODE);
     w->r->free = mark;
 }
