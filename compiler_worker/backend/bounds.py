@@ -15,18 +15,18 @@ _MAX_ITEMS = 2048
 _MAX_GROUPS = 50_000
 
 
-def _inner(node: Container) -> list[Alternative]:
-    return [inner for child in dict.fromkeys(node.children()) for inner in child.live()]
+def _inner(node: Container) -> list[Container]:
+    values = (inner for child in dict.fromkeys(node.children()) for inner in child.live())
+    return [inner for inner in values if isinstance(inner, ObjectNode | ArrayNode)]
 
 
-def depths(containers: Iterable[Container]) -> tuple[int, int]:
+def depths(written: list[Container]) -> tuple[int, int]:
     """The depth from which the runtime checks that a token leaves room to finish, and the depth of the stack.
 
     The shortest completion only ever enters values that cost less than the one around them.
     """
-    below = {
-        node: [inner for inner in _inner(node) if isinstance(inner, ObjectNode | ArrayNode)] for node in containers
-    }
+    known = set(written)
+    below = {node: [inner for inner in _inner(node) if inner in known] for node in written}
 
     def height(order: Iterable[Container]) -> int:
         heights: dict[Container, int] = {}

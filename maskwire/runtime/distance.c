@@ -127,7 +127,7 @@ static uint64_t mix_level(const run *r, uint64_t hash, const level *l) {
     head.parent = 0, head.loose = 0;
     if (indifferent) head.characters = NONE;
     if (!literal) head.bytes = 0;
-    if (indifferent && !literal && !hashed) head.hash = 0;
+    if (l->phase == IN_KEY && indifferent && !literal && !hashed) head.hash = NONE;
     if (!r->g->fixed_whitespace) head.whitespace = 0;
     return mix_all(mix_all(hash, &head, sizeof head), l + 1, level_size(r, l) - sizeof head);
 }

@@ -10,7 +10,7 @@ from compiler_worker import compile_choice, compile_regex, compile_schema
 from compiler_worker.verification import verify
 from maskwire import Grammar, SchemaError, Vocabulary
 from maskwire.validator import Validator
-from tests.support.grammars import accepts, allowed, byte_vocabulary, fed, grammar_of
+from tests.support.grammars import BYTES, accepts, allowed, allowed_by_trying, byte_vocabulary, fed, grammar_of
 
 CASES = [
     json.loads(line) for line in (Path(__file__).parent / "cases" / "decoding.jsonl").read_text("utf-8").splitlines()
@@ -230,6 +230,12 @@ CASES += [
         extra_keys="spec",
     ),
     case(
+        "an item that leads only to a dead end is dropped",
+        {"type": "array", "prefixItems": [{"enum": [[], 1]}], "items": False, "contains": INTEGER},
+        ["[1]"],
+        ["[[]]"],
+    ),
+    case(
         "a document in references",
         {"$ref": "urn:money#amount"},
         ["5"],
@@ -286,6 +292,13 @@ def test_deep_recursion_never_opens_what_it_cannot_finish():
 def test_a_key_after_a_witness_can_be_finished():
     schema = {"type": "object", "not": {"properties": {"a": {}}, "additionalProperties": INTEGER}}
     assert fed(grammar_of(schema, extra_keys="spec"), '{"":"b",').shortest_completion() == b'"a":0}'
+
+
+def test_an_empty_key_and_a_long_one_cost_differently():
+    vocabulary = Vocabulary.from_tokens([*BYTES, b"", b'{"', b'{"long'], eos_ids=[256])
+    grammar = grammar_of({"type": "object", "minProperties": 2, "additionalProperties": INTEGER}, vocabulary)
+    for budget in range(grammar.matcher().distance, 14):
+        assert allowed(grammar, grammar.matcher(budget)) == allowed_by_trying(grammar, grammar.matcher(budget))
 
 
 def text_grammar(artifact):

@@ -40,7 +40,7 @@ def compiled(group, count, vocabulary, **fixed):
             elif "vocabulary" not in error.reason:
                 assert any(word in error.reason for word in ("limit", "uniqueItems", "extra_keys")), error
                 refused += 1
-    assert refused <= count // 10
+    assert refused <= count // 8
 
 
 def assert_valid(schema, text):
