@@ -295,7 +295,7 @@ def test_a_key_after_a_witness_can_be_finished():
 
 
 def test_an_empty_key_and_a_long_one_cost_differently():
-    vocabulary = Vocabulary.from_tokens([*BYTES, b"", b'{"', b'{"long'], eos_ids=[256])
+    vocabulary = Vocabulary.from_tokens([*BYTES, b"", b'{"long', b'{"', b'{"":0'], eos_ids=[256])
     grammar = grammar_of({"type": "object", "minProperties": 2, "additionalProperties": INTEGER}, vocabulary)
     for budget in range(grammar.matcher().distance, 14):
         assert allowed(grammar, grammar.matcher(budget)) == allowed_by_trying(grammar, grammar.matcher(budget))
