@@ -1,7 +1,5 @@
-"""`maskwire compile` and `maskwire audit`, which need no server."""
+"""`maskwire compile`, which needs no server."""
 
-import sys
-from dataclasses import asdict
 from pathlib import Path
 
 import click
@@ -21,7 +19,7 @@ _FILE = click.Path(path_type=Path)
 @click.option("--vocabulary-output", type=_FILE, help="Write the vocabulary pack here.")
 @click.option("--samples", type=click.IntRange(0), default=10_000, show_default=True, help="Documents to verify.")
 @json_option
-def compile_command(
+def command(
     file: Path, model: Path, output: Path | None, vocabulary_output: Path | None, samples: int, as_json: bool
 ) -> None:
     """Compile and verify a schema, and print its states, size and warnings.
@@ -48,17 +46,3 @@ def compile_command(
         *(f"Warning: {warning}" for warning in artifact.warnings),
     ]
     result(as_json, {**report, "deferred": artifact.deferred, "warnings": artifact.warnings}, "\n".join(lines))
-
-
-@click.command("audit")
-@click.argument("file", type=_FILE)
-@json_option
-def audit_command(file: Path, as_json: bool) -> None:
-    """Flag what is valid in a schema but likely to go wrong. Exits 1 if it finds any."""
-    from compiler_worker.audit import audit
-
-    findings = audit(read_schema(file))
-    result(
-        as_json, {"findings": [asdict(finding) for finding in findings]}, "\n".join(map(str, findings)) or "No findings"
-    )
-    sys.exit(1 if findings else 0)

@@ -12,11 +12,11 @@ from maskwire_cli import output
 from maskwire_cli.services import require_server_extra
 
 
-@click.command()
+@click.command("demo")
 @click.option("--model", type=click.Path(path_type=Path), metavar="GGUF", help="An instruct model of your own.")
 @click.option("--no-model", is_flag=True, help="Show publish, patch and rollback only. Needs no download.")
 @output.json_option
-def demo(model: Path | None, no_model: bool, as_json: bool) -> None:
+def command(model: Path | None, no_model: bool, as_json: bool) -> None:
     """Publish a schema, patch it onto a device, generate under it, and roll it back.
 
     Everything runs on loopback in a temporary folder. The default model is downloaded once.

@@ -11,12 +11,12 @@ from maskwire_cli.services import require_server_extra, run_until_signalled
 _PORT = click.IntRange(0, 65_535)
 
 
-@click.command()
+@click.command("dev")
 @click.option("--dir", "directory", required=True, type=click.Path(path_type=Path), help="Where all state is kept.")
 @click.option("--port", type=_PORT, help="The API's port; 0 for any. Default: the last one used, or 8470.")
 @click.option("--mqtt-port", type=_PORT, help="The broker's port; 0 for any. Default: the last one used, or 8471.")
 @output.json_option
-def dev(directory: Path, port: int | None, mqtt_port: int | None, as_json: bool) -> None:
+def command(directory: Path, port: int | None, mqtt_port: int | None, as_json: bool) -> None:
     """Run the registry, a worker and a broker in one process, on loopback.
 
     Once it is ready it writes DIR/env, with the variables that the other commands read.

@@ -8,9 +8,9 @@ from maskwire_cli import output
 from maskwire_cli.reporting import show, table
 
 
-@click.command()
+@click.command("devices")
 @output.json_option
-def devices(as_json: bool) -> None:
+def command(as_json: bool) -> None:
     """List the enrolled devices, what each runs, and what is wrong with any."""
     with Client.from_environment() as client:
         found = list(client.devices())

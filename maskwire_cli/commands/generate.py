@@ -16,7 +16,7 @@ MAX_INPUT_SIZE = 16 * 1024 * 1024
 _path = click.Path(path_type=Path)
 
 
-@click.command()
+@click.command("generate")
 @click.argument("arguments", nargs=-1, required=True, metavar="[NAME] PROMPT")
 @click.option("--dir", "directory", type=_path, help="The device's folder; NAME is a schema that it holds.")
 @click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
@@ -27,7 +27,7 @@ _path = click.Path(path_type=Path)
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @json_option
-def generate(
+def command(
     arguments: tuple[str, ...],
     directory: Path | None,
     schema: Path | None,

@@ -1,6 +1,4 @@
-"""`maskwire publish` and `maskwire schemas`."""
-
-from pathlib import Path
+"""`maskwire schemas`."""
 
 import click
 import msgspec
@@ -9,43 +7,14 @@ from maskwire import jsontext
 from maskwire.client import Client
 from maskwire.resources import VersionDetail
 from maskwire_cli import output
-from maskwire_cli.reporting import describe_build, raise_for_failed_builds, show, table, timeout_option, wait_for
-from maskwire_cli.schema_files import read_schema
+from maskwire_cli.reporting import describe_build, show, table
 
 
-@click.command()
-@click.argument("name")
-@click.argument("file", type=click.Path(path_type=Path))
-@click.option("--version", help="The version to give it. Default: the next minor.")
-@timeout_option
-@output.json_option
-def publish(name: str, file: Path, version: str | None, timeout: int, as_json: bool) -> None:
-    """Publish FILE as a version of the schema NAME, and wait for its builds.
-
-    No device gets it until a rollout starts.
-    """
-    schema = read_schema(file)
-    with Client.from_environment() as client:
-        job = wait_for(client, client.publish(name, schema, version), timeout)
-        assert job.result is not None and job.result.version is not None
-        detail = client.version(name, job.result.version)
-    for warning in dict.fromkeys([*detail.warnings, *(text for build in detail.builds for text in build.warnings)]):
-        output.progress(f"warning: {warning}")
-    heading = (
-        f"Published {name} {detail.version}" if job.result.created else f"Already published as {name} {detail.version}"
-    )
-    lines = [describe_build(build) for build in detail.builds] or [
-        "no builds yet: add a vocabulary with 'maskwire vocab add'"
-    ]
-    show(as_json, {**_facts(detail), "created": job.result.created}, "\n  ".join([heading, *lines]))
-    raise_for_failed_builds(job)
-
-
-@click.command()
+@click.command("schemas")
 @click.argument("name", required=False)
 @click.argument("version", required=False)
 @output.json_option
-def schemas(name: str | None, version: str | None, as_json: bool) -> None:
+def command(name: str | None, version: str | None, as_json: bool) -> None:
     """List the schemas, list the versions of NAME, or print one VERSION (or "latest")."""
     with Client.from_environment() as client:
         if name is None:
@@ -64,8 +33,8 @@ def schemas(name: str | None, version: str | None, as_json: bool) -> None:
             detail = client.version(name, version)
             # `jsontext` keeps the schema's numbers exact, which the usual JSON output would not.
             schema = jsontext.loads(bytes(detail.schema))
-            click.echo(jsontext.dumps({**_facts(detail), "schema": schema} if as_json else schema, indent=2))
+            click.echo(jsontext.dumps({**facts(detail), "schema": schema} if as_json else schema, indent=2))
 
 
-def _facts(detail: VersionDetail) -> dict[str, object]:
+def facts(detail: VersionDetail) -> dict[str, object]:
     return {key: msgspec.to_builtins(value) for key, value in msgspec.structs.asdict(detail).items() if key != "schema"}

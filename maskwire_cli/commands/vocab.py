@@ -9,12 +9,12 @@ from maskwire_cli import output
 from maskwire_cli.reporting import raise_for_failed_builds, show, table, timeout_option, wait_for
 
 
-@click.group()
-def vocab() -> None:
+@click.group("vocab")
+def command() -> None:
     """Add and list the vocabularies that schemas are built for."""
 
 
-@vocab.command()
+@command.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--name", help="What to call it. Default: the file's name.")
 @timeout_option
@@ -42,7 +42,7 @@ def add(model: Path, name: str | None, timeout: int, as_json: bool) -> None:
     raise_for_failed_builds(job)
 
 
-@vocab.command("list")
+@command.command("list")
 @output.json_option
 def list_vocabularies(as_json: bool) -> None:
     """List the vocabularies."""

@@ -1,4 +1,4 @@
-"""`maskwire rollout` and `maskwire rollback`."""
+"""`maskwire rollout`."""
 
 import click
 
@@ -17,12 +17,12 @@ _GROUPS = {
 _ARRIVALS = {"patch": "by patch", "whole": "whole", "held": "already held"}
 
 
-@click.group()
-def rollout() -> None:
+@click.group("rollout")
+def command() -> None:
     """Send a version to devices, and see how far it has got."""
 
 
-@rollout.command()
+@command.command()
 @click.argument("name")
 @click.argument("version")
 @click.option("--all", "everyone", is_flag=True, help="Every device at once. Required.")
@@ -32,29 +32,19 @@ def start(name: str, version: str, everyone: bool, as_json: bool) -> None:
     if not everyone:
         raise MaskwireError("staged rollouts are not available: pass --all to update every device at once")
     with Client.from_environment() as client:
-        _show(client.roll_out_to_all(name, version), as_json)
+        show_rollout(client.roll_out_to_all(name, version), as_json)
 
 
-@rollout.command()
+@command.command()
 @click.argument("name")
 @output.json_option
 def status(name: str, as_json: bool) -> None:
     """Show the newest rollout of the schema NAME."""
     with Client.from_environment() as client:
-        _show(client.rollout(name), as_json)
+        show_rollout(client.rollout(name), as_json)
 
 
-@click.command()
-@click.argument("name")
-@click.option("--to", metavar="VERSION", help="The version to return to. Default: the one rolled out before.")
-@output.json_option
-def rollback(name: str, to: str | None, as_json: bool) -> None:
-    """Return every device to an earlier version of the schema NAME."""
-    with Client.from_environment() as client:
-        _show(client.roll_back(name, to), as_json)
-
-
-def _show(info: RolloutInfo, as_json: bool) -> None:
+def show_rollout(info: RolloutInfo, as_json: bool) -> None:
     state = f"rolled back to {info.current_version}" if info.state == "rolled_back" else info.state
     counts = info.devices
     groups = [f"{count} {words}" for group, words in _GROUPS.items() if (count := getattr(counts, group))]

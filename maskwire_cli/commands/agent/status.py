@@ -1,0 +1,38 @@
+"""`maskwire agent status`."""
+
+from pathlib import Path
+
+import click
+
+from maskwire_cli import output
+from maskwire_cli.commands.agent._options import dir_option
+
+_ARRIVALS = {
+    "patch": "arrived as a patch of {:,} bytes",
+    "whole": "arrived whole in {:,} bytes",
+    "held": "already held",
+}
+
+
+@click.command("status")
+@dir_option
+@output.json_option
+def command(directory: Path, as_json: bool) -> None:
+    """Show what the device runs. Exits with 1 if a file in use is damaged."""
+    import msgspec
+
+    from device_agent.status import read_status
+    from device_agent.store import Store, StoreError
+
+    found = read_status(Store(directory))
+    damaged = [problem for problem in found.problems if problem.code == "damaged"]
+    schemas = [
+        f"{name} {schema.version}: {schema.size:,} bytes, {_ARRIVALS[schema.arrival].format(schema.transferred)}"
+        + (f", replacing {schema.previous_version}" if schema.previous_version else "")
+        for name, schema in found.schemas.items()
+    ]
+    problems = [f"problem: {problem.detail}" for problem in found.problems if problem not in damaged[:1]]
+    lines = [f"{found.name} (device {found.device})", *(schemas or ["no schemas yet"]), *problems]
+    output.result(as_json, msgspec.to_builtins(found), "\n  ".join(lines))
+    if damaged:
+        raise StoreError(damaged[0].detail)

@@ -1,0 +1,24 @@
+"""`maskwire audit`, which needs no server."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from maskwire_cli.output import json_option, result
+from maskwire_cli.schema_files import read_schema
+
+
+@click.command("audit")
+@click.argument("file", type=click.Path(path_type=Path))
+@json_option
+def command(file: Path, as_json: bool) -> None:
+    """Flag what is valid in a schema but likely to go wrong. Exits 1 if it finds any."""
+    from compiler_worker.audit import audit
+
+    findings = audit(read_schema(file))
+    result(
+        as_json, {"findings": [asdict(finding) for finding in findings]}, "\n".join(map(str, findings)) or "No findings"
+    )
+    sys.exit(1 if findings else 0)

@@ -1,0 +1,47 @@
+"""`maskwire server token`."""
+
+import asyncio
+import os
+
+import click
+
+from maskwire_cli import output
+from maskwire_cli.commands.server._database import migrated_database
+
+
+@click.group("token")
+def command() -> None:
+    """The tokens that the API accepts. These commands use the database directly."""
+
+
+@command.command("create")
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(["admin", "enroll"]), help="enroll can only enrol devices.")
+@output.json_option
+def create_token(name: str, role: str, as_json: bool) -> None:
+    """Make a token and print it. Only its hash is stored."""
+    from registry import keys, settings, tokens
+
+    async def run() -> str:
+        async with migrated_database() as database, database.write() as session:
+            if role == tokens.Role.ENROLL and os.environ.get("MASKWIRE_KEY_LIST_FILE"):
+                await keys.install(session, keys.read_chain(settings.key_list_file()))
+            return await tokens.create(session, name, tokens.Role(role))
+
+    secret = asyncio.run(run())
+    output.result(as_json, {"name": name, "role": role, "token": secret}, secret)
+
+
+@command.command("revoke")
+@click.argument("name")
+@output.json_option
+def revoke_token(name: str, as_json: bool) -> None:
+    """Stop accepting a token. Devices that it enrolled stay enrolled."""
+    from registry import tokens
+
+    async def run() -> None:
+        async with migrated_database() as database, database.write() as session:
+            await tokens.revoke(session, name)
+
+    asyncio.run(run())
+    output.result(as_json, {"name": name, "revoked": True}, f"Revoked {name}.")
