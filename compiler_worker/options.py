@@ -7,8 +7,9 @@ from typing import Any
 from compiler_worker.frontend.keywords import ASSERTIONS
 from maskwire import MaskwireError, SchemaError
 from maskwire.pointers import join
+from maskwire.settings import KEY as SETTINGS
+from maskwire.settings import SECTIONS, check_private_fields
 
-SETTINGS = "x-maskwire"
 _CHOICES = {"extra_keys": ("declared", "spec"), "key_order": ("declared", "any"), "whitespace": ("bounded", "fixed")}
 
 
@@ -31,7 +32,8 @@ def _checked(name: str, value: Any) -> Any:
             raise MaskwireError(f"audit must be true or false, not {value!r:.80}")
         return value
     if name != "defer":
-        raise MaskwireError(f"{name!r:.80} is not a setting; they are {', '.join(Options.__dataclass_fields__)}")
+        known = ", ".join([*Options.__dataclass_fields__, *SECTIONS])
+        raise MaskwireError(f"{name!r:.80} is not a setting; they are {known}")
     if not isinstance(value, list | tuple | set | frozenset):
         raise MaskwireError(f"defer must be a list of keywords, not {value!r:.80}")
     for keyword in value:
@@ -44,8 +46,11 @@ def options_for(schema: Any, arguments: Mapping[str, Any]) -> Options:
     settings = schema.get(SETTINGS, {}) if isinstance(schema, dict) else {}
     if not isinstance(settings, dict):
         raise SchemaError(f"{SETTINGS} must be an object", join("", SETTINGS))
+    check_private_fields(schema)  # which reads, and so checks, all the sections
     chosen = {}
     for name, value in settings.items():
+        if name in SECTIONS:
+            continue
         try:
             chosen[name] = _checked(name, value)
         except MaskwireError as error:

@@ -1,0 +1,131 @@
+"""A schema's recovery and privacy settings, which live under "x-maskwire" beside its compile options.
+
+With the defaults, nothing leaves the device.
+"""
+
+import dataclasses
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, Literal, Self, TypeVar
+
+from maskwire.errors import SchemaError
+from maskwire.fields import Field, steps
+from maskwire.pointers import join
+
+KEY = "x-maskwire"
+MAX_PRIVATE = 256
+
+_POINTER = re.compile(r"(?:/(?:[^/~]|~[01])*+)++")
+_Section = TypeVar("_Section", "Recovery", "Privacy", "Sampling")
+
+
+def _setting(default: Any, expected: str, accepts: Callable[[Any], bool]) -> Any:
+    return field(default=default, metadata={"expected": expected, "accepts": accepts})
+
+
+def _switch() -> Any:
+    return _setting(False, "true or false", lambda value: isinstance(value, bool))
+
+
+def _choice(*choices: str) -> Any:
+    return _setting(choices[0], " or ".join(map(repr, choices)), lambda value: value in choices)
+
+
+def _number(default: float, low: float, high: float) -> Any:
+    kinds, name = ((int,), "an integer") if isinstance(default, int) else ((int, float, Decimal), "a number")
+    return _setting(
+        default, f"{name} from {low} to {high}", lambda value: type(value) in kinds and low <= value <= high
+    )
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """The ladder: retry, ask the cloud (if `Privacy` allows), fill defaults, and last return `needs_review`."""
+
+    retries: int = _number(2, 0, 16)  # for each field
+    min_probability: float = _number(0.0, 0, 1)  # a value whose legal tokens averaged less than this is in doubt
+    ask_for: Literal["field", "draft"] = _choice("field", "draft")
+    timeout: float = _number(10.0, 0.01, 600)  # seconds, for one answer from the cloud or the webhook
+    defaults: bool = _switch()
+    review: Literal["partial", "relaxed"] = _choice("partial", "relaxed")
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """For quantised models."""
+
+    temperature_floor: float = _number(0.0, 0, 2)
+    structural_bias: float = _number(0.0, 0, 10)  # added to the logits of tokens that close a string, array or object
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """What may leave the device. In a `private` pointer, a step of `*` stands for every item or member."""
+
+    cloud_completion: bool = _switch()
+    webhook: bool = _switch()
+    upload: bool = _switch()
+    private: tuple[str, ...] = _setting(
+        (),
+        f"a list of at most {MAX_PRIVATE} JSON Pointers",
+        lambda value: isinstance(value, list) and len(value) <= MAX_PRIVATE,
+    )
+
+
+@dataclass(frozen=True)
+class Settings:
+    recovery: Recovery = Recovery()
+    sampling: Sampling = Sampling()
+    privacy: Privacy = Privacy()
+
+    @classmethod
+    def parse(cls, settings: Any) -> Self:
+        """From an "x-maskwire" object, whose other members are left to the compiler. Raises SchemaError."""
+        if not isinstance(settings, dict):
+            raise SchemaError(f"{KEY} must be an object", join("", KEY))
+        privacy = _section(Privacy, settings)
+        for index, pointer in enumerate(privacy.private):
+            if not isinstance(pointer, str) or not _POINTER.fullmatch(pointer):
+                reason = f"a private field is named by a JSON Pointer such as '/phone', not {pointer!r:.80}"
+                raise SchemaError(reason, join("", KEY, "privacy", "private", index))
+        return cls(_section(Recovery, settings), _section(Sampling, settings), privacy)
+
+    @classmethod
+    def of(cls, schema: Any) -> Self:
+        """The settings at the root of `schema`."""
+        return cls.parse(schema.get(KEY, {}) if isinstance(schema, dict) else {})
+
+
+SECTIONS = tuple(section.name for section in dataclasses.fields(Settings))
+
+
+def check_private_fields(schema: Any) -> None:
+    """Refuse a private pointer that names no field: a misspelt one would let the real field leave the device."""
+    if not (pointers := Settings.of(schema).privacy.private):
+        return
+    root = Field.root(schema)
+    for index, pointer in enumerate(pointers):
+        place = root
+        for step in steps(pointer):
+            parent, place = place, place.child(step)
+            if place.whole and not place.schemas and step not in parent.names():
+                known = f" (there are {', '.join(parent.names())})" if parent.names() else ""
+                reason = f"the private field {pointer!r:.200} is not in the schema, which has no {step!r:.80} there"
+                raise SchemaError(reason + known[:200], join("", KEY, "privacy", "private", index))
+
+
+def _section(kind: type[_Section], settings: dict[str, Any]) -> _Section:
+    section = kind.__name__.lower()
+    given, known = settings.get(section, {}), {each.name: each for each in dataclasses.fields(kind)}
+    if not isinstance(given, dict):
+        raise SchemaError(f"{section} must be an object, not {given!r:.80}", join("", KEY, section))
+    for name, value in given.items():
+        where = join("", KEY, section, name)
+        if name not in known:
+            raise SchemaError(f"{name!r:.80} is not a {section} setting; they are {', '.join(known)}", where)
+        if not known[name].metadata["accepts"](value):
+            raise SchemaError(f"{name} must be {known[name].metadata['expected']}, not {value!r:.80}", where)
+    types: dict[str, Any] = {name: type(each.default) for name, each in known.items()}
+    return kind(**{name: types[name](value) for name, value in given.items()})
