@@ -2,6 +2,7 @@
 
 from maskwire.errors import BudgetError, FormatError, MaskwireError, SchemaError, TokenRejected, VocabularyError
 from maskwire.grammar import Grammar, Matcher
+from maskwire.token_map import TokenMap
 from maskwire.vocabulary import Vocabulary
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "MaskwireError",
     "Matcher",
     "SchemaError",
+    "TokenMap",
     "TokenRejected",
     "Vocabulary",
     "VocabularyError",

@@ -90,6 +90,13 @@ class Vocabulary:
         return cls.from_tokens(*read_tokenizer_json(path, eos_ids))
 
     @classmethod
+    def from_tiktoken(cls, path: StrPath, eos_ids: Sequence[int], *, size: int | None = None) -> Self:
+        """The file lists only ordinary tokens, so name the end tokens. `size` pads to the width of the logits."""
+        from maskwire.tokenizers.tiktoken_file import read_tiktoken
+
+        return cls.from_tokens(*read_tiktoken(path, eos_ids, size))
+
+    @classmethod
     def from_bytes(cls, data: Buffer) -> Self:
         return cls(bytes(data), "the vocabulary pack")
 
