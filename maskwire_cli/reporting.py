@@ -8,7 +8,8 @@ import click
 import msgspec
 
 from maskwire.client import DEFAULT_WAIT_SECONDS, Client, RegistryError
-from maskwire.resources import BuildInfo, JobInfo
+from maskwire.resources.core import JobInfo
+from maskwire.resources.fleet import BuildInfo
 from maskwire_cli import output
 
 PROGRESS_SECONDS = 5

@@ -5,7 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import digest_of
 from registry.database import insert_if_new
-from registry.tables import Encoding, StoredBlob
+from registry.tables.fleet import Encoding, StoredBlob
 
 WHOLE = ""
 

@@ -7,9 +7,10 @@ from sqlalchemy import exists, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import aliased
 
-from maskwire.resources import BuildInfo
+from maskwire.resources.fleet import BuildInfo
 from registry import blobs, fleet
-from registry.tables import Build, BuildState, Encoding, Rollout, Schema, StoredBlob, Version, Vocabulary
+from registry.tables.fleet import Build, BuildState, Encoding, Rollout, StoredBlob, Vocabulary
+from registry.tables.schemas import Schema, Version
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.messages import Blob
 from registry import fleet
 from registry.desired import BuildFacts, Catalog, RolloutFacts, SchemaFacts
-from registry.tables import Build, Pack, Rollout, RolloutBuild, RolloutState, Schema, StoredBlob, Vocabulary
+from registry.tables.fleet import Build, Pack, Rollout, RolloutBuild, RolloutState, StoredBlob, Vocabulary
+from registry.tables.schemas import Schema
 
 
 async def load_catalog(session: AsyncSession) -> Catalog:

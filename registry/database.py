@@ -20,7 +20,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from maskwire.protocol import brief
 from registry.errors import SetupError
-from registry.tables import Base
+from registry.tables.base import Base
 
 CONNECT_SECONDS = 10
 LOCAL_QUEUE = "local_queue"

@@ -7,12 +7,15 @@ from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.messages import DesiredState, EnrolmentRequest, Report
-from maskwire.resources import DeviceInfo, DeviceSchema, Enrolment, Page
+from maskwire.resources.core import Page
+from maskwire.resources.fleet import DeviceInfo, DeviceSchema, Enrolment
 from maskwire.signing import Envelope, device_id
 from registry import fleet, keys, vocabularies
 from registry.database import insert_if_new, page
 from registry.errors import Invalid
-from registry.tables import Device, Token, now
+from registry.tables.access import Token
+from registry.tables.base import now
+from registry.tables.fleet import Device
 
 
 async def enrol(session: AsyncSession, envelope: Envelope, token: Token, broker_url: str) -> Enrolment:

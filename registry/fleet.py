@@ -7,7 +7,7 @@ new vocabulary cannot miss each other, and a gateway that has seen revision N ha
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from registry.tables import Fleet
+from registry.tables.fleet import Fleet
 
 
 async def revision(session: AsyncSession) -> int:

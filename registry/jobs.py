@@ -9,10 +9,11 @@ from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import undefer
 
-from maskwire.resources import JobError, JobInfo, JobResult
+from maskwire.resources.core import JobError, JobInfo, JobResult
 from registry.database import LOCAL_QUEUE
 from registry.errors import NotFound
-from registry.tables import Job, JobState, now
+from registry.tables.base import now
+from registry.tables.jobs import Job, JobState
 
 ENTRYPOINT = "maskwire"
 MAX_ATTEMPTS = 5

@@ -11,7 +11,7 @@ from maskwire.messages import KeyList, Refused
 from maskwire.signing import Envelope, KeyFileError, SigningKey, key_fingerprint, verify_chain
 from registry import fleet
 from registry.errors import SetupError
-from registry.tables import SignedKeyList
+from registry.tables.fleet import SignedKeyList
 
 ROOT_KEY = "root.key"
 ONLINE_KEY = "online.key"

@@ -11,22 +11,12 @@ from sqlalchemy import case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import MAX_SCHEMAS
-from maskwire.resources import Arrivals, DeviceCounts, RolloutInfo
+from maskwire.resources.fleet import Arrivals, DeviceCounts, RolloutInfo
 from registry import builds, fleet, versions
 from registry.errors import Conflict, NotFound
-from registry.tables import (
-    Build,
-    BuildState,
-    Deployment,
-    Device,
-    Rollout,
-    RolloutBuild,
-    RolloutState,
-    Schema,
-    Version,
-    Vocabulary,
-    now,
-)
+from registry.tables.base import now
+from registry.tables.fleet import Build, BuildState, Deployment, Device, Rollout, RolloutBuild, RolloutState, Vocabulary
+from registry.tables.schemas import Schema, Version
 
 
 async def start_for_all(session: AsyncSession, name: str, version: str) -> None:

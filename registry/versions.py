@@ -11,12 +11,16 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire import jsontext
 from maskwire.errors import SchemaError
 from maskwire.protocol import MAX_SETTINGS_BYTES, check_name, check_version, digest_of
-from maskwire.resources import BuildInfo, Page, SchemaInfo, VersionDetail, VersionInfo
+from maskwire.resources.core import Page
+from maskwire.resources.fleet import BuildInfo
+from maskwire.resources.schemas import SchemaInfo, VersionDetail, VersionInfo
 from registry import builds, fleet, jobs
 from registry.database import insert_if_new, page
 from registry.errors import NotFound
 from registry.history import History
-from registry.tables import Job, Rollout, RolloutState, Schema, Version, Vocabulary
+from registry.tables.fleet import Rollout, RolloutState, Vocabulary
+from registry.tables.jobs import Job
+from registry.tables.schemas import Schema, Version
 
 
 async def request_publish(session: AsyncSession, name: str, schema: object, stated: str | None) -> Job:

@@ -3,10 +3,12 @@
 from sqlalchemy import exists, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.resources import Page, VocabularyInfo
+from maskwire.resources.core import Page
+from maskwire.resources.fleet import VocabularyInfo
 from registry import blobs, fleet, jobs
 from registry.database import insert_if_new, page
-from registry.tables import Pack, Rollout, Version, Vocabulary
+from registry.tables.fleet import Pack, Rollout, Vocabulary
+from registry.tables.schemas import Version
 
 
 async def add(

@@ -8,7 +8,7 @@ from compiler_worker.jobs.sandbox import Caps, TaskFailed, run_task
 from maskwire import jsontext
 from maskwire.formats import ARTIFACT_FORMAT, PACK_FORMAT
 from maskwire.protocol import MAX_BLOB_BYTES, brief, digest_of
-from maskwire.resources import JobError, JobResult
+from maskwire.resources.core import JobError, JobResult
 from registry import blobs, builds, fleet, jobs, versions, vocabularies
 from registry.database import Database
 

@@ -13,7 +13,7 @@ from compiler_worker.jobs.handlers import handle, record_failure
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
-from maskwire.resources import JobError
+from maskwire.resources.core import JobError
 from registry import jobs
 from registry.database import CONNECT_SECONDS, DATABASE_ERRORS, Database, describe
 

@@ -3,7 +3,7 @@
 import click
 
 from maskwire.client import Client
-from maskwire.resources import DeviceInfo, DeviceSchema
+from maskwire.resources.fleet import DeviceInfo, DeviceSchema
 from maskwire_cli import output
 from maskwire_cli.reporting import show, table
 

@@ -5,7 +5,7 @@ import msgspec
 
 from maskwire import jsontext
 from maskwire.client import Client
-from maskwire.resources import VersionDetail
+from maskwire.resources.schemas import VersionDetail
 from maskwire_cli import output
 from maskwire_cli.reporting import describe_build, show, table
 

@@ -22,11 +22,16 @@ def requires(role: Role) -> Guard:
             raise Unauthenticated("send a token, as 'Authorization: Bearer TOKEN'")
         async with connection.app.state.database.read() as session:
             token = await tokens.authenticate(session, secret.strip())
-        if token.role != role:
+        if not Role(token.role).holds(role):
             raise Forbidden(f"this needs a token with the role {role}, and {token.name!r} has the role {token.role}")
         connection.scope["auth"] = token
 
     return guard
+
+
+def actor_of(request: Request[Any, Any, Any]) -> str:
+    name: str = request.auth.name
+    return name
 
 
 class StrictRequest(Request[Any, Any, Any]):

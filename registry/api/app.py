@@ -15,9 +15,10 @@ from litestar.openapi import OpenAPIConfig
 from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
-from registry.api.access import StrictRequest
+from registry.api.access import StrictRequest, actor_of
 from registry.api.errors import to_response
-from registry.api.routes import Db, routers
+from registry.api.routes import routers
+from registry.api.routing import Db
 from registry.database import Database
 from registry.errors import SetupError
 
@@ -45,7 +46,10 @@ def create_app(database: Database, broker_url: str) -> Litestar:
     return Litestar(
         [health, *routers()],
         state=State({"database": database, "broker_url": broker_url}),
-        dependencies={"db": Provide(lambda: database, sync_to_thread=False)},
+        dependencies={
+            "db": Provide(lambda: database, sync_to_thread=False),
+            "actor": Provide(actor_of, sync_to_thread=False),
+        },
         exception_handlers={Exception: to_response},
         request_class=StrictRequest,
         request_max_body_size=MAX_BODY_BYTES,

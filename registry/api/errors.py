@@ -9,7 +9,7 @@ from litestar.exceptions import HTTPException
 
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
-from maskwire.resources import ErrorBody
+from maskwire.resources.core import ErrorBody
 from registry.database import DATABASE_ERRORS, describe
 from registry.errors import Conflict, Forbidden, NotFound, Unauthenticated
 

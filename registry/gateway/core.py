@@ -23,7 +23,8 @@ from registry.errors import SetupError
 from registry.gateway.planning import plan
 from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
-from registry.tables import Device, now
+from registry.tables.base import now
+from registry.tables.fleet import Device
 
 BATCH_DEVICES = 200
 MAX_STRANGERS_NAMED = 1000

@@ -7,7 +7,7 @@ from maskwire.protocol import MAX_INLINE_TOTAL_BYTES, digest_of
 from registry import devices
 from registry.desired import Catalog, DeviceFacts, Target, desired_target, left_alone
 from registry.gateway.transfers import Transfers, limit_inline
-from registry.tables import Deployment, Device
+from registry.tables.fleet import Deployment, Device
 
 
 async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat_seconds: int) -> bool:

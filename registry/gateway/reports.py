@@ -6,7 +6,7 @@ from maskwire.messages import Fetch, Refused, Report
 from maskwire.protocol import digest_of
 from maskwire.signing import Envelope
 from registry import devices
-from registry.tables import Deployment, Device
+from registry.tables.fleet import Deployment, Device
 
 HEARTBEATS_UNTIL_OFFLINE = 3
 # The registry continues above a device's number, so that number must leave room.

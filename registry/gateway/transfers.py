@@ -10,7 +10,8 @@ from maskwire.messages import BSDIFF4, ZLIB, Blob, File, Transfer
 from maskwire.protocol import MAX_INLINE_BYTES
 from registry import blobs, jobs
 from registry.database import insert_if_new
-from registry.tables import Build, Encoding, StoredBlob, now
+from registry.tables.base import now
+from registry.tables.fleet import Build, Encoding, StoredBlob
 
 # A busy or absent worker delays an update by no more than this; after it, devices get the whole file.
 PATCH_WAIT = timedelta(seconds=20)

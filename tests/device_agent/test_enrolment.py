@@ -7,7 +7,7 @@ from maskwire.client import Client
 from maskwire.messages import KeyList, Refused
 from maskwire.protocol import digest_of
 from maskwire.signing import SigningKey, key_fingerprint
-from registry.tables import Token
+from registry.tables.access import Token
 from tests.support.models import small_vocabulary_gguf
 from tests.support.rig import Rig
 from tests.support.tickets import ticket

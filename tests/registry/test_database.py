@@ -8,7 +8,8 @@ from sqlalchemy import func, select, text
 from registry import blobs, jobs, keys
 from registry.database import Database
 from registry.errors import SetupError
-from registry.tables import Base, Job
+from registry.tables.base import Base
+from registry.tables.jobs import Job
 from tests.support.processes import free_port
 
 

@@ -12,7 +12,9 @@ from maskwire.signing import Envelope, SigningKey
 from registry.errors import SetupError
 from registry.gateway import core, transfers
 from registry.gateway.core import Gateway
-from registry.tables import Device, Fleet, Job, Rollout, now
+from registry.tables.base import now
+from registry.tables.fleet import Device, Fleet, Rollout
+from registry.tables.jobs import Job
 from tests.support.models import small_vocabulary_gguf
 from tests.support.tickets import ticket
 

@@ -11,8 +11,10 @@ from maskwire import SchemaError, Vocabulary, jsontext
 from maskwire.client import RegistryError
 from maskwire.protocol import digest_of
 from registry import jobs
-from registry.tables import Build, Job, Rollout, Schema, StoredBlob, Version
-from registry.tables import Vocabulary as VocabularyRow
+from registry.tables.fleet import Build, Rollout, StoredBlob
+from registry.tables.fleet import Vocabulary as VocabularyRow
+from registry.tables.jobs import Job
+from registry.tables.schemas import Schema, Version
 from tests.support.models import small_vocabulary_gguf
 from tests.support.tickets import ticket
 

@@ -26,7 +26,7 @@ from registry import keys, tokens
 from registry.api import app
 from registry.database import Database
 from registry.gateway.core import Gateway
-from registry.tables import Job
+from registry.tables.jobs import Job
 
 # Tasks are pure, and tests build the same few schemas again and again.
 _RESULTS = {}

@@ -1,36 +1,17 @@
-"""A typed client of the registry's REST API."""
+"""Requests, errors, pages and jobs: what the calls of every domain are made of."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Self, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
 
-from maskwire import jsontext
 from maskwire.errors import MaskwireError, SchemaError
-from maskwire.protocol import check_name, check_version
-from maskwire.resources import (
-    MAX_SCHEMA_BYTES,
-    MAX_VOCABULARY_BYTES,
-    DeviceInfo,
-    Enrolment,
-    ErrorBody,
-    JobInfo,
-    Page,
-    PublishRequest,
-    RollbackRequest,
-    RolloutInfo,
-    RolloutRequest,
-    SchemaInfo,
-    VersionDetail,
-    VersionInfo,
-    VocabularyInfo,
-    VocabularyRequest,
-)
-from maskwire.signing import Envelope
+from maskwire.protocol import check_name
+from maskwire.resources.core import ErrorBody, JobInfo, Page
 
 REQUEST_SECONDS = 60
 DEFAULT_WAIT_SECONDS = 1800
@@ -47,7 +28,7 @@ class RegistryError(MaskwireError):
         self.status = status
 
 
-class Client:
+class Connection:
     def __init__(self, url: str, token: str) -> None:
         self.url, self.token = url.strip().rstrip("/"), token.strip()
         if not (self.token and self.token.isascii() and self.token.isprintable()):
@@ -88,15 +69,6 @@ class Client:
     def close(self) -> None:
         self._http.close()
 
-    def publish(self, name: str, schema: object, version: str | None = None) -> JobInfo:
-        """Starts a publish; `wait` gives its result."""
-        body = PublishRequest(msgspec.Raw(jsontext.dumps(schema).encode()), version)
-        return self._call("POST", f"{_schema_path(name)}/versions", JobInfo, body, limit=MAX_SCHEMA_BYTES)
-
-    def add_vocabulary(self, name: str, pieces: Sequence[bytes], eos_ids: Sequence[int]) -> JobInfo:
-        body = VocabularyRequest(name, list(pieces), list(eos_ids))
-        return self._call("POST", "/v1/vocabularies", JobInfo, body, limit=MAX_VOCABULARY_BYTES)
-
     def job(self, job_id: int) -> JobInfo:
         return self._call("GET", f"/v1/jobs/{job_id}", JobInfo)
 
@@ -127,38 +99,11 @@ class Client:
                 ) from error
         return job
 
-    def schemas(self) -> Iterator[SchemaInfo]:
-        return self._pages("/v1/schemas", Page[SchemaInfo])
-
-    def versions(self, name: str) -> Iterator[VersionInfo]:
-        return self._pages(f"{_schema_path(name)}/versions", Page[VersionInfo])
-
-    def version(self, name: str, version: str = "latest") -> VersionDetail:
-        which = version if version == "latest" else check_version(version)
-        return self._call("GET", f"{_schema_path(name)}/versions/{which}", VersionDetail)
-
-    def vocabularies(self) -> Iterator[VocabularyInfo]:
-        return self._pages("/v1/vocabularies", Page[VocabularyInfo])
-
-    def devices(self) -> Iterator[DeviceInfo]:
-        return self._pages("/v1/devices", Page[DeviceInfo])
-
-    def enrol(self, request: Envelope) -> Enrolment:
-        return self._call("POST", "/v1/enrolments", Enrolment, request)
-
-    def roll_out_to_all(self, name: str, version: str) -> RolloutInfo:
-        return self._call("POST", f"{_schema_path(name)}/rollouts", RolloutInfo, RolloutRequest(version, all=True))
-
-    def rollout(self, name: str) -> RolloutInfo:
-        return self._call("GET", f"{_schema_path(name)}/rollouts/latest", RolloutInfo)
-
-    def roll_back(self, name: str, to: str | None = None) -> RolloutInfo:
-        return self._call("POST", f"{_schema_path(name)}/rollbacks", RolloutInfo, RollbackRequest(to))
-
-    def _pages(self, path: str, kind: type[Page[_Body]]) -> Iterator[_Body]:
+    def _pages(self, path: str, kind: type[Page[_Body]], **filters: str | int | None) -> Iterator[_Body]:
+        """Every item of a list, fetched as it is needed. A filter of None is left out."""
         after: int | None = 0
         while after is not None:
-            page = self._call("GET", f"{path}?after={after}", kind)
+            page = self._call("GET", with_query(path, after=after, **filters), kind)
             yield from page.items
             after = page.next
 
@@ -182,5 +127,10 @@ class Client:
         raise RegistryError(detail, response.status_code)
 
 
-def _schema_path(name: str) -> str:
+def with_query(path: str, **values: str | int | None) -> str:
+    given = {key: value for key, value in values.items() if value is not None}
+    return f"{path}?{urlencode(given, errors='replace')}" if given else path
+
+
+def schema_path(name: str) -> str:
     return f"/v1/schemas/{quote(check_name(name), safe='')}"

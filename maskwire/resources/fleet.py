@@ -1,41 +1,15 @@
-"""The bodies of the REST API, shared by the registry and its client. A client ignores fields that it does not know."""
+"""Vocabularies, builds, rollouts and devices."""
 
 from datetime import datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Struct
 
 from maskwire.messages import Problem
 from maskwire.protocol import Label
 from maskwire.signing import Envelope
 
-MAX_SCHEMA_BYTES = 4 * 1024 * 1024
 MAX_VOCABULARY_BYTES = 32 * 1024 * 1024
-MAX_PAGE_ITEMS = 500
-
-_Item = TypeVar("_Item")
-
-
-class Page(Struct, Generic[_Item]):
-    """Part of a list. Pass `next` as `after` to get the rest."""
-
-    items: list[_Item]
-    next: int | None
-
-
-class ErrorBody(Struct):
-    """An RFC 9457 problem. `pointer` is the place in the schema, where there is one."""
-
-    title: str
-    status: int
-    detail: str
-    type: str = "about:blank"
-    pointer: str | None = None
-
-
-class PublishRequest(Struct, forbid_unknown_fields=True):
-    schema: Any
-    version: str | None = None
 
 
 class VocabularyRequest(Struct, forbid_unknown_fields=True):
@@ -53,33 +27,6 @@ class RolloutRequest(Struct, forbid_unknown_fields=True):
 
 class RollbackRequest(Struct, forbid_unknown_fields=True):
     to: str | None = None
-
-
-class JobResult(Struct):
-    """A publish gives `version`; adding a vocabulary gives `vocabulary`. `created` is false if it was there already."""
-
-    created: bool
-    version: str | None = None
-    vocabulary: str | None = None
-
-
-class JobError(Struct):
-    detail: str
-    pointer: str | None = None
-
-
-class JobInfo(Struct):
-    """`state` is queued, running, succeeded or failed. The counts are of the builds that this job started."""
-
-    id: int
-    kind: str
-    state: str
-    result: JobResult | None
-    error: JobError | None
-    builds: int
-    builds_unfinished: int
-    builds_failed: int
-    build_errors: list[JobError]
 
 
 class VocabularyInfo(Struct):
@@ -105,28 +52,6 @@ class BuildInfo(Struct):
     samples: int | None
     warnings: list[str]
     error: str | None
-
-
-class VersionInfo(Struct):
-    id: int
-    name: str
-    version: str
-    ordinal: int
-    sha256: str
-    created_at: datetime
-    warnings: list[str]
-    builds: list[BuildInfo]
-
-
-class VersionDetail(VersionInfo):
-    schema: Raw
-
-
-class SchemaInfo(Struct):
-    name: str
-    versions: int
-    latest: str
-    rolled_out: str | None
 
 
 class DeviceCounts(Struct):

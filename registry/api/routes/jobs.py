@@ -1,0 +1,20 @@
+"""Jobs, which other routes start."""
+
+from typing import Annotated
+
+from litestar import get
+from litestar.params import PathParameter
+
+from maskwire.resources.core import JobInfo
+from registry import jobs
+from registry.api.routing import Db, errors, v1
+from registry.tokens import Role
+
+
+@get("/jobs/{job_id:int}", summary="Read a job", responses=errors(404))
+async def read_job(db: Db, job_id: Annotated[int, PathParameter(ge=0, le=2**53)]) -> JobInfo:
+    async with db.read() as session:
+        return await jobs.describe(session, job_id)
+
+
+ROUTES = [v1(Role.READER, read_job)]

@@ -1,0 +1,45 @@
+"""What routes are declared with: their role, their common parameters and their errors."""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+from litestar.di import NamedDependency
+from litestar.handlers import HTTPRouteHandler
+from litestar.openapi import ResponseSpec
+from litestar.params import QueryParameter
+
+from maskwire.resources.core import MAX_PAGE_ITEMS, ErrorBody
+from registry.api.access import requires
+from registry.api.errors import MEDIA_TYPE
+from registry.database import Database
+from registry.tokens import Role
+
+Db = NamedDependency[Database]
+# A parameter named `actor` gets the name of the caller's token, for the audit log.
+Actor = NamedDependency[str]
+After = Annotated[int, QueryParameter(ge=0, le=2**53, description="The `next` of the page before.")]
+Limit = Annotated[int, QueryParameter(ge=1, le=MAX_PAGE_ITEMS)]
+
+
+class Routes(NamedTuple):
+    prefix: str
+    handlers: Sequence[HTTPRouteHandler]
+
+
+def v1(role: Role | None, *handlers: HTTPRouteHandler) -> Routes:
+    """Routes under /v1 for tokens that hold `role`. With None they take no token, and check a signature instead."""
+    return guarded("/v1", role, *handlers)
+
+
+def guarded(prefix: str, role: Role | None, *handlers: HTTPRouteHandler) -> Routes:
+    for handler in handlers:
+        handler.opt["role"] = role
+        if role is not None:
+            handler.guards, handler.security = [requires(role)], [{"token": []}]
+    return Routes(prefix, handlers)
+
+
+def errors(*statuses: int) -> dict[int, ResponseSpec]:
+    """The refusals that any route can give, and these too."""
+    spec = ResponseSpec(ErrorBody, media_type=MEDIA_TYPE, description="Refused", generate_examples=False)
+    return dict.fromkeys((400, 401, 403, 503, *statuses), spec)
