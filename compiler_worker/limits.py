@@ -9,6 +9,7 @@ from maskwire import SchemaError
 
 MAX_SCHEMA_BYTES = 8 << 20
 MAX_SECONDS = 40
+MAX_PROOF_SECONDS = 25
 MAX_PATTERN_LENGTH = 20_000
 MAX_PATTERN_NESTING = 100
 MAX_PATTERN_NODES = 100_000
@@ -24,7 +25,8 @@ MAX_ARTIFACT_BYTES = 32 << 20
 MAX_NUMBER_CHARACTERS = 48
 MAX_NESTING = 128
 
-_deadline: ContextVar[float] = ContextVar("deadline", default=float("inf"))
+# When the time is up, and the limit that set it.
+_deadline: ContextVar[tuple[float, float]] = ContextVar("deadline", default=(float("inf"), 0))
 
 
 class Refusal(Exception):
@@ -40,13 +42,15 @@ class OutOfTime(Refusal):
 
 
 def check_time() -> None:
-    if time.thread_time() > _deadline.get():
-        raise OutOfTime(f"compiling takes longer than the limit of {MAX_SECONDS} seconds of CPU time")
+    deadline, seconds = _deadline.get()
+    if time.thread_time() > deadline:
+        raise OutOfTime(f"compiling takes longer than the limit of {seconds} seconds of CPU time")
 
 
 @contextmanager
-def time_limit() -> Iterator[None]:
-    token = _deadline.set(min(_deadline.get(), time.thread_time() + MAX_SECONDS))
+def time_limit(seconds: float | None = None) -> Iterator[None]:
+    seconds = MAX_SECONDS if seconds is None else seconds
+    token = _deadline.set(min(_deadline.get(), (time.thread_time() + seconds, seconds)))
     try:
         yield
     finally:

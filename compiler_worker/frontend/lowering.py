@@ -40,12 +40,14 @@ from compiler_worker.languages.dfa import ANYTHING, NOTHING, Dfa, of_strings, re
 from compiler_worker.languages.ranges import EVERYTHING
 from compiler_worker.languages.regex_syntax import foreign_syntax
 from compiler_worker.limits import Refusal, Unenforceable, check_time, located
+from maskwire import jsontext
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 # These apply subschemas to the value itself, and so can bring keys of their own.
 _IN_PLACE = {*REFERENCES, *DEPENDENCIES, "allOf", "anyOf", "oneOf", "not", "if", "enum", "const"}
 BRANCHING = frozenset({*DEPENDENCIES, "oneOf", "not", "if"})
+_SELF_CONTAINED = {"pattern", "multipleOf", "patternProperties", "propertyNames"}
 _LAST = ("unevaluatedItems", "unevaluatedProperties")
 
 
@@ -111,6 +113,9 @@ class Lowering:
             self._targets.append(site)
             self.origins[self._refs[site]] = site.place.pointer
         return self._refs[site]
+
+    def refs(self) -> list[Ref]:
+        return list(self._refs.values())
 
     def definition(self, ref: Ref) -> Term:
         assert isinstance(ref.key, int)
@@ -198,7 +203,15 @@ class Lowering:
                 if name not in self.defer:
                     raise Unenforceable(f"{error}; to check it after generation, add {name!r} to defer") from None
                 self.deferred.add(pointer)
-                return Undecided(self._side + pointer, shunned=False)
+                return Undecided(self._condition(site, name), shunned=False)
+
+    def _condition(self, site: Site, name: str) -> str:
+        """Names a keyword by all that its meaning depends on, so that it has the same name in another schema."""
+        place = self.keywords(site)[name]
+        text = jsontext.dumps(place.value if name in _SELF_CONTAINED else site.place.value)
+        if any(f'"{reference}"' in text for reference in REFERENCES):
+            return self._side + place.pointer
+        return f"{name} {place.draft} {text}"
 
     def _keyword(self, site: Site, name: str) -> Term:
         keywords = self.keywords(site)
@@ -247,7 +260,7 @@ class Lowering:
                 names = keywords["properties"].value if "properties" in keywords else ()
                 return for_keys(ANYTHING - self.patterned_keys(site), sub(place), names)
             case "propertyNames":
-                return self._names_in(self.term(site.at(place)._replace(for_key=True)), self._side + place.pointer)
+                return self._names_in(self.term(site.at(place)._replace(for_key=True)), self._condition(site, name))
             case "prefixItems" | "items" if isinstance(place.value, list):
                 return Within(Arrays(tuple([sub(child) for child in place])))
             case "items" | "additionalItems":

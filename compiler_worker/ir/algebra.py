@@ -35,7 +35,7 @@ from compiler_worker.ir.terms import (
 from compiler_worker.limits import MAX_ALTERNATIVES, OutOfTime, Refusal, Unenforceable, check_time
 
 _Part = Shape | Shunned
-_Shapes = tuple[_Part, ...]
+Parts = tuple[_Part, ...]
 _MAX_LOOKAHEAD = 12
 TOO_MANY_ALTERNATIVES = (
     f"its branches combine into more than the limit of {MAX_ALTERNATIVES} alternatives;"
@@ -48,8 +48,8 @@ class Algebra:
         """If `sparing`, an object keeps out of a term only by leaving out keys that it does not know, if it can."""
         self._sparing = sparing
         self._definition = definition
-        self._inside: dict[tuple[Shape, Term], _Shapes] = {}
-        self._outside: dict[tuple[Shape, Term], _Shapes] = {}
+        self._inside: dict[tuple[Shape, Term], Parts] = {}
+        self._outside: dict[tuple[Shape, Term], Parts] = {}
         self._ahead: dict[Term, list[Shape] | None] = {}
         self._lookahead = 0
 
@@ -76,7 +76,7 @@ class Algebra:
                 self._lookahead -= 1
         return self._ahead.get(term)
 
-    def _exactly_one(self, shape: Shape, terms: tuple[Term, ...]) -> _Shapes:
+    def _exactly_one(self, shape: Shape, terms: tuple[Term, ...]) -> Parts:
         branches = [self._restrict(shape, term) for term in terms]
         rivals = Rivals([list(map(_bare, parts)) for parts in branches], lambda term: self._looked_ahead(term) or ())
         return _union(
@@ -85,7 +85,7 @@ class Algebra:
             for part in parts
         )
 
-    def _restrict(self, shape: _Part, term: Term) -> _Shapes:
+    def _restrict(self, shape: _Part, term: Term) -> Parts:
         if isinstance(shape, Shunned):
             return _shun(self._restrict(shape.shape, term))
         if term is ANY:
@@ -99,7 +99,7 @@ class Algebra:
             self._inside[shape, term] = self._restricted(shape, term)
         return self._inside[shape, term]
 
-    def _restricted(self, shape: Shape, term: Term) -> _Shapes:
+    def _restricted(self, shape: Shape, term: Term) -> Parts:
         match term:
             case Within(other):
                 return self._tidy(meet(shape, other))
@@ -116,7 +116,7 @@ class Algebra:
         assert isinstance(term, Undecided)
         return (Shunned(shape) if term.shunned else shape,)
 
-    def _restrict_all(self, shapes: _Shapes, terms: Iterable[Term]) -> _Shapes:
+    def _restrict_all(self, shapes: Parts, terms: Iterable[Term]) -> Parts:
         for term in terms:
             if len(shapes) == 1:
                 shapes = self._restrict(shapes[0], term)
@@ -124,7 +124,7 @@ class Algebra:
                 shapes = _union(self._restrict(shape, term) for shape in shapes)
         return shapes
 
-    def _exclude_all(self, shapes: _Shapes, terms: Iterable[Term]) -> _Shapes:
+    def _exclude_all(self, shapes: Parts, terms: Iterable[Term]) -> Parts:
         for term in terms:
             if len(shapes) == 1:
                 shapes = self._exclude(shapes[0], term)
@@ -134,7 +134,7 @@ class Algebra:
                 break
         return shapes
 
-    def _exclude(self, shape: _Part, term: Term) -> _Shapes:
+    def _exclude(self, shape: _Part, term: Term) -> Parts:
         if isinstance(shape, Shunned):
             return (shape,) if self._exclude(shape.shape, term) else ()
         if not self._restrict(shape, term):
@@ -146,7 +146,7 @@ class Algebra:
             self._outside[shape, term] = parts
         return self._outside[shape, term]
 
-    def _excluded(self, shape: Shape, term: Term) -> _Shapes:
+    def _excluded(self, shape: Shape, term: Term) -> Parts:
         match term:
             case Within(other) if other.type == shape.type:
                 if isinstance(shape, Literals):
@@ -169,7 +169,7 @@ class Algebra:
                 return _union([self._exclude_all((shape,), live), twice])
         return self._restrict(shape, term)
 
-    def _tidy(self, shape: Shape) -> _Shapes:
+    def _tidy(self, shape: Shape) -> Parts:
         """The shape in its simplest form, or nothing if it is plainly empty."""
         match shape:
             case Literals():
@@ -230,7 +230,7 @@ def _only_adds_optional_keys(shape: Objects, part: _Part) -> bool:
     return replace(part, members=tuple(member for member in part.members if member[0] in shape.named)) is shape
 
 
-def _with_optional_members(parts: _Shapes) -> _Shapes:
+def _with_optional_members(parts: Parts) -> Parts:
     """Joins "lacks the key" and "has it, with a wrong value", or each excluded branch would double the alternatives."""
     joined = dict.fromkeys(parts)
     objects = [part for part in parts if isinstance(part, Objects)]
@@ -249,11 +249,11 @@ def _bare(part: _Part) -> Shape:
     return part.shape if isinstance(part, Shunned) else part
 
 
-def _shun(parts: _Shapes) -> _Shapes:
+def _shun(parts: Parts) -> Parts:
     return tuple(Shunned(_bare(part)) for part in parts)
 
 
-def _union(groups: Iterable[_Shapes]) -> _Shapes:
+def _union(groups: Iterable[Parts]) -> Parts:
     shapes: dict[_Part, None] = {}
     listed = 0
     for group in groups:

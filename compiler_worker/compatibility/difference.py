@@ -1,0 +1,138 @@
+"""The algebra, for terms of the form *this and not that*, where most of the two is the same.
+
+Before a term becomes shapes, what its conjuncts state outright is assumed inside its negations. So only the parts that
+differ are ever complemented, and a keyword that no automaton decides cancels against itself.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import inf
+
+from compiler_worker.backend.nodes import Choice
+from compiler_worker.backend.plan import Plan
+from compiler_worker.compatibility.merging import Merged
+from compiler_worker.compatibility.writing import Writing, implied
+from compiler_worker.ir.algebra import Algebra, Parts
+from compiler_worker.ir.terms import (
+    ANY,
+    NEVER,
+    All,
+    Literals,
+    Not,
+    Numbers,
+    Objects,
+    One,
+    Ref,
+    Shape,
+    Some,
+    Term,
+    Within,
+    all_of,
+    negated,
+    some_of,
+)
+from compiler_worker.options import Options
+
+_EVERY_DOCUMENT = Options("spec", "any", defer=("uniqueItems",))
+
+
+class Difference(Algebra):
+    def __init__(self, merged: Merged, fractions_are_not_integers: bool = False) -> None:
+        """In draft 4, 1.0 is not an integer, and the masks may spell any number so unless it must be an integer."""
+        super().__init__(self._either_definition)
+        self._merged = merged
+        self._writing = Writing(merged.definition)
+        self._fractions_are_not_integers = fractions_are_not_integers
+        self._simplified: dict[Term, Term] = {}
+
+    def between(self, inside: Term, outside: Term) -> Choice | None:
+        """A node with every value that is in one term and not in the other; None if there is provably none."""
+        choice = Plan(self, {}, _EVERY_DOCUMENT, with_shunned=True).solve(all_of([inside, negated(outside)]))
+        return None if choice.cost == inf else choice
+
+    def shapes(self, term: Term, with_shunned: bool = False) -> list[Shape]:
+        if term not in self._simplified:
+            self._simplified[term] = self._simplify(term)
+        return super().shapes(self._simplified[term], with_shunned) if self._simplified[term] is not NEVER else []
+
+    def _simplify(self, term: Term) -> Term:
+        if not isinstance(term, All) or not any(isinstance(part, Not) for part in term.terms):
+            return term
+        facts = _Facts([part for part in term.terms if not isinstance(part, Not)], self._either_definition)
+        return all_of([negated(facts.assumed_in(part.term)) if isinstance(part, Not) else part for part in term.terms])
+
+    def _either_definition(self, ref: Ref) -> Term:
+        return self._merged.definition(ref) if isinstance(ref.key, int) else self._writing.definition(ref)
+
+    def _excluded(self, shape: Shape, term: Term) -> Parts:
+        match shape, term:
+            case Literals("number", _, False) | Numbers(_, False), Within(Numbers(_, True)) if (
+                self._fractions_are_not_integers
+            ):
+                return (shape,)
+        return super()._excluded(shape, term)
+
+
+class _Facts:
+    """Terms that are known to hold of one value."""
+
+    def __init__(self, terms: list[Term], definition: Callable[[Ref], Term]) -> None:
+        self._definition = definition
+        self._known: dict[Term, None] = {}
+        self._assumed: dict[Term, Term] = {}
+        while terms:
+            if (term := terms.pop()) not in self._known:
+                self._known[term] = None
+                if isinstance(term, All):
+                    terms += term.terms
+                elif isinstance(term, Ref):
+                    terms += [definition(term)] if isinstance(term.key, int) else implied(term)
+        objects = [term.shape for term in self._known if isinstance(term, Within) and isinstance(term.shape, Objects)]
+        self._members = {member for shape in objects for member in shape.members}
+
+    def assumed_in(self, term: Term) -> Term:
+        """A term that is the same wherever the facts hold."""
+        if term not in self._assumed:
+            known = ANY if term in self._known else NEVER if negated(term) in self._known else None
+            self._assumed[term] = known or self._reduced(term)
+        return self._assumed[term]
+
+    def _reduced(self, term: Term) -> Term:
+        match term:
+            case All(terms):
+                return all_of([self.assumed_in(part) for part in terms])
+            case Not(inner):
+                return negated(self.assumed_in(inner))
+            case Ref(_, int()):
+                return self.assumed_in(self._definition(term))
+            case Some(terms):
+                return self._some(terms)
+            case One(terms):
+                return self._one(terms)
+            case Within(Objects() as shape):
+                members = tuple((member[0], ANY) if member in self._members else member for member in shape.members)
+                return Within(replace(shape, members=members))
+        return term
+
+    def _closest(self, terms: tuple[Term, ...], kinds: tuple[type[Some | One], ...]) -> tuple[Term, ...]:
+        """The branches of the known union that has the most in common with these, if any has."""
+        unions = [fact.terms for fact in self._known if isinstance(fact, kinds)]
+        return max([(), *unions], key=lambda branches: len(set(branches) & set(terms)))
+
+    def _some(self, terms: tuple[Term, ...]) -> Term:
+        """It can fail only where a known union holds by a branch that is not among these."""
+        reduced = [self.assumed_in(part) for part in terms]
+        if known := self._closest(terms, (Some, One)):
+            new = [part for old, part in zip(terms, reduced, strict=True) if old not in known]
+            return some_of([negated(some_of([part for part in known if part not in terms])), *new, *reduced])
+        return some_of(reduced)
+
+    def _one(self, terms: tuple[Term, ...]) -> Term:
+        """Exactly one of the shared branches holds, or else none does and one that was dropped holds."""
+        known = self._closest(terms, (One,))
+        if not known or len(set(known)) < len(known) or len(set(terms)) < len(terms):
+            return One(tuple([self.assumed_in(part) for part in terms]))
+        dropped = some_of([part for part in known if part not in terms])
+        added = tuple([self.assumed_in(part) for part in terms if part not in known])
+        one_added = One(added) if len(added) > 1 else some_of(added)
+        return negated(some_of([all_of([dropped, negated(one_added)]), all_of([some_of(added), negated(dropped)])]))

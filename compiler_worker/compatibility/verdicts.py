@@ -1,0 +1,99 @@
+"""The two questions that the registry asks about a pair of schemas."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from compiler_worker.compatibility.difference import Difference
+from compiler_worker.compatibility.merging import Merged
+from compiler_worker.compatibility.witnesses import Search
+from compiler_worker.compatibility.writing import surely_written, written
+from compiler_worker.compiler import as_json
+from compiler_worker.frontend.keywords import ASSERTIONS
+from compiler_worker.frontend.lowering import Lowering
+from compiler_worker.limits import MAX_PROOF_SECONDS, located, time_limit
+from compiler_worker.options import options_for
+from maskwire import SchemaError, jsontext
+from maskwire.validator import Validator
+
+_References = Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """If incompatible, `witness` is a document that the writer allows, and `pointer` is where the reader rejects it."""
+
+    status: Literal["compatible", "incompatible", "unknown"]
+    reason: str
+    witness: Any = None
+    pointer: str | None = None
+
+
+class _Side:
+    def __init__(self, name: str, schema: Any, references: _References, extra_keys: str | None = None) -> None:
+        self.schema, self.references = as_json(schema), as_json(dict(references or {}))
+        self.extra_keys = options_for(self.schema, {"extra_keys": extra_keys}).extra_keys
+        self.lowering = Lowering(self.schema, self.references, ASSERTIONS, name)
+        self.text = jsontext.dumps([self.schema, self.lowering.documents.used])
+        self.has_draft_4 = any(site.place.draft == 4 for site in self.lowering.sites)
+
+
+def check_compatibility(
+    writer: Any,
+    reader: Any,
+    extra_keys: Literal["declared", "spec"] | None = None,
+    references: _References = None,
+    reader_references: _References = None,
+) -> Verdict:
+    """A writer writes the valid documents that `extra_keys` allows, and a reader accepts all valid documents.
+
+    `extra_keys` defaults to the writer's own setting, and `reader_references` to the writer's `references`.
+    A malformed schema raises SchemaError.
+    """
+    with time_limit():
+        writes = _Side("writer", writer, references, extra_keys)
+        reads = _Side("reader", reader, references if reader_references is None else reader_references)
+        if writes.text == reads.text:
+            return Verdict("compatible", "the schemas are the same")
+        return _verdict(writes, reads)
+
+
+def _verdict(writer: _Side, reader: _Side) -> Verdict:
+    search = Search(writer.schema, writer.references, writer.extra_keys, Validator(reader.schema, reader.references))
+    found = None
+    try:
+        with time_limit(MAX_PROOF_SECONDS), located(""):
+            merged = Merged([writer.lowering, reader.lowering])
+            writes, reads = merged.roots
+            difference = Difference(merged, reader.has_draft_4).between(written(writes, writer.extra_keys), reads)
+            if difference is None:
+                return Verdict("compatible", "the reader accepts every document that the writer can write")
+            found = search.within(difference)
+        doubt = "it rests on a keyword that no automaton decides exactly"
+    except SchemaError as error:
+        doubt = f"the difference between the schemas could not be worked out, as {error.reason.partition(';')[0]}"
+        with suppress(SchemaError), located(""):
+            found = search.at_random()
+    if found is None:
+        return Verdict("unknown", f"{doubt}, and no witness was found")
+    witness, violation = found
+    reason = f"the writer can write a document that the reader rejects: {violation}"
+    return Verdict("incompatible", reason, witness, violation.pointer)
+
+
+def is_equivalent(old: Any, new: Any, old_references: _References = None, new_references: _References = None) -> bool:
+    """Whether both provably read the same documents, and write the same ones under their own `extra_keys`."""
+    with time_limit(MAX_PROOF_SECONDS):
+        sides = _Side("old", old, old_references), _Side("new", new, new_references)
+        if sides[0].text == sides[1].text:
+            return True
+        with suppress(SchemaError), located(""):
+            merged = Merged([side.lowering for side in sides])
+            algebra = Difference(merged, any(side.has_draft_4 for side in sides))
+            pairs = [(root, side.extra_keys) for root, side in zip(merged.roots, sides, strict=True)]
+            return sides[0].has_draft_4 == sides[1].has_draft_4 and not any(
+                algebra.between(this[0], that[0]) or algebra.between(written(*this), surely_written(*that))
+                for this, that in (pairs, pairs[::-1])
+            )
+        return False

@@ -1,0 +1,90 @@
+"""Finds a document that the writer writes and the reader rejects, and trusts none that it has not confirmed."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from random import Random
+from typing import Any
+
+from compiler_worker.backend.emit import Emitter
+from compiler_worker.backend.nodes import Choice
+from compiler_worker.compiler import byte_vocabulary, compile_schema
+from compiler_worker.frontend.keywords import ASSERTIONS
+from compiler_worker.limits import check_time
+from compiler_worker.verification.mutation import canonical
+from compiler_worker.verification.sampling import Sampler
+from maskwire import Grammar, MaskwireError, jsontext
+from maskwire.validator import Validator, Violation
+
+_CANDIDATES = 300
+_MAX_SHRINKS = 500
+
+
+class Search:
+    def __init__(self, writer: Any, references: Mapping[str, Any], extra_keys: str, reader: Validator) -> None:
+        self._writer, self._references, self._extra_keys = writer, references, extra_keys
+        self._valid, self._reader = Validator(writer, references), reader
+
+    def within(self, difference: Choice) -> tuple[Any, Violation] | None:
+        """The difference's shortest document is a witness, unless something was undecided."""
+        data = Emitter(byte_vocabulary(), separator=1).artifact(difference, None)
+        return self._among(Grammar.from_bytes(data, byte_vocabulary()))
+
+    def at_random(self) -> tuple[Any, Violation] | None:
+        return self._among(self._grammar)
+
+    def _among(self, grammar: Grammar) -> tuple[Any, Violation] | None:
+        for index, document in enumerate(_documents(grammar)):
+            if self._is_witness(document):
+                witness = self._shrunk(document) if index else document
+                return witness, self._reader.errors(witness)[0]
+        return None
+
+    def _is_witness(self, document: Any) -> bool:
+        check_time()
+        if self._reader.is_valid(document) or not self._valid.is_valid(document):
+            return False
+        return self._extra_keys == "spec" or self._automaton.refusal(canonical(document).encode()) is None
+
+    def _shrunk(self, witness: Any) -> Any:
+        smaller = _smaller(witness)
+        for _ in range(_MAX_SHRINKS):
+            if (candidate := next(smaller, None)) is None:
+                break
+            if self._is_witness(candidate):
+                witness, smaller = candidate, _smaller(candidate)
+        return witness
+
+    @cached_property
+    def _grammar(self) -> Grammar:
+        extra_keys: Any = self._extra_keys
+        artifact = compile_schema(
+            self._writer, byte_vocabulary(), extra_keys, "any", "fixed", self._references, ASSERTIONS
+        )
+        return Grammar.from_bytes(artifact.data, byte_vocabulary())
+
+    @cached_property
+    def _automaton(self) -> Sampler:
+        return Sampler(self._grammar, Random(0))
+
+
+def _documents(grammar: Grammar) -> Iterator[Any]:
+    yield jsontext.loads(grammar.matcher().shortest_completion())
+    sampler = Sampler(grammar, Random(0))
+    for text in sorted({sampler.document() for _ in range(_CANDIDATES)}, key=lambda text: (len(text), text)):
+        try:
+            yield jsontext.loads(text)
+        except MaskwireError:  # an undeclared key occurs twice
+            continue
+
+
+def _smaller(value: Any) -> Iterator[Any]:
+    """The value with one member or item left out, or one string cut short."""
+    if isinstance(value, dict):
+        yield from ({name: member for name, member in value.items() if name != dropped} for dropped in value)
+        yield from (value | {name: less} for name, member in value.items() for less in _smaller(member))
+    elif isinstance(value, list):
+        yield from (value[:index] + value[index + 1 :] for index in range(len(value)))
+        for index, item in enumerate(value):
+            yield from ([*value[:index], less, *value[index + 1 :]] for less in _smaller(item))
+    elif isinstance(value, str) and value:
+        yield from dict.fromkeys(("", value[: len(value) // 2], value[:-1], value[1:]))
