@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import undefer
 
 from maskwire.resources.core import JobError, JobInfo, JobResult
+from registry import audit
 from registry.database import LOCAL_QUEUE
 from registry.errors import NotFound
 from registry.tables.base import now
@@ -57,15 +58,19 @@ class BuildOrder(Order, frozen=True, tag="build"):
     vocabulary_id: int
 
 
-AnyOrder = PatchOrder | PublishOrder | VocabularyOrder | BuildOrder
-
-
 async def submit(
-    session: AsyncSession, orders: Sequence[AnyOrder], *, parent_id: int | None = None, in_background: bool = False
+    session: AsyncSession,
+    orders: Sequence[Order],
+    *,
+    actor: str = audit.SYSTEM,
+    parent_id: int | None = None,
+    in_background: bool = False,
 ) -> list[Job]:
+    """`actor` is who the audit log will name for what the jobs change."""
     rows = [
         Job(
             kind=order.__struct_config__.tag,
+            actor=actor,
             parent_id=parent_id,
             priority=0 if in_background else order.priority,
             state=JobState.QUEUED,
@@ -86,14 +91,17 @@ async def requeue_unfinished(session: AsyncSession) -> None:
     )
 
 
-async def claim(session: AsyncSession, job_id: int) -> tuple[AnyOrder, int] | None:
-    """What to do and which attempt this is, or None if the job has ended."""
+async def claim(session: AsyncSession, job_id: int) -> Job | None:
+    """The job with its input, or None if the job has ended."""
     job = await session.get(Job, job_id, with_for_update=True, options=[undefer(Job.input)])
     if job is None or job.input is None:
         return None
     job.state, job.attempts = JobState.RUNNING, job.attempts + 1
-    order: AnyOrder = msgspec.msgpack.decode(job.input, type=AnyOrder)
-    return order, job.attempts
+    return job
+
+
+async def actor_of(session: AsyncSession, job_id: int) -> str:
+    return (await session.get_one(Job, job_id)).actor
 
 
 async def is_open(session: AsyncSession, job_id: int) -> bool:

@@ -46,9 +46,10 @@ class Caps:
         )
 
 
-async def run_task(task: Task, kind: type[Result], caps: Caps) -> Result:
+async def run_task(task: Task[Result], kind: type[Result], caps: Caps) -> Result:
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "compiler_worker.jobs.child", str(caps.seconds), str(caps.megabytes)),
+        f"{type(task).__module__}:{type(task).__name__}",
         stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

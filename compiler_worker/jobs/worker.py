@@ -7,9 +7,10 @@ from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 
 import asyncpg
+import msgspec
 from pgqueuer import Job, PgQueuer, RetryRequested
 
-from compiler_worker.jobs.handlers import handle, record_failure
+from compiler_worker.jobs import kinds
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
@@ -32,11 +33,14 @@ async def run_job(database: Database, job_id: int, caps: Caps) -> None:
         claimed = await jobs.claim(session, job_id)
     if claimed is None:
         return
-    order, attempt = claimed
+    kind, order = kinds.by_tag().get(claimed.kind), None
     try:
-        if attempt > jobs.MAX_ATTEMPTS:
+        if kind is None:
+            raise TaskFailed(f"this worker does not know jobs of the kind {claimed.kind!r}: upgrade it")
+        order = msgspec.msgpack.decode(claimed.input or b"", type=kind.order)
+        if claimed.attempts > jobs.MAX_ATTEMPTS:
             raise TaskFailed(f"the job was given up after being interrupted {jobs.MAX_ATTEMPTS} times")
-        await handle(database, job_id, order, caps)
+        await kind.run(database, job_id, order, caps)
         return
     except DATABASE_ERRORS:
         raise
@@ -51,7 +55,9 @@ async def run_job(database: Database, job_id: int, caps: Caps) -> None:
         error = JobError(brief(f"the worker met an error of its own: {failure!r}"))
     log.info("job %d failed: %s", job_id, brief(error.detail))
     async with database.write() as session:
-        await record_failure(session, job_id, order, error)
+        if kind and kind.on_failure and order is not None and await jobs.is_open(session, job_id):
+            error = await kind.on_failure(session, order, error)
+        await jobs.fail(session, job_id, error)
 
 
 class Worker:

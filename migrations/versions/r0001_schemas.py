@@ -15,6 +15,7 @@ def upgrade() -> None:
         "jobs",
         sa.Column("id", INTEGER, nullable=False),
         sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
         sa.Column("parent_id", INTEGER, nullable=True),
         sa.Column("priority", INTEGER, nullable=False),
         sa.Column("state", sa.Text(), nullable=False),

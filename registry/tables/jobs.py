@@ -27,6 +27,7 @@ class Job(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     kind: Mapped[str]
+    actor: Mapped[str]
     parent_id: Mapped[int | None] = mapped_column(ForeignKey("jobs.id"), index=True)
     priority: Mapped[int]
     state: Mapped[str] = mapped_column(index=True)

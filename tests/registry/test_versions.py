@@ -4,8 +4,9 @@ import pytest
 from sqlalchemy import update
 
 from compiler_worker import compile_schema
-from compiler_worker.jobs import handlers, tasks
+from compiler_worker.jobs.kinds import fleet as fleet_kinds
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
+from compiler_worker.jobs.tasks import fleet as tasks
 from compiler_worker.jobs.worker import run_job
 from maskwire import SchemaError, Vocabulary, jsontext
 from maskwire.client import RegistryError
@@ -117,7 +118,7 @@ def test_a_new_compiler_revision_gets_a_build_of_its_own(rig, small_gguf, monkey
     rig.deploy("ticket", ticket())
     sequence = rig.listed(device).sequence
 
-    monkeypatch.setattr(handlers, "COMPILER_REVISION", "next")
+    monkeypatch.setattr(fleet_kinds, "COMPILER_REVISION", "next")
     rig.publish_version("ticket", ticket())
     rig.settle()
     assert (rig.count(Build), rig.listed(device).sequence) == (2, sequence)

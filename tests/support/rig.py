@@ -11,7 +11,7 @@ import httpx
 import msgspec
 from sqlalchemy import func, select
 
-from compiler_worker.jobs import handlers
+from compiler_worker.jobs import sandbox
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from compiler_worker.jobs.worker import run_job
 from device_agent.device import Device, model_vocabulary
@@ -69,7 +69,7 @@ class Rig:
     """`traffic` records every message that was delivered, as (topic, payload)."""
 
     def __init__(self, location, folder, monkeypatch):
-        monkeypatch.setattr(handlers, "run_task", run_task_here)
+        monkeypatch.setattr(sandbox, "run_task", run_task_here)
         self.folder, self.location = folder, location
         self.upstream, self.downstream, self.traffic, self.devices = [], [], [], {}
         self.now = 0.0

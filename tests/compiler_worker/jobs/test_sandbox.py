@@ -5,37 +5,38 @@ import sys
 import psutil
 import pytest
 
-from compiler_worker.jobs import sandbox, tasks
+from compiler_worker.jobs import sandbox
 from compiler_worker.jobs.sandbox import Caps, TaskFailed, run_task
+from compiler_worker.jobs.tasks import fleet, schemas
 
 
 def endless_diff():
     """bsdiff needs many seconds for this much noise, and 16 times its size in memory."""
     generator = random.Random(6)
-    return tasks.Diff(generator.randbytes(40_000_000), generator.randbytes(20_000_000), 1)
+    return fleet.Diff(generator.randbytes(40_000_000), generator.randbytes(20_000_000), 1)
 
 
 def test_a_refusal_crosses_back_with_its_pointer():
     with pytest.raises(TaskFailed) as raised:
-        asyncio.run(run_task(tasks.Check('{"items": {"minLength": -1}}'), tasks.Checked, Caps()))
+        asyncio.run(run_task(schemas.Check('{"items": {"minLength": -1}}'), schemas.Checked, Caps()))
     assert raised.value.pointer.startswith("/items")
 
 
 def test_the_time_cap_ends_a_task_even_inside_c_code():
     with pytest.raises(TaskFailed, match="time cap of 1 s"):
-        asyncio.run(run_task(endless_diff(), tasks.Diffed, Caps(seconds=1)))
+        asyncio.run(run_task(endless_diff(), fleet.Diffed, Caps(seconds=1)))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a limit on address space")
 def test_the_memory_cap_ends_a_task():
     with pytest.raises(TaskFailed, match="memory cap of 400 MB"):
-        asyncio.run(run_task(endless_diff(), tasks.Diffed, Caps(megabytes=400)))
+        asyncio.run(run_task(endless_diff(), fleet.Diffed, Caps(megabytes=400)))
 
 
 def test_a_crash_is_a_failure_and_a_cancelled_task_leaves_no_process():
     async def start():
         before = set(psutil.Process().children())
-        running = asyncio.create_task(run_task(tasks.Check("{}"), tasks.Checked, Caps()))
+        running = asyncio.create_task(run_task(schemas.Check("{}"), schemas.Checked, Caps()))
         while not (children := set(psutil.Process().children()) - before):
             await asyncio.sleep(0)
         await asyncio.sleep(0.01)

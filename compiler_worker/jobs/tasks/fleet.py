@@ -1,28 +1,10 @@
-"""The work that runs in a child process: bytes in, bytes out, and no database."""
-
-from typing import Generic, TypeVar
+"""Making what devices receive: vocabulary packs, artifacts and patches."""
 
 from msgspec import Struct
 
 from compiler_worker import patches
-from compiler_worker.build import build_artifact, check_schema
+from compiler_worker.build import build_artifact
 from maskwire import Vocabulary, jsontext
-
-Result = TypeVar("Result")
-
-
-class Failure(Struct):
-    detail: str
-    pointer: str | None = None
-
-
-class Outcome(Struct, Generic[Result]):
-    result: Result | None = None
-    failure: Failure | None = None
-
-
-class Checked(Struct):
-    warnings: tuple[str, ...]
 
 
 class Packed(Struct):
@@ -44,14 +26,7 @@ class Diffed(Struct):
     patch: bytes | None
 
 
-class Check(Struct, tag=True):
-    text: str
-
-    def run(self) -> Checked:
-        return Checked(tuple(check_schema(jsontext.loads(self.text))))
-
-
-class Pack(Struct, tag=True):
+class Pack(Struct):
     tokens: list[bytes]
     eos_ids: list[int]
 
@@ -61,7 +36,7 @@ class Pack(Struct, tag=True):
         return Packed(vocabulary.fingerprint, len(vocabulary), pack, patches.compress(pack))
 
 
-class Build(Struct, tag=True):
+class Build(Struct):
     text: str
     pack: bytes
 
@@ -71,13 +46,10 @@ class Build(Struct, tag=True):
         return Built(data, patches.compress(data), build.artifact.states, build.samples, tuple(build.artifact.warnings))
 
 
-class Diff(Struct, tag=True):
+class Diff(Struct):
     base: bytes
     target: bytes
     whole_size: int
 
     def run(self) -> Diffed:
         return Diffed(patches.make_patch(self.base, self.target, self.whole_size))
-
-
-Task = Check | Pack | Build | Diff
