@@ -1,4 +1,4 @@
-"""Tables: printed, or put between their markers in docs/benchmarks.md."""
+"""Tables: printed, or put between their markers in a page of the docs."""
 
 import os
 import platform
@@ -31,14 +31,14 @@ class Table:
         return "\n".join([*lines, "", self.note] if self.note else lines)
 
 
-def write_page(tables: Iterable[Table]) -> None:
-    text = PAGE.read_text()
+def write_page(tables: Iterable[Table], page: Path = PAGE) -> None:
+    text = page.read_text()
     for table in tables:
         found = re.search(f"<!-- {table.name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
         if found is None:
-            raise MaskwireError(f"{PAGE} has no place for the table {table.name!r}")
+            raise MaskwireError(f"{page} has no place for the table {table.name!r}")
         text = f"{text[: found.start(1)]}{table.markdown()}\n\n{text[found.end(1) :]}"
-    PAGE.write_text(text)
+    page.write_text(text)
 
 
 def figure(value: float) -> str:
