@@ -4,8 +4,8 @@ from typing import Any
 
 from msgspec import field
 
-from maskwire.messages import Blob, Problem, PublicKey, Ranges, Record
-from maskwire.protocol import DeviceId, Digest, SchemaName, VersionText
+from maskwire.messages import Blob, Problem, PublicKey, Ranges, Record, Usages
+from maskwire.protocol import AttachmentName, DeviceId, Digest, SchemaName, VersionText
 
 STORE_FORMAT = 1
 
@@ -45,10 +45,16 @@ class Entry(Record, frozen=True):
 
 
 class Manifest(Stored, frozen=True):
-    """manifest.json: what applications should use. Renaming a new one into place is the swap."""
+    """manifest.json: what applications should use. Renaming a new one into place is the swap.
+
+    `vocabulary` and `model` are those that the pack is for. They lag behind the identity's during a change of model.
+    """
 
     pack: Blob | None = None
     schemas: dict[SchemaName, Entry] = field(default_factory=dict)
+    attachments: dict[AttachmentName, Blob] = field(default_factory=dict)
+    vocabulary: Digest | None = None
+    model: str | None = None
 
 
 class Anchor(Record, frozen=True):
@@ -67,3 +73,9 @@ class Ledger(Stored, frozen=True):
     counter_ceiling: int = 0
     problems: tuple[Problem, ...] = ()
     refused: dict[str, int] = field(default_factory=dict)
+
+
+class Batch(Stored, frozen=True):
+    """A file in the spool: what an application has counted since its last one."""
+
+    usage: Usages

@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
@@ -12,11 +12,15 @@ from device_agent.records import STORE_FORMAT, Identity, Installed, Ledger, Mani
 from maskwire.errors import MaskwireError
 from maskwire.messages import Blob
 
+if TYPE_CHECKING:
+    from maskwire.signing import SigningKey
+
 IDENTITY = "device.json"
 KEY = "device.key"
 LEDGER = "ledger.json"
 MANIFEST = "manifest.json"
 BLOBS = "blobs"
+SPOOL = "spool"
 
 _File = TypeVar("_File", bound=Stored)
 
@@ -38,10 +42,12 @@ class ActiveSchema:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The store at one instant; the vocabulary and the artifacts belong together."""
+    """The store at one instant; the model, the vocabulary, the artifacts and the attachments belong together."""
 
     vocabulary_path: Path | None
     schemas: dict[str, ActiveSchema]
+    attachments: dict[str, Path] = field(default_factory=dict)
+    model_path: Path | None = None
 
 
 class Store:
@@ -49,8 +55,10 @@ class Store:
         self.directory = Path(directory).absolute()
 
     def model_path(self) -> Path:
-        """The model that the device was enrolled with."""
-        return Path(self.identity().model)
+        """The model that the active artifacts are for."""
+        if not (model := self.manifest().model or self.identity().model):
+            raise StoreError(f"the device in {self.directory} was enrolled with a fingerprint, so name a model to use")
+        return Path(model)
 
     def snapshot(self) -> Snapshot:
         """What the device runs now. It reads one small file, so call it before every generation."""
@@ -58,6 +66,8 @@ class Store:
         return Snapshot(
             self.blob_path(manifest.pack.sha256) if manifest.pack else None,
             {name: self._active(entry.active) for name, entry in manifest.schemas.items()},
+            {name: self.blob_path(blob.sha256) for name, blob in manifest.attachments.items()},
+            Path(manifest.model) if manifest.model else None,
         )
 
     def identity(self) -> Identity:
@@ -68,6 +78,12 @@ class Store:
 
     def ledger(self) -> Ledger:
         return self._read(LEDGER, Ledger)
+
+    def key(self) -> "SigningKey":
+        """The device's private key, which only the store's owner can read."""
+        from maskwire.signing import SigningKey
+
+        return SigningKey.load(self.directory / KEY)
 
     def blob_path(self, sha256: str) -> Path:
         return self.directory / BLOBS / sha256

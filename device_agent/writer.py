@@ -8,10 +8,9 @@ from typing import Self
 import msgspec
 
 from device_agent.records import Identity, Ledger, Manifest
-from device_agent.store import BLOBS, IDENTITY, KEY, LEDGER, MANIFEST, Store, StoreError
+from device_agent.store import BLOBS, IDENTITY, LEDGER, MANIFEST, Store, StoreError
 from maskwire.files import TEMPORARY_SUFFIX, write_atomically
 from maskwire.messages import Blob, Chunk
-from maskwire.signing import SigningKey
 
 INCOMING = "incoming"
 LOCK = "lock"
@@ -30,9 +29,6 @@ class Writer(Store):
 
     def __exit__(self, *exception: object) -> None:
         self._lock.close()
-
-    def key(self) -> SigningKey:
-        return SigningKey.load(self.directory / KEY)
 
     def save(self, record: Identity | Ledger | Manifest) -> None:
         name = {Identity: IDENTITY, Ledger: LEDGER, Manifest: MANIFEST}[type(record)]

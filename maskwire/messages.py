@@ -12,15 +12,20 @@ from msgspec import Meta, Struct, field
 from maskwire.errors import MaskwireError
 from maskwire.protocol import (
     DEFAULT_HEARTBEAT_SECONDS,
+    MAX_ATTACHMENTS,
     MAX_BLOB_BYTES,
     MAX_CHUNK_BYTES,
+    MAX_COUNTED_VERSIONS,
+    MAX_COUNTERS,
     MAX_DETAIL_CHARS,
     MAX_SCHEMAS,
     PREVIOUS_ARTIFACTS_KEPT,
+    AttachmentName,
     Count,
     DeviceId,
     Digest,
     Label,
+    Labels,
     RangeText,
     SchemaName,
     VersionText,
@@ -30,6 +35,7 @@ from maskwire.protocol import (
 PublicKey = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Code = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$(?!\n)")]
 Ranges = Annotated[dict[SchemaName, RangeText], Meta(max_length=MAX_SCHEMAS)]
+Counters = Annotated[dict[Code, Count], Meta(max_length=MAX_COUNTERS)]
 _FormatList = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(max_length=32)]
 
 BSDIFF4 = "bsdiff4"
@@ -83,6 +89,9 @@ class File(Record, frozen=True):
     transfers: tuple[Transfer, ...] = ()
 
 
+Attachments = Annotated[dict[AttachmentName, File], Meta(max_length=MAX_ATTACHMENTS)]
+
+
 class Release(Record, frozen=True):
     """One build of one version, with that version's settings."""
 
@@ -121,10 +130,38 @@ class DesiredState(Message, frozen=True):
     lacking: tuple[Problem, ...] = ()
     heartbeat_seconds: Annotated[int, Meta(ge=1, le=86_400)] = DEFAULT_HEARTBEAT_SECONDS
     report_counter: Count = 0
+    attachments: Attachments = field(default_factory=dict)
 
     def files(self) -> list[File]:
-        releases = [release for each in self.schemas.values() for release in (each.active, each.shadow) if release]
-        return [*filter(None, [self.pack]), *(release.artifact for release in releases)]
+        return _files(self.pack, self.schemas, self.attachments)
+
+
+class Starter(Message, frozen=True):
+    """What a factory image runs until it hears from the registry. It names no device, and fills only an empty store."""
+
+    payload_type = "application/vnd.maskwire.starter.v1+json"
+
+    vocabulary: Digest
+    pack: File
+    schemas: dict[SchemaName, Assignment] = field(default_factory=dict)
+    lacking: tuple[Problem, ...] = ()
+    attachments: Attachments = field(default_factory=dict)
+
+    def files(self) -> list[File]:
+        return _files(self.pack, self.schemas, self.attachments)
+
+
+def _files(pack: File | None, schemas: dict[str, Assignment], attachments: dict[str, File]) -> list[File]:
+    releases = [release for each in schemas.values() for release in (each.active, each.shadow) if release]
+    return [*filter(None, [pack]), *(release.artifact for release in releases), *attachments.values()]
+
+
+class Summons(Message, frozen=True):
+    """Asks a device that the registry does not know to show its admission."""
+
+    payload_type = "application/vnd.maskwire.summons.v1+json"
+
+    device: DeviceId
 
 
 class Formats(Record, frozen=True):
@@ -144,8 +181,23 @@ class Applied(Record, frozen=True):
     shadow: Digest | None = None
 
 
+class Usage(Record, frozen=True):
+    """What applications counted under one version, in total since the device first ran it."""
+
+    schema: SchemaName
+    version: VersionText
+    counters: Counters
+
+
+Usages = Annotated[tuple[Usage, ...], Meta(max_length=MAX_COUNTED_VERSIONS)]
+_MAX_HELD = MAX_SCHEMAS * (PREVIOUS_ARTIFACTS_KEPT + 4) + 2 * MAX_ATTACHMENTS + 2
+
+
 class Report(Message, frozen=True):
-    """What one device runs. Sent on every change, and as its heartbeat."""
+    """What one device runs. Sent on every change, and as its heartbeat.
+
+    `model` is the model file's SHA-256. `admission`, an encoded envelope, answers a summons.
+    """
 
     payload_type = "application/vnd.maskwire.report.v1+json"
 
@@ -158,11 +210,14 @@ class Report(Message, frozen=True):
     agent: Label
     state: Digest | None = None
     schemas: Annotated[dict[SchemaName, Applied], Meta(max_length=MAX_SCHEMAS)] = field(default_factory=dict)
-    held: Annotated[tuple[Digest, ...], Meta(max_length=MAX_SCHEMAS * (PREVIOUS_ARTIFACTS_KEPT + 2) + 1)] = ()
+    held: Annotated[tuple[Digest, ...], Meta(max_length=_MAX_HELD)] = ()
     accepts: Ranges = field(default_factory=dict)
-    problems: Annotated[tuple[Problem, ...], Meta(max_length=2 * MAX_SCHEMAS + 2)] = ()
-    refused: Annotated[dict[Code, Count], Meta(max_length=64)] = field(default_factory=dict)
+    problems: Annotated[tuple[Problem, ...], Meta(max_length=2 * MAX_SCHEMAS + MAX_ATTACHMENTS + 8)] = ()
+    refused: Counters = field(default_factory=dict)
     stopping: bool = False
+    model: Digest | None = None
+    usage: Usages = ()
+    admission: bytes | None = None
 
 
 class Fetch(Message, frozen=True):
@@ -198,6 +253,35 @@ class EnrolmentRequest(Message, frozen=True):
     vocabulary: Digest
     formats: Formats
     accepts: Ranges = field(default_factory=dict)
+
+
+class Admission(Message, frozen=True):
+    """The registry's signed record of an enrolment, which readmits a device that a restored database lacks.
+
+    `renew_at` is a Unix time. `broker_authority` is the SHA-256 of the PEM text that vouches for the broker.
+    """
+
+    payload_type = "application/vnd.maskwire.admission.v1+json"
+
+    request: EnrolmentRequest
+    labels: Labels
+    key_list: Count
+    renew_at: Count
+    certificate: str | None = None
+    broker_authority: Digest | None = None
+
+
+class Proof(Message, frozen=True):
+    """A device's word that it sends one HTTP request. `target` starts at /v1/, and `time` is a Unix time."""
+
+    payload_type = "application/vnd.maskwire.proof.v1+json"
+
+    device: DeviceId
+    method: str
+    target: str
+    body: Digest
+    time: Count
+    nonce: Annotated[bytes, Meta(min_length=16, max_length=16)]
 
 
 _CHUNK_HEADER = struct.Struct("<4s32sQ")

@@ -16,13 +16,22 @@ MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_BLOB_BYTES = 256 * 1024 * 1024
 MAX_SETTINGS_BYTES = 4 * 1024
 MAX_SCHEMAS = 500
+MAX_ATTACHMENTS = 64
+MAX_LABELS = 32
+MAX_COUNTED_VERSIONS = 256
+MAX_COUNTERS = 64
 MAX_KEY_LISTS = 256
+# Half of what a Count holds, so there is always room to continue above a number that the other side names.
+MAX_RESUMED_NUMBER = 2**52
 MAX_DETAIL_CHARS = 500
 PREVIOUS_ARTIFACTS_KEPT = 4
 DEFAULT_HEARTBEAT_SECONDS = 60
+PROOF_SCHEME = "Maskwire-Device"
+PROOF_SECONDS = 120
 
 # A name goes into URLs and command lines, so it starts with a letter or digit (of any script) and holds no separator.
 _NAME = r"^[^\W_][\w.-]{0,127}$(?!\n)"
+_LABEL_KEY = r"^[a-z][a-z0-9_.-]{0,62}$(?!\n)"
 _NUMBER = r"(0|[1-9][0-9]{0,8})"
 _VERSION = rf"^{_NUMBER}\.{_NUMBER}\.{_NUMBER}$(?!\n)"
 _RANGE = rf"^(\^{_NUMBER}(\.{_NUMBER}){{0,2}}|{_NUMBER}\.{_NUMBER}\.{_NUMBER})$(?!\n)"
@@ -33,12 +42,15 @@ RangeText = Annotated[str, Meta(pattern=_RANGE)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}$(?!\n)")]
 DeviceId = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}$(?!\n)")]
 Label = Annotated[str, Meta(min_length=1, max_length=128, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
+LabelKey = Annotated[str, Meta(pattern=_LABEL_KEY)]
+Labels = Annotated[dict[LabelKey, Label], Meta(max_length=MAX_LABELS)]
+AttachmentName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_.:-]{0,199}$(?!\n)")]
 # Every reader holds integers up to 2**53 exactly, JavaScript included.
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class InvalidName(MaskwireError):
-    """A schema name, version or range that is not well formed."""
+    """A schema name, version, range, label or device id that is not well formed."""
 
 
 class Channel(StrEnum):
@@ -57,6 +69,11 @@ def topic(device: str, channel: Channel) -> str:
 def parse_topic(name: str) -> tuple[str, Channel] | None:
     match = re.fullmatch(rf"maskwire/v1/([0-9a-f]{{32}})/({'|'.join(Channel)})", name)
     return (match[1], Channel(match[2])) if match else None
+
+
+def proof_target(target: str) -> str:
+    """A request's path and query from /v1/ on, since a proxy may add or strip what comes before."""
+    return target[max(target.find("/v1/"), 0) :]
 
 
 def digest_of(data: bytes | memoryview) -> str:
@@ -82,6 +99,20 @@ def check_range(accepted: str) -> str:
     if not re.match(_RANGE, accepted):
         raise InvalidName(f"{accepted[:40]!r} is not a version range: write ^1, ^1.2, ^1.2.3 or an exact version")
     return accepted
+
+
+def check_device_id(device: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{32}", device):
+        raise InvalidName(f"{device[:40]!r} is not a device's id, which has 32 hex digits")
+    return device
+
+
+def check_label_key(key: str) -> str:
+    if not re.match(_LABEL_KEY, key):
+        raise InvalidName(
+            f"{key[:70]!r} is not a label's key: use up to 63 of a-z, 0-9, '.', '_' and '-', starting with a letter"
+        )
+    return key
 
 
 def brief(detail: object) -> str:

@@ -48,9 +48,11 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("public_key", sa.LargeBinary(), nullable=False),
         sa.Column("vocabulary", sa.Text(), nullable=False),
-        sa.Column("token_id", INTEGER, nullable=False),
+        sa.Column("token_id", INTEGER, nullable=True),
         sa.Column("enrolment", sa.LargeBinary(), nullable=False),
         sa.Column("enrolled_at", TIME, nullable=False),
+        sa.Column("revoked_at", TIME, nullable=True),
+        sa.Column("labels", sa.JSON(), nullable=False),
         sa.Column("sequence", INTEGER, nullable=False),
         sa.Column("state", sa.LargeBinary(), nullable=True),
         sa.Column("target_digest", sa.Text(), nullable=True),
@@ -59,6 +61,7 @@ def upgrade() -> None:
         sa.Column("counter", INTEGER, nullable=False),
         sa.Column("report", sa.LargeBinary(), nullable=True),
         sa.Column("reported_sequence", INTEGER, nullable=False),
+        sa.Column("reported_key_list", INTEGER, nullable=False),
         sa.Column("reported_at", TIME, nullable=True),
         sa.Column("online_until", TIME, nullable=True),
         sa.Column("refused", sa.JSON(), nullable=False),
@@ -68,6 +71,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_devices_planned_revision"), "devices", ["planned_revision"], unique=False)
+    op.create_index(op.f("ix_devices_token_id"), "devices", ["token_id"], unique=False)
     op.create_table(
         "encodings",
         sa.Column("target", sa.Text(), nullable=False),
@@ -154,8 +158,77 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["rollout_id"], ["rollouts.id"], name=op.f("fk_rollout_builds_rollout_id")),
         sa.PrimaryKeyConstraint("rollout_id", "build_id", name=op.f("pk_rollout_builds")),
     )
+    op.create_table(
+        "attachments",
+        sa.Column("vocabulary_id", INTEGER, nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("sha256", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["sha256"], ["blobs.sha256"], name=op.f("fk_attachments_sha256")),
+        sa.ForeignKeyConstraint(["vocabulary_id"], ["vocabularies.id"], name=op.f("fk_attachments_vocabulary_id")),
+        sa.PrimaryKeyConstraint("vocabulary_id", "name", name=op.f("pk_attachments")),
+    )
+    _create_enrolment_tables()
 
     op.execute("INSERT INTO fleet (id, revision) VALUES (1, 1)")
     if op.get_bind().dialect.name == "postgresql":
         # Stored uncompressed, a chunk of a blob can be read without reading all that comes before it.
         op.execute("ALTER TABLE blobs ALTER COLUMN data SET STORAGE EXTERNAL")
+
+
+def _create_enrolment_tables() -> None:
+    op.create_table(
+        "enrolment_terms",
+        sa.Column("token_id", INTEGER, autoincrement=False, nullable=False),
+        sa.Column("labels", sa.JSON(), nullable=False),
+        sa.Column("max_uses", INTEGER, nullable=False),
+        sa.Column("uses", INTEGER, nullable=False),
+        sa.ForeignKeyConstraint(["token_id"], ["tokens.id"], name=op.f("fk_enrolment_terms_token_id")),
+        sa.PrimaryKeyConstraint("token_id", name=op.f("pk_enrolment_terms")),
+    )
+    op.create_table(
+        "admissions",
+        sa.Column("device_number", INTEGER, autoincrement=False, nullable=False),
+        sa.Column("due_at", TIME, nullable=False),
+        sa.Column("envelope", sa.LargeBinary(), nullable=True),
+        sa.ForeignKeyConstraint(["device_number"], ["devices.number"], name=op.f("fk_admissions_device_number")),
+        sa.PrimaryKeyConstraint("device_number", name=op.f("pk_admissions")),
+    )
+    op.create_index(op.f("ix_admissions_due_at"), "admissions", ["due_at"], unique=False)
+    op.create_table(
+        "certificates",
+        sa.Column("serial", sa.Text(), nullable=False),
+        sa.Column("device_number", INTEGER, nullable=False),
+        sa.Column("expires_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["device_number"], ["devices.number"], name=op.f("fk_certificates_device_number")),
+        sa.PrimaryKeyConstraint("serial", name=op.f("pk_certificates")),
+    )
+    op.create_index(op.f("ix_certificates_device_number"), "certificates", ["device_number"], unique=False)
+    op.create_index(op.f("ix_certificates_expires_at"), "certificates", ["expires_at"], unique=False)
+    op.create_table(
+        "issuer",
+        sa.Column("id", INTEGER, autoincrement=False, nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.Column("authority", sa.Text(), nullable=True),
+        sa.Column("broker_authority", sa.Text(), nullable=True),
+        sa.Column("revocations", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_issuer")),
+    )
+    op.create_table(
+        "nonces",
+        sa.Column("device_number", INTEGER, nullable=False),
+        sa.Column("nonce", sa.LargeBinary(), nullable=False),
+        sa.Column("expires_at", TIME, nullable=False),
+        sa.ForeignKeyConstraint(["device_number"], ["devices.number"], name=op.f("fk_nonces_device_number")),
+        sa.PrimaryKeyConstraint("device_number", "nonce", name=op.f("pk_nonces")),
+    )
+    op.create_index(op.f("ix_nonces_expires_at"), "nonces", ["expires_at"], unique=False)
+    op.create_table(
+        "errands",
+        sa.Column("id", INTEGER, nullable=False),
+        sa.Column("request", sa.LargeBinary(), nullable=False),
+        sa.Column("answer", sa.LargeBinary(), nullable=True),
+        sa.Column("error", sa.Text(), nullable=True),
+        sa.Column("created_at", TIME, nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_errands")),
+        sqlite_autoincrement=True,
+    )

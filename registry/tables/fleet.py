@@ -147,7 +147,11 @@ class Deployment(Base):
 
 
 class Device(Base):
-    """`enrolment`, `state` and `report` hold the exact payloads that were signed."""
+    """`enrolment`, `state` and `report` hold the exact payloads that were signed.
+
+    A revoked device keeps its row, so that it cannot be readmitted, but has no deployments. `token_id` is empty for one
+    that was readmitted after a restore that lost its token too.
+    """
 
     __tablename__ = "devices"
     __table_args__ = NEVER_REUSE_IDS
@@ -157,9 +161,11 @@ class Device(Base):
     name: Mapped[str]
     public_key: Mapped[bytes]
     vocabulary: Mapped[str]
-    token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"), index=True)
     enrolment: Mapped[bytes]
     enrolled_at: Mapped[datetime] = mapped_column(default=now)
+    revoked_at: Mapped[datetime | None]
+    labels: Mapped[dict[str, Any]] = mapped_column(default=dict)
 
     sequence: Mapped[int] = mapped_column(default=0)
     state: Mapped[bytes | None]
@@ -170,6 +176,7 @@ class Device(Base):
     counter: Mapped[int] = mapped_column(default=0)
     report: Mapped[bytes | None]
     reported_sequence: Mapped[int] = mapped_column(default=0)
+    reported_key_list: Mapped[int] = mapped_column(default=0)
     reported_at: Mapped[datetime | None]
     online_until: Mapped[datetime | None]
     refused: Mapped[dict[str, Any]] = mapped_column(default=dict)
@@ -177,3 +184,13 @@ class Device(Base):
     deployments: Mapped[dict[str, Deployment]] = relationship(
         collection_class=attribute_keyed_dict("name"), cascade="all, delete-orphan", lazy="selectin"
     )
+
+
+class Attachment(Base):
+    """A further file for every device with a vocabulary, such as a token map."""
+
+    __tablename__ = "attachments"
+
+    vocabulary_id: Mapped[int] = mapped_column(ForeignKey("vocabularies.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(ForeignKey("blobs.sha256"))
