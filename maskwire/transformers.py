@@ -1,0 +1,101 @@
+"""A logits processor for Hugging Face transformers. Nothing else in Maskwire imports this module, or torch."""
+
+import numpy as np
+
+from maskwire.errors import MaskwireError, MissingExtra, TokenRejected
+from maskwire.grammar import Grammar, Matcher
+
+try:
+    import torch
+except ImportError:
+    raise MissingExtra("the logits processor", "transformers") from None
+
+__all__ = ["GrammarLogitsProcessor"]
+
+_Tokens = tuple[int, ...]
+
+
+class GrammarLogitsProcessor:
+    """Masks one call of `model.generate`. Give that call `max_new_tokens` of at least `max_tokens`.
+
+    A row's matcher is found by the tokens that the row holds and not by its place in the batch, because beam search
+    reorders rows and assisted decoding takes tokens back.
+    """
+
+    def __init__(self, grammar: Grammar, max_tokens: int | None = None) -> None:
+        self._vocabulary = grammar.vocabulary
+        self._ends = list(self._vocabulary.eos_ids)
+        self._start = grammar.matcher(max_tokens)
+        self._prompts: torch.Tensor | None = None
+        self._longest = 0
+        self._previous: dict[_Tokens, Matcher | None] = {}
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        width = scores.shape[-1]
+        rows = [self._until_end(row) for row in self._generated(input_ids)]
+        self._previous = {tokens: self._matcher(tokens) for tokens, _ in rows}
+        if not any(self._previous.values()):
+            raise TokenRejected("a token that the mask forbids was chosen: put this processor last in the list")
+        words = np.zeros((len(rows), max(self._vocabulary.mask_words, (width + 31) // 32)), dtype="<u4")
+        idle = []  # rows that have ended, and beams that were kept only for want of legal ones
+        for index, (tokens, ended) in enumerate(rows):
+            if ended or (matcher := self._previous[tokens]) is None:
+                idle.append(index)
+            else:
+                matcher.fill_mask(words[index])
+        allowed = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+        if allowed[:, width:].any() or self._ends[0] >= width:
+            raise MaskwireError(f"the model has {width} logits, but the vocabulary has {len(self._vocabulary)} tokens")
+        masked = scores.masked_fill(torch.from_numpy(~allowed[:, :width]).to(scores.device), -torch.inf)
+        masked[idle, self._ends[0]] = 0
+        if not bool((masked > -torch.inf).any(dim=-1).all()):
+            raise TokenRejected(
+                "another setting, such as min_new_tokens or no_repeat_ngram_size, forbids every token that is legal"
+            )
+        return masked
+
+    def decode(self, sequences: torch.Tensor) -> list[str]:
+        """The text of each sequence that `generate` returned, without its prompt. Raises unless each is complete."""
+        if self._prompts is None:
+            raise MaskwireError("this processor has masked nothing: pass it to generate() in logits_processor")
+        texts = []
+        for index, row in enumerate(sequences[:, self._prompts.shape[1] :].tolist()):
+            tokens, _ = self._until_end(row)
+            if (matcher := self._matcher(tokens)) is None:
+                raise TokenRejected(f"sequence {index} holds a token that the mask forbids")
+            if not matcher.is_complete:
+                raise MaskwireError(
+                    f"sequence {index} stops before its document ends: "
+                    "give the processor a max_tokens that is no larger than max_new_tokens"
+                )
+            texts.append(b"".join(map(self._vocabulary.token_bytes, tokens)).decode())
+        return texts
+
+    def _generated(self, input_ids: torch.Tensor) -> list[list[int]]:
+        if self._prompts is None:
+            self._prompts = input_ids.clone()
+        start = self._prompts.shape[1]
+        length = input_ids.shape[1] - start
+        if length > self._longest + 1 or not torch.equal(input_ids[:, :start], self._prompts.to(input_ids.device)):
+            raise MaskwireError("this processor has served another prompt: make a new one for each call of generate()")
+        self._longest = max(self._longest, length)
+        rows: list[list[int]] = input_ids[:, start:].tolist()
+        return rows
+
+    def _until_end(self, row: list[int]) -> tuple[_Tokens, bool]:
+        """The text tokens, and whether an end token follows them. What comes after that is padding."""
+        end = min((row.index(token) for token in self._ends if token in row), default=len(row))
+        return tuple(row[:end]), end < len(row)
+
+    def _matcher(self, tokens: _Tokens) -> Matcher | None:
+        """None if the grammar rejects the tokens."""
+        known = next((prefix for prefix in (tokens, tokens[:-1]) if prefix in self._previous), ())
+        if (matcher := self._previous.get(known, self._start)) is None or known == tokens:
+            return matcher
+        matcher = matcher.copy()
+        try:
+            for token in tokens[len(known) :]:
+                matcher.advance(token)
+        except TokenRejected:
+            return None
+        return matcher
