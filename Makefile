@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+# "dev,transformers" also tests the logits processor. It is not the default, as PyTorch can be a download of several GB.
+TEST_EXTRAS ?= dev
 BIN := $(VENV)/bin
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find maskwire compiler_worker -name '*.[ch]')
 
@@ -21,19 +23,19 @@ demo: $(VENV)/installed-all
 demo-no-model: $(VENV)/installed-server
 	$(BIN)/maskwire demo --no-model
 
-test: $(VENV)/installed-dev
-	$(BIN)/pytest $(ARGS)
+test: $(VENV)/installed-$(TEST_EXTRAS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
-lint: $(VENV)/installed-dev
+lint: $(VENV)/installed-$(TEST_EXTRAS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 constraints: $(VENV)/llama.cmake
-	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[bench,transformers]'
 	{ echo '# The versions that make and CI install. "make clean constraints" renews them.'; \
-	  $(BIN)/pip list --format freeze --exclude maskwire --exclude pip --exclude setuptools; } > constraints.txt
+	  $(BIN)/pip list --format freeze --exclude maskwire --exclude pip --exclude setuptools | sed 's/+.*//'; } > constraints.txt
 
 clean:
 	rm -rf "$(VENV)" build dist *.egg-info

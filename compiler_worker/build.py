@@ -1,5 +1,6 @@
 """What the worker runs for a publish and for a build."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,16 +20,16 @@ class Build:
     samples: int
 
 
-def check_schema(schema: Any) -> tuple[str, ...]:
+def check_schema(schema: Any, references: Mapping[str, Any] | None = None) -> tuple[str, ...]:
     """The schema's warnings, or the SchemaError that keeps it from being published, whatever the vocabulary."""
-    warnings = compile_schema(schema, byte_vocabulary()).warnings
-    if options_for(schema, {}).audit and (findings := audit(schema)):
+    warnings = compile_schema(schema, byte_vocabulary(), references=references).warnings
+    if options_for(schema, {}).audit and (findings := audit(schema, references)):
         more = f", and {len(findings) - 1} more that `maskwire audit` lists" * (len(findings) > 1)
         reason = f"the schema asks for a clean audit, which finds {findings[0].rule}: {findings[0].message}{more}"
         raise SchemaError(reason, findings[0].pointer)
     return warnings
 
 
-def build_artifact(schema: Any, vocabulary: Vocabulary) -> Build:
-    artifact = compile_schema(schema, vocabulary)
+def build_artifact(schema: Any, vocabulary: Vocabulary, references: Mapping[str, Any] | None = None) -> Build:
+    artifact = compile_schema(schema, vocabulary, references=references)
     return Build(artifact, verify(Grammar.from_bytes(artifact.data, vocabulary)))

@@ -12,6 +12,8 @@ from tests.support.processes import find_program
 
 # CI installs every real part, so there a skip means that something is broken.
 NO_SKIPS = os.environ.get("MASKWIRE_TEST_NO_SKIPS") == "1"
+# Tests start Python hundreds of times, and without bytecode each start compiles every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 PROGRAMS = {"chromium": "Chromium", "aarch64-linux-gnu-gcc": "A compiler for Arm", "qemu-aarch64": "QEMU"}
 
 
