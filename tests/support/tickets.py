@@ -9,4 +9,4 @@ def ticket(*more_fields):
         "quantity": {"type": "integer", "minimum": 1, "maximum": 250},
     }
     properties |= {field: {"type": "boolean"} for field in more_fields}
-    return {"type": "object", "properties": properties, "required": ["name", "action"], "additionalProperties": False}
+    return {"type": "object", "properties": properties, "required": ["name", "action"]}
