@@ -66,10 +66,13 @@ def _verdict(writer: _Side, reader: _Side) -> Verdict:
         with time_limit(MAX_PROOF_SECONDS), located(""):
             merged = Merged([writer.lowering, reader.lowering])
             writes, reads = merged.roots
-            difference = Difference(merged, reader.has_draft_4).between(written(writes, writer.extra_keys), reads)
-            if difference is None:
+            # A difference in values makes a better witness than one in spelling, so it is sought first.
+            for by_spelling in (False, True) if reader.has_draft_4 else (False,):
+                if difference := Difference(merged, by_spelling).between(written(writes, writer.extra_keys), reads):
+                    found = search.within(difference)
+                    break
+            else:
                 return Verdict("compatible", "the reader accepts every document that the writer can write")
-            found = search.within(difference)
         doubt = "it rests on a keyword that no automaton decides exactly"
     except SchemaError as error:
         doubt = f"the difference between the schemas could not be worked out, as {error.reason.partition(';')[0]}"

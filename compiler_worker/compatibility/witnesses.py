@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import islice
 from random import Random
 from typing import Any
 
@@ -68,13 +69,25 @@ class Search:
 
 
 def _documents(grammar: Grammar) -> Iterator[Any]:
-    yield jsontext.loads(grammar.matcher().shortest_completion())
+    yield (shortest := jsontext.loads(grammar.matcher().shortest_completion()))
+    yield from islice(_with_a_fraction(shortest), _CANDIDATES)
     sampler = Sampler(grammar, Random(0))
     for text in sorted({sampler.document() for _ in range(_CANDIDATES)}, key=lambda text: (len(text), text)):
         try:
             yield jsontext.loads(text)
         except MaskwireError:  # an undeclared key occurs twice
             continue
+
+
+def _with_a_fraction(value: Any) -> Iterator[Any]:
+    """The value with one integer spelt as 1.0, which draft 4 does not take for an integer."""
+    if isinstance(value, dict):
+        yield from (value | {name: other} for name, member in value.items() for other in _with_a_fraction(member))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], other, *value[index + 1 :]] for other in _with_a_fraction(item))
+    elif type(value) is int:
+        yield jsontext.loads(f"{value}.0")
 
 
 def _smaller(value: Any) -> Iterator[Any]:

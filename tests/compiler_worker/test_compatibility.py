@@ -8,7 +8,10 @@ from random import Random
 import jsonschema_rs
 import pytest
 
+from benchmarks.compatibility.judging import judged
+from benchmarks.compatibility.pairs import questions
 from compiler_worker import check_compatibility
+from compiler_worker.compatibility import is_equivalent
 from compiler_worker.verification.sampling import Sampler
 from maskwire import SchemaError
 from maskwire.validator import Validator
@@ -49,8 +52,94 @@ def test_a_malformed_schema_is_an_error():
         check_compatibility({}, {"type": "text"})
 
 
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+TEXT, COUNT = {"type": "string"}, {"type": "integer"}
+BACK_REFERENCE = {"type": "string", "pattern": r"(a)\1"}
+
+
+def record(**fields):
+    return {"type": "object", "properties": fields}
+
+
+def test_each_side_has_its_own_references():
+    schema, uri = record(to={"$ref": "maskwire:degrees"}), "maskwire:degrees"
+    verdict = check_compatibility(schema, schema, None, {uri: COUNT | {"maximum": 31}}, {uri: {"maximum": 30}})
+    assert verdict.witness == {"to": 31}
+    assert check_compatibility(schema, schema, references={uri: COUNT}).status == "compatible"
+
+
+def test_a_draft_4_reader_rejects_the_trailing_zero_that_a_number_may_have():
+    reader = DRAFT_4 | record(n=COUNT)
+    assert repr(check_compatibility(record(n={"enum": [7]}), reader).witness) == "{'n': 7.0}"
+    assert check_compatibility(record(n={"enum": [7]}), record(n=COUNT)).status == "compatible"
+    assert check_compatibility(record(n={"anyOf": [COUNT | {"minimum": 1}]}), reader).status == "compatible"
+
+
+def branches(count, **more):
+    return [record(**{f"a{n}": TEXT, f"b{n}": COUNT}, **more) | {"required": [f"a{n}"]} for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda part: record(kept=BACK_REFERENCE, part=part),
+        lambda part: record(kept={"type": "array", "uniqueItems": True}, part=part),
+        lambda part: record(kept={"patternProperties": {r"(a)\1": TEXT}}, part=part),
+        lambda part: record(kept={"oneOf": branches(40)}, part=part),
+        lambda part: record(kept={"$ref": "#/$defs/a"}, part=part) | {"$defs": {"a": record(a={"$ref": "#"})}},
+        lambda part: {"anyOf": [BACK_REFERENCE, part]},
+        lambda part: {"oneOf": [BACK_REFERENCE, part]},
+        lambda part: {"type": "array", "items": part, "contains": {"required": ["a"]}},
+        lambda part: record(part=part) | {"not": {"additionalProperties": TEXT}},
+    ],
+)
+def test_an_optional_field_passes_both_ways_beside_what_is_hard_to_decide(wrap):
+    old, new = wrap(record(a=TEXT)), wrap(record(a=TEXT, b=COUNT))
+    assert check_compatibility(old, new).status == "compatible"
+    assert check_compatibility(new, old).status == "compatible"
+
+
+def test_past_a_limit_there_is_still_a_search_for_a_witness(monkeypatch):
+    monkeypatch.setattr("compiler_worker.compatibility.verdicts.MAX_PROOF_SECONDS", -1)
+    assert check_compatibility(record(a=TEXT), record(a=COUNT)).witness == {"a": ""}
+    verdict = check_compatibility(COUNT, {"type": "number"})
+    assert verdict.status == "unknown"
+    assert "limit of -1 seconds" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("new", "expected"),
+    [
+        (record(a=TEXT | {"description": "名"}, b=record(c=COUNT)), True),
+        (record(b=record(c=COUNT), a=TEXT), True),
+        (record(a=TEXT | {"minLength": 0}, b={"$ref": "#/$defs/b"}) | {"$defs": {"b": record(c=COUNT)}}, True),
+        (record(a=TEXT, b=record(c=COUNT)) | {"x-maskwire": {"whitespace": "fixed"}}, True),
+        (record(a=TEXT, b=record(c=COUNT)) | {"x-maskwire": {"extra_keys": "spec"}}, False),
+        (record(a=TEXT, b=record(c=COUNT, d={})), False),
+        (record(a=TEXT, b=record(c=COUNT) | {"additionalProperties": False}), False),
+        (record(a=TEXT, b=record(c=COUNT) | {"additionalProperties": True}), False),
+        (record(a=TEXT | {"maxLength": 9}, b=record(c=COUNT)), False),
+    ],
+)
+def test_equivalent_schemas_read_the_same_and_write_the_same(new, expected):
+    old = record(a=TEXT, b=record(c=COUNT))
+    assert (is_equivalent(old, new), is_equivalent(new, old)) == (expected, expected)
+
+
+def test_the_labelled_pairs_are_decided_and_no_verdict_is_overturned(shared_data):
+    results = [judged(question) for question in questions(shared_data)]
+    assert [result.fault for result in results if result and result.fault] == []
+    assert sum(bool(result) and result.verdict.status != "unknown" for result in results) >= 0.97 * len(results)
+
+
 def edited(schema, random):
     """The schema with one part, somewhere inside it, dropped or replaced."""
+    if isinstance(schema, dict) and (unions := [key for key in ("anyOf", "oneOf", "allOf") if key in schema]):
+        key = random.choice(unions)
+        kept, chosen = list(schema[key]), random.randrange(len(schema[key]))
+        changes = [[edited(kept[chosen], random)], [kept[chosen], random_schema(random, 1)], [] if kept[1:] else [{}]]
+        kept[chosen : chosen + 1] = random.choice(changes)
+        return schema | {key: kept}
     places = [
         key for key in ("properties", "items", "not") if isinstance(schema, dict) and isinstance(schema.get(key), dict)
     ]
@@ -72,12 +161,14 @@ def test_no_verdict_on_generated_schemas_can_be_refuted():
     for seed in range(300 * EFFORT):
         random = Random(seed)
         writer, extra_keys = random_schema(random), random.choice(["declared", "spec"])
-        reader = edited(writer, random)
+        writer, reader = random.sample([writer, edited(writer, random)], 2)
         try:
             grammar = grammar_of(writer, extra_keys=extra_keys, key_order="any")
         except SchemaError:
             continue
         verdict, oracle = check_compatibility(writer, reader, extra_keys), jsonschema_rs.Draft202012Validator(reader)
+        if is_equivalent(writer, reader):
+            assert verdict.status == "compatible", seed
         statuses.append(verdict.status)
         if verdict.status == "incompatible":
             assert accepts(grammar, json.dumps(verdict.witness, ensure_ascii=False)), seed
