@@ -1,32 +1,28 @@
 """Reads a schema from a file as an author saved it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from maskwire import jsontext
-from maskwire.errors import MaskwireError
+from maskwire_cli.output import progress
+from maskwire_cli.schema_files.source import SchemaFileError
 
-
-class SchemaFileError(MaskwireError):
-    """A file that cannot be read as a schema."""
+__all__ = ["SchemaFileError", "read_schema"]
 
 
 def read_schema(path: str | Path) -> Any:
-    """The JSON object or boolean in `path`, which may be UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
-    try:
-        with Path(path).open("rb") as file:
-            data = file.read(jsontext.MAX_TEXT_SIZE + 1)
-    except OSError as error:
-        raise SchemaFileError(f"cannot read the schema {path}: {error.strerror}") from None
-    if len(data) > jsontext.MAX_TEXT_SIZE:
-        raise SchemaFileError(f"{path}: larger than the limit of {jsontext.MAX_TEXT_SIZE >> 20} MiB")
-    try:
-        schema = jsontext.loads(data.decode(json.detect_encoding(data)))
-    except UnicodeDecodeError as error:
-        raise SchemaFileError(f"{path}: byte {error.start} is not {error.encoding.upper()}; save it as UTF-8") from None
-    except jsontext.JSONTextError as error:
-        raise SchemaFileError(f"{path}: {error}") from None
-    if not isinstance(schema, dict | bool):
-        raise SchemaFileError(f"{path}: a schema must be a JSON object, true or false")
-    return schema
+    """The one schema that `FILE` or `FILE:NAME` means, with the files that it refers to inside it.
+
+    Likely mistakes go to standard error, each with its file and line.
+    """
+    # These load the compiler, which the commands of a device do without.
+    from maskwire_cli.schema_files.bundling import Bundle
+    from maskwire_cli.schema_files.reading import read_source
+    from maskwire_cli.schema_files.spelling import doubts
+    from maskwire_cli.schema_files.wrappers import unwrapped
+
+    file, colon, name = str(path).rpartition(":")
+    is_named = colon and Path(file).is_file() and not Path(path).is_file()
+    bundle = Bundle(unwrapped(read_source(Path(file if is_named else path)), name if is_named else None))
+    for warning in (*(warning for source in bundle.sources for warning in source.warnings), *doubts(bundle.visited)):
+        progress(f"warning: {warning}")
+    return bundle.schema()

@@ -1,0 +1,18 @@
+"""`maskwire convert`, which needs no server."""
+
+import click
+
+from maskwire import jsontext
+from maskwire_cli.output import json_option
+from maskwire_cli.schema_files import read_schema
+
+
+@click.command("convert")
+@click.argument("file", metavar="FILE[:NAME]")
+@json_option
+def command(file: str, as_json: bool) -> None:
+    """Print the JSON Schema that FILE means, with the files that it refers to inside it.
+
+    FILE is JSON or YAML: a schema, a tool definition or a response_format. NAME chooses among several tools.
+    """
+    click.echo(jsontext.dumps(read_schema(file), indent=2))

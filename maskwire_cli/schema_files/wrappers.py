@@ -1,0 +1,47 @@
+"""Finds the schema inside a tool definition, a `response_format`, or a whole request that has either."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from compiler_worker.frontend.keywords import ASSERTIONS
+from maskwire.pointers import join
+from maskwire_cli.schema_files.source import Source
+
+_OUTER = ("response_format", "json_schema", "function", "tools", "functions")
+_INNER = ("parameters", "schema", "input_schema", "inputSchema")
+_KINDS = ("function", "json_schema", "json_object")
+
+
+def unwrapped(source: Source, name: str | None) -> Source:
+    """`name` chooses among several tools."""
+    found = list(_schemas(source.value, "")) or [(None, "", source.value)]
+    chosen = [each for each in found if name in (None, each[0])]
+    if len(chosen) != 1:
+        names = ", ".join(str(each[0]) for each in found if each[0] is not None) or "none"
+        wanted = f"nothing in it is named {name!r:.80}" if not chosen else f"choose one schema, as {source.path}:NAME"
+        raise source.fault(f"{wanted}; the names are {names:.400}")
+    _, pointer, schema = chosen[0]
+    if not isinstance(schema, dict | bool):
+        raise source.fault("a schema must be a JSON object, true or false", pointer)
+    return replace(source, value=schema, pointer=pointer)
+
+
+def _schemas(value: Any, pointer: str) -> Iterator[tuple[Any, str, Any]]:
+    """Each wrapped schema's name, pointer and value. An object that asserts anything is a schema, and no wrapper."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _schemas(item, join(pointer, index))
+    if not isinstance(value, dict) or any(
+        key in ASSERTIONS and not (key == "type" and member in _KINDS) for key, member in value.items()
+    ):
+        return
+    if outer := [key for key in _OUTER if key in value]:
+        for key in outer:
+            yield from _schemas(value[key], join(pointer, key))
+    elif inner := [key for key in _INNER if key in value]:
+        yield value.get("name"), join(pointer, inner[0]), value[inner[0]]
+    elif value.get("type") == "json_object":
+        yield None, pointer, {"type": "object"}
+    elif value.get("type") == "function" or pointer.endswith("/function"):
+        yield value.get("name"), pointer, {"type": "object", "additionalProperties": False}
