@@ -3,31 +3,44 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from device_agent.errors import GenerationError, InvalidDocument, ModelError, PromptTooLong, UnknownSchema
+from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong, UnknownSchema
 from device_agent.store import Store, StoreError
 
 if TYPE_CHECKING:
     from device_agent.generator import Generator
-    from device_agent.model import Model, Result
+    from device_agent.model import Model
+    from device_agent.result import Result, Step
+    from device_agent.stream import Stream
+    from maskwire.validator import Violation
 
 __all__ = [
+    "Cancelled",
     "GenerationError",
     "Generator",
-    "InvalidDocument",
     "Model",
     "ModelError",
     "PromptTooLong",
     "Result",
+    "Step",
     "Store",
     "StoreError",
+    "Stream",
     "UnknownSchema",
+    "Violation",
 ]
 
 # Imported on first use, so that the agent syncs without llama.cpp.
-_MODULES = {"Generator": "generator", "Model": "model", "Result": "model"}
+_MODULES = {
+    "Generator": ".generator",
+    "Model": ".model",
+    "Result": ".result",
+    "Step": ".result",
+    "Stream": ".stream",
+    "Violation": "maskwire.validator",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)

@@ -44,9 +44,10 @@ class Chat:
             raise ModelError(f"the model's chat template is not valid Jinja: {error}") from None
         self.has_system_role = self._keeps_a_system_message()
 
-    def tokens(self, messages: Sequence[Message]) -> list[int]:
+    def tokens(self, messages: Sequence[Message], *, thinking: bool = False) -> list[int]:
         """The prompt that asks for the assistant's next turn. The messages must be valid Unicode."""
-        rendered = self._render([{**message, "content": self._seamed(message["content"])} for message in messages])
+        seamed = [{"role": message["role"], "content": self._seamed(message["content"])} for message in messages]
+        rendered = self._render(seamed, thinking)
         parts = self._marker_pattern.split(rendered)
         markers = [None, *(self._markers[name] for name in parts[1::2]), None]
         tokens: list[int] = []
@@ -69,13 +70,13 @@ class Chat:
             start = match.start() + 1
         return _SEAM.join([*runs, text[start:]])
 
-    def _render(self, messages: Sequence[Message]) -> str:
+    def _render(self, messages: Sequence[Message], thinking: bool = False) -> str:
         bos, eos = self._tokenizer.bos, self._tokenizer.eos
         try:
             return self._template.render(
                 messages=messages,
                 add_generation_prompt=True,
-                enable_thinking=False,
+                enable_thinking=thinking,
                 bos_token=bos.name if bos else "",
                 eos_token=eos.name if eos else "",
             )

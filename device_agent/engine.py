@@ -3,6 +3,7 @@
 import ctypes
 import os
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from device_agent.errors import ModelError
 from device_agent.llama import last_error, llama
 from device_agent.tokenizer import Tokenizer
 
-_BATCH = 512
+_BATCH = 256
 
 
 class Engine:
@@ -40,20 +41,30 @@ class Engine:
         self.close = weakref.finalize(self, _free, state, model)
         self.close.atexit = False  # a daemon thread may still be decoding then
 
-    def logits_after(self, tokens: list[int]) -> NDArray[np.float32]:
-        """The logits that follow `tokens`, in place and valid until the next call.
-
-        Only what differs from the previous call is decoded, so this one method appends, rewinds and reuses a prefix.
-        """
+    def cached(self, tokens: list[int]) -> int:
+        """How many of `tokens` need no decoding."""
         # The last token is always decoded, because removing tokens from the cache leaves the logits stale.
         kept = min(len(self._cached), len(tokens) - 1)
         if tokens[:kept] != self._cached[:kept]:
             kept = next(index for index in range(kept) if tokens[index] != self._cached[index])
+        return kept
+
+    def logits_after(self, tokens: list[int], between: Callable[[], None] | None = None) -> NDArray[np.float32]:
+        """The logits that follow `tokens`, in place and valid until the next call.
+
+        Only what differs from the previous call is decoded, so this one method appends, rewinds and reuses a prefix.
+        `between` is called between batches, and may raise to give up.
+        """
+        kept = self.cached(tokens)
         previous, self._cached = self._cached, []  # until decoding has succeeded, the cache is not to be trusted
         if not kept or (kept < len(previous) and not self._rewind(kept)):
             llama.llama_memory_clear(self._memory, False)
             kept = 0
         for start in range(kept, len(tokens), _BATCH):
+            if between and start > kept:
+                self._cached = tokens[:start]
+                between()
+                self._cached = []
             batch = tokens[start : start + _BATCH]
             array = (llama.llama_token * len(batch))(*batch)
             if status := llama.llama_decode(self._state, llama.llama_batch_get_one(array, len(batch))):

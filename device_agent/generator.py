@@ -1,22 +1,37 @@
 """Generation by a schema's name, following the swaps that the agent makes in a device's store."""
 
-import dataclasses
 import os
 import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
-from device_agent.errors import UnknownSchema
-from device_agent.model import DEFAULT_CONTEXT, Model, Result
+from device_agent.counters import counters_of
+from device_agent.errors import GenerationError, UnknownSchema
+from device_agent.model import DEFAULT_CONTEXT, Model, Prompt
+from device_agent.outside import Outside
+from device_agent.result import Options, Origin, Result
+from device_agent.spool import Spool
 from device_agent.store import Snapshot, Store
+from device_agent.stream import Stream
 from maskwire import FormatError, Grammar, Vocabulary
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """One version of a schema. It stays usable after the device has moved on."""
+
+    name: str
+    version: str
+    grammar: Grammar
+    model_path: Path | None = None
 
 
 class Generator:
     """Loads the device's model once, and gives each generation the version that is active when it starts.
 
-    It only reads the store, and needs neither the agent nor a network. Threads may share it.
+    It needs neither the agent nor a network, and writes only counters to the store. Threads may share it.
     """
 
     def __init__(
@@ -26,35 +41,57 @@ class Generator:
         model: str | os.PathLike[str] | None = None,
         context: int = DEFAULT_CONTEXT,
         threads: int | None = None,
+        outside: Outside | None = None,
     ) -> None:
-        self._grammars = ActiveGrammars(Store(directory))
-        self._model = Model(model or self._grammars.store.model_path(), context=context, threads=threads)
+        self.store = Store(directory)
+        self._grammars, self._spool = ActiveGrammars(self.store), Spool(directory)
+        self._outside = outside
+        self._follows_device, self._context, self._threads = model is None, context, threads
+        self._lock, self._closed = threading.Lock(), False
+        self._model = Model(model or self.store.model_path(), context=context, threads=threads)
 
-    def generate(
-        self,
-        name: str,
-        prompt: str,
-        *,
-        max_tokens: int | None = None,
-        temperature: float = 0.0,
-        seed: int | None = None,
-        on_text: Callable[[str], None] | None = None,
-    ) -> Result:
+    def pin(self, name: str) -> Pinned:
+        """The version of `name` that is active now, to pass in place of the name."""
+        return self._grammars.get(name)
+
+    def generate(self, name: str | Pinned, prompt: Prompt, **options: Unpack[Options]) -> Result:
         """`Model.generate`, under the active version of the schema `name`."""
-        version, grammar = self._grammars.get(name)
-        result = self._model.generate(
-            grammar, prompt, max_tokens=max_tokens, temperature=temperature, seed=seed, on_text=on_text
-        )
-        return dataclasses.replace(result, name=name, version=version)
+        pinned = self.pin(name) if isinstance(name, str) else name
+        return self.model(pinned).generate(pinned.grammar, prompt, origin=self.origin(pinned), **options)
+
+    def stream(self, name: str | Pinned, prompt: Prompt, **options: Unpack[Options]) -> Stream:
+        pinned = self.pin(name) if isinstance(name, str) else name
+        return self.model(pinned).stream(pinned.grammar, prompt, origin=self.origin(pinned), **options)
+
+    def model(self, pinned: Pinned | None = None) -> Model:
+        """The model for `pinned`, or else the device's present one. It is loaded again when the device changes it."""
+        with self._lock:
+            if self._closed:
+                raise GenerationError("the generator is closed")
+            if self._follows_device:
+                path = (pinned.model_path if pinned else self.store.snapshot().model_path) or self._model.path
+                retokenized = pinned and pinned.grammar.vocabulary.fingerprint != self._model.fingerprint
+                if path != self._model.path or (retokenized and self._model.is_stale()):
+                    # The old one is freed when the last generation that uses it ends.
+                    self._model = Model(path, context=self._context, threads=self._threads)
+            return self._model
+
+    def origin(self, pinned: Pinned) -> Origin:
+        return Origin(pinned.name, pinned.version, self._outside, self._counter(pinned))
 
     def close(self) -> None:
         self._model.close()
+        self._closed = True
+        self._spool.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
+
+    def _counter(self, pinned: Pinned) -> Callable[[Result], None]:
+        return lambda result: self._spool.add(pinned.name, pinned.version, counters_of(result))
 
 
 class ActiveGrammars:
@@ -66,8 +103,8 @@ class ActiveGrammars:
         self._vocabulary: tuple[Path, Vocabulary] | None = None
         self._open: dict[Path, Grammar] = {}
 
-    def get(self, name: str) -> tuple[str, Grammar]:
-        """The active version of `name`, and its grammar."""
+    def get(self, name: str) -> Pinned:
+        """The active version of `name`."""
         with self._lock:
             snapshot = self.store.snapshot()
             while True:
@@ -79,7 +116,7 @@ class ActiveGrammars:
                     if snapshot == stale:
                         raise
 
-    def _get(self, snapshot: Snapshot, name: str) -> tuple[str, Grammar]:
+    def _get(self, snapshot: Snapshot, name: str) -> Pinned:
         if name not in snapshot.schemas or snapshot.vocabulary_path is None:
             held = ", ".join(sorted(snapshot.schemas)) or "none yet: roll one out, and let 'maskwire agent run' sync"
             raise UnknownSchema(f"the device in {self.store.directory} has no schema {name!r} (it has {held})")
@@ -90,4 +127,4 @@ class ActiveGrammars:
             in_use = {schema.path for schema in snapshot.schemas.values()}
             self._open = {path: grammar for path, grammar in self._open.items() if path in in_use}
             self._open[active.path] = Grammar.open(active.path, self._vocabulary[1])
-        return active.version, self._open[active.path]
+        return Pinned(name, active.version, self._open[active.path], snapshot.model_path)

@@ -1,43 +1,35 @@
 """Generation: a model, a grammar and a prompt give one document."""
 
-import codecs
-import math
 import os
 import threading
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Self, Unpack
 
 import device_agent.llama  # noqa: F401 (first, so that a missing extra is named)
-from device_agent.chat import Chat
+from device_agent.chat import Chat, Message
 from device_agent.engine import Engine
-from device_agent.errors import GenerationError, InvalidDocument, ModelError, PromptTooLong
-from device_agent.prompt import build_messages
-from maskwire import BudgetError, Grammar, Matcher, TokenRejected, VocabularyError, jsontext
+from device_agent.errors import GenerationError, ModelError, PromptTooLong
+from device_agent.prompt import build_messages, conversation, describe
+from device_agent.result import Options, Origin, Result
+from device_agent.sampling import Sampler
+from device_agent.speller import Speller
+from device_agent.stream import Stream
+from device_agent.turn import Turn, least_budget
+from device_agent.writing import write_document
+from maskwire import Grammar, VocabularyError
 from maskwire.tokenizers.gguf import tokens_of
 from maskwire.tokenizers.gguf_header import read_header
 from maskwire.vocabulary import fingerprint_of
 
 DEFAULT_CONTEXT = 4096
-DEFAULT_MAX_TOKENS = 512
 MAX_THREADS = 256
 
+_ROLES = ("system", "user", "assistant")
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    text: str
-    document: Any  # the text parsed, or the text itself for a regex or a list of choices
-    name: str | None = None  # the schema and its version, when they came from a device's store
-    version: str | None = None
-    closed_by_budget: bool  # the budget narrowed the masks: the document is valid, but may say less than it would have
-    prompt_tokens: int
-    tokens: int
-    seconds: float
+Prompt = str | Sequence[Message]
 
 
 class Model:
@@ -58,62 +50,81 @@ class Model:
             raise ModelError(str(error)) from None
         if not header.tensors:
             raise ModelError(f"{self.path} holds only a vocabulary, and generating needs a model's weights")
-        self._fingerprint = fingerprint_of(pieces, eos_ids)
-        self._engine = Engine(self.path, context, threads)
-        if self._engine.size != len(pieces):
+        self._stamp = _stamp(self.path)
+        self.fingerprint = fingerprint_of(pieces, eos_ids)
+        self.engine = Engine(self.path, context, threads)
+        if self.engine.size != len(pieces):
             raise ModelError(f"{self.path} changed while it was being loaded")
-        markers = self._engine.tokenizer.markers([token for token, piece in enumerate(pieces) if not piece])
+        markers = self.engine.tokenizer.markers([token for token, piece in enumerate(pieces) if not piece])
         template = header.metadata.get("tokenizer.chat_template")
-        self._chat = Chat(self._engine.tokenizer, template if isinstance(template, str) else None, markers)
+        self._chat = Chat(self.engine.tokenizer, template if isinstance(template, str) else None, markers)
+        self.markers = {marker.name: marker.token for marker in markers}
+        self.speller = Speller(pieces, eos_ids, self.engine.tokenizer.tokenize)
         self._lock = threading.RLock()
         self._busy = False
 
     def generate(
-        self,
-        grammar: Grammar,
-        prompt: str,
-        *,
-        max_tokens: int | None = None,
-        temperature: float = 0.0,
-        seed: int | None = None,
-        on_text: Callable[[str], None] | None = None,
+        self, grammar: Grammar, prompt: Prompt, *, origin: Origin | None = None, **options: Unpack[Options]
     ) -> Result:
-        """Answer `prompt` with a valid document of at most `max_tokens` tokens, or raise.
+        """Answer `prompt`, which is a text to fill the schema from or a conversation to continue."""
+        return self._generate(grammar, prompt, origin, options, None)
 
-        `on_text` gets the text as it is written, before any deferred check. An exception from it ends the generation.
-        """
-        if grammar.vocabulary.fingerprint != self._fingerprint:
+    def stream(
+        self, grammar: Grammar, prompt: Prompt, *, origin: Origin | None = None, **options: Unpack[Options]
+    ) -> Stream:
+        """As `generate`, in a thread of its own, showing the document as it grows."""
+        return Stream(partial(self._generate, grammar, prompt, origin, options), is_json=grammar.schema is not None)
+
+    def prompt_tokens(self, grammar: Grammar, prompt: Prompt) -> list[int]:
+        """What the model reads before it writes the document."""
+        with self._exclusively():
+            return self._tokens(self.messages(grammar, prompt), thinking=False)
+
+    def messages(self, grammar: Grammar | None, prompt: Prompt, guidance: str = "") -> list[dict[str, str]]:
+        """The conversation for `prompt`, with the schema and `guidance` among its instructions."""
+        if isinstance(prompt, str):
+            if grammar is not None:
+                return build_messages(grammar, prompt, system_role=self._chat.has_system_role)
+            prompt = [{"role": "user", "content": prompt}]
+        if not prompt or not all(map(_is_message, prompt)):
+            raise GenerationError(f"the prompt must be a text, or messages with a content and a role in {_ROLES}")
+        guidance = "\n\n".join(filter(None, [guidance, describe(grammar) if grammar else ""]))
+        return conversation(prompt, guidance, system_role=self._chat.has_system_role)
+
+    def is_stale(self) -> bool:
+        """Whether the file has been replaced since it was loaded."""
+        return _stamp(self.path) != self._stamp
+
+    def check_vocabulary(self, grammar: Grammar) -> None:
+        if grammar.vocabulary.fingerprint != self.fingerprint:
             raise ModelError(
                 f"the grammar is for vocabulary {grammar.vocabulary.fingerprint[:12]}, "
-                f"but the tokenizer of {self.path} is {self._fingerprint[:12]}"
+                f"but the tokenizer of {self.path} is {self.fingerprint[:12]}"
             )
-        _check_request(prompt, max_tokens)
-        sample = _sampler(temperature, seed)
-        with self._lock:
-            self._check_idle()
-            self._busy, started = True, time.perf_counter()
-            try:
-                tokens = self._prompt_tokens(grammar, prompt)
-                prompt_tokens = len(tokens)
-                matcher = self._matcher(grammar, prompt_tokens, max_tokens)
-                text = self._decode(grammar, matcher, tokens, sample, on_text)
-            finally:
-                self._busy = False
-        return Result(
-            text=text,
-            document=_checked_document(grammar, text),
-            closed_by_budget=matcher.narrowed,
-            prompt_tokens=prompt_tokens,
-            tokens=len(tokens) - prompt_tokens,
-            seconds=time.perf_counter() - started,
-        )
+
+    @contextmanager
+    def turn(self, messages: Sequence[Message], sampler: Sampler, needed: int, options: Options) -> Iterator[Turn]:
+        """The model, to the caller alone, ready to answer `messages`."""
+        _check_options(options)
+        reasoning_tokens = options.get("reasoning_tokens", 0)
+        with self._exclusively():
+            yield Turn(
+                self.engine,
+                self.speller,
+                self._tokens(messages, thinking=reasoning_tokens > 0),
+                sampler,
+                needed=needed,
+                max_tokens=options.get("max_tokens"),
+                reasoning_tokens=reasoning_tokens,
+                cancel=options.get("cancel"),
+            )
 
     def close(self) -> None:
         """Free the model, once any generation in another thread has ended."""
         with self._lock:
-            if self._engine.close.alive:
+            if self.engine.close.alive:
                 self._check_idle()
-                self._engine.close()
+                self.engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -122,60 +133,43 @@ class Model:
         self.close()
 
     def _check_idle(self) -> None:
-        if self._busy or not self._engine.close.alive:
+        if self._busy or not self.engine.close.alive:
             raise GenerationError(
-                "on_text cannot use the model that called it" if self._busy else "the model is closed"
+                "a callback cannot use the model that called it" if self._busy else "the model is closed"
             )
 
-    def _prompt_tokens(self, grammar: Grammar, prompt: str) -> list[int]:
-        # No real text averages this many characters a token, and tokenizing a huge one takes long.
-        if len(prompt) > 32 * self._engine.context:
-            raise PromptTooLong(f"the prompt of {len(prompt)} characters exceeds the context of {self._engine.context}")
-        return self._chat.tokens(build_messages(grammar, prompt, system_role=self._chat.has_system_role))
-
-    def _matcher(self, grammar: Grammar, prompt_tokens: int, max_tokens: int | None) -> Matcher:
-        room = self._engine.context - prompt_tokens
-        budget = DEFAULT_MAX_TOKENS if max_tokens is None else max_tokens
-        needed = 1
-        if room > 0:
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        with self._lock:
+            self._check_idle()
+            self._busy = True
             try:
-                return grammar.matcher(max_tokens=min(budget, room))
-            except BudgetError as error:
-                needed = error.needed
-        if needed > room:
-            raise PromptTooLong(
-                f"the prompt takes {prompt_tokens} tokens of a context of {self._engine.context}, "
-                f"which leaves no room for the document: shorten it, or raise the context"
-            )
-        if max_tokens is not None:
-            raise BudgetError(max_tokens, needed)
-        return grammar.matcher(max_tokens=min(needed + DEFAULT_MAX_TOKENS, room))
+                yield
+            finally:
+                self._busy = False
 
-    def _decode(
+    def _generate(
         self,
         grammar: Grammar,
-        matcher: Matcher,
-        tokens: list[int],
-        sample: Callable[[NDArray[np.float32]], int],
-        on_text: Callable[[str], None] | None,
-    ) -> str:
-        """Append sampled tokens to `tokens` until an end token, which the matcher's budget makes certain."""
-        vocabulary, utf8 = grammar.vocabulary, codecs.getincrementaldecoder("utf-8")()
-        parts: list[str] = []
-        while True:
-            logits = self._engine.logits_after(tokens)
-            matcher.apply(logits)
-            token = sample(logits)
-            try:
-                matcher.advance(token)
-            except TokenRejected:
-                raise ModelError(f"{self.path} gave no finite logit to any token that the mask allows") from None
-            if token in vocabulary.eos_ids:
-                return "".join(parts)
-            tokens.append(token)
-            parts.append(utf8.decode(vocabulary.token_bytes(token)))
-            if on_text and parts[-1]:
-                on_text(parts[-1])
+        prompt: Prompt,
+        origin: Origin | None,
+        options: Options,
+        on_change: Callable[[bytes], None] | None,
+    ) -> Result:
+        self.check_vocabulary(grammar)
+        sampler = Sampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
+        with self.turn(self.messages(grammar, prompt), sampler, least_budget(grammar), options) as turn:
+            if most := options.get("reasoning_tokens"):
+                turn.reason(most, self.markers)
+            return write_document(turn, grammar, options, origin, on_change=on_change)
+
+    def _tokens(self, messages: Sequence[Message], *, thinking: bool) -> list[int]:
+        # No real text averages this many characters a token, and tokenizing a huge one takes long.
+        if (size := sum(len(message["content"]) for message in messages)) > 32 * self.engine.context:
+            raise PromptTooLong(f"the prompt of {size} characters exceeds the context of {self.engine.context}")
+        for message in messages:
+            _check_unicode("the prompt", message["content"])
+        return self._chat.tokens(messages, thinking=thinking)
 
 
 def _default_threads() -> int:
@@ -184,36 +178,31 @@ def _default_threads() -> int:
     return max(1, min(8, processors // 2))
 
 
-def _check_request(prompt: str, max_tokens: int | None) -> None:
-    if max_tokens is not None and max_tokens < 1:
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, Mapping) and message.get("role") in _ROLES and isinstance(message.get("content"), str)
+
+
+def _check_options(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{min(unknown)!r} is not an option; they are {', '.join(sorted(Options.__optional_keys__))}")
+    if (max_tokens := options.get("max_tokens")) is not None and max_tokens < 1:
         raise GenerationError(f"max_tokens must be at least 1, not {max_tokens}")
+    if options.get("reasoning_tokens", 0) < 0:
+        raise GenerationError("reasoning_tokens cannot be negative")
+    if options.get("into") is not None and not hasattr(options["into"], "model_validate_json"):
+        raise GenerationError(f"into must be a Pydantic model's class, not {options['into']!r:.80}")
+    _check_unicode("cloud_text", options.get("cloud_text") or "")
+
+
+def _check_unicode(name: str, text: str) -> None:
     try:
-        prompt.encode()
+        text.encode()
     except UnicodeEncodeError as error:
-        raise GenerationError(f"the prompt is not valid Unicode at character {error.start}") from None
-
-
-def _sampler(temperature: float, seed: int | None) -> Callable[[NDArray[np.float32]], int]:
-    if not 0 <= temperature < math.inf or (seed is not None and seed < 0):
-        raise GenerationError("temperature and seed must be finite and not negative")
-    random = np.random.default_rng(seed)
-
-    def sample(logits: NDArray[np.float32]) -> int:
-        if temperature:
-            # The largest of logit / temperature plus Gumbel noise is a draw from the softmax.
-            return int((logits + temperature * random.gumbel(size=len(logits))).argmax())
-        return int(logits.argmax())
-
-    return sample
-
-
-def _checked_document(grammar: Grammar, text: str) -> Any:
-    if grammar.schema is None:
-        return text
-    document = jsontext.loads(text, last_key_wins=True)  # the masks let an undeclared key repeat
-    if grammar.deferred:
-        from maskwire.validator import Validator  # most schemas defer nothing, and need not pay for importing it
-
-        if violations := Validator(grammar.schema, grammar.references).errors(document):
-            raise InvalidDocument(violations)
-    return document
+        raise GenerationError(
+            f"{name} is not valid Unicode: it holds the lone surrogate {text[error.start]!a}"
+        ) from None

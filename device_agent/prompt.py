@@ -5,7 +5,7 @@ The user's text comes last, so that all before it stays in llama.cpp's cache fro
 """
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -60,6 +60,38 @@ def build_messages(grammar: Grammar, text: str, *, system_role: bool) -> list[di
     if system_role:
         return [{"role": "system", "content": instruction}, *messages]
     return [{"role": "user", "content": f"{instruction}\n\n{turns[0]}"}, *messages[1:]]
+
+
+def describe(grammar: Grammar) -> str:
+    """The schema in words, to add to a conversation's instructions. Nothing, for a regex or choices."""
+    if grammar.schema is None:
+        return ""
+    outline = _Outline(grammar.schema, grammar.references)
+    if fields := outline.fields():
+        return "\n".join(filter(None, [outline.summary(), "Answer in JSON, with these fields:", fields]))
+    return f"Answer in JSON. {outline.answer()}".strip()
+
+
+def fields_of(grammar: Grammar) -> str:
+    return _Outline(grammar.schema, grammar.references).fields()
+
+
+def conversation(messages: Sequence[Mapping[str, str]], guidance: str, *, system_role: bool) -> list[dict[str, str]]:
+    """`messages` in the form that every template takes: instructions first, and then roles that alternate."""
+    instructions = [message["content"] for message in messages if message["role"] == "system"]
+    opening = {
+        "role": "system" if system_role else "user",
+        "content": "\n\n".join(filter(None, [*instructions, guidance])),
+    }
+    turns = [opening] if opening["content"] else []
+    for message in messages:
+        if message["role"] == "system":
+            continue
+        if turns and turns[-1]["role"] == message["role"]:
+            turns[-1]["content"] += f"\n\n{message['content']}"
+        else:
+            turns.append({"role": message["role"], "content": message["content"]})
+    return turns
 
 
 def _request(fields: str, text: str) -> str:

@@ -11,6 +11,7 @@ from maskwire_cli.output import json_option, progress
 if TYPE_CHECKING:
     from maskwire import Grammar
 
+NEEDS_REVIEW = 3
 MAX_INPUT_SIZE = 16 * 1024 * 1024
 
 _path = click.Path(path_type=Path)
@@ -24,6 +25,9 @@ _path = click.Path(path_type=Path)
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish the document within this many tokens.")
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="The default, 0, is greedy.")
 @click.option("--seed", type=click.IntRange(min=0), help="Makes sampling repeatable.")
+@click.option("--reasoning-tokens", type=click.IntRange(min=0), default=0, help="Let the model think first.")
+@click.option("--cloud-text", metavar="TEXT", help="What the cloud may be shown, if the schema allows asking it.")
+@click.option("--share", is_flag=True, help="Let the document go to the webhook and be uploaded, if the schema allows.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @json_option
@@ -38,6 +42,8 @@ def command(
     **sampling: Any,
 ) -> None:
     """Print a document for PROMPT that is valid under a schema. A PROMPT of - is read from standard input.
+
+    If no valid document could be made, the exit status is 3, and --json shows the partial one.
 
     \b
       maskwire generate NAME PROMPT --dir DIR
@@ -62,9 +68,19 @@ def command(
         grammar = _compile(schema, model)
         with Model(model, context=context or DEFAULT_CONTEXT, threads=threads) as loaded:
             result = loaded.generate(grammar, prompt, **sampling)
+    if as_json:
+        click.echo(jsontext.dumps(result.as_dict(), indent=2))
+    else:
+        for step in result.steps:
+            places = ", ".join(pointer or "the document" for pointer in step.pointers)
+            progress(f"{step.action} {places}: {step.outcome}" + (f" ({step.detail})" if step.detail else ""))
+    if result.status != "valid":
+        progress(f"needs review: {'; '.join(map(str, result.violations))}")
+        sys.exit(NEEDS_REVIEW)
     if result.closed_by_budget:
         progress("warning: the token budget closed this document; it is valid, but may be cut short (see --max-tokens)")
-    click.echo(jsontext.dumps(vars(result), indent=2) if as_json else result.text)
+    if not as_json:
+        click.echo(result.text)
 
 
 def _standard_input() -> str:

@@ -10,7 +10,7 @@ import pytest
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from compiler_worker import compile_choice, compile_regex, compile_schema
-from device_agent import GenerationError, InvalidDocument, Model, ModelError, PromptTooLong
+from device_agent import GenerationError, Model, ModelError, PromptTooLong
 from device_agent.engine import Engine
 from maskwire import BudgetError, Grammar, Vocabulary
 
@@ -92,9 +92,10 @@ def test_a_deferred_keyword_is_checked(model, grammar):
 
     doubled = {"type": "string", "pattern": r"^(.)\1$"}
     assert pair(doubled).deferred
-    with pytest.raises(InvalidDocument, match="at /1") as caught:
-        model.generate(pair(doubled | {"minLength": 3, "maxLength": 3}), "Go.")
-    assert caught.value.violations[0].keyword == "pattern"
+    result = model.generate(pair(doubled | {"minLength": 3, "maxLength": 3}), "Go.")
+    assert (result.status, result.document, result.partial) == ("needs_review", None, ["aa", None])
+    assert [(each.pointer, each.keyword) for each in result.violations] == [("/1", "pattern")]
+    assert [step.action for step in result.steps] == ["retry", "retry", "review"]
     lenient = pair({"type": "string", "maxLength": 3, "pattern": r"(x?)\1"})
     assert lenient.deferred
     assert model.generate(lenient, "Go.").document[0] == "aa"
@@ -102,13 +103,13 @@ def test_a_deferred_keyword_is_checked(model, grammar):
 
 def test_the_model_survives_a_callback_that_fails(model, grammar):
     word = grammar(["hello"], compile_choice)
-    with pytest.raises(GenerationError, match="on_text cannot use"):
+    with pytest.raises(GenerationError, match="a callback cannot use"):
         model.generate(word, "Greet.", on_text=lambda _: model.generate(word, "Again."))
     assert model.generate(word, "Greet.").text == "hello"
 
 
 def test_a_row_with_no_finite_logit_gives_no_text(model, grammar, monkeypatch):
-    monkeypatch.setattr(Engine, "logits_after", lambda self, _: np.full(self.size, -np.inf, np.float32))
+    monkeypatch.setattr(Engine, "logits_after", lambda self, *_: np.full(self.size, -np.inf, np.float32))
     with pytest.raises(ModelError, match="no finite logit"):
         model.generate(grammar(TICKET), SENTENCE)
 

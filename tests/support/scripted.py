@@ -1,0 +1,78 @@
+"""A model that writes what a test wants, so that every rung of the ladder can be reached exactly."""
+
+import zlib
+
+import numpy as np
+
+from compiler_worker import compile_schema
+from device_agent.outside import Unavailable
+from device_agent.result import Origin
+from device_agent.sampling import Sampler
+from device_agent.speller import Speller
+from device_agent.turn import Turn, least_budget
+from device_agent.writing import write_document
+from maskwire import Grammar, Vocabulary
+
+# Tokens that reach across the edges of values, as real ones do.
+WORDS = ['{"', '":', '": "', ' "', '",', '", "', '"}', '"]', '["', "],", "},", " null", "null", "true", "24", "温度"]
+PIECES = [*(bytes([byte]) for byte in range(256)), *(word.encode() for word in WORDS), b""]
+END = len(PIECES) - 1
+VOCABULARY = Vocabulary.from_tokens(PIECES, eos_ids=[END])
+SPELLER = Speller(PIECES, [END], lambda text: [])
+PROMPT = [END]
+
+
+class Scripted:
+    """Prefers the first of `wishes` that it can still write, then the next; otherwise it is random, but repeatable."""
+
+    context = 4096
+
+    def __init__(self, *wishes, seed=0):
+        self.wishes, self.seed, self.seen = [wish.encode() for wish in wishes], seed, []
+
+    def cached(self, tokens):
+        return 0
+
+    def logits_after(self, tokens, between=None):
+        text = b"".join(PIECES[token] for token in tokens)
+        self.seen.append(text)
+        logits = np.random.default_rng([self.seed, zlib.crc32(text)]).normal(size=len(PIECES)).astype(np.float32)
+        logits[SPELLER.structural] += 1.5
+        for rank, wish in reversed(list(enumerate(self.wishes))):
+            if wish.startswith(text):
+                logits[[*SPELLER.starts(wish[len(text) :])][-1] if wish != text else END] = 30 - 2 * rank
+        return logits
+
+
+class Recorder:
+    """Stands where the uplink does, and keeps all that it is given."""
+
+    def __init__(self, *answers, verdict=lambda document: []):
+        self.answers, self.verdict, self.questions, self.checked, self.uploaded = list(answers), verdict, [], [], []
+
+    def complete(self, question, timeout):
+        self.questions.append(question)
+        if not self.answers:
+            raise Unavailable(f"no answer in {timeout} s")
+        return self.answers.pop(0)
+
+    def check(self, shared, timeout):
+        self.checked.append(shared.document)
+        return self.verdict(shared.document)
+
+    def upload(self, shared):
+        self.uploaded.append(shared.document)
+
+
+def grammar_of(schema, references=None, **settings):
+    artifact = compile_schema(schema | {"x-maskwire": settings}, VOCABULARY, references=references)
+    return Grammar.from_bytes(artifact.data, VOCABULARY)
+
+
+def turn_of(engine, needed=1, max_tokens=None):
+    return Turn(engine, SPELLER, PROMPT, Sampler(seed=0), needed=needed, max_tokens=max_tokens)
+
+
+def write(grammar, engine, outside=None, **options):
+    turn = turn_of(engine, least_budget(grammar), options.get("max_tokens"))
+    return write_document(turn, grammar, options, Origin("test", "1.0.0", outside))
