@@ -29,6 +29,11 @@ _MAX_SECTIONS = 64
 _SECTIONS = ("PEER", "ENDS", "IOFF", "ITOK", "OOFF", "OTOK", "XOFF", "XIDS", "XTXT")
 
 
+def attachment_name(remote_fingerprint: str) -> str:
+    """What a device's desired state calls its map from that vocabulary."""
+    return f"map{TOKEN_MAP_FORMAT}:{remote_fingerprint}"
+
+
 class _Rows:
     """A list of rows, stored as their offsets and their contents end to end."""
 

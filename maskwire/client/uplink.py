@@ -1,0 +1,45 @@
+"""Calls for the results that devices upload, and the calls by which a device reaches anything beyond the registry."""
+
+from collections.abc import Iterator
+
+from maskwire.client.core import Connection, with_query
+from maskwire.client.device import DeviceConnection
+from maskwire.resources.core import Page
+from maskwire.resources.uplink import (
+    MAX_UPLINK_BYTES,
+    CheckRequest,
+    Completion,
+    CompletionRequest,
+    DeletedResults,
+    ResultInfo,
+    UploadReceipt,
+    UploadRequest,
+    Verdict,
+)
+from maskwire.signing import SigningKey
+
+
+class ResultCalls(Connection):
+    def results(self, name: str | None = None, *, device: str | None = None) -> Iterator[ResultInfo]:
+        """Uploaded results, oldest first."""
+        return self._pages("/v1/results", Page[ResultInfo], name=name, device=device)
+
+    def delete_results(self, through: int, name: str | None = None, *, device: str | None = None) -> int:
+        """Deletes the results whose ids are at most `through`, and returns how many there were."""
+        path = with_query("/v1/results", through=through, name=name, device=device)
+        return self._call("DELETE", path, DeletedResults).deleted
+
+
+class UplinkCalls(DeviceConnection):
+    def __init__(self, url: str, key: SigningKey, timeout: float) -> None:
+        super().__init__(url, key)
+        self._http.timeout = timeout
+
+    def complete(self, request: CompletionRequest) -> Completion:
+        return self._call("POST", "/v1/uplink/completions", Completion, request, MAX_UPLINK_BYTES)
+
+    def check(self, request: CheckRequest) -> Verdict:
+        return self._call("POST", "/v1/uplink/checks", Verdict, request, MAX_UPLINK_BYTES)
+
+    def upload(self, request: UploadRequest) -> UploadReceipt:
+        return self._call("POST", "/v1/uplink/results", UploadReceipt, request, MAX_UPLINK_BYTES)

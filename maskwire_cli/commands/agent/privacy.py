@@ -1,0 +1,43 @@
+"""`maskwire agent privacy`."""
+
+from pathlib import Path
+
+import click
+
+from maskwire_cli import output
+from maskwire_cli.commands.agent._options import dir_option
+
+_USES = ("cloud_completion", "webhook", "upload")
+
+
+@click.command("privacy")
+@dir_option
+@click.option(
+    "--local-only/--follow-schemas",
+    "local_only",
+    default=None,
+    help="Forbid cloud completion, the webhook and uploads, whatever the registry says; or leave it to each schema.",
+)
+@output.json_option
+def command(directory: Path, local_only: bool | None, as_json: bool) -> None:
+    """Show what may leave this device, or set its switch. A change takes effect at once, with no restart."""
+    from device_agent.local_only import is_local_only, set_local_only
+    from device_agent.outbox import Outbox
+    from device_agent.store import Store
+    from maskwire.settings import Settings
+
+    store, outbox = Store(directory), Outbox(directory)
+    store.identity()  # a switch in a mistyped folder would protect nothing
+    if local_only is not None:
+        set_local_only(store.directory, local_only)
+    if local_only and (discarded := outbox.discard()):
+        output.progress(f"Discarded the results that waited for upload: {discarded:,}.")
+    privacy = {name: Settings.parse(schema.settings).privacy for name, schema in store.snapshot().schemas.items()}
+    allowed = {name: [use for use in _USES if getattr(each, use)] for name, each in privacy.items()}
+    data = {"local_only": is_local_only(store.directory), "schemas": allowed, "waiting": len(outbox.waiting())}
+    if data["local_only"]:
+        lines = ["Local only: no text or document leaves this device."]
+    else:
+        lines = ["Each schema says what an application may send:"]
+        lines += [f"  {name}: {', '.join(uses) or 'nothing'}" for name, uses in allowed.items()] or ["  (no schemas)"]
+    output.result(as_json, data, "\n".join([*lines, f"Results waiting for upload: {data['waiting']:,}"]))
