@@ -15,4 +15,4 @@ def command(file: str, as_json: bool) -> None:
 
     FILE is JSON or YAML: a schema, a tool definition or a response_format. NAME chooses among several tools.
     """
-    click.echo(jsontext.dumps(read_schema(file), indent=2))
+    click.echo(jsontext.dumps(read_schema(file, check_forms=True), indent=2))

@@ -9,20 +9,23 @@ from maskwire_cli.schema_files.source import SchemaFileError
 __all__ = ["SchemaFileError", "read_schema"]
 
 
-def read_schema(path: str | Path) -> Any:
+def read_schema(path: str | Path, check_forms: bool = False) -> Any:
     """The one schema that `FILE` or `FILE:NAME` means, with the files that it refers to inside it.
 
-    Likely mistakes go to standard error, each with its file and line.
+    Likely mistakes go to standard error, each with its file and line. `check_forms` refuses a keyword with the
+    wrong kind of value, for a caller that will not go on to compile the schema.
     """
     # These load the compiler, which the commands of a device do without.
     from maskwire_cli.schema_files.bundling import Bundle
     from maskwire_cli.schema_files.reading import read_source
-    from maskwire_cli.schema_files.spelling import doubts
+    from maskwire_cli.schema_files.mistakes import doubts, refuse_malformed
     from maskwire_cli.schema_files.wrappers import unwrapped
 
     file, colon, name = str(path).rpartition(":")
     is_named = colon and Path(file).is_file() and not Path(path).is_file()
     bundle = Bundle(unwrapped(read_source(Path(file if is_named else path)), name if is_named else None))
+    if check_forms:
+        refuse_malformed(bundle.visited)
     for warning in (*(warning for source in bundle.sources for warning in source.warnings), *doubts(bundle.visited)):
         progress(f"warning: {warning}")
     return bundle.schema()

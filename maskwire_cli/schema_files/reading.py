@@ -1,6 +1,7 @@
 """From a file's bytes to its value, in whichever encoding and syntax it has."""
 
 import json
+import re
 from pathlib import Path
 
 from compiler_worker.limits import MAX_SCHEMA_BYTES
@@ -9,6 +10,7 @@ from maskwire_cli.schema_files.source import SchemaFileError, Source
 from maskwire_cli.schema_files.yaml_syntax import read_yaml
 
 MAX_FILE_BYTES = 4 * MAX_SCHEMA_BYTES
+_CODE_FENCE = re.compile(r"\s*+```\w*+ *+\n(.*\n)```\s*+", re.DOTALL)
 _IS_JSON = {".json": True, ".jsonc": True, ".yaml": False, ".yml": False}
 
 
@@ -28,5 +30,7 @@ def read_source(path: Path) -> Source:
             f"{path}: byte {error.start} is not {error.encoding.upper()}; save it as UTF-8 (line {line})"
         ) from None
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if fenced := _CODE_FENCE.fullmatch(text):
+        text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
     is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip().startswith(("{", "[", "/")))
     return (read_json if is_json else read_yaml)(path, text)

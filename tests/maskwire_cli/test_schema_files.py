@@ -34,6 +34,7 @@ def save(tmp_path):
     [
         ("a.json", '// 说明\r\n{"type": "string", /* "x": 1,\r\n */ "title": "工单 // /* ,}",\r\n}\r\n'),
         ("a.YML", "---\r\n# 说明\r\ntype: string\r\ntitle: '工单 // /* ,}'\r\n...\r\n"),
+        ("a.md", '\n```json\n{"type": "string", "title": "工单 // /* ,}"}\n```\n'),
         ("a.txt", "type: string\rtitle: 工单 // /* ,}\r---\r"),
     ],
 )
@@ -173,6 +174,7 @@ LAUGHS = "a0: &a0 [" + "x" * 200 + "]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{
         ("a.yaml", "a: 1\n---\nb: 2", r"second YAML document.*\(line 3"),
         ("a.yaml", "a: !!python/name:os.system", "has no meaning in JSON"),
         ("a.yaml", "a: &a [*a]", "recursion takes"),
+        ("a.yaml", "not:\n  maxLength: '10'", r"maxLength must be a whole number.*\(line 2"),
         ("a.yaml", "? [a]\n: 1", "a key must be text"),
         pytest.param("a.yaml", "a: " + "[" * 300, "deeper than the limit", id="deep"),
         pytest.param("a.yaml", LAUGHS, "aliases expand to more than the limit", id="aliases"),
@@ -183,6 +185,6 @@ LAUGHS = "a0: &a0 [" + "x" * 200 + "]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{
 def test_a_bad_file_gets_one_line_with_its_path(tmp_path, save, name, data, message):
     path = tmp_path / name if data is None else save(name, data)
     with pytest.raises(SchemaFileError, match=message) as caught:
-        read_schema(path)
+        read_schema(path, check_forms=True)
     assert str(path) in str(caught.value)
     assert "\n" not in str(caught.value)

@@ -1,11 +1,12 @@
-"""Keywords that are probably misspelt. The standard ignores them, so the constraint would be lost in silence."""
+"""Mistakes in a schema's keywords, placed by file and line."""
 
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from functools import cache
 
 from compiler_worker.frontend.documents import Place
-from compiler_worker.frontend.keywords import ANNOTATIONS, ASSERTIONS
+from compiler_worker.frontend.keywords import ANNOTATIONS, ASSERTIONS, assertions_at
+from maskwire import SchemaError
 from maskwire_cli.schema_files.source import Source
 
 _KEYWORDS = ASSERTIONS | ANNOTATIONS
@@ -30,8 +31,17 @@ def _meant(name: str) -> str | None:
 
 
 def doubts(subschemas: Iterable[tuple[Source, Place]]) -> Iterator[str]:
+    """The standard ignores a misspelt keyword, so its constraint would be lost in silence."""
     for source, place in subschemas:
         for name in place.value:
             if name not in _KEYWORDS and (meant := _meant(name[:80])):
                 message = f'"{name:.80}" is not a keyword, so it has no effect; did you mean "{meant}"?'
                 yield source.placed(message, place[name].pointer)
+
+
+def refuse_malformed(subschemas: Iterable[tuple[Source, Place]]) -> None:
+    for source, place in subschemas:
+        try:
+            assertions_at(place, warn=lambda message, pointer: None)
+        except SchemaError as error:
+            raise source.fault(error.reason, error.pointer) from None
