@@ -17,8 +17,8 @@ def read_schema(path: str | Path, check_forms: bool = False) -> Any:
     """
     # These load the compiler, which the commands of a device do without.
     from maskwire_cli.schema_files.bundling import Bundle
-    from maskwire_cli.schema_files.reading import read_source
     from maskwire_cli.schema_files.mistakes import doubts, refuse_malformed
+    from maskwire_cli.schema_files.reading import read_source
     from maskwire_cli.schema_files.wrappers import unwrapped
 
     file, colon, name = str(path).rpartition(":")
