@@ -1,15 +1,27 @@
 """Reads a schema from a file as an author saved it."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from maskwire.resources.origin import Origin
 from maskwire_cli.output import progress
 from maskwire_cli.schema_files.source import SchemaFileError
 
-__all__ = ["SchemaFileError", "read_schema"]
+__all__ = ["SchemaFile", "SchemaFileError", "read_schema", "read_schema_file"]
+
+
+class SchemaFile(NamedTuple):
+    """`origin` is None unless the schema was converted from a programming language."""
+
+    schema: Any
+    origin: Origin | None
 
 
 def read_schema(path: str | Path, check_forms: bool = False) -> Any:
+    return read_schema_file(path, check_forms).schema
+
+
+def read_schema_file(path: str | Path, check_forms: bool = False) -> SchemaFile:
     """The one schema that `FILE` or `FILE:NAME` means, with the files that it refers to inside it.
 
     Likely mistakes go to standard error, each with its file and line. `check_forms` refuses a keyword with the
@@ -28,4 +40,4 @@ def read_schema(path: str | Path, check_forms: bool = False) -> Any:
         refuse_malformed(bundle.visited)
     for warning in (*(warning for source in bundle.sources for warning in source.warnings), *doubts(bundle.visited)):
         progress(f"warning: {warning}")
-    return bundle.schema()
+    return SchemaFile(bundle.schema(), None)
