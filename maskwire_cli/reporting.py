@@ -24,7 +24,8 @@ timeout_option = click.option(
 
 
 def show(as_json: bool, data: object, text: str) -> None:
-    output.result(as_json, msgspec.to_builtins(data), text)
+    """Schemas and witnesses in `data` are printed as the registry sent them, so their numbers stay exact."""
+    click.echo(msgspec.json.format(msgspec.json.encode(data), indent=2).decode() if as_json else text)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> str:

@@ -1,8 +1,12 @@
 """The audit log. A change and its entry are committed together, or not at all."""
 
 import msgspec
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.resources.access import AuditInfo
+from maskwire.resources.core import Page
+from registry.database import page
 from registry.tables.access import AuditEntry
 
 # The actor of what the registry does by itself, and of commands that open the database directly. No token has the name.
@@ -12,3 +16,18 @@ SYSTEM = "(system)"
 def record(session: AsyncSession, actor: str, action: str, subject: str, **details: object) -> None:
     """`action` is "noun.verb", and `subject` the name or id of what changed. `details` must hold no secret."""
     session.add(AuditEntry(actor=actor, action=action, subject=subject, details=msgspec.to_builtins(details)))
+
+
+async def list_all(
+    session: AsyncSession, after: int, limit: int, actor: str, action: str, subject: str
+) -> Page[AuditInfo]:
+    """Newest first. An empty filter takes everything, and a noun alone takes all its actions."""
+    query = select(AuditEntry)
+    if actor:
+        query = query.where(AuditEntry.actor == actor)
+    if action:
+        query = query.where((AuditEntry.action == action) | AuditEntry.action.startswith(f"{action}.", autoescape=True))
+    if subject:
+        query = query.where(AuditEntry.subject == subject)
+    rows, cursor = await page(session, query, AuditEntry.id, after, limit, newest_first=True)
+    return Page([AuditInfo(row.id, row.at, row.actor, row.action, row.subject, row.details) for row in rows], cursor)

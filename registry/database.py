@@ -125,10 +125,18 @@ async def insert_if_new(session: AsyncSession, table: type[Base], **values: obje
 
 
 async def page(
-    session: AsyncSession, query: Select[_Row], key: InstrumentedAttribute[int], after: int, limit: int
+    session: AsyncSession,
+    query: Select[_Row],
+    key: InstrumentedAttribute[int],
+    after: int,
+    limit: int,
+    *,
+    newest_first: bool = False,
 ) -> tuple[Sequence[_Row], int | None]:
-    """Up to `limit` rows in the order of `key`, and the cursor for the next ones."""
-    rows = (await session.scalars(query.where(key > after).order_by(key).limit(limit + 1))).all()
+    """Up to `limit` rows in the order of `key`, and the cursor for the next ones. A cursor of 0 is the start."""
+    if after:
+        query = query.where(key < after if newest_first else key > after)
+    rows = (await session.scalars(query.order_by(key.desc() if newest_first else key).limit(limit + 1))).all()
     return rows[:limit], getattr(rows[limit - 1], key.key) if len(rows) > limit else None
 
 

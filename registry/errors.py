@@ -23,5 +23,17 @@ class Conflict(MaskwireError):
     """A request at odds with what the registry holds."""
 
 
+class Stale(MaskwireError):
+    """A change that was meant for a state that has passed."""
+
+
+class TooMany(MaskwireError):
+    """A caller that is over its rate."""
+
+
+class UpstreamFailed(MaskwireError):
+    """A service that the registry called on someone's behalf, and that gave no usable answer."""
+
+
 class SetupError(MaskwireError):
     """A setting, a key, a port or a database that keeps a service from running."""

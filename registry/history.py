@@ -1,33 +1,195 @@
-"""Which version a publish gets, decided from a schema's history with no I/O."""
+"""Whether a publish is admitted, and which version it gets: decided from a schema's history, with no I/O.
 
-from dataclasses import dataclass
+The *previous* version is the highest of the major that the publish continues. Then:
 
-from semver import Version
+- The step is a patch if the new schema is equivalent to the previous one; a minor if every version of that major reads
+  all that it writes; and otherwise a major. Deleted versions count, since applications were written against them.
+- The mode never changes the step. It refuses a failure, in its directions, against the last version that is not
+  deleted, against all of the major if it is transitive, and against every version that a device runs. Devices on
+  another major bind only where the previous version was compatible with them: an accepted break is not refused again.
+- Stating a new major admits anything. Stating less than the step is refused. "Unknown" counts as a failure.
+"""
+
+from collections.abc import Iterator
+from typing import Literal, Protocol
+
+import semver
+from msgspec import Raw, Struct
 
 from maskwire.protocol import check_version
+from maskwire.resources.checks import CheckReport, Direction, Finding, Mode, Status
 from registry.errors import Conflict
 
+MAX_FINDINGS = 20
+FIRST_VERSION = "1.0.0"
 
-@dataclass(frozen=True)
-class History:
-    """A schema's versions at one instant, as the SHA-256 of each one's text."""
+_BOTH: tuple[Direction, ...] = ("backward", "forward")
+_Step = Literal["patch", "minor", "major"]
+_SIZES: tuple[_Step, ...] = ("patch", "minor", "major")
+
+
+class Answer(Struct, frozen=True):
+    """A verdict, with its witness as JSON text."""
+
+    status: Status
+    reason: str
+    witness: str = "null"
+    pointer: str | None = None
+
+
+class Checker(Protocol):
+    """Compares schemas. They are named by version, and None is the one being published."""
+
+    def reads(self, reader: str | None, writer: str | None) -> Answer: ...
+
+    def is_equivalent(self, version: str) -> bool: ...
+
+
+class Past(Struct, frozen=True):
+    version: str
+    sha256: str
+    deleted: bool = False
+    devices: int = 0
+
+    @property
+    def number(self) -> semver.Version:
+        return semver.Version.parse(self.version)
+
+
+class History(Struct, frozen=True):
+    """A schema at one instant. `revision` rises with every change that could alter a decision."""
 
     name: str
-    versions: dict[str, str]
+    mode: Mode
+    versions: list[Past]
+    revision: int = 0
 
-    def version_for(self, sha256: str, stated: str | None) -> str:
-        """The version that already has this content, or else the stated one, or else the next minor."""
-        same = next((version for version, content in self.versions.items() if content == sha256), None)
-        if same is not None:
-            if stated not in (None, same):
-                raise Conflict(f"this content is already {self.name} {same}, so it cannot also be {stated}")
+    def holder_of(self, sha256: str, stated: str | None) -> str | None:
+        """The version that has this content already. Raises if `stated` is wrong whatever the content means."""
+        same = next((past.version for past in self.versions if past.sha256 == sha256 and not past.deleted), None)
+        if same is not None and stated not in (None, same):
+            raise Conflict(f"this content is already {self.name} {same}, so it cannot also be {stated}")
+        if same is not None or stated is None or not self.versions:
             return same
-        known = sorted(map(Version.parse, self.versions))
-        if stated is None:
-            return check_version(str(known[-1].bump_minor())) if known else "1.0.0"
-        if stated in self.versions:
-            raise Conflict(f"{self.name} {stated} already exists with other content, and a version never changes")
-        wanted = Version.parse(stated)
-        if later := [version for version in known if version.major == wanted.major and version > wanted]:
-            raise Conflict(f"{self.name} already has {later[-1]}; a new version of major {wanted.major} must be higher")
-        return stated
+        if taken := next((past for past in self.versions if past.version == stated), None):
+            fate = "was deleted, and a number is never reused" if taken.deleted else "already exists with other content"
+            raise Conflict(f"{self.name} {stated} {fate}")
+        if (previous := self._major(stated)[0]).number > stated:
+            raise Conflict(f"{self.name} already has {previous.version}, so the new version must be higher")
+        return None
+
+    def relevant(self, stated: str | None) -> list[Past]:
+        """The versions that `decide` may ask about: the previous one, those that devices run, then the rest."""
+        if not self.versions:
+            return []
+        major = self._major(stated)
+        running = sorted((past for past in self.versions if past.devices), key=lambda past: -past.devices)
+        return list(dict.fromkeys([major[0], *running, *major]))
+
+    def decide(self, sha256: str, stated: str | None, checker: Checker) -> CheckReport:
+        try:
+            same = self.holder_of(sha256, stated)
+        except Conflict as conflict:
+            return CheckReport(admitted=False, reason=str(conflict), mode=self.mode)
+        if same is not None:
+            reason = f"this content is already {self.name} {same}"
+            return CheckReport(admitted=True, reason=reason, mode=self.mode, version=same, step="none")
+        if not self.versions:
+            first = stated or FIRST_VERSION
+            return CheckReport(admitted=True, reason="it is the first", mode=self.mode, version=first, step="first")
+
+        previous = self._major(stated)[0]
+        equivalent = checker.is_equivalent(previous.version)
+        compared = list(self._compare(stated, equivalent, checker))
+        failed = [finding for finding in compared if finding.status != "compatible"]
+        failed.sort(key=lambda finding: (not finding.blocking, -finding.devices, finding.status == "unknown"))
+        of_major = {past.version for past in self._major(stated)}
+        unread = next((each for each in failed if each.direction == "forward" and each.version in of_major), None)
+        step: _Step = "major" if unread else "patch" if equivalent else "minor"
+        version, reason = self._admit(previous, stated, step, unread, next((f for f in failed if f.blocking), None))
+        return CheckReport(
+            admitted=version is not None,
+            reason=reason,
+            mode=self.mode,
+            version=version,
+            previous=previous.version,
+            step=step,
+            checked={finding.version: finding.devices for finding in compared},
+            findings=failed[:MAX_FINDINGS],
+        )
+
+    def _major(self, stated: str | None) -> list[Past]:
+        """The versions of the stated major if it has any, or else of the highest one; highest first."""
+        majors = {past.number.major for past in self.versions}
+        wanted = semver.Version.parse(stated).major if stated else None
+        major = wanted if wanted in majors else max(majors)
+        return sorted((p for p in self.versions if p.number.major == major), key=lambda p: p.number, reverse=True)
+
+    def _compare(self, stated: str | None, equivalent: bool, checker: Checker) -> Iterator[Finding]:
+        major = self._major(stated)
+        previous, members = major[0], set(major)
+        live = [past for past in major if not past.deleted]
+        bound = set(live if self.mode.endswith("_TRANSITIVE") else live[:1])
+        directions = [each for each in _BOTH if self.mode.startswith(("FULL", each.upper()))]
+
+        def ask(past: Past, direction: Direction, newer: str | None) -> Answer:
+            pair = (newer, past.version) if direction == "backward" else (past.version, newer)
+            return checker.reads(*pair)
+
+        for past in self.relevant(stated):
+            for direction in _BOTH:
+                blocking = direction in directions and (past in bound or past.devices > 0)
+                sets_step = direction == "forward" and past in members
+                if not (blocking or sets_step or past.devices):
+                    continue
+                # The previous version was itself read by all of its major, so its equivalent is too.
+                proved = equivalent and (sets_step or past == previous)
+                answer = Answer("compatible", "equivalent") if proved else ask(past, direction, None)
+                if blocking and past not in members and answer.status != "compatible":
+                    blocking = ask(past, direction, previous.version).status == "compatible"
+                yield finding_of(answer, past, direction, blocking)
+
+    def _admit(
+        self, previous: Past, stated: str | None, step: _Step, unread: Finding | None, refused: Finding | None
+    ) -> tuple[str | None, str]:
+        """The version, or None if the publish is refused, and the reason for either."""
+        top = max(past.number for past in self.versions)
+        least = str((top if step == "major" else previous.number).next_version(step))
+        claimed = step if stated is None else _claim(previous.number, semver.Version.parse(stated))
+        if refused and (stated is None or claimed != "major"):
+            return None, f"{self.mode} admits this only as an explicit {top.bump_major()}: {self._explain(refused)}"
+        if cause := unread if step == "major" and not refused else refused:
+            reason = self._explain(cause)
+        elif step == "patch":
+            reason = f"it writes and reads the same as {previous.version}"
+        else:
+            reason = f"every version of major {previous.number.major} reads all that it writes"
+        if _SIZES.index(claimed) < _SIZES.index(step):
+            why = reason if unread else f"it does not write and read the same as {previous.version}"
+            return None, f"{stated} claims too little for a {step} change, which needs {least}: {why}"
+        return stated or check_version(least), reason
+
+    def _explain(self, finding: Finding) -> str:
+        return explain(finding, f"{self.name} {finding.version}", "the new schema")
+
+
+def finding_of(answer: Answer, past: Past, direction: Direction, blocking: bool = False) -> Finding:
+    witness = Raw(answer.witness)
+    return Finding(
+        past.version, direction, answer.status, answer.reason, witness, answer.pointer, past.devices, blocking
+    )
+
+
+def explain(finding: Finding, old: str, new: str) -> str:
+    """One sentence on a comparison of the schemas that are called `old` and `new`."""
+    if finding.devices:
+        old += " (which 1 device runs)" if finding.devices == 1 else f" (which {finding.devices:,} devices run)"
+    reader, writer = (new, old) if finding.direction == "backward" else (old, new)
+    if finding.status == "compatible":
+        return f"{reader} reads all that {writer} writes"
+    verb = "cannot read" if finding.status == "incompatible" else "is not proved to read"
+    return f"{reader} {verb} all that {writer} writes: {finding.reason}"
+
+
+def _claim(previous: semver.Version, stated: semver.Version) -> _Step:
+    return "major" if stated.major > previous.major else "minor" if stated.minor > previous.minor else "patch"

@@ -35,14 +35,6 @@ class PatchOrder(Order, frozen=True, tag="patch"):
     target: str
 
 
-class PublishOrder(Order, frozen=True, tag="publish"):
-    priority = 20
-
-    name: str
-    text: str
-    version: str | None
-
-
 class VocabularyOrder(Order, frozen=True, tag="vocabulary"):
     priority = 20
 
@@ -84,6 +76,12 @@ async def submit(
     return rows
 
 
+async def start(session: AsyncSession, order: Order, actor: str) -> JobInfo:
+    """Submits one job, and describes it to the caller who will wait for it."""
+    [job] = await submit(session, [order], actor=actor)
+    return await describe(session, job.id)
+
+
 async def requeue_unfinished(session: AsyncSession) -> None:
     """The in-memory queue starts empty."""
     await _enqueue(
@@ -111,12 +109,12 @@ async def is_open(session: AsyncSession, job_id: int) -> bool:
 
 async def succeed(session: AsyncSession, job_id: int, result: JobResult | None = None) -> None:
     if await is_open(session, job_id):
-        (await _close(session, job_id, JobState.SUCCEEDED)).result = msgspec.to_builtins(result)
+        (await _close(session, job_id, JobState.SUCCEEDED)).result = msgspec.json.encode(result)
 
 
 async def fail(session: AsyncSession, job_id: int, error: JobError) -> None:
     if await is_open(session, job_id):
-        (await _close(session, job_id, JobState.FAILED)).error = msgspec.to_builtins(error)
+        (await _close(session, job_id, JobState.FAILED)).error = msgspec.json.encode(error)
 
 
 async def describe(session: AsyncSession, job_id: int) -> JobInfo:
@@ -129,13 +127,15 @@ async def describe(session: AsyncSession, job_id: int) -> JobInfo:
         id=job.id,
         kind=job.kind,
         state=job.state,
-        result=msgspec.convert(job.result, JobResult | None),
-        error=msgspec.convert(job.error, JobError | None),
+        result=msgspec.json.decode(job.result or b"null", type=JobResult | None),
+        error=msgspec.json.decode(job.error or b"null", type=JobError | None),
         builds=sum(counts.values()),
         builds_unfinished=sum(counts.get(state, 0) for state in _UNFINISHED),
         builds_failed=counts.get(JobState.FAILED, 0),
         build_errors=[
-            msgspec.convert(error, JobError) for error in await session.scalars(failures.limit(MAX_ERRORS_SHOWN))
+            msgspec.json.decode(error, type=JobError)
+            for error in await session.scalars(failures.limit(MAX_ERRORS_SHOWN))
+            if error
         ],
     )
 

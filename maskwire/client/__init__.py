@@ -1,12 +1,14 @@
 """A typed client of the registry's REST API."""
 
-from maskwire.client.core import DEFAULT_WAIT_SECONDS, RegistryError
+from maskwire.client.access import AccessCalls
+from maskwire.client.core import DEFAULT_WAIT_SECONDS, PublishRefused, RegistryError
 from maskwire.client.fleet import FleetCalls
 from maskwire.client.schemas import SchemaCalls
 from maskwire.client.uplink import ResultCalls
+from maskwire.resources.checks import Mode
 
-__all__ = ["DEFAULT_WAIT_SECONDS", "Client", "RegistryError"]
+__all__ = ["DEFAULT_WAIT_SECONDS", "Client", "Mode", "PublishRefused", "RegistryError"]
 
 
-class Client(SchemaCalls, FleetCalls, ResultCalls):
+class Client(SchemaCalls, AccessCalls, FleetCalls, ResultCalls):
     """One registry, called with one token. Close it, or use it in a `with` block."""

@@ -11,6 +11,7 @@ import msgspec
 
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import check_name
+from maskwire.resources.checks import CheckReport
 from maskwire.resources.core import ErrorBody, JobInfo, Page
 
 REQUEST_SECONDS = 60
@@ -26,6 +27,14 @@ class RegistryError(MaskwireError):
     def __init__(self, detail: str, status: int | None = None) -> None:
         super().__init__(detail)
         self.status = status
+
+
+class PublishRefused(RegistryError):
+    """A schema that its history does not admit. `report` has the findings, with their witnesses."""
+
+    def __init__(self, report: CheckReport) -> None:
+        super().__init__(report.reason)
+        self.report = report
 
 
 class Connection:
@@ -84,7 +93,7 @@ class Connection:
             if job.error is not None:
                 if job.error.pointer is not None:
                     raise SchemaError(job.error.detail, job.error.pointer)
-                raise RegistryError(job.error.detail)
+                raise PublishRefused(job.error.check) if job.error.check else RegistryError(job.error.detail)
             if time.monotonic() > deadline:
                 hint = "; is a worker running?" if job.state == "queued" else ""
                 raise RegistryError(f"job {job.id} has not finished after {timeout:g} s, and stays in the queue{hint}")

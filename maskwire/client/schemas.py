@@ -1,28 +1,77 @@
-"""The calls on schemas and their versions."""
+"""The calls on schemas and their versions. Those that give a job only start it: pass it to `wait`."""
 
 from collections.abc import Iterator
 
 import msgspec
 
 from maskwire import jsontext
-from maskwire.client.core import Connection, schema_path
+from maskwire.client.core import Connection, schema_path, with_query
 from maskwire.protocol import check_version
+from maskwire.resources.checks import Mode
 from maskwire.resources.core import JobInfo, Page
-from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest, SchemaInfo, VersionDetail, VersionInfo
+from maskwire.resources.schemas import (
+    MAX_SCHEMA_BYTES,
+    CheckRequest,
+    Deleted,
+    DiffRequest,
+    PublishRequest,
+    SchemaInfo,
+    SchemaUpdate,
+    VersionDetail,
+    VersionInfo,
+    VersionUpdate,
+)
 
 
 class SchemaCalls(Connection):
-    def publish(self, name: str, schema: object, version: str | None = None) -> JobInfo:
-        """Starts a publish; `wait` gives its result."""
-        body = PublishRequest(msgspec.Raw(jsontext.dumps(schema).encode()), version)
+    def publish(self, name: str, schema: object, version: str | None = None, reason: str | None = None) -> JobInfo:
+        """The job's result has `version`. If the history refuses the schema, `wait` raises PublishRefused."""
+        body = PublishRequest(_exact(schema), version, reason)
         return self._call("POST", f"{schema_path(name)}/versions", JobInfo, body, limit=MAX_SCHEMA_BYTES)
 
-    def schemas(self) -> Iterator[SchemaInfo]:
-        return self._pages("/v1/schemas", Page[SchemaInfo])
+    def check(self, name: str, schema: object, version: str | None = None) -> JobInfo:
+        """A publish that stores nothing. The job's result has `check`, whether or not it would be admitted."""
+        body = CheckRequest(_exact(schema), version)
+        return self._call("POST", f"{schema_path(name)}/checks", JobInfo, body, limit=MAX_SCHEMA_BYTES)
 
-    def versions(self, name: str) -> Iterator[VersionInfo]:
-        return self._pages(f"{schema_path(name)}/versions", Page[VersionInfo])
+    def diff(self, name: str, old: str, new: str = "latest") -> JobInfo:
+        """The job's result has `diff`."""
+        return self._call("POST", f"{schema_path(name)}/diffs", JobInfo, DiffRequest(old, new))
 
-    def version(self, name: str, version: str = "latest") -> VersionDetail:
-        which = version if version == "latest" else check_version(version)
-        return self._call("GET", f"{schema_path(name)}/versions/{which}", VersionDetail)
+    def schemas(self, search: str | None = None, *, deleted: bool = False) -> Iterator[SchemaInfo]:
+        return self._pages("/v1/schemas", Page[SchemaInfo], search=search, deleted=_flag(deleted))
+
+    def schema(self, name: str) -> SchemaInfo:
+        return self._call("GET", schema_path(name), SchemaInfo)
+
+    def versions(self, name: str, *, deleted: bool = False) -> Iterator[VersionInfo]:
+        return self._pages(f"{schema_path(name)}/versions", Page[VersionInfo], deleted=_flag(deleted))
+
+    def version(self, name: str, version: str = "latest", *, deleted: bool = False) -> VersionDetail:
+        path = f"{schema_path(name)}/versions/latest" if version == "latest" else _version_path(name, version)
+        return self._call("GET", with_query(path, deleted=_flag(deleted)), VersionDetail)
+
+    def set_mode(self, name: str, mode: Mode) -> SchemaInfo:
+        return self._call("PATCH", schema_path(name), SchemaInfo, SchemaUpdate(mode))
+
+    def deprecate(self, name: str, version: str, deprecation: str | None) -> VersionDetail:
+        """`deprecation` tells users what to do instead. None takes a deprecation back."""
+        return self._call("PATCH", _version_path(name, version), VersionDetail, VersionUpdate(deprecation))
+
+    def delete_version(self, name: str, version: str) -> Deleted:
+        return self._call("DELETE", _version_path(name, version), Deleted)
+
+    def delete_schema(self, name: str) -> Deleted:
+        return self._call("DELETE", schema_path(name), Deleted)
+
+
+def _exact(schema: object) -> msgspec.Raw:
+    return msgspec.Raw(jsontext.dumps(schema).encode())
+
+
+def _flag(value: bool) -> str | None:
+    return "true" if value else None
+
+
+def _version_path(name: str, version: str) -> str:
+    return f"{schema_path(name)}/versions/{check_version(version)}"

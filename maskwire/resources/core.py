@@ -4,6 +4,8 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from maskwire.resources.checks import CheckReport, DiffReport
+
 MAX_PAGE_ITEMS = 500
 
 _Item = TypeVar("_Item")
@@ -27,16 +29,21 @@ class ErrorBody(Struct):
 
 
 class JobResult(Struct):
-    """A publish gives `version`; adding a vocabulary gives `vocabulary`. `created` is false if it was there already."""
+    """Each kind of job fills in its own fields. `created` is false if the version or vocabulary was there already."""
 
-    created: bool
+    created: bool = False
     version: str | None = None
     vocabulary: str | None = None
+    check: CheckReport | None = None
+    diff: DiffReport | None = None
 
 
 class JobError(Struct):
+    """`check` is the report on a publish that was judged and refused."""
+
     detail: str
     pointer: str | None = None
+    check: CheckReport | None = None
 
 
 class JobInfo(Struct):

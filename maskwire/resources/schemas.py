@@ -1,27 +1,75 @@
 """Schemas and their versions."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
+from maskwire.resources.checks import Mode, Step
 from maskwire.resources.fleet import BuildInfo
 
 MAX_SCHEMA_BYTES = 4 * 1024 * 1024
+MAX_NOTE_CHARS = 2000
+
+# Any text but control characters; tabs and line breaks are allowed.
+Note = Annotated[str, Meta(min_length=1, max_length=MAX_NOTE_CHARS, pattern=r"^[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*$")]
 
 
-class PublishRequest(Struct, forbid_unknown_fields=True):
+class CheckRequest(Struct, forbid_unknown_fields=True):
+    """Without `version`, the registry works it out."""
+
     schema: Any
     version: str | None = None
 
 
+class PublishRequest(CheckRequest, forbid_unknown_fields=True):
+    reason: Note | None = None
+
+
+class DiffRequest(Struct, forbid_unknown_fields=True):
+    old: str
+    new: str = "latest"
+
+
+class SchemaUpdate(Struct, forbid_unknown_fields=True):
+    mode: Mode
+
+
+class VersionUpdate(Struct, forbid_unknown_fields=True):
+    """`deprecation` tells users what to do instead. Null takes a deprecation back."""
+
+    deprecation: Note | None
+
+
+class Reference(Struct, frozen=True):
+    """The version that a `$ref` to `uri` means."""
+
+    uri: str
+    name: str
+    version: str
+
+
 class VersionInfo(Struct):
+    """`step` is what changed since `previous`, whatever the number claims.
+
+    `reason` is the author's word. `breaks` is the checker's, on a version that had to be a major.
+    """
+
     id: int
     name: str
     version: str
     ordinal: int
     sha256: str
     created_at: datetime
+    published_by: str
+    previous: str | None
+    step: Step
+    reason: str | None
+    breaks: str | None
+    deprecation: str | None
+    deleted_at: datetime | None
+    devices: int
+    references: list[Reference]
     warnings: list[str]
     builds: list[BuildInfo]
 
@@ -31,7 +79,16 @@ class VersionDetail(VersionInfo):
 
 
 class SchemaInfo(Struct):
+    """`versions` and `latest`, the highest, leave out deleted ones. `title` is the latest's."""
+
     name: str
+    title: str | None
+    mode: Mode
     versions: int
-    latest: str
+    latest: str | None
     rolled_out: str | None
+
+
+class Deleted(Struct):
+    name: str
+    versions: list[str]

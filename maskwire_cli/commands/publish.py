@@ -3,37 +3,50 @@
 from pathlib import Path
 
 import click
+import msgspec
 
-from maskwire.client import Client
+from maskwire.client import Client, PublishRefused
 from maskwire_cli import output
-from maskwire_cli.commands.schemas import facts
 from maskwire_cli.reporting import describe_build, raise_for_failed_builds, show, timeout_option, wait_for
 from maskwire_cli.schema_files import read_schema
+from maskwire_cli.verdicts import describe_check, plain
 
 
 @click.command("publish")
 @click.argument("name")
 @click.argument("file", type=click.Path(path_type=Path))
-@click.option("--version", help="The version to give it. Default: the next minor.")
+@click.option("--version", help="The version to give it; a new major accepts a breaking change. Default: worked out.")
+@click.option("--reason", help="Why, recorded with the version.")
 @timeout_option
 @output.json_option
-def command(name: str, file: Path, version: str | None, timeout: int, as_json: bool) -> None:
+def command(name: str, file: Path, version: str | None, reason: str | None, timeout: int, as_json: bool) -> None:
     """Publish FILE as a version of the schema NAME, and wait for its builds.
 
     No device gets it until a rollout starts.
     """
     schema = read_schema(file)
     with Client.from_environment() as client:
-        job = wait_for(client, client.publish(name, schema, version), timeout)
-        assert job.result is not None and job.result.version is not None
-        detail = client.version(name, job.result.version)
-    for warning in dict.fromkeys([*detail.warnings, *(text for build in detail.builds for text in build.warnings)]):
-        output.progress(f"warning: {warning}")
-    heading = (
-        f"Published {name} {detail.version}" if job.result.created else f"Already published as {name} {detail.version}"
-    )
-    lines = [describe_build(build) for build in detail.builds] or [
-        "no builds yet: add a vocabulary with 'maskwire vocab add'"
-    ]
-    show(as_json, {**facts(detail), "created": job.result.created}, "\n  ".join([heading, *lines]))
+        try:
+            job = wait_for(client, client.publish(name, schema, version, reason or None), timeout)
+        except PublishRefused as refused:
+            if as_json:
+                show(as_json, refused.report, "")
+            for line in describe_check(refused.report, name):
+                output.progress(line)
+            raise
+        assert job.result is not None and job.result.version is not None and job.result.check is not None
+        detail, report = client.version(name, job.result.version, deleted=True), job.result.check
+    warnings = [*report.warnings, *(text for build in detail.builds for text in build.warnings)]
+    if detail.deprecation:
+        warnings.append(f"{name} {detail.version} is deprecated: {detail.deprecation}")
+    for warning in dict.fromkeys(warnings):
+        output.progress(f"warning: {plain(warning)}")
+    lines = [f"{'Published' if job.result.created else 'Already published as'} {name} {detail.version}"]
+    if report.previous:
+        lines.append(plain(f"breaking: {detail.breaks}" if detail.breaks else f"{report.step}: {report.reason}"))
+    lines += map(describe_build, detail.builds)
+    if not detail.builds:
+        lines.append("no builds yet: add a vocabulary with 'maskwire vocab add'")
+    facts = {key: value for key, value in msgspec.structs.asdict(detail).items() if key != "schema"}
+    show(as_json, {**facts, "created": job.result.created, "check": report}, "\n  ".join(lines))
     raise_for_failed_builds(job)

@@ -1,40 +1,53 @@
 """`maskwire schemas`."""
 
 import click
-import msgspec
 
 from maskwire import jsontext
 from maskwire.client import Client
-from maskwire.resources.schemas import VersionDetail
+from maskwire.resources.schemas import VersionInfo
 from maskwire_cli import output
 from maskwire_cli.reporting import describe_build, show, table
+from maskwire_cli.verdicts import plain
 
 
 @click.command("schemas")
 @click.argument("name", required=False)
 @click.argument("version", required=False)
+@click.option("--search", metavar="WORDS", help="Only schemas with these in their name, title, description or fields.")
+@click.option("--deleted", is_flag=True, help="Take in deleted schemas and versions.")
 @output.json_option
-def command(name: str | None, version: str | None, as_json: bool) -> None:
+def command(name: str | None, version: str | None, search: str | None, deleted: bool, as_json: bool) -> None:
     """List the schemas, list the versions of NAME, or print one VERSION (or "latest")."""
+    if search is not None and name is not None:
+        raise click.UsageError("--search looks through all schemas, so it takes no NAME")
     with Client.from_environment() as client:
         if name is None:
-            found = list(client.schemas())
-            rows = [(each.name, each.versions, each.latest, each.rolled_out or "-") for each in found]
-            empty = "No schemas. Publish one with 'maskwire publish NAME FILE'."
-            show(as_json, {"schemas": found}, table(("NAME", "VERSIONS", "LATEST", "ROLLED OUT"), rows, empty))
-        elif version is None:
-            versions = list(client.versions(name))
-            lines = [
-                "\n  ".join([f"{each.version}  {each.created_at:%F %T} UTC", *map(describe_build, each.builds)])
-                for each in versions
+            found = list(client.schemas(search, deleted=deleted))
+            rows = [
+                (s.name, s.versions, s.latest or "deleted", s.rolled_out or "-", s.mode, s.title or "") for s in found
             ]
-            show(as_json, {"versions": versions}, "\n".join(lines))
+            empty = "No schema matches." if search else "No schemas. Publish one with 'maskwire publish NAME FILE'."
+            header = ("NAME", "VERSIONS", "LATEST", "ROLLED OUT", "MODE", "TITLE")
+            show(as_json, {"schemas": found}, table(header, rows, empty))
+        elif version is None:
+            versions = list(client.versions(name, deleted=deleted))
+            show(as_json, {"versions": versions}, "\n".join(map(_describe, versions)))
         else:
-            detail = client.version(name, version)
-            # `jsontext` keeps the schema's numbers exact, which the usual JSON output would not.
-            schema = jsontext.loads(bytes(detail.schema))
-            click.echo(jsontext.dumps({**facts(detail), "schema": schema} if as_json else schema, indent=2))
+            detail = client.version(name, version, deleted=deleted)
+            if detail.deprecation:
+                output.progress(plain(f"warning: {name} {detail.version} is deprecated: {detail.deprecation}"))
+            show(as_json, detail, jsontext.dumps(jsontext.loads(bytes(detail.schema)), indent=2))
 
 
-def facts(detail: VersionDetail) -> dict[str, object]:
-    return {key: msgspec.to_builtins(value) for key, value in msgspec.structs.asdict(detail).items() if key != "schema"}
+def _describe(version: VersionInfo) -> str:
+    facts = {
+        "deleted": version.deleted_at and f"{version.deleted_at:%F %T} UTC",
+        "deprecated": version.deprecation,
+        "reason": version.reason,
+        "breaking": version.breaks,
+        "refers to": ", ".join(f"{each.name} {each.version}" for each in version.references),
+        "devices": version.devices and f"{version.devices:,}",
+    }
+    heading = f"{version.version}  {version.created_at:%F %T} UTC  by {version.published_by}"
+    lines = [heading, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
+    return "\n  ".join(map(plain, [*lines, *map(describe_build, version.builds)]))

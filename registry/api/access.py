@@ -1,6 +1,7 @@
 """Who may call what, and how bodies are read. The token is checked before any of the body is."""
 
 import asyncio
+import base64
 import codecs
 from typing import Any
 
@@ -15,18 +16,31 @@ from registry.errors import Forbidden, Invalid, Unauthenticated
 from registry.tokens import Role
 
 
-def requires(role: Role) -> Guard:
+def requires(role: Role, *, basic: bool = False) -> Guard:
+    """With `basic`, the token may also come as the password of Basic authentication."""
+
     async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-        scheme, _, secret = connection.headers.get("Authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip():
-            raise Unauthenticated("send a token, as 'Authorization: Bearer TOKEN'")
+        if not (secret := _secret(connection.headers.get("Authorization", ""), basic)):
+            raise Unauthenticated(
+                "send a token, as 'Authorization: Bearer TOKEN'" + " or as the Basic password" * basic
+            )
         async with connection.app.state.database.read() as session:
-            token = await tokens.authenticate(session, secret.strip())
+            token = await tokens.authenticate(session, secret)
         if not Role(token.role).holds(role):
             raise Forbidden(f"this needs a token with the role {role}, and {token.name!r} has the role {token.role}")
         connection.scope["auth"] = token
 
     return guard
+
+
+def _secret(header: str, basic: bool) -> str:
+    scheme, _, credentials = header.partition(" ")
+    if basic and scheme.lower() == "basic":
+        try:
+            return base64.b64decode(credentials.strip(), validate=True).decode().partition(":")[2]
+        except ValueError:
+            return ""
+    return credentials.strip() if scheme.lower() == "bearer" else ""
 
 
 def actor_of(request: Request[Any, Any, Any]) -> str:

@@ -16,6 +16,7 @@ from litestar.openapi.plugins import JsonRenderPlugin
 from litestar.openapi.spec import Components, SecurityScheme
 
 from registry.api.access import StrictRequest, actor_of
+from registry.api.caching import with_etags
 from registry.api.errors import to_response
 from registry.api.routes import routers
 from registry.api.routing import Db
@@ -51,6 +52,7 @@ def create_app(database: Database, broker_url: str) -> Litestar:
             "actor": Provide(actor_of, sync_to_thread=False),
         },
         exception_handlers={Exception: to_response},
+        middleware=[with_etags],
         request_class=StrictRequest,
         request_max_body_size=MAX_BODY_BYTES,
         openapi_config=description,

@@ -1,4 +1,4 @@
-"""The one place where errors become HTTP responses, as RFC 9457 problems."""
+"""The one place where errors become HTTP responses, as RFC 9457 problems, or under /confluent in its form."""
 
 import logging
 from http import HTTPStatus
@@ -10,8 +10,9 @@ from litestar.exceptions import HTTPException
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
 from maskwire.resources.core import ErrorBody
+from registry.confluent import wire
 from registry.database import DATABASE_ERRORS, describe
-from registry.errors import Conflict, Forbidden, NotFound, Unauthenticated
+from registry.errors import Conflict, Forbidden, NotFound, Stale, TooMany, Unauthenticated, UpstreamFailed
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -20,13 +21,16 @@ _STATUSES: dict[type[MaskwireError], HTTPStatus] = {
     Forbidden: HTTPStatus.FORBIDDEN,
     NotFound: HTTPStatus.NOT_FOUND,
     Conflict: HTTPStatus.CONFLICT,
+    Stale: HTTPStatus.PRECONDITION_FAILED,
+    TooMany: HTTPStatus.TOO_MANY_REQUESTS,
+    UpstreamFailed: HTTPStatus.BAD_GATEWAY,
     MaskwireError: HTTPStatus.BAD_REQUEST,
 }
 
 log = logging.getLogger(__name__)
 
 
-def to_response(request: Request[Any, Any, Any], error: Exception) -> Response[ErrorBody]:
+def to_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
     headers = {}
     if isinstance(error, MaskwireError):
         status, detail = next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), str(error)
@@ -41,6 +45,9 @@ def to_response(request: Request[Any, Any, Any], error: Exception) -> Response[E
         status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "the registry met an error of its own; its log has the cause"
     if status is HTTPStatus.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
+    if f"{request.scope['path']}/".startswith(f"{wire.PREFIX}/"):
+        code, refusal = wire.refusal(error, status, brief(detail))
+        return Response(refusal, status_code=code, media_type=wire.MEDIA_TYPE, headers=headers)
     body = ErrorBody(
         status.phrase, status.value, brief(detail), pointer=error.pointer if isinstance(error, SchemaError) else None
     )

@@ -19,6 +19,7 @@ Db = NamedDependency[Database]
 Actor = NamedDependency[str]
 After = Annotated[int, QueryParameter(ge=0, le=2**53, description="The `next` of the page before.")]
 Limit = Annotated[int, QueryParameter(ge=1, le=MAX_PAGE_ITEMS)]
+Filter = Annotated[str, QueryParameter(max_length=256, pattern=r"^[^\x00]*$")]
 
 
 class Routes(NamedTuple):
@@ -31,11 +32,11 @@ def v1(role: Role | None, *handlers: HTTPRouteHandler) -> Routes:
     return guarded("/v1", role, *handlers)
 
 
-def guarded(prefix: str, role: Role | None, *handlers: HTTPRouteHandler) -> Routes:
+def guarded(prefix: str, role: Role | None, *handlers: HTTPRouteHandler, basic: bool = False) -> Routes:
     for handler in handlers:
         handler.opt["role"] = role
         if role is not None:
-            handler.guards, handler.security = [requires(role)], [{"token": []}]
+            handler.guards, handler.security = [requires(role, basic=basic)], [{"token": []}]
     return Routes(prefix, handlers)
 
 

@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Any
 
 from sqlalchemy import (
     ForeignKey,
@@ -20,7 +19,10 @@ class JobState(StrEnum):
 
 
 class Job(Base):
-    """The truth about a job; the queue only carries its id. `input` is dropped when it ends."""
+    """The truth about a job; the queue only carries its id. `input` is dropped when it ends.
+
+    `result` and `error` are JSON, kept as bytes so that the numbers in a witness stay exact.
+    """
 
     __tablename__ = "jobs"
     __table_args__ = NEVER_REUSE_IDS
@@ -33,7 +35,7 @@ class Job(Base):
     state: Mapped[str] = mapped_column(index=True)
     attempts: Mapped[int] = mapped_column(default=0)
     input: Mapped[bytes | None] = mapped_column(deferred=True)
-    result: Mapped[dict[str, Any] | None]
-    error: Mapped[dict[str, Any] | None]
+    result: Mapped[bytes | None]
+    error: Mapped[bytes | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]

@@ -1,6 +1,3 @@
-import re
-
-import httpx
 import pytest
 
 from device_agent.device import FORMATS
@@ -9,8 +6,6 @@ from maskwire.messages import EnrolmentRequest
 from maskwire.protocol import digest_of
 from maskwire.resources.schemas import MAX_SCHEMA_BYTES
 from maskwire.signing import SigningKey
-from registry import tokens
-from registry.tables.access import Token
 from registry.tables.fleet import Device
 from registry.tables.jobs import Job
 
@@ -26,30 +21,6 @@ def problem(response, status):
 
 def enrolment(rig, key, token=None):
     return EnrolmentRequest(key.public, digest_of((token or rig.enrol_token).encode()), "till 7", "a" * 64, FORMATS)
-
-
-def test_every_described_route_needs_a_token_of_its_role(rig):
-    description = httpx.get(f"{rig.url}/schema/openapi.json", trust_env=False).json()
-    assert not re.search(r"https?://", str(description))
-    routes = [(method, path) for path, item in description["paths"].items() for method in item if path != "/healthz"]
-    for method, template in routes:
-        path = re.sub(r"\{\w+\}", "1", template)
-        wrong_role = rig.admin_token if path == "/v1/enrolments" else rig.enrol_token
-        for header, status in [
-            ("", 401),
-            ("Bearer mw_guess", 401),
-            (rig.admin_token, 401),
-            (f"Bearer {wrong_role}", 403),
-        ]:
-            problem(rig.http.request(method, path, headers={"Authorization": header}, json={}), status)
-        assert description["paths"][template][method]["security"] == [{"token": []}]
-    assert rig.http.get("/healthz", headers={"Authorization": ""}).json() == {"status": "ok"}
-
-
-def test_tokens_are_stored_hashed_and_can_be_revoked(rig):
-    assert rig.admin_token not in str(rig.rows(Token.__table__.select()))
-    rig.write(lambda session: tokens.revoke(session, "admin"))
-    assert "revoked" in problem(rig.http.get("/v1/schemas"), 401)
 
 
 def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):

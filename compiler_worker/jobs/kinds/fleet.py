@@ -10,7 +10,7 @@ from compiler_worker.jobs.tasks import fleet as tasks
 from maskwire.formats import ARTIFACT_FORMAT, PACK_FORMAT
 from maskwire.protocol import MAX_BLOB_BYTES, brief
 from maskwire.resources.core import JobError, JobResult
-from registry import audit, blobs, builds, jobs, versions, vocabularies
+from registry import audit, blobs, builds, jobs, references, vocabularies
 from registry.database import Database
 
 
@@ -42,11 +42,11 @@ async def _build(database: Database, job_id: int, order: jobs.BuildOrder, caps: 
             await jobs.succeed(session, job_id)
             return
     async with database.read() as session:
-        text = await versions.read_text(session, order.version_id)
+        source = (await references.sources(session, [order.version_id]))[order.version_id]
         pack = await vocabularies.read_pack(session, order.vocabulary_id, PACK_FORMAT)
     if pack is None:
         raise TaskFailed(f"the vocabulary has no pack in format {PACK_FORMAT}: add it again")
-    built = await sandbox.run_task(tasks.Build(text, pack), tasks.Built, caps)
+    built = await sandbox.run_task(tasks.Build(source, pack), tasks.Built, caps)
     _check_size("artifact", built.artifact, built.compressed)
     async with database.write() as session:
         await jobs.succeed(session, job_id)

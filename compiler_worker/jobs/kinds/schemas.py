@@ -1,33 +1,93 @@
-"""Publishing."""
+"""Publishing, its dry run, and comparing two versions."""
+
+import asyncio
+
+import msgspec
 
 from compiler_worker.jobs import sandbox
 from compiler_worker.jobs.kinds import Kind
 from compiler_worker.jobs.sandbox import Caps
-from compiler_worker.jobs.tasks import schemas as tasks
-from maskwire import jsontext
-from maskwire.protocol import digest_of
-from maskwire.resources.core import JobResult
-from registry import fleet, jobs, versions
+from compiler_worker.jobs.tasks.schemas import Compare, Compared, Judge, Judged, Known
+from maskwire import SchemaError, jsontext
+from maskwire.resources.checks import CheckReport, DiffReport
+from maskwire.resources.core import JobError, JobResult
+from registry import fleet, jobs, publishing, references
 from registry.database import Database
+from registry.drafts import Draft
+from registry.history import History, Past
+from registry.publishing import CheckOrder, DiffOrder, PublishOrder
+
+# No new proof starts after this share of the time cap, so a long history ends in "unknown" and not in a killed job.
+_PROOF_SHARE = 0.6
 
 
-async def _publish(database: Database, job_id: int, order: jobs.PublishOrder, caps: Caps) -> None:
-    checked = await sandbox.run_task(tasks.Check(order.text), tasks.Checked, caps)
-    settings = versions.settings_of(jsontext.loads(order.text))
-    # Whatever judges a version against its history belongs inside this loop: losing the race means judging again.
+async def _publish(database: Database, job_id: int, order: PublishOrder, caps: Caps) -> None:
+    draft, known = await _draft(order), Known()
+    # Losing the race means judging again, against the history that won.
     while True:
         async with database.read() as session:
-            history = await versions.read_history(session, order.name)
-        version = history.version_for(digest_of(order.text.encode()), order.version)
-        is_new = version not in history.versions
+            history = await publishing.read_history(session, order.name)
+        report, known = await _judge(database, draft, order.version, history, known, caps)
         async with database.write() as session:
             if not await jobs.is_open(session, job_id):
                 return
+            if report.version is None:
+                await jobs.fail(session, job_id, JobError(report.reason, report.pointer, report))
+                return
             await fleet.lock(session)
-            if not is_new or await versions.allocate(session, history, version, order.text, settings, checked.warnings):
-                await versions.build_for_all_vocabularies(session, order.name, version, job_id)
-                await jobs.succeed(session, job_id, JobResult(created=is_new, version=version))
+            if created := report.step != "none":
+                actor = await jobs.actor_of(session, job_id)
+                stands = await publishing.allocate(session, history, draft, report, actor, order.reason)
+            else:
+                stands = await publishing.screen(session, order.name, draft, order.version) == report.version
+            if stands:
+                await publishing.build_for_all_vocabularies(session, order.name, report.version, job_id)
+                await jobs.succeed(session, job_id, JobResult(created, report.version, check=report))
                 return
 
 
-KINDS = [Kind(jobs.PublishOrder, _publish)]
+async def _check(database: Database, job_id: int, order: CheckOrder, caps: Caps) -> None:
+    async with database.read() as session:
+        history = await publishing.read_history(session, order.name)
+    if order.against is not None:
+        alone = [Past(past.version, past.sha256) for past in history.versions if past.version == order.against]
+        history = History(history.name, history.mode, alone)
+    try:
+        report, _ = await _judge(database, await _draft(order), order.version, history, Known(), caps)
+    except SchemaError as error:
+        report = CheckReport(admitted=False, reason=error.reason, mode=history.mode, pointer=error.pointer)
+    async with database.write() as session:
+        await jobs.succeed(session, job_id, JobResult(check=report))
+
+
+async def _diff(database: Database, job_id: int, order: DiffOrder, caps: Caps) -> None:
+    async with database.read() as session:
+        history = await publishing.read_history(session, order.name)
+        sources = await publishing.read_sources(session, order.name, [order.old, order.new])
+    old = next(past for past in history.versions if past.version == order.old)
+    task = Compare(old, sources[order.old], order.new, sources[order.new], caps.seconds * _PROOF_SHARE)
+    compared = await sandbox.run_task(task, Compared, caps)
+    async with database.write() as session:
+        await jobs.succeed(session, job_id, JobResult(diff=msgspec.json.decode(compared.report, type=DiffReport)))
+
+
+async def _draft(order: PublishOrder | CheckOrder) -> Draft:
+    return await asyncio.to_thread(lambda: Draft.of(order.name, jsontext.loads(order.text), order.aliases))
+
+
+async def _judge(
+    database: Database, draft: Draft, stated: str | None, history: History, known: Known, caps: Caps
+) -> tuple[CheckReport, Known]:
+    async with database.read() as session:
+        resolved = await references.resolve(session, draft)
+        source = await references.source_of_draft(session, draft, resolved)
+        wanted = [past.version for past in history.relevant(stated)]
+        sources = await publishing.read_sources(session, history.name, wanted)
+    task = Judge(source, draft.sha256, stated, history, sources, caps.seconds * _PROOF_SHARE, known)
+    judged = await sandbox.run_task(task, Judged, caps)
+    report = msgspec.json.decode(judged.report, type=CheckReport)
+    report.warnings += resolved.warnings
+    return report, judged.known
+
+
+KINDS = [Kind(PublishOrder, _publish), Kind(CheckOrder, _check), Kind(DiffOrder, _diff)]

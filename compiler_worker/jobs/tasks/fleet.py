@@ -4,7 +4,8 @@ from msgspec import Struct
 
 from compiler_worker import patches
 from compiler_worker.build import build_artifact
-from maskwire import Vocabulary, jsontext
+from maskwire import Vocabulary
+from registry.drafts import Source
 
 
 class Packed(Struct):
@@ -37,11 +38,12 @@ class Pack(Struct):
 
 
 class Build(Struct):
-    text: str
+    source: Source
     pack: bytes
 
     def run(self) -> Built:
-        build = build_artifact(jsontext.loads(self.text), Vocabulary.from_bytes(self.pack))
+        schema, references = self.source.load()
+        build = build_artifact(schema, Vocabulary.from_bytes(self.pack), references)
         data = bytes(build.artifact.data)
         return Built(data, patches.compress(data), build.artifact.states, build.samples, tuple(build.artifact.warnings))
 

@@ -1,17 +1,119 @@
-"""Judging a schema."""
+"""Judging a schema against its history, and comparing two versions. Reports cross as JSON, for their witnesses."""
 
+import time
+from typing import Any
+
+import msgspec
 from msgspec import Struct
 
 from compiler_worker.build import check_schema
-from maskwire import jsontext
+from compiler_worker.compatibility import check_compatibility, is_equivalent
+from maskwire import SchemaError, jsontext
+from maskwire.resources.checks import CheckReport, DiffReport
+from registry import changes
+from registry.drafts import Source
+from registry.history import Answer, History, Past, finding_of
+
+MAX_WITNESS_CHARS = 64 * 1024
 
 
-class Checked(Struct):
-    warnings: tuple[str, ...]
+class Known(Struct):
+    """What judging has worked out so far. Versions never change, so it still holds when the history has grown."""
+
+    warnings: list[str] | None = None
+    answers: list[tuple[str | None, str | None, Answer]] = []
 
 
-class Check(Struct):
-    text: str
+class Judged(Struct):
+    report: bytes
+    known: Known
 
-    def run(self) -> Checked:
-        return Checked(tuple(check_schema(jsontext.loads(self.text))))
+
+class Compared(Struct):
+    report: bytes
+
+
+class Judge(Struct):
+    """`sources` has the versions that `History.relevant` names. After `seconds`, all that is left is "unknown"."""
+
+    source: Source
+    sha256: str
+    stated: str | None
+    history: History
+    sources: dict[str, Source]
+    seconds: float
+    known: Known = msgspec.field(default_factory=Known)
+
+    def run(self) -> Judged:
+        checker = _Checker(self.source, self.sources, self.seconds, self.known)
+        try:
+            warnings = self.known.warnings
+            if warnings is None:
+                warnings = list(check_schema(*checker.load(None)))
+        except SchemaError as error:
+            report = CheckReport(admitted=False, reason=error.reason, mode=self.history.mode, pointer=error.pointer)
+            return Judged(msgspec.json.encode(report), self.known)
+        report = self.history.decide(self.sha256, self.stated, checker)
+        report.warnings = warnings
+        if report.previous:
+            report.changes = changes.between(checker.load(report.previous)[0], checker.load(None)[0])
+        answers = [(*pair, answer) for pair, answer in checker.answers.items()]
+        return Judged(msgspec.json.encode(report), Known(warnings, answers))
+
+
+class Compare(Struct):
+    old: Past
+    old_source: Source
+    new: str
+    new_source: Source
+    seconds: float
+
+    def run(self) -> Compared:
+        old = self.old.version
+        checker = _Checker(self.new_source, {old: self.old_source}, self.seconds, Known())
+        report = DiffReport(
+            old,
+            self.new,
+            changes.between(checker.load(old)[0], checker.load(None)[0]),
+            backward=finding_of(checker.reads(None, old), self.old, "backward"),
+            forward=finding_of(checker.reads(old, None), self.old, "forward"),
+            equivalent=checker.is_equivalent(old),
+        )
+        return Compared(msgspec.json.encode(report))
+
+
+class _Checker:
+    def __init__(self, new: Source, sources: dict[str, Source], seconds: float, known: Known) -> None:
+        self._new, self._sources = new.load(), sources
+        self._deadline = time.monotonic() + seconds
+        self.answers = {(reader, writer): answer for reader, writer, answer in known.answers}
+
+    def load(self, version: str | None) -> tuple[Any, dict[str, Any]]:
+        return self._new if version is None else self._sources[version].load()
+
+    def reads(self, reader: str | None, writer: str | None) -> Answer:
+        if (reader, writer) not in self.answers:
+            if time.monotonic() > self._deadline:
+                return Answer("unknown", "the job's time ran out before this version was reached")
+            self.answers[reader, writer] = self._ask(reader, writer)
+        return self.answers[reader, writer]
+
+    def is_equivalent(self, version: str) -> bool:
+        (old, old_references), (new, new_references) = self.load(version), self._new
+        try:
+            return is_equivalent(old, new, old_references, new_references)
+        except SchemaError:
+            return False
+
+    def _ask(self, reader: str | None, writer: str | None) -> Answer:
+        (reads, reader_references), (writes, references) = self.load(reader), self.load(writer)
+        try:
+            # With no `extra_keys`, the writer's own setting holds.
+            verdict = check_compatibility(writes, reads, None, references, reader_references)
+        except SchemaError as error:
+            return Answer("unknown", f"this compiler cannot read the older schema: {error}")
+        witness = jsontext.dumps(verdict.witness)
+        if len(witness) > MAX_WITNESS_CHARS:
+            reason = f"{verdict.reason}; the witness has {len(witness):,} characters, and is left out"
+            return Answer(verdict.status, reason, pointer=verdict.pointer)
+        return Answer(verdict.status, verdict.reason, witness, verdict.pointer)

@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+from typing import get_args
 
 import click
 
+from maskwire.resources.access import RoleName
 from maskwire_cli import output
 from maskwire_cli.commands.server._database import migrated_database
 
@@ -16,7 +18,7 @@ def command() -> None:
 
 @command.command("create")
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice(["admin", "enroll"]), help="enroll can only enrol devices.")
+@click.option("--role", required=True, type=click.Choice([*get_args(RoleName), "enroll"]))
 @output.json_option
 def create_token(name: str, role: str, as_json: bool) -> None:
     """Make a token and print it. Only its hash is stored."""

@@ -1,44 +1,153 @@
 """Schemas and their versions."""
 
-from litestar import get, post
-from litestar.params import FromPath, JSONBody
+import asyncio
+from typing import Annotated, Any
 
+from litestar import Request, delete, get, patch, post
+from litestar.params import FromPath, JSONBody, QueryParameter
+
+from maskwire import jsontext
 from maskwire.resources.core import JobInfo, Page
-from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest, SchemaInfo, VersionDetail, VersionInfo
-from registry import jobs, versions
-from registry.api.routing import After, Db, Limit, errors, v1
+from maskwire.resources.schemas import (
+    MAX_SCHEMA_BYTES,
+    CheckRequest,
+    Deleted,
+    DiffRequest,
+    PublishRequest,
+    SchemaInfo,
+    SchemaUpdate,
+    VersionDetail,
+    VersionInfo,
+    VersionUpdate,
+)
+from registry import fleet, jobs, lifecycle, publishing, versions
+from registry.api.caching import check_if_match
+from registry.api.routing import Actor, After, Db, Filter, Limit, errors, v1
+from registry.drafts import Draft
 from registry.tokens import Role
 
+WithDeleted = Annotated[bool, QueryParameter(description="Whether deleted ones count too.")]
+_SCHEMA = "/schemas/{name:str}"
+_VERSION = "/schemas/{name:str}/versions/{version:str}"
 
-@get("/schemas", summary="List schemas", responses=errors())
-async def list_schemas(db: Db, after: After = 0, limit: Limit = 100) -> Page[SchemaInfo]:
+
+@get("/schemas", summary="List schemas, or search their names, titles, descriptions and fields", responses=errors())
+async def list_schemas(
+    db: Db, after: After = 0, limit: Limit = 100, search: Filter = "", deleted: WithDeleted = False
+) -> Page[SchemaInfo]:
     async with db.read() as session:
-        return await versions.list_schemas(session, after, limit)
+        return await versions.list_schemas(session, after, limit, search, deleted)
 
 
-@get("/schemas/{name:str}/versions", summary="List a schema's versions and their builds", responses=errors(404))
-async def list_versions(db: Db, name: FromPath[str], after: After = 0, limit: Limit = 100) -> Page[VersionInfo]:
+@get(_SCHEMA, summary="Read a schema's mode and latest version", responses=errors(404))
+async def read_schema(db: Db, name: FromPath[str]) -> SchemaInfo:
     async with db.read() as session:
-        return await versions.list_versions(session, name, after, limit)
+        return await versions.describe_schema(session, name)
 
 
-@get("/schemas/{name:str}/versions/{version:str}", summary="Read a version, or `latest`", responses=errors(404))
-async def read_version(db: Db, name: FromPath[str], version: FromPath[str]) -> VersionDetail:
+@patch(_SCHEMA, summary="Set a schema's compatibility mode", responses=errors(404, 412, 413))
+async def update_schema(
+    db: Db, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str], data: JSONBody[SchemaUpdate]
+) -> SchemaInfo:
+    async with db.write() as session:
+        await fleet.lock(session)
+        check_if_match(request, await versions.describe_schema(session, name))
+        await lifecycle.set_mode(session, actor, name, data.mode)
+        return await versions.describe_schema(session, name)
+
+
+@delete(_SCHEMA, summary="Delete every version of a schema", status_code=200, responses=errors(404, 409, 412))
+async def delete_schema(db: Db, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str]) -> Deleted:
+    async with db.write() as session:
+        await fleet.lock(session)
+        check_if_match(request, await versions.describe_schema(session, name))
+        return Deleted(name, [row.version for row in await lifecycle.delete(session, actor, name, None)])
+
+
+@get(f"{_SCHEMA}/versions", summary="List a schema's versions and their builds", responses=errors(404))
+async def list_versions(
+    db: Db, name: FromPath[str], after: After = 0, limit: Limit = 100, deleted: WithDeleted = False
+) -> Page[VersionInfo]:
     async with db.read() as session:
+        return await versions.list_versions(session, name, after, limit, deleted)
+
+
+@get(_VERSION, summary="Read a version, or `latest`", responses=errors(404))
+async def read_version(
+    db: Db, name: FromPath[str], version: FromPath[str], deleted: WithDeleted = False
+) -> VersionDetail:
+    async with db.read() as session:
+        return await versions.describe(session, name, version, deleted=deleted)
+
+
+@patch(_VERSION, summary="Deprecate a version, or take that back", responses=errors(404, 412, 413))
+async def update_version(
+    db: Db,
+    request: Request[Any, Any, Any],
+    actor: Actor,
+    name: FromPath[str],
+    version: FromPath[str],
+    data: JSONBody[VersionUpdate],
+) -> VersionDetail:
+    async with db.write() as session:
+        await fleet.lock(session)
+        check_if_match(request, await versions.describe(session, name, version))
+        await lifecycle.deprecate(session, actor, name, version, data.deprecation)
         return await versions.describe(session, name, version)
 
 
+@delete(_VERSION, summary="Delete a version that nothing needs", status_code=200, responses=errors(404, 409, 412))
+async def delete_version(
+    db: Db, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str], version: FromPath[str]
+) -> Deleted:
+    async with db.write() as session:
+        await fleet.lock(session)
+        check_if_match(request, await versions.describe(session, name, version))
+        return Deleted(name, [row.version for row in await lifecycle.delete(session, actor, name, version)])
+
+
 @post(
-    "/schemas/{name:str}/versions",
+    f"{_SCHEMA}/versions",
     summary="Publish; the version exists once the job succeeds",
     status_code=202,
     request_max_body_size=MAX_SCHEMA_BYTES,
     responses=errors(409, 413),
 )
-async def publish(db: Db, name: FromPath[str], data: JSONBody[PublishRequest]) -> JobInfo:
+async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[PublishRequest]) -> JobInfo:
+    draft = await asyncio.to_thread(Draft.of, name, data.schema)
     async with db.write() as session:
-        job = await versions.request_publish(session, name, data.schema, data.version)
-        return await jobs.describe(session, job.id)
+        await publishing.screen(session, name, draft, data.version)
+        order = publishing.PublishOrder(name, draft.text, data.version, reason=data.reason)
+        return await jobs.start(session, order, actor)
 
 
-ROUTES = [v1(Role.READER, list_schemas, list_versions, read_version), v1(Role.AUTHOR, publish)]
+@post(
+    f"{_SCHEMA}/checks",
+    summary="Find out what a publish would do; the job's result has the report",
+    status_code=202,
+    request_max_body_size=MAX_SCHEMA_BYTES,
+    responses=errors(413),
+)
+async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[CheckRequest]) -> JobInfo:
+    publishing.check_naming(name, data.version)
+    text = await asyncio.to_thread(jsontext.dumps, data.schema)
+    async with db.write() as session:
+        return await jobs.start(session, publishing.CheckOrder(name, text, data.version), actor)
+
+
+@post(
+    f"{_SCHEMA}/diffs",
+    summary="Compare two versions; the job's result has the report",
+    status_code=202,
+    responses=errors(404, 413),
+)
+async def diff(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[DiffRequest]) -> JobInfo:
+    async with db.write() as session:
+        old, new = [(await versions.find(session, name, each, deleted=True)).version for each in (data.old, data.new)]
+        return await jobs.start(session, publishing.DiffOrder(name, old, new), actor)
+
+
+ROUTES = [
+    v1(Role.READER, list_schemas, read_schema, list_versions, read_version, check, diff),
+    v1(Role.AUTHOR, publish, update_schema, update_version, delete_schema, delete_version),
+]

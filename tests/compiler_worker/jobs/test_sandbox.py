@@ -5,9 +5,15 @@ import sys
 import psutil
 import pytest
 
+from compiler_worker.compiler import byte_vocabulary
 from compiler_worker.jobs import sandbox
 from compiler_worker.jobs.sandbox import Caps, TaskFailed, run_task
-from compiler_worker.jobs.tasks import fleet, schemas
+from compiler_worker.jobs.tasks import fleet
+from registry.drafts import Source
+
+
+def build(text):
+    return fleet.Build(Source(text), bytes(byte_vocabulary().data))
 
 
 def endless_diff():
@@ -18,7 +24,7 @@ def endless_diff():
 
 def test_a_refusal_crosses_back_with_its_pointer():
     with pytest.raises(TaskFailed) as raised:
-        asyncio.run(run_task(schemas.Check('{"items": {"minLength": -1}}'), schemas.Checked, Caps()))
+        asyncio.run(run_task(build('{"items": {"minLength": -1}}'), fleet.Built, Caps()))
     assert raised.value.pointer.startswith("/items")
 
 
@@ -36,7 +42,7 @@ def test_the_memory_cap_ends_a_task():
 def test_a_crash_is_a_failure_and_a_cancelled_task_leaves_no_process():
     async def start():
         before = set(psutil.Process().children())
-        running = asyncio.create_task(run_task(schemas.Check("{}"), schemas.Checked, Caps()))
+        running = asyncio.create_task(run_task(build("{}"), fleet.Built, Caps()))
         while not (children := set(psutil.Process().children()) - before):
             await asyncio.sleep(0)
         await asyncio.sleep(0.01)

@@ -1,0 +1,35 @@
+"""`maskwire audit-log`."""
+
+from itertools import islice
+
+import click
+
+from maskwire.client import Client
+from maskwire_cli import output
+from maskwire_cli.reporting import show, table
+from maskwire_cli.verdicts import plain
+
+
+@click.command("audit-log")
+@click.option("--by", metavar="TOKEN_NAME", help="Only changes made with this token.")
+@click.option("--action", help='Only this action, such as "version.publish", or all of a kind, such as "version".')
+@click.option("--subject", help="Only changes to this schema, token or device.")
+@click.option("--limit", type=click.IntRange(0, 2**31), default=50, show_default=True, help="How many; 0 for all.")
+@output.json_option
+def command(by: str | None, action: str | None, subject: str | None, limit: int, as_json: bool) -> None:
+    """Show who changed what in the registry, newest first."""
+    with Client.from_environment() as client:
+        entries = list(islice(client.audit_log(by=by, action=action, subject=subject), limit or None))
+    rows = [
+        (
+            f"{entry.at:%F %T}",
+            plain(entry.actor),
+            entry.action,
+            plain(entry.subject),
+            plain(", ".join(f"{key}: {value}" for key, value in entry.details.items() if value is not None)),
+        )
+        for entry in entries
+    ]
+    show(
+        as_json, {"entries": entries}, table(("TIME (UTC)", "BY", "ACTION", "SUBJECT", "DETAILS"), rows, "No entries.")
+    )

@@ -1,0 +1,115 @@
+"""`maskwire check`."""
+
+import math
+import sys
+import traceback
+from pathlib import Path
+
+import click
+import msgspec
+
+from maskwire import MaskwireError, SchemaError
+from maskwire.client import Client
+from maskwire.protocol import check_version
+from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
+from maskwire_cli import output
+from maskwire_cli.reporting import show, timeout_option, wait_for
+from maskwire_cli.schema_files import read_schema
+from maskwire_cli.verdicts import describe_check, plain
+from registry.drafts import Draft, Source
+from registry.history import FIRST_VERSION, History, Past
+
+REFUSED = 1
+COULD_NOT_CHECK = 2
+
+
+@click.command("check")
+@click.argument("arguments", nargs=-1, required=True, metavar="[NAME] FILE")
+@click.option("--version", help="The version that the publish would state.")
+@click.option("--against", type=click.Path(path_type=Path), help="Compare with this file, and use no registry.")
+@click.option(
+    "--against-version", metavar="VERSION", help=f"The version of the --against file. Default: {FIRST_VERSION}."
+)
+@click.option(
+    "--mode", type=click.Choice(Mode, case_sensitive=False), help=f"The mode for --against. Default: {DEFAULT_MODE}."
+)
+@timeout_option
+@output.json_option
+def command(
+    arguments: tuple[str, ...],
+    version: str | None,
+    against: Path | None,
+    against_version: str | None,
+    mode: Mode | None,
+    timeout: int,
+    as_json: bool,
+) -> None:
+    """Find out what publishing FILE as the schema NAME would do, and store nothing.
+
+    Exits 0 if it would be admitted, 1 if it would be refused, and 2 if that could not be checked. With --against, NAME
+    may be left out.
+    """
+    if len(arguments) > 2 or (len(arguments) == 1 and against is None):
+        raise click.UsageError("give NAME and FILE, or FILE and --against OLD_FILE")
+    if against is None and (mode or against_version):
+        raise click.UsageError("--mode and --against-version go with --against; a registry knows both")
+    name, file = arguments[0] if len(arguments) == 2 else "schema", Path(arguments[-1])
+    try:
+        schema = read_schema(file)
+        if against is None:
+            with Client.from_environment() as client:
+                result = wait_for(client, client.check(name, schema, version), timeout).result
+            assert result is not None and result.check is not None
+            report = result.check
+        else:
+            old = check_version(against_version or FIRST_VERSION)
+            report = _check_here(name, schema, version and check_version(version), against, old, mode or DEFAULT_MODE)
+    except (MaskwireError, OSError) as error:
+        output.progress("error: " + " ".join(str(error).splitlines()))
+        sys.exit(COULD_NOT_CHECK)
+    except Exception:
+        # Python's own status for a crash is 1, which a CI job would take for a verdict.
+        traceback.print_exc()
+        sys.exit(COULD_NOT_CHECK)
+
+    for warning in report.warnings:
+        output.progress(f"warning: {plain(warning)}")
+    lines = describe_check(report, name, None if against is None else str(against))
+    show(as_json, report, "\n".join([*lines, plain(_conclusion(report))]))
+    sys.exit(0 if report.admitted else REFUSED)
+
+
+def _check_here(name: str, schema: object, stated: str | None, against: Path, version: str, mode: Mode) -> CheckReport:
+    """The registry's own judgement, on a history of one version."""
+    from compiler_worker.build import check_schema
+    from compiler_worker.jobs.tasks.schemas import Judge
+
+    old_schema = read_schema(against)
+    try:
+        old = _without_pins(Draft.of(name, old_schema))
+        check_schema(old_schema)
+    except SchemaError as error:
+        raise MaskwireError(f"{against} cannot be checked against: {error}") from error
+    try:
+        new = _without_pins(Draft.of(name, schema))
+    except SchemaError as error:
+        return CheckReport(admitted=False, reason=error.reason, mode=mode, pointer=error.pointer)
+    history = History(name, mode, [Past(version, old.sha256)])
+    judged = Judge(Source(new.text), new.sha256, stated, history, {version: Source(old.text)}, math.inf).run()
+    return msgspec.json.decode(judged.report, type=CheckReport)
+
+
+def _without_pins(draft: Draft) -> Draft:
+    if draft.pins:
+        raise MaskwireError(f"{draft.pins[0][0].uri} is in a registry, so check this schema there, without --against")
+    return draft
+
+
+def _conclusion(report: CheckReport) -> str:
+    if report.pointer is not None:
+        return f"Refused: {SchemaError(report.reason, report.pointer)}"
+    if not report.admitted:
+        return f"Refused: {report.reason}"
+    if report.step == "none":
+        return f"Unchanged: {report.reason}"
+    return f"Admitted as {report.version}: {report.reason}"

@@ -1,0 +1,24 @@
+"""`maskwire delete`."""
+
+import click
+
+from maskwire.client import Client
+from maskwire_cli import output
+from maskwire_cli.reporting import show
+
+
+@click.command("delete")
+@click.argument("name")
+@click.argument("version", required=False)
+@click.option("--all", "is_all", is_flag=True, help="Delete every version.")
+@output.json_option
+def command(name: str, version: str | None, is_all: bool, as_json: bool) -> None:
+    """Delete VERSION of the schema NAME, unless a device or a reference needs it.
+
+    It stays readable with 'maskwire schemas --deleted', and its number is never reused.
+    """
+    if is_all == (version is not None):
+        raise click.UsageError("give either VERSION or --all")
+    with Client.from_environment() as client:
+        deleted = client.delete_schema(name) if version is None else client.delete_version(name, version)
+    show(as_json, deleted, f"Deleted {name} {', '.join(deleted.versions)}.")

@@ -1,0 +1,23 @@
+"""`maskwire deprecate`."""
+
+import click
+
+from maskwire.client import Client
+from maskwire_cli import output
+from maskwire_cli.reporting import show
+
+
+@click.command("deprecate")
+@click.argument("name")
+@click.argument("version")
+@click.option("--reason", help="What its users should do instead.")
+@click.option("--undo", is_flag=True, help="Take the deprecation back.")
+@output.json_option
+def command(name: str, version: str, reason: str | None, undo: bool, as_json: bool) -> None:
+    """Mark VERSION of the schema NAME as one to move away from. It goes on working."""
+    if undo and reason:
+        raise click.UsageError("--undo takes no --reason")
+    with Client.from_environment() as client:
+        detail = client.deprecate(name, version, None if undo else reason or "use a newer version")
+    running = f" Devices that still run it: {detail.devices:,}." if detail.devices and not undo else ""
+    show(as_json, detail, f"{name} {version} is {'no longer ' * undo}deprecated.{running}")

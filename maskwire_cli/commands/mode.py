@@ -1,0 +1,21 @@
+"""`maskwire mode`."""
+
+import click
+
+from maskwire.client import Client, Mode
+from maskwire_cli import output
+from maskwire_cli.reporting import show
+
+
+@click.command("mode")
+@click.argument("name")
+@click.argument("mode", required=False, type=click.Choice(Mode, case_sensitive=False), metavar="[MODE]")
+@output.json_option
+def command(name: str, mode: Mode | None, as_json: bool) -> None:
+    """Show or set which changes the schema NAME admits without an explicit major version.
+
+    MODE is NONE, BACKWARD, FORWARD or FULL, or one of the last three with _TRANSITIVE.
+    """
+    with Client.from_environment() as client:
+        schema = client.schema(name) if mode is None else client.set_mode(name, mode)
+    show(as_json, schema, schema.mode)

@@ -1,0 +1,49 @@
+"""`maskwire token`."""
+
+from typing import get_args
+
+import click
+
+from maskwire.client import Client
+from maskwire.resources.access import RoleName
+from maskwire_cli import output
+from maskwire_cli.durations import duration
+from maskwire_cli.reporting import show, table
+
+
+@click.group("token")
+def command() -> None:
+    """The tokens that the registry accepts. These commands need an admin's."""
+
+
+@command.command("create")
+@click.argument("name")
+@click.option("--role", required=True, type=click.Choice(get_args(RoleName)))
+@click.option("--expires", type=duration, help="How long it lasts, such as 12h or 90d. Default: until it is revoked.")
+@output.json_option
+def create_token(name: str, role: RoleName, expires: int | None, as_json: bool) -> None:
+    """Make a token and print it, this once. Only its hash is stored."""
+    with Client.from_environment() as client:
+        made = client.create_token(name, role, expires)
+    show(as_json, made, made.token)
+
+
+@command.command("list")
+@output.json_option
+def list_tokens(as_json: bool) -> None:
+    """List the tokens, without their secrets."""
+    with Client.from_environment() as client:
+        found = list(client.tokens())
+    rows = [
+        (each.name, each.role, each.state, f"{each.expires_at:%F %T}" if each.expires_at else "never") for each in found
+    ]
+    show(as_json, {"tokens": found}, table(("NAME", "ROLE", "STATE", "EXPIRES (UTC)"), rows, "No tokens."))
+
+
+@command.command("revoke")
+@click.argument("name")
+@output.json_option
+def revoke_token(name: str, as_json: bool) -> None:
+    """Stop accepting a token, at once."""
+    with Client.from_environment() as client:
+        show(as_json, client.revoke_token(name), f"Revoked {name}.")

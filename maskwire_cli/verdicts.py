@@ -1,0 +1,39 @@
+"""How checks and diffs are shown."""
+
+from collections.abc import Iterable
+
+from maskwire.resources.checks import Change, CheckReport, Finding
+from registry.history import explain
+
+_MAX_WITNESS_CHARS = 2000
+_SIGNS = {"added": "+", "removed": "-", "changed": "~"}
+
+
+def describe_changes(changes: Iterable[Change]) -> list[str]:
+    return [plain(f"  {_SIGNS[each.kind]} {each.pointer or '(root)'}: {each.description}") for each in changes]
+
+
+def describe_finding(finding: Finding, old: str, new: str, label: str) -> list[str]:
+    lines = [f"{label}: {explain(finding, old, new)}"]
+    if finding.status == "incompatible":
+        witness = bytes(finding.witness).decode()
+        cut = "… (--json has all of it)" if len(witness) > _MAX_WITNESS_CHARS else ""
+        lines.append(f"  witness: {witness[:_MAX_WITNESS_CHARS]}{cut}")
+    return [plain(line) for line in lines]
+
+
+def describe_check(report: CheckReport, name: str, old: str | None = None) -> list[str]:
+    """What changed, and each failed comparison. `old` is what to call the old schema, if it has no version."""
+    lines = [f"Changes since {old or f'{name} {report.previous}'}:"] if report.changes else []
+    lines += describe_changes(report.changes)
+    for finding in report.findings:
+        label = "breaking" if finding.blocking else "note"
+        lines += describe_finding(finding, old or f"{name} {finding.version}", "the new schema", label)
+    if running := [f"{version} on {count:,}" for version, count in report.checked.items() if count]:
+        lines.append(f"Checked against what devices run: {', '.join(running)}")
+    return lines
+
+
+def plain(text: str) -> str:
+    """Another author's text must not steer the terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,0 +1,44 @@
+"""Tokens and the audit log."""
+
+from litestar import delete, get, post
+from litestar.params import FromPath, JSONBody
+
+from maskwire.resources.access import AuditInfo, NewToken, TokenInfo, TokenRequest
+from maskwire.resources.core import Page
+from registry import audit, tokens
+from registry.api.routing import Actor, After, Db, Filter, Limit, errors, v1
+from registry.tokens import Role
+
+
+@get("/tokens", summary="List tokens, without their secrets", responses=errors())
+async def list_tokens(db: Db, after: After = 0, limit: Limit = 100) -> Page[TokenInfo]:
+    async with db.read() as session:
+        return await tokens.list_all(session, after, limit)
+
+
+@post(
+    "/tokens",
+    summary="Make a token; its secret is given only this once",
+    response_headers={"Cache-Control": "no-store"},
+    responses=errors(409, 413),
+)
+async def create_token(db: Db, actor: Actor, data: JSONBody[TokenRequest]) -> NewToken:
+    async with db.write() as session:
+        return await tokens.issue(session, data, actor)
+
+
+@delete("/tokens/{name:str}", summary="Revoke a token", status_code=200, responses=errors(404))
+async def revoke_token(db: Db, actor: Actor, name: FromPath[str]) -> TokenInfo:
+    async with db.write() as session:
+        return await tokens.revoke(session, name, actor)
+
+
+@get("/audit", summary="Read the audit log, newest first", responses=errors())
+async def list_audit(
+    db: Db, after: After = 0, limit: Limit = 100, by: Filter = "", action: Filter = "", subject: Filter = ""
+) -> Page[AuditInfo]:
+    async with db.read() as session:
+        return await audit.list_all(session, after, limit, by, action, subject)
+
+
+ROUTES = [v1(Role.ADMIN, list_tokens, create_token, revoke_token, list_audit)]

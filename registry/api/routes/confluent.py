@@ -1,0 +1,184 @@
+"""The part of Confluent's REST API that its clients use for JSON Schema."""
+
+from typing import Annotated, Any
+
+from litestar import delete, get, post, put
+from litestar.openapi import ResponseSpec
+from litestar.params import FromPath, FromQuery, JSONBody, PathParameter, QueryParameter
+
+from maskwire.resources.checks import DEFAULT_MODE
+from maskwire.resources.schemas import MAX_SCHEMA_BYTES
+from registry import references
+from registry.api.routing import Actor, Db, guarded
+from registry.confluent import config, subjects, submissions, wire
+from registry.tokens import Role
+
+Id = Annotated[int, PathParameter(ge=0, le=2**53)]
+Offset = Annotated[int, QueryParameter(ge=0, lt=2**31)]
+Limit = Annotated[int, QueryParameter(ge=-1, lt=2**31, description="-1 for all.")]
+Prefix = Annotated[str, QueryParameter(name="subjectPrefix", max_length=256, pattern=r"^[^\x00]*$")]
+# Clients spell this one both ways.
+DeletedOnly = Annotated[bool, QueryParameter(name="deletedOnly")]
+Flag = FromQuery[bool]
+Text = FromPath[str]
+Submitted = JSONBody[wire.Submitted]
+
+_REFUSAL = ResponseSpec(wire.Refusal, media_type=wire.MEDIA_TYPE, description="Refused", generate_examples=False)
+_ROUTE: dict[str, Any] = {
+    "media_type": wire.MEDIA_TYPE,
+    "status_code": 200,
+    "tags": ["Confluent"],
+    "responses": dict.fromkeys((400, 401, 403, 404, 409, 413, 422, 503), _REFUSAL),
+}
+_WITH_SCHEMA: dict[str, Any] = _ROUTE | {"request_max_body_size": MAX_SCHEMA_BYTES}
+_SUBJECT = "/subjects/{subject:str}"
+_VERSION = "/subjects/{subject:str}/versions/{version:str}"
+_ID = "/schemas/ids/{schema_id:int}"
+
+
+@get("/schemas/types", **_ROUTE)
+async def list_schema_types() -> list[str]:
+    return [wire.SCHEMA_TYPE]
+
+
+@get(_ID, **_ROUTE)
+async def read_by_id(db: Db, schema_id: Id) -> wire.Registered:
+    async with db.read() as session:
+        return await subjects.describe(session, await subjects.by_id(session, schema_id))
+
+
+@get(f"{_ID}/versions", **_ROUTE)
+async def list_versions_of_id(db: Db, schema_id: Id, deleted: Flag = False) -> list[wire.SubjectVersion]:
+    async with db.read() as session:
+        return await subjects.holders(session, schema_id, deleted)
+
+
+@get(f"{_ID}/subjects", **_ROUTE)
+async def list_subjects_of_id(db: Db, schema_id: Id, deleted: Flag = False) -> list[str]:
+    async with db.read() as session:
+        return [holder.subject for holder in await subjects.holders(session, schema_id, deleted)]
+
+
+@get("/subjects", **_ROUTE)
+async def list_subjects(
+    db: Db,
+    prefix: Prefix = "",
+    deleted: Flag = False,
+    deleted_only: Flag = False,
+    only: DeletedOnly = False,
+    offset: Offset = 0,
+    limit: Limit = -1,
+) -> list[str]:
+    async with db.read() as session:
+        return await subjects.names(session, prefix, deleted, only or deleted_only, offset, limit)
+
+
+@get(f"{_SUBJECT}/versions", **_ROUTE)
+async def list_subject_versions(
+    db: Db,
+    subject: Text,
+    deleted: Flag = False,
+    deleted_only: Flag = False,
+    only: DeletedOnly = False,
+    offset: Offset = 0,
+    limit: Limit = -1,
+) -> list[int]:
+    async with db.read() as session:
+        return await subjects.ordinals(session, subject, deleted, only or deleted_only, offset, limit)
+
+
+@get(_VERSION, **_ROUTE)
+async def read_subject_version(db: Db, subject: Text, version: Text, deleted: Flag = False) -> wire.Registered:
+    async with db.read() as session:
+        return await subjects.describe(session, await subjects.find(session, subject, version, deleted=deleted))
+
+
+@get(f"{_VERSION}/schema", **_ROUTE)
+async def read_subject_schema(db: Db, subject: Text, version: Text, deleted: Flag = False) -> bytes:
+    async with db.read() as session:
+        row = await subjects.find(session, subject, version, deleted=deleted)
+        return (await subjects.describe(session, row)).schema.encode()
+
+
+@get(f"{_VERSION}/referencedby", **_ROUTE)
+async def list_referrers(db: Db, subject: Text, version: Text) -> list[int]:
+    async with db.read() as session:
+        row = await subjects.find(session, subject, version)
+        return [referrer for referrer, _, _ in await references.referrers(session, [row.id])]
+
+
+@post(_SUBJECT, **_WITH_SCHEMA)
+async def look_up(db: Db, subject: Text, data: Submitted, deleted: Flag = False) -> wire.Registered:
+    return await submissions.look_up(db, subject, data, deleted)
+
+
+@post(f"{_SUBJECT}/versions", **_WITH_SCHEMA)
+async def register(db: Db, actor: Actor, subject: Text, data: Submitted) -> wire.Registered:
+    return await submissions.register(db, actor, subject, data)
+
+
+@post(f"/compatibility{_SUBJECT}/versions", **_WITH_SCHEMA)
+async def test_against_history(db: Db, actor: Actor, subject: Text, data: Submitted) -> wire.Compatibility:
+    return await submissions.test(db, actor, subject, data, None)
+
+
+@post(f"/compatibility{_VERSION}", **_WITH_SCHEMA)
+async def test_against_version(
+    db: Db, actor: Actor, subject: Text, version: Text, data: Submitted
+) -> wire.Compatibility:
+    return await submissions.test(db, actor, subject, data, version)
+
+
+@delete(_SUBJECT, **_ROUTE)
+async def delete_subject(db: Db, actor: Actor, subject: Text, permanent: Flag = False) -> list[int]:
+    async with db.write() as session:
+        return [*await subjects.delete(session, actor, subject, None, permanent)]
+
+
+@delete(_VERSION, **_ROUTE)
+async def delete_subject_version(db: Db, actor: Actor, subject: Text, version: Text, permanent: Flag = False) -> int:
+    async with db.write() as session:
+        return (await subjects.delete(session, actor, subject, version, permanent))[0]
+
+
+@get("/config", **_ROUTE)
+async def read_default_config() -> wire.Config:
+    return wire.Config(DEFAULT_MODE)
+
+
+@put("/config", **_ROUTE)
+async def update_default_config(data: JSONBody[wire.ConfigUpdate]) -> wire.ConfigUpdated:
+    return config.keep_default(data)
+
+
+@get("/config/{subject:str}", **_ROUTE)
+async def read_config(
+    db: Db, subject: Text, or_default: Annotated[bool, QueryParameter(name="defaultToGlobal")] = False
+) -> wire.Config:
+    async with db.read() as session:
+        return await config.read(session, subject, or_default)
+
+
+@put("/config/{subject:str}", **_ROUTE)
+async def update_config(db: Db, actor: Actor, subject: Text, data: JSONBody[wire.ConfigUpdate]) -> wire.ConfigUpdated:
+    async with db.write() as session:
+        return await config.update(session, actor, subject, data)
+
+
+@delete("/config/{subject:str}", **_ROUTE)
+async def reset_config(db: Db, actor: Actor, subject: Text) -> wire.Config:
+    async with db.write() as session:
+        return await config.reset(session, actor, subject)
+
+
+_READING = (
+    *(list_schema_types, read_by_id, list_versions_of_id, list_subjects_of_id, list_subjects, list_subject_versions),
+    *(read_subject_version, read_subject_schema, list_referrers, look_up, test_against_history, test_against_version),
+    *(read_default_config, read_config),
+)
+_WRITING = (register, delete_subject, delete_subject_version, update_default_config, update_config, reset_config)
+
+ROUTES = [
+    guarded(wire.PREFIX, Role.READER, *_READING, basic=True),
+    guarded(wire.PREFIX, Role.AUTHOR, *_WRITING, basic=True),
+]

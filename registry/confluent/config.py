@@ -1,0 +1,43 @@
+"""A subject's compatibility level, which is its mode."""
+
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.resources.checks import DEFAULT_MODE, Mode
+from registry import fleet, lifecycle, versions
+from registry.confluent import wire
+from registry.confluent.wire import Refused
+
+
+async def read(session: AsyncSession, name: str, or_default: bool) -> wire.Config:
+    schema = await versions.lookup(session, name)
+    if not (or_default or (schema and (schema.mode or schema.latest))):
+        raise Refused(wire.NO_OWN_MODE, f"there is no subject named {name!r}, and no compatibility level for one")
+    return wire.Config(versions.mode_of(schema))
+
+
+async def update(session: AsyncSession, actor: str, name: str, change: wire.ConfigUpdate) -> wire.ConfigUpdated:
+    mode = _mode(change)
+    await lifecycle.set_mode(session, actor, name, mode)
+    return wire.ConfigUpdated(mode)
+
+
+async def reset(session: AsyncSession, actor: str, name: str) -> wire.Config:
+    """Gives the level that was in force."""
+    await fleet.lock(session)
+    before = await read(session, name, or_default=False)
+    await lifecycle.set_mode(session, actor, name, None)
+    return before
+
+
+def keep_default(change: wire.ConfigUpdate) -> wire.ConfigUpdated:
+    if _mode(change) is not DEFAULT_MODE:
+        raise Refused(wire.NOT_PERMITTED, f"the default level is always {DEFAULT_MODE}: set a subject's own instead")
+    return wire.ConfigUpdated(DEFAULT_MODE)
+
+
+def _mode(change: wire.ConfigUpdate) -> Mode:
+    level = change.compatibility or change.level or ""
+    try:
+        return Mode(level.upper())
+    except ValueError:
+        raise Refused(wire.INVALID_MODE, f"{level!r:.40} is not a level; they are {', '.join(Mode)}") from None

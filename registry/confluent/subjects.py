@@ -1,0 +1,91 @@
+"""Reading and deleting, in Confluent's terms."""
+
+import re
+from collections.abc import Sequence
+from typing import TypeVar
+
+from sqlalchemy import Select, exists, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from registry import fleet, lifecycle, references, versions
+from registry.confluent import wire
+from registry.confluent.wire import Refused
+from registry.tables.schemas import Schema, Version
+
+_Item = TypeVar("_Item")
+
+
+async def names(session: AsyncSession, prefix: str, deleted: bool, only: bool, offset: int, limit: int) -> list[str]:
+    query = select(Schema.name).where(exists().where(Version.schema_id == Schema.id)).order_by(Schema.name)
+    # ":*:" is the prefix for "in any context", and there is only one.
+    if prefix := prefix.removeprefix(":*:"):
+        query = query.where(Schema.name.startswith(prefix, autoescape=True))
+    if only or not deleted:
+        query = query.where(Schema.latest.is_(None) if only else Schema.latest.is_not(None))
+    return await _slice(session, query, offset, limit)
+
+
+async def ordinals(session: AsyncSession, name: str, deleted: bool, only: bool, offset: int, limit: int) -> list[int]:
+    schema = await versions.find_schema(session, name, deleted=deleted or only)
+    query = select(Version.ordinal).where(Version.schema_id == schema.id).order_by(Version.ordinal)
+    if only or not deleted:
+        query = query.where(Version.deleted_at.is_not(None) if only else Version.deleted_at.is_(None))
+    return await _slice(session, query, offset, limit)
+
+
+async def find(session: AsyncSession, name: str, ordinal: str, *, deleted: bool = False) -> Version:
+    if ordinal in (versions.LATEST, "-1"):
+        return await versions.find(session, name, versions.LATEST)
+    if not re.fullmatch(r"[1-9][0-9]{0,9}", ordinal):
+        raise Refused(wire.INVALID_VERSION, f'{ordinal!r:.40} is not a version: write a number from 1, or "latest"')
+    schema = await versions.find_schema(session, name, deleted=deleted)
+    row = await session.scalar(select(Version).where(Version.schema_id == schema.id, Version.ordinal == int(ordinal)))
+    if row is None or (row.deleted_at and not deleted):
+        raise Refused(wire.NO_VERSION, f"{name} has no version {ordinal}")
+    return row
+
+
+async def by_id(session: AsyncSession, version_id: int) -> Version:
+    """Deleted or not: records that were written with it must stay readable."""
+    if (row := await session.get(Version, version_id)) is None:
+        raise Refused(wire.NO_SCHEMA, f"there is no schema with the id {version_id}")
+    return row
+
+
+async def by_content(session: AsyncSession, name: str, sha256: str, deleted: bool) -> Version:
+    schema = await versions.find_schema(session, name, deleted=deleted)
+    query = select(Version).where(Version.schema_id == schema.id, Version.sha256 == sha256)
+    row = await session.scalar(query.order_by(Version.ordinal.desc()).limit(1))
+    if row is None or (row.deleted_at and not deleted):
+        raise Refused(wire.NO_SCHEMA, f"{name} has no version with this content; the order of keys counts")
+    return row
+
+
+async def describe(session: AsyncSession, row: Version) -> wire.Registered:
+    pins = (await references.direct(session, [row.id]))[row.id]
+    return wire.Registered(
+        subject=(await session.get_one(Schema, row.schema_id)).name,
+        version=row.ordinal,
+        id=row.id,
+        schema=await versions.read_text(session, row.id),
+        references=[wire.SubjectReference(pin.uri, pin.name, ordinal) for pin, ordinal in pins],
+    )
+
+
+async def holders(session: AsyncSession, version_id: int, deleted: bool) -> list[wire.SubjectVersion]:
+    """An id belongs to one version of one subject."""
+    row = await by_id(session, version_id)
+    name = (await session.get_one(Schema, row.schema_id)).name
+    return [] if row.deleted_at and not deleted else [wire.SubjectVersion(name, row.ordinal)]
+
+
+async def delete(session: AsyncSession, actor: str, name: str, ordinal: str | None, permanent: bool) -> Sequence[int]:
+    if permanent:
+        raise Refused(wire.NOT_PERMITTED, "this registry deletes only softly, so that an id always finds its schema")
+    await fleet.lock(session)
+    version = None if ordinal is None else (await find(session, name, ordinal)).version
+    return [row.ordinal for row in await lifecycle.delete(session, actor, name, version)]
+
+
+async def _slice(session: AsyncSession, query: Select[_Item], offset: int, limit: int) -> list[_Item]:
+    return list(await session.scalars(query.offset(offset).limit(None if limit < 0 else limit)))

@@ -1,0 +1,102 @@
+"""Registering and testing a schema. Confluent's clients expect the outcome in the answer, so these wait for the job."""
+
+import asyncio
+import time
+
+from maskwire import jsontext
+from maskwire.errors import SchemaError
+from maskwire.protocol import check_name
+from maskwire.resources.core import JobError, JobResult
+from maskwire.resources.schemas import Reference
+from registry import history, jobs, publishing, versions
+from registry.confluent import subjects, wire
+from registry.confluent.wire import Refused
+from registry.database import Database
+from registry.drafts import MAX_REFERENCES, Draft
+from registry.errors import NotFound
+
+WAIT_SECONDS = 60
+
+
+async def look_up(db: Database, name: str, submitted: wire.Submitted, deleted: bool) -> wire.Registered:
+    draft, _ = await _read(db, name, submitted)
+    async with db.read() as session:
+        return await subjects.describe(session, await subjects.by_content(session, name, draft.sha256, deleted))
+
+
+async def register(db: Database, actor: str, name: str, submitted: wire.Submitted) -> wire.Registered:
+    """Serializers register at every start, so content that is there already needs no job."""
+    draft, aliases = await _read(db, name, submitted)
+    async with db.read() as session:
+        version = await publishing.screen(session, name, draft, None)
+    if version is None:
+        version = (await _run(db, publishing.PublishOrder(name, draft.text, aliases=aliases), actor)).version
+    async with db.read() as session:
+        return await subjects.describe(session, await versions.find(session, name, str(version), deleted=True))
+
+
+async def test(
+    db: Database, actor: str, name: str, submitted: wire.Submitted, ordinal: str | None
+) -> wire.Compatibility:
+    """Against one version, or with None as a publish would be."""
+    draft, aliases = await _read(db, name, submitted)
+    async with db.read() as session:
+        against = None if ordinal is None else (await subjects.find(session, name, ordinal)).version
+    report = (await _run(db, publishing.CheckOrder(name, draft.text, aliases=aliases, against=against), actor)).check
+    assert report is not None
+    if report.pointer is not None:
+        raise SchemaError(report.reason, report.pointer)
+    messages = [
+        history.explain(finding, f"{name} {finding.version}", "the new schema") + _witness(bytes(finding.witness))
+        for finding in report.findings
+        if finding.blocking
+    ]
+    return wire.Compatibility(report.admitted, messages)
+
+
+def _witness(text: bytes) -> str:
+    return "" if text == b"null" else f"; witness: {text.decode()}"
+
+
+async def _read(db: Database, name: str, submitted: wire.Submitted) -> tuple[Draft, list[Reference]]:
+    check_name(name)
+    if submitted.schema_type != wire.SCHEMA_TYPE:
+        reason = f'this registry holds JSON Schemas only, not {submitted.schema_type!r:.40}: send "schemaType": "JSON"'
+        raise Refused(wire.INVALID_SCHEMA, reason)
+    if submitted.metadata or submitted.rule_set:
+        raise Refused(wire.INVALID_SCHEMA, "this registry stores no metadata or rule sets, and will not drop them")
+    if len(submitted.references or ()) > MAX_REFERENCES:
+        raise Refused(wire.INVALID_SCHEMA, f"there are more references than the limit of {MAX_REFERENCES}")
+    aliases = []
+    async with db.read() as session:
+        for each in submitted.references or ():
+            try:
+                target = await subjects.find(session, each.subject, str(each.version), deleted=True)
+            except (NotFound, Refused) as error:
+                raise Refused(wire.INVALID_SCHEMA, f"the reference {each.name!r} leads nowhere: {error}") from error
+            aliases.append(Reference(each.name, each.subject, target.version))
+    try:
+        return await asyncio.to_thread(lambda: Draft.of(name, jsontext.loads(submitted.schema), aliases)), aliases
+    except jsontext.JSONTextError as error:
+        raise Refused(wire.INVALID_SCHEMA, f"the schema cannot be read: {error}") from error
+
+
+async def _run(db: Database, order: jobs.Order, actor: str) -> JobResult:
+    async with db.write() as session:
+        job = await jobs.start(session, order, actor)
+    deadline, pause = time.monotonic() + WAIT_SECONDS, 0.02
+    while job.result is None:
+        if job.error is not None:
+            raise _refusal(job.error)
+        if time.monotonic() > deadline:
+            raise Refused(wire.TIMED_OUT, f"job {job.id} has not ended after {WAIT_SECONDS} s, and goes on; try again")
+        await asyncio.sleep(pause := min(pause * 1.3, 0.5))
+        async with db.read() as session:
+            job = await jobs.describe(session, job.id)
+    return job.result
+
+
+def _refusal(error: JobError) -> Exception:
+    if error.pointer is not None:
+        return SchemaError(error.detail, error.pointer)
+    return Refused(wire.INCOMPATIBLE if error.check else wire.INVALID_SCHEMA, error.detail)

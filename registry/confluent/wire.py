@@ -1,0 +1,106 @@
+"""Confluent's bodies and error codes."""
+
+from http import HTTPStatus
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, field
+
+from maskwire.errors import MaskwireError, SchemaError
+from maskwire.protocol import InvalidName, Label
+from maskwire.resources.checks import Mode
+from registry.lifecycle import StillNeeded
+from registry.versions import UnknownSchema, UnknownVersion
+
+PREFIX = "/confluent"
+MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+SCHEMA_TYPE = "JSON"
+
+# The first three digits of a code are its HTTP status.
+NO_SUBJECT = 40401
+NO_VERSION = 40402
+NO_SCHEMA = 40403
+NO_OWN_MODE = 40408
+INCOMPATIBLE = 409
+INVALID_SCHEMA = 42201
+INVALID_VERSION = 42202
+INVALID_MODE = 42203
+NOT_PERMITTED = 42205
+STILL_NEEDED = 42206
+INVALID_SUBJECT = 42208
+TIMED_OUT = 50002
+
+_CODES: dict[type[Exception], int] = {
+    UnknownSchema: NO_SUBJECT,
+    UnknownVersion: NO_VERSION,
+    SchemaError: INVALID_SCHEMA,
+    StillNeeded: STILL_NEEDED,
+    InvalidName: INVALID_SUBJECT,
+}
+
+
+class Refused(MaskwireError):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Refusal(Struct):
+    error_code: int
+    message: str
+
+
+class SubjectReference(Struct):
+    """`name` is the URI that a `$ref` uses. A `version` of -1 is the latest, which is pinned from then on."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=512, pattern=r"^[^\x00]*$")]
+    subject: Label
+    version: Annotated[int, Meta(ge=-1, lt=2**31)]
+
+
+class Submitted(Struct, rename="camel"):
+    """As in Confluent's API, a schema that names no type is Avro."""
+
+    schema: str
+    schema_type: str = "AVRO"
+    references: list[SubjectReference] | None = None
+    metadata: Any = None
+    rule_set: Any = None
+
+
+class Registered(Struct, rename="camel"):
+    subject: str
+    version: int
+    id: int
+    schema: str
+    references: list[SubjectReference]
+    schema_type: str = SCHEMA_TYPE
+
+
+class SubjectVersion(Struct):
+    subject: str
+    version: int
+
+
+class Compatibility(Struct):
+    is_compatible: bool
+    messages: list[str]
+
+
+class ConfigUpdate(Struct):
+    compatibility: str | None = None
+    level: str | None = field(default=None, name="compatibilityLevel")
+
+
+class ConfigUpdated(Struct):
+    compatibility: Mode
+
+
+class Config(Struct, rename="camel"):
+    compatibility_level: Mode
+
+
+def refusal(error: Exception, status: HTTPStatus, message: str) -> tuple[int, Refusal]:
+    """The status and body for an error that the rest of the API would answer with `status`."""
+    known = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    code = error.code if isinstance(error, Refused) else next(known, status.value)
+    return int(str(code)[:3]), Refusal(code, message)

@@ -1,0 +1,66 @@
+"""What can be read off a schema's text without the compiler: its subschemas, its pins, and its words."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from maskwire.errors import SchemaError
+from maskwire.pointers import join
+from maskwire.protocol import InvalidName, brief, check_name, check_version
+from maskwire.resources.schemas import Reference
+
+SCHEME = "maskwire:"
+MAX_SEARCH_CHARS = 16_000
+
+DATA_KEYWORDS = ("const", "default", "enum", "example", "examples")
+NAMING_KEYWORDS = ("$defs", "definitions", "dependencies", "dependentSchemas", "patternProperties", "properties")
+
+
+def subschemas(value: Any, pointer: str = "") -> Iterator[tuple[dict[str, Any], str]]:
+    """Every object that may be a schema. Unknown keywords are entered, since a `$ref` can point into them."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            if isinstance(item, dict | list):
+                yield from subschemas(item, join(pointer, index))
+    elif isinstance(value, dict):
+        yield value, pointer
+        for keyword, child in value.items():
+            if keyword in NAMING_KEYWORDS and isinstance(child, dict):
+                for name, named in child.items():
+                    yield from subschemas(named, join(pointer, keyword, name))
+            elif keyword not in DATA_KEYWORDS and isinstance(child, dict | list):
+                yield from subschemas(child, join(pointer, keyword))
+
+
+def pins(schema: Any) -> dict[Reference, str]:
+    """The registered versions that the schema refers to, each with the pointer of its first mention."""
+    found: dict[Reference, str] = {}
+    for subschema, pointer in subschemas(schema):
+        for keyword in ("$ref", "$dynamicRef"):
+            if isinstance(target := subschema.get(keyword), str) and target.startswith(SCHEME):
+                found.setdefault(_pin(target.partition("#")[0], join(pointer, keyword)), join(pointer, keyword))
+    return found
+
+
+def title(schema: Any) -> str | None:
+    text = schema.get("title") if isinstance(schema, dict) else None
+    return brief(text) or None if isinstance(text, str) else None
+
+
+def words(name: str, schema: Any) -> str:
+    """What a search looks in, folded: the name, the title, the description, and the names of fields."""
+    top = schema if isinstance(schema, dict) else {}
+    texts = [name, *(text for key in ("title", "description") if isinstance(text := top.get(key), str))]
+    for subschema, _ in subschemas(schema):
+        if isinstance(fields := subschema.get("properties"), dict):
+            texts += fields
+    return "\n".join(dict.fromkeys(texts)).replace("\0", " ").casefold()[:MAX_SEARCH_CHARS]
+
+
+def _pin(uri: str, pointer: str) -> Reference:
+    name, _, version = unquote(uri.removeprefix(SCHEME)).partition("@")
+    try:
+        return Reference(uri, check_name(name), check_version(version))
+    except InvalidName:
+        reason = f"{uri!r:.200} does not pin a registered version: write {SCHEME}NAME@MAJOR.MINOR.PATCH"
+        raise SchemaError(reason, pointer) from None

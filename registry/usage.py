@@ -1,0 +1,38 @@
+"""Which versions the fleet uses: all that the rules on schemas need to know of devices and rollouts."""
+
+from collections.abc import Collection
+
+from sqlalchemy import func, select, update
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from registry import fleet
+from registry.tables.fleet import Deployment, Rollout, RolloutState
+from registry.tables.schemas import Version
+
+_STANDS = Rollout.state != RolloutState.ROLLED_BACK
+
+
+async def running(session: AsyncSession, name: str) -> dict[str, int]:
+    """How many devices last reported each version, online or not."""
+    query = select(Deployment.version, func.count()).where(Deployment.name == name).group_by(Deployment.version)
+    return {version: count for version, count in await session.execute(query) if version is not None}
+
+
+async def needing(session: AsyncSession, name: str, versions: Collection[str]) -> int:
+    """How many devices run one of these versions, or have been told to."""
+    needs = Deployment.version.in_(versions) | Deployment.desired_version.in_(versions)
+    return (await session.scalars(select(func.count()).where(Deployment.name == name, needs))).one()
+
+
+async def rolled_out(session: AsyncSession, schema_ids: Collection[int]) -> dict[int, str]:
+    """The version of each schema's newest standing rollout."""
+    newest = select(func.max(Rollout.id)).where(Rollout.schema_id.in_(schema_ids), _STANDS).group_by(Rollout.schema_id)
+    query = select(Version.schema_id, Version.version).join(Rollout, Rollout.version_id == Version.id)
+    return dict((await session.execute(query.where(Rollout.id.in_(newest)))).all())
+
+
+async def withdraw(session: AsyncSession, version_ids: Collection[int]) -> None:
+    """Ends the rollouts of these versions, so that no rollback and no new device gets one."""
+    ended = update(Rollout).where(Rollout.version_id.in_(version_ids), _STANDS).values(state=RolloutState.ROLLED_BACK)
+    if (await session.execute(ended.returning(Rollout.id))).all():
+        await fleet.advance(session)
