@@ -8,7 +8,7 @@ from compiler_worker.frontend.keywords import ASSERTIONS
 from maskwire import MaskwireError, SchemaError
 from maskwire.pointers import join
 from maskwire.settings import KEY as SETTINGS
-from maskwire.settings import SECTIONS, check_private_fields
+from maskwire.settings import SECTIONS, check_nested_settings, check_private_fields
 
 _CHOICES = {"extra_keys": ("declared", "spec"), "key_order": ("declared", "any"), "whitespace": ("bounded", "fixed")}
 
@@ -22,6 +22,9 @@ class Options:
     audit: bool = False
 
 
+_KNOWN = (*Options.__dataclass_fields__, *SECTIONS)
+
+
 def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES:
         if value not in _CHOICES[name]:
@@ -32,8 +35,7 @@ def _checked(name: str, value: Any) -> Any:
             raise MaskwireError(f"audit must be true or false, not {value!r:.80}")
         return value
     if name != "defer":
-        known = ", ".join([*Options.__dataclass_fields__, *SECTIONS])
-        raise MaskwireError(f"{name!r:.80} is not a setting; they are {known}")
+        raise MaskwireError(f"{name!r:.80} is not a setting; they are {', '.join(_KNOWN)}")
     if not isinstance(value, list | tuple | set | frozenset):
         raise MaskwireError(f"defer must be a list of keywords, not {value!r:.80}")
     for keyword in value:
@@ -47,6 +49,8 @@ def options_for(schema: Any, arguments: Mapping[str, Any]) -> Options:
     if not isinstance(settings, dict):
         raise SchemaError(f"{SETTINGS} must be an object", join("", SETTINGS))
     check_private_fields(schema)  # which reads, and so checks, all the sections
+    if "privacy" in settings:
+        check_nested_settings(schema, _KNOWN)
     chosen = {}
     for name, value in settings.items():
         if name in SECTIONS:

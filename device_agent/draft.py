@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from device_agent.errors import ModelError
-from device_agent.sampling import log_total, margin
+from device_agent.sampling import Logits, log_total, margin
 from device_agent.spans import BLANKS, Span, spans_of
 from device_agent.turn import Turn
-from maskwire import Grammar, TokenRejected
+from maskwire import Grammar, Matcher, TokenRejected
 from maskwire.settings import Settings
 
 MAX_VETOES = 256  # in one step
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
     forced: bool = False
     legal: float | None = None  # the log of the probability that the model gave to all legal tokens
     margin: float = math.inf  # how far the token was ahead of its best legal rival
-    narrowed: bool = False  # the budget had removed tokens from this mask, or an earlier one
+    narrowed: bool = False  # but for the budget, the model might have taken another
 
 
 class Draft:
@@ -54,6 +54,7 @@ class Draft:
         self._sampling, self._measures = settings.sampling, bool(settings.recovery.min_probability)
         self._jump, self._revisable, self._on_change = jump, revisable, on_change
         self._mask = np.empty(grammar.vocabulary.mask_words, np.uint32)
+        self._unmasked = np.empty(len(turn.speller), np.float32)
 
     @property
     def tokens(self) -> list[int]:
@@ -82,10 +83,10 @@ class Draft:
     def step(self, veto: Veto | None = None) -> bool | None:
         """Add the forced tokens, or else one sampled token. False at the end; None if no token could be picked."""
         started = time.perf_counter()
-        ended, forced = self._must_end(), self._forced()
+        ended, forced = self._must_end(self._matcher), self._forced()
         self.turn.mask_seconds += time.perf_counter() - started
         if ended:
-            self._narrowed_at_end = self._matcher.narrowed
+            self._narrowed_at_end = self._matcher.narrowed and not self._must_end(self._unbudgeted())
             return False
         if forced and not (veto and veto(self.text + b"".join(piece.data for piece in forced))):
             taken = self.extend(forced)
@@ -195,11 +196,30 @@ class Draft:
         self.text += piece.data
         return True
 
-    def _must_end(self) -> bool:
+    def _unbudgeted(self) -> Matcher:
+        matcher = self.grammar.matcher()
+        for piece in self.pieces:
+            matcher.advance(piece.token)
+        return matcher
+
+    def _budget_interferes(self, masked: Logits) -> bool:
+        """Whether the budget has ruled out the model's favourite; when sampling, whether it has ruled out anything."""
+        if not self._matcher.narrowed or self.turn.sampler.temperature or self._sampling.temperature_floor:
+            return self._matcher.narrowed
+        self._unbudgeted().apply(self._unmasked)
+        self._adjust(self._unmasked)
+        return not math.isfinite(masked[self._unmasked.argmax()])
+
+    def _adjust(self, logits: Logits) -> None:
+        self.turn.sampler.adjust(logits)
+        if self._sampling.structural_bias and self.is_json:
+            logits[self.turn.speller.structural] += self._sampling.structural_bias
+
+    def _must_end(self, matcher: Matcher) -> bool:
         """Whether only an end token can follow, so that there is no need to ask the model."""
-        if not self._matcher.is_complete:
+        if not matcher.is_complete:
             return False
-        self._matcher.fill_mask(self._mask)
+        matcher.fill_mask(self._mask)
         return int(np.bitwise_count(self._mask).sum()) == len(self.turn.speller.eos_ids)
 
     def _forced(self) -> list[Piece]:
@@ -215,18 +235,18 @@ class Draft:
         logits = turn.logits(self.tokens)
         total = log_total(logits) if self._measures else 0.0
         started = time.perf_counter()
+        self._unmasked[:] = logits
         self._matcher.apply(logits)
+        narrowed = self._budget_interferes(logits)
         turn.mask_seconds += time.perf_counter() - started
         legal = log_total(logits) - total if self._measures else None
-        turn.sampler.adjust(logits)
-        if self._sampling.structural_bias and self.is_json:
-            logits[turn.speller.structural] += self._sampling.structural_bias
+        self._adjust(logits)
         for _ in range(MAX_VETOES):
             if (token := turn.sampler.pick(logits, self._sampling.temperature_floor)) is None:
                 break
             data = turn.speller.bytes_of(token)
             if not (veto and veto(self.text + data)):
                 lead = margin(logits, token) if self._revisable else math.inf
-                return Piece(token, data, False, legal, lead, self._matcher.narrowed)
+                return Piece(token, data, False, legal, lead, narrowed)
             logits[token] = -np.inf
         return None

@@ -15,6 +15,7 @@ from device_agent.result import Options, Origin, Result
 from device_agent.spool import Spool
 from device_agent.store import Snapshot, Store
 from device_agent.stream import Stream
+from device_agent.uplink import Uplink
 from maskwire import FormatError, Grammar, Vocabulary
 
 
@@ -45,7 +46,7 @@ class Generator:
     ) -> None:
         self.store = Store(directory)
         self._grammars, self._spool = ActiveGrammars(self.store), Spool(directory)
-        self._outside = outside
+        self._outside = outside or Uplink(directory)
         self._follows_device, self._context, self._threads = model is None, context, threads
         self._lock, self._closed = threading.Lock(), False
         self._model = Model(model or self.store.model_path(), context=context, threads=threads)

@@ -69,7 +69,7 @@ class Result:
     reasoning: str = ""
     name: str | None = None  # the schema and its version, when they came from a device's store
     version: str | None = None
-    closed_by_budget: bool  # the budget narrowed the masks: the document is valid, but may say less than it would have
+    closed_by_budget: bool  # the budget overruled the model: the document is valid, but may say less than it would have
     prompt_tokens: int
     cached_tokens: int
     tokens: int

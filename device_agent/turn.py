@@ -97,7 +97,7 @@ class Turn:
         return len(self.speller.spell(text.encode()))
 
     def choose(self, options: Collection[str]) -> str:
-        """Add the one of `options` that the model prefers. None of them may be the beginning of another."""
+        """The one of `options` that the model prefers. None of them may be the beginning of another."""
         # The model may only take each option's own tokens, so that an option costs what `cost` says.
         spelt = {option: self.speller.spell(option.encode()) for option in options}
         at = 0
@@ -105,6 +105,8 @@ class Turn:
             allowed = list({tokens[at] for tokens in spelt.values()})
             token = allowed[0]
             if len(allowed) > 1:
+                if len(self.tokens) + at > self._engine.context:
+                    break  # and whichever is taken will not fit either
                 logits = self.logits(next(iter(spelt.values()))[:at])
                 self.sampler.adjust(logits)
                 kept = logits[allowed]
@@ -112,9 +114,7 @@ class Turn:
                 logits[allowed] = kept
                 token = self.pick(logits)
             spelt, at = {option: tokens for option, tokens in spelt.items() if tokens[at] == token}, at + 1
-        ((option, tokens),) = spelt.items()
-        self.tokens += tokens
-        return option
+        return next(iter(spelt))
 
     def pick(self, logits: Logits) -> int:
         if (token := self.sampler.pick(logits)) is None:

@@ -14,24 +14,29 @@ from maskwire import Grammar
 from maskwire.settings import Settings
 
 
-def write_document(
-    turn: Turn,
-    grammar: Grammar,
-    options: Options,
-    origin: Origin | None = None,
-    *,
-    reserve: int = 0,
-    on_change: Callable[[bytes], None] | None = None,
-) -> Result:
-    """`reserve` tokens of the turn are left for what follows. `on_change` sees every draft, even one taken back."""
+def may_be_revised(grammar: Grammar, options: Options) -> bool:
+    """Whether anything but the masks will judge the document."""
     settings = options.get("settings") or Settings.of(grammar.schema)
-    checked = bool(
+    return bool(
         grammar.deferred
         or options.get("rules")
         or options.get("into")
         or settings.recovery.min_probability
         or (settings.privacy.webhook and options.get("share"))
     )
+
+
+def write_document(
+    turn: Turn,
+    grammar: Grammar,
+    options: Options,
+    origin: Origin | None = None,
+    *,
+    on_change: Callable[[bytes], None] | None = None,
+) -> Result:
+    """`on_change` sees every draft, even one taken back."""
+    settings = options.get("settings") or Settings.of(grammar.schema)
+    checked = may_be_revised(grammar, options)
     send = _sender(options.get("on_text"))
 
     def changed(text: bytes) -> None:
@@ -44,7 +49,7 @@ def write_document(
         turn,
         grammar,
         settings,
-        budget=turn.left - reserve,
+        budget=turn.left,
         jump=options.get("jump", True),
         revisable=checked,
         on_change=changed,

@@ -5,7 +5,7 @@ With the defaults, nothing leaves the device.
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any, Literal, Self, TypeVar
@@ -114,6 +114,21 @@ def check_private_fields(schema: Any) -> None:
                 known = f" (there are {', '.join(parent.names())})" if parent.names() else ""
                 reason = f"the private field {pointer!r:.200} is not in the schema, which has no {step!r:.80} there"
                 raise SchemaError(reason + known[:200], join("", KEY, "privacy", "private", index))
+
+
+def check_nested_settings(schema: Any, known: Collection[str]) -> None:
+    """Refuse what an author may mistake for marking a field private, such as `{"private": true}` on the field."""
+    stack, seen = [Field.root(schema)], {id(schema)}
+    for place in stack:
+        fresh = [part for part in place.schemas if id(part) not in seen]
+        seen.update(map(id, fresh))
+        for part in (part for part in fresh if KEY in part):
+            if not isinstance(part[KEY], dict) or not part[KEY].keys() <= {*known}:
+                reason = f"a subschema has {KEY} {part[KEY]!r:.80}; list private fields in privacy.private at the root"
+                raise SchemaError(reason, join("", KEY, "privacy"))
+            Settings.of(part)
+        if fresh or place is stack[0]:
+            stack.append(place.child("*"))
 
 
 def _section(kind: type[_Section], settings: dict[str, Any]) -> _Section:

@@ -46,3 +46,10 @@ def test_a_bad_setting_is_refused_with_its_pointer(settings, pointer, words):
     with pytest.raises(SchemaError, match=words) as refusal:
         compiled(settings)
     assert refusal.value.pointer == f"/x-maskwire{pointer}"
+
+
+def test_a_field_cannot_seem_private_without_being_so():
+    pin = {"type": "integer", "x-maskwire": {"private": True}}
+    schema = {"properties": {"cards": {"items": {"properties": {"pin": pin}}}}}
+    with pytest.raises(SchemaError, match=r"list private fields in privacy\.private"):
+        compile_schema(schema | {"x-maskwire": {"privacy": {"upload": True}}}, byte_vocabulary())

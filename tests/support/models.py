@@ -19,3 +19,26 @@ def small_vocabulary_gguf(path, extra_words=()):
     from maskwire_cli.demo.small_vocabulary import WORDS, write_small_vocabulary
 
     return write_small_vocabulary(path, (*WORDS, *extra_words))
+
+
+def install(directory, model, vocabulary, schemas):
+    """Make `directory` the store of a device that has synced `schemas`, which maps a name to (version, schema)."""
+    from compiler_worker import compile_schema
+    from device_agent.records import STORE_FORMAT, Entry, Identity, Installed, Manifest
+    from device_agent.writer import Writer
+    from maskwire.messages import Blob
+
+    def stored(data):
+        writer.add_blob(Blob.of(data), data)
+        return Blob.of(data)
+
+    directory.mkdir(exist_ok=True)
+    with Writer(directory) as writer:
+        entries = {
+            name: Entry(Installed(version, stored(compile_schema(schema, vocabulary).data), "whole", 0))
+            for name, (version, schema) in schemas.items()
+        }
+        known = {"model": str(model), "vocabulary": vocabulary.fingerprint}
+        writer.save(Manifest(STORE_FORMAT, stored(bytes(vocabulary.data)), entries, **known))
+        writer.save(Identity(STORE_FORMAT, "0" * 32, "test", registry="", broker="", **known))
+    return directory

@@ -1,0 +1,158 @@
+"""The routes, and who may use them."""
+
+import asyncio
+import hmac
+import ipaddress
+from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from litestar import Litestar, Request, Response, get, post
+from litestar.connection import ASGIConnection
+from litestar.exceptions import InternalServerException
+from litestar.exceptions.http_exceptions import RequestEntityTooLarge
+from litestar.response import Stream
+
+from device_agent.generator import Generator
+from device_agent.result import Rule
+from device_agent.server.answering import Delta
+from device_agent.server.errors import ApiError, as_api_error
+from device_agent.server.inline import InlineGrammars
+from device_agent.server.job import prepare
+from device_agent.server.queueing import Queue, Ticket
+from device_agent.server.reply import Reply
+from device_agent.server.request import parse_request
+from maskwire import jsontext
+
+MAX_BODY_BYTES = 4 << 20
+BODY_SECONDS = 30
+
+_Request = Request[Any, Any, Any]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def create_app(
+    generator: Generator, inline: InlineGrammars, queue: Queue, rules: Mapping[str, Sequence[Rule]], api_key: str | None
+) -> Litestar:
+    watchers: set[asyncio.Task[None]] = set()
+
+    @post("/v1/chat/completions")
+    async def complete(request: _Request) -> Response[Any]:
+        chat = parse_request(await _body(request))
+        ticket = queue.admit(partial(prepare, chat, generator, inline, rules))
+        watchers.add(watcher := asyncio.create_task(_cancel_on_leaving(request, ticket)))
+        watcher.add_done_callback(watchers.discard)
+        deltas = ticket.deltas()
+        first = await anext(deltas)  # until now, a failure can still have its own status
+        reply = Reply(ticket.job)
+        if chat.stream:
+            events = _events(reply, first, deltas, ticket)
+            headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+            return Stream(events, status_code=200, media_type="text/event-stream", headers=headers)
+        return _json(reply.whole([delta async for delta in deltas], ticket.ending))
+
+    @get("/v1/models", sync_to_thread=True)
+    def list_models() -> Response[bytes]:
+        return _json({"object": "list", "data": _models(generator)})
+
+    @get("/v1/models/{name:str}", sync_to_thread=True)
+    def get_model(request: _Request) -> Response[bytes]:
+        name = request.path_params["name"]
+        for model in _models(generator):
+            if model["id"] == name:
+                return _json(model)
+        raise ApiError(f"{name!r:.140} is neither the model nor a schema here", "model", "model_not_found", 404)
+
+    async def guard(connection: ASGIConnection[Any, Any, Any, Any], _handler: object) -> None:
+        _check_access(connection.headers, api_key)
+
+    return Litestar(
+        [complete, list_models, get_model],
+        guards=[guard],
+        exception_handlers={Exception: _error_response},
+        on_shutdown=[queue.close],
+        request_max_body_size=MAX_BODY_BYTES,
+        openapi_config=None,
+        logging_config=None,
+    )
+
+
+def _check_access(headers: Mapping[str, str], api_key: str | None) -> None:
+    if api_key:
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(given.strip().encode(), api_key.encode()):
+            raise ApiError("the API key is missing or wrong", None, "invalid_api_key", 401)
+        return
+    # A web page can reach a loopback port under a name of its own.
+    try:
+        host = urlsplit(f"//{headers.get('host', '')}").hostname or ""
+    except ValueError:
+        host = ""
+    if not is_loopback(host):
+        raise ApiError("with no API key set, the Host must be localhost or a loopback address", None, "bad_host", 403)
+
+
+async def _body(request: _Request) -> bytes:
+    # A web page may post other types anywhere without asking.
+    if request.content_type[0].lower() != "application/json":
+        raise ApiError("the Content-Type must be application/json", None, "unsupported_media_type", 415)
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            return await request.body()
+    except TimeoutError:
+        raise ApiError(f"the request's body took more than {BODY_SECONDS} s", None, "timeout", 408) from None
+    except RequestEntityTooLarge:
+        reason = f"the request's body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
+        raise ApiError(reason, None, "request_too_large", 413) from None
+    except InternalServerException:  # Litestar's word for a client that left in the middle of its body
+        raise ApiError("the request's body was cut short", None, "invalid_json") from None
+
+
+async def _cancel_on_leaving(request: _Request, ticket: Ticket) -> None:
+    """The disconnect also comes once the response is complete, so this always ends."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    ticket.cancel()
+
+
+async def _events(reply: Reply, first: Delta, deltas: AsyncIterator[Delta], ticket: Ticket) -> AsyncIterator[str]:
+    yield _event(reply.chunk(first))
+    try:
+        async for delta in deltas:
+            yield _event(reply.chunk(delta))
+    except Exception as error:  # the status has gone out, so the stream itself must say it
+        yield _event(as_api_error(error).body())
+        return
+    for chunk in reply.last_chunks(ticket.ending):
+        yield _event(chunk)
+    yield "data: [DONE]\n\n"
+
+
+def _event(data: object) -> str:
+    # Some clients also end a line at these.
+    text = jsontext.dumps(data).translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+    return f"data: {text}\n\n"
+
+
+def _models(generator: Generator) -> list[dict[str, Any]]:
+    """The model, and each schema as a model of its own."""
+    path, schemas = generator.model().path, sorted(generator.store.snapshot().schemas.items())
+    entry = {"object": "model", "created": 0, "owned_by": "maskwire"}
+    return [{"id": path.stem, **entry}, *({"id": name, **entry, "version": each.version} for name, each in schemas)]
+
+
+def _json(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response[bytes]:
+    return Response(jsontext.dumps(body).encode(), status_code=status, media_type="application/json", headers=headers)
+
+
+def _error_response(_request: _Request, error: Exception) -> Response[bytes]:
+    failure = as_api_error(error)
+    headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}.get(failure.status)
+    return _json(failure.body(), failure.status, headers)

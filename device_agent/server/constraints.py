@@ -1,0 +1,134 @@
+"""What a request constrains its answer and its tools' arguments to. Nothing here is opened or compiled yet."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from device_agent.server.errors import ApiError
+from device_agent.server.request import ChatRequest, Function, OnlyTool, SomeTools
+from maskwire import jsontext
+
+MAX_INLINE_BYTES = 1 << 20
+
+Kind = Literal["schema", "regex", "choice"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something to compile. `text` is JSON."""
+
+    kind: Kind
+    text: str
+
+
+@dataclass(frozen=True)
+class Constraint:
+    param: str
+    target: Source | str  # or a registered schema's name
+    note: str = ""  # what the client said about it, for the prompt
+
+
+@dataclass(frozen=True)
+class Tools:
+    offered: list[tuple[Function, Constraint]]
+    required: bool
+    several: bool
+
+
+ANY_OBJECT = Source("schema", '{"type":"object"}')
+NO_ARGUMENTS = Source("schema", '{"type":"object","additionalProperties":false}')
+
+_NO_KEYS: dict[str, Any] = {"properties": {}, "required": [], "additionalProperties": False}
+_NO_KEYS |= dict.fromkeys(("type", "title", "description", "$schema"))  # with any value
+
+
+def answer_constraint(request: ChatRequest, registered: Collection[str]) -> Constraint | None:
+    given: list[Constraint] = []
+    if request.model in registered:
+        given.append(Constraint("model", request.model))
+    if (form := request.response_format) and form.type != "text":
+        named = form.json_schema
+        if named and named.schema is not None:
+            given.append(_inline("response_format", "schema", named.schema, named.description or ""))
+        elif form.schema is not None:
+            given.append(_inline("response_format", "schema", form.schema))
+        elif named and named.name:
+            given.append(Constraint("response_format", named.name))
+        elif form.type == "json_object":
+            given.append(Constraint("response_format", ANY_OBJECT))
+        else:
+            reason = "json_schema needs a schema, or the name of a registered one"
+            raise ApiError(reason, "response_format.json_schema")
+    outputs = request.structured_outputs
+    guided: dict[str, tuple[Kind, Any]] = {
+        "guided_json": ("schema", request.guided_json),
+        "guided_regex": ("regex", request.guided_regex),
+        "guided_choice": ("choice", request.guided_choice),
+        "structured_outputs.json": ("schema", outputs.json),
+        "structured_outputs.regex": ("regex", outputs.regex),
+        "structured_outputs.choice": ("choice", outputs.choice),
+    }
+    given += (_guided(param, kind, value) for param, (kind, value) in guided.items() if value is not None)
+    if outputs.json_object:
+        given.append(Constraint("structured_outputs.json_object", ANY_OBJECT))
+    # Clients often ask for JSON mode beside a schema, or say one thing twice.
+    if any(
+        isinstance(each.target, str) or (each.target.kind == "schema" and each.target != ANY_OBJECT) for each in given
+    ):
+        given = [each for each in given if each.target != ANY_OBJECT]
+    for other in given:
+        if other.target != given[0].target:
+            raise ApiError(f"{given[0].param} and {other.param} both constrain the answer; give one", other.param)
+    return given[0] if given else None
+
+
+def tool_constraints(request: ChatRequest, registered: Collection[str]) -> Tools | None:
+    choice, places = request.tool_choice, dict[str, int]()
+    for index, tool in enumerate(request.tools):
+        if places.setdefault(tool.function.name, index) != index:
+            raise ApiError(f"two tools are named {tool.function.name!r}", f"tools[{index}].function.name")
+    if isinstance(choice, OnlyTool):
+        names, mode = [choice.function.name], "required"
+    elif isinstance(choice, SomeTools):
+        names, mode = [tool.function.name for tool in choice.allowed_tools.tools], choice.allowed_tools.mode
+    else:
+        names, mode = list(places), choice
+    if unknown := [name for name in names if name not in places]:
+        raise ApiError(f"tool_choice names {unknown[0]!r}, which is not among the tools", "tool_choice")
+    if mode == "required" and not names:
+        raise ApiError("tool_choice requires a call, but there are no tools", "tool_choice")
+    if mode == "none" or not names:
+        return None
+    functions = {places[name]: request.tools[places[name]].function for name in names}
+    offered = [(function, _arguments(index, function, registered)) for index, function in functions.items()]
+    return Tools(offered, mode == "required", request.parallel_tool_calls and not isinstance(choice, OnlyTool))
+
+
+def _arguments(index: int, function: Function, registered: Collection[str]) -> Constraint:
+    param, schema = f"tools[{index}].function.parameters", function.parameters or {}
+    if function.parameters is None and function.name in registered:
+        return Constraint(param, function.name)
+    if schema.get("type", "object") != "object":
+        raise ApiError("a function's parameters must be of type object", param)
+    # An object that names no keys is open, but for a function it means that there are no arguments.
+    if all(name in _NO_KEYS and _NO_KEYS[name] in (None, value) for name, value in schema.items()):
+        return Constraint(param, NO_ARGUMENTS)
+    return _inline(param, "schema", schema | {"type": "object"})
+
+
+def _guided(param: str, kind: Kind, value: Any) -> Constraint:
+    if kind == "schema" and isinstance(value, str):
+        if not value.lstrip().startswith("{"):
+            return Constraint(param, value)
+        try:
+            value = jsontext.loads(value)
+        except jsontext.JSONTextError as error:
+            raise ApiError(f"{param}: {error}", param, "invalid_json_schema") from None
+    return _inline(param, kind, value)
+
+
+def _inline(param: str, kind: Kind, value: Any, note: str = "") -> Constraint:
+    text = jsontext.dumps(value)
+    if len(text.encode()) > MAX_INLINE_BYTES:
+        raise ApiError(f"{param} is larger than the limit of {MAX_INLINE_BYTES} bytes", param, "invalid_json_schema")
+    return Constraint(param, Source(kind, text), note)

@@ -1,0 +1,77 @@
+"""Grammars for the schemas that requests bring. The compiler is handed in, as a device's own code has none."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
+
+from device_agent.generator import Generator
+from device_agent.model import Model
+from device_agent.server.constraints import ANY_OBJECT, NO_ARGUMENTS, Constraint, Source
+from device_agent.server.errors import ApiError
+from maskwire import Grammar, MaskwireError, SchemaError, Vocabulary
+
+MAX_CACHED = 256
+MAX_CACHED_BYTES = 64 << 20
+
+# Gives an artifact or a refusal for each source, in order. It raises MaskwireError if it is stopped by a limit.
+Compiler = Callable[[Sequence[Source], Vocabulary], Awaitable[Sequence[bytes | SchemaError]]]
+
+
+class InlineGrammars:
+    """Compiles for one request at a time, and keeps the most recently used grammars and refusals."""
+
+    def __init__(self, generator: Generator, compiler: Compiler, *, allowed: bool) -> None:
+        self._generator, self._compiler, self._allowed = generator, compiler, allowed
+        self._cache: OrderedDict[tuple[str, Source], tuple[Grammar | SchemaError, int]] = OrderedDict()
+        self._vocabulary: Vocabulary | None = None
+        self._compiling = asyncio.Lock()
+
+    async def get(self, constraints: Sequence[Constraint], model: Model) -> dict[Source, Grammar]:
+        params = {each.target: each.param for each in constraints if isinstance(each.target, Source)}
+        for source, param in params.items():
+            if not self._allowed and source not in (ANY_OBJECT, NO_ARGUMENTS):
+                reason = "this device compiles no inline schemas: name a registered one, which /v1/models lists"
+                raise ApiError(reason, param, "inline_schemas_disabled")
+        found = self._cached(params, model)
+        if len(found) < len(params):
+            async with self._compiling:
+                found |= self._cached(params, model)  # the request before may have brought the same
+                if missing := [source for source in params if source not in found]:
+                    found |= await self._compile(missing, model, params[missing[0]])
+        grammars = {}
+        for source, grammar in found.items():
+            if isinstance(grammar, SchemaError):
+                raise ApiError(f"{params[source]}: {grammar}", params[source], "invalid_json_schema")
+            grammars[source] = grammar
+        return grammars
+
+    def _cached(self, sources: dict[Source, str], model: Model) -> dict[Source, Grammar | SchemaError]:
+        found = {}
+        for source in sources:
+            if (key := (model.fingerprint, source)) in self._cache:
+                self._cache.move_to_end(key)
+                found[source] = self._cache[key][0]
+        return found
+
+    async def _compile(self, sources: list[Source], model: Model, param: str) -> dict[Source, Grammar | SchemaError]:
+        if self._vocabulary is None or self._vocabulary.fingerprint != model.fingerprint:
+            self._vocabulary = await asyncio.to_thread(self._vocabulary_of, model)
+        try:
+            outcomes = await self._compiler(sources, self._vocabulary)
+        except MaskwireError as error:
+            raise ApiError(f"{param} could not be compiled: {error}", param, "schema_too_complex") from None
+        compiled: dict[Source, Grammar | SchemaError] = {}
+        for source, outcome in zip(sources, outcomes, strict=True):
+            compiled[source] = Grammar.from_bytes(outcome, self._vocabulary) if isinstance(outcome, bytes) else outcome
+            size = len(source.text) + (len(outcome) if isinstance(outcome, bytes) else 0)
+            self._cache[model.fingerprint, source] = compiled[source], size
+        while len(self._cache) > MAX_CACHED or sum(size for _, size in self._cache.values()) > MAX_CACHED_BYTES:
+            self._cache.popitem(last=False)
+        return compiled
+
+    def _vocabulary_of(self, model: Model) -> Vocabulary:
+        if path := self._generator.store.snapshot().vocabulary_path:
+            stored = Vocabulary.open(path)
+            if stored.fingerprint == model.fingerprint:
+                return stored
+        return Vocabulary.from_gguf(model.path)  # the device has not synced yet

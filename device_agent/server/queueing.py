@@ -1,0 +1,75 @@
+"""Requests take turns at the model, in the order in which they are ready, and only so many may wait."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from device_agent.errors import Cancelled
+from device_agent.server.answering import Delta, Ending, answer
+from device_agent.server.errors import ApiError
+from device_agent.server.job import Job
+
+
+class Ticket:
+    """One admitted request. It holds its place from compiling to the model's last token, and not while it is read."""
+
+    def __init__(self, prepare: Callable[[], Awaitable[Job]], worker: ThreadPoolExecutor) -> None:
+        self.job: Job
+        self._deltas: asyncio.Queue[Delta | None] = asyncio.Queue()  # bounded by the context
+        self._cancel = threading.Event()
+        self.task = asyncio.create_task(self._run(prepare, worker))
+        self.task.add_done_callback(self._ended)
+
+    async def deltas(self) -> AsyncIterator[Delta]:
+        """Raises what the job raised. After the last one, `ending` is there."""
+        while (delta := await self._deltas.get()) is not None:
+            yield delta
+        if self.task.cancelled():
+            raise Cancelled("the request was cancelled")
+        self.task.result()
+
+    @property
+    def ending(self) -> Ending:
+        return self.task.result()
+
+    def cancel(self) -> None:
+        self._cancel.set()
+        self.task.cancel()
+
+    async def _run(self, prepare: Callable[[], Awaitable[Job]], worker: ThreadPoolExecutor) -> Ending:
+        self.job, loop = await prepare(), asyncio.get_running_loop()
+
+        def emit(delta: Delta) -> None:
+            if not self._cancel.is_set():
+                loop.call_soon_threadsafe(self._deltas.put_nowait, delta)
+
+        return await loop.run_in_executor(worker, answer, self.job, emit, self._cancel)
+
+    def _ended(self, task: "asyncio.Task[Ending]") -> None:
+        if not task.cancelled():
+            task.exception()  # the reader may have gone, and then it is nobody's concern
+        self._deltas.put_nowait(None)
+
+
+class Queue:
+    def __init__(self, waiting: int) -> None:
+        self._waiting = waiting
+        self._tickets: set[Ticket] = set()
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="maskwire-model")
+
+    def admit(self, prepare: Callable[[], Awaitable[Job]]) -> Ticket:
+        if len(self._tickets) > self._waiting:
+            reason = f"the queue is full: one request is running, and the limit of {self._waiting} are waiting"
+            raise ApiError(reason, None, "queue_full", 429)
+        self._tickets.add(ticket := Ticket(prepare, self._worker))
+        ticket.task.add_done_callback(lambda _: self._tickets.discard(ticket))
+        return ticket
+
+    def cancel_all(self) -> None:
+        for ticket in self._tickets:
+            ticket.cancel()
+
+    async def close(self) -> None:
+        self.cancel_all()
+        await asyncio.to_thread(self._worker.shutdown)

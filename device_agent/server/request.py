@@ -1,0 +1,173 @@
+"""A chat completion request, as OpenAI and vLLM define it.
+
+A parameter that only tunes or labels a request is ignored if it is unknown. One that would constrain the answer, or
+change its shape, is refused: ignoring it would pass unconstrained text for constrained.
+"""
+
+import re
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from device_agent.server.errors import ApiError
+from maskwire import jsontext
+
+MAX_MESSAGES = 4096
+MAX_TOOLS = 128
+
+_UNSUPPORTED = {
+    **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
+    **dict.fromkeys(("guided_grammar", "grammar", "structural_tag", "json_schema"), "use response_format"),
+    **dict.fromkeys(
+        ("logprobs", "top_logprobs", "audio", "web_search_options", "continue_final_message"), "leave it out"
+    ),
+}
+_EFFORT = {"none": 0, "minimal": 32, "low": 128, "medium": 512, "high": 2048, "xhigh": 4096, "max": 8192}
+
+_Count = Annotated[int, Meta(ge=1, le=2**31)]
+_Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Stop = Annotated[str, Meta(min_length=1, max_length=256)]
+_Schema = dict[str, Any] | bool
+
+
+class Part(Struct):
+    type: Literal["text", "refusal"]
+    text: str = ""
+
+
+class Called(Struct):
+    name: str
+    arguments: str = "{}"
+
+
+class ToolCall(Struct):
+    function: Called
+    id: str = ""
+
+
+class Message(Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    tool_calls: list[ToolCall] | None = None
+    tool_call_id: str = ""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+
+
+class NamedSchema(Struct):
+    name: str = ""
+    description: str | None = None
+    schema: _Schema | None = None
+
+
+class ResponseFormat(Struct):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+    schema: _Schema | None = None  # where llama.cpp's server takes it
+
+
+class Function(Struct):
+    name: Annotated[str, Meta(pattern=r"^[\w.:-]{1,128}\Z")]
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+
+
+class Tool(Struct):
+    type: Literal["function"]
+    function: Function
+
+
+class AllowedTools(Struct):
+    mode: Literal["auto", "required"]
+    tools: Annotated[list[Tool], Meta(min_length=1)]
+
+
+class OnlyTool(Struct, tag_field="type", tag="function"):
+    function: Function
+
+
+class SomeTools(Struct, tag_field="type", tag="allowed_tools"):
+    allowed_tools: AllowedTools
+
+
+class StructuredOutputs(Struct, forbid_unknown_fields=True):
+    json: dict[str, Any] | bool | str | None = None
+    regex: str | None = None
+    choice: list[str] | None = None
+    json_object: bool | None = None
+    # These ask for what is done anyway.
+    disable_fallback: bool | None = None
+    disable_any_whitespace: bool | None = None
+    disable_additional_properties: bool | None = None
+
+
+class StreamOptions(Struct):
+    include_usage: bool | None = None
+
+
+class Extension(Struct, forbid_unknown_fields=True):
+    cloud_text: str | None = None
+    share: bool = False
+    reasoning_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+
+
+class ChatRequest(Struct):
+    messages: Annotated[list[Message], Meta(min_length=1, max_length=MAX_MESSAGES)]
+    model: str = ""
+    stream: bool = False
+    stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
+    n: Literal[1] = 1
+    max_tokens: _Count | None = None
+    max_completion_tokens: _Count | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] = 0.0
+    top_p: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    seed: int | None = None
+    presence_penalty: _Penalty = 0.0
+    frequency_penalty: _Penalty = 0.0
+    logit_bias: dict[Annotated[str, Meta(pattern=r"^[0-9]{1,9}\Z")], Annotated[float, Meta(ge=-100, le=100)]] = {}
+    stop: _Stop | Annotated[list[_Stop], Meta(max_length=16)] = []
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] = "none"
+    response_format: ResponseFormat | None = None
+    tools: Annotated[list[Tool], Meta(max_length=MAX_TOOLS)] = []
+    tool_choice: Literal["none", "auto", "required"] | OnlyTool | SomeTools = "auto"
+    parallel_tool_calls: bool = True
+    guided_json: dict[str, Any] | bool | str | None = None
+    guided_regex: str | None = None
+    guided_choice: list[str] | None = None
+    structured_outputs: StructuredOutputs = msgspec.field(default_factory=StructuredOutputs)
+    maskwire: Extension = msgspec.field(default_factory=Extension)
+
+    @property
+    def reasoning_tokens(self) -> int:
+        given = self.maskwire.reasoning_tokens
+        return _EFFORT[self.reasoning_effort] if given is None else given
+
+
+def parse_request(body: bytes) -> ChatRequest:
+    try:
+        fields = jsontext.loads(body)  # which keeps a schema's key order and exact numbers
+    except jsontext.JSONTextError as error:
+        raise ApiError(f"the request's body cannot be read: {error}", code="invalid_json") from None
+    if not isinstance(fields, dict):
+        raise ApiError("the request's body must be a JSON object", code="invalid_json")
+    for name, advice in _UNSUPPORTED.items():
+        if fields.get(name):
+            raise ApiError(f"{name} is not supported: {advice}", name, "unsupported_parameter")
+    fields = _without_nulls(fields)
+    if "structured_outputs" in fields:
+        fields["structured_outputs"] = _without_nulls(fields["structured_outputs"])
+    try:
+        return msgspec.convert(fields, ChatRequest)
+    except msgspec.ValidationError as error:
+        reason, _, place = str(error).rpartition(" - at `") if " - at `" in str(error) else (str(error), "", "")
+        missing = re.match(r"Object missing required field `(\w+)`", reason)
+        param = ".".join(filter(None, [place.rpartition("$")[2].strip(".`"), missing[1] if missing else ""]))
+        raise ApiError(f"{param}: {reason[:300]}", param) from None
+
+
+def _without_nulls(fields: Any) -> Any:
+    """Clients send null for a parameter that is not set."""
+    return {name: value for name, value in fields.items() if value is not None} if isinstance(fields, dict) else fields

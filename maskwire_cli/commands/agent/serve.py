@@ -1,0 +1,88 @@
+"""`maskwire agent serve`: an OpenAI-compatible server on the device."""
+
+import pkgutil
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from maskwire_cli.commands.agent._options import dir_option
+from maskwire_cli.output import progress
+
+if TYPE_CHECKING:
+    from device_agent.result import Rule
+
+DEFAULT_PORT = 8480
+
+
+@click.command("serve")
+@dir_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs an API key.")
+@click.option(
+    "--port", type=click.IntRange(0, 65_535), default=DEFAULT_PORT, show_default=True, help="0 takes a free one."
+)
+@click.option("--api-key", envvar="MASKWIRE_API_KEY", show_envvar=True, help="The key that clients must send.")
+@click.option("--queue", type=click.IntRange(0, 4096), default=16, show_default=True, help="Requests that may wait.")
+@click.option("--no-inline", is_flag=True, help="Refuse schemas, patterns and choices that are not registered.")
+@click.option("--rule", "rules", multiple=True, metavar="NAME=MODULE:FUNCTION", help="A business rule for a schema.")
+@click.option("--model", type=click.Path(path_type=Path), metavar="GGUF", help="The default is the enrolled one.")
+@click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the answer together.")
+@click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+def command(
+    directory: Path,
+    host: str,
+    port: int,
+    api_key: str | None,
+    queue: int,
+    no_inline: bool,
+    rules: tuple[str, ...],
+    model: Path | None,
+    context: int | None,
+    threads: int | None,
+) -> None:
+    """Serve /v1/chat/completions and /v1/models under the device's schemas.
+
+    It needs no network. Run 'maskwire agent run' beside it to keep the schemas up to date.
+    """
+    from device_agent.generator import Generator
+    from device_agent.model import DEFAULT_CONTEXT
+    from device_agent.server.service import listen, serve
+    from maskwire_cli.inline_compiler import InlineCompiler
+    from maskwire_cli.services import run_until_signalled
+
+    loaded, compiler = _load_rules(rules), InlineCompiler()
+    with (
+        listen(host, port, api_key) as listener,
+        Generator(directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads) as generator,
+    ):
+        for name in sorted(loaded.keys() - generator.store.snapshot().schemas.keys()):
+            progress(f"warning: there is a rule for {name!r}, but the device has no such schema yet")
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
+        service = partial(
+            serve,
+            listener=listener,
+            generator=generator,
+            compiler=compiler,
+            inline=not no_inline,
+            waiting=queue,
+            rules=loaded,
+            api_key=api_key,
+            on_ready=lambda: progress(f"serving {generator.model().path.stem} at {url}"),
+        )
+        run_until_signalled(service)
+
+
+def _load_rules(given: tuple[str, ...]) -> dict[str, list["Rule"]]:
+    rules: dict[str, list[Rule]] = {}
+    for text in given:
+        name, _, target = text.partition("=")
+        try:
+            rule = pkgutil.resolve_name(target)
+        except (ValueError, ImportError, AttributeError) as error:
+            reason = f"{text!r} is not NAME=MODULE:FUNCTION with a module on PYTHONPATH ({error})"
+            raise click.BadParameter(reason, param_hint="--rule") from None
+        if not callable(rule):
+            raise click.BadParameter(f"{target} is not a function", param_hint="--rule")
+        rules.setdefault(name, []).append(rule)
+    return rules

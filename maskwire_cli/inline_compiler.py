@@ -1,0 +1,65 @@
+"""The compiler that `maskwire agent serve` is handed: a child process under a time and a memory cap."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from compiler_worker import compile_choice, compile_regex, compile_schema
+from compiler_worker.audit import audit
+from compiler_worker.jobs.sandbox import Caps, run_task
+from compiler_worker.jobs.tasks import Failure
+from maskwire import SchemaError, Vocabulary, jsontext
+from maskwire.settings import KEY
+from registry import settings
+
+if TYPE_CHECKING:
+    from device_agent.server.constraints import Source
+
+# A request's schema was not written for Maskwire, so it gets the options that are quickest and refuse least.
+DEFAULTS: dict[str, Any] = {"whitespace": "fixed", "defer": ("uniqueItems", "multipleOf")}
+
+
+class Compiled(Struct):
+    outcomes: list[bytes | Failure]
+
+
+class CompileInline(Struct):
+    sources: list[tuple[str, str]]
+    pack: bytes
+
+    def run(self) -> Compiled:
+        vocabulary, outcomes = Vocabulary.from_bytes(self.pack), list[bytes | Failure]()
+        for kind, text in self.sources:
+            try:
+                outcomes.append(_compile(kind, jsontext.loads(text), vocabulary))
+            except SchemaError as error:
+                outcomes.append(Failure(error.reason, error.pointer))
+        return Compiled(outcomes)
+
+
+class InlineCompiler:
+    def __init__(self) -> None:
+        self._caps = Caps(
+            settings.number("MASKWIRE_JOB_SECONDS", 20, 1, 86_400),
+            settings.number("MASKWIRE_JOB_MEGABYTES", 1024, 256, 1 << 20),
+        )
+
+    async def __call__(self, sources: Sequence["Source"], vocabulary: Vocabulary) -> list[bytes | SchemaError]:
+        task = CompileInline([(source.kind, source.text) for source in sources], bytes(vocabulary.data))
+        outcomes = (await run_task(task, Compiled, self._caps)).outcomes
+        return [each if isinstance(each, bytes) else SchemaError(each.detail, each.pointer or "") for each in outcomes]
+
+
+def _compile(kind: str, source: Any, vocabulary: Vocabulary) -> bytes:
+    if kind != "schema":
+        return (compile_regex if kind == "regex" else compile_choice)(source, vocabulary).data
+    own = source.get(KEY) if isinstance(source, dict) else None
+    options = {name: value for name, value in DEFAULTS.items() if not (isinstance(own, dict) and name in own)}
+    artifact = compile_schema(source, vocabulary, **options)
+    # A deferred keyword brings in the validator, which runs every pattern on a backtracking engine, under no cap.
+    for finding in audit(source) if artifact.deferred else ():
+        if finding.rule == "backtracking" and "exponential" in finding.message:
+            reason = "this schema is checked after generation, which could take exponential time on this pattern"
+            raise SchemaError(reason, finding.pointer)
+    return artifact.data
