@@ -83,31 +83,39 @@ class Turn:
 
     def logits(self, more: Sequence[int] = ()) -> Logits:
         """What follows `tokens` and `more`. The row is the caller's to change, until the next call."""
+        return self._logits_after([*self.tokens, *more])
+
+    def _logits_after(self, tokens: list[int]) -> Logits:
         self.check_cancelled()
         started = time.perf_counter()
-        logits = self._engine.logits_after([*self.tokens, *more], self.check_cancelled)
+        logits = self._engine.logits_after(tokens, self.check_cancelled)
         self.prompt_seconds = self.prompt_seconds or time.perf_counter() - started
         return logits
 
     def say(self, text: str) -> None:
         """Add text that the model has no choice about. The caller has left room for it."""
-        self.tokens += self.speller.spell(text.encode())
+        plain = self.speller.spell(text.encode())
+        last = self.speller.bytes_of(self.tokens[-1]) if len(self.tokens) > self.prompt_tokens else b""
+        joined = self.speller.spell(last + text.encode())
+        self.tokens = self.tokens[:-1] + joined if last and len(joined) <= len(plain) + 1 else self.tokens + plain
 
     def cost(self, text: str) -> int:
         return len(self.speller.spell(text.encode()))
 
     def choose(self, options: Collection[str]) -> str:
-        """The one of `options` that the model prefers. None of them may be the beginning of another."""
-        # The model may only take each option's own tokens, so that an option costs what `cost` says.
-        spelt = {option: self.speller.spell(option.encode()) for option in options}
+        """The one of `options` that the model prefers. None of them may be the beginning of another.
+
+        The last token is spelt again with each option: `"}` alone would tell the model that no `}` comes next.
+        """
+        last = self.speller.bytes_of(self.tokens[-1]) if len(self.tokens) > self.prompt_tokens else b""
+        before = self.tokens[: -1 if last else None]
+        spelt = {option: self.speller.spell(last + option.encode()) for option in options}
         at = 0
-        while len(spelt) > 1:
+        while len(spelt) > 1 and len(before) + at <= self._engine.context:  # past it, none would fit anyway
             allowed = list({tokens[at] for tokens in spelt.values()})
             token = allowed[0]
             if len(allowed) > 1:
-                if len(self.tokens) + at > self._engine.context:
-                    break  # and whichever is taken will not fit either
-                logits = self.logits(next(iter(spelt.values()))[:at])
+                logits = self._logits_after(before + next(iter(spelt.values()))[:at])
                 self.sampler.adjust(logits)
                 kept = logits[allowed]
                 logits.fill(-np.inf)

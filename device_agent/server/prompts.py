@@ -1,6 +1,6 @@
 """The conversation that the model reads for a job. Calls are a JSON list, which needs no support from the template."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from device_agent.prompt import fields_of
 from device_agent.server.job import Job, Target
@@ -9,33 +9,61 @@ from maskwire import jsontext
 
 END_OF_CALLS = "}]"
 
-_CALLING = 'To call functions, answer only with a JSON list: [{"name": "...", "arguments": {...}}].'
-_SEVERAL = "Make one call for each thing that is asked."
+_CALLING = "Answer a request by calling its functions, in a JSON list. Make only the calls that it asks for."
 _OPTIONAL = "If no function is needed, answer without one."
+# Small models call every function that they are shown, and then again, unless they have just seen it done properly.
+_EXAMPLE_FUNCTIONS = (
+    "play_song: Play a song\n- title (string)\n\nadd_item: Add to the shopping list\n- item (string)\n- count (integer)"
+)
+_ONE = ("Put 6 eggs on my list.", [("add_item", '{"item": "eggs", "count": 6}')])
+_ANOTHER = ("I want to hear Blue Moon.", [("play_song", '{"title": "Blue Moon"}')])
+_TWO = (
+    "Play Yesterday, and add 2 lemons.",
+    [("play_song", '{"title": "Yesterday"}'), ("add_item", '{"item": "lemons", "count": 2}')],
+)
+_NONE = ("Good morning!", "Good morning! How can I help?")
 
 
 def call_opening(name: str, *, first: bool) -> str:
-    return ("[" if first else "}, ") + f'{{"name": {jsontext.dumps(name)}, "arguments": '
+    return ("[" if first else "}, ") + f'{{"name": {jsontext.dumps(name)}, "arguments":'
 
 
 def messages_for(job: Job) -> list[dict[str, str]]:
     messages, answer = list(_plain(job.request)), None if job.must_call else job.answer
     if answer and answer.origin and not job.tools and [message["role"] for message in messages] == ["user"]:
         return job.model.messages(answer.grammar, messages[0]["content"])  # as `maskwire generate` has it
-    guidance = [_functions(job.tools)] if job.tools else []
+    guidance = [answer.description] if answer else []
     if job.tools:
-        guidance.append(" ".join([_CALLING, *[_SEVERAL] * job.several_calls, *[_OPTIONAL] * (not job.must_call)]))
-    if answer and answer.description:
-        guidance.append(answer.description)
-    return job.model.messages(answer.grammar if answer else None, messages, "\n\n".join(guidance))
+        guidance.insert(0, _CALLING if job.must_call else f"{_CALLING} {_OPTIONAL}")
+        # The functions open the first request, so that they stay in the cache as the conversation grows.
+        first = next((n for n, message in enumerate(messages) if message["role"] != "system"), len(messages))
+        messages[first:first] = [*_examples(job), _listing(_functions(job.tools))]
+    return job.model.messages(answer.grammar if answer else None, messages, "\n\n".join(filter(None, guidance)))
+
+
+def _examples(job: Job) -> Iterator[dict[str, str]]:
+    yield _listing(_EXAMPLE_FUNCTIONS)
+    turns = [(request, _listed(calls)) for request, calls in [_ONE, *[_TWO] * job.several_calls, _ANOTHER]]
+    if not job.must_call and not job.answer:
+        turns.insert(1, _NONE)
+    for request, answer in turns:
+        yield {"role": "user", "content": request}
+        yield {"role": "assistant", "content": answer}
+
+
+def _listing(functions: str) -> dict[str, str]:
+    return {"role": "user", "content": f"From now on, the functions are:\n\n{functions}"}
 
 
 def _functions(tools: Mapping[str, Target]) -> str:
-    entries = (
-        "\n".join(filter(None, [f"{name}: {tool.description}".rstrip(": "), fields_of(tool.grammar)]))
+    return "\n\n".join(
+        "\n".join(filter(None, [f"{name}: {tool.description}" if tool.description else name, fields_of(tool.grammar)]))
         for name, tool in tools.items()
     )
-    return "\n\n".join(["You can call these functions.", *entries])
+
+
+def _listed(calls: Sequence[tuple[str, str]]) -> str:
+    return "".join(call_opening(name, first=not n) + text for n, (name, text) in enumerate(calls)) + END_OF_CALLS
 
 
 def _plain(request: ChatRequest) -> Iterator[dict[str, str]]:
@@ -44,10 +72,8 @@ def _plain(request: ChatRequest) -> Iterator[dict[str, str]]:
         text = message.text
         if calls := message.tool_calls:
             called |= {call.id: call.function.name for call in calls}
-            listed = (
-                call_opening(each.function.name, first=not n) + each.function.arguments for n, each in enumerate(calls)
-            )
-            text = f"{text}\n{''.join(listed)}{END_OF_CALLS}".lstrip()
+            listed = _listed([(call.function.name, call.function.arguments) for call in calls])
+            text = f"{text}\n{listed}".lstrip()
         if message.role == "tool":
             yield {"role": "user", "content": f"Result of {called.get(message.tool_call_id, 'the call')}: {text}"}
         else:

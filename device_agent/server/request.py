@@ -119,7 +119,6 @@ class ChatRequest(Struct):
     model: str = ""
     stream: bool = False
     stream_options: StreamOptions = msgspec.field(default_factory=StreamOptions)
-    n: Literal[1] = 1
     max_tokens: _Count | None = None
     max_completion_tokens: _Count | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] = 0.0
@@ -157,6 +156,8 @@ def parse_request(body: bytes) -> ChatRequest:
         if fields.get(name):
             raise ApiError(f"{name} is not supported: {advice}", name, "unsupported_parameter")
     fields = _without_nulls(fields)
+    if fields.get("n", 1) != 1:
+        raise ApiError("n must be 1: a request gets one answer", "n", "unsupported_parameter")
     if "structured_outputs" in fields:
         fields["structured_outputs"] = _without_nulls(fields["structured_outputs"])
     try:

@@ -5,14 +5,16 @@ from pathlib import Path
 
 import jsonschema_rs
 import numpy as np
+import pydantic
 import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from compiler_worker import compile_choice, compile_regex, compile_schema
-from device_agent import GenerationError, Model, ModelError, PromptTooLong
+from device_agent import Cancelled, GenerationError, Generator, Model, ModelError, PromptTooLong
 from device_agent.engine import Engine
 from maskwire import BudgetError, Grammar, Vocabulary
+from tests.support.models import install
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TICKET = json.loads((EXAMPLES / "ticket.json").read_bytes())
@@ -83,6 +85,46 @@ def test_a_seed_repeats_a_sample_and_threads_take_turns(model, grammar):
         results = pool.map(lambda seed: model.generate(digits, "Pick.", temperature=50, seed=seed).text, [1, 2, 1])
     first, other, again = results
     assert first == again != other
+
+
+def test_a_stream_shows_the_document_growing_and_leaving_it_cancels(model, grammar):
+    class Person(pydantic.BaseModel):
+        name: str = pydantic.Field(max_length=12)
+        age: int
+
+    messages = [{"role": "user", "content": "Tom Lee is 31 years old."}]
+    stream = model.stream(grammar(Person.model_json_schema(), whitespace="fixed"), messages, into=Person)
+    partials = list(stream)
+    assert {"name": "Tom"} in partials
+    assert partials[-1] == stream.result.document == stream.result.parsed.model_dump() == {"name": "Tom Lee", "age": 31}
+
+    stream = model.stream(grammar("[0-9]{900}", compile_regex), "Count.")
+    for _ in stream:
+        break
+    with pytest.raises(Cancelled):
+        _ = stream.result
+    with pytest.raises(BudgetError):
+        list(model.stream(grammar(TICKET), SENTENCE, max_tokens=1))
+
+
+def test_a_cancel_in_the_middle_of_a_prompt_leaves_the_cache_sound(model):
+    def give_up():
+        raise Cancelled
+
+    tokens = model.engine.tokenizer.tokenize("One two three four. " * 54 + "One two three")
+    with pytest.raises(Cancelled):
+        model.engine.logits_after(tokens, give_up)
+    assert 0 < model.engine.cached(tokens) < len(tokens) - 1
+    assert model.speller.bytes_of(model.engine.logits_after(tokens).argmax()) == b" four"
+
+
+def test_a_generator_follows_the_device_to_another_model(q4_model, grammar, tmp_path):
+    vocabulary, schemas = grammar(True).vocabulary, {"word": ("1.0.0", {"const": "a"})}
+    (other := tmp_path / "other.gguf").symlink_to(q4_model)
+    with Generator(install(tmp_path / "device", q4_model, vocabulary, schemas), context=128, threads=1) as generator:
+        install(tmp_path / "device", other, vocabulary, schemas)
+        assert generator.generate("word", "Go.").document == "a"
+        assert generator.model().path == other
 
 
 def test_a_deferred_keyword_is_checked(model, grammar):
