@@ -14,8 +14,8 @@ import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
-from device_agent.spool import read_batch, total
 from device_agent.server.service import listen
+from device_agent.spool import read_batch, total
 from maskwire import MaskwireError, Vocabulary
 from tests.support.models import install
 from tests.support.processes import Process, wait_until
@@ -217,10 +217,12 @@ def test_reasoning_comes_apart_from_the_document_and_within_the_budget(client):
     assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens <= 40
 
 
-@pytest.mark.parametrize("text", ["Turn on the kitchen light, and get Rome's weather.", "打开厨房的灯，再查北京的天气。"])
+@pytest.mark.parametrize(
+    "text", ["Turn on the kitchen light, and get Rome's weather.", "打开厨房的灯，再查北京的天气。"]
+)
 def test_one_utterance_gives_several_calls(client, vocabulary, text):
-    # Whether so small a model goes on to a second call is a near tie, so the tokens that go on are favoured.
-    onward = {str(token): 12 for token, piece in enumerate(vocabulary.pieces()) if piece.endswith(b"},")}
+    # Whether so small a model goes on to a second call is a near tie, so it is steered off ending.
+    onward = {str(token): -50 for token, piece in enumerate(vocabulary.pieces()) if piece in (b'"', b"}}", b"}]")}
     parameters = {"tools": TOOLS, "tool_choice": "required", "max_tokens": 56, "logit_bias": onward}
     whole, (streamed, chunks) = ask(client, text, **parameters), gather(client, text, **parameters)
     for choice in (whole.choices[0], streamed):
