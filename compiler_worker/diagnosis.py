@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from math import inf
 
-from compiler_worker.backend.plan import Plan
+from compiler_worker.backend.plan import EVERY_DOCUMENT, Plan
 from compiler_worker.frontend.lowering import REFERENCES, Lowering, Site
 from compiler_worker.ir.terms import Term, all_of
-from compiler_worker.options import Options
 from maskwire import SchemaError, jsontext
 
 _BRANCHES = ("properties", "patternProperties", "prefixItems", "items", "additionalProperties", "anyOf", "oneOf")
@@ -15,7 +14,7 @@ _BRANCHES = ("properties", "patternProperties", "prefixItems", "items", "additio
 class Diagnosis:
     def __init__(self, lowering: Lowering) -> None:
         self._lowering = lowering
-        self._plan = Plan(lowering.algebra, lowering.origins, Options("spec", "any", defer=("uniqueItems",)))
+        self._plan = Plan(lowering.algebra, lowering.origins, EVERY_DOCUMENT)
 
     def is_empty(self, term: Term) -> bool:
         return self._lowering.algebra.surely_empty(term) or self._plan.solve(term).cost == inf

@@ -23,6 +23,9 @@ MAX_VALUES = 100_000
 MAX_SHORTEST_DOCUMENT = 4 << 20
 MAX_ARTIFACT_BYTES = 32 << 20
 MAX_NUMBER_CHARACTERS = 48
+MAX_ORDERED_NUMBER = 4 * 10**9  # below it, doubles tell millionths apart
+MAX_ORDERED_INTEGER = 4 * 10**12
+MAX_REQUIRED_SEGMENTS = 1_000
 MAX_NESTING = 128
 
 # When the time is up, and the limit that set it.

@@ -12,11 +12,12 @@ from itertools import product
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from compiler_worker.backend.nodes import ArrayNode, Choice
+from compiler_worker.backend.ordering import ordered_node
 from compiler_worker.frontend.scalars import one_of_values
 from compiler_worker.ir.finite import identity, values_of
 from compiler_worker.ir.shapes import lesser
 from compiler_worker.ir.terms import ANY, Arrays, Term, all_of, negated
-from compiler_worker.limits import MAX_STATES, MAX_UNIQUE_VALUES, Refusal, check_time
+from compiler_worker.limits import MAX_STATES, MAX_UNIQUE_VALUES, Refusal, Unenforceable, check_time
 from maskwire import SchemaError
 
 if TYPE_CHECKING:
@@ -36,6 +37,15 @@ def array_node(plan: Plan, shape: Arrays) -> Iterator[ArrayNode]:
     shape = replace(shape, prefix=shape.prefix[:most], most=most)
     if lesser(shape.least, most) != shape.least or (shape.unique and shape.repeating):
         return
+    if orders := sorted(shape.ordered | shape.disordered, key=lambda order: order.pointer):
+        try:
+            yield from ordered_node(plan, shape)
+            return
+        except Unenforceable as error:
+            if refused := [order for order in orders if order.keyword not in plan.options.defer]:
+                advice = f"to check it after generation, add {refused[0].keyword!r} to defer"
+                raise SchemaError(f"{error}; {advice}", refused[0].pointer) from None
+            plan.deferred.update(order.pointer for order in orders)
     values = _values_to_compare(plan, shape)
     if values and shape.unique and not (shape.prefix or shape.contains):
         edges = [(plan.choice(_only(shape.rest, value)), 0) for value in values[0]]

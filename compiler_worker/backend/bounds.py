@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from math import inf
 
 from compiler_worker.backend.lexers import Kind, Lexer
-from compiler_worker.backend.nodes import Alternative, ArrayNode, Choice, Container, ObjectNode
+from compiler_worker.backend.nodes import Alternative, ArrayNode, Choice, Container, ObjectNode, OrderedNumber
 from compiler_worker.limits import MAX_NESTING, check_time
 from maskwire import SchemaError
 from maskwire.formats import NONE
@@ -73,8 +73,8 @@ def most_items(root: Choice) -> int:
         nodes = list(dict.fromkeys(node for choice in choices for node in choice.live()))
         totals: defaultdict[object, int] = defaultdict(int)
         for node in nodes:
-            is_container = isinstance(node, ObjectNode | ArrayNode)
-            totals[type(node) if is_container else isinstance(node, Lexer) and node.kind is Kind.BARE] += _items(node)
+            is_bare = isinstance(node, OrderedNumber) or (isinstance(node, Lexer) and node.kind is Kind.BARE)
+            totals[type(node) if isinstance(node, ObjectNode | ArrayNode) else is_bare] += _items(node)
         most = max(most, *totals.values())
         if most > _MAX_ITEMS or len(queue) > _MAX_GROUPS:
             raise SchemaError(

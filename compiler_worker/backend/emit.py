@@ -11,7 +11,16 @@ from math import inf
 from compiler_worker.backend import bounds
 from compiler_worker.backend.lexers import Kind, Lexer
 from compiler_worker.backend.masks import MaskMaker, StateMask
-from compiler_worker.backend.nodes import Alternative, ArrayNode, Choice, Container, LiteralSet, Member, ObjectNode
+from compiler_worker.backend.nodes import (
+    Alternative,
+    ArrayNode,
+    Choice,
+    Container,
+    LiteralSet,
+    Member,
+    ObjectNode,
+    OrderedNumber,
+)
 from compiler_worker.languages.dfa import Dfa
 from compiler_worker.languages.ranges import LAST_CODE_POINT
 from compiler_worker.limits import MAX_ARTIFACT_BYTES, MAX_SHORTEST_DOCUMENT, Refusal, check_time, located
@@ -21,6 +30,7 @@ from maskwire.formats import ARTIFACT_FORMAT, ARTIFACT_MAGIC, NONE, words, write
 _FREE, _FINITE_TAIL = 1, 2
 _FROM_NOTHING, _FROM_PACK = NONE, NONE - 1
 _LEXER_HEADER, _LEXER_STATE = 7, 7
+_REGISTER_WORDS = 4
 
 
 def _bound(most: int | None) -> int:
@@ -91,7 +101,8 @@ class Emitter:
         with located(""):
             items = bounds.most_items(root) if isinstance(root, Choice) else 1
             hashes = any(isinstance(node, ObjectNode) and node.hashes for node in self._containers)
-            meta = [number, self._separator - 1, items, self._extra_words, *bounds.depths(self._containers), hashes]
+            extra = self._extra_words + _REGISTER_WORDS * any(isinstance(node, OrderedNumber) for node in self._numbers)
+            meta = [number, self._separator - 1, items, extra, *bounds.depths(self._containers), hashes]
             data = _file(self._vocabulary, meta, self._nodes, source)
             if len(data) > MAX_ARTIFACT_BYTES:
                 raise Refusal(f"the artifact is larger than the limit of {MAX_ARTIFACT_BYTES} bytes")
@@ -131,6 +142,10 @@ class Emitter:
         if isinstance(node, Lexer):
             self.states += len(node.language.rows)
             return _lexer_record(node, self._mask_numbers(node))
+        if isinstance(node, OrderedNumber):
+            self.states += 1
+            halves = (half for bound in (node.low, node.high) for half in (bound & NONE, bound >> 32))
+            return words([Kind.ORDERED, node.slot, node.strict, node.plain, node.unit, *halves])
         self._containers.append(node)
         return self._object(node, pointer) if isinstance(node, ObjectNode) else self._array(node)
 

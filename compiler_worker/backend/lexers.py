@@ -21,6 +21,7 @@ class Kind(IntEnum):
     RAW = 7
     MASK = 8
     BITS = 9
+    ORDERED = 10
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ from __future__ import annotations
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from math import inf
 from typing import TypeAlias
 
 from compiler_worker.backend.lexers import Lexer
+from compiler_worker.languages.numbers import spell
 
 
 @dataclass(eq=False)
@@ -36,6 +38,27 @@ class LiteralSet:
     @property
     def cost(self) -> float:
         return 1 + min(map(len, self.texts))
+
+
+@dataclass(frozen=True)
+class OrderedNumber:
+    """A multiple of `unit` from `low` to `high`, in millionths, that is compared with a register and then replaces it.
+
+    `keys` keeps apart the numbers of different orders, as the runtime runs equal nodes as one.
+    """
+
+    low: int
+    high: int
+    unit: int
+    plain: bool
+    slot: int
+    strict: bool
+    keys: tuple[str, str] | None
+
+    @property
+    def cost(self) -> float:
+        """Whatever the register holds, `high` is allowed."""
+        return len(spell(Decimal(self.high).scaleb(-6)))
 
 
 @dataclass(eq=False)
@@ -128,4 +151,4 @@ class ArrayNode:
 
 
 Container: TypeAlias = ObjectNode | ArrayNode
-Alternative: TypeAlias = ObjectNode | ArrayNode | LiteralSet | Lexer
+Alternative: TypeAlias = ObjectNode | ArrayNode | LiteralSet | Lexer | OrderedNumber

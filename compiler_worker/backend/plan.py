@@ -25,6 +25,8 @@ from compiler_worker.limits import MAX_NUMBER_CHARACTERS, MAX_VALUES, Refusal, c
 from compiler_worker.options import Options
 
 EVERY_BYTE = bytes(range(256))
+# For questions of emptiness: what a node cannot enforce only makes it wider.
+EVERY_DOCUMENT = Options("spec", "any", defer=("format", "timed_segments", "uniqueItems"))
 _WORDS: dict[object, str] = {None: "null", True: "true", False: "false"}
 
 
@@ -48,20 +50,21 @@ class Plan:
         self._choices: dict[Term, Choice] = {}
         self._containers: dict[Shape, list[Container]] = {}
         self._unbuilt: list[tuple[Term, Choice]] = []
+        self._built: list[Choice] = []
         self._pointer = ""
 
     def solve(self, term: Term) -> Choice:
         """The term's node, with all that it reaches built and costed."""
         root = self.choice(term)
-        built = []
+        self._built = []
         while self._unbuilt:
             term, choice = self._unbuilt.pop()
             self._pointer = choice.pointer
             with located(choice.pointer):
                 choice.alternatives = self._alternatives(self.algebra.shapes(term, self._with_shunned))
-            built.append(choice)
+            self._built.append(choice)
         with located(root.pointer):
-            self._lower_costs(built)
+            self._lower_costs(self._built)
         return root
 
     def choice(self, term: Term) -> Choice:
@@ -71,6 +74,11 @@ class Plan:
             self._choices[term] = Choice(self._origin(term))
             self._unbuilt.append((term, self._choices[term]))
         return self._choices[term]
+
+    def made(self, alternatives: list[Alternative]) -> Choice:
+        """A node that no term stands for."""
+        self._built.append(Choice(self._pointer, alternatives))
+        return self._built[-1]
 
     def may_be_empty(self, term: Term) -> bool:
         """Judges by what is already known, and builds no node."""

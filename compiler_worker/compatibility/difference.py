@@ -9,7 +9,7 @@ from dataclasses import replace
 from math import inf
 
 from compiler_worker.backend.nodes import Choice
-from compiler_worker.backend.plan import Plan
+from compiler_worker.backend.plan import EVERY_DOCUMENT, Plan
 from compiler_worker.compatibility.merging import Merged
 from compiler_worker.compatibility.writing import Writing, implied
 from compiler_worker.ir.algebra import Algebra, Parts
@@ -31,9 +31,6 @@ from compiler_worker.ir.terms import (
     negated,
     some_of,
 )
-from compiler_worker.options import Options
-
-_EVERY_DOCUMENT = Options("spec", "any", defer=("uniqueItems",))
 
 
 class Difference(Algebra):
@@ -47,7 +44,7 @@ class Difference(Algebra):
 
     def between(self, inside: Term, outside: Term) -> Choice | None:
         """A node with every value that is in one term and not in the other; None if there is provably none."""
-        choice = Plan(self, {}, _EVERY_DOCUMENT, with_shunned=True).solve(all_of([inside, negated(outside)]))
+        choice = Plan(self, {}, EVERY_DOCUMENT, with_shunned=True).solve(all_of([inside, negated(outside)]))
         return None if choice.cost == inf else choice
 
     def shapes(self, term: Term, with_shunned: bool = False) -> list[Shape]:

@@ -82,6 +82,7 @@ def _rewriter(renamed: Callable[[Ref], Ref]) -> Callable[[Term], Term]:
                 rest=term(old.rest),
                 contains=tuple(clause._replace(term=term(clause.term)) for clause in old.contains),
                 unique=old.unique and _ANYWHERE,
+                ordered=frozenset(order._replace(pointer="") for order in old.ordered),
             )
         if isinstance(old, Objects):
             members = tuple([(name, term(value)) for name, value in old.members])

@@ -76,8 +76,8 @@ def _verdict(writer: _Side, reader: _Side) -> Verdict:
         doubt = "it rests on a keyword that no automaton decides exactly"
     except SchemaError as error:
         doubt = f"the difference between the schemas could not be worked out, as {error.reason.partition(';')[0]}"
-        with suppress(SchemaError), located(""):
-            found = search.at_random()
+    with suppress(SchemaError), located(""):
+        found = found or search.at_random()
     if found is None:
         return Verdict("unknown", f"{doubt}, and no witness was found")
     witness, violation = found

@@ -93,7 +93,7 @@ class Writing:
 
 def _has_clauses(shape: Shape) -> bool:
     if isinstance(shape, Arrays):
-        return bool(shape.contains or shape.repeating)
+        return bool(shape.contains or shape.repeating or shape.disordered)
     return isinstance(shape, Objects) and bool(shape.exists)
 
 

@@ -10,7 +10,7 @@ TYPE_NAMES = ("null", "boolean", "integer", "number", "string", "array", "object
 ANNOTATIONS = {
     *("$anchor", "$comment", "$defs", "$dynamicAnchor", "$id", "$recursiveAnchor", "$schema", "$vocabulary"),
     *("contentMediaType", "contentSchema", "default", "definitions", "deprecated", "description", "examples", "id"),
-    *("readOnly", "title", "writeOnly", "x-maskwire"),
+    *("modality", "readOnly", "title", "writeOnly", "x-maskwire"),
 }
 
 
@@ -66,6 +66,7 @@ _ASSERTIONS: dict[str, tuple[_Form, int, int]] = {
     "$recursiveRef": (_TEXT, 2019, 2019),
     "$dynamicRef": (_TEXT, 2020, LATEST),
     "const": (_Form("any value", lambda value: True), 6, LATEST),
+    "cross_modal_constraints": (_Form("a list of rules", lambda value: isinstance(value, list)), 4, LATEST),
     "dependentRequired": (_NAMED_LISTS, 2019, LATEST),
     "dependentSchemas": (_NAMED, 2019, LATEST),
     "enum": (_Form("a list", lambda value: isinstance(value, list)), 4, LATEST),
@@ -73,6 +74,7 @@ _ASSERTIONS: dict[str, tuple[_Form, int, int]] = {
     "multipleOf": (_Form("a number above 0", lambda value: is_number(value) and value > 0), 4, LATEST),
     "prefixItems": (_Form("a list of schemas", lambda value: isinstance(value, list)), 2020, LATEST),
     "required": (_Form("a list of names", _is_names), 4, LATEST),
+    "timed_segments": (_Form("true, or an object of settings", is_schema), 4, LATEST),
     "type": (_Form(f"one of {', '.join(TYPE_NAMES)}, or a list of them", _is_types), 4, LATEST),
     "uniqueItems": (_Form("true or false", lambda value: isinstance(value, bool)), 4, LATEST),
 }

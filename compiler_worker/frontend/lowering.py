@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from compiler_worker.frontend.documents import Documents, Place
 from compiler_worker.frontend.keywords import assertions_at, is_schema
+from compiler_worker.frontend.multimodal import BOX_FORMATS, box_shape, rules_term, segments_shape
 from compiler_worker.frontend.scalars import scalar_term
 from compiler_worker.frontend.unevaluated import unevaluated_term
 from compiler_worker.ir.algebra import Algebra
@@ -22,6 +23,7 @@ from compiler_worker.ir.terms import (
     Literals,
     Objects,
     One,
+    Order,
     Ref,
     Strings,
     Term,
@@ -44,9 +46,9 @@ from maskwire import jsontext
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
+BRANCHING = frozenset({*DEPENDENCIES, "oneOf", "not", "if", "cross_modal_constraints"})
 # These apply subschemas to the value itself, and so can bring keys of their own.
-_IN_PLACE = {*REFERENCES, *DEPENDENCIES, "allOf", "anyOf", "oneOf", "not", "if", "enum", "const"}
-BRANCHING = frozenset({*DEPENDENCIES, "oneOf", "not", "if"})
+_IN_PLACE = {*REFERENCES, *BRANCHING, "allOf", "anyOf", "enum", "const"}
 _SELF_CONTAINED = {"pattern", "multipleOf", "patternProperties", "propertyNames"}
 _LAST = ("unevaluatedItems", "unevaluatedProperties")
 
@@ -92,6 +94,7 @@ class Lowering:
         self.defer = defer
         self.deferred: set[str] = set()
         self.warnings: dict[str, list[str]] = {}
+        self.orders: list[Order] = []
         self.sites: dict[Site, Lowered] = {}
         self.origins: dict[Term, str] = {}
         self._targets: list[Site] = []
@@ -221,6 +224,10 @@ class Lowering:
                 self.warn(
                     f"{foreign} is plain text in an ECMA-262 pattern, whatever it means to other engines", place.pointer
                 )
+        if name == "format" and place.value in BOX_FORMATS:
+            return self._ordered(box_shape(place), keywords)
+        if name == "timed_segments":
+            return self._ordered(segments_shape(place), keywords) if place.value is not False else ANY
         if (scalar := scalar_term(name, keywords, self.warn)) is not None:
             return scalar
 
@@ -252,6 +259,8 @@ class Lowering:
                     for key, need in place.value.items()
                 ]
                 return all_of(map(_dependency, place.value, needs))
+            case "cross_modal_constraints":
+                return rules_term(place)
             case "properties":
                 return Within(Objects(tuple(sorted((key, sub(place[key])) for key in place.value))))
             case "patternProperties":
@@ -276,6 +285,11 @@ class Lowering:
                 return unevaluated_term(self, site, name)
         assert name in ("then", "else", "minContains", "maxContains"), f"{name} would be ignored"
         return ANY
+
+    def _ordered(self, shape: Arrays, keywords: Mapping[str, Place]) -> Term:
+        """Beside a `type`, other types pass, so that a box can be nullable. Alone, the keyword asks for an array."""
+        self.orders += shape.ordered
+        return Within(shape) if "type" in keywords else exactly(shape)
 
     def key_pattern(self, patterns: Place, pattern: str) -> Dfa:
         try:

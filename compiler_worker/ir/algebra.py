@@ -190,6 +190,8 @@ class Algebra:
         least = max([shape.least, *(clause.start + clause.least for clause in shape.contains if clause.least)])
         if lesser(least, shape.most) != least or shape.unique & shape.repeating:
             return False
+        if {order.keys for order in shape.ordered} & {order.keys for order in shape.disordered}:
+            return False
         if any(self.surely_empty(shape.item(index)) for index in range(min(least, len(shape.prefix) + 1))):
             return False
         for start, term, fewest, most in shape.contains:

@@ -108,6 +108,8 @@ def _meet_arrays(left: Arrays, right: Arrays) -> Arrays:
         tuple(dict.fromkeys(left.contains + right.contains)),
         left.unique | right.unique,
         left.repeating | right.repeating,
+        left.ordered | right.ordered,
+        left.disordered | right.disordered,
     )
 
 
@@ -166,6 +168,8 @@ def _other_arrays(shape: Arrays) -> Iterator[Arrays]:
             yield Arrays(contains=(Contains(start, term, most + 1, None),))
     if shape.unique:
         yield Arrays(least=2, repeating=shape.unique)
+    for order in shape.ordered:
+        yield Arrays(least=1, disordered=frozenset({order}))
 
 
 def _other_objects(shape: Objects) -> Iterator[Objects]:

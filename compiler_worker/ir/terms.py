@@ -145,9 +145,23 @@ class Contains(NamedTuple):
     most: int | None
 
 
+class Order(NamedTuple):
+    """The items are timed segments with these keys for their start and end; with no keys, they are a box's corners."""
+
+    keys: tuple[str, str] | None
+    pointer: str
+
+    @property
+    def keyword(self) -> str:
+        return "timed_segments" if self.keys else "format"
+
+
 @dataclass(frozen=True, eq=False)
 class Arrays(metaclass=_HashConsed):
-    """`unique` and `repeating` list the places of the uniqueItems keywords that must hold, or must fail."""
+    """`unique` and `repeating` list the places of the uniqueItems keywords that must hold, or must fail.
+
+    `ordered` and `disordered` do the same for orders.
+    """
 
     type: ClassVar[str] = "array"
     prefix: tuple[Term, ...] = ()
@@ -157,6 +171,8 @@ class Arrays(metaclass=_HashConsed):
     contains: tuple[Contains, ...] = ()
     unique: frozenset[str] = frozenset()
     repeating: frozenset[str] = frozenset()
+    ordered: frozenset[Order] = frozenset()
+    disordered: frozenset[Order] = frozenset()
 
     def item(self, index: int) -> Term:
         return self.prefix[index] if index < len(self.prefix) else self.rest

@@ -17,7 +17,7 @@ from compiler_worker.frontend.lowering import Lowering
 from compiler_worker.ir.terms import Arrays, Objects
 from compiler_worker.languages.formats import FORMATS, format_named
 from compiler_worker.languages.regex_syntax import parse
-from compiler_worker.limits import MAX_NUMBER_CHARACTERS, Refusal, Unenforceable
+from compiler_worker.limits import MAX_NUMBER_CHARACTERS, MAX_ORDERED_NUMBER, Refusal, Unenforceable
 from compiler_worker.verification.mutation import canonical, mutated
 from compiler_worker.verification.sampling import BrokenMask, Sampler
 from maskwire import Grammar, MaskwireError, SchemaError, jsontext
@@ -61,6 +61,16 @@ def _without(value: Any, pointer: str, removed: tuple[str, ...]) -> Any:
     if isinstance(value, list):
         return [_without(item, join(pointer, index), removed) for index, item in enumerate(value)]
     return value
+
+
+def _is_past_a_register(number: Any) -> bool:
+    return number > MAX_ORDERED_NUMBER or len(canonical(number).partition(".")[2]) > 6
+
+
+def _with_first(names: list[str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_first(names, value[name]) for name in (*names, *value) if name in value}
+    return [_with_first(names, item) for item in value] if isinstance(value, list) else value
 
 
 class _Referee:
@@ -117,6 +127,8 @@ class _Referee:
         for part in _parts(value):
             if is_number(part) and len(canonical(part)) > MAX_NUMBER_CHARACTERS:
                 return True
+            if self._lowering.orders and is_number(part) and _is_past_a_register(part):
+                return True
             for surely, maybe, length in formats if isinstance(part, str) else ():
                 if maybe.matches(part) and not (surely.matches(part) and len(part) <= (length or len(part))):
                     return True
@@ -128,6 +140,11 @@ class _Referee:
         in_scalar = not lexeme or not (lexeme[0] in b"{}[]," or text[lexeme.end() :].startswith(b":"))
         if in_scalar and not self._keys_choose_branches:
             return False
+        times = [key for order in self._lowering.orders for key in order.keys or ()]
+        if len(set(times)) > 2:  # several kinds of segment: which keys come first depends on the object
+            return True
+        if times:
+            text = canonical(_with_first(times, json.loads(text, parse_float=Decimal))).encode()
         return self._with_any_keys is None or self._with_any_keys.refusal(text) is None
 
     @cached_property

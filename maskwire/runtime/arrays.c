@@ -34,8 +34,8 @@ static way array_next_item(const mw_grammar *g, const array_node *a, const item 
     way best = {FAR, 0};
     for (uint32_t edge = edges_begin(a, it); edge < edges_end(a, it); edge++) {
         if (!edge_is_open(a, it, edge)) continue;
-        const choice_node *value = node_at(g, array_edges(a)[edge].value);
-        offer(&best, value->cost + array_rest(g, a, it, count + 1, edge), (uint8_t)value->first_byte);
+        way value = value_way(g, array_edges(a)[edge].value, it);
+        offer(&best, value.cost + array_rest(g, a, it, count + 1, edge), value.byte);
         if (a->once) break;
     }
     return best;

@@ -12,10 +12,9 @@ enum { MAX_COMPLETION = 1 << 24, MAX_EFFORT = 1 << 23 };
 static way item_way(const run *r, const level *l, const item *it) {
     const mw_grammar *g = r->g;
     const void *node = node_at(g, it->node);
-    const choice_node *value = node;
     way best = {FAR, 0};
     switch (l->phase) {
-    case ROOT_VALUE: return way_of(value->cost, (uint8_t)value->first_byte);
+    case ROOT_VALUE: return value_way(g, it->node, it);
     case ROOT_DONE: return way_of(0, 0);
     case OBJECT_OPEN:
     case OBJECT_COMMA:
@@ -23,8 +22,8 @@ static way item_way(const run *r, const level *l, const item *it) {
         return way_of(object_next_member(g, node, it, l->count), '"');
     case OBJECT_COLON:
     case OBJECT_VALUE:
-        value = node_at(g, slot_value(node, it->slot));
-        best = way_of(value->cost + object_rest(g, node, it, l->count, NONE), (uint8_t)value->first_byte);
+        best = value_way(g, slot_value(node, it->slot), it);
+        best.cost += object_rest(g, node, it, l->count, NONE);
         return l->phase == OBJECT_COLON ? way_of(best.cost + separator(g), ':') : best;
     case OBJECT_NEXT: return way_of(object_rest(g, node, it, l->count, NONE), object_can_close(node, it, l->count) ? '}' : ',');
     case ARRAY_OPEN: return array_can_close(node, it, 0) ? way_of(1, ']') : array_next_item(g, node, it, 0);
@@ -32,6 +31,7 @@ static way item_way(const run *r, const level *l, const item *it) {
     case ARRAY_NEXT: return way_of(array_rest(g, node, it, l->count, NONE), array_can_close(node, it, l->count) ? ']' : ',');
     case IN_KEY: return key_way(g, node, it, l);
     default:
+        if (kind_of(g, it->node) == N_ORDERED) return ordered_item_way(g, it, l->characters);
         if (kind_of(g, it->node) == N_LITERALS) {
             for (uint32_t i = it->low; i < it->high; i++)
                 offer(&best, literal_length(node, i) - l->bytes, (uint8_t)literal_byte(node, i, l->bytes));
@@ -111,7 +111,7 @@ static inline int key_hash_matters(const mw_grammar *g, const level *l, const it
 static uint64_t mix_level(const run *r, uint64_t hash, const level *l) {
     const item *first = item_at(r, l, 0);
     const object_node *o = node_at(r->g, first->node);
-    if (l->phase == OBJECT_NEXT && l->size == 1 && l->count >= o->min && !o->hash_count) {
+    if (l->phase == OBJECT_NEXT && l->size == 1 && l->count >= o->min && !o->hash_count && !r->g->has_registers) {
         hash = mix(mix(mix(hash, first->node), first->tail), next_required(o, first));
         for (uint32_t i = 0; o->ordered < o->usable && i < o->required_count; i++)
             hash = mix(hash, (uint64_t)key_is_ahead(o, first, required_of(o)[i]));

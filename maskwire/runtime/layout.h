@@ -58,7 +58,7 @@ static inline uint32_t find_child(const mw_vocabulary *v, uint32_t node, uint8_t
 /* ---- Artifact ---- */
 
 enum { ARTIFACT_FORMAT = 1, MAX_ITEMS = 2048, MAX_DEPTH = 1024, MAX_ITEM_WORDS = 4096, MAX_WITNESSES = 16 };
-enum { N_CHOICE = 1, N_OBJECT, N_ARRAY, N_LITERALS, N_STRING, N_BARE, N_RAW, N_MASK, N_BITS };
+enum { N_CHOICE = 1, N_OBJECT, N_ARRAY, N_LITERALS, N_STRING, N_BARE, N_RAW, N_MASK, N_BITS, N_ORDERED };
 
 /* A cost is an upper bound on the bytes left along the path that the shortest completion takes. */
 
@@ -77,6 +77,12 @@ typedef struct { uint32_t kind, flags, min, max, widest, worst, state_count; lex
 enum { FROM_NOTHING = NONE, FROM_PACK = NONE - 1 };
 typedef struct { uint32_t kind, base, cap, least_left, most_left, reach, exits, flip_count, flips[]; } mask_node;
 typedef struct { uint32_t kind, count, words[]; } bits_node;
+
+/* A multiple of `unit` from `low` to `high`, all in millionths, and not below a register; if `strict`, above it. */
+enum { DECIMALS = 6, MILLION = 1000000, MAX_ORDERED_LENGTH = 48, REGISTER_BYTES = 16 };
+#define MAX_ORDERED UINT64_C(4000000000000000000)
+typedef struct { uint32_t kind, slot, strict, plain, unit, low[2], high[2]; } ordered_node;
+static inline uint64_t wide(const uint32_t halves[2]) { return (uint64_t)halves[1] << 32 | halves[0]; }
 
 /* Keys below `ordered` come in that order, the others up to `usable` in any order after them, the rest never. */
 typedef struct { uint32_t value, cost, required, to_required; } object_key;

@@ -155,9 +155,10 @@ static int is_token_set(const mw_grammar *g, uint32_t node) {
 
 static int valid_choice(const mw_grammar *g, const choice_node *c, uint32_t size) {
     if (size < WORDS(choice_node) || c->count != size - WORDS(choice_node)) return 0;
-    for (uint32_t i = 0; i < c->count; i++)
-        if (c->alternatives[i] >= g->node_count || kind_of(g, c->alternatives[i]) < N_OBJECT || kind_of(g, c->alternatives[i]) > N_BARE)
-            return 0;
+    for (uint32_t i = 0; i < c->count; i++) {
+        uint32_t kind = c->alternatives[i] < g->node_count ? kind_of(g, c->alternatives[i]) : 0;
+        if ((kind < N_OBJECT || kind > N_BARE) && kind != N_ORDERED) return 0;
+    }
     return 1;
 }
 
@@ -228,6 +229,11 @@ static int valid_array(const mw_grammar *g, const array_node *a, uint32_t size) 
     return 1;
 }
 
+static int valid_ordered(const mw_grammar *g, const ordered_node *n, uint32_t size) {
+    return size == WORDS(ordered_node) && 4 * extra_words(g) >= REGISTER_BYTES && n->slot < 2 && n->strict < 2 && n->unit &&
+           wide(n->high) <= MAX_ORDERED;
+}
+
 static int valid_node(const mw_grammar *g, uint32_t node, uint64_t *edges_seen) {
     const void *at = node_at(g, node);
     uint32_t size = size_of(g, node);
@@ -239,6 +245,7 @@ static int valid_node(const mw_grammar *g, uint32_t node, uint64_t *edges_seen) 
     case N_STRING: case N_BARE: case N_RAW: return valid_lexer(g, at, size, edges_seen);
     case N_MASK: return valid_mask(g, at, size);
     case N_BITS: return size >= WORDS(bits_node);
+    case N_ORDERED: return valid_ordered(g, at, size);
     default: return 0;
     }
 }
@@ -273,9 +280,12 @@ const char *mw_grammar_open(mw_grammar *g, const mw_vocabulary *v, const void *d
     for (uint32_t node = 0; node < g->node_count; node++)
         if (g->index[node] >= g->index[node + 1]) return "its node index is damaged";
     uint64_t edges_seen = 0;
-    for (uint32_t node = 0; node < g->node_count; node++)
+    g->has_registers = 0;
+    for (uint32_t node = 0; node < g->node_count; node++) {
         if (!valid_node(g, node, &edges_seen))
             return edges_seen > MAX_EDGES ? "its patterns have more than 2^28 transitions" : "a node of its automaton is damaged";
+        g->has_registers |= kind_of(g, node) == N_ORDERED;
+    }
     if (!is_kind(g, g->root, N_CHOICE) && !is_kind(g, g->root, N_RAW)) return "its header is damaged";
     return NULL;
 }

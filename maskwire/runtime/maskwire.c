@@ -7,6 +7,7 @@
 #include "load.c"
 #include "characters.c"
 #include "lexemes.c"
+#include "ordered.c"
 #include "objects.c"
 #include "arrays.c"
 #include "step.c"

@@ -37,7 +37,7 @@ typedef struct {
     uint32_t slot;     /* the key or class being written */
     uint32_t state;    /* of a lexer */
     uint32_t low, high; /* the literals that begin with the text so far */
-    uint32_t extra[];  /* keys or values seen, then key hashes */
+    uint32_t extra[];  /* keys or values seen, then key hashes; the registers, if any, end the item */
 } item;
 
 /* What may follow a string's closing quote stays the same while the string is written. So the nodes of the exit trie

@@ -30,13 +30,13 @@ static inline const literals_node *literals_of(const mw_grammar *g, const level 
 
 /* ---- Beginning a value ---- */
 
-static inline void enter_choice(run *r, level *l, uint32_t choice, uint8_t byte, uint64_t tail) {
+static inline void enter_choice(run *r, level *l, const item *parent, uint32_t choice, uint8_t byte, uint64_t tail) {
     const choice_node *c = node_at(r->g, choice);
     uint32_t earlier = l->size;
     for (uint32_t i = 0; i < c->count; i++) {
         uint32_t node = c->alternatives[i], kind = kind_of(r->g, node), state = 0, twin = 0;
         if (l->phase == IN_STRING ? kind != N_STRING && kind != N_LITERALS
-                                  : kind != (l->phase == OBJECT_OPEN ? N_OBJECT : l->phase == ARRAY_OPEN ? N_ARRAY : N_BARE))
+            : l->phase == IN_BARE ? kind != N_BARE && kind != N_ORDERED : kind != (l->phase == OBJECT_OPEN ? N_OBJECT : N_ARRAY))
             continue;
         if (kind == N_BARE && (state = lexer_step(node_at(r->g, node), 0, l, byte)) == NONE) continue;
         while (twin < earlier && item_at(r, l, twin)->node != node) twin++;
@@ -46,6 +46,8 @@ static inline void enter_choice(run *r, level *l, uint32_t choice, uint8_t byte,
             if (kind == N_LITERALS) fresh.high = ((const literals_node *)node_at(r->g, node))->count;
             *it = fresh;
             if (r->g->item_size > sizeof(item)) memset(it->extra, 0, r->g->item_size - sizeof(item));
+            if (r->g->has_registers) lend_registers(r->g, it, parent);
+            if (kind == N_ORDERED && !ordered_step(r->g, it, 1, byte)) continue;
             keep(r, l);
         }
         if (tail < it->tail) it->tail = (uint32_t)tail;
@@ -64,15 +66,15 @@ static const level *enter_value(run *r, const level *from, uint8_t byte) {
     for (uint32_t i = 0; i < from->size; i++) {
         const item *it = item_at(r, from, i);
         if (from->phase == ROOT_VALUE) {
-            enter_choice(r, l, it->node, byte, 0);
+            enter_choice(r, l, it, it->node, byte, 0);
         } else if (from->phase == OBJECT_VALUE) {
             const object_node *o = node_at(g, it->node);
-            enter_choice(r, l, slot_value(o, it->slot), byte, r->costing ? it->tail + object_rest(g, o, it, from->count, NONE) : 0);
+            enter_choice(r, l, it, slot_value(o, it->slot), byte, r->costing ? it->tail + object_rest(g, o, it, from->count, NONE) : 0);
         } else {
             const array_node *a = node_at(g, it->node);
             for (uint32_t edge = edges_begin(a, it); edge < edges_end(a, it) && from->count < a->max; edge++)
                 if (edge_is_open(a, it, edge))
-                    enter_choice(r, l, array_edges(a)[edge].value, byte, r->costing ? it->tail + array_rest(g, a, it, from->count + 1, edge) : 0);
+                    enter_choice(r, l, it, array_edges(a)[edge].value, byte, r->costing ? it->tail + array_rest(g, a, it, from->count + 1, edge) : 0);
         }
     }
     return end_level(r, l);
@@ -80,12 +82,27 @@ static const level *enter_value(run *r, const level *from, uint8_t byte) {
 
 /* ---- Ending a value. `done` holds the items that accepted it. ---- */
 
-static inline int choice_accepted(const run *r, uint32_t choice, const level *done) {
+/* Adds an item to those that accept. Only its node and its registers are read again. */
+static inline void add_accepting(const run *r, level *done, const item *it) {
+    item *kept = item_at(r, done, done->size++);
+    kept->node = it->node;
+    if (r->g->has_registers) copy_registers(r->g, kept, it);
+}
+
+static inline const item *accepted_by(const run *r, uint32_t choice, const level *done) {
     const choice_node *c = node_at(r->g, choice);
     for (uint32_t i = 0; i < done->size; i++)
         for (uint32_t k = 0, node = item_at(r, done, i)->node; k < c->count; k++)
-            if (c->alternatives[k] == node) return 1;
-    return 0;
+            if (c->alternatives[k] == node) return item_at(r, done, i);
+    return NULL;
+}
+
+/* Drafts a parent's item as it is after the value. */
+static inline item *draft_after(const run *r, level *l, const item *parent, const item *value) {
+    item *it = draft(r, l, parent);
+    it->slot = 0;
+    if (r->g->has_registers) return_registers(r->g, it, value);
+    return it;
 }
 
 /* The new parent level is written above `done`, and then moved into its place. */
@@ -93,7 +110,7 @@ static const level *leave_value(run *r, level *done) {
     if (!done->size) return NULL;
     const level *from = parent_of(r, done);
     if (from->phase == ROOT_VALUE) return copy_level(r, from, ROOT_DONE, 0);
-    if (from->phase == OBJECT_VALUE && from->size == 1) {
+    if (from->phase == OBJECT_VALUE && from->size == 1 && !r->g->has_registers) {
         level *only = begin_phase(r, from, OBJECT_NEXT);
         draft(r, only, item_at(r, from, 0))->slot = 0;
         only->size = 1;
@@ -103,17 +120,17 @@ static const level *leave_value(run *r, level *done) {
     level *l = begin_phase(r, from, from->phase == OBJECT_VALUE ? OBJECT_NEXT : ARRAY_NEXT);
     l->count += l->phase == ARRAY_NEXT;
     for (uint32_t i = 0; i < from->size; i++) {
-        const item *it = item_at(r, from, i);
+        const item *it = item_at(r, from, i), *value;
         if (from->phase == OBJECT_VALUE) {
-            if (!choice_accepted(r, slot_value(node_at(r->g, it->node), it->slot), done)) continue;
-            draft(r, l, it)->slot = 0;
+            if (!(value = accepted_by(r, slot_value(node_at(r->g, it->node), it->slot), done))) continue;
+            draft_after(r, l, it, value);
             keep_unique(r, l);
             continue;
         }
         const array_node *a = node_at(r->g, it->node);
         for (uint32_t edge = edges_begin(a, it); edge < edges_end(a, it) && from->count < a->max; edge++) {
-            if (!edge_is_open(a, it, edge) || !choice_accepted(r, array_edges(a)[edge].value, done)) continue;
-            item *next = draft(r, l, it);
+            if (!edge_is_open(a, it, edge) || !(value = accepted_by(r, array_edges(a)[edge].value, done))) continue;
+            item *next = draft_after(r, l, it, value);
             next->position = array_edges(a)[edge].next;
             if (a->once) set_bit(next->extra, edge);
             keep_unique(r, l);
@@ -132,7 +149,7 @@ static const level *step_close(run *r, const level *from, int is_object) {
         const item *it = item_at(r, from, i);
         const void *node = node_at(r->g, it->node);
         if (is_object ? object_can_close(node, it, from->count) : array_can_close(node, it, from->count))
-            item_at(r, l, l->size++)->node = it->node;
+            add_accepting(r, l, it);
     }
     return leave_value(r, l);
 }
@@ -204,15 +221,19 @@ static inline int key_item_step(const run *r, item *it, const level *l, uint8_t 
 
 /* ---- Strings and bare lexemes ---- */
 
+static inline int lexeme_may_end(const mw_grammar *g, const level *l, const item *it) {
+    if (kind_of(g, it->node) == N_ORDERED) return !ordered_item_way(g, it, l->characters).cost;
+    return lexer_accepts(node_at(g, it->node), it->state, l->characters);
+}
+
 static const level *end_lexeme(run *r, const level *from) {
     level *l = begin_level(r, from);
     for (uint32_t i = 0; i < from->size; i++) {
         const item *it = item_at(r, from, i);
         uint32_t low = it->low, high = it->high;
-        const void *node = node_at(r->g, it->node);
-        if (kind_of(r->g, it->node) == N_LITERALS ? literals_step(node, &low, &high, from->bytes, '"')
-                                                  : lexer_accepts(node, it->state, from->characters))
-            item_at(r, l, l->size++)->node = it->node;
+        if (kind_of(r->g, it->node) == N_LITERALS ? literals_step(node_at(r->g, it->node), &low, &high, from->bytes, '"')
+                                                  : lexeme_may_end(r->g, from, it))
+            add_accepting(r, l, it);
     }
     return leave_value(r, l);
 }
@@ -249,7 +270,8 @@ static const level *step_bare(run *r, const level *from, uint8_t byte) {
     l->characters++;
     for (uint32_t i = 0; i < from->size; i++) {
         item *it = draft(r, l, item_at(r, from, i));
-        l->size += (it->state = lexer_step(node_at(r->g, it->node), it->state, l, byte)) != NONE;
+        if (kind_of(r->g, it->node) == N_ORDERED) l->size += (uint16_t)ordered_step(r->g, it, l->characters, byte);
+        else l->size += (it->state = lexer_step(node_at(r->g, it->node), it->state, l, byte)) != NONE;
     }
     return end_level(r, l);
 }
@@ -321,6 +343,6 @@ static const level *settle(run *r, const level *l, uint8_t *floor, int onto_pare
 static int is_final(const run *r, const level *l) {
     if (l->phase != IN_RAW && !(l->phase == IN_BARE && l->depth == 1)) return l->phase == ROOT_DONE;
     for (uint32_t i = 0; i < l->size && !l->pending; i++)
-        if (lexer_accepts(node_at(r->g, item_at(r, l, i)->node), item_at(r, l, i)->state, l->characters)) return 1;
+        if (lexeme_may_end(r->g, l, item_at(r, l, i))) return 1;
     return 0;
 }

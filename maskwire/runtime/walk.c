@@ -154,7 +154,9 @@ static inline uint32_t roles_taken(const run *r, const level *l) {
         [ARRAY_OPEN] = B_SPACE | B_VALUE | B_END_ARRAY, [ARRAY_VALUE] = B_SPACE | B_VALUE, [ARRAY_NEXT] = B_SPACE | B_COMMA | B_END_ARRAY,
         [IN_BARE] = B_MORE | B_SPACE | B_COMMA | B_END_OBJECT | B_END_ARRAY,
     };
-    static const uint8_t by_kind[] = {[N_OBJECT] = B_OBJECT, [N_ARRAY] = B_ARRAY, [N_LITERALS] = B_QUOTE, [N_STRING] = B_QUOTE, [N_BARE] = B_BARE};
+    static const uint8_t by_kind[] = {
+        [N_OBJECT] = B_OBJECT, [N_ARRAY] = B_ARRAY, [N_LITERALS] = B_QUOTE, [N_STRING] = B_QUOTE, [N_BARE] = B_BARE, [N_ORDERED] = B_BARE,
+    };
     if (l->phase != OBJECT_VALUE || l->size > 1) return by_phase[l->phase];
     const choice_node *value = node_at(r->g, slot_value(node_at(r->g, item_at(r, l, 0)->node), item_at(r, l, 0)->slot));
     uint32_t roles = B_SPACE;
@@ -190,7 +192,7 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
         uint8_t byte = v->labels[child];
         uint32_t role = BYTE_ROLE[byte];
         if (!(role & (takes | inside))) continue;
-        if (role & inside && l->size == 1 && !r->costing && first_child(v, child) == first_child(v, child + 1)) {
+        if (role & inside && l->size == 1 && !r->costing && !r->g->has_registers && first_child(v, child) == first_child(v, child + 1)) {
             const lexer_node *x = node_at(r->g, item_at(r, l, 0)->node);
             if (can_end_in_time(x, lexer_follow(x, item_at(r, l, 0)->state, byte), l->characters + 1)) take_entries(w, child);
             continue;

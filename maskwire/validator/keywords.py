@@ -13,6 +13,7 @@ import regress
 from jsonschema import ValidationError
 
 from maskwire.errors import SchemaError
+from maskwire.validator import multimodal
 from maskwire.validator.formats import ENCODINGS, FORMATS
 from maskwire.validator.values import identity
 
@@ -52,6 +53,15 @@ def _named_check(checks: dict[str, Callable[[str], object]]) -> Keyword:
             yield ValidationError(f"{value!r} is not a valid {name}")
 
     return keyword
+
+
+_string_format = _named_check(FORMATS)
+
+
+def format_(node: Node, name: Any, value: Any, schema: dict[str, Any]) -> Iterable[ValidationError] | None:
+    if name in multimodal.BOX_FORMATS:
+        return multimodal.box(name, value, schema)
+    return _string_format(node, name, value, schema)
 
 
 def _bound(flag: str, fails: Callable[[Any, Any], bool], relation: str) -> Keyword:
@@ -208,7 +218,7 @@ REPLACEMENTS: dict[str, Keyword] = {
     "additionalProperties": additional_properties,
     "anyOf": any_of,
     "enum": enum,
-    "format": _named_check(FORMATS),
+    "format": format_,
     "items": items,
     "multipleOf": multiple_of,
     "not": not_,
@@ -223,6 +233,8 @@ REPLACEMENTS: dict[str, Keyword] = {
 # These hold in every draft. The two spellings of an exclusive bound cannot be mistaken for each other.
 EVERYWHERE: dict[str, Keyword] = {
     "contentEncoding": _named_check(ENCODINGS),
+    "cross_modal_constraints": multimodal.cross_modal_constraints,
+    "timed_segments": multimodal.timed_segments,
     "minimum": _bound("exclusiveMinimum", operator.lt, "less than"),
     "maximum": _bound("exclusiveMaximum", operator.gt, "greater than"),
     "exclusiveMinimum": _bound("exclusiveMinimum", operator.le, "not greater than"),

@@ -46,6 +46,8 @@ SCHEMAS = [
     {"type": "array", "items": {"type": "string", "pattern": '^[a-c"\\n]+(中|x[^a]z)$', "maxLength": 6}},
     {"type": "array", "items": {"anyOf": [{"type": "string", "pattern": text} for text in ("^[^b]*$", "^[ -z]+$")]}},
     {"type": "number", "minimum": -1.5, "exclusiveMaximum": 20, "multipleOf": 0.25},
+    {"timed_segments": True, "minItems": 2, "items": {"properties": {"a": {"format": "bbox_xyxy_norm"}}}},
+    {"format": "bbox_xyxy"},
     {"oneOf": [RECORD, {"required": ["b"], "properties": {"b": {"type": "array", "items": RECORD}}}]},
 ]
 OPTIONS = [("spec", "declared", "bounded"), ("spec", "any", "fixed")]
