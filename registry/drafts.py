@@ -8,7 +8,7 @@ import msgspec
 from maskwire import jsontext
 from maskwire.errors import SchemaError
 from maskwire.protocol import MAX_SETTINGS_BYTES, digest_of
-from maskwire.resources.schemas import Reference
+from maskwire.resources.schemas import MAX_SCHEMA_BYTES, Reference
 from registry import outline
 
 MAX_REFERENCES = 256
@@ -39,7 +39,10 @@ class Draft(msgspec.Struct, frozen=True):
         """`aliases` give URIs of any other form a version, as Confluent's references do."""
         if not isinstance(schema, dict | bool):
             raise SchemaError("a schema must be an object or a boolean")
-        text, pins = jsontext.dumps(schema), outline.pins(schema)
+        text = jsontext.dumps(schema)
+        if (size := len(text.encode())) > MAX_SCHEMA_BYTES:
+            raise SchemaError(f"the schema takes {size:,} bytes without whitespace; the limit is {MAX_SCHEMA_BYTES:,}")
+        pins = outline.pins(schema)
         others = sorted({*aliases} - {*pins}, key=msgspec.structs.astuple)
         if len(pins) + len(others) > MAX_REFERENCES:
             raise SchemaError(f"the schema refers to more than the limit of {MAX_REFERENCES} versions")

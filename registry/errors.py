@@ -35,5 +35,9 @@ class UpstreamFailed(MaskwireError):
     """A service that the registry called on someone's behalf, and that gave no usable answer."""
 
 
+class Unavailable(MaskwireError):
+    """Another part of the registry that does not answer just now."""
+
+
 class SetupError(MaskwireError):
     """A setting, a key, a port or a database that keeps a service from running."""

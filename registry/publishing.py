@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+import msgspec
 import semver
 from sqlalchemy import select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import brief, check_name, check_version
 from maskwire.resources.checks import CheckReport
+from maskwire.resources.origin import Origin
 from maskwire.resources.schemas import Reference
 from registry import audit, fleet, jobs, references, usage, versions
 from registry.database import insert_if_new
@@ -37,6 +39,7 @@ class PublishOrder(jobs.Order, frozen=True, tag="publish"):
     version: str | None = None
     aliases: Sequence[Reference] = ()
     reason: str | None = None
+    origin: Origin | None = None
 
 
 class DiffOrder(jobs.Order, frozen=True, tag="diff"):
@@ -81,7 +84,7 @@ async def read_sources(session: AsyncSession, name: str, wanted: Sequence[str]) 
 
 
 async def allocate(
-    session: AsyncSession, history: History, draft: Draft, report: CheckReport, actor: str, reason: str | None
+    session: AsyncSession, order: PublishOrder, draft: Draft, history: History, report: CheckReport, actor: str
 ) -> bool:
     """Adds the version that `report` admits, unless the schema has changed since `history` was read."""
     assert report.version is not None
@@ -109,16 +112,18 @@ async def allocate(
         warnings=report.warnings,
         title=draft.title,
         words=draft.words,
+        language=order.origin.language if order.origin else None,
+        origin=msgspec.json.encode(order.origin) if order.origin else None,
         previous=report.previous,
         step=report.step,
-        reason=reason,
+        reason=order.reason,
         breaks=breaks,
         published_by=actor,
     )
     session.add(row)
     await session.flush()
     references.store(session, row.id, resolved)
-    facts = {"version": row.version, "step": row.step, "mode": history.mode, "reason": reason, "breaks": breaks}
+    facts = {"version": row.version, "step": row.step, "mode": history.mode, "reason": row.reason, "breaks": breaks}
     audit.record(session, actor, "version.publish", history.name, **{k: v for k, v in facts.items() if v is not None})
     return True
 

@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.protocol import check_name, check_version
 from maskwire.resources.checks import DEFAULT_MODE, Mode, Step
 from maskwire.resources.core import Page
+from maskwire.resources.origin import Origin
 from maskwire.resources.schemas import SchemaInfo, VersionDetail, VersionInfo
 from registry import builds, references, usage
 from registry.database import page
@@ -70,6 +71,13 @@ async def read_text(session: AsyncSession, version_id: int) -> str:
     return (await session.scalars(select(Version.text).where(Version.id == version_id))).one()
 
 
+async def read_origin(session: AsyncSession, name: str, version: str, deleted: bool) -> Origin:
+    row = await find(session, name, version, deleted=deleted)
+    if (origin := await session.scalar(select(Version.origin).where(Version.id == row.id))) is None:
+        raise NotFound(f"{name} {row.version} was published as JSON Schema, and not converted from source code")
+    return msgspec.json.decode(origin, type=Origin)
+
+
 async def list_schemas(session: AsyncSession, after: int, limit: int, search: str, deleted: bool) -> Page[SchemaInfo]:
     """With `search`, those whose latest version has every word of it."""
     query = select(Schema).outerjoin(Version, _IS_LATEST)
@@ -127,6 +135,7 @@ async def _version_infos(session: AsyncSession, name: str, rows: Sequence[Versio
             sha256=row.sha256,
             created_at=row.created_at,
             published_by=row.published_by,
+            language=row.language,
             previous=row.previous,
             step=cast(Step, row.step),
             reason=row.reason,

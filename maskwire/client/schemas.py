@@ -9,8 +9,9 @@ from maskwire.client.core import Connection, schema_path, with_query
 from maskwire.protocol import check_version
 from maskwire.resources.checks import Mode
 from maskwire.resources.core import JobInfo, Page
+from maskwire.resources.origin import Origin
 from maskwire.resources.schemas import (
-    MAX_SCHEMA_BYTES,
+    MAX_PUBLISH_BYTES,
     CheckRequest,
     Deleted,
     DiffRequest,
@@ -24,15 +25,22 @@ from maskwire.resources.schemas import (
 
 
 class SchemaCalls(Connection):
-    def publish(self, name: str, schema: object, version: str | None = None, reason: str | None = None) -> JobInfo:
+    def publish(
+        self,
+        name: str,
+        schema: object,
+        version: str | None = None,
+        reason: str | None = None,
+        origin: Origin | None = None,
+    ) -> JobInfo:
         """The job's result has `version`. If the history refuses the schema, `wait` raises PublishRefused."""
-        body = PublishRequest(_exact(schema), version, reason)
-        return self._call("POST", f"{schema_path(name)}/versions", JobInfo, body, limit=MAX_SCHEMA_BYTES)
+        body = PublishRequest(_exact(schema), version, reason, origin)
+        return self._call("POST", f"{schema_path(name)}/versions", JobInfo, body, limit=MAX_PUBLISH_BYTES)
 
     def check(self, name: str, schema: object, version: str | None = None) -> JobInfo:
         """A publish that stores nothing. The job's result has `check`, whether or not it would be admitted."""
         body = CheckRequest(_exact(schema), version)
-        return self._call("POST", f"{schema_path(name)}/checks", JobInfo, body, limit=MAX_SCHEMA_BYTES)
+        return self._call("POST", f"{schema_path(name)}/checks", JobInfo, body, limit=MAX_PUBLISH_BYTES)
 
     def diff(self, name: str, old: str, new: str = "latest") -> JobInfo:
         """The job's result has `diff`."""
@@ -48,8 +56,12 @@ class SchemaCalls(Connection):
         return self._pages(f"{schema_path(name)}/versions", Page[VersionInfo], deleted=_flag(deleted))
 
     def version(self, name: str, version: str = "latest", *, deleted: bool = False) -> VersionDetail:
-        path = f"{schema_path(name)}/versions/latest" if version == "latest" else _version_path(name, version)
+        path = _version_path(name, version)
         return self._call("GET", with_query(path, deleted=_flag(deleted)), VersionDetail)
+
+    def origin(self, name: str, version: str = "latest", *, deleted: bool = False) -> Origin:
+        """The source code that the version was converted from."""
+        return self._call("GET", with_query(f"{_version_path(name, version)}/origin", deleted=_flag(deleted)), Origin)
 
     def set_mode(self, name: str, mode: Mode) -> SchemaInfo:
         return self._call("PATCH", schema_path(name), SchemaInfo, SchemaUpdate(mode))
@@ -74,4 +86,4 @@ def _flag(value: bool) -> str | None:
 
 
 def _version_path(name: str, version: str) -> str:
-    return f"{schema_path(name)}/versions/{check_version(version)}"
+    return f"{schema_path(name)}/versions/{version if version == 'latest' else check_version(version)}"

@@ -7,8 +7,11 @@ from msgspec import Meta, Raw, Struct
 
 from maskwire.resources.checks import Mode, Step
 from maskwire.resources.fleet import BuildInfo
+from maskwire.resources.origin import MAX_ORIGIN_BYTES, Origin
 
 MAX_SCHEMA_BYTES = 4 * 1024 * 1024
+# Room for a schema, and for its origin once that is escaped as JSON.
+MAX_PUBLISH_BYTES = MAX_SCHEMA_BYTES + 2 * MAX_ORIGIN_BYTES
 MAX_NOTE_CHARS = 2000
 
 # Any text but control characters; tabs and line breaks are allowed.
@@ -23,7 +26,10 @@ class CheckRequest(Struct, forbid_unknown_fields=True):
 
 
 class PublishRequest(CheckRequest, forbid_unknown_fields=True):
+    """`origin` is kept with a new version, and is no part of its identity."""
+
     reason: Note | None = None
+    origin: Origin | None = None
 
 
 class DiffRequest(Struct, forbid_unknown_fields=True):
@@ -53,6 +59,7 @@ class VersionInfo(Struct):
     """`step` is what changed since `previous`, whatever the number claims.
 
     `reason` is the author's word. `breaks` is the checker's, on a version that had to be a major.
+    `language` is that of its origin, if it has one.
     """
 
     id: int
@@ -62,6 +69,7 @@ class VersionInfo(Struct):
     sha256: str
     created_at: datetime
     published_by: str
+    language: str | None
     previous: str | None
     step: Step
     reason: str | None

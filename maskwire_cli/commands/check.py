@@ -24,7 +24,7 @@ COULD_NOT_CHECK = 2
 
 
 @click.command("check")
-@click.argument("arguments", nargs=-1, required=True, metavar="[NAME] FILE")
+@click.argument("arguments", nargs=-1, required=True, metavar="[NAME] FILE[:TYPE]")
 @click.option("--version", help="The version that the publish would state.")
 @click.option("--against", type=click.Path(path_type=Path), help="Compare with this file, and use no registry.")
 @click.option(

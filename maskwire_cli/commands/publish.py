@@ -1,33 +1,31 @@
 """`maskwire publish`."""
 
-from pathlib import Path
-
 import click
 import msgspec
 
 from maskwire.client import Client, PublishRefused
 from maskwire_cli import output
 from maskwire_cli.reporting import describe_build, raise_for_failed_builds, show, timeout_option, wait_for
-from maskwire_cli.schema_files import read_schema
+from maskwire_cli.schema_files import read_schema_file
 from maskwire_cli.verdicts import describe_check, plain
 
 
 @click.command("publish")
 @click.argument("name")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=click.Path(), metavar="FILE[:TYPE]")
 @click.option("--version", help="The version to give it; a new major accepts a breaking change. Default: worked out.")
 @click.option("--reason", help="Why, recorded with the version.")
 @timeout_option
 @output.json_option
-def command(name: str, file: Path, version: str | None, reason: str | None, timeout: int, as_json: bool) -> None:
+def command(name: str, file: str, version: str | None, reason: str | None, timeout: int, as_json: bool) -> None:
     """Publish FILE as a version of the schema NAME, and wait for its builds.
 
     No device gets it until a rollout starts.
     """
-    schema = read_schema(file)
+    schema, origin = read_schema_file(file)
     with Client.from_environment() as client:
         try:
-            job = wait_for(client, client.publish(name, schema, version, reason or None), timeout)
+            job = wait_for(client, client.publish(name, schema, version, reason or None, origin), timeout)
         except PublishRefused as refused:
             if as_json:
                 show(as_json, refused.report, "")

@@ -4,6 +4,7 @@ import click
 
 from maskwire import jsontext
 from maskwire.client import Client
+from maskwire.resources.origin import Origin
 from maskwire.resources.schemas import VersionInfo
 from maskwire_cli import output
 from maskwire_cli.reporting import describe_build, show, table
@@ -15,11 +16,16 @@ from maskwire_cli.verdicts import plain
 @click.argument("version", required=False)
 @click.option("--search", metavar="WORDS", help="Only schemas with these in their name, title, description or fields.")
 @click.option("--deleted", is_flag=True, help="Take in deleted schemas and versions.")
+@click.option("--origin", is_flag=True, help="Print the source code that the version was converted from.")
 @output.json_option
-def command(name: str | None, version: str | None, search: str | None, deleted: bool, as_json: bool) -> None:
+def command(
+    name: str | None, version: str | None, search: str | None, deleted: bool, origin: bool, as_json: bool
+) -> None:
     """List the schemas, list the versions of NAME, or print one VERSION (or "latest")."""
     if search is not None and name is not None:
         raise click.UsageError("--search looks through all schemas, so it takes no NAME")
+    if origin and name is None:
+        raise click.UsageError("--origin needs NAME")
     with Client.from_environment() as client:
         if name is None:
             found = list(client.schemas(search, deleted=deleted))
@@ -29,6 +35,9 @@ def command(name: str | None, version: str | None, search: str | None, deleted: 
             empty = "No schema matches." if search else "No schemas. Publish one with 'maskwire publish NAME FILE'."
             header = ("NAME", "VERSIONS", "LATEST", "ROLLED OUT", "MODE", "TITLE")
             show(as_json, {"schemas": found}, table(header, rows, empty))
+        elif origin:
+            source = client.origin(name, version or "latest", deleted=deleted)
+            show(as_json, source, _describe_origin(source))
         elif version is None:
             versions = list(client.versions(name, deleted=deleted))
             show(as_json, {"versions": versions}, "\n".join(map(_describe, versions)))
@@ -43,6 +52,7 @@ def _describe(version: VersionInfo) -> str:
     facts = {
         "deleted": version.deleted_at and f"{version.deleted_at:%F %T} UTC",
         "deprecated": version.deprecation,
+        "converted from": version.language,
         "reason": version.reason,
         "breaking": version.breaks,
         "refers to": ", ".join(f"{each.name} {each.version}" for each in version.references),
@@ -51,3 +61,10 @@ def _describe(version: VersionInfo) -> str:
     heading = f"{version.version}  {version.created_at:%F %T} UTC  by {version.published_by}"
     lines = [heading, *(f"{label}: {fact}" for label, fact in facts.items() if fact)]
     return "\n  ".join(map(plain, [*lines, *map(describe_build, version.builds)]))
+
+
+def _describe_origin(origin: Origin) -> str:
+    lines = [f"{origin.file}:{origin.type} ({origin.language})"]
+    for path, text in origin.files.items():
+        lines += ["", f"==> {path} <==", *text.expandtabs(4).splitlines()]
+    return "\n".join(map(plain, lines))

@@ -69,6 +69,8 @@ def upgrade() -> None:
         sa.Column("warnings", sa.JSON(), nullable=False),
         sa.Column("title", sa.Text(), nullable=True),
         sa.Column("words", sa.Text(), nullable=False),
+        sa.Column("language", sa.Text(), nullable=True),
+        sa.Column("origin", sa.LargeBinary(), nullable=True),
         sa.Column("previous", sa.Text(), nullable=True),
         sa.Column("step", sa.Text(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=True),

@@ -12,7 +12,7 @@ from maskwire.protocol import brief
 from maskwire.resources.core import ErrorBody
 from registry.confluent import wire
 from registry.database import DATABASE_ERRORS, describe
-from registry.errors import Conflict, Forbidden, NotFound, Stale, TooMany, Unauthenticated, UpstreamFailed
+from registry.errors import Conflict, Forbidden, NotFound, Stale, TooMany, Unauthenticated, Unavailable, UpstreamFailed
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -24,6 +24,7 @@ _STATUSES: dict[type[MaskwireError], HTTPStatus] = {
     Stale: HTTPStatus.PRECONDITION_FAILED,
     TooMany: HTTPStatus.TOO_MANY_REQUESTS,
     UpstreamFailed: HTTPStatus.BAD_GATEWAY,
+    Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
     MaskwireError: HTTPStatus.BAD_REQUEST,
 }
 

@@ -49,6 +49,8 @@ class Version(Base):
     warnings: Mapped[list[str]]
     title: Mapped[str | None]
     words: Mapped[str] = mapped_column(deferred=True)
+    language: Mapped[str | None]
+    origin: Mapped[bytes | None] = mapped_column(deferred=True)
     previous: Mapped[str | None]
     step: Mapped[str]
     reason: Mapped[str | None]

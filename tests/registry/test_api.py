@@ -4,19 +4,11 @@ from device_agent.device import FORMATS
 from maskwire.client import RegistryError
 from maskwire.messages import EnrolmentRequest
 from maskwire.protocol import digest_of
-from maskwire.resources.schemas import MAX_SCHEMA_BYTES
+from maskwire.resources.schemas import MAX_PUBLISH_BYTES, MAX_SCHEMA_BYTES
 from maskwire.signing import SigningKey
 from registry.tables.fleet import Device
 from registry.tables.jobs import Job
-
-
-def problem(response, status):
-    assert (response.status_code, response.headers["content-type"]) == (status, "application/problem+json"), (
-        response.text
-    )
-    body = response.json()
-    assert body["status"] == status and body["title"] and "\n" not in body["detail"]
-    return body["detail"]
+from tests.support.registry import problem
 
 
 def enrolment(rig, key, token=None):
@@ -39,7 +31,9 @@ def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
         (publish, b'{"schema": {"minimum": NaN}}', 400, "NaN"),
         (publish, b'{"schema": {"x-maskwire": []}}', 400, "/x-maskwire"),
         (publish, b'{"schema": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400, "200"),
-        (publish, b'{"schema": "' + b"x" * MAX_SCHEMA_BYTES + b'"}', 413, "4,194,304"),
+        (publish, b'{"schema": "' + b"x" * MAX_PUBLISH_BYTES + b'"}', 413, "12,582,912"),
+        (publish, b'{"schema": {"title": "' + b"x" * MAX_SCHEMA_BYTES + b'"}}', 400, "4,194,304"),
+        (publish, b'{"schema": {}, "reason": "a\\u0000"}', 400, "reason"),
         ("/v1/schemas/a%00b/versions", b'{"schema": {}}', 400, "not a schema name"),
         ("/v1/schemas/" + "n" * 129 + "/versions", b'{"schema": {}}', 400, "not a schema name"),
         ("/v1/vocabularies", b'{"name": "v", "tokens": ["!"], "eos_ids": [0]}', 400, "tokens"),

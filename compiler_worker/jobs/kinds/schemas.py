@@ -37,7 +37,7 @@ async def _publish(database: Database, job_id: int, order: PublishOrder, caps: C
             await fleet.lock(session)
             if created := report.step != "none":
                 actor = await jobs.actor_of(session, job_id)
-                stands = await publishing.allocate(session, history, draft, report, actor, order.reason)
+                stands = await publishing.allocate(session, order, draft, history, report, actor)
             else:
                 stands = await publishing.screen(session, order.name, draft, order.version) == report.version
             if stands:

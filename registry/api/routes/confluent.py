@@ -5,9 +5,10 @@ from typing import Annotated, Any
 from litestar import delete, get, post, put
 from litestar.openapi import ResponseSpec
 from litestar.params import FromPath, FromQuery, JSONBody, PathParameter, QueryParameter
+from msgspec import Raw
 
 from maskwire.resources.checks import DEFAULT_MODE
-from maskwire.resources.schemas import MAX_SCHEMA_BYTES
+from maskwire.resources.schemas import MAX_PUBLISH_BYTES
 from registry import references
 from registry.api.routing import Actor, Db, guarded
 from registry.confluent import config, subjects, submissions, wire
@@ -30,7 +31,7 @@ _ROUTE: dict[str, Any] = {
     "tags": ["Confluent"],
     "responses": dict.fromkeys((400, 401, 403, 404, 409, 413, 422, 503), _REFUSAL),
 }
-_WITH_SCHEMA: dict[str, Any] = _ROUTE | {"request_max_body_size": MAX_SCHEMA_BYTES}
+_WITH_SCHEMA: dict[str, Any] = _ROUTE | {"request_max_body_size": MAX_PUBLISH_BYTES}
 _SUBJECT = "/subjects/{subject:str}"
 _VERSION = "/subjects/{subject:str}/versions/{version:str}"
 _ID = "/schemas/ids/{schema_id:int}"
@@ -94,10 +95,10 @@ async def read_subject_version(db: Db, subject: Text, version: Text, deleted: Fl
 
 
 @get(f"{_VERSION}/schema", **_ROUTE)
-async def read_subject_schema(db: Db, subject: Text, version: Text, deleted: Flag = False) -> bytes:
+async def read_subject_schema(db: Db, subject: Text, version: Text, deleted: Flag = False) -> Raw:
     async with db.read() as session:
         row = await subjects.find(session, subject, version, deleted=deleted)
-        return (await subjects.describe(session, row)).schema.encode()
+        return Raw((await subjects.describe(session, row)).schema)
 
 
 @get(f"{_VERSION}/referencedby", **_ROUTE)

@@ -8,8 +8,9 @@ from litestar.params import FromPath, JSONBody, QueryParameter
 
 from maskwire import jsontext
 from maskwire.resources.core import JobInfo, Page
+from maskwire.resources.origin import Origin
 from maskwire.resources.schemas import (
-    MAX_SCHEMA_BYTES,
+    MAX_PUBLISH_BYTES,
     CheckRequest,
     Deleted,
     DiffRequest,
@@ -80,6 +81,12 @@ async def read_version(
         return await versions.describe(session, name, version, deleted=deleted)
 
 
+@get(f"{_VERSION}/origin", summary="Read the source code that a version was converted from", responses=errors(404))
+async def read_origin(db: Db, name: FromPath[str], version: FromPath[str], deleted: WithDeleted = False) -> Origin:
+    async with db.read() as session:
+        return await versions.read_origin(session, name, version, deleted)
+
+
 @patch(_VERSION, summary="Deprecate a version, or take that back", responses=errors(404, 412, 413))
 async def update_version(
     db: Db,
@@ -110,14 +117,14 @@ async def delete_version(
     f"{_SCHEMA}/versions",
     summary="Publish; the version exists once the job succeeds",
     status_code=202,
-    request_max_body_size=MAX_SCHEMA_BYTES,
+    request_max_body_size=MAX_PUBLISH_BYTES,
     responses=errors(409, 413),
 )
 async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[PublishRequest]) -> JobInfo:
     draft = await asyncio.to_thread(Draft.of, name, data.schema)
     async with db.write() as session:
         await publishing.screen(session, name, draft, data.version)
-        order = publishing.PublishOrder(name, draft.text, data.version, reason=data.reason)
+        order = publishing.PublishOrder(name, draft.text, data.version, reason=data.reason, origin=data.origin)
         return await jobs.start(session, order, actor)
 
 
@@ -125,7 +132,7 @@ async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[Publ
     f"{_SCHEMA}/checks",
     summary="Find out what a publish would do; the job's result has the report",
     status_code=202,
-    request_max_body_size=MAX_SCHEMA_BYTES,
+    request_max_body_size=MAX_PUBLISH_BYTES,
     responses=errors(413),
 )
 async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[CheckRequest]) -> JobInfo:
@@ -148,6 +155,6 @@ async def diff(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[DiffReq
 
 
 ROUTES = [
-    v1(Role.READER, list_schemas, read_schema, list_versions, read_version, check, diff),
+    v1(Role.READER, list_schemas, read_schema, list_versions, read_version, read_origin, check, diff),
     v1(Role.AUTHOR, publish, update_schema, update_version, delete_schema, delete_version),
 ]

@@ -1,0 +1,162 @@
+"""confluent-kafka's own client and serializers, against a running registry."""
+
+import json
+
+import pytest
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient, SchemaRegistryError
+from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
+from confluent_kafka.serialization import MessageField, SerializationContext, SerializationError
+
+from registry.tables.jobs import Job
+from tests.support.registry import fields, shared_rig, working
+
+
+@pytest.fixture(scope="module")
+def rig(postgres, tmp_path_factory):
+    with shared_rig(postgres.empty_database(), tmp_path_factory.mktemp("registry")) as started, working(started):
+        yield started
+
+
+@pytest.fixture
+def connect(rig, monkeypatch):
+    """A new client, which has nothing cached."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    clients = []
+
+    def make(token=rig.admin_token, bearer=False):
+        access = {"basic.auth.user.info": f"anyone:{token}"}
+        if bearer:
+            access = {"credentials.source": "STATIC_TOKEN", "token": token, "logical.cluster": "any"}
+            access = {f"bearer.auth.{key}": value for key, value in access.items()}
+        clients.append(SchemaRegistryClient({"url": f"{rig.url}/confluent", "max.retries": 0, **access}))
+        return clients[-1]
+
+    yield make
+    for client in clients:
+        client.close()
+
+
+def as_schema(schema, *references):
+    return Schema(json.dumps(schema, indent=1), "JSON", [SchemaReference(*each) for each in references])
+
+
+def value_of(topic):
+    return SerializationContext(topic, MessageField.VALUE)
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(SchemaRegistryError) as raised:
+        call(*arguments, **options)
+    assert str(raised.value.error_code).startswith(str(raised.value.http_status_code))
+    return raised.value.error_code
+
+
+def test_a_producer_registers_and_a_consumer_with_a_readers_token_reads(rig, connect):
+    schema, record = fields(["姓名"], 姓名="string") | {"title": "Ticket"}, {"姓名": "李"}
+    serializer = JSONSerializer(json.dumps(schema), connect())
+    message = serializer(record, value_of("tickets"))
+    assert message[:5] == b"\0" + rig.client.version("tickets-value", "1.0.0").id.to_bytes(4)
+    with pytest.raises(SerializationError):
+        serializer({}, value_of("tickets"))
+
+    reader = rig.client.create_token("consumer", "reader").token
+    deserializer = JSONDeserializer(None, schema_registry_client=connect(reader, bearer=True))
+    assert deserializer(message, value_of("tickets")) == record
+    with pytest.raises(SerializationError):
+        deserializer(message[:5] + b"{}", value_of("tickets"))
+
+    jobs = rig.count(Job)
+    assert JSONSerializer(json.dumps(schema), connect())(record, value_of("tickets")) == message
+    looking_up = JSONSerializer(json.dumps(schema), connect(reader), conf={"auto.register.schemas": False})
+    assert (looking_up(record, value_of("tickets")), rig.count(Job)) == (message, jobs)
+    assert code_of(connect(reader).register_schema, "other", as_schema(schema)) == 403
+    assert code_of(connect("mw_guess").get_subjects) == 401
+
+
+def test_what_authors_publish_is_read_with_its_references_even_once_deleted(rig, connect):
+    for name, schema in [("unit", {"enum": ["kg"]}), ("loads-value", fields(unit={"$ref": "maskwire:unit@1.0.0"}))]:
+        rig.client.wait(rig.client.publish(name, schema))
+    latest = connect().get_latest_version("loads-value")
+    assert connect().lookup_schema("loads-value", latest.schema).schema_id == latest.schema_id
+    assert connect().get_referenced_by("unit", 1) == [latest.schema_id]
+    settings = {"auto.register.schemas": False, "use.latest.version": True}
+    serializer = JSONSerializer(None, connect(), conf=settings)
+    message = serializer({"unit": "kg"}, value_of("loads"))
+    with pytest.raises(SerializationError):
+        serializer({"unit": "lb"}, value_of("loads"))
+
+    assert code_of(connect().delete_subject, "unit") == 42206
+    assert [connect().delete_subject(name) for name in ("loads-value", "unit")] == [[1], [1]]
+    assert JSONDeserializer(None, schema_registry_client=connect())(message, value_of("loads")) == {"unit": "kg"}
+
+
+def test_references_by_any_name_are_pinned_and_are_part_of_the_identity(rig, connect):
+    client, user = connect(), fields(to={"$ref": "place.json"})
+    for place in (fields(city="string"), fields(city="string", zip="string")):
+        client.register_schema("place", as_schema(place))
+    ids = [client.register_schema("trips-value", as_schema(user, ("place.json", "place", n))) for n in (1, 2, -1)]
+    assert ids[0] != ids[1] == ids[2]
+    assert [each.version for each in rig.client.versions("trips-value")] == ["1.0.0", "1.1.0"]
+    assert connect().get_schema(ids[0]).references == [SchemaReference("place.json", "place", 1)]
+    serializer = JSONSerializer(as_schema(user, ("place.json", "place", 2)), connect())
+    with pytest.raises(SerializationError):
+        serializer({"to": {"zip": 1}}, value_of("trips"))
+    twice = [("place.json", "place", 1), ("place.json", "place", 2)]
+    for references in ([], [("place.json", "place", 3)], [("place.json", "nowhere", 1)], twice):
+        assert code_of(client.register_schema, "trips-value", as_schema(user, *references)) == 42201
+
+
+def test_levels_decide_what_registers(rig, connect):
+    client, retyped = connect(), as_schema(fields(a="integer", b="string"))
+    for schema in (fields(a="string"), fields(b="string")):
+        client.register_schema("chain", as_schema(schema))
+    assert client.get_compatibility() == client.get_compatibility("chain") == "FULL_TRANSITIVE"
+    assert [client.test_compatibility("chain", retyped, version) for version in ("latest", 1)] == [True, False]
+    assert not client.test_compatibility_all_versions("chain", retyped)
+    verbose = rig.http.post("/confluent/compatibility/subjects/chain/versions", json=retyped.to_dict()).json()
+    assert 'witness: {"a":' in verbose["messages"][0]
+    assert code_of(client.register_schema, "chain", retyped) == 409
+
+    client.set_compatibility("chain", "full")
+    assert client.register_schema_full_response("chain", retyped).version == 3
+    assert (rig.client.schema("chain").latest, rig.client.schema("chain").mode) == ("2.0.0", "FULL")
+    assert client.delete_config("chain").compatibility_level.value == "FULL"
+    assert client.get_config("chain").compatibility_level.value == "FULL_TRANSITIVE"
+
+    client.set_compatibility("early", "NONE")
+    assert "early" not in client.get_subjects(deleted=True)
+    for kind in ("string", "null"):
+        client.register_schema("early", as_schema({"type": kind}))
+    assert code_of(client.set_compatibility, "chain", "SIDEWAYS") == 42203
+    assert code_of(client.set_compatibility, None, "NONE") == 42205
+
+
+def test_listing_deleting_and_the_error_codes(rig, connect):
+    client = connect()
+    ids = [client.register_schema("list.a", as_schema(schema)) for schema in (fields(z="null"), fields(a="null"))]
+    client.register_schema("list.b", as_schema(fields(z="null")))
+    assert client.get_schema_types() == ["JSON"]
+    assert client.get_subjects("list.") == ["list.a", "list.b"]
+    assert client.get_subjects("list.", offset=1, limit=1) == ["list.b"]
+    assert client.get_subjects_by_schema_id(ids[1]) == ["list.a"]
+    assert [(each.subject, each.version) for each in client.get_schema_versions(ids[1])] == [("list.a", 2)]
+    assert rig.http.get("/confluent/subjects/list.a/versions/2/schema").json() == fields(a="null")
+
+    assert client.delete_version("list.a", 2) == 2
+    client = connect()
+    assert [client.get_versions("list.a", *flags) for flags in ((), (True,), (False, True))] == [[1], [1, 2], [2]]
+    assert client.get_latest_version("list.a").schema_id == ids[0]
+    for code, call, *arguments in [
+        (40401, client.get_latest_version, "nothing"),
+        (40401, client.lookup_schema, "nothing", as_schema(True)),
+        (40402, client.get_version, "list.a", 2),
+        (40403, client.get_schema, 10**9),
+        (40403, client.lookup_schema, "list.a", as_schema(True)),
+        (42201, client.register_schema, "list.a", Schema('"string"', "AVRO")),
+        (42201, client.register_schema, "list.a", Schema("{", "JSON")),
+        (42201, client.register_schema, "list.a", as_schema({"type": "strnig"})),
+        (42202, client.get_version, "list.a", 0),
+        (42205, client.delete_subject, "list.a", True),
+        (42208, client.register_schema, "a b", as_schema(True)),
+    ]:
+        assert code_of(call, *arguments) == code, arguments
