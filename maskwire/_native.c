@@ -52,6 +52,8 @@ static void automaton_free(Automaton *self) {
     free_object((PyObject *)self);
 }
 
+static PyObject *automaton_matcher_size(Automaton *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(self->g.matcher_size); }
+
 static PyObject *automaton_survey(Automaton *self, PyObject *args) {
     const mw_grammar *g = &self->g;
     unsigned int lexer, state;
@@ -254,6 +256,19 @@ static PyObject *matcher_is_complete(Matcher *self, void *Py_UNUSED(closure)) { 
 static PyObject *matcher_narrowed(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_narrowed(self->m)); }
 static PyObject *matcher_distance(Matcher *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(mw_distance(&self->automaton->g, self->m)); }
 
+/* The nodes of the alternatives that are alive in the innermost value. */
+static PyObject *matcher_nodes(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    run r = run_of(&self->automaton->g, self->m);
+    const level *top = top_of(self->m);
+    PyObject *nodes = PyList_New(top->size);
+    for (uint32_t i = 0; nodes && i < top->size; i++) {
+        PyObject *node = PyLong_FromUnsignedLong(item_at(&r, top, i)->node);
+        if (node) PyList_SetItem(nodes, i, node);
+        else Py_CLEAR(nodes);
+    }
+    return nodes;
+}
+
 static PyMethodDef matcher_methods[] = {
     {"fill_mask", ONE_ARGUMENT(matcher_fill_mask), "fill_mask($self, /, words)\n--\n\nWrite the mask: token t is bit t % 32 of word t // 32."},
     {"apply", ONE_ARGUMENT(matcher_apply), "apply($self, /, logits)\n--\n\nSet the float32 logits of forbidden tokens to minus infinity."},
@@ -262,6 +277,7 @@ static PyMethodDef matcher_methods[] = {
     {"rollback", ONE_ARGUMENT(matcher_rollback), "rollback($self, /, count=1)\n--\n\nTake back the last tokens."},
     {"shortest_completion", (PyCFunction)matcher_completion, METH_NOARGS, "shortest_completion($self, /)\n--\n\nThe bytes that end the document soonest."},
     {"_forced_token", (PyCFunction)matcher_forced_token, METH_NOARGS, NULL},
+    {"_nodes", (PyCFunction)matcher_nodes, METH_NOARGS, NULL},
     {"_text", (PyCFunction)matcher_text, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
@@ -284,10 +300,13 @@ static PyObject *lock(PyObject *Py_UNUSED(module), PyObject *source) {
 }
 
 static PyMethodDef automaton_methods[] = {{"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyGetSetDef automaton_properties[] = {{"matcher_size", (getter)automaton_matcher_size, NULL, NULL, NULL}, {NULL, NULL, NULL, NULL, NULL}};
 static PyMethodDef functions[] = {{"lock", lock, METH_O, NULL}, {NULL, NULL, 0, NULL}};
 
 static PyType_Slot pack_slots[] = {{Py_tp_new, pack_new}, {Py_tp_dealloc, pack_free}, {0, NULL}};
-static PyType_Slot automaton_slots[] = {{Py_tp_new, automaton_new}, {Py_tp_dealloc, automaton_free}, {Py_tp_methods, automaton_methods}, {0, NULL}};
+static PyType_Slot automaton_slots[] = {
+    {Py_tp_new, automaton_new}, {Py_tp_dealloc, automaton_free}, {Py_tp_methods, automaton_methods}, {Py_tp_getset, automaton_properties}, {0, NULL},
+};
 static PyType_Slot matcher_slots[] = {
     {Py_tp_new, matcher_new}, {Py_tp_dealloc, matcher_free}, {Py_tp_methods, matcher_methods}, {Py_tp_getset, matcher_properties}, {0, NULL},
 };
