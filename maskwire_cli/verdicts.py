@@ -26,12 +26,22 @@ def describe_check(report: CheckReport, name: str, old: str | None = None) -> li
     """What changed, and each failed comparison. `old` is what to call the old schema, if it has no version."""
     lines = [f"Changes since {old or f'{name} {report.previous}'}:"] if report.changes else []
     lines += describe_changes(report.changes)
-    for finding in report.findings:
-        label = "breaking" if finding.blocking else "note"
-        lines += describe_finding(finding, old or f"{name} {finding.version}", "the new schema", label)
-    if running := [f"{version} on {count:,}" for version, count in report.checked.items() if count]:
-        lines.append(f"Checked against what devices run: {', '.join(running)}")
+    alike: dict[object, list[Finding]] = {}
+    for each in report.findings:
+        alike.setdefault((each.blocking, each.direction, each.reason, bytes(each.witness)), []).append(each)
+    for first, *others in alike.values():
+        label = "breaking" if first.blocking else "note"
+        lines += describe_finding(first, old or f"{name} {first.version}", "the new schema", label)
+        if others:
+            lines.append(f"  likewise {', '.join(each.version for each in others)}")
+    if running := [f"{version} ({count:,})" for version, count in report.checked.items() if count]:
+        lines.append(f"Devices on the versions checked: {', '.join(running)}")
     return lines
+
+
+def summarise(report: CheckReport) -> str:
+    """The reason, without the finding that `describe_check` has shown already."""
+    return plain(report.reason.partition(": ")[0] if any(each.blocking for each in report.findings) else report.reason)
 
 
 def plain(text: str) -> str:

@@ -20,9 +20,11 @@ from maskwire.protocol import check_version
 from maskwire.resources.checks import CheckReport, Direction, Finding, Mode, Status
 from registry.errors import Conflict
 
+MAX_VERSIONS = 10_000
 MAX_FINDINGS = 20
 FIRST_VERSION = "1.0.0"
 
+_SAID_ALREADY = "the writer can write a document that the reader rejects: "
 _BOTH: tuple[Direction, ...] = ("backward", "forward")
 _Step = Literal["patch", "minor", "major"]
 _SIZES: tuple[_Step, ...] = ("patch", "minor", "major")
@@ -69,6 +71,8 @@ class History(Struct, frozen=True):
         same = next((past.version for past in self.versions if past.sha256 == sha256 and not past.deleted), None)
         if same is not None and stated not in (None, same):
             raise Conflict(f"this content is already {self.name} {same}, so it cannot also be {stated}")
+        if same is None and len(self.versions) >= MAX_VERSIONS:
+            raise Conflict(f"{self.name} has had the limit of {MAX_VERSIONS:,} versions: go on under another name")
         if same is not None or stated is None or not self.versions:
             return same
         if taken := next((past for past in self.versions if past.version == stated), None):
@@ -188,7 +192,7 @@ def explain(finding: Finding, old: str, new: str) -> str:
     if finding.status == "compatible":
         return f"{reader} reads all that {writer} writes"
     verb = "cannot read" if finding.status == "incompatible" else "is not proved to read"
-    return f"{reader} {verb} all that {writer} writes: {finding.reason}"
+    return f"{reader} {verb} all that {writer} writes: {finding.reason.removeprefix(_SAID_ALREADY)}"
 
 
 def _claim(previous: semver.Version, stated: semver.Version) -> _Step:

@@ -49,7 +49,7 @@ async def delete(session: AsyncSession, actor: str, name: str, version: str | No
     schema = await versions.find_schema(session, name)
     live = [row for row in await versions.all_of(session, schema) if not row.deleted_at]
     doomed = live if version is None else [await versions.find_version(session, schema, version)]
-    left = [row.version for row in live if row not in doomed]
+    left = [row.version for row in live if version not in (None, row.version)]
     if need := await _need_for(session, schema, doomed, is_all=not left):
         raise StillNeeded(f"{name if version is None else f'{name} {version}'} cannot be deleted: {need}")
     await usage.withdraw(session, [row.id for row in doomed])

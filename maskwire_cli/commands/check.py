@@ -15,7 +15,7 @@ from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire_cli import output
 from maskwire_cli.reporting import show, timeout_option, wait_for
 from maskwire_cli.schema_files import read_schema
-from maskwire_cli.verdicts import describe_check, plain
+from maskwire_cli.verdicts import describe_check, plain, summarise
 from registry.drafts import Draft, Source
 from registry.history import FIRST_VERSION, History, Past
 
@@ -109,7 +109,9 @@ def _conclusion(report: CheckReport) -> str:
     if report.pointer is not None:
         return f"Refused: {SchemaError(report.reason, report.pointer)}"
     if not report.admitted:
-        return f"Refused: {report.reason}"
+        return f"Refused: {summarise(report)}"
     if report.step == "none":
         return f"Unchanged: {report.reason}"
+    if report.step == "major" or any(finding.blocking for finding in report.findings):
+        return f"Admitted as {report.version}, a breaking change"
     return f"Admitted as {report.version}: {report.reason}"

@@ -5,7 +5,7 @@ from typing import get_args
 import click
 
 from maskwire.client import Client
-from maskwire.resources.access import RoleName
+from maskwire.resources.access import MAX_TOKEN_SECONDS, RoleName
 from maskwire_cli import output
 from maskwire_cli.durations import duration
 from maskwire_cli.reporting import show, table
@@ -23,6 +23,8 @@ def command() -> None:
 @output.json_option
 def create_token(name: str, role: RoleName, expires: int | None, as_json: bool) -> None:
     """Make a token and print it, this once. Only its hash is stored."""
+    if expires is not None and not 0 < expires <= MAX_TOKEN_SECONDS:
+        raise click.UsageError(f"--expires takes from 1s to {MAX_TOKEN_SECONDS // 86_400}d")
     with Client.from_environment() as client:
         made = client.create_token(name, role, expires)
     show(as_json, made, made.token)

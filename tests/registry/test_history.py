@@ -8,7 +8,7 @@ import pytest
 import semver
 
 from maskwire.resources.checks import Mode
-from registry.history import Answer, History, Past
+from registry.history import MAX_VERSIONS, Answer, History, Past
 
 EFFORT = int(os.environ.get("MASKWIRE_TEST_EFFORT", "1"))
 
@@ -102,6 +102,12 @@ def test_a_deleted_version_frees_the_mode_but_still_sets_the_number():
     assert decide("FULL_TRANSITIVE", CHAIN, "1/1", deleted=["1.0.0"]).version == "1.2.0"
     assert decide("FULL_TRANSITIVE", CHAIN, "4/14", deleted=["1.0.0"]).version == "2.0.0"
     assert "never reused" in decide("NONE", CHAIN, "1/1", "1.1.0", deleted=["1.1.0"]).reason
+
+
+def test_a_schema_takes_no_version_past_the_limit():
+    full = History("s", Mode.NONE, [Past(f"1.0.{patch}", str(patch)) for patch in range(MAX_VERSIONS)])
+    assert full.decide("7", None, None).version == "1.0.7"
+    assert "limit of 10,000 versions" in full.decide("new", None, None).reason
 
 
 def test_unknown_counts_as_incompatible():
