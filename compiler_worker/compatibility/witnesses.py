@@ -37,7 +37,7 @@ class Search:
         for index, document in enumerate(_documents(grammar)):
             if self._is_witness(document):
                 witness = self._shrunk(document) if index else document
-                return witness, self._reader.errors(witness)[0]
+                return witness, self._reader.causes(witness)[0]
         return None
 
     def _is_witness(self, document: Any) -> bool:

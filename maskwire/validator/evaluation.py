@@ -6,12 +6,12 @@ it meets `$schema`. Here a subschema becomes a `Node` once, when a value first r
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from jsonschema import ValidationError
 from jsonschema_specifications import REGISTRY as METASCHEMAS
@@ -19,6 +19,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import lookup_recursive_ref
 
 from maskwire.errors import SchemaError
+from maskwire.pointers import join
 from maskwire.validator import values
 from maskwire.validator.dialects import LATEST, Dialect, dialect_of
 
@@ -40,6 +41,7 @@ class Violation:
     pointer: str  # a JSON Pointer into the document
     keyword: str
     message: str
+    schema_pointer: str | None = None  # of the keyword; outside the main schema, after its URI and "#"
 
     def __str__(self) -> str:
         return f"{self.message} ({self.keyword}, at {self.pointer or 'the root'})"
@@ -63,6 +65,7 @@ class Validator:
             ]
             base = (root.id() or _ROOT_URI).partition("#")[0]
             registry = METASCHEMAS.with_resources([*others, (base, root)])
+            self._documents = {"": schema} | {f"{uri}#": other.contents for uri, other in others}
             self._root = Node(schema, dialect, registry.resolver(base), {})
 
     def is_valid(self, value: Any) -> bool:
@@ -72,6 +75,26 @@ class Validator:
     def errors(self, value: Any) -> list[Violation]:
         with _schema_faults(), _remembering():
             return [_violation(error) for error in self._root.iter_errors(values.exact(value))]
+
+    def causes(self, value: Any) -> list[Violation]:
+        """As `errors`, but placed in the schema too; and where no alternative matches, those of the closest one."""
+        with _schema_faults(), _remembering():
+            errors = _innermost(self._root.iter_errors(values.exact(value)))
+            return [replace(_violation(error), schema_pointer=self._place_of(error)) for error in errors]
+
+    def _place_of(self, error: ValidationError) -> str | None:
+        pointer = self._pointers.get(id(error.schema.schema)) if isinstance(error.schema, Node) else None
+        return None if pointer is None else join(pointer, str(error.validator))
+
+    @cached_property
+    def _pointers(self) -> dict[int, str]:
+        pointers, waiting = {}, list(self._documents.items())
+        for pointer, part in waiting:
+            if isinstance(part, dict | list):
+                pointers[id(part)] = pointer
+                children = part.items() if isinstance(part, dict) else enumerate(part)
+                waiting += ((join(pointer, step), child) for step, child in children)
+        return pointers
 
 
 class Node:
@@ -107,7 +130,7 @@ class Node:
         for name, keyword, argument in self._steps:
             for error in keyword(self, argument, value, self.schema) or ():
                 if not isinstance(error.validator, str):
-                    error.validator = name
+                    error.validator, error.schema, error.instance = name, cast(Any, self), value
                 yield error
 
     def descend(
@@ -176,8 +199,32 @@ def _schema_faults() -> Iterator[None]:
         raise SchemaError(f"a keyword of the schema is malformed ({type(error).__name__}: {error})") from error
 
 
+def _innermost(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
+    for error in errors:
+        node, value = error.schema, error.instance
+        if error.validator in ("anyOf", "oneOf") and isinstance(node, Node):
+            branches = [list(node.evolve(branch).iter_errors(value)) for branch in node.schema[error.validator]]
+            ranked = sorted(filter(None, branches), key=_distance)
+            if all(branches) and (len(ranked) == 1 or _distance(ranked[0]) < _distance(ranked[1])):
+                for inner in _innermost(ranked[0]):
+                    inner.path.extendleft(reversed(error.path))
+                    yield inner
+                continue
+        yield error
+
+
+def _distance(errors: list[ValidationError]) -> tuple[bool, bool, int]:
+    """A branch of another type is the farthest; next, one with another constant, as those tell branches apart."""
+    other_type = any(error.validator == "type" and not error.path for error in errors)
+    return (
+        other_type,
+        any(error.validator in ("const", "enum") and len(error.path) < 2 for error in errors),
+        len(errors),
+    )
+
+
 def _violation(error: ValidationError) -> Violation:
-    pointer = "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in error.path)
+    pointer = join("", *error.path)
     message, half = error.message, MAX_MESSAGE_LENGTH // 2
     if len(message) > MAX_MESSAGE_LENGTH:
         message = f"{message[: half - 1]}…{message[-half:]}"

@@ -1,0 +1,76 @@
+"""Small documents that an artifact accepts, and near misses that it rejects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from maskwire import jsontext
+from maskwire.debugger.feeding import Feeder
+from maskwire.debugger.reasons import Reason
+from maskwire.grammar import Grammar
+from maskwire.validator import Validator
+
+MAX_REJECTED = 6
+_MAX_EXTRAS = 24
+_MAX_DEPTH = 4
+_MAX_TRIALS = 400
+_OTHER_VALUES: tuple[Any, ...] = ("x" * 40, "", -1, 100_000, 0.5, None, [])
+
+
+@dataclass(frozen=True)
+class Rejected:
+    text: str
+    reason: Reason
+
+
+@dataclass(frozen=True)
+class Examples:
+    accepted: list[str]
+    rejected: list[Rejected]
+
+
+def examples(grammar: Grammar) -> Examples:
+    """The shortest document and a fuller one; then changes to those, each of which fails another keyword."""
+    feeder, validator = Feeder(grammar), Validator(grammar.schema, grammar.references)
+    texts = dict.fromkeys([grammar.matcher().shortest_completion(), _fuller(feeder)])
+    documents = {text: jsontext.loads(text, last_key_wins=True) for text in texts}
+    accepted = {text.decode(): document for text, document in documents.items() if validator.is_valid(document)}
+    rejected: dict[str, Rejected] = {}
+    for changed in (each for document in accepted.values() for each in islice(_changed(document), _MAX_TRIALS)):
+        if len(causes := validator.causes(changed)) == 1 and len(rejected) < MAX_REJECTED:
+            reason = Reason(causes[0].keyword, causes[0].message, causes[0].pointer, causes[0].schema_pointer)
+            rejected.setdefault(reason.keyword, Rejected(jsontext.dumps(changed), reason))
+    return Examples(list(accepted), list(rejected.values()))
+
+
+def _fuller(feeder: Feeder) -> bytes:
+    """The shortest completion, but with a further key where an object would end, and an item in an empty array."""
+    matcher, text, extras = feeder.grammar.matcher(), b"", 0
+    while rest := matcher.shortest_completion():
+        step = rest[:1]
+        if extras == _MAX_EXTRAS:
+            return text + rest
+        if step in b"]}" and matcher.pointer.count("/") <= _MAX_DEPTH and not _is_in_string(text):
+            openers = (b'"', b"{", b"[", b"t", b"0", b"1") if text[-1:] in b"[{" else (b",",) * (step == b"}")
+            if more := next((opener for opener in openers if feeder.takes(matcher, opener)), None):
+                step, extras = more, extras + 1
+        if not feeder.feed(matcher, step):
+            return text + rest
+        text += step
+    return text
+
+
+def _is_in_string(text: bytes) -> bool:
+    return text.replace(b"\\\\", b"").replace(b'\\"', b"").count(b'"') % 2 == 1
+
+
+def _changed(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        yield from ({name: member for name, member in value.items() if name != dropped} for dropped in value)
+        yield value | {"other": 0}
+        yield from (value | {name: other} for name, member in value.items() for other in _changed(member))
+    elif isinstance(value, list):
+        yield from (value[:-1], value + value[-1:], value[::-1])
+        yield from ([other, *value[1:]] for item in value[:1] for other in _changed(item))
+    yield from _OTHER_VALUES

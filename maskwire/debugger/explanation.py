@@ -1,0 +1,102 @@
+"""Walks a text through an artifact."""
+
+from array import array
+from dataclasses import dataclass
+
+import numpy as np
+
+from maskwire.debugger.feeding import Feeder
+from maskwire.debugger.lexemes import Lexeme, lexemes
+from maskwire.debugger.reasons import Blame, Reason
+from maskwire.errors import MaskwireError
+from maskwire.grammar import Grammar, Matcher
+from maskwire.pointers import join
+
+MAX_TEXT_BYTES = 1 << 20
+SHOWN_TOKENS = 40
+
+
+@dataclass(frozen=True)
+class Step:
+    """One lexeme, and the nodes of the state graph that can be reading it."""
+
+    text: str
+    pointer: str
+    nodes: list[int]
+
+
+@dataclass(frozen=True)
+class Token:
+    id: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """The text is `accepted` followed by `refused`. All but `reason` describe the state after `accepted`.
+
+    `allowed` has the shortest few of the `allowed_count` tokens that may come next, the end token aside.
+    """
+
+    accepted: str
+    refused: str
+    reason: Reason | None
+    path: list[Step]
+    pointer: str
+    is_complete: bool
+    allowed_count: int
+    allowed: list[Token]
+    completion: str
+    distance: int
+
+
+def explain(grammar: Grammar, text: str) -> Explanation:
+    """To learn why a token is forbidden, put its text at the end."""
+    data = text.encode(errors="replace")
+    if len(data) > MAX_TEXT_BYTES:
+        raise MaskwireError(f"the text is longer than the limit of {MAX_TEXT_BYTES:,} bytes")
+    feeder, matcher = Feeder(grammar), grammar.matcher()
+    path: list[Step] = []
+    earlier: list[Lexeme] = []
+    reason, accepted = None, text
+    for lexeme in lexemes(data):
+        taken, nodes = _feed(feeder, matcher, lexeme)
+        if shown := lexeme.text[:taken].decode(errors="ignore").strip():
+            path.append(Step(shown, join("", *lexeme.path), nodes))
+        if taken < len(lexeme.text):
+            reason = Blame(feeder, data).reason(lexeme.start + taken, lexeme, earlier)
+            accepted = data[: lexeme.start + taken].decode(errors="ignore")
+            matcher = feeder.after(accepted.encode())
+            break
+        earlier += [] if lexeme.text.isspace() else [lexeme]
+    count, tokens = _allowed(feeder, matcher)
+    completion = matcher.shortest_completion().decode(errors="replace")
+    rest = text[len(accepted) :]
+    return Explanation(
+        accepted, rest, reason, path, matcher.pointer, matcher.is_complete, count, tokens, completion, matcher.distance
+    )
+
+
+def _feed(feeder: Feeder, matcher: Matcher, lexeme: Lexeme) -> tuple[int, list[int]]:
+    """The bytes taken, and the nodes that were alive while the matcher was last inside the lexeme's value."""
+    is_scalar = lexeme.is_bare or lexeme.text.startswith(b'"')
+    closing = int(lexeme.text[-1:] in b'"]}' and (len(lexeme.text) > 1 or not is_scalar))
+    inner = lexeme.text[: len(lexeme.text) - closing]
+    taken, nodes = feeder.feed(matcher, inner), matcher._nodes()
+    if taken == len(inner):
+        taken += feeder.feed(matcher, lexeme.text[taken:])
+    return taken, list(dict.fromkeys(nodes))
+
+
+def _allowed(feeder: Feeder, matcher: Matcher) -> tuple[int, list[Token]]:
+    words = array("I", bytes(4 * feeder.grammar.vocabulary.mask_words))
+    matcher.fill_mask(words)
+    bits = np.unpackbits(np.frombuffer(words, dtype=np.uint8), bitorder="little")
+    tokens = [token for token in np.flatnonzero(bits).tolist() if feeder.pieces[token]]
+
+    def plainness(token: int) -> tuple[bool, int]:
+        piece = feeder.pieces[token]
+        return piece != piece.strip(), len(piece)
+
+    shown = sorted(tokens, key=plainness)[:SHOWN_TOKENS]
+    return len(tokens), [Token(token, feeder.pieces[token].decode(errors="backslashreplace")) for token in shown]

@@ -1,0 +1,159 @@
+"""An artifact's nodes as a graph, read from its records (runtime/layout.h)."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+from maskwire.formats import NONE, as_words, read_file
+from maskwire.grammar import Grammar
+
+MAX_NODES = 200
+_OBJECT, _ARRAY, _LITERALS, _STRING, _BARE, _ORDERED = 2, 3, 4, 5, 6, 10
+_KINDS = {
+    _OBJECT: "object",
+    _ARRAY: "array",
+    _LITERALS: "enum",
+    _STRING: "string",
+    _BARE: "scalar",
+    _ORDERED: "ordered",
+}
+_OBJECT_HEADER, _ARRAY_HEADER, _LEXER_HEADER = 11, 7, 7
+_SHOWN_VALUES = 5
+
+
+@dataclass(frozen=True)
+class Node:
+    """`depth` is the fewest edges from the start."""
+
+    id: int
+    kind: str
+    label: str
+    depth: int
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A key or an item. The start has no node, so the edges from it have no `source`."""
+
+    source: int | None
+    target: int
+    label: str
+    required: bool
+
+
+@dataclass(frozen=True)
+class Graph:
+    """The nodes nearest the start. `is_whole` is false if there are more than MAX_NODES."""
+
+    nodes: list[Node]
+    edges: list[Edge]
+    is_whole: bool
+
+    def dot(self, marked: Iterable[int] = ()) -> str:
+        """For Graphviz. An optional edge is dashed, and a marked node is bold."""
+        bold = set(marked)
+        lines = [f"{n.id} [label={_quoted(n.label)}{', penwidth=3' * (n.id in bold)}]" for n in self.nodes]
+        for edge in self.edges:
+            source = "start" if edge.source is None else edge.source
+            lines.append(
+                f"{source} -> {edge.target} [label={_quoted(edge.label)}{', style=dashed' * (not edge.required)}]"
+            )
+        return "\n  ".join(["digraph {", "rankdir=LR", "node [shape=box]", "start [shape=point]", *lines]) + "\n}"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def state_graph(grammar: Grammar) -> Graph:
+    records = _Records(grammar)
+    edges = [Edge(None, node, "", True) for node in records.alternatives(records.root)]
+    depths = dict.fromkeys((edge.target for edge in edges), 0)
+    queue = list(depths)
+    for count, node in enumerate(queue):
+        for label, choice, required in records.children(node) if count < MAX_NODES else ():
+            for target in records.alternatives(choice):
+                edges.append(Edge(node, target, label, required))
+                if target not in depths:
+                    depths[target] = depths[node] + 1
+                    queue.append(target)
+    nodes = [Node(node, _KINDS[records[node][0]], records.label(node), depths[node]) for node in queue[:MAX_NODES]]
+    shown = set(queue[:MAX_NODES])
+    return Graph(nodes, [edge for edge in dict.fromkeys(edges) if edge.target in shown], len(queue) <= MAX_NODES)
+
+
+def declared_keys(grammar: Grammar, objects: Iterable[int]) -> list[str]:
+    records = _Records(grammar)
+    return [name for node in objects for name in records.keys(node).values()]
+
+
+class _Records:
+    def __init__(self, grammar: Grammar) -> None:
+        sections = read_file(grammar._data)[1]
+        self.root: int = as_words(sections["META"])[0]
+        self._index, self._words = as_words(sections["INDX"]), as_words(sections["NODE"])
+
+    def __getitem__(self, node: int) -> memoryview:
+        return self._words[self._index[node] : self._index[node + 1]]
+
+    def alternatives(self, choice: int) -> list[int]:
+        return list(self[choice][4:])
+
+    def keys(self, node: int) -> dict[int, str]:
+        """The names of an object's keys that can be written, by number."""
+        names = self._texts(self[node][1])
+        numbers = self[node][len(self[node]) - len(names) :]
+        return dict(sorted((number, name) for number, name in zip(numbers, names, strict=True) if number != NONE))
+
+    def children(self, node: int) -> Iterator[tuple[str, int, bool]]:
+        record = self[node]
+        if record[0] == _OBJECT:
+            for number, name in self.keys(node).items():
+                value, _, required, _ = record[_OBJECT_HEADER + 4 * number :][:4]
+                yield name, value, bool(required)
+            for number in range(record[8]):
+                _, value, _, witness = record[_OBJECT_HEADER + 4 * (record[2] + number) :][:4]
+                yield "(another key)", value, bool(witness)
+        elif record[0] == _ARRAY:
+            states, edges = record[_ARRAY_HEADER:], record[_ARRAY_HEADER + 3 * (record[6] + 1) :]
+            for state in range(record[6]):
+                label = f"[{state}]" if state < record[3] else "[…]"
+                for edge in range(states[3 * state], states[3 * state + 3]):
+                    yield label, edges[2 * edge], not states[3 * state + 1]
+
+    def label(self, node: int) -> str:
+        record = self[node]
+        if record[0] == _OBJECT:
+            return "object" + _count(record[4], record[5], "keys")
+        if record[0] == _ARRAY:
+            return "array" + _count(record[1], record[2], "items")
+        if record[0] == _LITERALS:
+            texts = self._texts(node)
+            more = f" and {len(texts) - _SHOWN_VALUES:,} more" * (len(texts) > _SHOWN_VALUES)
+            return " | ".join(_quoted(text[:40]) for text in texts[:_SHOWN_VALUES]) + more
+        if record[0] == _ORDERED:
+            low, high = (Decimal(record[at] | record[at + 1] << 32).scaleb(-6).normalize() for at in (5, 7))
+            return f"number, {low:f} to {high:f}, {'above' if record[2] else 'not below'} an earlier one"
+        if record[0] == _BARE:
+            return " | ".join(self._bare_kinds(record))
+        pattern = "" if record[1] & 1 else f", by a pattern of {record[6]:,} states"
+        return "string" + _count(record[2], record[3], "characters") + pattern
+
+    def _texts(self, literals: int) -> list[str]:
+        record = self[literals]
+        offsets, text = record[2 : record[1] + 3], bytes(record[record[1] + 3 :])
+        return [json.loads(b'"' + text[offsets[index] : offsets[index + 1]]) for index in range(record[1])]
+
+    def _bare_kinds(self, lexer: memoryview) -> list[str]:
+        """By the characters that can begin it."""
+        start, count = lexer[_LEXER_HEADER : _LEXER_HEADER + 2]
+        firsts = [chr(lexer[start + 2 * edge]) for edge in range(count) if lexer[start + 2 * edge + 1] != NONE]
+        words = {"t": "true", "f": "false", "n": "null"}
+        return list(dict.fromkeys(words.get(first, "number") for first in firsts))
+
+
+def _count(least: int, most: int, unit: str) -> str:
+    if most == NONE:
+        return f", at least {least:,} {unit}" if least else ""
+    return f", {least:,} to {most:,} {unit}"

@@ -1,0 +1,100 @@
+"""`maskwire explain`, which needs no server."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from device_agent import Store
+from maskwire import Grammar, MaskwireError, Vocabulary
+from maskwire.debugger import Examples, Explanation, examples, explain, state_graph
+from maskwire.debugger.explanation import MAX_TEXT_BYTES
+from maskwire.debugger.reasons import Reason
+from maskwire_cli.output import json_option, result
+from maskwire_cli.reporting import table
+from maskwire_cli.schema_files import read_schema
+
+_PATH = click.Path(path_type=Path)
+_SHOWN_STEPS = 30
+
+
+@click.command("explain")
+@click.argument("schema")
+@click.argument("text", required=False)
+@click.option("--model", type=_PATH, metavar="GGUF", help="Whose tokens to list. Default: one token for each byte.")
+@click.option("--dir", "directory", type=_PATH, help="A device's store; SCHEMA is then the name of one that it runs.")
+@click.option("--graph", is_flag=True, help="Print the state graph for Graphviz, with the text's path in bold.")
+@json_option
+def command(
+    schema: str, text: str | None, model: Path | None, directory: Path | None, graph: bool, as_json: bool
+) -> None:
+    """Show what may follow TEXT under the schema in the file SCHEMA, or which keyword forbids it.
+
+    TEXT is partial output, or - for standard input. Exits 1 if it is refused. With no TEXT, shows small examples.
+    """
+    if model and directory:
+        raise click.UsageError("a device has its own model, so give only one of --model and --dir")
+    grammar = _on_device(schema, directory) if directory else _compiled(schema, model)
+    if text == "-":
+        text = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1).decode("utf-8-sig", errors="replace").rstrip("\r\n")
+    found, states = explain(grammar, text or ""), state_graph(grammar)
+    if graph:
+        result(as_json, asdict(states), states.dot(node for step in found.path for node in step.nodes))
+    elif text is None:
+        shown = examples(grammar)
+        result(as_json, asdict(shown), _examples(shown))
+    else:
+        result(as_json, asdict(found), _explanation(found, {node.id: node.label for node in states.nodes}))
+    sys.exit(1 if found.reason else 0)
+
+
+def _compiled(file: str, model: Path | None) -> Grammar:
+    from compiler_worker.compiler import byte_vocabulary, compile_schema
+
+    schema = read_schema(file)
+    if model is None:
+        vocabulary = byte_vocabulary()
+    else:
+        vocabulary = Vocabulary.from_tokenizer_json(model) if model.suffix == ".json" else Vocabulary.from_gguf(model)
+    return Grammar.from_bytes(compile_schema(schema, vocabulary).data, vocabulary)
+
+
+def _on_device(name: str, directory: Path) -> Grammar:
+    snapshot = Store(directory).snapshot()
+    if name not in snapshot.schemas or snapshot.vocabulary_path is None:
+        raise MaskwireError(f"the device has no schema {name!r}; it has {', '.join(snapshot.schemas) or 'none'}")
+    return Grammar.open(snapshot.schemas[name].path, Vocabulary.open(snapshot.vocabulary_path))
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _reason(reason: Reason) -> str:
+    where = f" (in the schema at {reason.schema_pointer})" if reason.schema_pointer else ""
+    return f"{reason.keyword}{where}, at {reason.pointer or 'the root'}: {reason.message}"
+
+
+def _explanation(found: Explanation, labels: dict[int, str]) -> str:
+    rows = [
+        (step.text[:40], step.pointer or "(root)", "; ".join(labels.get(node, f"#{node}") for node in step.nodes[:3]))
+        for step in found.path
+        if step.text not in ",:"
+    ]
+    lines = [table(("Text", "Place", "State"), rows[-_SHOWN_STEPS:], "At the start."), ""]
+    if found.reason:
+        lines += [f"Refused: {found.refused[:60]}", f"Forbidden by {_reason(found.reason)}", ""]
+    if found.allowed:
+        more = " …" * (found.allowed_count > len(found.allowed))
+        lines.append(
+            f"Allowed next ({found.allowed_count:,}): {' '.join(_quoted(t.text) for t in found.allowed)}{more}"
+        )
+    ending = f"Shortest completion ({found.distance:,} tokens): {found.completion}"
+    return "\n".join([*lines, "The document can end here." if found.is_complete else ending])
+
+
+def _examples(shown: Examples) -> str:
+    lines = [f"Accepted: {text}" for text in shown.accepted]
+    return "\n".join(lines + [f"Rejected: {each.text}\n  by {_reason(each.reason)}" for each in shown.rejected])
