@@ -127,7 +127,9 @@ class _Records:
         if record[0] == _OBJECT:
             return "object" + _count(record[4], record[5], "keys")
         if record[0] == _ARRAY:
-            return "array" + _count(record[1], record[2], "items")
+            accepting = record[_ARRAY_HEADER + 1 :: 3][: record[3] + 1]
+            chained = next((state for state, accepts in enumerate(accepting) if accepts), 0)
+            return "array" + _count(max(record[1], chained), record[2], "items")
         if record[0] == _LITERALS:
             texts = self._texts(node)
             more = f" and {len(texts) - _SHOWN_VALUES:,} more" * (len(texts) > _SHOWN_VALUES)
