@@ -6,24 +6,40 @@ from msgspec import field
 
 from maskwire.messages import Blob, Problem, PublicKey, Ranges, Record, Usages
 from maskwire.protocol import AttachmentName, DeviceId, Digest, SchemaName, VersionText
+from maskwire.signing import Envelope
 
 STORE_FORMAT = 1
+DEFAULT_STORE_LIMIT = 1000 * 1000 * 1000
 
 
 class Stored(Record, frozen=True):
     format: int
 
 
+class ModelFile(Record, frozen=True):
+    """A model's hash, and what the file system said of the file then, so that it is read again only when it changes."""
+
+    sha256: Digest
+    stamp: tuple[int, ...]
+
+
 class Identity(Stored, frozen=True):
-    """device.json. Enrolment writes it last, so a folder is enrolled exactly when it exists."""
+    """device.json. Enrolment writes it last, so a folder is enrolled exactly when it exists.
+
+    A device from a factory image has no `broker` until the registry has heard of it. With `vocabulary_given`, the
+    fingerprint came from the operator, and the model's tokenizer is never read.
+    """
 
     device: DeviceId
     name: str
     registry: str
-    broker: str
-    model: str
+    broker: str | None
+    model: str | None
     vocabulary: Digest
     accepts: Ranges = field(default_factory=dict)
+    model_file: ModelFile | None = None
+    vocabulary_given: bool = False
+    store_limit: int = DEFAULT_STORE_LIMIT
 
 
 class Installed(Record, frozen=True):
@@ -48,6 +64,7 @@ class Manifest(Stored, frozen=True):
     """manifest.json: what applications should use. Renaming a new one into place is the swap.
 
     `vocabulary` and `model` are those that the pack is for. They lag behind the identity's during a change of model.
+    `sequence` is that of the desired state under which it was written.
     """
 
     pack: Blob | None = None
@@ -55,6 +72,7 @@ class Manifest(Stored, frozen=True):
     attachments: dict[AttachmentName, Blob] = field(default_factory=dict)
     vocabulary: Digest | None = None
     model: str | None = None
+    sequence: int = 0
 
 
 class Anchor(Record, frozen=True):
@@ -66,13 +84,45 @@ class Anchor(Record, frozen=True):
 
 
 class Ledger(Stored, frozen=True):
-    """ledger.json: what the agent must not forget. No report has used a counter above `counter_ceiling`."""
+    """ledger.json: what the agent must not forget. No report has used a counter above `counter_ceiling`.
+
+    `spooled` names the batches that are already in `usage`. `floor` stands in for a `state` that damage took.
+    """
 
     anchor: Anchor
     state: bytes | None = None
     counter_ceiling: int = 0
     problems: tuple[Problem, ...] = ()
     refused: dict[str, int] = field(default_factory=dict)
+    usage: Usages = ()
+    spooled: tuple[str, ...] = ()
+    floor: int = 0
+
+
+class Spare(Stored, frozen=True):
+    """spare.json: a second copy of what no registry could send again."""
+
+    identity: Identity
+    anchor: Anchor
+
+
+class Credentials(Stored, frozen=True):
+    """credentials.json: the envelope of an admission that passed its checks, and the authority that it names."""
+
+    admission: Envelope
+    broker_authority: str | None = None
+
+
+class Factory(Stored, frozen=True):
+    """factory/factory.json: what every device made from an image starts with. It holds no key of a device's."""
+
+    registry: str
+    token: str
+    model: str | None
+    vocabulary: Digest
+    accepts: Ranges = field(default_factory=dict)
+    vocabulary_given: bool = False
+    store_limit: int = DEFAULT_STORE_LIMIT
 
 
 class Batch(Stored, frozen=True):

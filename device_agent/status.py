@@ -3,7 +3,7 @@
 import msgspec
 
 from device_agent.store import Store
-from maskwire.messages import DesiredState, Problem
+from maskwire.messages import DesiredState, Problem, Usage
 from maskwire.protocol import brief
 
 
@@ -22,14 +22,16 @@ class SchemaStatus(msgspec.Struct):
 class Status(msgspec.Struct):
     device: str
     name: str
-    model: str
+    model: str | None
     vocabulary: str
     vocabulary_path: str | None
     sequence: int
     accepts: dict[str, str]
     schemas: dict[str, SchemaStatus]
+    attachments: dict[str, str]
     problems: list[Problem]
     refused: dict[str, int]
+    usage: list[Usage]
 
 
 def read_status(store: Store) -> Status:
@@ -47,8 +49,8 @@ def read_status(store: Store) -> Status:
     return Status(
         device=identity.device,
         name=identity.name,
-        model=identity.model,
-        vocabulary=identity.vocabulary,
+        model=manifest.model or identity.model,
+        vocabulary=manifest.vocabulary or identity.vocabulary,
         vocabulary_path=str(store.blob_path(manifest.pack.sha256)) if manifest.pack else None,
         sequence=state.sequence if state else 0,
         accepts=identity.accepts,
@@ -64,6 +66,8 @@ def read_status(store: Store) -> Status:
             )
             for name, entry in manifest.schemas.items()
         },
+        attachments={name: str(store.blob_path(blob.sha256)) for name, blob in manifest.attachments.items()},
         problems=[*problems, *(state.lacking if state else ())],
         refused=ledger.refused,
+        usage=list(ledger.usage),
     )

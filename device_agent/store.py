@@ -2,18 +2,27 @@
 
 import hashlib
 import os
+import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from device_agent.records import STORE_FORMAT, Identity, Installed, Ledger, Manifest, Stored
+from device_agent.records import (
+    STORE_FORMAT,
+    Credentials,
+    Factory,
+    Identity,
+    Installed,
+    Ledger,
+    Manifest,
+    Spare,
+    Stored,
+)
 from maskwire.errors import MaskwireError
 from maskwire.messages import Blob
-
-if TYPE_CHECKING:
-    from maskwire.signing import SigningKey
+from maskwire.signing import SigningKey
 
 IDENTITY = "device.json"
 KEY = "device.key"
@@ -21,12 +30,28 @@ LEDGER = "ledger.json"
 MANIFEST = "manifest.json"
 BLOBS = "blobs"
 SPOOL = "spool"
+FACTORY = "factory"
+FILES: dict[type[Stored], str] = {
+    Identity: IDENTITY,
+    Ledger: LEDGER,
+    Manifest: MANIFEST,
+    Spare: "spare.json",
+    Credentials: "credentials.json",
+    Factory: f"{FACTORY}/factory.json",
+}
+# One wrong bit in a trusted key would cut a device off for good, and nothing else would show it.
+_SEALED = (Ledger, Spare, Credentials)
+_ENROL_FIRST = "run 'maskwire agent enroll' first"
 
 _File = TypeVar("_File", bound=Stored)
 
 
 class StoreError(MaskwireError):
     """A device's folder that is not enrolled, is damaged, or is in use."""
+
+
+class DamagedFile(StoreError):
+    """A JSON file of the store that is missing or spoilt."""
 
 
 @dataclass(frozen=True)
@@ -71,18 +96,16 @@ class Store:
         )
 
     def identity(self) -> Identity:
-        return self._read(IDENTITY, Identity)
+        return self._read(Identity)
 
     def manifest(self) -> Manifest:
-        return self._read(MANIFEST, Manifest)
+        return self._read(Manifest)
 
     def ledger(self) -> Ledger:
-        return self._read(LEDGER, Ledger)
+        return self._read(Ledger)
 
-    def key(self) -> "SigningKey":
+    def key(self) -> SigningKey:
         """The device's private key, which only the store's owner can read."""
-        from maskwire.signing import SigningKey
-
         return SigningKey.load(self.directory / KEY)
 
     def blob_path(self, sha256: str) -> Path:
@@ -106,17 +129,37 @@ class Store:
         blob = installed.artifact
         return ActiveSchema(installed.version, self.blob_path(blob.sha256), blob.sha256, blob.size, installed.settings)
 
-    def _read(self, name: str, kind: type[_File]) -> _File:
-        path = self.directory / name
+    def _read(self, kind: type[_File]) -> _File:
         if not (self.directory / IDENTITY).is_file():
-            raise StoreError(f"{self.directory} is not an enrolled device: run 'maskwire agent enroll' first")
-        try:
-            data = path.read_bytes()
-            found = msgspec.json.decode(data, type=Stored).format
-            if found != STORE_FORMAT:
-                raise StoreError(f"{path} has store format {found}, and this Maskwire reads {STORE_FORMAT}: upgrade it")
-            return msgspec.json.decode(data, type=kind)
-        except OSError as error:
-            raise StoreError(f"{path} cannot be read: {error.strerror}") from error
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
-            raise StoreError(f"{path} is damaged: {error}") from error
+            advice = "run 'maskwire agent run' once" if (self.directory / FACTORY).is_dir() else _ENROL_FIRST
+            raise StoreError(f"{self.directory} is not an enrolled device: {advice}")
+        return read_record(self.directory, kind)
+
+
+def read_record(directory: Path, kind: type[_File]) -> _File:
+    path = directory / FILES[kind]
+    try:
+        data = path.read_bytes()
+        found = msgspec.json.decode(data, type=Stored).format
+        if kind in _SEALED and data != _sealed(data[: -len(_sealed(b""))]):
+            raise DamagedFile(f"{path} is damaged: it fails its checksum")
+        if found != STORE_FORMAT:
+            raise StoreError(f"{path} has store format {found}, and this Maskwire reads {STORE_FORMAT}: upgrade it")
+        return msgspec.json.decode(data, type=kind)
+    except OSError as error:
+        # A file that this user may not read is whole, and must not be replaced.
+        raise (StoreError if isinstance(error, PermissionError) else DamagedFile)(
+            f"{path} cannot be read: {error.strerror}"
+        ) from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}") from error
+
+
+def encode_record(record: Stored) -> bytes:
+    data = msgspec.json.encode(record)
+    return _sealed(data[:-1]) if type(record) in _SEALED else msgspec.json.format(data) + b"\n"
+
+
+def _sealed(members: bytes) -> bytes:
+    """Closes an object with a last member that holds the checksum of all that comes before it."""
+    return b'%b,"crc32":"%08x"}\n' % (members, zlib.crc32(members))

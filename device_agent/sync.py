@@ -1,18 +1,23 @@
 """What a device must do next to reach its desired state. No I/O: the caller does each step, and says how it went.
 
-A desired state is a set of *wants*: the vocabulary pack, and each schema's active artifact and shadow. Each want moves
-on its own, so one that fails holds back no other:
+A desired state is a set of *wants*: the vocabulary pack, each schema's active artifact and shadow, and attachments.
+Each want moves on its own, so one that fails holds back no other:
 
     not held --Obtain, by each transfer in turn--> held --Install--> in the manifest
         ^  all transfers failed: wait, try again     |  failed its checks: wait, try again
         +------------- found damaged ----------------+
+
+The exception is a new pack, as after a change of model. Artifacts suit only their own pack, so it goes in together with
+all of them, in one swap.
 """
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from device_agent.records import Entry, Installed, Manifest
+from device_agent.records import Entry, Identity, Installed, Manifest
 from maskwire.messages import BSDIFF4, ZLIB, Blob, DesiredState, File, Problem, Release, Transfer
 from maskwire.protocol import MAX_SCHEMAS, PREVIOUS_ARTIFACTS_KEPT, brief
 from maskwire.ranges import accepted_range, accepts
@@ -21,33 +26,37 @@ FIRST_RETRY_SECONDS = 2.0
 MAX_RETRY_SECONDS = 600.0
 
 
-@dataclass(frozen=True)
-class Want:
-    """With no `schema` and no `release`, the vocabulary pack."""
+class Place(Enum):
+    PACK = auto()
+    ACTIVE = auto()
+    SHADOW = auto()
+    ATTACHMENT = auto()
 
+
+class Want(NamedTuple):
+    """`name` is the schema's or the attachment's."""
+
+    place: Place
     file: File
-    schema: str | None = None
+    name: str = ""
     release: Release | None = None
-    is_shadow: bool = False
 
     @property
-    def slot(self) -> tuple[str | None, bool]:
-        return self.schema, self.is_shadow
+    def slot(self) -> tuple[Place, str]:
+        return self.place, self.name
 
     @property
     def title(self) -> str:
-        return f"{self.schema} {self.release.version}" if self.release else "the vocabulary pack"
+        return f"{self.name} {self.release.version}" if self.release else self.name or "the vocabulary pack"
 
 
-@dataclass(frozen=True)
-class Obtain:
+class Obtain(NamedTuple):
     want: Want
     transfer: Transfer
 
 
-@dataclass(frozen=True)
-class Install:
-    """Check the held file, then make `manifest` the device's."""
+class Install(NamedTuple):
+    """Check the held files, then make `manifest` the device's."""
 
     want: Want
     manifest: Manifest
@@ -62,31 +71,40 @@ class _Setback:
 
 
 class Sync:
-    def __init__(self, manifest: Manifest, held: set[str], ranges: dict[str, str]) -> None:
-        """`held` names the stored files that are known to be whole."""
+    def __init__(self, manifest: Manifest, identity: Identity) -> None:
+        """`held` has the sizes of the stored files that are known to be whole; the caller adds those that it finds."""
         self.manifest = manifest
-        self.held = held
-        self._ranges = ranges
-        self._wants: list[Want] = []
-        self._declined: list[Problem] = []
-        self._setbacks: dict[tuple[str | None, bool], _Setback] = {}
-        self._arrivals: dict[str, tuple[str, int]] = {}
-        self._unshadowed: set[str] = set()
+        self.held: dict[str, int] = {}
+        self.aim(None, identity)
 
-    def aim(self, state: DesiredState) -> None:
-        self._wants = [Want(state.pack)] if state.pack else []
-        self._declined, self._setbacks = [], {}
-        self._unshadowed = {name for name, assignment in state.schemas.items() if assignment.shadow is None}
+    def aim(self, state: DesiredState | None, identity: Identity, *, old_model_works: bool = True) -> None:
+        """While the old model works, a change of model waits until it would cost the device no schema."""
+        self._identity, self._patient = identity, old_model_works
+        self._state = state = state if state and state.vocabulary == identity.vocabulary else None
+        self._wants = [Want(Place.PACK, state.pack)] if state and state.pack else []
+        self._declined: list[Problem] = []
+        self._setbacks: dict[tuple[Place, str], _Setback] = {}
+        self._arrivals: dict[str, tuple[str, int]] = {}
+        if state is None:
+            return
         for name, assignment in list(state.schemas.items())[:MAX_SCHEMAS]:
             entry = self.manifest.schemas.get(name)
-            accepted = accepted_range(self._ranges.get(name), entry.active.version if entry else None)
+            accepted = accepted_range(identity.accepts.get(name), entry.active.version if entry else None)
             if not accepts(accepted, assignment.active.version):
                 detail = f"{name} {assignment.active.version} is outside {accepted}, which this device accepts"
                 self._declined.append(Problem("out_of_range", detail, name))
                 continue
-            self._wants.append(Want(assignment.active.artifact, name, assignment.active))
+            self._wants.append(Want(Place.ACTIVE, assignment.active.artifact, name, assignment.active))
             if assignment.shadow:
-                self._wants.append(Want(assignment.shadow.artifact, name, assignment.shadow, is_shadow=True))
+                self._wants.append(Want(Place.SHADOW, assignment.shadow.artifact, name, assignment.shadow))
+        self._wants += [Want(Place.ATTACHMENT, file, name) for name, file in state.attachments.items()]
+
+    @property
+    def is_changing_model(self) -> bool:
+        return self.manifest.vocabulary not in (None, self._identity.vocabulary)
+
+    def missing(self) -> list[Blob]:
+        return [want.file.blob for want in self._wants if want.file.blob.sha256 not in self.held]
 
     def next_step(self, now: float) -> Obtain | Install | None:
         """What needs no network comes first, so a long download delays nothing else."""
@@ -97,7 +115,8 @@ class Sync:
                 continue
             if want.file.blob.sha256 in self.held:
                 if (manifest := self._with(want)) is not None:
-                    return Install(want, manifest)
+                    assert self._state is not None
+                    return Install(want, replace(manifest, sequence=self._state.sequence))
             elif (transfer := self._next_transfer(want)) is None:
                 self.failed(want, "no_transfer", "the desired state offers no transfer that this device can use", now)
             elif transfer.inline is not None:
@@ -106,10 +125,14 @@ class Sync:
                 download = download or Obtain(want, transfer)
         return download
 
+    def next_retry(self, now: float) -> float:
+        return min((each.retry_at for each in self._setbacks.values() if each.retry_at > now), default=float("inf"))
+
     def obtained(self, step: Obtain) -> None:
-        sha256 = step.want.file.blob.sha256
-        self.held.add(sha256)
-        self._arrivals[sha256] = ("patch" if step.transfer.encoding == BSDIFF4 else "whole", step.transfer.blob.size)
+        blob = step.want.file.blob
+        self.held[blob.sha256] = blob.size
+        way = "patch" if step.transfer.encoding == BSDIFF4 else "whole"
+        self._arrivals[blob.sha256] = (way, step.transfer.blob.size)
         self._setbacks.pop(step.want.slot, None)
 
     def transfer_failed(self, step: Obtain, code: str, reason: str, now: float) -> None:
@@ -121,69 +144,134 @@ class Sync:
         self.manifest = step.manifest
         self._arrivals.pop(step.want.file.blob.sha256, None)
         self._setbacks.pop(step.want.slot, None)
+        if step.want.place is Place.PACK:
+            for want in self._wants:
+                if want.file.blob.sha256 in self.held:
+                    self._setbacks.pop(want.slot, None)
 
     def failed(self, want: Want, code: str, reason: str, now: float) -> None:
         delay = self._setbacks.get(want.slot, _Setback()).delay
-        problem = Problem(code, brief(f"{want.title}: {reason}"), want.schema)
+        if want.place is Place.ATTACHMENT:
+            problem = Problem("attachment", brief(f"{want.title}: {reason}"))
+        else:
+            problem = Problem(code, brief(f"{want.title}: {reason}"), want.name or None)
         self._setbacks[want.slot] = _Setback(problem, now + delay, min(2 * delay, MAX_RETRY_SECONDS))
 
     def lost(self, sha256: str) -> None:
-        self.held.discard(sha256)
+        self.held.pop(sha256, None)
+
+    def evict(self, keep: str | None = None) -> bool:
+        """Gives up the oldest file that is held only for a rollback. False if there is none."""
+        needed = {keep, *(blob.sha256 for blob in (*blobs_in_use(self.manifest), *(w.file.blob for w in self._wants)))}
+        spare = [
+            (age, old.artifact.sha256)
+            for entry in self.manifest.schemas.values()
+            for age, old in enumerate(entry.previous)
+            if old.artifact.sha256 in self.held and old.artifact.sha256 not in needed
+        ]
+        if spare:
+            self.lost(max(spare)[1])
+        return bool(spare)
 
     def problems(self) -> tuple[Problem, ...]:
-        """At most one for each schema, and one for the pack."""
+        """At most one for each schema, and one of each kind for the device."""
         in_use = [(None, self.manifest.pack), *((n, e.active.artifact) for n, e in self.manifest.schemas.items())]
-        damaged = [
+        found = [*self._declined, *(setback.problem for setback in self._setbacks.values() if setback.problem)]
+        found += [
             Problem("damaged", f"the stored copy of {name or 'the vocabulary pack'} is damaged", name)
             for name, blob in in_use
             if blob and blob.sha256 not in self.held
         ]
-        setbacks = [setback.problem for setback in self._setbacks.values() if setback.problem]
-        return tuple({problem.schema: problem for problem in (*self._declined, *setbacks, *damaged)}.values())
+        if self.is_changing_model:
+            waiting = ", ".join(sorted(self.manifest.schemas.keys() - self._ready().keys())) or "the vocabulary pack"
+            found.append(Problem("changing_model", brief(f"the change of model is waiting for {waiting}")))
+        return tuple({problem.schema or (problem.code,): problem for problem in found}.values())
 
     def prune(self) -> tuple[set[str], set[str]]:
         """Forgets the files that nothing needs. Returns the files and the partial downloads to keep."""
-        files = {blob.sha256 for blob in (*manifest_blobs(self.manifest), *(want.file.blob for want in self._wants))}
-        self.held &= files
+        files = {blob.sha256 for blob in (*blobs_in_use(self.manifest), *(want.file.blob for want in self._wants))}
+        files.update(blob.sha256 for blob in manifest_blobs(self.manifest) if blob.sha256 in self.held)
+        self.held = {sha256: size for sha256, size in self.held.items() if sha256 in files}
         missing = [want for want in self._wants if want.file.blob.sha256 not in self.held]
         return files, {transfer.blob.sha256 for want in missing for transfer in want.file.transfers}
 
     def _next_transfer(self, want: Want) -> Transfer | None:
-        spoilt = self._setbacks.get(want.slot, _Setback()).spoilt
-        usable = (
-            t for t in want.file.transfers if t.encoding == ZLIB or (t.encoding == BSDIFF4 and t.base in self.held)
-        )
-        return next((transfer for transfer in usable if transfer not in spoilt), None)
+        spoilt = self._setbacks[want.slot].spoilt if want.slot in self._setbacks else ()
+        return next((t for t in want.file.transfers if t.encoding in (ZLIB, BSDIFF4) and t not in spoilt), None)
+
+    def _ready(self) -> dict[str, Want]:
+        return {w.name: w for w in self._wants if w.place is Place.ACTIVE and w.file.blob.sha256 in self.held}
 
     def _with(self, want: Want) -> Manifest | None:
         """The manifest with `want` in it; None if it is there already, or must wait for what it depends on."""
         manifest, blob = self.manifest, want.file.blob
-        if want.schema is None or want.release is None:
-            return None if manifest.pack == blob else replace(manifest, pack=blob)
-        if manifest.pack is None or manifest.pack.sha256 not in self.held:
+        if want.place is Place.PACK:
+            return self._with_pack(blob)
+        if manifest.pack is None or manifest.pack.sha256 not in self.held or self.is_changing_model:
             return None
+        if want.place is Place.ATTACHMENT:
+            if manifest.attachments.get(want.name) == blob:
+                return None
+            return replace(manifest, attachments={**manifest.attachments, want.name: blob})
+        before = manifest.schemas.get(want.name)
+        entry = self._entry(want, before)
+        if entry is None or entry is before:
+            return None
+        return replace(manifest, schemas={**manifest.schemas, want.name: entry})
+
+    def _entry(self, want: Want, entry: Entry | None) -> Entry | None:
+        assert want.release is not None and self._state is not None
+        blob = want.file.blob
         arrival, transferred = self._arrivals.get(blob.sha256, ("held", 0))
         fresh = Installed(want.release.version, blob, arrival, transferred, want.release.settings)
-        entry = manifest.schemas.get(want.schema)
-        if want.is_shadow:
-            if entry is None or _same(entry.shadow, fresh):
-                return None
-            entry = replace(entry, shadow=fresh)
-        elif entry is None:
-            entry = Entry(fresh)
-        elif not _same(entry.active, fresh):
+        if want.place is Place.SHADOW:
+            return entry if entry is None or _same(entry.shadow, fresh) else replace(entry, shadow=fresh)
+        if entry is None:
+            return Entry(fresh)
+        if not _same(entry.active, fresh):
             previous = [old for old in (entry.active, *entry.previous) if old.artifact != blob]
-            entry = Entry(fresh, previous=tuple(previous[:PREVIOUS_ARTIFACTS_KEPT]))
-        elif entry.shadow and want.schema in self._unshadowed:
-            entry = replace(entry, shadow=None)
-        else:
+            return Entry(fresh, previous=tuple(previous[:PREVIOUS_ARTIFACTS_KEPT]))
+        if entry.shadow and self._state.schemas[want.name].shadow is None:
+            return replace(entry, shadow=None)
+        return entry
+
+    def _with_pack(self, pack: Blob) -> Manifest | None:
+        assert self._state is not None
+        before, moving = self.manifest, self.is_changing_model
+        offered = {} if moving else self._state.attachments
+        attachments = {name: blob for name, blob in before.attachments.items() if name in offered}
+        vocabulary, model = self._identity.vocabulary, self._identity.model
+        after = replace(before, pack=pack, attachments=attachments, vocabulary=vocabulary, model=model)
+        if before.pack in (None, pack):
+            return None if after == before else after
+
+        ready = self._ready()
+        late = before.schemas.keys() - ready.keys()
+        coming = {
+            want.name
+            for want in self._wants
+            if want.place is Place.ACTIVE and not self._setbacks.get(want.slot, _Setback()).problem
+        }
+        if late & coming or (late and moving and self._patient):
             return None
-        return replace(manifest, schemas={**manifest.schemas, want.schema: entry})
+        schemas = {} if moving else dict(before.schemas)
+        for name in before.schemas.keys() & ready.keys():
+            entry = self._entry(ready[name], schemas.get(name))
+            assert entry is not None
+            schemas[name] = replace(entry, shadow=None)
+        return replace(after, schemas=dict(sorted(schemas.items())))
+
+
+def artifacts_in_use(manifest: Manifest) -> list[Blob]:
+    return [each.artifact for entry in manifest.schemas.values() for each in (entry.active, entry.shadow) if each]
+
+
+def blobs_in_use(manifest: Manifest) -> list[Blob]:
+    return [*filter(None, [manifest.pack]), *artifacts_in_use(manifest), *manifest.attachments.values()]
 
 
 def manifest_blobs(manifest: Manifest) -> list[Blob]:
-    kept = [each for entry in manifest.schemas.values() for each in (entry.active, entry.shadow, *entry.previous)]
-    return [*filter(None, [manifest.pack]), *(each.artifact for each in kept if each)]
+    return [*blobs_in_use(manifest), *(old.artifact for entry in manifest.schemas.values() for old in entry.previous)]
 
 
 def _same(installed: Installed | None, fresh: Installed) -> bool:

@@ -2,51 +2,115 @@
 
 import contextlib
 import fcntl
+import logging
+import time
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
-import msgspec
+from device_agent import spool
+from device_agent.records import STORE_FORMAT, Anchor, Credentials, Identity, Ledger, Manifest, Spare, Stored
+from device_agent.store import BLOBS, FILES, KEY, SPOOL, DamagedFile, Store, StoreError, encode_record, read_record
+from maskwire import FormatError, Grammar, Vocabulary
+from maskwire.files import TEMPORARY_SUFFIX, sync_folder, write_atomically
+from maskwire.messages import Blob, Chunk, Usage
 
-from device_agent.records import Identity, Ledger, Manifest
-from device_agent.store import BLOBS, IDENTITY, LEDGER, MANIFEST, Store, StoreError
-from maskwire.files import TEMPORARY_SUFFIX, write_atomically
-from maskwire.messages import Blob, Chunk
-
+CERTIFICATE = "device.crt"
 INCOMING = "incoming"
 LOCK = "lock"
+# Flash can rot without the file system noticing.
+REHASH_SECONDS = 24 * 3600
+# An application that dies while writing a batch leaves its temporary file.
+ABANDONED_SECONDS = 3600
+
+_File = TypeVar("_File", bound=Stored)
+
+log = logging.getLogger(__name__)
 
 
 class Writer(Store):
+    audit_seconds = 2.0
+
     def __enter__(self) -> Self:
         self._lock = (self.directory / LOCK).open("ab")
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             self._lock.close()
-            raise StoreError(f"another agent is already running on {self.directory}") from None
-        self._verified: dict[str, tuple[int, ...]] = {}
+            raise StoreError(f"another agent is already running on {self.directory}: stop it first") from None
+        self._verified: dict[str, tuple[tuple[int, ...], float]] = {}
+        self._saved = {kind: stamp_of(self.directory / name) for kind, name in FILES.items()}
+        self._spare: Spare | None = None
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._lock.close()
 
-    def save(self, record: Identity | Ledger | Manifest) -> None:
-        name = {Identity: IDENTITY, Ledger: LEDGER, Manifest: MANIFEST}[type(record)]
-        write_atomically(self.directory / name, msgspec.json.format(msgspec.json.encode(record)) + b"\n")
+    def repair(self) -> None:
+        """Rebuilds damaged JSON files from the others. A lost manifest fills up again from the ledger's state."""
+        spare, identity = self._read_if_whole(Spare), self._read_if_whole(Identity)
+        ledger, manifest = self._read_if_whole(Ledger), self._read_if_whole(Manifest)
+        repairs: list[Stored] = []
+        if spare and ledger is None:
+            repairs.append(Ledger(STORE_FORMAT, spare.anchor, floor=manifest.sequence if manifest else 0))
+        if (spare or identity) and manifest is None:
+            repairs.append(Manifest(STORE_FORMAT))
+        if spare and (identity is None or identity.device != spare.identity.device):
+            repairs.append(spare.identity)
+        for record in repairs:
+            log.warning("%s was damaged, and is rebuilt", self.directory / FILES[type(record)])
+            self.save(record)
+        self._spare = spare
+
+    def credentials(self) -> Credentials | None:
+        return self._read_if_whole(Credentials)
+
+    def save(self, record: Stored) -> None:
+        kind = type(record)
+        # A failed save may still have renamed the file into place.
+        self._saved.pop(kind, None)
+        write_atomically(self.directory / FILES[kind], encode_record(record))
+        self._saved[kind] = stamp_of(self.directory / FILES[kind])
+
+    def keep_spare(self, identity: Identity, anchor: Anchor) -> None:
+        spare = Spare(STORE_FORMAT, identity, anchor)
+        if spare != self._spare or not self.is_intact(Spare):
+            self.save(spare)
+            self._spare = spare
+
+    def is_intact(self, kind: type[Stored]) -> bool:
+        return self._saved.get(kind) == stamp_of(self.directory / FILES[kind])
+
+    def client_files(self, certificate: str) -> tuple[str, str]:
+        path = self.directory / CERTIFICATE
+        if not path.is_file() or path.read_bytes() != certificate.encode():
+            write_atomically(path, certificate.encode())
+        return str(path), str(self.directory / KEY)
+
+    def read_blob(self, sha256: str) -> bytes:
+        return self.blob_path(sha256).read_bytes()
 
     def add_blob(self, blob: Blob, data: bytes) -> None:
-        (self.directory / BLOBS).mkdir(exist_ok=True)
+        if not (self.directory / BLOBS).is_dir():
+            (self.directory / BLOBS).mkdir()
+            sync_folder(self.directory)
         write_atomically(self.blob_path(blob.sha256), data)
-        self._verified[blob.sha256] = self._stamp(blob)
+        self._verified[blob.sha256] = stamp_of(self.blob_path(blob.sha256)), time.monotonic()
 
     def is_whole(self, blob: Blob) -> bool:
-        """Hashes a file once, and again whenever the file system shows that it has changed."""
-        stamp = self._stamp(blob)
-        if self._verified.get(blob.sha256) != stamp:
+        """Hashes a file once a day, and whenever the file system shows that it has changed."""
+        stamp = stamp_of(self.blob_path(blob.sha256))
+        known, hashed_at = self._verified.get(blob.sha256, (None, 0.0))
+        if known != stamp or time.monotonic() > hashed_at + REHASH_SECONDS:
             if self.damage(blob):
                 return False
-            self._verified[blob.sha256] = stamp
+            self._verified[blob.sha256] = stamp, time.monotonic()
         return True
+
+    def try_loading(self, pack: Blob, vocabulary: str, artifacts: Collection[Blob]) -> None:
+        loaded = load_pack(self.read_blob(pack.sha256), vocabulary)
+        for blob in artifacts:
+            Grammar.from_bytes(self.read_blob(blob.sha256), loaded)
 
     def downloaded(self, sha256: str) -> int:
         path = self._partial(sha256)
@@ -64,8 +128,8 @@ class Writer(Store):
         return data
 
     def sweep(self, files: set[str], downloads: set[str]) -> None:
-        """Removes all else. A reader that has a removed file mapped keeps it until it lets go."""
-        unwanted = list(self.directory.glob(f".*.json.*{TEMPORARY_SUFFIX}"))
+        """A reader that has a removed file mapped keeps it until it lets go."""
+        unwanted = self.leftovers()
         for folder, keep in ((BLOBS, files), (INCOMING, downloads)):
             unwanted += [path for path in (self.directory / folder).glob("*") if path.name not in keep]
         for path in unwanted:
@@ -73,12 +137,55 @@ class Writer(Store):
             with contextlib.suppress(OSError):
                 path.unlink()
 
+    def leftovers(self) -> list[Path]:
+        """The temporary files of writes that were cut short."""
+        names = {*FILES.values(), KEY, CERTIFICATE}
+        return [
+            path for path in self.directory.glob(f".*{TEMPORARY_SUFFIX}") if path.name[1:].rsplit(".", 2)[0] in names
+        ]
+
+    def read_spool(self, counted: Sequence[str]) -> dict[str, tuple[Usage, ...]]:
+        batches: dict[str, tuple[Usage, ...]] = {}
+        gone = {*counted}
+        for path in sorted((self.directory / SPOOL).glob("*"), key=lambda path: path.name not in gone):
+            if path.name in gone:
+                try:
+                    path.unlink()
+                except OSError:
+                    batches[path.name] = ()
+            elif path.suffix == TEMPORARY_SUFFIX:
+                with contextlib.suppress(OSError):
+                    if abs(time.time() - path.lstat().st_mtime) > ABANDONED_SECONDS:
+                        path.unlink()
+            elif path.suffix == ".json" and path.name.isascii() and len(batches) < spool.MAX_FILES:
+                batches[path.name] = spool.read_batch(path)
+        # The ledger is about to forget the names, so a power cut must not bring the files back.
+        if counted and (self.directory / SPOOL).is_dir():
+            sync_folder(self.directory / SPOOL)
+        return batches
+
+    def _read_if_whole(self, kind: type[_File]) -> _File | None:
+        try:
+            return read_record(self.directory, kind)
+        except DamagedFile:
+            return None
+
     def _partial(self, sha256: str) -> Path:
         return self.directory / INCOMING / sha256
 
-    def _stamp(self, blob: Blob) -> tuple[int, ...]:
-        try:
-            status = self.blob_path(blob.sha256).stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+def load_pack(data: bytes, vocabulary: str) -> Vocabulary:
+    loaded = Vocabulary.from_bytes(data)
+    if loaded.fingerprint != vocabulary:
+        found, expected = loaded.fingerprint[:12], vocabulary[:12]
+        raise FormatError(f"it is for vocabulary {found}, but the model's tokenizer is {expected}")
+    return loaded
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """What the file system says of a file; it differs after any write. Empty if there is no file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -118,6 +118,7 @@ class DesiredState(Message, frozen=True):
     """What one device should run. A schema that it does not name stays as it is.
 
     `report_counter` is that of the last report accepted, so a store restored from an older copy can count on from it.
+    `issued` is the registry's time in milliseconds. The device only repeats it, to a registry that may have forgotten.
     """
 
     payload_type = "application/vnd.maskwire.state.v1+json"
@@ -130,6 +131,7 @@ class DesiredState(Message, frozen=True):
     lacking: tuple[Problem, ...] = ()
     heartbeat_seconds: Annotated[int, Meta(ge=1, le=86_400)] = DEFAULT_HEARTBEAT_SECONDS
     report_counter: Count = 0
+    issued: Count = 0
     attachments: Attachments = field(default_factory=dict)
 
     def files(self) -> list[File]:
@@ -209,6 +211,7 @@ class Report(Message, frozen=True):
     formats: Formats
     agent: Label
     state: Digest | None = None
+    issued: Count = 0
     schemas: Annotated[dict[SchemaName, Applied], Meta(max_length=MAX_SCHEMAS)] = field(default_factory=dict)
     held: Annotated[tuple[Digest, ...], Meta(max_length=_MAX_HELD)] = ()
     accepts: Ranges = field(default_factory=dict)
@@ -243,7 +246,7 @@ class KeyList(Message, frozen=True):
 
 
 class EnrolmentRequest(Message, frozen=True):
-    """Signed by `public_key`. `token` is the enrolment token's SHA-256, so the proof serves for no other token."""
+    """Signed by `public_key`. `token` is a tag made from that key and the enrolment token, and serves for no others."""
 
     payload_type = "application/vnd.maskwire.enrolment.v1+json"
 
@@ -258,7 +261,8 @@ class EnrolmentRequest(Message, frozen=True):
 class Admission(Message, frozen=True):
     """The registry's signed record of an enrolment, which readmits a device that a restored database lacks.
 
-    `renew_at` is a Unix time. `broker_authority` is the SHA-256 of the PEM text that vouches for the broker.
+    `renew_at` is a Unix time, and `token` the enrolment token's name. `broker_authority` is the SHA-256 of the PEM text
+    that vouches for the broker.
     """
 
     payload_type = "application/vnd.maskwire.admission.v1+json"
@@ -267,6 +271,7 @@ class Admission(Message, frozen=True):
     labels: Labels
     key_list: Count
     renew_at: Count
+    token: str | None = None
     certificate: str | None = None
     broker_authority: Digest | None = None
 

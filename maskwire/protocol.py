@@ -102,8 +102,9 @@ def check_range(accepted: str) -> str:
 
 
 def check_device_id(device: str) -> str:
-    if not re.fullmatch(r"[0-9a-f]{32}", device):
-        raise InvalidName(f"{device[:40]!r} is not a device's id, which has 32 hex digits")
+    """People may give the start of an id."""
+    if not re.fullmatch(r"[0-9a-f]{8,32}", device):
+        raise InvalidName(f"{device[:40]!r} is not a device's id: give the first 8 or more of its 32 hex digits")
     return device
 
 

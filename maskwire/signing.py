@@ -3,6 +3,7 @@
 A signature covers the payload's type and exact bytes, so nothing is ever serialised a second time to be checked.
 """
 
+import hmac
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Self, TypeVar
@@ -100,6 +101,11 @@ def key_fingerprint(public_key: bytes) -> str:
 def device_id(public_key: bytes) -> str:
     """A device is named by its key, so enrolling twice is harmless and no device can claim another's name."""
     return key_fingerprint(public_key)[:32]
+
+
+def token_tag(token_sha256: str, public_key: bytes) -> str:
+    """Shows that a key's owner has an enrolment token, and lets nobody who sees it enrol another key."""
+    return hmac.new(token_sha256.encode(), public_key, "sha256").hexdigest()
 
 
 def pre_authentication_encoding(payload_type: str, payload: bytes) -> bytes:

@@ -4,25 +4,33 @@ Delivery is best effort by design: a message sent while the link is down is drop
 everything again when they connect.
 """
 
+import asyncio
+import contextlib
 import logging
 import os
-import random
 import socket
 import ssl
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage
-from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
+from paho.mqtt.client import Client, ConnectFlags, MQTTMessage
+from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
+from maskwire.backoff import Backoff
 from maskwire.errors import MaskwireError
+from maskwire.protocol import MAX_MESSAGE_BYTES
+from maskwire.threads import in_daemon_thread
 
-KEEPALIVE_SECONDS = 30
-MAX_RECONNECT_SECONDS = 16
+KEEPALIVE_SECONDS = 60
+CONNECT_SECONDS = 15
+FIRST_RECONNECT_SECONDS = 1.0
+MAX_RECONNECT_SECONDS = 60.0
+STEADY_SECONDS = 5.0
+MAX_MESSAGES_IN_FLIGHT = 100
+MAX_MESSAGES_PER_READ = 500
 MAX_QUEUED_MESSAGES = 20_000
 _DEFAULT_PORTS = {"mqtt": 1883, "mqtts": 8883}
 
@@ -54,6 +62,7 @@ class BrokerSettings:
     ca_file: str | None = None
     cert_file: str | None = None
     key_file: str | None = None
+    ca_text: str | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         _, _, tls = parse_broker_url(self.url)
@@ -71,7 +80,7 @@ class BrokerSettings:
 
     def tls_context(self) -> ssl.SSLContext:
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
+            context = ssl.create_default_context(cafile=self.ca_file, cadata=self.ca_text)
             if self.cert_file:
                 context.load_cert_chain(self.cert_file, self.key_file)
         except OSError as error:
@@ -81,98 +90,188 @@ class BrokerSettings:
 
 
 class Connection:
-    """`on_ready` runs each time the subscriptions are in place. Both callbacks run on paho's thread."""
+    """Runs on the caller's event loop, with no thread of its own once connected, so thousands can share a process.
+
+    `settings` is called before each attempt, so a renewed certificate is used at once. `on_ready` runs each time the
+    subscriptions are in place, and `on_rejected` each time a broker that could be reached turns the client away.
+    """
 
     def __init__(
         self,
-        settings: BrokerSettings,
+        settings: Callable[[], BrokerSettings],
         client_id: str,
         topics: Sequence[str],
         on_ready: Callable[[], object],
         on_message: Callable[[str, bytes], object],
+        on_rejected: Callable[[], object] = lambda: None,
+        longest_wait: float = MAX_RECONNECT_SECONDS,
     ) -> None:
-        self._url = settings.url
-        self._topics = topics
-        self._on_ready = on_ready
-        self._on_message = on_message
-        self._trouble: str | None = None
-        self._closing = False
+        self._settings, self._client_id, self._topics = settings, client_id, topics
+        self._on_ready, self._on_message, self._on_rejected = on_ready, on_message, on_rejected
+        self._backoff = Backoff(FIRST_RECONNECT_SECONDS, longest_wait)
+        self._loop = asyncio.get_running_loop()
+        self._client: Client | None = None
+        self._events: list[tuple[str, bytes] | None] = []
+        self._closed, self._hurried = asyncio.Event(), asyncio.Event()
+        self._cause: str | None = None
+        self._logged: str | None = None
+        self._writing = False
+        self.is_up = self.is_rejected = False
+        self.unacknowledged = 0
 
+    async def run(self) -> None:
+        """Keeps the link up until it is cancelled."""
+        while True:
+            self._hurried.clear()
+            began, where = self._loop.time(), ""
+            try:
+                settings = self._settings()
+                where = f" at {settings.url}"
+                trouble = await self._serve(await in_daemon_thread(self._connect, settings), settings.url)
+            except (OSError, ValueError, BrokerError) as error:
+                trouble = str(error) or type(error).__name__
+                self.is_rejected = isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError)
+            else:
+                # A link that is cut as soon as it is made, as when two clients share an id, keeps backing off.
+                if self._loop.time() > began + STEADY_SECONDS and not self.is_rejected:
+                    self._backoff.reset()
+            if trouble != self._logged:
+                log.warning("no link to the broker%s (%s); trying again", where, trouble)
+            self._logged = trouble
+            if self.is_rejected:
+                self._on_rejected()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._backoff.next()):
+                    await self._hurried.wait()
+
+    def hurry(self) -> None:
+        """The settings have changed, so a link that is down need not wait."""
+        self.is_rejected = False
+        if not self.is_up:
+            self._hurried.set()
+
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> bool:
+        """Whether the message was queued."""
+        if self._client is None or not self.is_up or self.unacknowledged >= MAX_QUEUED_MESSAGES:
+            return False
+        self.unacknowledged += 1
+        self._client.publish(topic, payload, qos=1, retain=retain)
+        self._write()
+        return True
+
+    async def drain(self, seconds: float) -> bool:
+        """Whether the broker acknowledged everything in that time."""
+        deadline = self._loop.time() + seconds
+        while self.is_up and self.unacknowledged and self._loop.time() < deadline:
+            await asyncio.sleep(0.02)
+        return self.is_up and not self.unacknowledged
+
+    def _connect(self, settings: BrokerSettings) -> Client:
+        """Blocks. Each attempt has a client of its own, so nothing queued for an old link goes out on a new one."""
         host, port, tls = parse_broker_url(settings.url)
-        client = self._client = Client(CallbackAPIVersion.VERSION2, client_id, protocol=MQTTProtocolVersion.MQTTv311)
-        # Without this, an exception in a callback ends the network thread.
-        client.suppress_exceptions = True
-        client.max_queued_messages_set(MAX_QUEUED_MESSAGES)
-        # paho doubles the delay without jitter; a random first delay keeps a fleet from returning in step.
-        jitter = random.uniform(0.5, 1.0)
-        client.reconnect_delay_set(jitter, jitter * MAX_RECONNECT_SECONDS)  # type: ignore[arg-type]
+        client = Client(
+            CallbackAPIVersion.VERSION2,
+            self._client_id,
+            protocol=MQTTProtocolVersion.MQTTv311,
+            reconnect_on_failure=False,
+        )
+        client.max_inflight_messages = MAX_MESSAGES_IN_FLIGHT
+        client.connect_timeout = CONNECT_SECONDS
         if settings.username:
             client.username_pw_set(settings.username, settings.password)
         if tls:
             client.tls_set_context(settings.tls_context())
-        client.on_connect = self._connected
-        client.on_connect_fail = self._failed
-        client.on_disconnect = self._disconnected
-        client.on_subscribe = self._subscribed
-        client.on_message = self._received
-        client.connect_async(host, port, KEEPALIVE_SECONDS)
+        client.connect(host, port, KEEPALIVE_SECONDS)
+        return client
 
-    def __enter__(self) -> Self:
-        self._client.loop_start()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._closing = True
-        self._client.disconnect()
-        self._client.loop_stop()
-
-    def publish(self, topic: str, payload: bytes, *, retain: bool = False, wait_seconds: float = 0) -> bool:
-        """Whether the message was queued; with `wait_seconds`, whether the broker acknowledged it in that time."""
-        if not self._client.is_connected():
-            return False
-        sent = self._client.publish(topic, payload, qos=1, retain=retain)
-        if sent.rc != MQTTErrorCode.MQTT_ERR_SUCCESS:
-            return False
-        if not wait_seconds:
-            return True
+    async def _serve(self, client: Client, url: str) -> str:
+        """Runs one link to its end, and says why it ended."""
+        link, self._cause, self._url = client.socket(), None, url
+        if not isinstance(link, socket.socket):
+            self.is_rejected = True
+            return "it closed the connection"
+        # Chunks go one request at a time, and Nagle's delay would be paid on each.
+        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        client.on_connect, client.on_subscribe, client.on_message = self._connected, self._subscribed, self._received
+        client.on_publish, client.on_socket_close = self._acknowledged, self._closing
+        self._client, self._link, self.is_rejected = client, link, False
+        self._closed.clear()
+        self._loop.add_reader(link.fileno(), self._read)
+        self._was_up, patience = False, self._loop.time() + KEEPALIVE_SECONDS
         try:
-            sent.wait_for_publish(wait_seconds)
-            return sent.is_published()
-        except RuntimeError:
-            return False
+            self._write()
+            while not self._closed.is_set() and (self.is_up or self._loop.time() < patience):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(KEEPALIVE_SECONDS / 4):
+                        await self._closed.wait()
+                if self._client:
+                    client.loop_misc()
+                    self._write()
+        finally:
+            if self._client:
+                client.disconnect()
+            self._closing()
+            link.close()
+        self.is_rejected = not self._was_up
+        return self._cause or ("the connection was lost" if self._was_up else "it did not accept the connection")
+
+    def _read(self) -> None:
+        """paho reads about one packet a call, and TLS may hold more than the socket shows."""
+        try:
+            while client := self._client:
+                before = len(self._events)
+                client.loop_read()
+                buffered = self._client and isinstance(self._link, ssl.SSLSocket) and self._link.pending()
+                if not buffered and not before < len(self._events) < MAX_MESSAGES_PER_READ:
+                    break
+        except Exception as error:
+            self._cause = f"it sent what is not MQTT: {error!r}"
+            self._closing()
+        self._write()
+        # The callbacks run outside paho, where they are free to publish.
+        events, self._events = self._events, []
+        for event in events:
+            try:
+                self._on_message(*event) if event else self._on_ready()
+            except Exception:
+                log.exception("a message from the broker was dropped")
+
+    def _write(self) -> None:
+        if self._client and self._client.want_write():
+            self._client.loop_write()
+        if self._client and self._writing != self._client.want_write():
+            self._writing = not self._writing
+            if self._writing:
+                self._loop.add_writer(self._link.fileno(), self._write)
+            else:
+                self._loop.remove_writer(self._link.fileno())
 
     def _connected(self, client: Client, _: Any, flags: ConnectFlags, reason: ReasonCode, properties: Any) -> None:
         if reason.is_failure:
-            self._complain(f"it refused the connection: {reason}")
-            return
-        # Chunks go one request at a time, and Nagle's delay would be paid on each.
-        if isinstance(link := client.socket(), socket.socket):
-            link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        client.subscribe([(name, 1) for name in self._topics])
+            self._cause = f"it refused the connection: {reason}"
+        else:
+            client.subscribe([(name, 1) for name in self._topics])
 
     def _subscribed(self, client: Client, _: Any, mid: int, reasons: list[ReasonCode], properties: Any) -> None:
         if any(reason.is_failure for reason in reasons):
-            self._complain(f"it refused a subscription to {', '.join(self._topics)}")
-            # Dropping the link makes paho connect, and so subscribe, again.
-            if isinstance(link := client.socket(), socket.socket):
-                link.shutdown(socket.SHUT_RDWR)
+            self._cause = f"it refused a subscription to {', '.join(self._topics)}"
+            self._closing()
             return
-        self._trouble = None
+        self.is_up, self._was_up, self._logged = True, True, None
         log.info("connected to the broker at %s", self._url)
-        self._on_ready()
+        self._events.append(None)
 
     def _received(self, client: Client, _: Any, message: MQTTMessage) -> None:
-        self._on_message(message.topic, bytes(message.payload))
+        # One byte over the limit is enough for the message to be refused, and counted, as oversized.
+        self._events.append((message.topic, bytes(message.payload[: MAX_MESSAGE_BYTES + 1])))
 
-    def _failed(self, client: Client, _: Any) -> None:
-        # paho calls this from its `except` block and passes no cause.
-        self._complain(str(sys.exception() or "it cannot be reached"))
+    def _acknowledged(self, *details: Any) -> None:
+        self.unacknowledged -= 1
 
-    def _disconnected(self, client: Client, _: Any, flags: DisconnectFlags, reason: ReasonCode, more: Any) -> None:
-        if not self._closing and self._trouble is None:
-            self._complain("the connection was lost")
-
-    def _complain(self, trouble: str) -> None:
-        if trouble != self._trouble:
-            log.warning("no link to the broker at %s (%s); trying again", self._url, trouble)
-        self._trouble = trouble
+    def _closing(self, *details: Any) -> None:
+        if self._client:
+            self._client.on_socket_close = None
+            self._loop.remove_reader(self._link.fileno())
+            self._loop.remove_writer(self._link.fileno())
+        self._client, self.is_up, self._writing, self.unacknowledged = None, False, False, 0
+        self._closed.set()

@@ -17,10 +17,11 @@ import msgspec
 from compiler_worker.jobs.sandbox import Caps
 from compiler_worker.jobs.worker import Worker
 from maskwire.files import write_atomically
+from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, EnrolmentTokenRequest
 from maskwire.signing import SigningKey
 from maskwire.transport import BrokerSettings
 from maskwire_cli.broker import embedded_broker
-from registry import keys, settings, tokens
+from registry import audit, enrolment, keys, settings, tokens
 from registry.api import app
 from registry.database import Database
 from registry.errors import SetupError, Unauthenticated
@@ -71,7 +72,7 @@ async def run_dev(
         database = await stack.enter_async_context(Database(directory / "registry.db"))
         await database.migrate()
         gateway = await _open_gateway(database, directory / "keys", heartbeat)
-        for role in Role:
+        for role in (Role.ADMIN, Role.ENROLL):
             memory.tokens[role] = await _working_token(database, role, memory.tokens.get(role, ""))
         write_atomically(directory / "dev.json", msgspec.json.encode(memory), private=True)
         await stack.enter_async_context(embedded_broker(mqtt))
@@ -147,7 +148,11 @@ async def _working_token(database: Database, role: Role, remembered: str) -> str
         try:
             await tokens.authenticate(session, remembered)
         except Unauthenticated:
-            return await tokens.create(session, f"dev-{role}-{secrets.token_hex(4)}", role)
+            name = f"dev-{role}-{secrets.token_hex(4)}"
+            if role is not Role.ENROLL:
+                return await tokens.create(session, name, role)
+            request = EnrolmentTokenRequest(name, MAX_TOKEN_USES, MAX_TOKEN_SECONDS)
+            return (await enrolment.create_token(session, audit.SYSTEM, request)).token
     return remembered
 
 

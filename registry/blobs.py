@@ -5,6 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import digest_of
 from registry.database import insert_if_new
+from registry.errors import NotFound
 from registry.tables.fleet import Encoding, StoredBlob
 
 WHOLE = ""
@@ -25,6 +26,14 @@ async def put_patch(session: AsyncSession, base: str, target: str, patch: bytes 
 
 async def read(session: AsyncSession, sha256: str) -> bytes:
     return (await session.scalars(select(StoredBlob.data).where(StoredBlob.sha256 == sha256))).one()
+
+
+async def find(session: AsyncSession, sha256: str) -> bytes:
+    """`read`, for a name that a user gives."""
+    query = select(StoredBlob.data).where(StoredBlob.sha256 == sha256)
+    if not sha256.isalnum() or (data := await session.scalar(query)) is None:
+        raise NotFound(f"there is no blob {sha256[:64]!r}")
+    return data
 
 
 async def read_part(session: AsyncSession, sha256: str, offset: int, length: int) -> bytes | None:

@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.messages import Blob
 from registry import fleet
-from registry.desired import BuildFacts, Catalog, RolloutFacts, SchemaFacts
-from registry.tables.fleet import Build, Pack, Rollout, RolloutBuild, RolloutState, StoredBlob, Vocabulary
+from registry.desired import BuildFacts, Catalog, RolloutFacts, SchemaFacts, milliseconds
+from registry.tables.fleet import Attachment, Build, Pack, Rollout, RolloutBuild, RolloutState, StoredBlob, Vocabulary
 from registry.tables.schemas import Schema
 
 
@@ -52,6 +52,18 @@ async def load_catalog(session: AsyncSession) -> Catalog:
     ):
         packs[fingerprint][pack_format] = Blob(sha256, size)
 
+    attachments: dict[str, dict[str, Blob]] = defaultdict(dict)
+    for fingerprint, name, sha256, size in await session.execute(
+        select(Vocabulary.fingerprint, Attachment.name, Attachment.sha256, StoredBlob.size)
+        .join(Attachment, Attachment.vocabulary_id == Vocabulary.id)
+        .join(StoredBlob, StoredBlob.sha256 == Attachment.sha256)
+        .order_by(Attachment.name)
+    ):
+        attachments[fingerprint][name] = Blob(sha256, size)
+
+    acted = func.max(func.coalesce(Rollout.rolled_back_at, Rollout.started_at))
+    times = await session.execute(select(Rollout.schema_id, acted).group_by(Rollout.schema_id))
+    deployed_at = {schema_id: milliseconds(moment) for schema_id, moment in times}
     by_name = sorted(standing, key=lambda schema: schema.name)
-    schemas = {schema.name: SchemaFacts(schema.deployed_revision or 0, standing[schema]) for schema in by_name}
-    return Catalog(revision, dict(packs), schemas)
+    schemas = {schema.name: SchemaFacts(deployed_at[schema.id], standing[schema]) for schema in by_name}
+    return Catalog(revision, dict(packs), schemas, dict(attachments))

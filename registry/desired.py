@@ -6,7 +6,8 @@ so and leave the schema alone, so that the device does not settle on an old majo
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from maskwire.messages import Blob, Formats, Problem
@@ -16,13 +17,15 @@ from maskwire.ranges import accepted_range, accepts
 
 @dataclass(frozen=True)
 class DeviceFacts:
-    """`ahead_revision` is the fleet's revision when the device was found to be ahead of a restored database."""
+    """For a device ahead of a restored database, `ahead_since` is when its state was issued, in milliseconds."""
 
     vocabulary: str
     formats: Formats
     accepts: Mapping[str, str]
     running: Mapping[str, str]
-    ahead_revision: int | None = None
+    ahead_since: int | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    revoked: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,19 +53,20 @@ class RolloutFacts:
 
 @dataclass(frozen=True)
 class SchemaFacts:
-    """`rollouts` are the standing ones, newest first."""
+    """`rollouts` are the standing ones, newest first. `deployed_at` is the last start or rollback, in milliseconds."""
 
-    deployed_revision: int
+    deployed_at: int
     rollouts: Sequence[RolloutFacts]
 
 
 @dataclass(frozen=True)
 class Catalog:
-    """`packs` maps a vocabulary's fingerprint and a pack format to the pack."""
+    """`packs` maps a vocabulary's fingerprint and a pack format to the pack; `attachments`, it and a name to a file."""
 
     revision: int
     packs: Mapping[str, Mapping[int, Blob]]
     schemas: Mapping[str, SchemaFacts]
+    attachments: Mapping[str, Mapping[str, Blob]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -80,9 +84,13 @@ class Target:
     pack: Blob | None
     schemas: dict[str, Choice]
     lacking: tuple[Problem, ...]
+    attachments: Mapping[str, Blob] = field(default_factory=dict)
 
 
 def desired_target(device: DeviceFacts, catalog: Catalog) -> Target:
+    if device.revoked:
+        detail = "this device is revoked, and gets no more updates: run 'maskwire agent reset', and enrol it again"
+        return Target(None, {}, (Problem("revoked", detail),))
     packs = catalog.packs.get(device.vocabulary)
     if packs is None:
         detail = (
@@ -102,18 +110,28 @@ def desired_target(device: DeviceFacts, catalog: Catalog) -> Target:
                 chosen[name] = choice
             if problem:
                 lacking.append(problem)
-    return Target(packs[max(readable)], chosen, tuple(lacking))
+    return Target(packs[max(readable)], chosen, tuple(lacking), catalog.attachments.get(device.vocabulary, {}))
 
 
 def left_alone(device: DeviceFacts, catalog: Catalog) -> set[str]:
-    """After a restore the device knows better than the registry, until an operator acts on the schema again."""
-    if (since := device.ahead_revision) is None:
+    """After a restore the device knows better than the registry, until an operator acts on the schema again.
+
+    Both times are the registry's own, so it does not matter how long the device takes to be heard from.
+    """
+    if (since := device.ahead_since) is None:
         return set()
-    return {
-        name
-        for name in device.running
-        if name not in catalog.schemas or catalog.schemas[name].deployed_revision <= since
-    }
+
+    def knows_better(name: str, version: str) -> bool:
+        if (schema := catalog.schemas.get(name)) is None:
+            return True
+        choice, _ = _choose(device, name, schema)
+        return schema.deployed_at <= since and (choice is None or choice.version != version)
+
+    return {name for name, version in device.running.items() if knows_better(name, version)}
+
+
+def milliseconds(moment: datetime) -> int:
+    return int(moment.timestamp() * 1000)
 
 
 def _choose(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple[Choice | None, Problem | None]:

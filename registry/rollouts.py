@@ -12,14 +12,14 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import MAX_SCHEMAS
 from maskwire.resources.fleet import Arrivals, DeviceCounts, RolloutInfo
-from registry import builds, fleet, versions
+from registry import audit, builds, fleet, versions
 from registry.errors import Conflict, NotFound
 from registry.tables.base import now
 from registry.tables.fleet import Build, BuildState, Deployment, Device, Rollout, RolloutBuild, RolloutState, Vocabulary
 from registry.tables.schemas import Schema, Version
 
 
-async def start_for_all(session: AsyncSession, name: str, version: str) -> None:
+async def start_for_all(session: AsyncSession, actor: str, name: str, version: str) -> None:
     revision = await fleet.advance(session)
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, version)
@@ -29,10 +29,11 @@ async def start_for_all(session: AsyncSession, name: str, version: str) -> None:
     for superseded in await _standing(session, schema):
         superseded.state = RolloutState.DONE
     await _add(session, schema, target, restores=False)
+    audit.record(session, actor, "rollout.start", name, version=target.version)
     schema.deployed_revision = revision
 
 
-async def roll_back(session: AsyncSession, name: str, to: str | None) -> None:
+async def roll_back(session: AsyncSession, actor: str, name: str, to: str | None) -> None:
     revision = await fleet.advance(session)
     schema = await versions.find_schema(session, name)
     if to is not None:
@@ -41,9 +42,10 @@ async def roll_back(session: AsyncSession, name: str, to: str | None) -> None:
     history = [semver.Version.parse(rollout.version.version) for rollout in standing]
     undone, returns_to = plan_rollback(name, history, None if to is None else semver.Version.parse(to))
     for index in undone:
-        standing[index].state = RolloutState.ROLLED_BACK
+        standing[index].state, standing[index].rolled_back_at = RolloutState.ROLLED_BACK, now()
     if returns_to is not None:
         await _add(session, schema, await versions.find_version(session, schema, str(returns_to)), restores=True)
+    audit.record(session, actor, "rollout.roll_back", name, undone=[str(history[index]) for index in undone], to=to)
     schema.deployed_revision = revision
 
 
@@ -96,7 +98,7 @@ async def finish_settled(session: AsyncSession) -> None:
 async def describe_latest(session: AsyncSession, name: str) -> RolloutInfo:
     schema = await versions.find_schema(session, name)
     rollouts = (await session.scalars(select(Rollout).where(Rollout.schema_id == schema.id).order_by(Rollout.id))).all()
-    if not rollouts:
+    if all(rollout.state == RolloutState.ROLLED_BACK for rollout in rollouts):
         raise NotFound(f"{name} has not been rolled out; its latest version is {schema.latest}")
     latest = [rollout for rollout in rollouts if not rollout.restores][-1]
     current = [rollout for rollout in rollouts if rollout.state != RolloutState.ROLLED_BACK][-1].version
@@ -149,6 +151,7 @@ async def _count(session: AsyncSession, schema: Schema, target: Version) -> tupl
         select(group.label("kind"), Deployment.arrival, Deployment.transferred)
         .select_from(Device)
         .outerjoin(Deployment, (Deployment.device_number == Device.number) & (Deployment.name == schema.name))
+        .where(Device.revoked_at.is_(None))
         .subquery()
     )
     totals = select(devices.c.kind, devices.c.arrival, func.count(), func.sum(devices.c.transferred))

@@ -6,6 +6,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from registry import fleet
+from registry.tables.base import now
 from registry.tables.fleet import Deployment, Rollout, RolloutState
 from registry.tables.schemas import Version
 
@@ -33,6 +34,10 @@ async def rolled_out(session: AsyncSession, schema_ids: Collection[int]) -> dict
 
 async def withdraw(session: AsyncSession, version_ids: Collection[int]) -> None:
     """Ends the rollouts of these versions, so that no rollback and no new device gets one."""
-    ended = update(Rollout).where(Rollout.version_id.in_(version_ids), _STANDS).values(state=RolloutState.ROLLED_BACK)
+    ended = (
+        update(Rollout)
+        .where(Rollout.version_id.in_(version_ids), _STANDS)
+        .values(state=RolloutState.ROLLED_BACK, rolled_back_at=now())
+    )
     if (await session.execute(ended.returning(Rollout.id))).all():
         await fleet.advance(session)

@@ -27,7 +27,7 @@ async def add(
 async def build_existing_versions(session: AsyncSession, vocabulary: Vocabulary, parent_id: int) -> None:
     """Devices may be waiting for the versions that were rolled out, so those go first."""
     query = select(Version.id, exists().where(Rollout.version_id == Version.id)).order_by(Version.id.desc())
-    versions = (await session.execute(query)).all()
+    versions = (await session.execute(query.where(Version.deleted_at.is_(None)))).all()
     for urgent in (True, False):
         orders = [jobs.BuildOrder(version, vocabulary.id) for version, rolled_out in versions if rolled_out == urgent]
         await jobs.submit(session, orders, parent_id=parent_id, in_background=not urgent)

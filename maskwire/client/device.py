@@ -13,7 +13,8 @@ import httpx
 from maskwire.client.core import Connection
 from maskwire.messages import Proof
 from maskwire.protocol import PROOF_SCHEME, PROOF_SECONDS, digest_of, proof_target
-from maskwire.signing import SigningKey, device_id
+from maskwire.resources.devices import DeviceCredentials, Readmission
+from maskwire.signing import Envelope, SigningKey, device_id
 
 
 class DeviceProof(httpx.Auth):
@@ -53,4 +54,15 @@ class DeviceConnection(Connection):
 
     def __init__(self, url: str, key: SigningKey) -> None:
         super().__init__(url, device_id(key.public))
+        self.prove_with(key)
+
+    def prove_with(self, key: SigningKey) -> None:
         self._http.auth = DeviceProof(key)
+
+
+class DeviceClient(DeviceConnection):
+    def credentials(self) -> DeviceCredentials:
+        return self._call("GET", "/v1/device/credentials", DeviceCredentials)
+
+    def readmit(self, admission: Envelope) -> None:
+        self._call("POST", "/v1/readmissions", Readmission, admission)

@@ -1,4 +1,4 @@
-"""The calls on vocabularies, rollouts and devices."""
+"""The calls on vocabularies and rollouts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,15 +6,12 @@ from maskwire.client.core import Connection, schema_path
 from maskwire.resources.core import JobInfo, Page
 from maskwire.resources.fleet import (
     MAX_VOCABULARY_BYTES,
-    DeviceInfo,
-    Enrolment,
     RollbackRequest,
     RolloutInfo,
     RolloutRequest,
     VocabularyInfo,
     VocabularyRequest,
 )
-from maskwire.signing import Envelope
 
 
 class FleetCalls(Connection):
@@ -24,12 +21,6 @@ class FleetCalls(Connection):
 
     def vocabularies(self) -> Iterator[VocabularyInfo]:
         return self._pages("/v1/vocabularies", Page[VocabularyInfo])
-
-    def devices(self) -> Iterator[DeviceInfo]:
-        return self._pages("/v1/devices", Page[DeviceInfo])
-
-    def enrol(self, request: Envelope) -> Enrolment:
-        return self._call("POST", "/v1/enrolments", Enrolment, request)
 
     def roll_out_to_all(self, name: str, version: str) -> RolloutInfo:
         return self._call("POST", f"{schema_path(name)}/rollouts", RolloutInfo, RolloutRequest(version, all=True))

@@ -5,9 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from maskwire.messages import Problem
 from maskwire.protocol import Label
-from maskwire.signing import Envelope
 
 MAX_VOCABULARY_BYTES = 32 * 1024 * 1024
 
@@ -84,40 +82,3 @@ class RolloutInfo(Struct):
     devices: DeviceCounts
     arrivals: dict[str, Arrivals]
     builds: list[BuildInfo]
-
-
-class DeviceSchema(Struct):
-    """`version` is what the device reports, and `desired_version` what the registry asks of it."""
-
-    version: str | None
-    sha256: str | None
-    desired_version: str | None
-    arrival: str | None
-    transferred: int | None
-
-
-class DeviceInfo(Struct):
-    id: str
-    name: str
-    vocabulary: str
-    agent: str | None
-    online: bool
-    in_sync: bool
-    ahead: bool
-    sequence: int
-    reported_sequence: int
-    enrolled_at: datetime
-    reported_at: datetime | None
-    accepts: dict[str, str]
-    schemas: dict[str, DeviceSchema]
-    problems: list[Problem]
-    refused: dict[str, int]
-
-
-class Enrolment(Struct):
-    """`keys` is the registry's chain of key lists, which the device checks against the root in its token."""
-
-    device: str
-    broker: str
-    keys: list[Envelope]
-    vocabulary_known: bool

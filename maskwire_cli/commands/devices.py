@@ -1,31 +1,152 @@
 """`maskwire devices`."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+from http import HTTPStatus
+from pathlib import Path
+
 import click
 
-from maskwire.client import Client
-from maskwire.resources.fleet import DeviceInfo, DeviceSchema
+from maskwire.client import Client, RegistryError
+from maskwire.errors import MaskwireError
+from maskwire.files import write_atomically
+from maskwire.parcels import REPORT_SUFFIX
+from maskwire.protocol import check_label_key
+from maskwire.resources.devices import DeviceInfo, DeviceSchema
 from maskwire_cli import output
+from maskwire_cli.labels import describe_labels, parse_labels
 from maskwire_cli.reporting import show, table
 
+SIGNING_SECONDS = 20
+PARCELS_AT_ONCE = 4
 
-@click.command("devices")
+
+@click.group("devices", invoke_without_command=True)
+@click.option("--label", metavar="KEY=VALUE", help="List only the devices with this label.")
 @output.json_option
-def command(as_json: bool) -> None:
-    """List the enrolled devices, what each runs, and what is wrong with any."""
+@click.pass_context
+def command(context: click.Context, label: str | None, as_json: bool) -> None:
+    """List the enrolled devices, what each runs, and what is wrong with any.
+
+    The commands take a device's id, or its first 8 or more digits.
+    """
+    if context.invoked_subcommand:
+        if label or as_json:
+            raise click.UsageError("--label and --json here are for the list; a command's options come after it")
+        return
     with Client.from_environment() as client:
-        found = list(client.devices())
-    rows = [
-        (each.id[:12], each.name, _condition(each), ", ".join(_schema(*item) for item in each.schemas.items()) or "-")
-        for each in found
+        found = list(client.devices(label))
+    rows = [(each.id[:12], each.name, _condition(each), _schemas(each)) for each in found]
+    empty = "No device has that label." if label else "No devices. Enrol one with 'maskwire agent enroll'."
+    problems = [
+        f"{each.id[:12]}: {problem.detail}" for each in found if not each.revoked_at for problem in each.problems
     ]
-    listing = table(("ID", "NAME", "STATE", "SCHEMAS"), rows, "No devices. Enrol one with 'maskwire agent enroll'.")
-    problems = [f"{each.id[:12]}: {problem.detail}" for each in found for problem in each.problems]
-    show(as_json, {"devices": found}, "\n".join([listing, *problems]))
+    show(as_json, {"devices": found}, "\n".join([table(("ID", "NAME", "STATE", "SCHEMAS"), rows, empty), *problems]))
+
+
+@command.command("show")
+@click.argument("device")
+@output.json_option
+def show_device(device: str, as_json: bool) -> None:
+    """Show one device."""
+    with Client.from_environment() as client:
+        _show(client.device(device), as_json)
+
+
+@command.command()
+@click.argument("device")
+@click.argument("labels", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--remove", multiple=True, metavar="KEY", help="A label to take off.")
+@output.json_option
+def label(device: str, labels: tuple[str, ...], remove: tuple[str, ...], as_json: bool) -> None:
+    """Set and remove a device's labels."""
+    changes = {**dict.fromkeys(map(check_label_key, remove)), **parse_labels(labels)}
+    with Client.from_environment() as client:
+        _show(client.label_device(device, changes), as_json)
+
+
+@command.command()
+@click.argument("device")
+@output.json_option
+def revoke(device: str, as_json: bool) -> None:
+    """Cut a device off for good. It keeps the schemas that it has."""
+    with Client.from_environment() as client:
+        revoked = client.revoke_device(device)
+    show(as_json, revoked, f"Revoked {revoked.name} ({revoked.id}). For the broker: maskwire devices revocations FILE")
+
+
+@command.command()
+@click.argument("file", type=click.Path(path_type=Path, dir_okay=False))
+@output.json_option
+def revocations(file: Path, as_json: bool) -> None:
+    """Write the broker's certificate revocation list to FILE. Mosquitto reads it again on SIGHUP."""
+    deadline = time.monotonic() + SIGNING_SECONDS
+    with Client.from_environment() as client:
+        while True:
+            try:
+                text = client.revocation_list()
+                break
+            except RegistryError as error:
+                if error.status != HTTPStatus.CONFLICT or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
+    write_atomically(file, text.encode())
+    output.result(as_json, {"file": str(file)}, f"Wrote {file}")
+
+
+@command.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@output.json_option
+def sync(folder: Path, as_json: bool) -> None:
+    """Deliver the reports that 'maskwire agent sync' left in FOLDER, and leave each device's desired state there."""
+    from maskwire_cli.carrying import answer
+
+    # Some systems leave a hidden companion beside each file on a stick.
+    paths = sorted(path for path in folder.glob(f"*{REPORT_SUFFIX}") if not path.name.startswith("."))
+    if not paths:
+        raise MaskwireError(f"{folder} holds no report: run 'maskwire agent sync' on a device first")
+    answered, failed = {}, {}
+    with Client.from_environment() as client, ThreadPoolExecutor(PARCELS_AT_ONCE) as pool:
+        for path, outcome in [(path, pool.submit(answer, client, path)) for path in paths]:
+            try:
+                state = outcome.result()
+            except (MaskwireError, OSError) as error:
+                failed[path.name] = str(error)
+                continue
+            answered[state.device] = {name: each.active.version for name, each in state.schemas.items()}
+            for problem in state.lacking:
+                output.progress(f"warning: {state.device[:12]}: {problem.detail}")
+    lines = [
+        f"{device[:12]}: {', '.join(f'{name} {version}' for name, version in versions.items()) or 'no schemas'}"
+        for device, versions in answered.items()
+    ]
+    lines += [f"{name}: {reason}" for name, reason in failed.items()]
+    output.result(as_json, {"devices": answered, "failed": failed}, "\n".join(lines))
+    if failed:
+        raise MaskwireError(f"{len(failed)} of {len(paths)} reports were not answered: {next(iter(failed.values()))}")
+
+
+def _show(device: DeviceInfo, as_json: bool) -> None:
+    lines = [
+        f"{device.name} (device {device.id}): {_condition(device)}",
+        f"schemas: {_schemas(device)}",
+        f"labels: {describe_labels(device.labels)}",
+        f"last report: {f'{device.reported_at:%F %T} UTC' if device.reported_at else 'none'}",
+        *(f"problem: {problem.detail}" for problem in device.problems),
+        *(f"refused: {count:,} {code}" for code, count in device.refused.items()),
+    ]
+    show(as_json, device, "\n  ".join(lines))
 
 
 def _condition(device: DeviceInfo) -> str:
+    if device.revoked_at:
+        return "revoked"
     sync = "ahead of the registry" if device.ahead else "in sync" if device.in_sync else "behind"
     return f"{'online' if device.online else 'offline'}, {'has problems' if device.problems else sync}"
+
+
+def _schemas(device: DeviceInfo) -> str:
+    return ", ".join(_schema(*item) for item in device.schemas.items()) or "-"
 
 
 def _schema(name: str, schema: DeviceSchema) -> str:

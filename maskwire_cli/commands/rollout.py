@@ -32,7 +32,10 @@ def start(name: str, version: str, everyone: bool, as_json: bool) -> None:
     if not everyone:
         raise MaskwireError("staged rollouts are not available: pass --all to update every device at once")
     with Client.from_environment() as client:
-        show_rollout(client.roll_out_to_all(name, version), as_json)
+        started = client.roll_out_to_all(name, version)
+        if (reason := client.version(name, started.version).deprecation) is not None:
+            output.progress(f"warning: {name} {started.version} is deprecated: {reason}")
+    show_rollout(started, as_json)
 
 
 @command.command()

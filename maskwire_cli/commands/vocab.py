@@ -17,19 +17,17 @@ def command() -> None:
 @command.command()
 @click.argument("model", type=click.Path(path_type=Path))
 @click.option("--name", help="What to call it. Default: the file's name.")
+@click.option("--eos", multiple=True, type=click.IntRange(min=0), help="An end token's id; a tiktoken file needs one.")
+@click.option("--size", type=click.IntRange(min=1), help="For a tiktoken file: the model's number of tokens.")
 @timeout_option
 @output.json_option
-def add(model: Path, name: str | None, timeout: int, as_json: bool) -> None:
-    """Add the vocabulary of MODEL, a GGUF or a tokenizer.json, and build every version for it.
+def add(model: Path, name: str | None, eos: tuple[int, ...], size: int | None, timeout: int, as_json: bool) -> None:
+    """Add the vocabulary of MODEL, a GGUF, a tokenizer.json or a tiktoken file, and build every version for it.
 
     Only the tokens are uploaded, never the weights.
     """
-    from maskwire.tokenizers.gguf import read_gguf
-    from maskwire.tokenizers.tokenizer_json import read_tokenizer_json
-
     with Client.from_environment() as client:
-        is_json = model.suffix.lower() == ".json"
-        pieces, eos_ids = read_tokenizer_json(model) if is_json else read_gguf(model)
+        pieces, eos_ids = _read_tokens(model, list(eos), size)
         name = name or (model.absolute().parent.name if model.name == "tokenizer.json" else model.stem)[:128]
         job = wait_for(client, client.add_vocabulary(name, pieces, eos_ids), timeout)
         assert job.result is not None
@@ -40,6 +38,21 @@ def add(model: Path, name: str | None, timeout: int, as_json: bool) -> None:
     built = f"; {job.builds - job.builds_failed} of {job.builds} versions built" if job.builds else ""
     show(as_json, {**data, "builds": job.builds, "builds_failed": job.builds_failed}, text + built)
     raise_for_failed_builds(job)
+
+
+def _read_tokens(model: Path, eos_ids: list[int], size: int | None) -> tuple[list[bytes], list[int]]:
+    from maskwire.tokenizers.gguf import read_gguf
+    from maskwire.tokenizers.tiktoken_file import read_tiktoken
+    from maskwire.tokenizers.tokenizer_json import read_tokenizer_json
+
+    suffix = model.suffix.lower()
+    if suffix == ".tiktoken" or (eos_ids and suffix not in (".json", ".gguf")):
+        if not eos_ids:
+            raise click.UsageError("a tiktoken file does not name its end token: give its id with --eos")
+        return read_tiktoken(model, eos_ids, size)
+    if size or (eos_ids and suffix == ".gguf"):
+        raise click.UsageError("--size is for tiktoken files, and a GGUF names its own end tokens")
+    return read_tokenizer_json(model, eos_ids or None) if suffix == ".json" else read_gguf(model)
 
 
 @command.command("list")

@@ -8,25 +8,31 @@ import logging
 from collections.abc import Sequence
 from typing import Protocol, Self
 
-from sqlalchemy import ColumnElement, select
+import msgspec
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import raiseload
 
-from maskwire.messages import Chunk, DesiredState, KeyList, Refused
-from maskwire.protocol import Channel, parse_topic, topic
+from maskwire.messages import Chunk, DesiredState, KeyList, Refused, Report, Summons
+from maskwire.protocol import Channel, brief, parse_topic, topic
 from maskwire.signing import Envelope, SigningKey, key_fingerprint
-from registry import blobs, devices, fleet, keys, rollouts
+from registry import audit, blobs, enrolment, fleet, keys, rollouts
 from registry.catalog import load_catalog
 from registry.database import Database
 from registry.desired import Catalog
+from registry.errands import AnyErrand, ReportErrand, StarterErrand
 from registry.errors import SetupError
-from registry.gateway.planning import plan
+from registry.gateway import admissions
+from registry.gateway.admissions import Issuing
+from registry.gateway.planning import plan, plan_starter
 from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
 from registry.tables.base import now
-from registry.tables.fleet import Device
+from registry.tables.enrolment import Errand
+from registry.tables.fleet import Device, SignedKeyList
 
 BATCH_DEVICES = 200
+BATCH_ERRANDS = 20
 MAX_STRANGERS_NAMED = 1000
 
 log = logging.getLogger(__name__)
@@ -37,25 +43,44 @@ class Outlet(Protocol):
 
 
 class Gateway:
-    def __init__(self, database: Database, key: SigningKey, chain: Sequence[Envelope], heartbeat_seconds: int) -> None:
-        self._database = database
-        self._key = key
-        self._chain = [(envelope.unverified(KeyList).number, envelope) for envelope in chain]
-        self._heartbeat_seconds = heartbeat_seconds
+    def __init__(
+        self, database: Database, key: SigningKey, chain: list[Envelope], heartbeat_seconds: int, issuing: Issuing
+    ) -> None:
+        self._database, self._key, self._given_chain = database, key, chain
+        self._heartbeat_seconds, self._issuing = heartbeat_seconds, issuing
+        self._chain: list[tuple[int, Envelope]] = []
+        self._key_list = 0
         self._catalog: Catalog | None = None
         self._strangers: set[str] = set()
 
     @classmethod
-    async def open(cls, database: Database, key: SigningKey, chain: list[Envelope], heartbeat_seconds: int) -> Self:
-        async with database.write() as session:
-            await keys.install(session, chain)
+    async def open(
+        cls,
+        database: Database,
+        key: SigningKey,
+        chain: list[Envelope],
+        heartbeat_seconds: int,
+        issuing: Issuing | None = None,
+    ) -> Self:
+        gateway = cls(database, key, chain, heartbeat_seconds, issuing or Issuing())
+        await gateway.install()
+        return gateway
+
+    async def install(self) -> None:
+        """At start, and whenever the database may have been replaced. Raises SetupError if this key is retired."""
+        self._catalog = None
+        async with self._database.write() as session:
+            for number in await keys.install(session, self._given_chain):
+                if number > 1:
+                    audit.record(session, audit.SYSTEM, "keys.rotate", str(number))
             chain = await keys.stored_chain(session)
             newest = chain[-1].unverified(KeyList)
-            if key.public not in newest.online:
-                raise SetupError(
-                    f"the online key {key_fingerprint(key.public)[:12]} is not in key list {newest.number}"
-                )
-        return cls(database, key, chain, heartbeat_seconds)
+            if self._key.public not in newest.online:
+                fingerprint = key_fingerprint(self._key.public)[:12]
+                raise SetupError(f"the online key {fingerprint} is not in key list {newest.number}")
+            await admissions.install(session, self._issuing, newest.number)
+        self._given_chain, self._key_list = chain, newest.number
+        self._chain = [(envelope.unverified(KeyList).number, envelope) for envelope in chain]
 
     async def receive(self, messages: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
         addressed = [(address, payload) for name, payload in messages if (address := parse_topic(name))]
@@ -64,22 +89,27 @@ class Gateway:
                 await handle(batch, outlet)
 
     async def plan_stale(self, outlet: Outlet, after: int = 0) -> int | None:
-        """Plans one batch of the devices that are behind the fleet's revision. Returns where to go on, if anywhere."""
+        """Plans one batch of the devices that are behind the fleet's revision. Returns where to go on, if anywhere.
+
+        A batch that only waits for patches ends the sweep: most of the others will be waiting for the same ones.
+        """
         async with self._database.write() as session:
             revision = await fleet.revision(session)
             # A restored database uses its revisions again, for other contents.
             if self._catalog and self._catalog.revision > revision:
                 self._catalog = None
             stale = Device.planned_revision < revision
-            batch = await _lock_devices(session, stale & (Device.number > after))
+            batch = await _lock_devices(session, stale & (Device.number > after), BATCH_DEVICES)
             changed = await self._plan(session, batch, await self._current_catalog(session)) if batch else []
         self._send(changed, outlet)
-        return batch[-1].number if len(batch) == BATCH_DEVICES else None
+        goes_on = len(batch) == BATCH_DEVICES and any(device.planned_revision for device in batch)
+        return batch[-1].number if goes_on else None
 
     async def resend_unanswered(self, outlet: Outlet, after: int = 0) -> int | None:
         """For a new connection: the broker may have lost states, and reports came while nobody listened."""
+        behind = (Device.reported_sequence < Device.sequence) | (Device.reported_key_list < self._key_list)
+        query = select(Device).where(behind, Device.number > after).options(raiseload(Device.deployments))
         async with self._database.read() as session:
-            query = select(Device).where(Device.reported_sequence < Device.sequence, Device.number > after)
             batch = (await session.scalars(query.order_by(Device.number).limit(BATCH_DEVICES))).all()
         self._send(batch, outlet)
         return batch[-1].number if len(batch) == BATCH_DEVICES else None
@@ -88,29 +118,99 @@ class Gateway:
         async with self._database.write() as session:
             await rollouts.finish_settled(session)
 
-    async def _take_reports(self, reports: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
+    async def sign_due(self) -> bool:
+        """Admissions, the revocation list and errands. Returns whether more is waiting."""
+        async with self._database.read() as session:
+            newest = await session.scalar(select(func.max(SignedKeyList.number)))
+        if newest != self._key_list:
+            await self.install()
         async with self._database.write() as session:
-            rows = await _lock_devices(session, Device.id.in_({sender for sender, _ in reports}), limit=len(reports))
+            more = await admissions.issue_due(session, self._issuing, self._key, self._key_list)
+        async with self._database.write() as session:
+            await admissions.list_revoked(session, self._issuing)
+            waiting = select(Errand.id).where(Errand.answer.is_(None), Errand.error.is_(None))
+            errands = (await session.scalars(waiting.order_by(Errand.id).limit(BATCH_ERRANDS))).all()
+        for number in errands:
+            await self._run_errand(number)
+        return more
+
+    async def forget_expired(self) -> None:
+        async with self._database.write() as session:
+            await admissions.forget_expired(session)
+
+    async def _run_errand(self, number: int) -> None:
+        async with self._database.write() as session:
+            errand = await session.get(Errand, number, with_for_update={"skip_locked": True})
+            if errand is None or errand.answer or errand.error:
+                return
+            request: AnyErrand = msgspec.msgpack.decode(errand.request, type=AnyErrand)
+            try:
+                if isinstance(request, StarterErrand):
+                    starter = await plan_starter(request, await self._current_catalog(session), Transfers(session))
+                    errand.answer = self._key.sign(starter, self._unseen(0)).encode()
+                else:
+                    errand.answer = await self._answer_report(session, request)
+                    errand.request = msgspec.msgpack.encode(ReportErrand(request.device, None))
+            except Refused as refusal:
+                errand.error = brief(refusal)
+
+    async def _answer_report(self, session: AsyncSession, request: ReportErrand) -> bytes | None:
+        """None while a patch is awaited. A file may be delivered twice or late, so an old report is answered too."""
+        if not (found := await _lock_devices(session, Device.id == request.device, 1)):
+            raise Refused("unknown", f"device {request.device} is not enrolled here")
+        device, catalog = found[0], await self._current_catalog(session)
+        try:
+            if request.report is not None:
+                record_report(device, request.report, self._key_list, self._heartbeat_seconds, now())
+        except Refused as refusal:
+            record_refusal(device, refusal, now())
+            if refusal.code not in ("stale", "revoked"):
+                raise
+        await self._plan(session, [device], catalog)
+        if device.state is None or not device.planned_revision:
+            return None
+        return self._key.sign_bytes(DesiredState.payload_type, device.state, self._unseen(0)).encode()
+
+    async def _take_reports(self, reports: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
+        strangers, at = [], now()
+        async with self._database.write() as session:
+            rows = await _lock_devices(session, Device.id.in_({sender for sender, _ in reports}), len(reports))
             known, catalog, due = {row.id: row for row in rows}, await self._current_catalog(session), set()
             for sender, message in reports:
                 if (device := known.get(sender)) is None:
-                    self._note_stranger(sender)
+                    strangers.append((sender, message))
                     continue
                 try:
-                    if record_report(device, message, catalog.revision, self._heartbeat_seconds, now()):
+                    if record_report(device, message, self._key_list, self._heartbeat_seconds, at):
                         due.add(device)
                 except Refused as refusal:
-                    log.warning("refused a report from %s: %s", sender, refusal)
-                    if record_refusal(device, refusal, now()):
+                    if not (refusal.code == "revoked" and refusal.code in device.refused):
+                        log.warning("refused a report from %s: %s", sender, refusal)
+                    if record_refusal(device, refusal, at):
                         due.add(device)
-            due = {device for device in due if device.reported_sequence < device.sequence}
             due.update(await self._plan(session, rows, catalog))
         self._send(list(due), outlet)
+        if readmitted := [each for each in dict(strangers).items() if await self._meet_stranger(*each, outlet)]:
+            await self._take_reports(readmitted, outlet)
 
-    def _note_stranger(self, sender: str) -> None:
-        if sender not in self._strangers and len(self._strangers) < MAX_STRANGERS_NAMED:
-            self._strangers.add(sender)
-            log.warning("device %s is not enrolled here, so its reports are ignored: enrol it in a new folder", sender)
+    async def _meet_stranger(self, sender: str, message: bytes, outlet: Outlet) -> bool:
+        """Whether the device has been readmitted. One that has shown no admission is asked for it."""
+        try:
+            if (shown := Envelope.decode(message).unverified(Report).admission) is None:
+                outlet.publish(topic(sender, Channel.STATE), self._key.sign(Summons(sender), self._unseen(0)).encode())
+                raise Refused("unknown", "it is asked for its admission")
+            async with self._database.write() as session:
+                if await enrolment.readmit(session, Envelope.decode(shown)) != sender:
+                    raise Refused("other_device", "the admission that it shows is another device's")
+        except Refused as refusal:
+            if (note := f"{sender} {refusal.code}") not in self._strangers and len(
+                self._strangers
+            ) < MAX_STRANGERS_NAMED:
+                self._strangers.add(note)
+                log.warning("device %s is not enrolled here: %s", sender, refusal)
+            return False
+        log.info("device %s is readmitted", sender)
+        return True
 
     async def _serve_fetches(self, fetches: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
         async with self._database.read() as session:
@@ -132,8 +232,9 @@ class Gateway:
 
     async def _current_catalog(self, session: AsyncSession) -> Catalog:
         """Call this with the devices already locked, so that no other gateway has planned them from a newer one."""
-        if self._catalog is None or self._catalog.revision != await fleet.revision(session):
-            self._catalog = await load_catalog(session)
+        with session.no_autoflush:
+            if self._catalog is None or self._catalog.revision != await fleet.revision(session):
+                self._catalog = await load_catalog(session)
         return self._catalog
 
     async def _plan(self, session: AsyncSession, batch: Sequence[Device], catalog: Catalog) -> list[Device]:
@@ -141,19 +242,18 @@ class Gateway:
         with session.no_autoflush:
             return [device for device in batch if await plan(device, catalog, transfers, self._heartbeat_seconds)]
 
+    def _unseen(self, seen: int) -> list[Envelope]:
+        return [envelope for number, envelope in self._chain if number > seen]
+
     def _send(self, batch: Sequence[Device], outlet: Outlet) -> None:
         for device in batch:
             if device.state is not None:
-                report = devices.last_report(device)
-                unseen = [envelope for number, envelope in self._chain if report is None or number > report.key_list]
+                unseen = self._unseen(device.reported_key_list)
                 envelope = self._key.sign_bytes(DesiredState.payload_type, device.state, unseen)
                 outlet.publish(topic(device.id, Channel.STATE), envelope.encode(), retain=True)
 
 
-async def _lock_devices(
-    session: AsyncSession, which: ColumnElement[bool], limit: int = BATCH_DEVICES
-) -> Sequence[Device]:
-    # Every gateway locks in the same order, so two cannot deadlock.
-    return (
-        await session.scalars(select(Device).where(which).order_by(Device.number).limit(limit).with_for_update())
-    ).all()
+async def _lock_devices(session: AsyncSession, which: ColumnElement[bool], limit: int) -> Sequence[Device]:
+    # Every gateway locks in the same order, so two cannot deadlock. The lock lets rows that refer to a device be added.
+    query = select(Device).where(which).order_by(Device.number).limit(limit).with_for_update(key_share=True)
+    return (await session.scalars(query)).all()

@@ -2,11 +2,13 @@
 
 import msgspec
 
-from maskwire.messages import Assignment, Blob, DesiredState, File, Release, Report
+from maskwire.messages import Assignment, Blob, DesiredState, File, Refused, Release, Report, Starter
 from maskwire.protocol import MAX_INLINE_TOTAL_BYTES, digest_of
 from registry import devices
-from registry.desired import Catalog, DeviceFacts, Target, desired_target, left_alone
+from registry.desired import Catalog, DeviceFacts, Target, desired_target, left_alone, milliseconds
+from registry.errands import StarterErrand
 from registry.gateway.transfers import Transfers, limit_inline
+from registry.tables.base import now
 from registry.tables.fleet import Deployment, Device
 
 
@@ -15,9 +17,12 @@ async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat
     stated = devices.last_word(device)
     report = stated if isinstance(stated, Report) else None
     running = {name: applied.version for name, applied in report.schemas.items()} if report else {}
-    facts = DeviceFacts(device.vocabulary, stated.formats, stated.accepts, running, device.ahead_revision)
-    if not left_alone(facts, catalog):
-        device.ahead_revision = None
+    revoked = device.revoked_at is not None
+    facts = DeviceFacts(
+        device.vocabulary, stated.formats, stated.accepts, running, device.ahead_since, device.labels, revoked
+    )
+    if device.ahead_since is not None and not left_alone(facts, catalog):
+        device.ahead_since = None
     target = desired_target(facts, catalog)
 
     digest = digest_of(msgspec.json.encode([target, heartbeat_seconds]))
@@ -35,17 +40,34 @@ async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat
         sequence=device.sequence,
         vocabulary=device.vocabulary,
         pack=files[target.pack] if target.pack else None,
-        schemas={
-            name: Assignment(Release(choice.version, choice.build, files[choice.artifact], choice.settings))
-            for name, choice in target.schemas.items()
-        },
+        schemas=_assignments(target, files),
         lacking=target.lacking,
         heartbeat_seconds=heartbeat_seconds,
         report_counter=device.counter,
+        issued=milliseconds(now()),
+        attachments={name: files[blob] for name, blob in target.attachments.items()},
     )
     device.state, device.target_digest, device.planned_revision = msgspec.json.encode(state), digest, catalog.revision
     _record_target(device, target)
     return True
+
+
+async def plan_starter(errand: StarterErrand, catalog: Catalog, transfers: Transfers) -> Starter:
+    """What a new device would be sent. Raises Refused if that is nothing."""
+    target = desired_target(DeviceFacts(errand.vocabulary, errand.formats, errand.accepts, {}), catalog)
+    if target.pack is None:
+        raise Refused(target.lacking[0].code, target.lacking[0].detail)
+    files = await _files(target, None, transfers)
+    assert files is not None
+    attachments = {name: files[blob] for name, blob in target.attachments.items()}
+    return Starter(errand.vocabulary, files[target.pack], _assignments(target, files), target.lacking, attachments)
+
+
+def _assignments(target: Target, files: dict[Blob, File]) -> dict[str, Assignment]:
+    return {
+        name: Assignment(Release(choice.version, choice.build, files[choice.artifact], choice.settings))
+        for name, choice in target.schemas.items()
+    }
 
 
 async def _files(target: Target, report: Report | None, transfers: Transfers) -> dict[Blob, File] | None:
@@ -54,8 +76,7 @@ async def _files(target: Target, report: Report | None, transfers: Transfers) ->
     for name, choice in target.schemas.items():
         base = applied[name].sha256 if name in applied else None
         bases[choice.artifact] = base if base in held and choice.artifact.sha256 not in held else None
-    if target.pack:
-        bases[target.pack] = None
+    bases |= dict.fromkeys(filter(None, (target.pack, *target.attachments.values())))
 
     # Every file is looked up before giving up, so that all the missing patches are ordered at once.
     found = [await transfers.file(blob, base) for blob, base in bases.items()]

@@ -2,40 +2,53 @@
 
 from datetime import datetime, timedelta
 
-from maskwire.messages import Fetch, Refused, Report
-from maskwire.protocol import digest_of
+from maskwire.messages import Fetch, Problem, Refused, Report
+from maskwire.protocol import MAX_RESUMED_NUMBER, digest_of
 from maskwire.signing import Envelope
 from registry import devices
+from registry.desired import milliseconds
 from registry.tables.fleet import Deployment, Device
 
 HEARTBEATS_UNTIL_OFFLINE = 3
-# The registry continues above a device's number, so that number must leave room.
-_MAX_REPORTED_SEQUENCE = 2**52
+_HARMLESS = ("attachment", "changing_model", "credentials", "model_unreadable")
 
 
-def record_report(device: Device, message: bytes, revision: int, heartbeat_seconds: int, now: datetime) -> bool:
+class _Revoked(Refused):
+    def __init__(self, *, is_told: bool) -> None:
+        super().__init__("revoked", "the device is revoked")
+        self.is_told = is_told
+
+
+def record_report(device: Device, message: bytes, key_list: int, heartbeat_seconds: int, now: datetime) -> bool:
     """Whether the device must be sent its desired state again."""
     envelope = Envelope.decode(message)
     report = envelope.verify(Report, [device.public_key])
     if report.device != device.id:
         raise Refused("other_device", f"a report from {report.device} came on the topic of {device.id}")
+    if device.revoked_at is not None:
+        raise _Revoked(is_told=report.sequence >= device.sequence)
     if envelope.payload == device.report:
         return False
     if report.counter <= device.counter:
         raise Refused("stale", f"report {report.counter} came after report {device.counter}")
-    if report.sequence > _MAX_REPORTED_SEQUENCE:
-        raise Refused("malformed", f"a report names sequence {report.sequence}, which no registry has issued")
+    if report.sequence > max(MAX_RESUMED_NUMBER, device.sequence):
+        raise Refused("sequence", f"a report names sequence {report.sequence}, which no registry has issued")
 
     device.counter, device.report, device.reported_sequence = report.counter, envelope.payload, report.sequence
-    device.reported_at = now
+    device.reported_at, device.reported_key_list = now, report.key_list
     device.online_until = now + timedelta(
         seconds=0 if report.stopping else HEARTBEATS_UNTIL_OFFLINE * heartbeat_seconds
     )
     if _is_ahead(device, report):
-        device.sequence, device.ahead_revision = report.sequence, revision
+        device.sequence, device.ahead_since = report.sequence, min(report.issued, milliseconds(now))
         device.state = device.target_digest = None
+    if report.vocabulary != device.vocabulary:
+        device.vocabulary, device.ahead_since, device.target_digest = report.vocabulary, None, None
+    automatic = {"agent": report.agent} | ({"model": report.model} if report.model else {})
+    if (labels := devices.editable(device.labels) | automatic) != device.labels:
+        device.labels = labels
     _record_schemas(device, report)
-    return report.sequence < device.sequence and not report.stopping
+    return (report.sequence < device.sequence or report.key_list < key_list) and not report.stopping
 
 
 def record_refusal(device: Device, refusal: Refused, now: datetime) -> bool:
@@ -45,10 +58,15 @@ def record_refusal(device: Device, refusal: Refused, now: datetime) -> bool:
     since they may as well be replays; the device is told where to count from, in one new state at most.
     """
     device.refused = {**device.refused, refusal.code: device.refused.get(refusal.code, 0) + 1}
-    if refusal.code != "stale" or devices.is_online(device, now):
+    if isinstance(refusal, _Revoked):
+        return not refusal.is_told
+    if refusal.code not in ("stale", "sequence") or devices.is_online(device, now):
         return False
-    if (state := devices.current_state(device)) and state.report_counter < device.counter:
+    state = devices.current_state(device)
+    if state and state.report_counter < device.counter:
         device.target_digest = None
+    # It may have lost key lists too.
+    device.reported_key_list = 0
     return True
 
 
@@ -57,7 +75,7 @@ def check_fetch(device: Device, message: bytes) -> Fetch:
     fetch = Envelope.decode(message).verify(Fetch, [device.public_key])
     if fetch.device != device.id:
         raise Refused("other_device", f"a fetch from {fetch.device} came on the topic of {device.id}")
-    state = devices.current_state(device)
+    state = None if device.revoked_at else devices.current_state(device)
     if state is None or not any(
         transfer.blob.sha256 == fetch.sha256 and fetch.offset < transfer.blob.size
         for file in state.files()
@@ -79,7 +97,7 @@ def _record_schemas(device: Device, report: Report) -> None:
         device.deployments[name] = Deployment(name=name)
     # A schema's problem is about the state that the device had, which may since have been replaced.
     current = report.sequence == device.sequence
-    troubled = {problem.schema for problem in report.problems if current or problem.schema is None}
+    troubled = {problem.schema for problem in report.problems if _hinders(problem, current)}
     for name, row in list(device.deployments.items()):
         applied = report.schemas.get(name)
         if applied is None and row.desired_version is None:
@@ -88,3 +106,8 @@ def _record_schemas(device: Device, report: Report) -> None:
         row.version, row.sha256 = (applied.version, applied.sha256) if applied else (None, None)
         row.arrival, row.transferred = (applied.arrival, applied.transferred) if applied else (None, None)
         row.failed = name in troubled or None in troubled
+
+
+def _hinders(problem: Problem, current: bool) -> bool:
+    """A problem of the whole device fails every schema, unless sync goes on in spite of it."""
+    return current if problem.schema else problem.code not in _HARMLESS

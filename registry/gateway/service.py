@@ -3,18 +3,25 @@
 import asyncio
 import contextlib
 import logging
+import math
 import secrets
 import time
 from collections import deque
 from collections.abc import Callable
 
-from maskwire.protocol import MAX_MESSAGE_BYTES, Channel, topic
-from maskwire.transport import BrokerSettings, Connection
+from maskwire.protocol import Channel, topic
+from maskwire.transport import BrokerSettings, Connection, parse_broker_url
 from registry.database import DATABASE_ERRORS, describe
+from registry.errors import SetupError
 from registry.gateway.core import BATCH_DEVICES, Gateway
 
 POLL_SECONDS = 0.2
+BUSY_POLL_SECONDS = 1.0
 RETRY_SECONDS = 1.0
+RECONNECT_SECONDS = 4.0
+FORGET_SECONDS = 60.0
+# Sweeps pause while the broker is this far behind.
+MAX_UNACKNOWLEDGED = 2000
 # Past either limit a message is dropped, and the device's next heartbeat or retry brings it again.
 MAX_WAITING_MESSAGES = 50_000
 MAX_WAITING_BYTES = 256 * 1024 * 1024
@@ -32,8 +39,6 @@ class _Inbox:
         return bool(self._messages)
 
     def put(self, name: str, payload: bytes) -> None:
-        # One byte over the limit is enough for the message to be refused, and counted, as oversized.
-        payload = payload[: MAX_MESSAGE_BYTES + 1]
         if len(self._messages) < MAX_WAITING_MESSAGES and self._size + len(payload) <= MAX_WAITING_BYTES:
             self._messages.append((name, payload))
             self._size += len(payload)
@@ -49,55 +54,80 @@ class GatewayService:
     """Takes turns between messages and sweeps over the fleet, a batch of each, so that neither starves the other."""
 
     def __init__(self, gateway: Gateway, broker: BrokerSettings, on_ready: Callable[[], object]) -> None:
-        loop = asyncio.get_running_loop()
+        if parse_broker_url(broker.url)[2]:
+            broker.tls_context()
         self._gateway = gateway
         self._on_ready: Callable[[], object] | None = on_ready
         self._inbox = _Inbox()
         self._plan_after: int | None = None
         self._resend_after: int | None = None
-        self._reconnected = False
-        self._next_sweep = 0.0
+        self._reconnected = self._more_to_sign = False
+        self._swept_at = self._forgot_at = -math.inf
         self._connection = Connection(
-            broker,
+            lambda: broker,
             f"maskwire-gateway-{secrets.token_hex(6)}",
             [topic("+", Channel.REPORT), topic("+", Channel.FETCH)],
-            on_ready=lambda: loop.call_soon_threadsafe(self._connected),
-            on_message=lambda name, payload: loop.call_soon_threadsafe(self._inbox.put, name, payload),
+            on_ready=self._connected,
+            on_message=self._inbox.put,
+            longest_wait=RECONNECT_SECONDS,
         )
 
     async def run(self, stop: asyncio.Event) -> None:
-        trouble = None
-        with self._connection:
+        """Raises SetupError once the database lists a newer online key than this gateway's."""
+        trouble, link = None, asyncio.create_task(self._connection.run())
+        try:
             while not stop.is_set():
+                if link.done():
+                    link.result()
                 try:
+                    if trouble:
+                        await self._gateway.install()
                     await self._take_turn()
                     trouble = None
                 except DATABASE_ERRORS as error:
                     if trouble != (trouble := describe(error)):
                         log.warning("the gateway cannot use the database (%s); trying again", trouble)
                     await asyncio.sleep(RETRY_SECONDS)
+                except SetupError:
+                    raise
                 except Exception:
                     log.exception("the gateway dropped a batch of work")
                     await asyncio.sleep(RETRY_SECONDS)
+            await self._connection.drain(RETRY_SECONDS)
+        finally:
+            link.cancel()
+            await asyncio.wait([link])
 
     async def _take_turn(self) -> None:
         self._inbox.wake.clear()
         await self._gateway.receive(self._inbox.take(), self._connection)
+        if self._connection.unacknowledged > MAX_UNACKNOWLEDGED:
+            await self._connection.drain(POLL_SECONDS)
+            return
 
         if self._reconnected:
             self._reconnected, self._resend_after = False, 0
         if self._resend_after is not None:
             self._resend_after = await self._gateway.resend_unanswered(self._connection, self._resend_after)
 
-        if self._plan_after is not None or time.monotonic() >= self._next_sweep:
+        now = time.monotonic()
+        due = now >= self._swept_at + (BUSY_POLL_SECONDS if self._inbox or self._plan_after else POLL_SECONDS)
+        if due or self._plan_after is not None:
             self._plan_after = await self._gateway.plan_stale(self._connection, self._plan_after or 0)
+        if due or self._more_to_sign:
+            self._more_to_sign = await self._gateway.sign_due()
+        if due:
             if self._plan_after is None:
                 await self._gateway.finish_rollouts()
-                self._next_sweep = time.monotonic() + POLL_SECONDS
+            self._swept_at = time.monotonic()
+        if now >= self._forgot_at + FORGET_SECONDS:
+            self._forgot_at = now
+            await self._gateway.forget_expired()
 
-        if not self._inbox and self._plan_after is None and self._resend_after is None:
+        if not (self._inbox or self._more_to_sign) and self._plan_after is None and self._resend_after is None:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._inbox.wake.wait(), POLL_SECONDS)
+                async with asyncio.timeout(self._swept_at + POLL_SECONDS - time.monotonic()):
+                    await self._inbox.wake.wait()
 
     def _connected(self) -> None:
         self._reconnected = True

@@ -18,6 +18,7 @@ class EnrolmentTerms(Base):
     labels: Mapped[dict[str, Any]]
     max_uses: Mapped[int]
     uses: Mapped[int] = mapped_column(default=0)
+    devices_revoked: Mapped[bool] = mapped_column(default=False)
 
 
 class DeviceAdmission(Base):

@@ -117,6 +117,7 @@ class Rollout(Base):
     state: Mapped[str] = mapped_column(index=True)
     restores: Mapped[bool]
     started_at: Mapped[datetime] = mapped_column(default=now)
+    rolled_back_at: Mapped[datetime | None]
 
     version: Mapped[Version] = relationship(lazy="joined", innerjoin=True)
 
@@ -147,7 +148,7 @@ class Deployment(Base):
 
 
 class Device(Base):
-    """`enrolment`, `state` and `report` hold the exact payloads that were signed.
+    """`enrolment` holds the request to enrol; `state` and `report`, the exact payloads that were signed.
 
     A revoked device keeps its row, so that it cannot be readmitted, but has no deployments. `token_id` is empty for one
     that was readmitted after a restore that lost its token too.
@@ -171,7 +172,7 @@ class Device(Base):
     state: Mapped[bytes | None]
     target_digest: Mapped[str | None]
     planned_revision: Mapped[int] = mapped_column(default=0, index=True)
-    ahead_revision: Mapped[int | None]
+    ahead_since: Mapped[int | None]
 
     counter: Mapped[int] = mapped_column(default=0)
     report: Mapped[bytes | None]

@@ -1,8 +1,10 @@
 import pytest
+from sqlalchemy import update
 
 from device_agent import trust
-from device_agent.enrolment import EnrolmentError, enrol
+from device_agent.enrolment import Choices, EnrolmentError, enrol
 from device_agent.store import StoreError
+from maskwire import VocabularyError
 from maskwire.client import Client
 from maskwire.messages import KeyList, Refused
 from maskwire.protocol import digest_of
@@ -21,30 +23,34 @@ def rig(tmp_path, monkeypatch):
 
 def test_a_registry_with_another_root_than_the_tokens_is_refused(rig, tmp_path, small_gguf):
     token = f"mw_secret.{'0' * 64}"
-    rig.write(lambda session: session.merge(Token(name="other", sha256=digest_of(token.encode()), role="enroll")))
+    rig.write(
+        lambda session: session.execute(update(Token).filter_by(role="enroll").values(sha256=digest_of(token.encode())))
+    )
     with Client(rig.url, token) as client, pytest.raises(Refused, match="not the one in the token"):
-        enrol(tmp_path / "device", small_gguf, client, "till", {})
+        enrol(tmp_path / "device", Choices(small_gguf), client, "till")
     with pytest.raises(EnrolmentError, match="not an enrolment token"):
-        enrol(tmp_path / "device", small_gguf, rig.client, "till", {})
+        enrol(tmp_path / "device", Choices(small_gguf), rig.client, "till")
     assert not (tmp_path / "device").exists()
 
 
 def test_an_enrolment_cut_short_is_resumed_but_a_used_store_is_never_reset(rig, tmp_path, small_gguf):
-    first, _ = enrol(tmp_path / "cut", small_gguf, rig.enroller, "till", {})
+    first, _ = enrol(tmp_path / "cut", Choices(small_gguf), rig.enroller, "till")
     (tmp_path / "cut" / "device.json").unlink()
-    assert enrol(tmp_path / "cut", small_gguf, rig.enroller, "till", {})[0] == first
+    assert enrol(tmp_path / "cut", Choices(small_gguf), rig.enroller, "till")[0] == first
 
     used = rig.add_device(small_gguf)
     used.core.advance(0)
     (used.store.directory / "device.json").unlink()
-    with pytest.raises(StoreError, match="enrol in another folder"):
-        enrol(used.store.directory, small_gguf, rig.enroller, "till", {})
+    with pytest.raises(StoreError, match="repairs a damaged store"):
+        enrol(used.store.directory, Choices(small_gguf), rig.enroller, "till")
     assert len(list(rig.client.devices())) == 2
 
 
 def test_an_enrolment_cut_short_can_be_resumed_with_another_model(rig, tmp_path, small_gguf):
     rig.add_vocabulary(small_gguf)
-    enrol(tmp_path / "device-0", small_vocabulary_gguf(tmp_path / "wrong.gguf", ["zebra"]), rig.enroller, "old", {})
+    enrol(
+        tmp_path / "device-0", Choices(small_vocabulary_gguf(tmp_path / "wrong.gguf", ["zebra"])), rig.enroller, "old"
+    )
     (tmp_path / "device-0" / "device.json").unlink()
     device = rig.add_device(small_gguf)
     rig.deploy("ticket", ticket())
@@ -53,10 +59,10 @@ def test_an_enrolment_cut_short_can_be_resumed_with_another_model(rig, tmp_path,
 
 
 def test_paths_that_cannot_serve_are_refused_before_the_registry_hears_of_the_device(rig, tmp_path, small_gguf):
-    with pytest.raises(EnrolmentError, match="not UTF-8"):
-        enrol(tmp_path / "device", tmp_path / "\udcff.gguf", rig.enroller, "till", {})
+    with pytest.raises(VocabularyError, match="not UTF-8"):
+        enrol(tmp_path / "device", Choices(tmp_path / "\udcff.gguf"), rig.enroller, "till")
     with pytest.raises(StoreError, match="is not a folder"):
-        enrol(small_gguf, small_gguf, rig.enroller, "till", {})
+        enrol(small_gguf, Choices(small_gguf), rig.enroller, "till")
     assert list(rig.client.devices()) == []
 
 

@@ -1,15 +1,18 @@
 import datetime
 import ipaddress
+import random
 import subprocess
-import threading
 
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from maskwire.transport import BrokerError, BrokerSettings, Connection, parse_broker_url
+from maskwire.backoff import Backoff
+from maskwire.protocol import MAX_MESSAGE_BYTES
+from maskwire.transport import BrokerError, BrokerSettings, parse_broker_url
 from tests.support.mosquitto import Mosquitto
+from tests.support.peer import Peer
 from tests.support.processes import find_program, wait_until
 
 
@@ -28,18 +31,15 @@ def self_signed(folder, name):
 
 
 def assert_echoes(settings):
-    ready, heard = threading.Event(), []
-    with Connection(settings, "test", ["echo"], ready.set, lambda *message: heard.append(message)) as connection:
-        wait_until(ready.is_set, "a connection")
-        assert connection.publish("echo", b"hello", wait_seconds=60)
-        assert wait_until(lambda: heard, "the echo") == [("echo", b"hello")]
+    with Peer(settings, "test", ["echo"]) as peer:
+        assert peer.wait_for_connection().publish("echo", b"hello")
+        assert wait_until(lambda: peer.heard, "the echo") == [("echo", b"hello")]
 
 
 def assert_complains(settings, complaint, caplog):
-    ready = threading.Event()
-    with Connection(settings, "test", ["echo"], ready.set, print) as connection:
-        wait_until(lambda: complaint in caplog.text, complaint, lambda: caplog.text)
-        assert not ready.is_set() and not connection.publish("echo", b"hello")
+    with Peer(settings, "test", ["echo"]) as peer:
+        wait_until(lambda: complaint in caplog.text and peer.rejections, complaint, lambda: caplog.text)
+        assert not peer.connections and not peer.publish("echo", b"hello")
 
 
 def test_a_username_and_password_from_the_environment(tmp_path, monkeypatch, caplog):
@@ -66,26 +66,24 @@ def test_mutual_tls_and_a_broker_that_is_not_trusted(tmp_path, caplog):
 
 
 def test_the_connection_survives_a_failing_callback_and_a_broker_restart(tmp_path):
-    connections, heard = [], []
-
-    def on_message(name, payload):
-        heard.append(payload)
-        raise ValueError
-
-    with (
-        Mosquitto(tmp_path) as broker,
-        Connection(
-            BrokerSettings(broker.url), "test", ["echo"], lambda: connections.append(1), on_message
-        ) as connection,
-    ):
-        wait_until(lambda: connections, "a connection")
-        connection.publish("echo", b"first")
-        wait_until(lambda: heard, "the first echo")
-        broker.stop()
+    large = random.Random(1).randbytes(MAX_MESSAGE_BYTES + 100)
+    with Mosquitto(tmp_path) as broker, Peer(BrokerSettings(broker.url), "test", ["echo"], lambda *_: 1 / 0) as peer:
+        peer.wait_for_connection().publish("echo", b"first")
+        wait_until(lambda: peer.heard, "the first echo")
+        broker.kill()
         broker.start()
-        wait_until(lambda: len(connections) == 2, "a second connection")
-        connection.publish("echo", b"second")
-        wait_until(lambda: b"second" in heard, "the second echo")
+        peer.wait_for_connection(2).publish("echo", large)
+        wait_until(lambda: len(peer.heard) == 2, "the second echo")
+    assert peer.heard[1] == ("echo", large[: MAX_MESSAGE_BYTES + 1])
+
+
+def test_waits_double_up_to_a_limit_and_differ_between_devices():
+    fleet = [Backoff(1, 60) for _ in range(200)]
+    for ceiling in (1, 2, 4, 8, 16, 32, 60, 60):
+        waits = sorted(each.next() for each in fleet)
+        assert ceiling / 2 <= waits[0] < 0.6 * ceiling and 0.9 * ceiling < waits[-1] <= ceiling
+    fleet[0].reset()
+    assert fleet[0].next() <= 1
 
 
 def test_settings_that_cannot_work_are_refused():

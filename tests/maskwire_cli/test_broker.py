@@ -1,27 +1,24 @@
 import asyncio
 import socket
-import threading
 
 import pytest
 
-from maskwire.transport import BrokerSettings, Connection
+from maskwire.transport import BrokerSettings
 from maskwire_cli import broker
+from tests.support.peer import Peer
 from tests.support.processes import wait_until
 
 
 def topics_heard_by_a_second_device(url):
     """One device has a retained state when another connects."""
-    settings, first_heard, heard, ready = BrokerSettings(url), [], [], threading.Event()
-    with Connection(
-        settings, "first", ["first/state"], ready.set, lambda *message: first_heard.append(message)
-    ) as first:
-        wait_until(ready.is_set, "the first device")
+    with Peer(BrokerSettings(url), "first", ["first/state"]) as first:
+        first.wait_for_connection()
         for name in ("second/state", "first/state"):
-            assert first.publish(name, b"retained", retain=True, wait_seconds=60)
-        wait_until(lambda: first_heard, "the first device's state")
-        with Connection(settings, "second", ["second/state"], lambda: None, lambda name, _: heard.append(name)):
-            wait_until(lambda: "second/state" in heard, "the second device's state")
-    return heard
+            assert first.publish(name, b"retained", retain=True)
+        wait_until(lambda: first.heard, "the first device's state")
+        with Peer(BrokerSettings(url), "second", ["second/state"]) as second:
+            wait_until(lambda: "second/state" in dict(second.heard), "the second device's state")
+    return [name for name, _ in second.heard]
 
 
 @pytest.mark.parametrize(("fixed", "expected"), [(True, ["second/state"]), (False, ["first/state", "second/state"])])

@@ -11,7 +11,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from device_agent import Store
 from maskwire import Grammar, Vocabulary
+from maskwire.protocol import digest_of
+from maskwire.tokenizers.gguf import read_gguf
 from tests.support.models import small_vocabulary_gguf
 from tests.support.processes import free_port
 from tests.support.stack import DevStack, ProductionStack, error_line, run_maskwire
@@ -146,20 +149,29 @@ def test_a_taken_port_is_named_and_leaves_no_folder(option, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_agent_refuses_and_reports_a_model_with_another_tokenizer(dev, tmp_path, small_gguf):
-    model = Path(shutil.copy(small_gguf, tmp_path))
-    dev.run("vocab", "add", model)
+def test_a_running_agent_follows_a_model_that_is_replaced_in_place(dev, tmp_path, small_gguf):
+    model, client = Path(shutil.copy(small_gguf, tmp_path)), dev.client()
+    other = small_vocabulary_gguf(tmp_path / "other.gguf", ["zebra"])
+    for each in (model, other):
+        client.wait(client.add_vocabulary(each.stem, *read_gguf(each)))
+    client.roll_out_to_all("ticket", client.wait(client.publish("ticket", ticket())).result.version)
     device = dev.enrol(model)
     assert "already enrolled" in error_line(dev.attempt("agent", "enroll", "--dir", device, "--model", model))
     agent = dev.start_agent(device)
-    dev.wait_until(lambda: dev.json("agent", "status", "--dir", device)["vocabulary_path"], "the pack")
-    agent.stop()
+    first = dev.wait_for_version(device, "ticket", "1.0.0")
 
-    small_vocabulary_gguf(model, ["zebra"])
-    assert "vocabulary mismatch" in error_line(dev.attempt("agent", "run", "--dir", device))
-    client = dev.client()
+    other.replace(model)
+    dev.wait_until(lambda: Store(device).snapshot().schemas["ticket"] != first, "the other vocabulary's artifact")
+    snapshot = Store(device).snapshot()
+    vocabulary = Vocabulary.open(snapshot.vocabulary_path)
+    assert vocabulary.fingerprint == Vocabulary.from_gguf(model).fingerprint
+    assert Grammar.open(snapshot.schemas["ticket"].path, vocabulary).schema == ticket()
+    dev.wait_until(lambda: next(client.devices()).labels["model"] == digest_of(model.read_bytes()), "its new label")
+
+    model.unlink()
     problems = dev.wait_until(lambda: next(client.devices()).problems, "the report")
-    assert [problem.code for problem in problems] == ["vocabulary_mismatch"]
+    assert ([problem.code for problem in problems], agent.stop()) == (["model_unreadable"], 0)
+    assert Store(device).snapshot() == snapshot
 
 
 def test_without_the_server_extra_the_agent_loads_and_dev_names_it(tmp_path):

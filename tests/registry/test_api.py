@@ -5,14 +5,16 @@ from maskwire.client import RegistryError
 from maskwire.messages import EnrolmentRequest
 from maskwire.protocol import digest_of
 from maskwire.resources.schemas import MAX_PUBLISH_BYTES, MAX_SCHEMA_BYTES
-from maskwire.signing import SigningKey
+from maskwire.signing import SigningKey, token_tag
 from registry.tables.fleet import Device
 from registry.tables.jobs import Job
 from tests.support.registry import problem
 
 
 def enrolment(rig, key, token=None):
-    return EnrolmentRequest(key.public, digest_of((token or rig.enrol_token).encode()), "till 7", "a" * 64, FORMATS)
+    return EnrolmentRequest(
+        key.public, token_tag(digest_of((token or rig.enrol_token).encode()), key.public), "till 7", "a" * 64, FORMATS
+    )
 
 
 def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):

@@ -111,7 +111,15 @@ def test_bad_reports_are_refused_and_counted(rig, device, small_gguf, caplog):
     rig.settle()
     assert caplog.text.count(f"{'f' * 32} is not enrolled here") == 1
     listed = rig.listed(device)
-    counts = {"stale": 1, "malformed": 2, "oversized": 1, "signature": 1, "other_device": 1, "payload_type": 1}
+    counts = {
+        "stale": 1,
+        "malformed": 1,
+        "sequence": 1,
+        "oversized": 1,
+        "signature": 1,
+        "other_device": 1,
+        "payload_type": 1,
+    }
     assert listed.refused == {f"from_device_{code}": count for code, count in counts.items()}
     assert listed.schemas["ticket"].version == "1.0.0" and listed.in_sync
 
@@ -142,6 +150,7 @@ def test_after_a_restore_the_registry_continues_above_the_device_and_leaves_it_a
     reached = rig.listed(device).sequence
     rig.write(lambda session: session.execute(update(Device).values(backup._asdict())))
     rig.write(lambda session: session.execute(update(Rollout).where(Rollout.id > 1).values(state="rolled_back")))
+    rig.call(rig.gateway.install())
 
     rig.settle(HEARTBEAT)
     listed = rig.listed(device)

@@ -14,15 +14,18 @@ from sqlalchemy import func, select
 from compiler_worker.jobs import sandbox
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from compiler_worker.jobs.worker import run_job
-from device_agent.device import Device, model_vocabulary
-from device_agent.enrolment import enrol
+from device_agent import renewal
+from device_agent.device import Device
+from device_agent.enrolment import Choices, enrol
+from device_agent.records import STORE_FORMAT, Credentials
 from device_agent.writer import Writer
 from maskwire import MaskwireError, SchemaError
 from maskwire.client import Client
 from maskwire.protocol import parse_topic, topic
+from maskwire.resources.devices import EnrolmentTokenRequest
 from maskwire.signing import SigningKey
 from maskwire.tokenizers.gguf import read_gguf
-from registry import keys, tokens
+from registry import enrolment, keys, tokens
 from registry.api import app
 from registry.database import Database
 from registry.gateway.core import Gateway
@@ -51,7 +54,14 @@ class RigDevice:
         self.restart()
 
     def restart(self):
-        self.core = Device(self.store, model_vocabulary(self.store.model_path()), self._send)
+        self.core = Device(self.store, self._send)
+
+    def renew(self):
+        """What the agent does when its credentials are due."""
+        self._rig.call(self._rig.gateway.sign_due())
+        answer = renewal.fetch(self.core.identity, self.core.key, self.core.credentials, None)
+        credentials = Credentials(STORE_FORMAT, answer.admission, answer.broker_authority)
+        self.core.take_credentials(credentials, answer.keys, answer.broker)
 
     def _send(self, channel, message):
         if self.online:
@@ -102,7 +112,9 @@ class Rig:
         self.gateway = await Gateway.open(self.database, self.online_key, self.chain, 60)
         async with self.database.write() as session:
             self.admin_token = await tokens.create(session, "admin", tokens.Role.ADMIN)
-            self.enrol_token = await tokens.create(session, "factory", tokens.Role.ENROLL)
+            self.enrol_token = (
+                await enrolment.create_token(session, "admin", EnrolmentTokenRequest("factory", 1000))
+            ).token
         listener, self._stopping = app.listen("127.0.0.1", 0, "a test"), asyncio.Event()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         application = app.create_app(self.database, "mqtt://127.0.0.1:1")
@@ -154,9 +166,10 @@ class Rig:
         self.client.roll_out_to_all(name, self.publish_version(name, schema, version))
         self.settle()
 
-    def add_device(self, model, accepts=None):
+    def add_device(self, model, accepts=None, token=None):
         directory = self.folder / f"device-{len(self.devices)}"
-        enrol(directory, model, self.enroller, directory.name, accepts or {})
+        enroller = self._cleanup.enter_context(Client(self.url, token)) if token else self.enroller
+        enrol(directory, Choices(model, accepts=accepts or {}), enroller, directory.name)
         device = RigDevice(self, self._cleanup.enter_context(Writer(directory)))
         self.devices[device.id] = device
         return device
@@ -174,7 +187,7 @@ class Rig:
         arrived, self.downstream = self.downstream, []
         for name, payload in arrived:
             device, channel = parse_topic(name)
-            if self.devices[device].online:
+            if device in self.devices and self.devices[device].online:
                 self.traffic.append((name, payload))
                 self.devices[device].core.receive(channel, payload)
         for device in self.devices.values():

@@ -19,7 +19,7 @@ import sys
 
 from device_agent.store import Store
 from maskwire.client import Client
-from tests.support.mosquitto import Mosquitto
+from tests.support.mosquitto import ShippedMosquitto
 from tests.support.postgres import Postgres
 from tests.support.processes import Process, free_port, wait_until
 
@@ -136,30 +136,36 @@ class DevStack(Stack):
 
 
 class ProductionStack(Stack):
-    """`services` maps api, gateway and worker to their processes; `postgres` and `broker` have start and stop."""
+    """`services` maps api, gateway and worker to their processes; `postgres` and `broker` have start and stop.
+
+    The broker runs the shipped configuration, with mutual TLS. `settings` are more variables for the services.
+    """
+
+    postgres_kind = Postgres
+
+    def __init__(self, folder, **settings):
+        super().__init__(folder)
+        self._settings = {f"MASKWIRE_{name.upper()}": str(value) for name, value in settings.items()}
 
     def _set_up(self):
-        self.broker = self._cleanup.enter_context(Mosquitto(self.folder))
-        self.postgres = self._cleanup.enter_context(Postgres())
+        self.keys, port = self.folder / "keys", free_port()
+        self.broker = self._cleanup.enter_context(ShippedMosquitto(self.folder, self.keys))
+        self.postgres = self._cleanup.enter_context(self.postgres_kind())
         self.services = {}
-        keys, port = self.folder / "keys", free_port()
         self.server_env = {
             "MASKWIRE_DATABASE_URL": self.postgres.empty_database(),
-            "MASKWIRE_MQTT_URL": self.broker.url,
-            "MASKWIRE_KEY_LIST_FILE": str(keys / "keys.json"),
+            "MASKWIRE_MQTT_URL": self.broker.settings["MASKWIRE_MQTT_URL"],
+            "MASKWIRE_DEVICE_MQTT_URL": self.broker.url,
+            "MASKWIRE_KEY_LIST_FILE": str(self.keys / "keys.json"),
             "MASKWIRE_PORT": str(port),
             "MASKWIRE_HEARTBEAT_SECONDS": "2",
-        }
-        self._gateway_env = {"MASKWIRE_ONLINE_KEY_FILE": str(keys / "online.key")}
-        self.run("server", "keys", "create", "--dir", keys)
+        } | self._settings
+        self.gateway_env = self.broker.settings | {"MASKWIRE_ONLINE_KEY_FILE": str(self.keys / "online.key")}
         self.run("server", "migrate", env=self.server_env)
         self._start_services()
-        self.env = {
-            "MASKWIRE_URL": f"http://127.0.0.1:{port}",
-            "MASKWIRE_TOKEN": self._token("admin"),
-            "MASKWIRE_ENROLL_TOKEN": self._token("enroll"),
-        }
+        self.env = {"MASKWIRE_URL": f"http://127.0.0.1:{port}", "MASKWIRE_TOKEN": self._token("admin")}
         self._wait_for_services()
+        self.env["MASKWIRE_ENROLL_TOKEN"] = self.client().create_enrolment_token("enroll", uses=100_000).token
 
     def start_service(self, name):
         self._spawn_service(name).wait_for_log("is ready")
@@ -180,7 +186,7 @@ class ProductionStack(Stack):
         return self.run("server", "token", "create", role, "--role", role, env=self.server_env).strip()
 
     def _spawn_service(self, name):
-        env = self.server_env | (self._gateway_env if name == "gateway" else {})
+        env = self.server_env | (self.gateway_env if name == "gateway" else {})
         self.services[name] = self.spawn(name, "server", name, env=env)
         return self.services[name]
 

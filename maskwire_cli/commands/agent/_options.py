@@ -1,10 +1,13 @@
 """Options that the agent's commands share."""
 
+import functools
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
-from maskwire.protocol import InvalidName, check_name, check_range
+from maskwire.protocol import MAX_SCHEMAS, InvalidName, check_name, check_range
 
 dir_option = click.option(
     "--dir", "directory", required=True, type=click.Path(path_type=Path), help="The device's store."
@@ -18,6 +21,24 @@ accept_option = click.option(
 )
 
 
+def choices_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that describe a device, passed on together as `choices`."""
+
+    @click.option("--model", type=click.Path(path_type=Path), help="A GGUF; its vocabulary is enough.")
+    @click.option("--vocabulary", metavar="FINGERPRINT", help="The vocabulary, if it is not to be read from --model.")
+    @accept_option
+    @click.option("--store-mb", type=click.IntRange(1, 10**6), help="The most that blobs may take. Default: 1000.")
+    @functools.wraps(command)
+    def with_choices(
+        model: Path | None, vocabulary: str | None, accepted: tuple[str, ...], store_mb: int | None, **others: Any
+    ) -> None:
+        from device_agent.enrolment import Choices
+
+        command(choices=Choices(model, vocabulary, parse_ranges(accepted), store_mb and store_mb * 10**6), **others)
+
+    return with_choices
+
+
 def parse_ranges(accepted: tuple[str, ...]) -> dict[str, str]:
     ranges = {}
     for text in accepted:
@@ -25,4 +46,6 @@ def parse_ranges(accepted: tuple[str, ...]) -> dict[str, str]:
         if not at:
             raise InvalidName(f"--accept takes NAME@RANGE, such as ticket@^1, not {text!r}")
         ranges[check_name(name)] = check_range(versions)
+    if len(ranges) > MAX_SCHEMAS:
+        raise InvalidName(f"--accept can name at most {MAX_SCHEMAS} schemas")
     return ranges

@@ -2,28 +2,36 @@
 
 import socket
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from maskwire_cli import output
-from maskwire_cli.commands.agent._options import accept_option, dir_option, parse_ranges
+from maskwire_cli.commands.agent._options import choices_options, dir_option
+
+if TYPE_CHECKING:
+    from device_agent.enrolment import Choices
+
+CREDENTIALS_SECONDS = 10
 
 
 @click.command("enroll")
 @dir_option
-@click.option("--model", required=True, type=click.Path(path_type=Path), help="A GGUF; its vocabulary is enough.")
+@choices_options
 @click.option("--name", help="What the registry should call the device. Default: its host name.")
-@accept_option
 @output.json_option
-def command(directory: Path, model: Path, name: str | None, accepted: tuple[str, ...], as_json: bool) -> None:
+def command(directory: Path, choices: "Choices", name: str | None, as_json: bool) -> None:
     """Enrol with the registry at MASKWIRE_URL, using MASKWIRE_ENROLL_TOKEN."""
-    from device_agent.enrolment import enrol
+    from device_agent.enrolment import await_credentials, enrol
     from maskwire.client import Client
 
     with Client.from_environment("MASKWIRE_ENROLL_TOKEN") as client:
-        identity, known = enrol(directory, model, client, name or socket.gethostname(), parse_ranges(accepted))
+        identity, known = enrol(directory, choices, client, name or socket.gethostname())
+    if not await_credentials(directory, CREDENTIALS_SECONDS):
+        output.progress("warning: no gateway has issued the device's credentials yet; the agent will ask again")
     if not known:
-        output.progress(f"warning: no schema will arrive until the registry has run 'maskwire vocab add {model.name}'")
+        model = choices.model.name if choices.model else "MODEL"
+        output.progress(f"warning: no schema will arrive until the registry has run 'maskwire vocab add {model}'")
     output.result(
         as_json,
         {

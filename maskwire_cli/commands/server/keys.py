@@ -12,20 +12,49 @@ def command() -> None:
     """The keys that devices trust."""
 
 
+_dir_option = click.option("--dir", "directory", required=True, type=click.Path(path_type=Path), help="Their folder.")
+
+
 @command.command("create")
-@click.option("--dir", "directory", required=True, type=click.Path(path_type=Path), help="Where to write them.")
+@_dir_option
 @output.json_option
 def create_keys(directory: Path, as_json: bool) -> None:
-    """Make a root key, an online key and the first key list."""
+    """Make a root key, an online key, the first key list and a certificate authority."""
     from registry import keys
 
     fingerprint = keys.create(directory)
-    root, online, lists = (str(directory / name) for name in (keys.ROOT_KEY, keys.ONLINE_KEY, keys.KEY_LISTS))
+    names = keys.ROOT_KEY, keys.ONLINE_KEY, keys.KEY_LISTS, keys.AUTHORITY
+    root, online, lists, authority = (str(directory / name) for name in names)
     output.result(
         as_json,
-        {"root_fingerprint": fingerprint, "root_key": root, "online_key": online, "key_lists": lists},
+        {
+            "root_fingerprint": fingerprint,
+            "root_key": root,
+            "online_key": online,
+            "key_lists": lists,
+            "authority": authority,
+        },
         f"Root {fingerprint}\n"
         f"  {root}: keep it offline; no process needs it\n"
         f"  {online}: MASKWIRE_ONLINE_KEY_FILE, for the gateway only\n"
+        f"  {authority}: MASKWIRE_AUTHORITY_FILE, for the gateway only\n"
         f"  {lists}: MASKWIRE_KEY_LIST_FILE; it is public",
+    )
+
+
+@command.command("rotate")
+@click.argument("which", type=click.Choice(["online", "root"]))
+@_dir_option
+@output.json_option
+def rotate_key(which: str, directory: Path, as_json: bool) -> None:
+    """Replace the online key or the root key. Either needs the present root key."""
+    from registry import keys
+
+    name = keys.ONLINE_KEY if which == "online" else keys.ROOT_KEY
+    number = keys.rotate(directory, name).number
+    changed = f"{keys.KEY_LISTS} and {name}" if which == "online" else keys.KEY_LISTS
+    output.result(
+        as_json,
+        {"key_list": number, "key": str(directory / name)},
+        f"Replaced {directory / name} in key list {number}. Give each gateway the new {changed}, and restart it.",
     )

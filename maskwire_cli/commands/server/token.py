@@ -1,7 +1,6 @@
 """`maskwire server token`."""
 
 import asyncio
-import os
 from typing import get_args
 
 import click
@@ -18,16 +17,14 @@ def command() -> None:
 
 @command.command("create")
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice([*get_args(RoleName), "enroll"]))
+@click.option("--role", required=True, type=click.Choice(get_args(RoleName)))
 @output.json_option
 def create_token(name: str, role: str, as_json: bool) -> None:
     """Make a token and print it. Only its hash is stored."""
-    from registry import keys, settings, tokens
+    from registry import tokens
 
     async def run() -> str:
         async with migrated_database() as database, database.write() as session:
-            if role == tokens.Role.ENROLL and os.environ.get("MASKWIRE_KEY_LIST_FILE"):
-                await keys.install(session, keys.read_chain(settings.key_list_file()))
             return await tokens.create(session, name, tokens.Role(role))
 
     secret = asyncio.run(run())

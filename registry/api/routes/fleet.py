@@ -1,25 +1,19 @@
-"""Vocabularies, rollouts and devices."""
+"""Vocabularies and rollouts."""
 
-from typing import Any
-
-from litestar import Request, get, post
-from litestar.datastructures import State
+from litestar import get, post
 from litestar.params import FromPath, JSONBody
 
 from maskwire.resources.core import JobInfo, Page
 from maskwire.resources.fleet import (
     MAX_VOCABULARY_BYTES,
-    DeviceInfo,
-    Enrolment,
     RollbackRequest,
     RolloutInfo,
     RolloutRequest,
     VocabularyInfo,
     VocabularyRequest,
 )
-from maskwire.signing import Envelope
-from registry import devices, jobs, rollouts, vocabularies
-from registry.api.routing import After, Db, Limit, errors, v1
+from registry import jobs, rollouts, vocabularies
+from registry.api.routing import Actor, After, Db, Limit, errors, v1
 from registry.errors import Invalid
 from registry.tokens import Role
 
@@ -37,18 +31,18 @@ async def list_vocabularies(db: Db, after: After = 0, limit: Limit = 100) -> Pag
     request_max_body_size=MAX_VOCABULARY_BYTES,
     responses=errors(413),
 )
-async def add_vocabulary(db: Db, data: JSONBody[VocabularyRequest]) -> JobInfo:
+async def add_vocabulary(db: Db, actor: Actor, data: JSONBody[VocabularyRequest]) -> JobInfo:
     async with db.write() as session:
-        [job] = await jobs.submit(session, [jobs.VocabularyOrder(data.name, data.tokens, data.eos_ids)])
+        [job] = await jobs.submit(session, [jobs.VocabularyOrder(data.name, data.tokens, data.eos_ids)], actor=actor)
         return await jobs.describe(session, job.id)
 
 
 @post("/schemas/{name:str}/rollouts", summary="Roll a version out", responses=errors(404, 409, 413))
-async def start_rollout(db: Db, name: FromPath[str], data: JSONBody[RolloutRequest]) -> RolloutInfo:
+async def start_rollout(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[RolloutRequest]) -> RolloutInfo:
     if not data.all:
         raise Invalid('this registry has no staged rollouts: send "all": true to update every device at once')
     async with db.write() as session:
-        await rollouts.start_for_all(session, name, data.version)
+        await rollouts.start_for_all(session, actor, name, data.version)
         return await rollouts.describe_latest(session, name)
 
 
@@ -59,26 +53,13 @@ async def read_rollout(db: Db, name: FromPath[str]) -> RolloutInfo:
 
 
 @post("/schemas/{name:str}/rollbacks", summary="Return to an earlier version", responses=errors(404, 409, 413))
-async def roll_back(db: Db, name: FromPath[str], data: JSONBody[RollbackRequest]) -> RolloutInfo:
+async def roll_back(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[RollbackRequest]) -> RolloutInfo:
     async with db.write() as session:
-        await rollouts.roll_back(session, name, data.to)
+        await rollouts.roll_back(session, actor, name, data.to)
         return await rollouts.describe_latest(session, name)
 
 
-@get("/devices", summary="List devices", responses=errors())
-async def list_devices(db: Db, after: After = 0, limit: Limit = 100) -> Page[DeviceInfo]:
-    async with db.read() as session:
-        return await devices.list_all(session, after, limit)
-
-
-@post("/enrolments", summary="Enrol a device, with an enrolment token", responses=errors(413))
-async def enrol(db: Db, request: Request[Any, Any, Any], state: State, data: JSONBody[Envelope]) -> Enrolment:
-    async with db.write() as session:
-        return await devices.enrol(session, data, request.auth, state.broker_url)
-
-
 ROUTES = [
-    v1(Role.READER, list_vocabularies, read_rollout, list_devices),
+    v1(Role.READER, list_vocabularies, read_rollout),
     v1(Role.OPERATOR, add_vocabulary, start_rollout, roll_back),
-    v1(Role.ENROLL, enrol),
 ]

@@ -1,117 +1,22 @@
 """The real device logic against a hand-driven registry, one case for each fault."""
 
-import errno
 import os
-import random
-import zlib
 from pathlib import Path
 
-import bsdiff4
 import pytest
 from msgspec.structs import replace
 
 from compiler_worker import compile_schema
 from device_agent import Store, StoreError
-from device_agent.device import COUNTER_BLOCK, Device
-from device_agent.records import STORE_FORMAT, Anchor, Identity, Ledger, Manifest
+from device_agent.device import COUNTER_BLOCK
 from device_agent.status import read_status
 from device_agent.writer import Writer
-from maskwire import Grammar, Vocabulary
-from maskwire.messages import Assignment, Blob, Chunk, DesiredState, Fetch, File, KeyList, Release, Report, Transfer
-from maskwire.protocol import MAX_MESSAGE_BYTES, Channel
-from maskwire.signing import Envelope, SigningKey, device_id
+from maskwire import Vocabulary
+from maskwire.messages import Assignment, Blob, KeyList
+from maskwire.protocol import MAX_MESSAGE_BYTES
+from maskwire.signing import SigningKey
+from tests.support.bench import BYTES
 from tests.support.tickets import ticket
-
-BYTES = [bytes([value]) for value in range(256)]
-
-
-@pytest.fixture(scope="module")
-def vocabulary():
-    generator = random.Random(5)
-    words = sorted({bytes(generator.choices(b"abcdefghijklmnop", k=14)) for _ in range(8000)})
-    return Vocabulary.from_tokens([b"", *BYTES, *words], eos_ids=[0])
-
-
-@pytest.fixture(scope="module")
-def artifacts(vocabulary):
-    return [bytes(compile_schema(ticket(*"abcdefg"[:count]), vocabulary).data) for count in range(7)]
-
-
-class Bench:
-    def __init__(self, store, vocabulary):
-        self.store, self.vocabulary, self.pack = store, vocabulary, bytes(vocabulary.data)
-        self.root, self.online, key = SigningKey(), SigningKey(), SigningKey()
-        self.id, self.sequence, self.now = device_id(key.public), 0, 0.0
-        self.blobs, self.reports, self.fetches, self.unanswered = {}, [], [], []
-        key.save(store.directory / "device.key")
-        store.save(Ledger(STORE_FORMAT, Anchor(self.root.public, 1, (self.online.public,))))
-        store.save(Manifest(STORE_FORMAT))
-        store.save(Identity(STORE_FORMAT, self.id, "test", "", "", "model.gguf", vocabulary.fingerprint))
-        self.restart()
-
-    def restart(self, fingerprint=None):
-        self.unanswered = []
-        self.device = Device(self.store, fingerprint or self.vocabulary.fingerprint, self._heard)
-
-    def _heard(self, channel, message):
-        if channel is Channel.REPORT:
-            self.reports.append(Envelope.decode(message).verify(Report, [self.store.key().public]))
-        else:
-            self.fetches.append(Envelope.decode(message).unverified(Fetch))
-            self.unanswered.append(self.fetches[-1])
-
-    def whole(self, data):
-        compressed = zlib.compress(data)
-        self.blobs[Blob.of(compressed).sha256] = compressed
-        return Transfer("zlib", Blob.of(compressed))
-
-    def patch(self, base, data):
-        return Transfer("bsdiff4", Blob.of(patch := bsdiff4.diff(base, data)), Blob.of(base).sha256, patch)
-
-    def release(self, version, data, *transfers):
-        return Release(version, 1, File(Blob.of(data), transfers or (self.whole(data),)))
-
-    def state(self, **releases):
-        self.sequence += 1
-        schemas = {name: each if isinstance(each, Assignment) else Assignment(each) for name, each in releases.items()}
-        pack = File(Blob.of(self.pack), (self.whole(self.pack),))
-        return DesiredState(self.id, self.sequence, self.vocabulary.fingerprint, pack, schemas)
-
-    def send(self, state, chunks=1000):
-        self.device.receive(Channel.STATE, state if isinstance(state, bytes) else self.online.sign(state).encode())
-        self.run(chunks=chunks)
-
-    def run(self, seconds=0.0, chunks=1000):
-        self.now += seconds
-        self.device.advance(self.now)
-        while self.unanswered and (chunks := chunks - 1) >= 0:
-            fetch = self.unanswered.pop()
-            data = self.blobs[fetch.sha256][fetch.offset : fetch.offset + fetch.length]
-            self.device.receive(Channel.CHUNK, Chunk(fetch.sha256, fetch.offset, data).encode())
-            self.device.advance(self.now)
-
-    @property
-    def versions(self):
-        return {name: schema.version for name, schema in Store(self.store.directory).snapshot().schemas.items()}
-
-    @property
-    def problems(self):
-        return {problem.schema: problem.code for problem in self.reports[-1].problems}
-
-
-@pytest.fixture
-def fresh(tmp_path, vocabulary):
-    with Writer(tmp_path) as store:
-        yield Bench(store, vocabulary)
-
-
-@pytest.fixture
-def bench(fresh, artifacts):
-    """Running ticket 1.0.0."""
-    fresh.send(fresh.state(ticket=fresh.release("1.0.0", artifacts[0])))
-    assert fresh.versions == {"ticket": "1.0.0"}
-    fresh.fetches.clear()
-    return fresh
 
 
 def test_a_patch_swaps_without_touching_the_old_file_and_a_rollback_transfers_nothing(bench, artifacts):
@@ -161,19 +66,19 @@ def test_a_replaced_online_key_stays_replaced(bench, artifacts):
     assert (bench.versions, bench.reports[-1].refused) == ({"ticket": "1.0.0"}, {"signature": 1})
 
 
-@pytest.mark.parametrize("fault", ["blob_hash", "result_hash", "undecodable", "no_base", "unknown_encoding"])
+@pytest.mark.parametrize("fault", ["blob_hash", "result_hash", "undecodable", "base_hash", "unknown_encoding"])
 def test_a_bad_patch_falls_back_to_the_whole_file(bench, artifacts, fault):
     good = bench.patch(*artifacts[:2])
     patch = {
         "blob_hash": replace(good, inline=good.inline[:-1] + b"!"),
         "result_hash": bench.patch(artifacts[0], artifacts[2]),
         "undecodable": replace(good, inline=b"junk" * 20, blob=Blob.of(b"junk" * 20)),
-        "no_base": bench.patch(artifacts[2], artifacts[1]),
+        "base_hash": bench.patch(artifacts[2], artifacts[1]),
         "unknown_encoding": replace(good, encoding="from_the_future"),
     }[fault]
     bench.send(bench.state(ticket=bench.release("1.1.0", artifacts[1], patch, bench.whole(artifacts[1]))))
     assert (bench.versions, bench.reports[-1].schemas["ticket"].arrival) == ({"ticket": "1.1.0"}, "whole")
-    assert bench.reports[-1].refused == ({} if fault in ("no_base", "unknown_encoding") else {fault: 1})
+    assert bench.reports[-1].refused == ({} if fault == "unknown_encoding" else {fault: 1})
 
 
 def test_an_artifact_that_fails_keeps_its_version_and_holds_back_no_other(bench, artifacts):
@@ -228,32 +133,6 @@ def test_a_damaged_file_is_named_and_fetched_again(bench, which, harm):
     assert (path.read_bytes(), bench.problems, read_status(bench.store).problems) == (content, {}, [])
 
 
-@pytest.mark.parametrize("call", ["fsync", "replace"])
-def test_a_full_disk_at_any_write_leaves_one_whole_version_and_then_converges(bench, artifacts, call, monkeypatch):
-    real, calls, failures = getattr(os, call), 0, 0
-
-    def failing(*arguments):
-        nonlocal calls, failures
-        if (calls := calls + 1) == turn:
-            failures += 1
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-        return real(*arguments)
-
-    for turn in range(1, 7):
-        calls, before = 0, bench.versions["ticket"]
-        with monkeypatch.context() as patch:
-            patch.setattr(os, call, failing)
-            bench.send(bench.state(ticket=bench.release(f"1.{turn}.0", artifacts[turn])))
-        snapshot = bench.store.snapshot()
-        assert snapshot.schemas["ticket"].version in (before, f"1.{turn}.0")
-        Grammar.open(snapshot.schemas["ticket"].path, Vocabulary.open(snapshot.vocabulary_path))
-        bench.run(60)
-        assert (bench.versions, bench.problems) == ({"ticket": f"1.{turn}.0"}, {})
-    assert failures >= 3
-    # The pack, the active artifact and four before it.
-    assert len(list((bench.store.directory / "blobs").iterdir())) == 6
-
-
 def test_counters_rise_across_restarts_without_a_write_for_each_heartbeat(bench):
     written = (bench.store.directory / "ledger.json").stat().st_ino
     for _ in range(5):
@@ -266,12 +145,6 @@ def test_counters_rise_across_restarts_without_a_write_for_each_heartbeat(bench)
     bench.run()
     counters = [report.counter for report in bench.reports]
     assert counters == sorted(set(counters)) and len(counters) >= 8
-
-
-def test_another_model_is_reported_and_nothing_is_applied(bench, artifacts):
-    bench.restart(fingerprint="e" * 64)
-    bench.send(bench.state(ticket=bench.release("1.1.0", artifacts[1])))
-    assert (bench.versions, bench.problems) == ({"ticket": "1.0.0"}, {None: "vocabulary_mismatch"})
 
 
 def test_a_pack_for_another_tokenizer_is_never_installed(fresh, artifacts):

@@ -1,0 +1,83 @@
+"""An operator's calls on devices and enrolment tokens."""
+
+from collections.abc import Iterator, Mapping
+from urllib.parse import quote
+
+import httpx
+
+from maskwire.client.core import Connection, RegistryError
+from maskwire.messages import Blob
+from maskwire.parcels import MAX_PARCEL_BYTES, ReportParcel, StateParcel
+from maskwire.protocol import check_device_id
+from maskwire.resources.core import Page
+from maskwire.resources.devices import (
+    DEFAULT_TOKEN_SECONDS,
+    DeviceInfo,
+    Enrolment,
+    EnrolmentTokenInfo,
+    EnrolmentTokenRequest,
+    LabelChanges,
+    NewEnrolmentToken,
+    Revocations,
+    StarterRequest,
+    TokenRevocation,
+)
+from maskwire.signing import Envelope
+
+
+class DeviceCalls(Connection):
+    """A device is named by its id, or by the first 8 or more digits of it."""
+
+    def devices(self, label: str | None = None) -> Iterator[DeviceInfo]:
+        """`label` is KEY=VALUE."""
+        return self._pages("/v1/devices", Page[DeviceInfo], label=label)
+
+    def device(self, device: str) -> DeviceInfo:
+        return self._call("GET", _device_path(device), DeviceInfo)
+
+    def label_device(self, device: str, labels: Mapping[str, str | None]) -> DeviceInfo:
+        """None removes a label."""
+        return self._call("PATCH", _device_path(device), DeviceInfo, LabelChanges(dict(labels)))
+
+    def revoke_device(self, device: str) -> DeviceInfo:
+        return self._call("POST", f"{_device_path(device)}/revocation", DeviceInfo)
+
+    def revocation_list(self) -> str:
+        return self._call("GET", "/v1/revocations", Revocations).crl
+
+    def create_enrolment_token(
+        self, name: str, uses: int = 1, expires_in: int = DEFAULT_TOKEN_SECONDS, labels: Mapping[str, str] | None = None
+    ) -> NewEnrolmentToken:
+        request = EnrolmentTokenRequest(name, uses, expires_in, dict(labels or {}))
+        return self._call("POST", "/v1/enrolment-tokens", NewEnrolmentToken, request)
+
+    def enrolment_tokens(self) -> Iterator[EnrolmentTokenInfo]:
+        return self._pages("/v1/enrolment-tokens", Page[EnrolmentTokenInfo])
+
+    def revoke_enrolment_token(self, name: str, *, devices: bool = False) -> EnrolmentTokenInfo:
+        return self._call(
+            "POST", "/v1/enrolment-tokens/revocations", EnrolmentTokenInfo, TokenRevocation(name, devices)
+        )
+
+    def enrol(self, request: Envelope) -> Enrolment:
+        return self._call("POST", "/v1/enrolments", Enrolment, request)
+
+    def starter(self, request: StarterRequest) -> Envelope:
+        return self._call("POST", "/v1/starters", Envelope, request)
+
+    def deliver(self, parcel: ReportParcel) -> StateParcel:
+        return self._call("POST", "/v1/parcels", StateParcel, parcel, limit=MAX_PARCEL_BYTES)
+
+    def blob(self, blob: Blob) -> bytes:
+        try:
+            response = self._http.get(f"/v1/blobs/{quote(blob.sha256, safe='')}")
+        except httpx.HTTPError as error:
+            raise RegistryError(f"cannot reach the registry at {self.url}: {error or type(error).__name__}") from error
+        if not response.is_success:
+            status = response.status_code
+            raise RegistryError(f"the registry answered {status} for blob {blob.sha256[:12]}", status)
+        return response.content
+
+
+def _device_path(device: str) -> str:
+    return f"/v1/devices/{check_device_id(device)}"

@@ -1,0 +1,118 @@
+"""The bodies of the routes on devices, their enrolment and their credentials."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from maskwire.messages import Formats, Problem, Ranges, Usage
+from maskwire.protocol import MAX_LABELS, Digest, Label, LabelKey, Labels
+from maskwire.signing import Envelope
+
+MAX_TOKEN_USES = 10_000_000
+MAX_TOKEN_SECONDS = 3650 * 86_400
+DEFAULT_TOKEN_SECONDS = 86_400
+
+
+class EnrolmentTokenRequest(Struct, forbid_unknown_fields=True):
+    """`expires_in` is in seconds. Each device that enrols gets the `labels`."""
+
+    name: Label
+    uses: Annotated[int, Meta(ge=1, le=MAX_TOKEN_USES)] = 1
+    expires_in: Annotated[int, Meta(ge=1, le=MAX_TOKEN_SECONDS)] = DEFAULT_TOKEN_SECONDS
+    labels: Labels = field(default_factory=dict)
+
+
+class EnrolmentTokenInfo(Struct):
+    name: str
+    labels: dict[str, str]
+    uses: int
+    max_uses: int
+    created_at: datetime
+    expires_at: datetime | None
+    revoked_at: datetime | None
+
+
+class NewEnrolmentToken(EnrolmentTokenInfo):
+    """The only answer that holds the token itself."""
+
+    token: str
+
+
+class TokenRevocation(Struct, forbid_unknown_fields=True):
+    """With `devices`, those that the token enrolled are revoked too."""
+
+    name: Label
+    devices: bool = False
+
+
+class LabelChanges(Struct, forbid_unknown_fields=True):
+    """A null removes the label."""
+
+    labels: Annotated[dict[LabelKey, Label | None], Meta(max_length=2 * MAX_LABELS)]
+
+
+class StarterRequest(Struct, forbid_unknown_fields=True):
+    vocabulary: Digest
+    formats: Formats
+    accepts: Ranges = field(default_factory=dict)
+
+
+class Enrolment(Struct):
+    """`keys` is the registry's chain of key lists, which the device checks against the root in its token."""
+
+    device: str
+    broker: str
+    keys: list[Envelope]
+    vocabulary_known: bool
+
+
+class Readmission(Struct):
+    device: str
+
+
+class DeviceCredentials(Struct):
+    """`admission` is null until the gateway has signed one."""
+
+    broker: str
+    keys: list[Envelope]
+    admission: Envelope | None
+    broker_authority: str | None
+
+
+class Revocations(Struct):
+    """The certificate revocation list for the broker, in PEM form."""
+
+    crl: str
+
+
+class DeviceSchema(Struct):
+    """`version` is what the device reports, and `desired_version` what the registry asks of it."""
+
+    version: str | None
+    sha256: str | None
+    desired_version: str | None
+    arrival: str | None
+    transferred: int | None
+
+
+class DeviceInfo(Struct):
+    id: str
+    name: str
+    vocabulary: str
+    agent: str | None
+    labels: dict[str, str]
+    online: bool
+    in_sync: bool
+    ahead: bool
+    sequence: int
+    reported_sequence: int
+    key_list: int
+    enrolled_at: datetime
+    reported_at: datetime | None
+    revoked_at: datetime | None
+    accepts: dict[str, str]
+    schemas: dict[str, DeviceSchema]
+    problems: list[Problem]
+    refused: dict[str, int]
+    usage: list[Usage]

@@ -1,0 +1,72 @@
+"""The operator's side of what reaches devices as files: factory images, and folders of reports and states."""
+
+import shutil
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePosixPath
+
+from device_agent import modelfile, trust
+from device_agent.device import FORMATS
+from device_agent.enrolment import Choices, EnrolmentError, root_of
+from device_agent.factory import STARTER
+from device_agent.records import DEFAULT_STORE_LIMIT, STORE_FORMAT, Factory
+from device_agent.store import FACTORY, FILES, IDENTITY, KEY, StoreError, encode_record
+from maskwire import parcels
+from maskwire.client import Client
+from maskwire.files import write_atomically
+from maskwire.messages import DesiredState, File, Report, Starter
+from maskwire.resources.devices import StarterRequest
+
+
+def make_image(
+    directory: Path, choices: Choices, client: Client, token: str, model_path: str | None, url: str | None
+) -> Starter:
+    """The starter is checked here as each device will check it, so a bad image is found before it is copied."""
+    root = root_of(token)
+    for name in (FACTORY, IDENTITY, KEY):
+        if (directory / name).exists():
+            raise StoreError(f"{directory} already holds {name}: prepare an image in a new folder")
+    if model_path and not PurePosixPath(model_path).is_absolute():
+        raise EnrolmentError("--model-path must be absolute")
+    with Client(url or client.url, token) as as_devices_will:
+        registry = as_devices_will.url
+    model, _, vocabulary = choices.examine()
+
+    envelope = client.starter(StarterRequest(vocabulary, FORMATS, dict(choices.accepts)))
+    starter = envelope.verify(Starter, trust.pin(envelope.keys, root).online)
+    image = Factory(
+        STORE_FORMAT,
+        registry=registry,
+        token=token,
+        model=modelfile.storable(Path(model_path)) if model_path else model,
+        vocabulary=vocabulary,
+        accepts=dict(choices.accepts),
+        vocabulary_given=choices.vocabulary is not None,
+        store_limit=choices.store_limit or DEFAULT_STORE_LIMIT,
+    )
+    (directory / FACTORY).mkdir(parents=True)
+    try:
+        _fetch(client, starter.files(), (), parcels.BlobFolder(directory / FACTORY))
+        write_atomically(directory / FACTORY / STARTER, envelope.encode())
+        write_atomically(directory / FILES[Factory], encode_record(image), private=True)
+    except BaseException:
+        shutil.rmtree(directory / FACTORY)
+        raise
+    return starter
+
+
+def answer(client: Client, path: Path) -> DesiredState:
+    """Delivers one report, and leaves the device's desired state beside it, with the blobs that the device lacks."""
+    parcel = parcels.read_parcel(path, parcels.ReportParcel)
+    reply = client.deliver(parcel)
+    state = reply.state.unverified(DesiredState)
+    _fetch(client, state.files(), parcel.report.unverified(Report).held, parcels.BlobFolder(path.parent))
+    parcels.write_parcel(path.with_name(f"{state.device}{parcels.STATE_SUFFIX}"), reply)
+    return state
+
+
+def _fetch(client: Client, files: Iterable[File], held: Collection[str], folder: parcels.BlobFolder) -> None:
+    """A patch travels with its whole file, because a second trip costs more than the bytes."""
+    for file in files:
+        for transfer in file.transfers if file.blob.sha256 not in held else ():
+            if transfer.inline is None and not folder.has(transfer.blob):
+                folder.add(transfer.blob, client.blob(transfer.blob))

@@ -1,0 +1,62 @@
+"""`maskwire enroll-token`."""
+
+from datetime import UTC, datetime
+
+import click
+
+from maskwire.client import Client
+from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, EnrolmentTokenInfo
+from maskwire_cli import output
+from maskwire_cli.durations import duration
+from maskwire_cli.labels import describe_labels, parse_labels
+from maskwire_cli.reporting import show, table
+
+
+@click.group("enroll-token")
+def command() -> None:
+    """The tokens with which devices enrol."""
+
+
+@command.command()
+@click.argument("name")
+@click.option("--uses", type=click.IntRange(1, MAX_TOKEN_USES), default=1, show_default=True, help="How many devices.")
+@click.option("--expires", type=duration, default="1d", show_default=True, help="How long it lasts.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="A label for each device that it enrols.")
+@output.json_option
+def create(name: str, uses: int, expires: int, labels: tuple[str, ...], as_json: bool) -> None:
+    """Make a MASKWIRE_ENROLL_TOKEN and print it. Only its hash is stored."""
+    if not 0 < expires <= MAX_TOKEN_SECONDS:
+        raise click.BadParameter(f"give from 1s to {MAX_TOKEN_SECONDS // 86_400}d", param_hint="--expires")
+    with Client.from_environment() as client:
+        made = client.create_enrolment_token(name, uses, expires, parse_labels(labels))
+    show(as_json, made, made.token)
+
+
+@command.command("list")
+@output.json_option
+def list_tokens(as_json: bool) -> None:
+    """List them, with how often each has been used."""
+    with Client.from_environment() as client:
+        found = list(client.enrolment_tokens())
+    rows = [(t.name, f"{t.uses:,} of {t.max_uses:,}", _condition(t), describe_labels(t.labels)) for t in found]
+    empty = "No enrolment tokens. Make one with 'maskwire enroll-token create NAME'."
+    show(as_json, {"tokens": found}, table(("NAME", "USED", "STATE", "LABELS"), rows, empty))
+
+
+@command.command()
+@click.argument("name")
+@click.option("--devices", is_flag=True, help="Revoke the devices that it enrolled too. This cannot be undone.")
+@output.json_option
+def revoke(name: str, devices: bool, as_json: bool) -> None:
+    """Stop a token from enrolling any more devices."""
+    with Client.from_environment() as client:
+        token = client.revoke_enrolment_token(name, devices=devices)
+    show(as_json, token, f"Revoked {name}. Its devices ({token.uses:,}) {'are revoked too' if devices else 'stay'}.")
+
+
+def _condition(token: EnrolmentTokenInfo) -> str:
+    if token.revoked_at:
+        return "revoked"
+    if token.expires_at and token.expires_at <= datetime.now(UTC):
+        return "expired"
+    return "used up" if token.uses >= token.max_uses else f"until {token.expires_at:%F %R} UTC"

@@ -1,0 +1,52 @@
+"""`maskwire simulate`."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import click
+import msgspec
+
+from maskwire.protocol import InvalidName, check_name, check_version
+from maskwire_cli import output
+from maskwire_cli.commands.agent._options import accept_option, parse_ranges
+from maskwire_cli.services import run_until_signalled
+
+MAX_DEVICES = 50_000
+
+
+@click.command("simulate")
+@click.option("--devices", "count", required=True, type=click.IntRange(1, MAX_DEVICES), help="How many.")
+@click.option("--model", required=True, type=click.Path(path_type=Path), help="A GGUF; its vocabulary is enough.")
+@click.option("--break", "broken", multiple=True, metavar="NAME@VERSION", help="A version that fails on every device.")
+@accept_option
+@click.option("--mqtt-url", envvar="MASKWIRE_DEVICE_MQTT_URL", help="A broker to use instead of the enrolled one.")
+@output.json_option
+def command(
+    count: int, model: Path, broken: tuple[str, ...], accepted: tuple[str, ...], mqtt_url: str | None, as_json: bool
+) -> None:
+    """Enrol new devices with MASKWIRE_ENROLL_TOKEN, and run them all in this process until stopped.
+
+    Each runs the agent's own code over a broker connection of its own, with its store in memory.
+    """
+    from maskwire.client import Client
+    from maskwire_cli.simulator import Plan, simulate
+
+    plan = Plan(count, model, frozenset(map(_parse_version, broken)), parse_ranges(accepted), mqtt_url)
+
+    async def run(stop: asyncio.Event) -> None:
+        # The census says what thousands of logs would.
+        for name in ("device_agent", "maskwire.transport"):
+            logging.getLogger(name).setLevel(logging.ERROR)
+        census = await simulate(plan, client, stop, lambda census: output.progress(str(census)))
+        output.result(as_json, msgspec.to_builtins(census), str(census))
+
+    with Client.from_environment("MASKWIRE_ENROLL_TOKEN") as client:
+        run_until_signalled(run)
+
+
+def _parse_version(text: str) -> tuple[str, str]:
+    name, at, version = text.partition("@")
+    if not at:
+        raise InvalidName(f"--break takes NAME@VERSION, such as ticket@1.2.0, not {text!r}")
+    return check_name(name), check_version(version)

@@ -1,0 +1,147 @@
+"""Devices: enrolment, credentials, labels, revocation, and sync by files."""
+
+from typing import Annotated, Any
+
+from litestar import Request, get, patch, post
+from litestar.datastructures import State
+from litestar.params import FromPath, JSONBody, QueryParameter
+
+from maskwire.messages import Report
+from maskwire.parcels import MAX_PARCEL_BYTES, PARCEL_FORMAT, ReportParcel, StateParcel
+from maskwire.resources.core import Page
+from maskwire.resources.devices import (
+    DeviceCredentials,
+    DeviceInfo,
+    Enrolment,
+    EnrolmentTokenInfo,
+    EnrolmentTokenRequest,
+    LabelChanges,
+    NewEnrolmentToken,
+    Readmission,
+    Revocations,
+    StarterRequest,
+    TokenRevocation,
+)
+from maskwire.signing import Envelope
+from registry import audit, blobs, devices, enrolment, errands, vocabularies
+from registry.api.device_access import Caller, for_devices
+from registry.api.routing import Actor, After, Db, Limit, errors, v1
+from registry.errors import NotFound
+from registry.tokens import Role
+
+LabelFilter = Annotated[str | None, QueryParameter(max_length=200, description="KEY=VALUE")]
+
+
+@get("/devices", summary="List devices", responses=errors())
+async def list_devices(db: Db, after: After = 0, limit: Limit = 100, label: LabelFilter = None) -> Page[DeviceInfo]:
+    async with db.read() as session:
+        return await devices.list_all(session, after, limit, label)
+
+
+@get("/devices/{device:str}", summary="Read a device, by its id or the start of it", responses=errors(404, 409))
+async def read_device(db: Db, device: FromPath[str]) -> DeviceInfo:
+    async with db.read() as session:
+        return await devices.describe(session, await devices.find(session, device))
+
+
+@patch("/devices/{device:str}", summary="Set and remove labels", responses=errors(404, 409, 413))
+async def label_device(db: Db, actor: Actor, device: FromPath[str], data: JSONBody[LabelChanges]) -> DeviceInfo:
+    async with db.write() as session:
+        return await devices.describe(session, await devices.relabel(session, actor, device, data.labels))
+
+
+@post(
+    "/devices/{device:str}/revocation", summary="Revoke a device for good", status_code=200, responses=errors(404, 409)
+)
+async def revoke_device(db: Db, actor: Actor, device: FromPath[str]) -> DeviceInfo:
+    async with db.write() as session:
+        return await devices.describe(session, await devices.revoke(session, actor, device))
+
+
+@get("/revocations", summary="Read the broker's certificate revocation list", responses=errors(404, 409))
+async def read_revocations(db: Db) -> Revocations:
+    async with db.read() as session:
+        return Revocations(await devices.revocation_list(session))
+
+
+@post("/enrolment-tokens", summary="Make an enrolment token", responses=errors(409, 413))
+async def create_enrolment_token(db: Db, actor: Actor, data: JSONBody[EnrolmentTokenRequest]) -> NewEnrolmentToken:
+    async with db.write() as session:
+        return await enrolment.create_token(session, actor, data)
+
+
+@get("/enrolment-tokens", summary="List enrolment tokens", responses=errors())
+async def list_enrolment_tokens(db: Db, after: After = 0, limit: Limit = 100) -> Page[EnrolmentTokenInfo]:
+    async with db.read() as session:
+        return await enrolment.list_tokens(session, after, limit)
+
+
+@post("/enrolment-tokens/revocations", summary="Revoke an enrolment token", status_code=200, responses=errors(404, 413))
+async def revoke_enrolment_token(db: Db, actor: Actor, data: JSONBody[TokenRevocation]) -> EnrolmentTokenInfo:
+    async with db.write() as session:
+        return await enrolment.revoke_token(session, actor, data.name, with_devices=data.devices)
+
+
+@post("/enrolments", summary="Enrol a device, with an enrolment token", responses=errors(413))
+async def enrol(db: Db, request: Request[Any, Any, Any], state: State, data: JSONBody[Envelope]) -> Enrolment:
+    async with db.write() as session:
+        return await enrolment.enrol(session, data, request.auth, state.broker_url)
+
+
+@post("/readmissions", summary="Show an admission that a restore has lost", status_code=200, responses=errors(413))
+async def readmit(db: Db, data: JSONBody[Envelope]) -> Readmission:
+    async with db.write() as session:
+        return Readmission(await enrolment.readmit(session, data))
+
+
+@get("/device/credentials", summary="Read the calling device's newest admission and certificate", responses=errors())
+async def read_credentials(db: Db, state: State, caller: Caller) -> DeviceCredentials:
+    async with db.read() as session:
+        return await enrolment.credentials(session, caller, state.broker_url)
+
+
+@post("/starters", summary="Sign what a factory image starts with", status_code=200, responses=errors(404, 409, 413))
+async def sign_starter(db: Db, actor: Actor, data: JSONBody[StarterRequest]) -> Envelope:
+    async with db.write() as session:
+        if not await vocabularies.is_known(session, data.vocabulary):
+            raise NotFound(f"the registry lacks the vocabulary {data.vocabulary[:12]}: run 'maskwire vocab add MODEL'")
+        audit.record(session, actor, "starter.request", data.vocabulary, accepts=data.accepts)
+    return await errands.run(db, errands.StarterErrand(data.vocabulary, data.formats, data.accepts))
+
+
+@post(
+    "/parcels",
+    summary="Deliver a report that came as a file, and get the device's desired state",
+    status_code=200,
+    request_max_body_size=MAX_PARCEL_BYTES,
+    responses=errors(404, 409, 413),
+)
+async def deliver_parcel(db: Db, state: State, data: JSONBody[ReportParcel]) -> StateParcel:
+    report = data.report.unverified(Report)
+    async with db.write() as session:
+        if not await devices.is_known(session, report.device):
+            if report.admission:
+                await enrolment.readmit(session, Envelope.decode(report.admission))
+            elif data.enrolment:
+                await enrolment.enrol_by_file(session, data.enrolment, state.broker_url)
+        device = await devices.find(session, report.device)
+    signed = await errands.run(db, errands.ReportErrand(device.id, data.report.encode()))
+    async with db.read() as session:
+        found = await enrolment.credentials(session, device, state.broker_url)
+    return StateParcel(PARCEL_FORMAT, signed, found.broker, found.admission, found.broker_authority)
+
+
+@get("/blobs/{sha256:str}", summary="Read a blob", media_type="application/octet-stream", responses=errors(404))
+async def read_blob(db: Db, sha256: FromPath[str]) -> bytes:
+    async with db.read() as session:
+        return await blobs.find(session, sha256)
+
+
+ROUTES = [
+    v1(Role.READER, list_devices, read_device, read_revocations, read_blob),
+    v1(Role.OPERATOR, label_device, revoke_device, sign_starter, deliver_parcel),
+    v1(Role.OPERATOR, create_enrolment_token, list_enrolment_tokens, revoke_enrolment_token),
+    v1(Role.ENROLL, enrol),
+    v1(None, readmit),
+    for_devices(read_credentials),
+]

@@ -1,0 +1,53 @@
+"""What the API asks the gateway to sign. The API holds no key, so it leaves a row in the database and waits."""
+
+import asyncio
+import time
+
+import msgspec
+from sqlalchemy import delete, select
+
+from maskwire.messages import Formats, Ranges
+from maskwire.signing import Envelope
+from registry.database import Database
+from registry.errors import Invalid, Unavailable
+from registry.tables.enrolment import Errand
+
+# Longer than a device waits for its patch, and shorter than a client waits for an answer.
+WAIT_SECONDS = 40
+POLL_SECONDS = 0.05
+
+
+class StarterErrand(msgspec.Struct, frozen=True, tag="starter"):
+    """Gives a signed Starter."""
+
+    vocabulary: str
+    formats: Formats
+    accepts: Ranges
+
+
+class ReportErrand(msgspec.Struct, frozen=True, tag="report"):
+    """Gives the device's signed desired state. `report` is dropped once the gateway has taken it."""
+
+    device: str
+    report: bytes | None
+
+
+AnyErrand = StarterErrand | ReportErrand
+
+
+async def run(database: Database, request: AnyErrand) -> Envelope:
+    async with database.write() as session:
+        session.add(errand := Errand(request=msgspec.msgpack.encode(request)))
+    deadline, outcome = time.monotonic() + WAIT_SECONDS, select(Errand.answer, Errand.error).filter_by(id=errand.id)
+    answer = error = None
+    while answer is None and error is None and time.monotonic() < deadline:
+        await asyncio.sleep(POLL_SECONDS)
+        async with database.read() as session:
+            answer, error = (await session.execute(outcome)).first() or (None, None)
+    async with database.write() as session:
+        await session.execute(delete(Errand).filter_by(id=errand.id))
+    if error is not None:
+        raise Invalid(error)
+    if answer is None:
+        raise Unavailable(f"no gateway answered within {WAIT_SECONDS} s; is one running?")
+    return Envelope.decode(answer)

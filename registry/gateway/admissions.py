@@ -1,0 +1,106 @@
+"""Signs admissions, client certificates and the revocation list.
+
+Each device's next admission is signed ahead of time, whether or not the device is there to ask. So the API, which holds
+no key, always has a fresh one to hand out, also to a device whose own has long expired.
+"""
+
+import os
+import random
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Self
+
+import msgspec
+from sqlalchemy import delete, select, update
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.messages import Admission, EnrolmentRequest
+from maskwire.protocol import digest_of
+from maskwire.signing import SigningKey
+from registry import devices, settings
+from registry.certificates import Authority, pem, read_certificates
+from registry.tables.access import Token
+from registry.tables.base import now
+from registry.tables.enrolment import Certificate, DeviceAdmission, Errand, Issuer, Nonce
+from registry.tables.fleet import Device
+
+BATCH_ADMISSIONS = 100
+DEFAULT_LIFETIME = timedelta(days=90)
+# As shares of the lifetime: when the next one is signed, and when a device asks for it.
+_REISSUE, _RENEW = (0.45, 0.55), (0.6, 0.7)
+_ERRAND_LIFETIME = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class Issuing:
+    """Without an `authority`, admissions carry no certificate. `broker_authority` is what devices should trust."""
+
+    authority: Authority | None = None
+    broker_authority: str | None = None
+    lifetime: timedelta = DEFAULT_LIFETIME
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        own = os.environ.get("MASKWIRE_AUTHORITY_FILE")
+        trusted = os.environ.get("MASKWIRE_DEVICE_MQTT_CA_FILE") or os.environ.get("MASKWIRE_MQTT_CA_FILE")
+        seconds = settings.number("MASKWIRE_CERTIFICATE_SECONDS", int(DEFAULT_LIFETIME.total_seconds()), 1, 10**8)
+        return cls(
+            Authority.load(Path(own)) if own else None,
+            read_certificates(Path(trusted)) if trusted else None,
+            timedelta(seconds=seconds),
+        )
+
+
+async def install(session: AsyncSession, issuing: Issuing, key_list: int) -> None:
+    """If anything that admissions depend on has changed, every one is due."""
+    authority = issuing.authority.text if issuing.authority else None
+    digest = digest_of(msgspec.json.encode([key_list, authority, issuing.broker_authority, issuing.lifetime]))
+    if await session.scalar(select(Issuer.digest)) != digest:
+        await session.execute(update(DeviceAdmission).values(due_at=now()))
+        facts = {"authority": authority, "broker_authority": issuing.broker_authority, "revocations": None}
+        await session.merge(Issuer(id=1, digest=digest, **facts))
+
+
+async def issue_due(session: AsyncSession, issuing: Issuing, key: SigningKey, key_list: int) -> bool:
+    """Signs one batch, those that have none first. Returns whether more may be due."""
+    at = now()
+    due = (
+        select(DeviceAdmission, Device.enrolment, Device.labels, Token.name)
+        .join(Device, Device.number == DeviceAdmission.device_number)
+        .outerjoin(Token, Token.id == Device.token_id)
+        .where(DeviceAdmission.due_at <= at)
+        .order_by(DeviceAdmission.due_at.desc())
+        .limit(BATCH_ADMISSIONS)
+        .with_for_update(of=DeviceAdmission, skip_locked=True)
+    )
+    rows = (await session.execute(due)).all()
+    broker_authority = digest_of(issuing.broker_authority.encode()) if issuing.broker_authority else None
+    for row, enrolment, labels, token in rows:
+        request, certificate = msgspec.json.decode(enrolment, type=EnrolmentRequest), None
+        if issuing.authority:
+            signed = issuing.authority.for_device(request.public_key, at, issuing.lifetime)
+            serial, certificate = f"{signed.serial_number:x}", pem(signed)
+            session.add(Certificate(serial=serial, device_number=row.device_number, expires_at=at + issuing.lifetime))
+        renew_at = int((at + issuing.lifetime * random.uniform(*_RENEW)).timestamp())
+        admission = Admission(
+            request, devices.editable(labels), key_list, renew_at, token, certificate, broker_authority
+        )
+        row.envelope, row.due_at = key.sign(admission).encode(), at + issuing.lifetime * random.uniform(*_REISSUE)
+    return len(rows) == BATCH_ADMISSIONS
+
+
+async def list_revoked(session: AsyncSession, issuing: Issuing) -> None:
+    """A revocation clears the list under the same lock, so none is missed."""
+    if issuing.authority is None:
+        return
+    if issuer := await session.scalar(select(Issuer).where(Issuer.revocations.is_(None)).with_for_update()):
+        revoked = select(Certificate.serial, Device.revoked_at).join(Device).where(Device.revoked_at.is_not(None))
+        rows = await session.execute(revoked)
+        issuer.revocations = issuing.authority.revocation_list((int(serial, 16), at) for serial, at in rows if at)
+
+
+async def forget_expired(session: AsyncSession) -> None:
+    await session.execute(delete(Nonce).where(Nonce.expires_at < now()))
+    await session.execute(delete(Certificate).where(Certificate.expires_at < now() - timedelta(days=1)))
+    await session.execute(delete(Errand).where(Errand.created_at < now() - _ERRAND_LIFETIME))

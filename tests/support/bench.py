@@ -1,0 +1,91 @@
+"""One real device on a real store, and a registry that the test plays by hand."""
+
+import random
+import zlib
+
+import bsdiff4
+
+from compiler_worker import compile_schema
+from device_agent import Store
+from device_agent.device import Device
+from device_agent.records import STORE_FORMAT, Anchor, Identity, Ledger, Manifest
+from maskwire import Vocabulary
+from maskwire.messages import Assignment, Blob, Chunk, DesiredState, Fetch, File, Release, Report, Transfer
+from maskwire.protocol import Channel
+from maskwire.signing import Envelope, SigningKey, device_id
+from tests.support.tickets import ticket
+
+BYTES = [bytes([value]) for value in range(256)]
+
+
+def word_vocabulary(seed, words):
+    generator = random.Random(seed)
+    found = sorted({bytes(generator.choices(b"abcdefghijklmnop", k=14)) for _ in range(words)})
+    return Vocabulary.from_tokens([b"", *BYTES, *found], eos_ids=[0])
+
+
+def ticket_artifacts(vocabulary, count):
+    return [bytes(compile_schema(ticket(*"abcdefg"[:fields]), vocabulary).data) for fields in range(count)]
+
+
+class Bench:
+    def __init__(self, store, vocabulary):
+        self.store, self.vocabulary, self.pack = store, vocabulary, bytes(vocabulary.data)
+        self.root, self.online, key = SigningKey(), SigningKey(), SigningKey()
+        self.id, self.sequence, self.now = device_id(key.public), 0, 0.0
+        self.blobs, self.reports, self.fetches, self.unanswered = {}, [], [], []
+        key.save(store.directory / "device.key")
+        store.save(Ledger(STORE_FORMAT, Anchor(self.root.public, 1, (self.online.public,))))
+        store.save(Manifest(STORE_FORMAT))
+        store.save(Identity(STORE_FORMAT, self.id, "test", "", "", "model.gguf", vocabulary.fingerprint))
+        self.restart()
+
+    def restart(self):
+        self.unanswered = []
+        self.store.repair()
+        self.device = Device(self.store, self._heard)
+
+    def _heard(self, channel, message):
+        if channel is Channel.REPORT:
+            self.reports.append(Envelope.decode(message).verify(Report, [self.store.key().public]))
+        else:
+            self.fetches.append(Envelope.decode(message).unverified(Fetch))
+            self.unanswered.append(self.fetches[-1])
+
+    def whole(self, data):
+        compressed = zlib.compress(data)
+        self.blobs[Blob.of(compressed).sha256] = compressed
+        return Transfer("zlib", Blob.of(compressed))
+
+    def patch(self, base, data):
+        return Transfer("bsdiff4", Blob.of(patch := bsdiff4.diff(base, data)), Blob.of(base).sha256, patch)
+
+    def release(self, version, data, *transfers):
+        return Release(version, 1, File(Blob.of(data), transfers or (self.whole(data),)))
+
+    def state(self, **releases):
+        self.sequence += 1
+        schemas = {name: each if isinstance(each, Assignment) else Assignment(each) for name, each in releases.items()}
+        pack = File(Blob.of(self.pack), (self.whole(self.pack),))
+        return DesiredState(self.id, self.sequence, self.vocabulary.fingerprint, pack, schemas)
+
+    def send(self, state, chunks=1000):
+        self.device.receive(Channel.STATE, state if isinstance(state, bytes) else self.online.sign(state).encode())
+        self.run(chunks=chunks)
+
+    def run(self, seconds=0.0, chunks=1000):
+        self.now += seconds
+        self.device.advance(self.now)
+        while self.unanswered and (chunks := chunks - 1) >= 0:
+            fetch = self.unanswered.pop()
+            data = self.blobs[fetch.sha256][fetch.offset : fetch.offset + fetch.length]
+            self.device.receive(Channel.CHUNK, Chunk(fetch.sha256, fetch.offset, data).encode())
+            self.device.advance(self.now)
+
+    @property
+    def versions(self):
+        return {name: schema.version for name, schema in Store(self.store.directory).snapshot().schemas.items()}
+
+    @property
+    def problems(self):
+        return {problem.schema: problem.code for problem in self.reports[-1].problems}
