@@ -9,7 +9,7 @@ from compiler_worker import compile_schema
 from device_agent import Store
 from device_agent.device import Device
 from device_agent.records import STORE_FORMAT, Anchor, Identity, Ledger, Manifest
-from maskwire import Vocabulary
+from maskwire import Grammar, Vocabulary
 from maskwire.messages import Assignment, Blob, Chunk, DesiredState, Fetch, File, Release, Report, Transfer
 from maskwire.protocol import Channel
 from maskwire.signing import Envelope, SigningKey, device_id
@@ -28,17 +28,32 @@ def ticket_artifacts(vocabulary, count):
     return [bytes(compile_schema(ticket(*"abcdefg"[:fields]), vocabulary).data) for fields in range(count)]
 
 
+def opens_whole(store):
+    """What an application would get: each schema's version and bytes, once they have loaded with the pack."""
+    snapshot = Store(store.directory).snapshot()
+    vocabulary = Vocabulary.open(snapshot.vocabulary_path)
+    for schema in snapshot.schemas.values():
+        Grammar.open(schema.path, vocabulary)
+    return {name: (schema.version, schema.path.read_bytes()) for name, schema in snapshot.schemas.items()}
+
+
 class Bench:
     def __init__(self, store, vocabulary):
-        self.store, self.vocabulary, self.pack = store, vocabulary, bytes(vocabulary.data)
+        self.store, self.chunk_bytes = store, 65_536
+        self.use(vocabulary)
         self.root, self.online, key = SigningKey(), SigningKey(), SigningKey()
         self.id, self.sequence, self.now = device_id(key.public), 0, 0.0
         self.blobs, self.reports, self.fetches, self.unanswered = {}, [], [], []
+        self.key = key
         key.save(store.directory / "device.key")
         store.save(Ledger(STORE_FORMAT, Anchor(self.root.public, 1, (self.online.public,))))
         store.save(Manifest(STORE_FORMAT))
-        store.save(Identity(STORE_FORMAT, self.id, "test", "", "", "model.gguf", vocabulary.fingerprint))
+        store.save(Identity(STORE_FORMAT, self.id, "test", "", None, None, vocabulary.fingerprint))
         self.restart()
+
+    def use(self, vocabulary):
+        """The vocabulary of the states to come."""
+        self.vocabulary, self.pack = vocabulary, bytes(vocabulary.data)
 
     def restart(self):
         self.unanswered = []
@@ -47,7 +62,7 @@ class Bench:
 
     def _heard(self, channel, message):
         if channel is Channel.REPORT:
-            self.reports.append(Envelope.decode(message).verify(Report, [self.store.key().public]))
+            self.reports.append(Envelope.decode(message).verify(Report, [self.key.public]))
         else:
             self.fetches.append(Envelope.decode(message).unverified(Fetch))
             self.unanswered.append(self.fetches[-1])
@@ -78,7 +93,7 @@ class Bench:
         self.device.advance(self.now)
         while self.unanswered and (chunks := chunks - 1) >= 0:
             fetch = self.unanswered.pop()
-            data = self.blobs[fetch.sha256][fetch.offset : fetch.offset + fetch.length]
+            data = self.blobs[fetch.sha256][fetch.offset : fetch.offset + min(fetch.length, self.chunk_bytes)]
             self.device.receive(Channel.CHUNK, Chunk(fetch.sha256, fetch.offset, data).encode())
             self.device.advance(self.now)
 

@@ -29,6 +29,10 @@ class Peer:
         wait_until(lambda: self.connections >= count, f"connection {count}")
         return self
 
+    def send(self, topic, payload, *, retain=False):
+        """Does not wait, so a callback may use it."""
+        self._loop.call_soon_threadsafe(lambda: self._connection.publish(topic, payload, retain=retain))
+
     def publish(self, topic, payload, *, retain=False):
         """Whether the broker acknowledged it."""
 

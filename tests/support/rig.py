@@ -5,6 +5,7 @@ Only two things differ from production: messages cross a list and not a broker, 
 
 import asyncio
 import contextlib
+import itertools
 import threading
 
 import httpx
@@ -82,7 +83,7 @@ class Rig:
         monkeypatch.setattr(sandbox, "run_task", run_task_here)
         self.folder, self.location = folder, location
         self.upstream, self.downstream, self.traffic, self.devices = [], [], [], {}
-        self.now = 0.0
+        self.now, self._numbers = 0.0, itertools.count()
         self._cleanup = contextlib.ExitStack()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -167,7 +168,7 @@ class Rig:
         self.settle()
 
     def add_device(self, model, accepts=None, token=None):
-        directory = self.folder / f"device-{len(self.devices)}"
+        directory = self.folder / f"device-{next(self._numbers)}"
         enroller = self._cleanup.enter_context(Client(self.url, token)) if token else self.enroller
         enrol(directory, Choices(model, accepts=accepts or {}), enroller, directory.name)
         device = RigDevice(self, self._cleanup.enter_context(Writer(directory)))
