@@ -8,11 +8,12 @@ from maskwire_cli.schema_files import read_schema
 
 
 @click.command("convert")
-@click.argument("file", metavar="FILE[:NAME]")
+@click.argument("file", metavar="FILE[:TYPE]")
 @json_option
 def command(file: str, as_json: bool) -> None:
     """Print the JSON Schema that FILE means, with the files that it refers to inside it.
 
-    FILE is JSON or YAML: a schema, a tool definition or a response_format. NAME chooses among several tools.
+    FILE is JSON or YAML (a schema, a tool definition or a response_format), Python with Pydantic models, TypeScript or
+    Protobuf. TYPE chooses among its tools or types. A Python file is imported, so its code runs.
     """
     click.echo(jsontext.dumps(read_schema(file, check_forms=True), indent=2))

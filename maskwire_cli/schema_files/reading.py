@@ -14,7 +14,7 @@ _CODE_FENCE = re.compile(r"\s*+```\w*+ *+\n(.*\n)```\s*+", re.DOTALL)
 _IS_JSON = {".json": True, ".jsonc": True, ".yaml": False, ".yml": False}
 
 
-def read_source(path: Path) -> Source:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -29,7 +29,11 @@ def read_source(path: Path) -> Source:
         raise SchemaFileError(
             f"{path}: byte {error.start} is not {error.encoding.upper()}; save it as UTF-8 (line {line})"
         ) from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_source(path: Path) -> Source:
+    text = read_text(path)
     if fenced := _CODE_FENCE.fullmatch(text):
         text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
     is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip().startswith(("{", "[", "/")))

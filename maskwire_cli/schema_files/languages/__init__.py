@@ -1,0 +1,66 @@
+"""Converts a type in a programming language to JSON Schema. Each language is a package with a `convert` function.
+
+Every document that a converted schema's masks produce is one that the language's own tools accept. What cannot be
+said in a schema is refused with its file and line.
+"""
+
+import importlib
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from maskwire.errors import MissingExtra, SchemaError
+from maskwire.resources.origin import Language, Origin
+from maskwire_cli.output import progress
+from maskwire_cli.schema_files.languages.assembly import Converted
+from maskwire_cli.schema_files.reading import read_text
+from maskwire_cli.schema_files.source import SchemaFileError
+
+LANGUAGES: dict[str, Language] = {
+    ".py": "pydantic",
+    ".proto": "protobuf",
+    **dict.fromkeys((".ts", ".tsx", ".mts", ".cts"), "typescript"),
+}
+# Each language's extra has its name.
+_MODULES = {
+    "pydantic": ["pydantic"],
+    "typescript": ["tree_sitter", "tree_sitter_typescript"],
+    "protobuf": ["grpc_tools"],
+}
+
+
+def read_type(path: Path, name: str | None) -> tuple[Any, Origin]:
+    language = LANGUAGES[path.suffix.lower()]
+    read_text(path)
+    if not all(map(importlib.util.find_spec, _MODULES[language])):
+        raise MissingExtra(f"reading {path}", language)
+    try:
+        converted: Converted = importlib.import_module(f"{__name__}.{language}").convert(path, name)
+    except RecursionError:
+        raise SchemaFileError(f"{path}: the type is defined by itself, or nested too deeply") from None
+    for warning in dict.fromkeys(converted.warnings):
+        progress(f"warning: {warning}")
+    _refuse_unenforceable(converted)
+    return converted.schema, _origin(language, path, converted)
+
+
+def _refuse_unenforceable(converted: Converted) -> None:
+    """The compiler would refuse it later too, but only here is it known which line a JSON Pointer came from."""
+    from compiler_worker.build import check_schema
+
+    try:
+        check_schema(converted.schema)
+    except SchemaError as error:
+        if not error.pointer.endswith("/$ref"):  # only a registry can resolve a reference that the author added
+            raise converted.place_of(error.pointer).fault(error.reason) from None
+
+
+def _origin(language: Language, entry: Path, converted: Converted) -> Origin:
+    paths = list(dict.fromkeys(path.resolve() for path in (entry, *converted.files)))
+    top = os.path.commonpath([path.parent for path in paths])
+    files = {path.relative_to(top).as_posix(): read_text(path) for path in paths}
+    try:
+        return Origin(language, next(iter(files)), converted.name, files)
+    except ValueError as error:
+        raise SchemaFileError(f"{entry}: {error}") from None

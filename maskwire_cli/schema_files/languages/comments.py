@@ -1,0 +1,148 @@
+"""Comments as descriptions, and the tags in them, such as `@minimum 16`, as keywords."""
+
+import re
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from compiler_worker.build import check_schema
+from compiler_worker.frontend.keywords import ASSERTIONS, is_number
+from compiler_worker.languages.formats import FORMATS
+from maskwire import jsontext
+from maskwire_cli.schema_files.languages.parts import KINDS, NOTES, Place, Schema, extended, kinds
+
+# The JSON type that each constraint is about.
+SUBJECTS = {
+    **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"), "number"),
+    **dict.fromkeys(("minLength", "maxLength", "pattern"), "string"),
+    **dict.fromkeys(("minItems", "maxItems", "uniqueItems"), "array"),
+    **dict.fromkeys(("minProperties", "maxProperties", "additionalProperties"), "object"),
+}
+_TEXTS = {"pattern", "format", "title", "description", "modality"}
+_FLAGS = {"uniqueItems", "deprecated", "required", "integer"}
+_TYPE_TAGS = {"type", "asType", "TJS-type"}
+_KNOWN = {*SUBJECTS, *_TEXTS, *_FLAGS, *_TYPE_TAGS, "default", "defaultValue", "example", "examples", "schema"}
+_PROSE = {
+    *(
+        "alpha",
+        "author",
+        "beta",
+        "category",
+        "copyright",
+        "experimental",
+        "group",
+        "inheritDoc",
+        "interface",
+        "internal",
+    ),
+    *("license", "link", "note", "param", "privateRemarks", "property", "public", "readonly", "remarks", "returns"),
+    *("see", "since", "summary", "template", "todo", "typeParam", "typedef", "version"),
+}
+_CONSTRAINING = re.compile(r"(min|max|items?\.|length|range|regex|size|nonempty|positive|negative|int$|is[A-Z])")
+_MARKERS = re.compile(r"^\s*(/\*+|//+|\*+(?!/))?|\*+/\s*$")
+_FOR_TOOLS = re.compile(r"@ts-|eslint-|prettier-|biome-|tslint:|buf:lint|protolint:|#(end)?region|<reference")
+# A tag begins a line, or follows other text if it is one that constrains.
+_TAG = re.compile(rf"^@(?=[A-Za-z])|(?<=\s)@(?=({'|'.join(sorted(_KNOWN))})(\s|$))")
+
+
+@dataclass
+class Comment:
+    place: Place
+    keywords: dict[str, Any] = field(default_factory=dict)
+    is_required: bool = False
+    is_integer: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def constrains(self) -> bool:
+        return self.is_required or self.is_integer or not self.keywords.keys() <= NOTES
+
+    def applied(self, schema: Schema) -> Schema:
+        """A constraint on another type than the one it is about would have no effect, so it is refused."""
+        keywords = dict(self.keywords)
+        subjects = {name: SUBJECTS[name] for name in keywords if name in SUBJECTS}
+        if str(keywords.get("format")) in FORMATS:
+            subjects["format"] = "string"
+        if self.is_integer:
+            subjects["integer"] = "number"
+            keywords.setdefault(
+                "type", ["integer" if kind == "number" else kind for kind in KINDS if kind in kinds(schema)]
+            )
+        for name, subject in subjects.items():
+            if subject not in kinds(schema):
+                raise self.place.fault(f"@{name} is about {subject}s, and this type has none")
+        return extended(schema, keywords, self.place)
+
+
+def enforced_format(name: str, place: Place) -> str:
+    name = {"url": "uri", "datetime": "date-time"}.get(name, name)
+    if name not in FORMATS and check_schema({"format": name}):
+        raise place.fault(f"the format {name!r:.80} cannot be enforced; use a pattern")
+    return name
+
+
+def read_comment(text: str, place: Place) -> Comment:
+    """`place` is that of the first line."""
+    comment = Comment(place)
+    prose: list[str] = []
+    tags: list[tuple[Place, list[str]]] = []
+    for offset, raw in enumerate(text.split("\n")):
+        line = _MARKERS.sub("", raw).strip()
+        if _FOR_TOOLS.match(line):
+            continue
+        starts = [match.start() for match in _TAG.finditer(line)]
+        before, *pieces = (line[start:end] for start, end in zip([0, *starts], [*starts, len(line)], strict=True))
+        (tags[-1][1] if tags and tags[-1][1][0].startswith(("@schema", "@description", "@example")) else prose).append(
+            before
+        )
+        tags += [(Place(place.path, place.line + offset), [piece]) for piece in pieces]
+    if description := "\n".join(prose).strip():
+        comment.keywords["description"] = description
+    for tag_place, lines in tags:
+        name, argument = re.findall(r"@([\w.-]*):?\s*(.*)", "\n".join(lines).strip(), re.DOTALL)[0]
+        _read_tag(comment, name, argument, tag_place)
+    return comment
+
+
+def _read_tag(comment: Comment, name: str, argument: str, place: Place) -> None:
+    keywords = comment.keywords
+    try:
+        value = jsontext.loads(argument or ("true" if name in _FLAGS else ""))
+    except jsontext.JSONTextError:
+        value = argument
+    if name in keywords and name not in NOTES:
+        raise place.fault(f"@{name} is given twice")
+    if name in _TYPE_TAGS or name == "integer":
+        if argument.strip("{}") not in (("",) if name == "integer" else ("int", "integer")):
+            raise place.fault(f"@{name} {argument:.80} cannot be expressed; a tag can only make a number an @integer")
+        comment.is_integer = True
+    elif name == "required":
+        if value is not True:
+            raise place.fault("@required takes no value")
+        comment.is_required = True
+    elif name == "schema":
+        if not isinstance(value, dict) or (value.keys() & keywords.keys()) - NOTES:
+            raise place.fault("@schema takes a JSON object, of keywords that no other tag gives")
+        keywords |= value
+    elif name in _TEXTS:
+        text = value if isinstance(value, str) else argument
+        if name == "pattern" and re.fullmatch(r"/\^.*/[a-z]*|/.*\$/[a-z]*", text):
+            raise place.fault("write the pattern without slashes or flags")
+        keywords[name] = enforced_format(text, place) if name == "format" else text
+    elif name in SUBJECTS:
+        is_flag = name in ("uniqueItems", "additionalProperties")
+        if not (isinstance(value, bool) if is_flag else is_number(value)):
+            raise place.fault(f"@{name} takes {'true or false' if is_flag else 'a number'}, not {argument!r:.80}")
+        keywords[name] = value
+    elif name in ("default", "defaultValue"):
+        keywords["default"] = value
+    elif name in ("example", "examples"):
+        keywords.setdefault("examples", []).extend(value if name == "examples" and isinstance(value, list) else [value])
+    elif name == "deprecated":
+        keywords[name] = True
+    elif name not in _PROSE:
+        meant = get_close_matches(name, [*SUBJECTS, "format", "required", "integer"], 1, 0.75)
+        if meant or name in ASSERTIONS or _CONSTRAINING.match(name):
+            hint = f"did you mean @{meant[0]}?" if meant else "@schema takes any keyword of JSON Schema"
+            raise place.fault(f"@{name:.80} is not a tag that can be enforced; {hint}")
+        comment.warnings.append(place.said(f"the tag @{name:.80} has no effect"))

@@ -1,0 +1,62 @@
+"""Numbers as languages hold them: integers that are written as strings, and floats that round."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+SAFE_INTEGER = 2**53 - 1
+LARGEST_FLOAT32 = 3.4028234e38
+_LEAST_NORMAL_FLOAT32 = 1.2e-38
+
+
+def integer_range(bits: int, is_signed: bool) -> tuple[int, int]:
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed else (0, (1 << bits) - 1)
+
+
+def integers_within(keywords: dict[str, Any], low: int, high: int) -> tuple[int, int]:
+    """The least and greatest integer from `low` to `high` that the bounds among the keywords allow."""
+    low = max(low, math.ceil(keywords.get("minimum", low)), math.floor(keywords.get("exclusiveMinimum", low - 1)) + 1)
+    high = min(
+        high, math.floor(keywords.get("maximum", high)), math.ceil(keywords.get("exclusiveMaximum", high + 1)) - 1
+    )
+    return low, high
+
+
+def integer_pattern(low: int, high: int) -> str:
+    """Matches the usual spelling of each integer from `low` to `high`. It has no anchors."""
+    negative = "|".join(_naturals(max(1, -high), -low))
+    return "(" + ("|".join([*_naturals(max(0, low), high), *([f"-({negative})"] if negative else [])]) or "[]") + ")"
+
+
+def _naturals(low: int, high: int) -> Iterator[str]:
+    """Each piece is a prefix, a range of one digit, and free digits: the longest such run that starts at `low`."""
+    while low <= high:
+        free = 0
+        while low and low % 10 ** (free + 1) == 0 and low + 10 ** (free + 1) - 1 <= high:
+            free += 1
+        prefix, first = divmod(low // 10**free, 10)
+        last = min(9, first + (high + 1 - low) // 10**free - 1)
+        yield f"{prefix or ''}{first if first == last else f'[{first}-{last}]'}{f'[0-9]{{{free}}}' if free else ''}"
+        low += (last - first + 1) * 10**free
+
+
+def clear_of_rounding(keywords: dict[str, Any], bits: int = 64) -> dict[str, Any]:
+    """0.99999999999999999 is below 1, but a float parser reads it as 1. So an exclusive bound gets an inclusive one."""
+    keywords = dict(keywords)
+    for exclusive, inclusive, tighter, sign in (
+        ("exclusiveMinimum", "minimum", max, 1),
+        ("exclusiveMaximum", "maximum", min, -1),
+    ):
+        bound = keywords.get(exclusive)
+        if bound is None or (bound == 0 and bits == 64):  # no number that the masks write is too small for a double
+            continue
+        if bits == 64:
+            nearest = math.nextafter(bound, sign * math.inf)
+        elif bound == 0:
+            nearest = sign * _LEAST_NORMAL_FLOAT32
+        else:
+            nearest = float(str(np.nextafter(np.float32(bound), np.float32(sign * math.inf))))
+        keywords[inclusive] = tighter(nearest, keywords.get(inclusive, nearest))
+    return keywords

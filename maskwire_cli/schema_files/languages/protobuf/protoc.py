@@ -1,0 +1,98 @@
+"""Runs protoc, and gives the descriptors that it made with their places, comments and custom options."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+from maskwire_cli.schema_files.languages.comments import Comment, read_comment
+from maskwire_cli.schema_files.languages.parts import Place
+from maskwire_cli.schema_files.source import SchemaFileError
+
+MAX_SECONDS = 120
+_PROTOC = "import sys; from grpc_tools.protoc import main; sys.exit(main(sys.argv))"
+_COMPLAINT = re.compile(r"(.+?):(\d+):\d+: (?!warning)(.*)")
+_NESTED = ("message_type", "nested_type", "enum_type", "field", "oneof_decl")
+
+
+class Compiled:
+    """Imports are looked for in the file's folder, each folder above it, and those of MASKWIRE_PROTO_PATH."""
+
+    def __init__(self, path: Path) -> None:
+        self.warnings: list[str] = []
+        self._folder = path.resolve().parent
+        given = [Path(each).resolve() for each in os.environ.get("MASKWIRE_PROTO_PATH", "").split(os.pathsep) if each]
+        self._standard = Path(str(files("grpc_tools") / "_proto"))
+        self._roots = [self._folder, *self._folder.parents, *given, self._standard]
+        self._pool = descriptor_pool.DescriptorPool()
+        self._locations: dict[str, tuple[Path, Any]] = {}
+        self.paths: list[Path] = []
+        for proto in descriptor_pb2.FileDescriptorSet.FromString(self._run(path.resolve())).file:
+            self.entry: Any = self._pool.AddSerializedFile(proto.SerializeToString())
+            source = next(root / proto.name for root in self._roots if (root / proto.name).is_file())
+            self.paths += [source] * (not proto.name.startswith(("google/", "buf/validate/", "validate/")))
+            locations = {tuple(location.path): location for location in proto.source_code_info.location}
+            self._locations |= {name: (source, locations.get(at)) for name, at in _named(proto, proto.package, ())}
+
+    def _run(self, path: Path) -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            output = Path(folder, "descriptors")
+            # protoc splits a folder's name at ':' and '=', which relative names of the folders above never have.
+            roots = [f"-I{os.path.relpath(root, self._folder)}" for root in self._roots]
+            flags = ["--include_imports", "--include_source_info", f"--descriptor_set_out={output}"]
+            command = [sys.executable, "-P", "-c", _PROTOC, *roots, *flags, f"./{path.name}"]
+            try:
+                run = subprocess.run(command, cwd=self._folder, capture_output=True, timeout=MAX_SECONDS)
+            except subprocess.TimeoutExpired:
+                raise SchemaFileError(f"{path}: protoc took more than the limit of {MAX_SECONDS} seconds") from None
+            if run.returncode == 0:
+                return output.read_bytes()
+        said = run.stderr.decode(errors="replace")
+        if not (complaint := _COMPLAINT.search(said)):
+            raise SchemaFileError(f"{path}: protoc failed: {' '.join(said.split()):.400}")
+        source = next((root / complaint[1] for root in self._roots if (root / complaint[1]).is_file()), path)
+        hint = " Name its root folder in MASKWIRE_PROTO_PATH." if "was not found" in complaint[3] else ""
+        raise Place(source.resolve(), int(complaint[2])).fault(f"{complaint[3]:.400}{hint}")
+
+    def place(self, descriptor: Any) -> Place:
+        path, location = self._locations[descriptor.full_name]
+        return Place(path, location.span[0] + 1 if location else 1)
+
+    def comment(self, descriptor: Any) -> Comment:
+        place, location = self.place(descriptor), self._locations[descriptor.full_name][1]
+        if location is None:
+            return Comment(place)
+        if any(read_comment(text, place).constrains for text in location.leading_detached_comments):
+            raise place.fault("a blank line parts the tags above from this, so they have no effect")
+        above = location.leading_comments
+        comment = read_comment(above + location.trailing_comments, Place(place.path, place.line - above.count("\n")))
+        self.warnings += comment.warnings
+        return comment
+
+    def options(self, descriptor: Any) -> dict[str, Any]:
+        """The custom options, by full name."""
+        options = descriptor.GetOptions()
+        if not (data := options.SerializeToString()):
+            return {}
+        try:
+            with_extensions = self._pool.FindMessageTypeByName(options.DESCRIPTOR.full_name)
+        except KeyError:
+            return {}  # no file imports descriptor.proto, so none declares an option
+        fields = message_factory.GetMessageClass(with_extensions).FromString(data).ListFields()
+        return {field.full_name: value for field, value in fields if field.is_extension}
+
+
+def _named(proto: Any, name: str, at: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """The full name of everything inside a file or message, with its path in the source information."""
+    for field, items in proto.ListFields():
+        for index, item in enumerate(items if field.name in _NESTED else ()):
+            inner = f"{name}.{item.name}".lstrip("."), (*at, field.number, index)
+            yield inner
+            yield from _named(item, *inner)

@@ -1,0 +1,39 @@
+"""Constraint tags as typia writes them, such as `number & tags.Minimum<16>`."""
+
+from typing import Any
+
+from maskwire_cli.schema_files.languages.comments import SUBJECTS, enforced_format
+from maskwire_cli.schema_files.languages.numerals import LARGEST_FLOAT32, SAFE_INTEGER, integer_range
+from maskwire_cli.schema_files.languages.parts import Place, Schema
+
+_NUMBERS: dict[Any, dict[str, Any]] = {
+    "double": {"type": "number"},
+    "float": {"type": "number", "minimum": -LARGEST_FLOAT32, "maximum": LARGEST_FLOAT32},
+    **{
+        f"{'u' * (not is_signed)}int{bits}": {
+            "type": "integer",
+            "minimum": max(integer_range(bits, is_signed)[0], -SAFE_INTEGER),
+            "maximum": min(integer_range(bits, is_signed)[1], SAFE_INTEGER),
+        }
+        for bits in (8, 16, 32, 64)
+        for is_signed in (False, True)
+    },
+}
+
+
+def tag(name: str, arguments: list[Any], place: Place) -> Schema:
+    """Each has the type that it is about, since in TypeScript `null & Tag` holds nothing."""
+    keyword = name[:1].lower() + name[1:]
+    value = arguments[0] if len(arguments) == 1 else True if not arguments and keyword == "uniqueItems" else None
+    if keyword in SUBJECTS and value is not None:
+        return {"type": SUBJECTS[keyword], keyword: value}
+    if keyword == "type" and value in _NUMBERS:
+        return _NUMBERS[value]
+    if keyword == "format" and isinstance(value, str):
+        encoding = {"contentEncoding": "base64"} if value == "byte" else {"format": enforced_format(value, place)}
+        return {"type": "string", **encoding}
+    if keyword in ("default", "contentMediaType"):
+        return {keyword: value}
+    if keyword == "example":
+        return {"examples": [value]}
+    raise place.fault(f"the tag {name}<{', '.join(map(repr, arguments)):.80}> cannot be expressed")
