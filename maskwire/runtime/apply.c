@@ -1,4 +1,4 @@
-/* Writes minus infinity over the logits that a mask forbids. The three versions give the same bits. */
+/* Writes minus infinity over the logits that a mask forbids. All versions give the same bits. */
 
 #define MINUS_INFINITY_BITS 0xFF800000u
 
@@ -47,6 +47,21 @@ static void apply_words(const uint32_t *words, size_t count, float *logits) {
         if (word == NONE) continue;
         for (int part = 0; part < 32; part += 4)
             vst1q_f32(logits + part, vbslq_f32(vtstq_u32(vdupq_n_u32(word >> part), lane_bits), vld1q_f32(logits + part), forbidden));
+    }
+}
+
+#elif defined(__wasm_simd128__) && !defined(MW_PORTABLE)
+#include <wasm_simd128.h>
+
+static void apply_words(const uint32_t *words, size_t count, float *logits) {
+    const v128_t lane_bits = wasm_i32x4_make(1, 2, 4, 8), forbidden = wasm_i32x4_splat((int32_t)MINUS_INFINITY_BITS);
+    for (size_t i = 0; i < count; i++, logits += 32) {
+        uint32_t word = words[i];
+        if (word == NONE) continue;
+        for (int part = 0; part < 32; part += 4) {
+            v128_t allowed = wasm_i32x4_eq(wasm_v128_and(wasm_i32x4_splat((int32_t)(word >> part)), lane_bits), lane_bits);
+            wasm_v128_store(logits + part, word ? wasm_v128_bitselect(wasm_v128_load(logits + part), forbidden, allowed) : forbidden);
+        }
     }
 }
 

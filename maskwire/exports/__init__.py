@@ -1,0 +1,32 @@
+"""The runtime and its data, packed for devices with no Python. Each target gives files by name."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from maskwire.errors import MaskwireError
+from maskwire.grammar import Grammar
+from maskwire.vocabulary import Vocabulary
+
+RUNTIME = Path(__file__).parent.parent / "runtime"
+MAX_NAME_CHARS = 64
+
+
+class ExportError(MaskwireError):
+    """A schema that cannot be exported, or a toolchain that cannot build the runtime."""
+
+
+def checked_grammars(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> dict[str, Grammar]:
+    grammars = {}
+    for name, data in artifacts.items():
+        if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or len(name) > MAX_NAME_CHARS:
+            raise ExportError(
+                f"the name {name!r:.80} must be a lowercase letter and then letters, digits or '_', "
+                f"{MAX_NAME_CHARS} at most; choose one with --name"
+            )
+        grammars[name] = grammar = Grammar(data, vocabulary, f"the artifact of {name}")
+        if grammar.deferred:
+            raise ExportError(
+                f"{name} leaves {grammar.deferred[0]} to be checked after generation, and an export has no validator"
+            )
+    return grammars

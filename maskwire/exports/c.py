@@ -1,0 +1,111 @@
+"""The C export: the runtime as one file, and the vocabulary pack and the artifacts as constant data."""
+
+import re
+from collections.abc import Mapping
+from string import Template
+
+from maskwire.exports import RUNTIME, checked_grammars
+from maskwire.formats import Buffer, as_words
+from maskwire.vocabulary import Vocabulary
+
+_WORDS_A_LINE = 16
+_RUNTIME_PREFACE = """\
+/* Written by `maskwire export`. Compile it as C, with -fno-strict-aliasing. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("no-strict-aliasing")
+#endif
+"""
+_HEADER = Template("""\
+/* Written by `maskwire export`. Each mw_data_open function returns NULL, or what is wrong. */
+#ifndef MASKWIRE_DATA_H
+#define MASKWIRE_DATA_H
+
+#include "maskwire.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MW_VOCABULARY_FINGERPRINT "$fingerprint"
+#define MW_VOCABULARY_SIZE ${size}u
+#define MW_MASK_WORDS ${mask_words}u
+
+const char *mw_data_open(mw_vocabulary *vocabulary);
+
+/* A token's bytes, with no terminator. `*size` is 0 for an end token, and for any other that is never text. */
+const uint8_t *mw_data_token(const mw_vocabulary *vocabulary, uint32_t token, size_t *size);
+
+/* For each schema: the memory of one matcher, to be cast to `mw_matcher *`, and what opens its grammar. */
+$declarations
+#ifdef __cplusplus
+}
+#endif
+#endif
+""")
+_DECLARATION = Template("""\
+typedef struct { uint64_t words[$words]; } mw_block_$name;
+const char *mw_data_open_$name(mw_grammar *grammar, const mw_vocabulary *vocabulary);
+""")
+_SOURCE = Template("""\
+/* Written by `maskwire export`. The files are held as little-endian words, which aligns them. */
+#include "maskwire_data.h"
+
+static const uint32_t pack[] = {
+$words
+};
+
+const char *mw_data_open(mw_vocabulary *vocabulary) { return mw_vocabulary_open(vocabulary, pack, ${size}u); }
+
+const uint8_t *mw_data_token(const mw_vocabulary *vocabulary, uint32_t token, size_t *size) {
+    const uint32_t *offsets = vocabulary->token_offsets;
+    *size = token < vocabulary->size ? offsets[token + 1] - offsets[token] : 0;
+    return vocabulary->token_bytes + (*size ? offsets[token] : 0);
+}
+""")
+_DEFINITION = Template("""
+static const uint32_t artifact_$name[] = {
+$words
+};
+
+const char *mw_data_open_$name(mw_grammar *grammar, const mw_vocabulary *vocabulary) {
+    const char *fault = mw_grammar_open(grammar, vocabulary, artifact_$name, ${size}u);
+    if (!fault && grammar->matcher_size > sizeof(mw_block_$name)) return "its block is too small for this runtime";
+    return fault;
+}
+""")
+
+
+def export_c(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> dict[str, bytes]:
+    declarations = [
+        _DECLARATION.substitute(name=name, words=(grammar._automaton.matcher_size + 7) // 8)
+        for name, grammar in checked_grammars(vocabulary, artifacts).items()
+    ]
+    definitions = [_DEFINITION.substitute(_array(data), name=name) for name, data in artifacts.items()]
+    files = {
+        "maskwire.h": _read("maskwire.h"),
+        "maskwire.c": _RUNTIME_PREFACE + _with_includes("maskwire.c"),
+        "maskwire_data.h": _HEADER.substitute(
+            fingerprint=vocabulary.fingerprint,
+            size=len(vocabulary),
+            mask_words=vocabulary.mask_words,
+            declarations="\n".join(declarations),
+        ),
+        "maskwire_data.c": _SOURCE.substitute(_array(vocabulary.data)) + "".join(definitions),
+    }
+    return {name: text.encode() for name, text in files.items()}
+
+
+def _read(name: str) -> str:
+    return (RUNTIME / name).read_text(encoding="utf-8")
+
+
+def _with_includes(name: str) -> str:
+    """So that a build system which compiles every .c file that it finds can take the folder as it is."""
+    private_include = r'(?m)^#include "(?!maskwire\.h")(.+)".*$'
+    return re.sub(private_include, lambda match: _with_includes(match[1]), _read(name))
+
+
+def _array(data: Buffer) -> dict[str, object]:
+    words = as_words(memoryview(bytes(data) + bytes(-len(data) % 4)))
+    lines = (",".join(map(hex, words[at : at + _WORDS_A_LINE])) for at in range(0, len(words), _WORDS_A_LINE))
+    return {"words": ",\n".join(lines), "size": len(data)}

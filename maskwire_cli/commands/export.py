@@ -1,0 +1,97 @@
+"""`maskwire export`, which needs no server."""
+
+import re
+from pathlib import Path
+
+import click
+
+from maskwire import SchemaError, Vocabulary
+from maskwire.exports import checked_grammars
+from maskwire.exports.c import export_c
+from maskwire.exports.wasm import export_wasm
+from maskwire.files import write_atomically
+from maskwire.formats import ARTIFACT_MAGIC, PACK_MAGIC
+from maskwire_cli.output import json_option, progress, result
+from maskwire_cli.schema_files import read_schema
+
+
+@click.command("export")
+@click.argument("files", metavar="FILE[:TYPE]...", nargs=-1, required=True)
+@click.option("--target", type=click.Choice(["c", "wasm"]), required=True)
+@click.option(
+    "--model",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="GGUF",
+    help="A model, its tokenizer.json, or a vocabulary pack.",
+)
+@click.option(
+    "--output", "-o", type=click.Path(file_okay=False, path_type=Path), required=True, help="The folder to write to."
+)
+@click.option("--name", "names", multiple=True, help="What to call each FILE in the export. Default: its own name.")
+@click.option("--clang", default="clang", show_default=True, help="The compiler for --target wasm.")
+@json_option
+def command(
+    files: tuple[str, ...], target: str, model: Path, output: Path, names: tuple[str, ...], clang: str, as_json: bool
+) -> None:
+    """Write the runtime, a vocabulary pack and artifacts, for a device with no Python.
+
+    Each FILE is a schema, which is compiled and verified, or an artifact that was built for this model.
+    """
+    names = names or tuple(map(_name_of, files))
+    if len(names) != len(files) or len(set(names)) != len(names):
+        raise click.UsageError("each FILE needs a different name: give --name once for each, in their order")
+    vocabulary = _vocabulary(model)
+    artifacts = {name: _artifact(file, vocabulary) for name, file in zip(names, files, strict=True)}
+    written = export_c(vocabulary, artifacts) if target == "c" else export_wasm(vocabulary, artifacts, clang)
+    output.mkdir(parents=True, exist_ok=True)
+    for name, data in written.items():
+        write_atomically(output / name, data)
+    schemas = {
+        name: {"size": len(artifacts[name]), "matcher_size": grammar._automaton.matcher_size}
+        for name, grammar in checked_grammars(vocabulary, artifacts).items()
+    }
+    lines = [
+        f"Wrote {', '.join(written)} to {output}",
+        f"Vocabulary pack: {len(vocabulary.data):,} bytes, {len(vocabulary):,} tokens",
+        *(
+            f"{name}: {each['size']:,} bytes; a matcher takes {each['matcher_size']:,}"
+            for name, each in schemas.items()
+        ),
+    ]
+    report = {"files": [str(output / name) for name in written], "vocabulary_size": len(vocabulary.data)}
+    result(as_json, {**report, "schemas": schemas}, "\n".join(lines))
+
+
+def _name_of(file: str) -> str:
+    """`air-conditioner.json` is air_conditioner, and `api.ts:SetMode` is set_mode."""
+    _, colon, name = Path(file).name.rpartition(":")
+    name = name if colon and not Path(file).is_file() else Path(file).stem
+    return re.sub(r"[-. ]+|(?<=[a-z0-9])(?=[A-Z])", "_", name).lower()
+
+
+def _begins_with(path: Path, magic: bytes) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(magic)) == magic
+
+
+def _vocabulary(model: Path) -> Vocabulary:
+    if _begins_with(model, PACK_MAGIC):
+        return Vocabulary.open(model)
+    return Vocabulary.from_tokenizer_json(model) if model.suffix == ".json" else Vocabulary.from_gguf(model)
+
+
+def _artifact(file: str, vocabulary: Vocabulary) -> bytes:
+    from compiler_worker.build import build_artifact
+
+    if _begins_with(Path(file), ARTIFACT_MAGIC):
+        return Path(file).read_bytes()
+    try:
+        artifact = build_artifact(read_schema(file), vocabulary).artifact
+    except SchemaError as error:
+        raise SchemaError(f"{file}: {error.reason}", error.pointer) from None
+    for warning in artifact.warnings:
+        progress(f"warning: {file}: {warning}")
+    return artifact.data
