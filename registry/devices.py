@@ -115,8 +115,10 @@ def current_state(device: Device) -> DesiredState | None:
     return msgspec.json.decode(device.state, type=DesiredState) if device.state else None
 
 
-async def list_all(session: AsyncSession, after: int, limit: int, label: str | None = None) -> Page[DeviceInfo]:
-    query, revision = select(Device), await fleet.revision(session)
+async def list_all(
+    session: AsyncSession, after: int, limit: int, label: str | None = None, *tests: ColumnElement[bool]
+) -> Page[DeviceInfo]:
+    query, revision = select(Device).where(*tests), await fleet.revision(session)
     if label is not None:
         key, _, value = label.partition("=")
         if not value or "\0" in value:

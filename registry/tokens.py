@@ -66,7 +66,10 @@ async def list_all(session: AsyncSession, after: int, limit: int) -> Page[TokenI
 
 
 async def authenticate(session: AsyncSession, secret: str) -> Token:
-    token = await session.scalar(select(Token).where(Token.sha256 == digest_of(secret.encode())))
+    return in_force(await session.scalar(select(Token).where(Token.sha256 == digest_of(secret.encode()))))
+
+
+def in_force(token: Token | None) -> Token:
     if token is None or token.revoked_at is not None:
         raise Unauthenticated("the registry does not accept this token: it is unknown or revoked")
     if _has_expired(token):

@@ -13,6 +13,7 @@ from litestar.types import Guard
 from maskwire import jsontext
 from registry import tokens
 from registry.errors import Forbidden, Invalid, Unauthenticated
+from registry.tables.access import Token
 from registry.tokens import Role
 
 
@@ -26,11 +27,15 @@ def requires(role: Role, *, basic: bool = False) -> Guard:
             )
         async with connection.app.state.database.read() as session:
             token = await tokens.authenticate(session, secret)
-        if not Role(token.role).holds(role):
-            raise Forbidden(f"this needs a token with the role {role}, and {token.name!r} has the role {token.role}")
+        check_role(token, role)
         connection.scope["auth"] = token
 
     return guard
+
+
+def check_role(token: Token, role: Role) -> None:
+    if not Role(token.role).holds(role):
+        raise Forbidden(f"this needs a token with the role {role}, and {token.name!r} has the role {token.role}")
 
 
 def _secret(header: str, basic: bool) -> str:

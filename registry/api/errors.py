@@ -31,19 +31,24 @@ _STATUSES: dict[type[MaskwireError], HTTPStatus] = {
 log = logging.getLogger(__name__)
 
 
-def to_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
-    headers = {}
+def classify(request: Request[Any, Any, Any], error: Exception) -> tuple[HTTPStatus, str]:
+    """The status, and what the caller is told. An error that is not the caller's is logged."""
     if isinstance(error, MaskwireError):
         status, detail = next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), str(error)
     elif isinstance(error, HTTPException) and error.status_code < 500:
         status, detail = HTTPStatus(error.status_code), _explain(request, error)
-        headers.update(error.headers or {})
     elif isinstance(error, DATABASE_ERRORS):
         log.warning("the API cannot use the database: %s", describe(error))
         status, detail = HTTPStatus.SERVICE_UNAVAILABLE, "the registry cannot use its database just now; try again"
     else:
         log.error("%s %r failed", request.method, request.url.path, exc_info=error)
         status, detail = HTTPStatus.INTERNAL_SERVER_ERROR, "the registry met an error of its own; its log has the cause"
+    return status, detail
+
+
+def to_response(request: Request[Any, Any, Any], error: Exception) -> Response[Any]:
+    status, detail = classify(request, error)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
     if status is HTTPStatus.UNAUTHORIZED:
         headers["WWW-Authenticate"] = "Bearer"
     if f"{request.scope['path']}/".startswith(f"{wire.PREFIX}/"):

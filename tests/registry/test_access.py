@@ -48,7 +48,7 @@ def routes(rig):
         for route in create_app(rig.database, "mqtt://127.0.0.1:1").routes
         for handler in route.route_handlers
         for method in handler.http_methods
-        if method != "OPTIONS" and not re.match(r"/(healthz$|schema(/|$))", route.path_format)
+        if method != "OPTIONS" and not re.match(r"/($|healthz$|(schema|ui)(/|$))", route.path_format)
     ]
     described = rig.http.get("/schema/openapi.json").json()["paths"]
     assert {(method.upper(), path) for path in described for method in described[path] if path != "/healthz"} <= {
