@@ -1,0 +1,1 @@
+"""The parts of `maskwire extract`: reading inputs, keeping results, and scoring them."""

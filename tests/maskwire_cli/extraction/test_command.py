@@ -1,0 +1,72 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
+
+from maskwire_cli.commands.extract import command
+from maskwire_cli.extraction import run
+from tests.support.rig import Rig
+
+
+def extract(*arguments):
+    return CliRunner().invoke(command, [*map(str, arguments), "--threads", "1"])
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_a_schema_file_with_bad_rows_and_a_threshold(q4_model, tmp_path):
+    schema, inputs, labels, out = (tmp_path / name for name in ("city.json", "in.csv", "labels.jsonl", "out.jsonl"))
+    schema.write_text('{"description": "The city that the text names.", "enum": ["Paris", "Tokyo"]}')
+    inputs.write_text(
+        f"id,text\n甲,I live in Tokyo.\n乙,{'很长' * 3000}\n丙,\n丁,I live in Paris.\n", encoding="gb18030"
+    )
+    labels.write_text('{"id": "甲", "document": "Tokyo"}\n{"id": "乙", "document": "Paris"}', encoding="utf-16")
+    arguments = ("--schema", schema, "--model", q4_model, inputs, "-o", out)
+
+    first = extract(*arguments)
+    assert first.exit_code == 3, first.exception
+    assert first.stdout.endswith("2 valid, 2 failed\n")
+    assert "as GB18030" in first.stderr
+    assert "line 3: the prompt takes" in first.stderr
+    assert [(row["id"], row["status"], row["document"]) for row in lines(out.read_text())] == [
+        *(("甲", "valid", "Tokyo"), ("乙", "failed", None), ("丙", "failed", None), ("丁", "valid", "Paris"))
+    ]
+
+    scored = extract(*arguments, "--expected", labels, "--threshold", 0.51, "--json")
+    assert (scored.exit_code, json.loads(scored.stdout)["fields"][""]["accuracy"]) == (1, 0.5)
+    assert "error: below the threshold of 51.0%" in scored.stderr
+    assert extract(*arguments, "--expected", labels, "--threshold", 0.5).exit_code == 0
+
+    schema.write_text('{"enum": ["Paris"]}')
+    assert "cannot resume: the run began with city sha256:" in str(extract(*arguments).exception)
+
+
+def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path, monkeypatch):
+    inputs, out = tmp_path / "in.txt", tmp_path / "out.jsonl"
+    inputs.write_text("a\nb\nc\n")
+    with Rig(tmp_path / "registry.db", tmp_path, monkeypatch) as rig:
+        rig.add_vocabulary(q4_model)
+        device = rig.add_device(q4_model)
+        rig.deploy("word", {"enum": ["old", "older"]})
+        arguments, outcome = ("word", inputs, "--dir", device.store.directory), run._outcome
+
+        def swap_then_stop(row, generate):
+            if row.text == "b":
+                rig.deploy("word", {"enum": ["older"]})
+            if row.text == "c":
+                raise KeyboardInterrupt
+            return outcome(row, generate)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(run, "_outcome", swap_then_stop)
+            assert extract(*arguments, "-o", out).exit_code == 1
+        assert device.versions == {"word": "1.1.0"}
+        resumed = extract(*arguments, "-o", out)
+        assert resumed.exit_code == 0, resumed.exception
+        assert "Resuming: 2 of 3" in resumed.stderr
+        assert [(row["id"], row["version"]) for row in lines(out.read_text())] == [(n, "1.0.0") for n in (1, 2, 3)]
+        assert {(row["version"], row["document"]) for row in lines(extract(*arguments).stdout)} == {("1.1.0", "older")}

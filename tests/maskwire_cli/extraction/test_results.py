@@ -1,0 +1,97 @@
+import pytest
+
+from maskwire_cli.extraction.inputs import ID_FIELDS, Row
+from maskwire_cli.extraction.journal import Journal, line_for
+from maskwire_cli.extraction.records import read_records
+from maskwire_cli.extraction.scoring import expected_documents, score
+from maskwire_cli.extraction.text_files import InputError
+
+ROWS = [Row("一", 1, "a", None), Row(2, 2, "b", None), Row(3, 3, "c", None)]
+
+
+def results(*documents, status="valid"):
+    return [
+        line_for(row, "s", "1.0.0", {"status": status, "document": document})
+        for row, document in zip(ROWS, documents, strict=False)
+    ]
+
+
+def test_a_crash_at_any_byte_resumes_to_the_same_file(tmp_path):
+    path, lines = tmp_path / "out", results("空", {"n": 1.5})
+    with Journal(path, ROWS) as journal:
+        for line in lines:
+            journal.append(line)
+    whole = path.read_bytes()
+    for cut in range(len(whole) + 1):
+        path.write_bytes(whole[:cut])
+        with Journal(path, ROWS) as journal:
+            assert journal.results == lines[: whole[:cut].count(b"\n")]
+        assert path.read_bytes() == whole[: whole[:cut].rfind(b"\n") + 1]
+
+
+def test_a_file_that_is_not_this_runs_is_left_alone(tmp_path):
+    path = tmp_path / "out"
+    with Journal(path, ROWS) as journal:
+        journal.append(results(1)[0])
+        with pytest.raises(InputError, match="another run is writing"):
+            Journal(path, ROWS)
+    ours = path.read_bytes()
+    for content, rows, message in [
+        (b'{"id":"\xe4\xb8\x80","text":"a"}', ROWS, "is not a result"),
+        (b"notes\n", ROWS, "is not a result"),
+        (ours, [Row("一", 1, "changed", None)], "for another text or id"),
+        (ours * 2, ROWS[:1], "past the 1 rows"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=message):
+            Journal(path, rows)
+        assert path.read_bytes() == content
+
+
+@pytest.fixture
+def scores(tmp_path):
+    def scores(name, content, found):
+        (tmp_path / name).write_text(content, encoding="utf-8")
+        expected = expected_documents(read_records(tmp_path / name, None, None, ID_FIELDS), ROWS, None)
+        return {field: (each.right, each.total) for field, each in score(expected, found).items()}
+
+    return scores
+
+
+def test_each_field_is_scored(scores):
+    labels = """{"id": "2", "document": {"a/b": 1, "on": true, "o": {"x": null}, "l": [{"k": "p"}, {"k": "q"}]}}
+        {"id": "一", "document": {"a/b": 2.0, "o": {"x": null}, "l": []}}"""
+    found = results({"a/b": 2, "o": {"x": "made up"}, "l": []}, {"a/b": "1", "on": 1, "l": [{"k": "p"}]}, "unscored")
+    assert scores("e.jsonl", labels, found) == {
+        "/a~1b": (1, 2),
+        "/on": (0, 1),
+        "/o/x": (1, 2),
+        "/l": (1, 2),
+        "/l/*/k": (1, 2),
+    }
+
+
+def test_a_row_that_is_not_valid_gets_no_credit_for_a_null(scores):
+    assert scores("e.jsonl", '{"id": "一", "x": null}', results(None, status="failed")) == {"/x": (0, 1)}
+
+
+def test_cells_are_read_as_the_kind_that_was_found(scores):
+    found = results({"n": 24, "s": "007", "on": True, "gap": None}, {"n": 1, "s": "7", "on": False, "gap": "x"})
+    labels = "id,n,s,on,gap\n一,24.0,007,TRUE,\n2,one,007,TRUE,\n"
+    assert scores("e.csv", labels, found) == dict.fromkeys(["/n", "/s", "/on", "/gap"], (1, 2))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"id": 9, "x": 1}', "line 1: the id '9' is not in the input"),
+        ('{"id": 2, "x": 1}\n{"id": 2, "x": 1}', "line 2: the id '2' is repeated"),
+        ('{"id": 2, "x": 1}\n{"id": 3,', "line 2: not valid JSON"),
+        ('{"id": 2, "document": 1}\n{"id": 3, "x": 1}', "line 2: it has no 'document'"),
+        ('{"id": 2}', "no fields to score"),
+        ('{"x": 1}', "a document for each of the 3"),
+    ],
+)
+def test_labels_that_could_pass_unscored_are_refused(scores, content, message):
+    with pytest.raises(InputError, match=message):
+        scores("e.jsonl", content, [])
