@@ -1,0 +1,62 @@
+"""The model-labelled cases. Each file in cases/ is also an input, and a file of labels, for `maskwire extract`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CASES = Path(__file__).with_name("cases")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+_WORKED_CALLS = (
+    ("Play some jazz.", '{"name": "play_music", "arguments": {"genre": "jazz"}}'),
+    ("Call someone.", '{"name": "make_call", "arguments": {"contact": null}}'),
+)
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    text: str
+    document: Any
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`copied` names the members whose values must stand in the text word for word."""
+
+    name: str
+    folder: Path
+    copied: tuple[str, ...]
+
+    @property
+    def schema(self) -> Any:
+        return json.loads((self.folder / f"{self.name}.json").read_bytes())
+
+    @property
+    def cases(self) -> list[Case]:
+        return [Case(**json.loads(line)) for line in (CASES / f"{self.name}.jsonl").read_bytes().splitlines()]
+
+    def prompt(self, text: str) -> str | list[dict[str, str]]:
+        """An extraction gets Maskwire's own prompt. A function call gets the functions and two worked examples."""
+        if not (branches := self.schema.get("anyOf")):
+            return text
+        functions = []
+        for branch in branches:
+            name, arguments = branch["properties"]["name"]["const"], branch["properties"]["arguments"]["properties"]
+            functions.append(f"- {name}({', '.join(arguments)}): {branch['description']}")
+        lines = ["Call one function. Use null for an argument that the user does not give.", *functions]
+        messages = [{"role": "system", "content": "\n".join(lines)}]
+        for request, call in _WORKED_CALLS:
+            messages += [{"role": "user", "content": request}, {"role": "assistant", "content": call}]
+        return [*messages, {"role": "user", "content": text}]
+
+
+SUITES = (
+    Suite("ticket", EXAMPLES, ("name", "phone", "order_id")),
+    Suite("ticket-zh", EXAMPLES, ("姓名", "电话", "订单号")),
+    Suite("meeting", CASES, ("city",)),
+    Suite("expense-zh", CASES, ("城市",)),
+    Suite("calls", CASES, ("city", "room", "to", "text")),
+    Suite("calls-zh", CASES, ("city", "room", "to", "text")),
+)
