@@ -1,0 +1,85 @@
+"""What devices send beyond their reports, and the results that they upload."""
+
+from typing import Annotated
+
+from litestar import delete, get, post
+from litestar.datastructures import State
+from litestar.params import JSONBody, QueryParameter
+
+from maskwire.resources.core import Page
+from maskwire.resources.uplink import (
+    MAX_UPLINK_BYTES,
+    CheckRequest,
+    Completion,
+    CompletionRequest,
+    DeletedResults,
+    ResultInfo,
+    UploadReceipt,
+    UploadRequest,
+    Verdict,
+)
+from registry.api.device_access import Caller, for_devices
+from registry.api.routing import Actor, After, Db, Limit, errors, v1
+from registry.tokens import Role
+from registry.uplink import relay, results, webhook
+
+Name = Annotated[str | None, QueryParameter(description="Only this schema's.")]
+DeviceId = Annotated[str | None, QueryParameter(description="Only this device's.")]
+Through = Annotated[int, QueryParameter(ge=0, le=2**53, description="The highest id to delete.")]
+
+
+@post(
+    "/uplink/completions",
+    summary="Ask the cloud for a field or a draft, as a device",
+    status_code=200,
+    request_max_body_size=MAX_UPLINK_BYTES,
+    responses=errors(404, 409, 413, 429, 502),
+)
+async def complete_in_cloud(db: Db, state: State, caller: Caller, data: JSONBody[CompletionRequest]) -> Completion:
+    return await relay.complete(db, state.endpoints, caller, data)
+
+
+@post(
+    "/uplink/checks",
+    summary="Have the webhook check a document, as a device",
+    status_code=200,
+    request_max_body_size=MAX_UPLINK_BYTES,
+    responses=errors(404, 409, 413, 429, 502),
+)
+async def check_by_webhook(db: Db, state: State, caller: Caller, data: JSONBody[CheckRequest]) -> Verdict:
+    return await webhook.check(db, state.endpoints, caller, data)
+
+
+@post(
+    "/uplink/results",
+    summary="Upload finished results, as a device",
+    status_code=200,
+    request_max_body_size=MAX_UPLINK_BYTES,
+    responses=errors(413, 429),
+)
+async def upload_results(db: Db, state: State, caller: Caller, data: JSONBody[UploadRequest]) -> UploadReceipt:
+    async with db.write() as session:
+        return await results.store(session, state.endpoints, caller, data.uploads)
+
+
+@get("/results", summary="List uploaded results", responses=errors())
+async def list_results(
+    db: Db, actor: Actor, name: Name = None, device: DeviceId = None, after: After = 0, limit: Limit = 100
+) -> Page[ResultInfo]:
+    async with db.write() as session:
+        return await results.list_all(session, actor, name, device, after, limit)
+
+
+@delete("/results", summary="Delete uploaded results", status_code=200, responses=errors())
+async def delete_results(
+    db: Db, actor: Actor, through: Through, name: Name = None, device: DeviceId = None
+) -> DeletedResults:
+    async with db.write() as session:
+        return DeletedResults(await results.delete_through(session, actor, name, device, through))
+
+
+ROUTES = [
+    for_devices(complete_in_cloud, check_by_webhook, upload_results),
+    v1(Role.OPERATOR, list_results),
+    v1(Role.ADMIN, delete_results),
+]

@@ -1,0 +1,78 @@
+"""Finished results that devices upload: kept for a set time, and read only with an entry in the audit log."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+from itertools import accumulate
+
+from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol import brief, check_device_id, check_name
+from maskwire.resources.core import Page
+from maskwire.resources.uplink import ResultInfo, Upload, UploadReceipt
+from registry import audit
+from registry.database import insert_if_new, page
+from registry.errors import Forbidden, Invalid, NotFound
+from registry.tables.base import now
+from registry.tables.fleet import Device
+from registry.tables.uplink import UploadedResult
+from registry.uplink import admission
+from registry.uplink.endpoints import Endpoints
+
+ROW_BYTES = 200  # counted for each result beside its document, so that tiny ones are limited too
+MAX_PAGE_CHARS = 8 * 1024 * 1024
+
+
+async def store(
+    session: AsyncSession, endpoints: Endpoints, device: Device, uploads: Sequence[Upload]
+) -> UploadReceipt:
+    """One upload that can never be accepted does not hold back the others."""
+    refused, size = {}, 0
+    await admission.count(session, f"upload:{device.id}", admission.DAY, 0)  # a device's batches take turns
+    for upload in uploads:
+        try:
+            await admission.require(session, upload.name, upload.version, "upload")
+            document = await asyncio.to_thread(admission.checked_json, upload.document, "document")
+        except (Forbidden, Invalid, NotFound) as error:
+            refused[upload.key] = brief(error)
+            continue
+        row = {"name": upload.name, "version": upload.version, "document": document, "made_at": upload.made_at}
+        if await insert_if_new(session, UploadedResult, device=device.id, key=upload.key, **row):
+            size += len(document.encode()) + ROW_BYTES
+    what = "bytes of results a day for one device"
+    await admission.spend(session, f"upload:{device.id}", admission.DAY, endpoints.result_bytes_per_day, what, size)
+    return UploadReceipt(refused)
+
+
+async def expire(session: AsyncSession, days: int) -> None:
+    await session.execute(delete(UploadedResult).where(UploadedResult.received_at < now() - timedelta(days=days)))
+
+
+async def list_all(
+    session: AsyncSession, actor: str, name: str | None, device: str | None, after: int, limit: int
+) -> Page[ResultInfo]:
+    """A page ends early where its documents are large."""
+    chosen = _chosen(name, device)
+    lengths = select(func.length(UploadedResult.document)).where(*chosen, UploadedResult.id > after)
+    sizes = (await session.scalars(lengths.order_by(UploadedResult.id).limit(limit))).all()
+    fitting = sum(total <= MAX_PAGE_CHARS for total in accumulate(sizes))
+    limit = limit if fitting == len(sizes) else fitting
+    rows, cursor = await page(session, select(UploadedResult).where(*chosen), UploadedResult.id, after, limit)
+    if rows:
+        audit.record(session, actor, "result.read", name or "*", first=rows[0].id, last=rows[-1].id, count=len(rows))
+    return Page(
+        [ResultInfo(r.id, r.device, r.name, r.version, r.document, r.made_at, r.received_at) for r in rows], cursor
+    )
+
+
+async def delete_through(session: AsyncSession, actor: str, name: str | None, device: str | None, last: int) -> int:
+    deletion = delete(UploadedResult).where(*_chosen(name, device), UploadedResult.id <= last)
+    deleted = (await (await session.connection()).execute(deletion)).rowcount
+    audit.record(session, actor, "result.delete", name or "*", device=device, last=last, count=deleted)
+    return deleted
+
+
+def _chosen(name: str | None, device: str | None) -> list[ColumnElement[bool]]:
+    conditions = [] if name is None else [UploadedResult.name == check_name(name)]
+    return conditions if device is None else [*conditions, UploadedResult.device == check_device_id(device)]

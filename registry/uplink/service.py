@@ -1,0 +1,38 @@
+"""What the API runs for the uplink while it is up."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+
+from litestar import Litestar
+
+from registry.database import DATABASE_ERRORS, Database, describe
+from registry.uplink import results
+
+EXPIRY_SECONDS = 600
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.asynccontextmanager
+async def lifespan(app: Litestar) -> AsyncIterator[None]:
+    stop = asyncio.Event()
+    expiring = asyncio.create_task(_expire_results(app.state.database, app.state.endpoints.result_days, stop))
+    try:
+        yield
+    finally:
+        stop.set()
+        await expiring
+        await app.state.endpoints.close()
+
+
+async def _expire_results(database: Database, days: int, stop: asyncio.Event) -> None:
+    while not stop.is_set():
+        try:
+            async with database.write() as session:
+                await results.expire(session, days)
+        except DATABASE_ERRORS as error:
+            log.warning("cannot delete expired results: %s", describe(error))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), EXPIRY_SECONDS)
