@@ -22,6 +22,8 @@ from registry.api.routes import routers
 from registry.api.routing import Db
 from registry.database import Database
 from registry.errors import SetupError
+from registry.uplink import service as uplink
+from registry.uplink.endpoints import Endpoints
 
 MAX_BODY_BYTES = 256 * 1024
 SHUTDOWN_SECONDS = 10
@@ -46,7 +48,8 @@ def create_app(database: Database, broker_url: str) -> Litestar:
     )
     return Litestar(
         [health, *routers()],
-        state=State({"database": database, "broker_url": broker_url}),
+        state=State({"database": database, "broker_url": broker_url, "endpoints": Endpoints.from_environment()}),
+        lifespan=[uplink.lifespan],
         dependencies={
             "db": Provide(lambda: database, sync_to_thread=False),
             "actor": Provide(actor_of, sync_to_thread=False),
