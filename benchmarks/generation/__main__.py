@@ -22,8 +22,9 @@ PAGE = Path(__file__).parents[2] / "docs" / "benchmarks-generation.md"
 @click.option("--model", "path", type=click.Path(exists=True, path_type=Path), help="Default: SmolLM2-360M in Q4_0.")
 @click.option("--runs", type=click.Path(path_type=Path), help="Save each case here as it ends, and resume from it.")
 @click.option("--cases", type=click.IntRange(min=1), help="Only this many of each suite, for a quick look.")
+@click.option("--time-every", type=click.IntRange(min=1), default=3, show_default=True, help="Time each Nth case.")
 @click.option("--write", is_flag=True, help="Put the tables in docs/benchmarks-generation.md.")
-def main(path: Path | None, runs: Path | None, cases: int | None, write: bool) -> None:
+def main(path: Path | None, runs: Path | None, cases: int | None, time_every: int, write: bool) -> None:
     if write and cases:
         raise click.UsageError("--write takes a run of every case")
     path = path or smollm2("360M", progress)
@@ -36,14 +37,17 @@ def main(path: Path | None, runs: Path | None, cases: int | None, write: bool) -
                 continue
             bench = Bench(model, vocabulary, suite)
             for case in waiting:
-                records[case.id] = bench.run(case) | {"model": path.name}
+                records[case.id] = bench.run(case, timed=suite.cases.index(case) % time_every == 0) | {
+                    "model": path.name
+                }
                 if runs:
                     with runs.open("a") as file:
                         print(json.dumps(records[case.id]), file=file)
                 progress(f"{len(records)} done: {case.id}")
         peaks = memory.peaks(model, vocabulary)
     found = tables(list(records.values()), peaks)
-    setup = Table("setup", ("Model", "Cases", "Machine"), [(path.stem, len(records), machine(["llama-cpp-python"]))])
+    row = (path.stem, len(records), sum(each["timed"] for each in records.values()), machine(["llama-cpp-python"]))
+    setup = Table("setup", ("Model", "Cases", "Of them timed", "Machine"), [row])
     for table in (setup, *found):
         click.echo(table.markdown() + "\n")
     if write:

@@ -39,30 +39,24 @@ class Bench:
         self._tight = least_budget(self._default) + TIGHT_SPARE
         model.engine.logits_after(self._prompt(""))  # what all of a suite's prompts share is read once
 
-    def run(self, case: Case) -> dict[str, Any]:
+    def run(self, case: Case, *, timed: bool) -> dict[str, Any]:
         prompt, started = self._prompt(case.text), process_time()
         self._model.engine.logits_after(prompt)
-        record = {"id": case.id, "prompt_cpu": process_time() - started, "tight_budget": self._tight}
+        record = {"id": case.id, "timed": timed, "prompt_cpu": process_time() - started, "tight_budget": self._tight}
         runs: dict[str, dict[str, Any]] = {}
         rows: dict[tuple[int, ...], Any] = {}
 
-        def default() -> dict[str, Any]:
-            with _remembering(self._model, rows):
-                return self._generate(case, self._default)
-
-        timed = [[(method, partial(self._baseline, case, method))] for method in BASELINES]
-        timed.append([("maskwire", default)])
-        timed.append(
-            [
-                ("fixed", partial(self._generate, case, self._fixed)),
-                ("replay", lambda: baselines.replay(self._model, self._prompt(case.text), runs["fixed"]["text"])),
-            ]
-        )
-        random.Random(case.id).shuffle(timed)
-        for group in timed:
-            for method, run in group:
+        methods = {method: partial(self._baseline, case, method) for method in BASELINES}
+        methods["maskwire"] = partial(self._generate, case, self._default)
+        methods["fixed"] = partial(self._generate, case, self._fixed)
+        order = random.Random(case.id).sample(list(methods), len(methods))
+        if timed:
+            methods["replay"] = lambda: baselines.replay(self._model, self._prompt(case.text), runs["fixed"]["text"])
+            order.insert(order.index("fixed") + 1, "replay")
+        for method in order:
+            with _remembering(self._model, rows) if method == "maskwire" or not timed else contextlib.nullcontext():
                 started = process_time()
-                runs[method] = run()
+                runs[method] = methods[method]()
                 runs[method]["cpu"] = process_time() - started
         with _remembering(self._model, rows):
             runs["tight"] = self._generate(case, self._default, max_tokens=self._tight)
@@ -85,7 +79,7 @@ class Bench:
 
 @contextlib.contextmanager
 def _remembering(model: Model, rows: dict[tuple[int, ...], Any]) -> Iterator[None]:
-    """The runs that are not timed mostly retrace the default one, so they reuse its logits."""
+    """Runs that are not timed mostly retrace each other, so they share their logits. The first to come reuses none."""
     compute = model.engine.logits_after
 
     def logits_after(tokens: list[int], between: Callable[[], None] | None = None) -> Any:

@@ -95,7 +95,8 @@ def _gain(ours: Scores, theirs: Scores) -> str:
 
 
 def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
-    scores = {method: _scores(records, method) for method in (*NAMES, *SETTINGS, "replay", "tight", "rule")}
+    scores = {method: _scores(records, method) for method in (*NAMES, *SETTINGS, "tight", "rule")}
+    times = {method: _scores([each for each in records if each["timed"]], method) for method in (*NAMES, "replay")}
     quality = Table("quality", ("", "Valid", "Valid, tight budget", "Fields right", "Values invented", "Recovered"))
     cost = Table("cost", ("", "Tokens", "Time per token", "Masking", "Time per case", "With the prompt", "Peak memory"))
     for method, name in NAMES.items():
@@ -111,6 +112,7 @@ def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
                 "has no recovery" if method in BASELINES else each.rate("recovered", "troubled"),
             )
         )
+        each, count = times[method], times[method]["cases"]
         cost.rows.append(
             (
                 name,
@@ -122,13 +124,13 @@ def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
                 size(peaks[method]),
             )
         )
-    return [_targets(scores), quality, cost, _by_suite(records), _settings(scores)]
+    return [_targets(scores, times), quality, cost, _by_suite(records), _settings(scores)]
 
 
-def _targets(scores: dict[str, Scores]) -> Table:
-    ours, fixed, replay, tight = (scores[method] for method in ("maskwire", "fixed", "replay", "tight"))
-    valid, count = ours["valid"] + fixed["valid"] + tight["valid"], 3 * ours["cases"]
-    masking = max(each["mask_seconds"] / each["seconds"] for each in (ours, fixed))
+def _targets(scores: dict[str, Scores], times: dict[str, Scores]) -> Table:
+    ours, fixed, replay = scores["maskwire"], times["fixed"], times["replay"]
+    valid, count = sum(scores[method]["valid"] for method in ("maskwire", "fixed", "tight")), 3 * ours["cases"]
+    masking = max(each["mask_seconds"] / each["seconds"] for each in (times["maskwire"], fixed))
     rows = [
         ("100% valid: defaults, fixed whitespace and tight budgets", share(valid, count), valid == count),
         (

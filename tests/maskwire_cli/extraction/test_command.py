@@ -63,7 +63,7 @@ def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path,
 
         with monkeypatch.context() as patch:
             patch.setattr(run, "_outcome", swap_then_stop)
-            assert extract(*arguments, "-o", out).exit_code == 1
+            assert "Aborted" in extract(*arguments, "-o", out).stderr
         assert device.versions == {"word": "1.1.0"}
         resumed = extract(*arguments, "-o", out)
         assert resumed.exit_code == 0, resumed.exception
