@@ -51,12 +51,12 @@ def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path,
     with Rig(tmp_path / "registry.db", tmp_path, monkeypatch) as rig:
         rig.add_vocabulary(q4_model)
         device = rig.add_device(q4_model)
-        rig.deploy("word", {"enum": ["old", "older"]})
+        rig.deploy("word", {"const": {"a": 1, "b": 2}})  # the order of the keys shows which version wrote a row
         arguments, outcome = ("word", inputs, "--dir", device.store.directory), run._outcome
 
         def swap_then_stop(row, generate):
             if row.text == "b":
-                rig.deploy("word", {"enum": ["older"]})
+                rig.deploy("word", {"const": {"b": 2, "a": 1}}, "1.1.0")
             if row.text == "c":
                 raise KeyboardInterrupt
             return outcome(row, generate)
@@ -68,5 +68,6 @@ def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path,
         resumed = extract(*arguments, "-o", out)
         assert resumed.exit_code == 0, resumed.exception
         assert "Resuming: 2 of 3" in resumed.stderr
-        assert [(row["id"], row["version"]) for row in lines(out.read_text())] == [(n, "1.0.0") for n in (1, 2, 3)]
-        assert {(row["version"], row["document"]) for row in lines(extract(*arguments).stdout)} == {("1.1.0", "older")}
+        kept, fresh = lines(out.read_text()), lines(extract(*arguments).stdout)
+        assert [(row["id"], row["version"], *row["document"]) for row in kept] == [(n, "1.0.0", "a", "b") for n in (1, 2, 3)]
+        assert [(row["version"], *row["document"]) for row in fresh] == [("1.1.0", "b", "a")] * 3
