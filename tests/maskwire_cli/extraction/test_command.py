@@ -69,5 +69,7 @@ def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path,
         assert resumed.exit_code == 0, resumed.exception
         assert "Resuming: 2 of 3" in resumed.stderr
         kept, fresh = lines(out.read_text()), lines(extract(*arguments).stdout)
-        assert [(row["id"], row["version"], *row["document"]) for row in kept] == [(n, "1.0.0", "a", "b") for n in (1, 2, 3)]
+        assert [(row["id"], row["version"], *row["document"]) for row in kept] == [
+            (n, "1.0.0", "a", "b") for n in (1, 2, 3)
+        ]
         assert [(row["version"], *row["document"]) for row in fresh] == [("1.1.0", "b", "a")] * 3
