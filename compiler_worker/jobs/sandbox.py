@@ -1,17 +1,14 @@
 """Runs a task in a child process under a time and a memory cap. Whatever the child does, the worker goes on."""
 
 import asyncio
-import contextlib
 import logging
-import os
 import signal
-import sys
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
+from compiler_worker.jobs import launchers
 from compiler_worker.jobs.child import OUT_OF_MEMORY
 from compiler_worker.jobs.tasks import Outcome, Result, Task
 from maskwire.errors import MaskwireError
@@ -47,38 +44,15 @@ class Caps:
 
 
 async def run_task(task: Task[Result], kind: type[Result], caps: Caps) -> Result:
-    child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "compiler_worker.jobs.child", str(caps.seconds), str(caps.megabytes)),
-        f"{type(task).__module__}:{type(task).__name__}",
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.PIPE,
-        env=_environment(),
-        # Ctrl-C at the terminal must interrupt the job, which then runs again, and not fail it.
-        start_new_session=True,
-    )
+    task_class = f"{type(task).__module__}:{type(task).__name__}"
     try:
         async with asyncio.timeout(caps.seconds + _START_SECONDS):
-            output, complaints = await child.communicate(msgspec.msgpack.encode(task))
+            with launchers.borrow() as launcher:
+                output = await launcher.ask(task_class, msgspec.msgpack.encode(task), caps.seconds, caps.megabytes)
     except TimeoutError:
         raise _overran(caps) from None
-    finally:
-        if child.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                child.kill()
-            await child.wait()
-
-    if child.returncode == -signal.SIGALRM:
-        raise _overran(caps)
-    if child.returncode == OUT_OF_MEMORY:
-        raise TaskFailed(f"the job needed more than its memory cap of {caps.megabytes} MB (MASKWIRE_JOB_MEGABYTES)")
-    if child.returncode in (-signal.SIGTERM, -signal.SIGINT):
-        raise InterruptedError("the job's process was told to stop")
-    if child.returncode != 0:
-        report = complaints.decode(errors="replace").strip()
-        log.error("a job's process ended with status %s:\n%s", child.returncode, report[-8000:])
-        last_line = report.rpartition("\n")[2]
-        raise TaskFailed(brief(f"the job's process crashed with status {child.returncode}: {last_line}"))
+    except launchers.Ended as ended:
+        raise _failure(ended, caps) from None
     outcome_of: Any = Outcome
     outcome: Outcome[Result] = msgspec.msgpack.decode(output, type=outcome_of[kind])
     if outcome.failure:
@@ -87,15 +61,17 @@ async def run_task(task: Task[Result], kind: type[Result], caps: Caps) -> Result
     return outcome.result
 
 
+def _failure(ended: launchers.Ended, caps: Caps) -> Exception:
+    if ended.status == -signal.SIGALRM:
+        return _overran(caps)
+    if ended.status == OUT_OF_MEMORY:
+        return TaskFailed(f"the job needed more than its memory cap of {caps.megabytes} MB (MASKWIRE_JOB_MEGABYTES)")
+    if ended.status in (0, -signal.SIGTERM, -signal.SIGINT):
+        return InterruptedError("the job's process was told to stop")
+    log.error("a job's process ended with status %s:\n%s", ended.status, ended.last_words)
+    last_line = ended.last_words.rpartition("\n")[2]
+    return TaskFailed(brief(f"the job's process crashed with status {ended.status}: {last_line}"))
+
+
 def _overran(caps: Caps) -> TaskFailed:
     return TaskFailed(f"the job ran past its time cap of {caps.seconds} s (MASKWIRE_JOB_SECONDS)")
-
-
-def _environment() -> dict[str, str]:
-    """The child reads authors' input, so it gets no credentials."""
-    kept = ("PATH", "HOME", "LANG", "LC_", "TMPDIR", "PYTHON", "LD_LIBRARY_PATH", "DYLD_", "VIRTUAL_ENV")
-    environment = {name: value for name, value in os.environ.items() if name.startswith(kept)}
-    # The child must run the same code as the worker, however that was found.
-    environment["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-    # Each BLAS thread reserves address space that would count against the memory cap.
-    return environment | {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}

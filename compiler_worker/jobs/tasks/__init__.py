@@ -1,4 +1,4 @@
-"""The work that runs in a child process: bytes in, bytes out, and no database. A child imports only its own task."""
+"""The work that runs in a child process: bytes in, bytes out, and no database."""
 
 from typing import Generic, Protocol, TypeVar
 

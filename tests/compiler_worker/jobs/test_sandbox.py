@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import random
 import sys
 
@@ -6,10 +7,11 @@ import psutil
 import pytest
 
 from compiler_worker.compiler import byte_vocabulary
-from compiler_worker.jobs import sandbox
+from compiler_worker.jobs import launchers
 from compiler_worker.jobs.sandbox import Caps, TaskFailed, run_task
 from compiler_worker.jobs.tasks import fleet
 from registry.drafts import Source
+from tests.support.processes import wait_until
 
 
 def build(text):
@@ -41,27 +43,44 @@ def test_the_memory_cap_ends_a_task():
 
 def test_a_crash_is_a_failure_and_a_cancelled_task_leaves_no_process():
     async def start():
+        launchers.close_idle()
         before = set(psutil.Process().children())
-        running = asyncio.create_task(run_task(build("{}"), fleet.Built, Caps()))
-        while not (children := set(psutil.Process().children()) - before):
-            await asyncio.sleep(0)
-        await asyncio.sleep(0.01)
-        return running, children.pop()
+        running = asyncio.create_task(run_task(endless_diff(), fleet.Diffed, Caps()))
+        while not (children := [c for p in set(psutil.Process().children()) - before for c in p.children()]):
+            await asyncio.sleep(0.01)
+        return running, children[0].parent(), children[0]
 
     async def check():
-        running, child = await start()
+        running, launcher, child = await start()
         child.kill()
         with pytest.raises(TaskFailed, match="crashed with status -9"):
             await running
-        running, child = await start()
+        assert not launcher.is_running()
+        running, launcher, child = await start()
         running.cancel()
         await asyncio.wait([running])
-        assert not child.is_running()
+        assert not launcher.is_running()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE, "the child ended", str)
 
     asyncio.run(check())
+
+
+def test_tasks_share_a_launcher_and_outlive_its_loss():
+    def run():
+        return asyncio.run(run_task(build('{"type": "null"}'), fleet.Built, Caps())).artifact
+
+    launchers.close_idle()
+    before = set(psutil.Process().children())
+    first = run()
+    assert run() == first
+    (launcher,) = set(psutil.Process().children()) - before
+    launcher.kill()
+    wait_until(lambda: launcher.status() == psutil.STATUS_ZOMBIE, "the launcher ended", str)
+    assert run() == first
 
 
 def test_the_child_gets_no_credentials(monkeypatch):
     for name in ("MASKWIRE_DATABASE_URL", "PGPASSWORD"):
         monkeypatch.setenv(name, "hunter2")
-    assert "hunter2" not in sandbox._environment().values()
+    assert "hunter2" not in launchers.environment().values()
