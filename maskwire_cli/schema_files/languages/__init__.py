@@ -26,7 +26,7 @@ LANGUAGES: dict[str, Language] = {
 _MODULES = {
     "pydantic": ["pydantic"],
     "typescript": ["tree_sitter", "tree_sitter_typescript"],
-    "protobuf": ["grpc_tools"],
+    "protobuf": ["grpc_tools", "google.type"],
 }
 
 

@@ -112,6 +112,8 @@ def _read_tag(comment: Comment, name: str, argument: str, place: Place) -> None:
         value = argument
     if name in keywords and name not in NOTES:
         raise place.fault(f"@{name} is given twice")
+    if name == "type" and re.match(r"\{(?!int(eger)?\})", argument):
+        return  # JSDoc that repeats the declared type
     if name in _TYPE_TAGS or name == "integer":
         if argument.strip("{}") not in (("",) if name == "integer" else ("int", "integer")):
             raise place.fault(f"@{name} {argument:.80} cannot be expressed; a tag can only make a number an @integer")

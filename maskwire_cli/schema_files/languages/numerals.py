@@ -27,14 +27,32 @@ def integers_within(keywords: dict[str, Any], low: int, high: int) -> tuple[int,
 def integer_pattern(low: int, high: int) -> str:
     """Matches the usual spelling of each integer from `low` to `high`. It has no anchors."""
     negative = "|".join(_naturals(max(1, -high), -low))
-    return "(" + ("|".join([*_naturals(max(0, low), high), *([f"-({negative})"] if negative else [])]) or "[]") + ")"
+    return (
+        "("
+        + (
+            "|".join(
+                [
+                    *(["0"] if low <= 0 <= high else []),
+                    *_naturals(max(1, low), high),
+                    *([f"-({negative})"] if negative else []),
+                ]
+            )
+            or "[]"
+        )
+        + ")"
+    )
 
 
 def _naturals(low: int, high: int) -> Iterator[str]:
     """Each piece is a prefix, a range of one digit, and free digits: the longest such run that starts at `low`."""
     while low <= high:
+        least, most = len(str(low)) - 1, len(str(high + 1)) - 2
+        if low == 10**least and most > least:  # every number of several lengths
+            yield f"[1-9][0-9]{{{least},{most}}}"
+            low = 10 ** (most + 1)
+            continue
         free = 0
-        while low and low % 10 ** (free + 1) == 0 and low + 10 ** (free + 1) - 1 <= high:
+        while low % 10 ** (free + 1) == 0 and low + 10 ** (free + 1) - 1 <= high:
             free += 1
         prefix, first = divmod(low // 10**free, 10)
         last = min(9, first + (high + 1 - low) // 10**free - 1)

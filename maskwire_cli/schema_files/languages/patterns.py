@@ -5,6 +5,7 @@ where it takes them away, those that either has.
 """
 
 import re
+from string import ascii_letters, ascii_lowercase, ascii_uppercase
 from typing import Literal
 
 import regress
@@ -55,22 +56,43 @@ def escaped(text: str) -> str:
 
 def translated(pattern: str, engine: Engine, place: Place) -> str:
     pieces = []
+    ignores_case = pattern.startswith("(?i)")
     negations = [False]  # of each open group: whether a match there makes the whole pattern fail
     try:
-        for piece in _PIECE.findall(pattern):
+        for piece in _PIECE.findall(pattern.removeprefix("(?i)")):
             if piece.startswith("("):
                 negations.append(negations[-1] != piece.endswith("!"))
             elif piece == ")" and len(negations) > 1:
                 negations.pop()
-            pieces.append(_piece(piece, engine, negations[-1]))
+            piece = _piece(piece, engine, negations[-1])
+            pieces.append(_in_either_case(piece, negations[-1]) if ignores_case else piece)
     except _Untranslatable as error:
         raise place.fault(f"the pattern {pattern!r:.200} has {error}, which a schema's pattern cannot say") from None
     return "".join(pieces)
 
 
+def _in_either_case(piece: str, is_negated: bool) -> str:
+    """Of a translated piece. Engines fold other letters than ASCII's differently, so those keep their case."""
+    if piece.startswith(("(", "{")) or piece in (r"\d", r"\w", r"[\s\S]", *")|*+?^$."):
+        return piece
+    try:
+        matches = regress.Regex(piece, "u").find
+    except regress.RegressError:
+        return piece  # the compiler says what is wrong
+    others = "".join(letter for letter in ascii_letters if matches(letter.swapcase()) and not matches(letter))
+    if is_negated or piece.startswith(("[^", r"\P")):
+        if others or re.search(r"[^\W\d_]", re.sub(r"\\[dsfnrtv]", "", piece)):
+            raise _Untranslatable("letters that are ruled out in either case")
+        return piece
+    others = others.replace(ascii_lowercase, "a-z").replace(ascii_uppercase, "A-Z")
+    if others and piece.startswith("["):
+        return "[" + others + re.sub("^-", r"\\-", piece[1:])
+    return f"[{piece}{others}]" if others else piece
+
+
 def _piece(piece: str, engine: Engine, is_negated: bool) -> str:
     if piece == "(?":
-        raise _Untranslatable("an inline flag or a special group")
+        raise _Untranslatable("a special group, or an inline flag other than a leading (?i)")
     if piece in (r"\b", r"\B") and engine != "re2":
         raise _Untranslatable("a Unicode word boundary")
     if re.fullmatch(r"\\[dwsDWS]", piece):

@@ -29,6 +29,7 @@ KNOWN = ["any", "duration", "empty", "field_mask", "struct", "timestamp", "wrapp
 HEAD = 'syntax = "proto3"; import "buf/validate/validate.proto"; enum E { NONE = 0; ONE = 1; TWO = 2; }' + "".join(
     f'import "google/protobuf/{name}.proto";' for name in KNOWN
 )
+HEAD += 'import "google/type/date.proto"; import "google/api/field_behavior.proto";'
 # The body of a message, and documents that it has and lacks.
 CASES = [
     ("string user_id = 1; bool b = 2 [json_name = 'B'];", [{}, {"userId": "中", "B": True}], [{"x": 1}, {"B": 1}]),
@@ -56,6 +57,8 @@ CASES = [
     ("\nint64 a = 1; // @minimum 16 @maximum 300\n", [{"a": "16"}, {"a": 300}], [{}, {"a": "15"}, {"a": 301}]),
     ("\n// @maxLength 1 @minItems 1\nrepeated string a = 1;", [{"a": ["x"]}], [{}, {"a": ["xy"]}]),
     ("int32 a = 1 [V.int32 = {gt: 0, lte: 5, not_in: [3]}];", [{"a": 5}], [{}, {"a": 3}, {"a": 6}]),
+    ("\n// @format bbox_xyxy_norm\nrepeated float a = 1;", [{"a": [0, 0, 0.5, 1]}], [{}, {"a": [1, 0, 0.5, 1]}]),
+    ("google.type.Date a = 1 [(google.api.field_behavior) = REQUIRED];", [{"a": {"year": 2026}}], [{}]),
     ("int64 a = 1 [V.int64.not_in = 3];", [{}, {"a": "4"}], [{"a": "3"}, {"a": 3}]),
     ("float a = 1 [V.float = {gt: 0, lt: 0.1}];", [{"a": 0.05}], [{"a": 1e-60}, {"a": 0.0999999999999}]),
     (
@@ -84,7 +87,7 @@ REFUSALS = [
     ("option (buf.validate.message).cel = {expression: 'false'};", "CEL"),
     ("string a = 1 [V.string.max_bytes = 5];", "string.max_bytes"),
     ("string a = 1 [V.int32.gt = 5];", "do not suit"),
-    ("string a = 1 [V.string.pattern = '(?i)a'];", "inline flag"),
+    ("string a = 1 [V.string.pattern = '(?s)a'];", "inline flag"),
     ("int32 a = 1 [V.int32 = {gt: 5, lte: 1}];", "range that excludes"),
     ("repeated int64 a = 1 [V.repeated.unique = true];", "two spellings"),
     ("int64 a = 1; // @multipleOf 2", "multipleOf"),

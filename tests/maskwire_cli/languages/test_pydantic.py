@@ -65,6 +65,12 @@ class Camel(BaseModel):
     hidden: SkipJsonSchema[int] = 0
 
 
+class Values(BaseModel):
+    model_config = ConfigDict(use_enum_values=True)
+    a: Colour
+    b: Literal[Level.HIGH] | list[Colour]
+
+
 class Row(TypedDict):
     a: int
     b: NotRequired[str]
@@ -103,6 +109,9 @@ CASES = [
     (text(pattern=r"^\D\W\S[^\w\s]\s$"), ["a-中+ "], ["٣-a+ ", "a中a+ ", "a-\x85+ ", "a-a+\ufeff"]),
     (text(pattern=r"\A(?P<a>\p{Han}|[[:upper:]\-])\x{21}\z", to_lower=True), ["中!", "A!", "-!"], ["a!"]),
     (text(pattern=re.compile(r"^(?!\d).{,2}$")), ["a1"], ["٣", "abc"]),
+    (text(pattern=r"(?i)^a[-b-d]+\.\d[^,]中$"), ["Ab-D.1x中", "aC.1X中"], ["ae.1x中", "ab.1,中"]),
+    (text(pattern=re.compile(r"^(?P<n>[a-z]x){2}$", re.I)), ["aXZx"], ["ax1x"]),
+    (Values, [{"a": "红", "b": 5}], [{"a": "红", "b": 1}]),
     (set[str], [["a", "b"]], [[1]]),
     (Annotated[frozenset[Colour], Field(min_length=2)], [["红", "blue"]], [["红", "红"]]),
     (dict[int, deque[bool]], [{"-1": [True]}], [{"a": []}]),
@@ -185,10 +194,14 @@ HEAD = (
         ("    b: Json[int]  # HERE", "'json' cannot be expressed"),
         ("    b: Callable  # HERE", "'callable' cannot be expressed"),
         ("    b: InstanceOf[range]  # HERE", "'range' cannot be expressed"),
+        ("    b: Literal[__import__('enum').Enum('E', 'A').A]  # HERE", "never reads Literal"),
         ("    b: Literal[b'x']  # HERE", "not a JSON string"),
         ("    b: dict[float, int]  # HERE", "keys of a dict"),
         ("    b: int = Field(validation_alias=AliasPath('x', 0))  # HERE", "AliasPath"),
-        ("    b: str = Field(pattern=re.compile('a', re.I))  # HERE", "flags"),
+        ("    b: str = Field(pattern=re.compile('a', re.S))  # HERE", "flags"),
+        ("    b: str = Field(pattern='(?i)[^k]')  # HERE", "in either case"),
+        ("    b: Annotated[int, PlainValidator(abs)]  # maskwire: unenforced HERE", "nothing else says"),
+        ("    @field_validator('a')  # HERE\n    def odd(cls, v):\n        pass  # maskwire: unenforced", "M.odd"),
         ("    b: str = Field(pattern='[a-z&&[^x]]')  # HERE", "operation on classes"),
         (
             "    b: Annotated[Annotated[int, Tag('a')] | Annotated[str, Tag('b')], Discriminator(str)]  # HERE",
@@ -208,6 +221,21 @@ def test_what_cannot_be_expressed_is_refused_at_its_line(tmp_path, monkeypatch, 
         check_refusal(tmp_path / "refused.py", "M", reason, convert_here)
     finally:
         sys.modules.pop("refused", None)
+
+
+def test_code_that_the_author_marks_is_left_out_with_a_warning(tmp_path, capsys):
+    body = """    b: Annotated[
+        int, AfterValidator(abs)  # maskwire: unenforced
+    ]
+    @field_validator('a')
+    @classmethod
+    def odd(cls, v):  # maskwire: unenforced
+        return v
+    def model_post_init(self, _): pass  # maskwire: unenforced"""
+    write_files(tmp_path, {"a.py": HEAD + body})
+    assert read_schema(tmp_path / "a.py")["properties"] == {"a": {"type": "integer"}, "b": {"type": "integer"}}
+    warned = re.findall(r"(\S+) is not enforced.*line (\d+)", capsys.readouterr().err)
+    assert sorted(warned) == [("M.odd", "9"), ("abs", "6"), ("model_post_init", "13")]
 
 
 def test_a_package_with_its_imports(tmp_path, capfd):

@@ -135,7 +135,10 @@ class Reader:
         schema = comment.applied(schema)
         # A field with no presence that is left out is zero, which its constraints may not allow.
         is_zero_checked = not (field.has_presence or is_chosen or rules.may_be_zero)
-        zero_rules = [*keywords, {key: comment.keywords[key] for key in comment.keywords if key in SUBJECTS}]
+        zero_rules = [
+            *keywords,
+            {key: value for key, value in comment.keywords.items() if key in (*SUBJECTS, "format")},
+        ]
         lacks_zero = is_zero_checked and not _allows(zero_rules, _ZEROS.get(kind, 0), place)
         return schema, bool(must_be_set or comment.is_required or lacks_zero)
 

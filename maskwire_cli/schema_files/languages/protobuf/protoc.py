@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.type import date_pb2
 
 from maskwire_cli.schema_files.languages.comments import Comment, read_comment
 from maskwire_cli.schema_files.languages.parts import Place
@@ -23,14 +24,14 @@ _NESTED = ("message_type", "nested_type", "enum_type", "field", "oneof_decl")
 
 
 class Compiled:
-    """Imports are looked for in the file's folder, each folder above it, and those of MASKWIRE_PROTO_PATH."""
+    """Imports are looked for in the file's folder, each folder above it, MASKWIRE_PROTO_PATH, and Google's own."""
 
     def __init__(self, path: Path) -> None:
         self.warnings: list[str] = []
         self._folder = path.resolve().parent
         given = [Path(each).resolve() for each in os.environ.get("MASKWIRE_PROTO_PATH", "").split(os.pathsep) if each]
-        self._standard = Path(str(files("grpc_tools") / "_proto"))
-        self._roots = [self._folder, *self._folder.parents, *given, self._standard]
+        standard = [Path(str(files("grpc_tools") / "_proto")), Path(date_pb2.__file__).parents[2]]
+        self._roots = [self._folder, *self._folder.parents, *given, *standard]
         self._pool = descriptor_pool.DescriptorPool()
         self._locations: dict[str, tuple[Path, Any]] = {}
         self.paths: list[Path] = []

@@ -28,4 +28,4 @@ def convert(path: Path, name: str | None) -> Converted:
     if "error" in answer:
         raise SchemaFileError(answer["error"])
     places = {pointer: Place(Path(file), line) for pointer, (file, line) in answer["places"].items()}
-    return Converted(answer["name"], answer["schema"], places, [Path(file) for file in answer["files"]])
+    return Converted(answer["name"], answer["schema"], places, [*map(Path, answer["files"])], answer["warnings"])

@@ -23,14 +23,14 @@ from maskwire_cli.schema_files.languages.pydantic.places import Sources, is_auth
 
 def convert_here(path: Path, name: str | None) -> Converted:
     sources = Sources()
-    place = Place(path, 1)
+    reader, place = Reader(sources), Place(path, 1)
     try:
         module = _imported(path.absolute(), sources)
         name, annotation = _chosen(module, path, name)
         place = sources.of_name(path.absolute(), name)
         adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         adapter.rebuild(_types_namespace=vars(module))
-        converted = assemble(name, Reader(sources).root(adapter.core_schema, place))
+        converted = assemble(name, reader.root(adapter.core_schema, place))
     except MaskwireError:
         raise
     except RecursionError:
@@ -42,7 +42,7 @@ def convert_here(path: Path, name: str | None) -> Converted:
         places = [Place(Path(frame.filename), frame.lineno or 1) for frame in frames if is_authors(frame.filename)]
         reason = " ".join(str(error).partition("For further information")[0].split())
         raise [place, *places][-1].fault(f"{type(error).__name__}: {reason:.400}") from None
-    converted.files = sources.with_imports(module)
+    converted.files, converted.warnings = sources.with_imports(module), reader.warnings
     return converted
 
 
@@ -96,7 +96,7 @@ def main(answer_path: str, path: str, name: str) -> None:
         converted = convert_here(Path(path), name or None)
         places = {pointer: [str(place.path), place.line] for pointer, place in converted.places.items()}
         files = [str(file) for file in converted.files]
-        answer = jsontext.dumps({"name": converted.name, "schema": converted.schema, "places": places, "files": files})
+        answer = jsontext.dumps(vars(converted) | {"places": places, "files": files})
     except jsontext.JSONTextError as error:
         answer = jsontext.dumps({"error": f"{path}: the schema is not JSON: {error}"})
     except MaskwireError as error:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from enum import Enum
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from pydantic import BaseModel
@@ -31,7 +32,7 @@ from maskwire_cli.schema_files.languages.parts import (
     resolved,
     tuple_of,
 )
-from maskwire_cli.schema_files.languages.pydantic.places import Sources
+from maskwire_cli.schema_files.languages.pydantic.places import MARK, Sources
 from maskwire_cli.schema_files.languages.pydantic.scalars import BOUNDS, EMAIL, SCALARS, Core, bounds, lengths
 
 _HARMLESS = {"type", "ref", "metadata", "serialization", "strict", "fail_fast"} | {
@@ -68,6 +69,7 @@ def _is_hidden(core: Core) -> bool:
 
 class Reader:
     def __init__(self, sources: Sources) -> None:
+        self.warnings: list[str] = []
         self._sources = sources
         self._definitions: dict[str, Core] = {}
         self._named: dict[tuple[str, str], Part] = {}
@@ -179,6 +181,9 @@ class Reader:
             given, function = function.keywords, function.func
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
         inner = self._inner("schema", core, config, place)
+        is_getter = isinstance(function, attrgetter) or (_is_pydantics(function) and name == "<lambda>")
+        if is_getter and core["type"] == "function-after" and self._is_constant(core["schema"]):
+            return inner  # use_enum_values
         if _is_pydantics(function) and name in _OWN_VALIDATORS:
             known = _OWN_VALIDATORS[name]
             return inner if known is True else AllOf([inner, known])
@@ -189,10 +194,25 @@ class Reader:
             numbers = clear_of_rounding(bounds(given, place))
             subjects = ["number"] if numbers else [kind for kind in nouns if kind in kinds(inner)]
             return AllOf([inner, *([{"type": subjects}] if subjects else [False]), numbers, *limits])
-        raise self._sources.of_function(function, place).fault(
-            f"the validator {name} is code, which masks cannot enforce; say it with Field constraints, "
-            "or keep it in a subclass that only your application uses"
-        )
+        if "schema" not in core:
+            raise self._sources.of_function(function, place).fault(
+                f"the validator {name} is code, and nothing else says what it takes"
+            )
+        self._leave_out(f"the validator {name}", function, place)
+        return inner
+
+    def _is_constant(self, core: Core) -> bool:
+        return self._definitions.get(core.get("schema_ref", ""), core)["type"] in ("enum", "literal")
+
+    def _leave_out(self, what: str, function: Any, place: Place) -> None:
+        """Only if the author has marked the function, or the field that uses it."""
+        at = self._sources.of_function(function, place)
+        if not (self._sources.is_marked(at) or self._sources.is_marked(place)):
+            raise at.fault(
+                f"{what} is code, which masks cannot enforce; say it with Field constraints, "
+                f"or mark it with '{MARK}' and validate each document with the model"
+            )
+        self.warnings.append(at.said(f"{what} is not enforced, so validate each document with the model"))
 
     def _class(self, core: Core, config: Core, place: Place) -> Schema:
         names = ["__init__"] if core.get("custom_init") else []
@@ -200,10 +220,7 @@ class Reader:
             names.append("model_post_init" if core["type"] == "model" else "__post_init__")
         for name in names:
             if not _is_pydantics(function := inspect.unwrap(getattr(core["cls"], name))):
-                raise self._sources.of_function(function, place).fault(
-                    f"{name} is code that may reject a value, which masks cannot enforce; "
-                    "keep it in a subclass that only your application uses"
-                )
+                self._leave_out(name, function, self._sources.of_function(function, place))
         return self._inner("schema", core, config, place)
 
     def _fields(self, core: Core, config: Core, place: Place) -> Schema:
@@ -240,6 +257,9 @@ class Reader:
         return self._inner("schema", core, config, place)
 
     def _constants(self, key: str, core: Core, config: Core, place: Place) -> Schema:
+        for value in core[key] if core["type"] == "literal" else ():
+            if isinstance(value, Enum) and not isinstance(value, str | int):
+                raise place.fault(f"Pydantic never reads Literal[{value}] from JSON; make it a str or int enum")
         values = [value.value if isinstance(value, Enum) else value for value in core[key]]
         for value in values:
             if not isinstance(value, str | int | float | None):

@@ -14,6 +14,8 @@ from typing import Any
 import maskwire_cli
 from maskwire_cli.schema_files.languages.parts import Place
 
+MARK = "# maskwire: unenforced"
+
 
 def is_authors(file: str | None) -> bool:
     """Whether it is a source file, and not Python's, an installed package's or ours."""
@@ -47,6 +49,7 @@ class Sources:
     def __init__(self) -> None:
         self.tree = cache(lambda path: ast.parse(path.read_bytes(), path))
         self._lines = cache(lambda path: dict(_lines(self.tree(path))))
+        self._texts = cache(lambda path: path.read_bytes().splitlines())
         self._modules: dict[str, None] = {}
 
     def of_name(self, path: Path, name: str) -> Place:
@@ -70,6 +73,17 @@ class Sources:
         return (
             Place(Path(code.co_filename), code.co_firstlineno) if code and is_authors(code.co_filename) else otherwise
         )
+
+    def is_marked(self, place: Place) -> bool:
+        """Whether the mark is on the statement that begins there: on a function's decorators or its first line."""
+        last = place.line
+        for node in ast.walk(self.tree(place.path)):
+            if isinstance(node, ast.FunctionDef) and any(each.lineno == place.line for each in node.decorator_list):
+                last = node.lineno
+            elif isinstance(node, ast.Assign | ast.AnnAssign) and node.lineno == place.line:
+                last = node.end_lineno or last
+        lines = self._texts(place.path)[place.line - 1 : last]
+        return any(MARK.encode() in line for line in lines)
 
     def with_imports(self, entry: ModuleType) -> list[Path]:
         """The author's files that declare the classes seen so far, and those that these files import themselves."""

@@ -55,9 +55,11 @@ def _string(core: Core, config: Core, place: Place) -> Schema:
     schemas: list[Schema] = [{"type": "string", **lengths(core, "Length")}]
     if (pattern := core.get("pattern")) is not None:
         is_pythons = isinstance(pattern, re.Pattern) or core.get("regex_engine") == "python-re"
-        if isinstance(pattern, re.Pattern) and pattern.flags & ~(re.UNICODE | re.ASCII):
-            raise place.fault("a pattern with flags cannot be expressed")
+        if isinstance(pattern, re.Pattern) and pattern.flags & ~(re.UNICODE | re.ASCII | re.IGNORECASE):
+            raise place.fault("a pattern with flags other than IGNORECASE cannot be expressed")
         text = getattr(pattern, "pattern", pattern)
+        if getattr(pattern, "flags", 0) & re.IGNORECASE:
+            text = "(?i)" + text.removeprefix("(?i)")
         schemas.append({"pattern": translated(text, "python" if is_pythons else "rust", place)})
     if core.get("strip_whitespace") and (pattern is not None or core.get("min_length")):
         # Those are checked on what is left after stripping, so there must be nothing to strip.

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from maskwire import jsontext
@@ -11,6 +12,7 @@ from maskwire_cli.schema_files.languages.parts import (
     NOTES,
     AllOf,
     AnyOf,
+    Part,
     Place,
     Schema,
     alternatives,
@@ -94,6 +96,26 @@ def record(place: Place, keys: Schema, value: Schema) -> dict[str, Any]:
         "additionalProperties": value,
         "propertyNames": AnyOf([*open_keys, *({"const": n} for n in names)]),
     }
+
+
+def mapped(place: Place, keys: Schema, value: Callable[[Schema], Schema], required: list[str] | None) -> dict[str, Any]:
+    """With `required` None, every named member is required."""
+    open_keys = AnyOf([option for option in alternatives(keys) if not _constants(option)])
+    schema = record(place, keys, Part(place, partial(value, open_keys)))
+    constants = [constant for option in alternatives(keys) for constant in _constants(option) or ()]
+    properties: dict[str, Schema] = {str(key): Part(place, partial(value, {"const": key})) for key in constants}
+    rest = {keyword: schema[keyword] for keyword in ("additionalProperties", "propertyNames") if keyword in schema}
+    return object_of(properties, properties if required is None else required, **rest)
+
+
+def _recased(change: Callable[[str], str]) -> Callable[[Place, Schema], Schema]:
+    def utility(place: Place, schema: Schema) -> Schema:
+        texts = _constants(schema)
+        if texts is None or not all(isinstance(text, str) for text in texts):
+            raise place.fault("only the case of string literals can be changed")
+        return AnyOf([{"const": change(text)} for text in texts])
+
+    return utility
 
 
 def _reshaped(schema: Schema, place: Place, keep: Callable[[str], bool], require: bool | None) -> dict[str, Any]:
@@ -199,6 +221,10 @@ UTILITIES: dict[str, tuple[Callable[..., Schema], int]] = {
     "Exclude": (_sifted(False), 2),
     "Extract": (_sifted(True), 2),
     "NonNullable": (_non_nullable, 1),
+    "Uppercase": (_recased(str.upper), 1),
+    "Lowercase": (_recased(str.lower), 1),
+    "Capitalize": (_recased(lambda text: text[:1].upper() + text[1:]), 1),
+    "Uncapitalize": (_recased(lambda text: text[:1].lower() + text[1:]), 1),
 }
 
 

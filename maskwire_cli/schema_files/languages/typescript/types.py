@@ -245,7 +245,7 @@ class Reader:
             part = Part(place, partial(self._member, member, context))
             if member.type == "index_signature":
                 if not (keys := member.child_by_field_name("index_type")):
-                    raise place.fault("a mapped type cannot be expressed; use Record, Partial, Pick or Omit")
+                    return self._mapped(member, context)
                 signatures.append(operators.record(place, self._part(keys, context), part))
             elif name_node := member.child_by_field_name("name"):
                 if (name := key_of(name_node, file)) in properties and member.type == "property_signature":
@@ -255,6 +255,26 @@ class Reader:
             else:
                 raise place.fault(f"a {_NOUNS.get(member.type, 'member like this')} cannot be expressed in JSON Schema")
         return operators.combined([object_of(properties, required), *signatures], context.place(node), overrides=True)
+
+    def _mapped(self, member: Node, context: _Context) -> dict[str, Any]:
+        """`{[K in Keys]: Value}`. Over `keyof T`, a member is optional if that of T is."""
+        place, clause, annotation = context.place(member), children(member)[0], child(member, "type")
+        if clause.type != "mapped_type_clause" or clause.child_by_field_name("alias"):
+            raise place.fault("a mapped type with 'as' cannot be expressed")
+        if member.parent is None or len(children(member.parent)) > 1:
+            raise place.fault("a mapped type can have no other member")
+        name, keys = text_of(child(clause, "name")), child(clause, "type")
+
+        def value(key: Schema) -> Schema:
+            inner = _Context(context.scope, {**context.arguments, name: Part(place, lambda: key)})
+            return context.scope.file.comment(member).applied(self._part(children(annotation)[0], inner))
+
+        required = None
+        if annotation.type in ("opting_type_annotation", "adding_type_annotation"):
+            required = []
+        elif annotation.type == "type_annotation" and keys.type == "index_type_query":
+            required = operators.members(self._part(children(keys)[0], context), place).get("required", [])
+        return operators.mapped(place, self._part(keys, context), value, required)
 
     def _member(self, member: Node, context: _Context) -> Schema:
         file = context.scope.file
