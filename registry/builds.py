@@ -10,6 +10,7 @@ from sqlalchemy.orm import aliased
 from maskwire.resources.fleet import BuildInfo
 from registry import blobs, fleet
 from registry.tables.fleet import Build, BuildState, Encoding, Rollout, StoredBlob, Vocabulary
+from registry.tables.rollouts import Pin
 from registry.tables.schemas import Schema, Version
 
 
@@ -98,6 +99,7 @@ async def _make_room(session: AsyncSession, key: BuildKey) -> bool:
             return False
         await session.delete(earlier)
         await session.flush()
-    if await session.scalar(select(exists().where(Rollout.version_id == key.version_id))):
+    in_use = exists().where(Rollout.version_id == key.version_id) | exists().where(Pin.version_id == key.version_id)
+    if await session.scalar(select(in_use)):
         await fleet.advance(session)
     return True

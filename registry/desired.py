@@ -1,18 +1,21 @@
 """What a device should run: one pure function of the device's facts and the catalog.
 
-For each schema, take the standing rollouts whose version the device accepts, and of those the newest in the highest
-major. If its build for the device's vocabulary failed, step back to the one before; if the build has not finished, say
-so and leave the schema alone, so that the device does not settle on an old major by accident.
+For each schema, a pin comes first. Otherwise take the standing rollouts that have reached the device and whose version
+it accepts, and of those the newest in the highest major. If its build for the device's vocabulary failed, step back to
+the one before; if the build has not finished, say so and leave the schema alone, so that the device does not settle on
+an old major by accident. A rollout in its shadow stage adds a candidate beside that choice.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from maskwire.messages import Blob, Formats, Problem
 from maskwire.protocol import brief
 from maskwire.ranges import accepted_range, accepts
+from registry import cohorts
+from registry.cohorts import Reach
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class DeviceFacts:
     ahead_since: int | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     revoked: bool = False
+    id: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,23 +44,36 @@ class BuildFacts:
 
 @dataclass(frozen=True)
 class RolloutFacts:
-    """`builds` has, for each vocabulary, at most one build in each format."""
+    """`builds` has, for each vocabulary, at most one build in each format. A pin is described so too."""
 
     version: str
     settings: dict[str, Any]
     builds: Mapping[str, Sequence[BuildFacts]]
+    labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    reach: Reach | None = None
+    id: int = 0
 
     @property
     def major(self) -> int:
         return int(self.version.partition(".")[0])
 
+    @property
+    def is_shadow(self) -> bool:
+        return self.reach is not None and self.reach.shadow
+
+    def reaches(self, device: DeviceFacts, name: str) -> bool:
+        return cohorts.matches(self.labels, device.labels) and (
+            self.reach is None or self.reach.includes(device.id, cohorts.position(name, self.version, device.id))
+        )
+
 
 @dataclass(frozen=True)
 class SchemaFacts:
-    """`rollouts` are the standing ones, newest first. `deployed_at` is the last start or rollback, in milliseconds."""
+    """Standing rollouts and pins, newest first. `deployed_at` is the last start, rollback or pin, in milliseconds."""
 
     deployed_at: int
     rollouts: Sequence[RolloutFacts]
+    pins: Sequence[RolloutFacts] = ()
 
 
 @dataclass(frozen=True)
@@ -75,6 +92,7 @@ class Choice:
     build: int
     artifact: Blob
     settings: dict[str, Any]
+    shadow: "Choice | None" = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +123,7 @@ def desired_target(device: DeviceFacts, catalog: Catalog) -> Target:
     chosen, lacking, kept = {}, [], left_alone(device, catalog)
     for name, schema in catalog.schemas.items():
         if name not in kept:
-            choice, problem = _choose(device, name, schema)
+            choice, problem = choose(device, name, schema)
             if choice:
                 chosen[name] = choice
             if problem:
@@ -124,7 +142,7 @@ def left_alone(device: DeviceFacts, catalog: Catalog) -> set[str]:
     def knows_better(name: str, version: str) -> bool:
         if (schema := catalog.schemas.get(name)) is None:
             return True
-        choice, _ = _choose(device, name, schema)
+        choice, _ = choose(device, name, schema)
         return schema.deployed_at <= since and (choice is None or choice.version != version)
 
     return {name for name, version in device.running.items() if knows_better(name, version)}
@@ -134,15 +152,46 @@ def milliseconds(moment: datetime) -> int:
     return int(moment.timestamp() * 1000)
 
 
-def _choose(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple[Choice | None, Problem | None]:
+def choose(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple[Choice | None, Problem | None]:
     accepted = accepted_range(device.accepts.get(name), device.running.get(name))
-    rollouts = [rollout for rollout in schema.rollouts if accepts(accepted, rollout.version)]
-    if not rollouts:
-        return None, Problem("out_of_range", f"no version of {name} in {accepted} is rolled out", name)
-    major = max(rollout.major for rollout in rollouts)
+    if pin := pin_of(device, name, schema):
+        return _first_built(device, name, [pin])
+    in_range = [rollout for rollout in schema.rollouts if accepts(accepted, rollout.version)]
+    if not in_range:
+        within = f" in {accepted}" if accepted else ""
+        return None, Problem("out_of_range", f"no version of {name}{within} is rolled out", name)
+    reached = [rollout for rollout in in_range if not rollout.is_shadow and rollout.reaches(device, name)]
+    if not reached:
+        return None, None
+    major = max(rollout.major for rollout in reached)
+    choice, problem = _first_built(device, name, [rollout for rollout in reached if rollout.major == major])
+    if choice and (shadow := _shadow(device, name, schema, accepted, major)):
+        choice = replace(choice, shadow=shadow)
+    return choice, problem
 
+
+def pin_of(device: DeviceFacts, name: str, schema: SchemaFacts) -> RolloutFacts | None:
+    accepted = accepted_range(device.accepts.get(name), device.running.get(name)) if schema.pins else None
+    return next((pin for pin in schema.pins if pin.reaches(device, name) and accepts(accepted, pin.version)), None)
+
+
+def _shadow(device: DeviceFacts, name: str, schema: SchemaFacts, accepted: str | None, major: int) -> Choice | None:
+    """A shadow changes no output, so a device may try a later major that its application does not accept yet."""
+    candidates = [
+        rollout
+        for rollout in schema.rollouts
+        if rollout.is_shadow
+        and (rollout.major > major or (rollout.major == major and accepts(accepted, rollout.version)))
+        and rollout.reaches(device, name)
+    ]
+    return _first_built(device, name, [min(candidates, key=lambda each: each.major)])[0] if candidates else None
+
+
+def _first_built(
+    device: DeviceFacts, name: str, rollouts: Sequence[RolloutFacts]
+) -> tuple[Choice | None, Problem | None]:
     problem = None
-    for rollout in (rollout for rollout in rollouts if rollout.major == major):
+    for rollout in rollouts:
         title, builds = f"{name} {rollout.version}", rollout.builds.get(device.vocabulary, ())
         if not builds:
             return None, problem or Problem("build_pending", f"{title} is not yet built for this vocabulary", name)

@@ -2,15 +2,13 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import func, select, update
+from sqlalchemy import delete, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from registry import fleet
-from registry.tables.base import now
-from registry.tables.fleet import Deployment, Rollout, RolloutState
+from registry import audit, decisions, fleet
+from registry.tables.fleet import STANDS, Deployment, Rollout, RolloutState
+from registry.tables.rollouts import Pin
 from registry.tables.schemas import Version
-
-_STANDS = Rollout.state != RolloutState.ROLLED_BACK
 
 
 async def running(session: AsyncSession, name: str) -> dict[str, int]:
@@ -27,17 +25,16 @@ async def needing(session: AsyncSession, name: str, versions: Collection[str]) -
 
 async def rolled_out(session: AsyncSession, schema_ids: Collection[int]) -> dict[int, str]:
     """The version of each schema's newest standing rollout."""
-    newest = select(func.max(Rollout.id)).where(Rollout.schema_id.in_(schema_ids), _STANDS).group_by(Rollout.schema_id)
+    newest = select(func.max(Rollout.id)).where(Rollout.schema_id.in_(schema_ids), STANDS).group_by(Rollout.schema_id)
     query = select(Version.schema_id, Version.version).join(Rollout, Rollout.version_id == Version.id)
     return dict((await session.execute(query.where(Rollout.id.in_(newest)))).all())
 
 
 async def withdraw(session: AsyncSession, version_ids: Collection[int]) -> None:
-    """Ends the rollouts of these versions, so that no rollback and no new device gets one."""
-    ended = (
-        update(Rollout)
-        .where(Rollout.version_id.in_(version_ids), _STANDS)
-        .values(state=RolloutState.ROLLED_BACK, rolled_back_at=now())
-    )
-    if (await session.execute(ended.returning(Rollout.id))).all():
+    """Ends the rollouts and pins of these versions, so that no rollback and no new device gets one."""
+    ended = (await session.scalars(select(Rollout).where(Rollout.version_id.in_(version_ids), STANDS))).all()
+    for rollout in ended:
+        await decisions.end(session, rollout, RolloutState.ROLLED_BACK, audit.SYSTEM, "the version was deleted")
+    unpinned = (await session.execute(delete(Pin).where(Pin.version_id.in_(version_ids)).returning(Pin.id))).all()
+    if ended or unpinned:
         await fleet.advance(session)

@@ -1,4 +1,4 @@
-"""Vocabularies, builds, rollouts and devices."""
+"""Vocabularies and builds."""
 
 from datetime import datetime
 from typing import Annotated
@@ -16,15 +16,6 @@ class VocabularyRequest(Struct, forbid_unknown_fields=True):
     name: Label
     tokens: list[bytes]
     eos_ids: list[Annotated[int, Meta(ge=0, lt=2**31)]]
-
-
-class RolloutRequest(Struct, forbid_unknown_fields=True):
-    version: str
-    all: bool = False
-
-
-class RollbackRequest(Struct, forbid_unknown_fields=True):
-    to: str | None = None
 
 
 class VocabularyInfo(Struct):
@@ -50,35 +41,3 @@ class BuildInfo(Struct):
     samples: int | None
     warnings: list[str]
     error: str | None
-
-
-class DeviceCounts(Struct):
-    """Every device is in one group. `other` are meant to stay on another version, or lack a build."""
-
-    total: int = 0
-    applied: int = 0
-    pending: int = 0
-    offline: int = 0
-    failed: int = 0
-    other: int = 0
-
-
-class Arrivals(Struct):
-    """How many devices got the version in one way, and the bytes that took in all."""
-
-    devices: int
-    transferred: int
-
-
-class RolloutInfo(Struct):
-    """The newest rollout. `current_version` differs from `version` after a rollback; the counts are about it."""
-
-    id: int
-    name: str
-    version: str
-    state: str
-    current_version: str
-    started_at: datetime
-    devices: DeviceCounts
-    arrivals: dict[str, Arrivals]
-    builds: list[BuildInfo]

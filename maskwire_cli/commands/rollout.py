@@ -4,7 +4,7 @@ import click
 
 from maskwire.client import Client
 from maskwire.errors import MaskwireError
-from maskwire.resources.fleet import RolloutInfo
+from maskwire.resources.rollouts import RolloutInfo
 from maskwire_cli import output
 from maskwire_cli.reporting import describe_build, show
 

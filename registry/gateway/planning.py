@@ -5,7 +5,7 @@ import msgspec
 from maskwire.messages import Assignment, Blob, DesiredState, File, Refused, Release, Report, Starter
 from maskwire.protocol import MAX_INLINE_TOTAL_BYTES, digest_of
 from registry import devices
-from registry.desired import Catalog, DeviceFacts, Target, desired_target, left_alone, milliseconds
+from registry.desired import Catalog, Choice, DeviceFacts, Target, desired_target, left_alone, milliseconds
 from registry.errands import StarterErrand
 from registry.gateway.transfers import Transfers, limit_inline
 from registry.tables.base import now
@@ -19,7 +19,14 @@ async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat
     running = {name: applied.version for name, applied in report.schemas.items()} if report else {}
     revoked = device.revoked_at is not None
     facts = DeviceFacts(
-        device.vocabulary, stated.formats, stated.accepts, running, device.ahead_since, device.labels, revoked
+        device.vocabulary,
+        stated.formats,
+        stated.accepts,
+        running,
+        device.ahead_since,
+        device.labels,
+        revoked,
+        device.id,
     )
     if device.ahead_since is not None and not left_alone(facts, catalog):
         device.ahead_since = None
@@ -64,8 +71,11 @@ async def plan_starter(errand: StarterErrand, catalog: Catalog, transfers: Trans
 
 
 def _assignments(target: Target, files: dict[Blob, File]) -> dict[str, Assignment]:
+    def release(choice: Choice) -> Release:
+        return Release(choice.version, choice.build, files[choice.artifact], choice.settings)
+
     return {
-        name: Assignment(Release(choice.version, choice.build, files[choice.artifact], choice.settings))
+        name: Assignment(release(choice), release(choice.shadow) if choice.shadow else None)
         for name, choice in target.schemas.items()
     }
 
@@ -75,7 +85,8 @@ async def _files(target: Target, report: Report | None, transfers: Transfers) ->
     bases: dict[Blob, str | None] = {}
     for name, choice in target.schemas.items():
         base = applied[name].sha256 if name in applied else None
-        bases[choice.artifact] = base if base in held and choice.artifact.sha256 not in held else None
+        for each in filter(None, (choice, choice.shadow)):
+            bases[each.artifact] = base if base in held and each.artifact.sha256 not in held else None
     bases |= dict.fromkeys(filter(None, (target.pack, *target.attachments.values())))
 
     # Every file is looked up before giving up, so that all the missing patches are ordered at once.
@@ -98,6 +109,7 @@ def _record_target(device: Device, target: Target) -> None:
     for name, row in device.deployments.items():
         choice = target.schemas.get(name)
         wanted = (choice.version, choice.artifact.sha256) if choice else (None, None)
-        if wanted != (row.desired_version, row.desired_sha256):
-            row.desired_version, row.desired_sha256 = wanted
+        shadow = choice.shadow.artifact.sha256 if choice and choice.shadow else None
+        if wanted != (row.desired_version, row.desired_sha256) or shadow != row.desired_shadow:
+            (row.desired_version, row.desired_sha256), row.desired_shadow = wanted, shadow
             row.failed = False

@@ -105,6 +105,7 @@ def _record_schemas(device: Device, report: Report) -> None:
             continue
         row.version, row.sha256 = (applied.version, applied.sha256) if applied else (None, None)
         row.arrival, row.transferred = (applied.arrival, applied.transferred) if applied else (None, None)
+        row.shadow = applied.shadow if applied else None
         row.failed = name in troubled or None in troubled
 
 

@@ -21,7 +21,9 @@ class BuildState(StrEnum):
 
 class RolloutState(StrEnum):
     RUNNING = "running"
+    PAUSED = "paused"
     DONE = "done"
+    ABORTED = "aborted"
     ROLLED_BACK = "rolled_back"
 
 
@@ -106,7 +108,11 @@ class Build(Base):
 
 
 class Rollout(Base):
-    """`restores` marks one that a rollback made, to return to a version with no rollout still standing."""
+    """`restores` marks one that a rollback made, to return to a version with no rollout still standing.
+
+    One for all devices at once has no `plan`. With no `reach`, it has reached every device that `labels` select.
+    `step` rises with every decision, so that a controller can tell that what it judged has passed.
+    """
 
     __tablename__ = "rollouts"
     __table_args__ = NEVER_REUSE_IDS
@@ -118,8 +124,20 @@ class Rollout(Base):
     restores: Mapped[bool]
     started_at: Mapped[datetime] = mapped_column(default=now)
     rolled_back_at: Mapped[datetime | None]
+    started_by: Mapped[str] = mapped_column(server_default="")
+    labels: Mapped[dict[str, Any]] = mapped_column(default=dict, server_default="{}")
+    plan: Mapped[dict[str, Any] | None]
+    reach: Mapped[dict[str, Any] | None]
+    stage: Mapped[int] = mapped_column(default=1, server_default="1")
+    step: Mapped[int] = mapped_column(default=0, server_default="0")
+    reason: Mapped[str] = mapped_column(default="", server_default="")
+    ended_at: Mapped[datetime | None]
 
     version: Mapped[Version] = relationship(lazy="joined", innerjoin=True)
+
+
+STANDS = Rollout.state.not_in((RolloutState.ABORTED, RolloutState.ROLLED_BACK))
+IN_PROGRESS = (RolloutState.RUNNING, RolloutState.PAUSED)
 
 
 class RolloutBuild(Base):
@@ -145,6 +163,8 @@ class Deployment(Base):
     arrival: Mapped[str | None]
     transferred: Mapped[int | None]
     failed: Mapped[bool] = mapped_column(default=False)
+    desired_shadow: Mapped[str | None]
+    shadow: Mapped[str | None]
 
 
 class Device(Base):

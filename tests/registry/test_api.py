@@ -40,7 +40,7 @@ def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
         ("/v1/schemas/" + "n" * 129 + "/versions", b'{"schema": {}}', 400, "not a schema name"),
         ("/v1/vocabularies", b'{"name": "v", "tokens": ["!"], "eos_ids": [0]}', 400, "tokens"),
         ("/v1/vocabularies", b'{"name": "a\\u0000", "tokens": [], "eos_ids": []}', 400, "name"),
-        ("/v1/schemas/ticket/rollouts", b'{"version": "1.0.0"}', 400, "no staged rollouts"),
+        ("/v1/schemas/ticket/rollouts", b'{"version": "1.0.0", "stages": [{"share": 5}]}', 400, "must be 100%"),
         ("/v1/schemas/ticket/rollouts", b'{"version": "1.0.0", "all": true}', 404, "no schema named 'ticket'"),
         ("/v1/schemas/ticket/rollbacks", b"{}", 404, "no schema named 'ticket'"),
     ]:

@@ -6,9 +6,9 @@ from semver import Version
 from compiler_worker.jobs.sandbox import Caps
 from compiler_worker.jobs.worker import run_job
 from maskwire.client import RegistryError
-from maskwire.resources.fleet import DeviceCounts
+from maskwire.resources.rollouts import DeviceCounts
 from registry.errors import Conflict
-from registry.rollouts import plan_rollback
+from registry.rollouts.rollback import plan_rollback
 from tests.support.tickets import ticket
 
 

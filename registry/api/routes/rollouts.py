@@ -1,0 +1,109 @@
+"""Rollouts, rollbacks and pins."""
+
+from typing import Annotated
+
+from litestar import delete, get, post
+from litestar.params import FromPath, JSONBody, QueryParameter
+
+from maskwire.resources.core import Page
+from maskwire.resources.rollouts import (
+    ActionRequest,
+    PinInfo,
+    PinRequest,
+    Preview,
+    RollbackRequest,
+    RolloutInfo,
+    RolloutRequest,
+    RolloutSummary,
+    SampleInfo,
+)
+from registry import rollouts
+from registry.api.routing import Actor, After, Db, Filter, Limit, errors, v1
+from registry.tokens import Role
+
+Major = Annotated[int | None, QueryParameter(ge=1, lt=10**9)]
+
+
+@post("/schemas/{name:str}/rollouts", summary="Roll a version out", responses=errors(404, 409, 413))
+async def start_rollout(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[RolloutRequest]) -> RolloutInfo:
+    async with db.write() as session:
+        return await rollouts.describe(session, await rollouts.start(session, actor, name, data))
+
+
+@post(
+    "/schemas/{name:str}/rollouts/preview",
+    summary="Show which devices each stage would reach",
+    status_code=200,
+    responses=errors(404, 409, 413),
+)
+async def preview_rollout(db: Db, name: FromPath[str], data: JSONBody[RolloutRequest]) -> Preview:
+    async with db.read() as session:
+        return await rollouts.preview(session, name, data)
+
+
+@get("/schemas/{name:str}/rollouts/latest", summary="Read the newest rollout", responses=errors(404))
+async def read_latest_rollout(db: Db, name: FromPath[str], major: Major = None) -> RolloutInfo:
+    async with db.read() as session:
+        return await rollouts.describe_latest(session, name, major)
+
+
+@get("/rollouts", summary="List rollouts, newest first", responses=errors(404))
+async def list_rollouts(
+    db: Db, after: After = 0, limit: Limit = 100, name: Filter = "", status: Filter = ""
+) -> Page[RolloutSummary]:
+    async with db.read() as session:
+        return await rollouts.list_all(session, after, limit, name, status)
+
+
+@get("/rollouts/{rollout:int}", summary="Read a rollout", responses=errors(404))
+async def read_rollout(db: Db, rollout: FromPath[int]) -> RolloutInfo:
+    async with db.read() as session:
+        return await rollouts.describe(session, rollout)
+
+
+@get("/rollouts/{rollout:int}/series", summary="Read a rollout's progress over time", responses=errors(404))
+async def read_series(db: Db, rollout: FromPath[int]) -> list[SampleInfo]:
+    async with db.read() as session:
+        return await rollouts.series(session, rollout)
+
+
+@post(
+    "/rollouts/{rollout:int}/actions",
+    summary="Pause, resume, promote, finish or abort a rollout",
+    status_code=200,
+    responses=errors(404, 409, 413),
+)
+async def act_on_rollout(db: Db, actor: Actor, rollout: FromPath[int], data: JSONBody[ActionRequest]) -> RolloutInfo:
+    async with db.write() as session:
+        await rollouts.act(session, actor, rollout, data)
+        return await rollouts.describe(session, rollout)
+
+
+@post("/schemas/{name:str}/rollbacks", summary="Return to an earlier version", responses=errors(404, 409, 413))
+async def roll_back(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[RollbackRequest]) -> RolloutInfo:
+    async with db.write() as session:
+        return await rollouts.describe(session, await rollouts.roll_back(session, actor, name, data.to, data.major))
+
+
+@get("/schemas/{name:str}/pins", summary="List a schema's pins", responses=errors(404))
+async def list_pins(db: Db, name: FromPath[str]) -> list[PinInfo]:
+    async with db.read() as session:
+        return await rollouts.list_pins(session, name)
+
+
+@post("/schemas/{name:str}/pins", summary="Hold devices on a version", responses=errors(404, 409, 413))
+async def add_pin(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[PinRequest]) -> PinInfo:
+    async with db.write() as session:
+        return await rollouts.pin(session, actor, name, data)
+
+
+@delete("/schemas/{name:str}/pins/{pin:int}", summary="Remove a pin", status_code=200, responses=errors(404))
+async def remove_pin(db: Db, actor: Actor, name: FromPath[str], pin: FromPath[int]) -> PinInfo:
+    async with db.write() as session:
+        return await rollouts.unpin(session, actor, name, pin)
+
+
+ROUTES = [
+    v1(Role.READER, preview_rollout, read_latest_rollout, list_rollouts, read_rollout, read_series, list_pins),
+    v1(Role.OPERATOR, start_rollout, act_on_rollout, roll_back, add_pin, remove_pin),
+]

@@ -1,0 +1,26 @@
+"""Rollouts: starting them, steering them, taking them back, and telling how far they have got.
+
+A schema's rollouts form a stack. Those not aborted or rolled back are *standing*, and a device runs the newest standing
+one that has reached it, so taking a rollout back only has to mark it.
+"""
+
+from registry.rollouts.actions import act
+from registry.rollouts.pins import list_pins, pin, unpin
+from registry.rollouts.rollback import roll_back
+from registry.rollouts.starting import preview, start
+from registry.rollouts.views import describe, describe_latest, finish_settled, list_all, series
+
+__all__ = [
+    "act",
+    "describe",
+    "describe_latest",
+    "finish_settled",
+    "list_all",
+    "list_pins",
+    "pin",
+    "preview",
+    "roll_back",
+    "series",
+    "start",
+    "unpin",
+]

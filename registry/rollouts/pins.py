@@ -1,0 +1,75 @@
+"""Pins hold devices on one version, whatever is rolled out or back."""
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.ranges import accepted_range, accepts
+from maskwire.resources.rollouts import PinInfo, PinRequest
+from registry import audit, devices, fleet, versions
+from registry.errors import Conflict, Invalid, NotFound
+from registry.rollouts import starting
+from registry.tables.fleet import Device
+from registry.tables.rollouts import Pin
+
+MAX_PINS = 1000
+
+
+async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest) -> PinInfo:
+    """It replaces an earlier pin of the same device or labels."""
+    if (request.device is None) == (not request.labels):
+        raise Invalid("a pin takes either a device or labels")
+    revision = await fleet.advance(session)
+    schema = await versions.find_schema(session, name)
+    version = await versions.find_version(session, schema, request.version)
+    await starting.check_room(session, schema)
+    await starting.newest_builds(session, schema, version)
+    device = None if request.device is None else _taking(await devices.find(session, request.device), name, request)
+    labels = {key: sorted(set(values)) for key, values in request.labels.items()}
+
+    existing = (await session.scalars(select(Pin).where(Pin.schema_id == schema.id))).all()
+    replaced = [each for each in existing if (each.device, each.labels) == (device, labels)]
+    if len(existing) - len(replaced) >= MAX_PINS:
+        raise Conflict(f"{name} has {MAX_PINS:,} pins, which is the limit: pin by label instead")
+    for each in replaced:
+        await session.delete(each)
+    row = Pin(schema_id=schema.id, version=version, device=device, labels=labels, pinned_by=actor)
+    session.add(row)
+    await session.flush()
+    schema.deployed_revision = revision
+    audit.record(session, actor, "rollout.pin", name, version=version.version, device=device, labels=labels)
+    return _info(name, row)
+
+
+async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> PinInfo:
+    revision = await fleet.advance(session)
+    schema = await versions.find_schema(session, name)
+    row = await session.get(Pin, pin_id) if 0 < pin_id < 2**53 else None
+    if row is None or row.schema_id != schema.id:
+        raise NotFound(f"{name} has no pin {pin_id}")
+    await session.delete(row)
+    schema.deployed_revision = revision
+    audit.record(
+        session, actor, "rollout.unpin", name, version=row.version.version, device=row.device, labels=row.labels
+    )
+    return _info(name, row)
+
+
+async def list_pins(session: AsyncSession, name: str) -> list[PinInfo]:
+    schema = await versions.find_schema(session, name)
+    rows = await session.scalars(select(Pin).where(Pin.schema_id == schema.id).order_by(Pin.id))
+    return [_info(name, row) for row in rows]
+
+
+def _taking(device: Device, name: str, request: PinRequest) -> str:
+    """The device's id, if the pin would have an effect on it."""
+    if device.revoked_at is not None:
+        raise Conflict(f"device {device.id} is revoked")
+    running = device.deployments[name].version if name in device.deployments else None
+    accepted = accepted_range(devices.last_word(device).accepts.get(name), running)
+    if not accepts(accepted, request.version):
+        raise Conflict(f"device {device.id} accepts {name} {accepted}, so it would refuse {request.version}")
+    return device.id
+
+
+def _info(name: str, row: Pin) -> PinInfo:
+    return PinInfo(row.id, name, row.version.version, row.device, row.labels, row.pinned_by, row.created_at)

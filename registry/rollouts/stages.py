@@ -1,0 +1,86 @@
+"""Moving a staged rollout from one stage to the next. The caller holds the fleet's lock."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct, field
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.resources.rollouts import DeviceCounts, GateInfo
+from registry import catalog, cohorts, decisions, fleet, telemetry
+from registry.cohorts import Reach
+from registry.rollouts import survey
+from registry.rollouts.plans import Plan
+from registry.rollouts.survey import Addressee, Audience, Seen
+from registry.tables.base import now
+from registry.tables.fleet import Rollout, RolloutState
+from registry.tables.rollouts import RolloutStage
+from registry.tables.schemas import Schema
+
+
+class Look(Struct):
+    """What the controller last saw of a stage."""
+
+    audience: int = 0
+    devices: DeviceCounts = field(default_factory=DeviceCounts)
+    gates: list[GateInfo] = []
+
+
+def count(cohort: Sequence[Addressee], *, shadow: bool) -> DeviceCounts:
+    return DeviceCounts(total=len(cohort), **Counter(each.standing(shadow=shadow) for each in cohort))
+
+
+def reach_of(rollout: Rollout) -> Reach:
+    return msgspec.convert(rollout.reach, Reach)
+
+
+async def audience_of(
+    session: AsyncSession, rollout: Rollout, name: str, seen: Sequence[Seen], shadow: bool
+) -> Audience:
+    schema = (await catalog.load_schemas(session, name)).get(name)
+    facts = next((each for each in schema.rollouts if each.id == rollout.id), None) if schema else None
+    return survey.audience_of(seen, name, schema, facts, shadow=shadow) if schema and facts else Audience()
+
+
+async def begin(session: AsyncSession, rollout: Rollout, plan: Plan, number: int, seen: Sequence[Seen]) -> str:
+    """Returns a phrase on the cohort."""
+    stage, schema = plan.stages[number - 1], await session.get_one(Schema, rollout.schema_id)
+    audience = await audience_of(session, rollout, schema.name, seen, stage.shadow)
+    before = reach_of(rollout)
+    reach = cohorts.draw(
+        audience.members, stage.share, before if before.shadow == stage.shadow else Reach(stage.shadow)
+    )
+    rollout.stage, rollout.state, rollout.reach = number, RolloutState.RUNNING, msgspec.to_builtins(reach)
+    schema.deployed_revision = await fleet.advance(session)
+
+    look, at = Look(len(audience.devices), count(audience.within(reach), shadow=stage.shadow)), now()
+    totals = await telemetry.totals(session, schema.id, [rollout.version.version, plan.previous])
+    times = {"started_at": at, "waiting_since": at, "seen_at": at}
+    row = RolloutStage(rollout_id=rollout.id, number=number, state="running", totals=totals, **times)
+    row.seen = msgspec.to_builtins(look)
+    session.add(row)
+    return f"stage {stage.title} begins on {look.devices.total:,} of {look.audience:,} devices"
+
+
+async def advance(
+    session: AsyncSession, rollout: Rollout, plan: Plan, seen: Sequence[Seen], actor: str, reason: str, *, forced: bool
+) -> None:
+    outcome = "promoted" if forced else "passed"
+    if rollout.stage == len(plan.stages):
+        await finish(session, rollout, actor, reason, outcome)
+        return
+    await decisions.close_stage(session, rollout, outcome)
+    begun = await begin(session, rollout, plan, rollout.stage + 1, seen)
+    decisions.record(session, rollout, "promoted" if forced else "advanced", actor, f"{reason}; {begun}")
+
+
+async def finish(session: AsyncSession, rollout: Rollout, actor: str, reason: str, outcome: str) -> None:
+    widens = reach_of(rollout) != Reach(False, cohorts.POSITIONS)
+    await decisions.end(session, rollout, RolloutState.DONE, actor, reason, outcome)
+    if widens:
+        await replan(session, rollout)
+
+
+async def replan(session: AsyncSession, rollout: Rollout) -> None:
+    (await session.get_one(Schema, rollout.schema_id)).deployed_revision = await fleet.advance(session)

@@ -1,0 +1,150 @@
+"""Where each device stands towards one rollout. It asks the function that plans desired states.
+
+The *audience* is the devices that would get the version if the rollout reached everyone. Cost: one row for each device.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.messages import Formats
+from maskwire.ranges import accepted_range, accepts
+from registry import cohorts
+from registry.cohorts import POSITIONS, Member, Reach
+from registry.desired import DeviceFacts, RolloutFacts, SchemaFacts, choose, pin_of
+from registry.tables.fleet import Deployment, Device, Pack, Vocabulary
+
+BATCH_DEVICES = 2000
+
+
+class _Stated(Struct):
+    """The part of a report or an enrolment request that matters here."""
+
+    formats: Formats
+    accepts: dict[str, str] = {}
+
+
+class Seen(NamedTuple):
+    """A device, and what it last reported of the schema."""
+
+    facts: DeviceFacts
+    name: str
+    online: bool
+    desired: str | None
+    active: str | None
+    desired_shadow: str | None
+    shadow: str | None
+    failed: bool
+
+    @property
+    def model(self) -> str:
+        return self.facts.labels.get("model") or self.facts.vocabulary
+
+
+class Addressee(NamedTuple):
+    """`artifact` is what the rollout has for the device, or None while that is being built."""
+
+    member: Member
+    seen: Seen
+    artifact: str | None
+
+    def standing(self, *, shadow: bool) -> str:
+        """For a device in the cohort: its group in `DeviceCounts`."""
+        seen = self.seen
+        told, has = (seen.desired_shadow, seen.shadow) if shadow else (seen.desired, seen.active)
+        if self.artifact is not None and told == self.artifact:
+            if seen.failed:
+                return "failed"
+            if has == told:
+                return "applied"
+        return "pending" if seen.online else "offline"
+
+
+@dataclass
+class Audience:
+    devices: list[Addressee] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def members(self) -> list[Member]:
+        return [each.member for each in self.devices]
+
+    def within(self, reach: Reach) -> list[Addressee]:
+        return [each for each in self.devices if reach.includes(each.member.device, each.member.position)]
+
+
+async def read_fleet(session: AsyncSession, name: str, at: datetime) -> list[Seen]:
+    """The devices that are not revoked and whose vocabulary the registry has."""
+    row = Deployment
+    query = (
+        select(Device.number, Device.id, Device.name, Device.vocabulary, Device.labels, Device.online_until)
+        .add_columns(func.coalesce(Device.report, Device.enrolment), row.version, row.failed)
+        .add_columns(row.desired_sha256, row.sha256, row.desired_shadow, row.shadow)
+        .outerjoin(row, (row.device_number == Device.number) & (row.name == name))
+        .where(Device.revoked_at.is_(None), Device.vocabulary.in_(select(Vocabulary.fingerprint).join(Pack)))
+        .order_by(Device.number)
+        .limit(BATCH_DEVICES)
+    )
+    fleet, after, decode = [], 0, msgspec.json.Decoder(_Stated).decode
+    while batch := (await session.execute(query.where(Device.number > after))).all():
+        after = batch[-1][0]
+        for _, device, title, vocabulary, labels, online_until, word, version, failed, *hashes in batch:
+            stated, running = decode(word), {name: version} if version else {}
+            facts = DeviceFacts(vocabulary, stated.formats, stated.accepts, running, labels=labels, id=device)
+            desired, active, desired_shadow, shadow = hashes
+            online = online_until is not None and online_until > at
+            fleet.append(Seen(facts, title, online, desired, active, desired_shadow, shadow, bool(failed)))
+    return fleet
+
+
+def audience_of(
+    fleet: Sequence[Seen], name: str, schema: SchemaFacts, rollout: RolloutFacts, *, shadow: bool
+) -> Audience:
+    """`rollout` is one of the schema's, or one that is about to start."""
+    wide = replace(rollout, reach=Reach(shadow, POSITIONS) if shadow else None)
+    stack = [wide if each.id == rollout.id else each for each in schema.rollouts]
+    widened = replace(schema, rollouts=stack if any(each is wide for each in stack) else [wide, *stack])
+    partial = [each for each in (*widened.rollouts, *schema.pins) if each.labels or each.reach]
+
+    audience = Audience()
+    # Devices that look the same to every rollout get the same answer, and a fleet has few kinds.
+    answers: dict[object, tuple[str | None, str | None]] = {}
+    for seen in fleet:
+        facts = seen.facts
+        reached = tuple(each.reaches(facts, name) for each in partial)
+        kind = (facts.vocabulary, facts.formats, facts.accepts.get(name), facts.running.get(name), reached)
+        if kind not in answers:
+            answers[kind] = _ask(facts, name, widened, wide)
+        artifact, why_not = answers[kind]
+        if why_not:
+            audience.left_out[why_not] += 1
+        else:
+            member = Member(cohorts.position(name, rollout.version, facts.id), facts.id, seen.online)
+            audience.devices.append(Addressee(member, seen, artifact))
+    return audience
+
+
+def _ask(device: DeviceFacts, name: str, schema: SchemaFacts, rollout: RolloutFacts) -> tuple[str | None, str | None]:
+    """The device's artifact, or why it is not in the audience."""
+    if not rollout.reaches(device, name):
+        return None, "other labels"
+    if pin_of(device, name, schema):
+        return None, "pinned"
+    builds = rollout.builds.get(device.vocabulary, ())
+    choice, problem = choose(device, name, schema)
+    offered = choice.shadow if choice and rollout.is_shadow else choice
+    if offered and offered.version == rollout.version and any(build.id == offered.build for build in builds):
+        return offered.artifact.sha256, None
+    in_range = accepts(accepted_range(device.accepts.get(name), device.running.get(name)), rollout.version)
+    if not builds and in_range and (choice if rollout.is_shadow else problem and problem.code == "build_pending"):
+        return None, None
+    if builds and not any(build.artifact and build.format in device.formats.artifact for build in builds):
+        return None, "no usable build"
+    return None, "on another major or range" if choice or not in_range else "no active version"

@@ -1,0 +1,187 @@
+"""Rollouts as operators see them."""
+
+import msgspec
+from sqlalchemy import Select, case, exists, func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.resources.core import Page
+from maskwire.resources.rollouts import (
+    Arrivals,
+    DecisionInfo,
+    DeviceCounts,
+    RolloutInfo,
+    RolloutSummary,
+    SampleInfo,
+    Stage,
+    StageInfo,
+)
+from registry import audit, builds, decisions, fleet, versions
+from registry.database import page
+from registry.errors import Invalid, NotFound
+from registry.rollouts.plans import AT_ONCE, plan_of
+from registry.rollouts.stages import Look
+from registry.tables.base import now
+from registry.tables.fleet import IN_PROGRESS, STANDS, Build, Deployment, Device, Rollout, RolloutState, Vocabulary
+from registry.tables.rollouts import Decision, RolloutStage, Sample
+from registry.tables.schemas import Schema, Version
+
+MAX_DECISIONS_SHOWN = 200
+_TAKEN_BACK = (RolloutState.ABORTED, RolloutState.ROLLED_BACK)
+
+
+async def find(session: AsyncSession, rollout_id: int) -> tuple[Rollout, str]:
+    """With its schema's name."""
+    rollout = await session.get(Rollout, rollout_id) if 0 < rollout_id < 2**53 else None
+    if rollout is None:
+        raise NotFound(f"there is no rollout {rollout_id}")
+    return rollout, (await session.get_one(Schema, rollout.schema_id)).name
+
+
+async def describe_latest(session: AsyncSession, name: str, major: int | None = None) -> RolloutInfo:
+    schema = await versions.find_schema(session, name)
+    if (latest := await session.scalar(_newest(schema.id, major).where(~Rollout.restores))) is None:
+        what = name if major is None else f"major {major} of {name}"
+        raise NotFound(f"{what} has not been rolled out; its latest version is {schema.latest}")
+    return await describe(session, latest.id)
+
+
+async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
+    rollout, name = await find(session, rollout_id)
+    schema, plan = await session.get_one(Schema, rollout.schema_id), plan_of(rollout)
+    current: Rollout | None = rollout
+    if rollout.state in _TAKEN_BACK:
+        major = int(rollout.version.version.partition(".")[0])
+        current = await session.scalar(_newest(schema.id, major).where(STANDS))
+        current = current or await session.scalar(_newest(schema.id, None).where(STANDS))
+    counts, arrivals = await _count(session, schema, current.version) if current else (DeviceCounts(), {})
+
+    history = select(Decision).where(Decision.rollout_id == rollout.id).order_by(Decision.id.desc())
+    decided = reversed((await session.scalars(history.limit(MAX_DECISIONS_SHOWN))).all())
+    if plan is None:
+        shown = [_only_stage(rollout, counts if current is rollout else DeviceCounts())]
+    else:
+        rows = await session.scalars(select(RolloutStage).where(RolloutStage.rollout_id == rollout.id))
+        begun = {row.number: row for row in rows}
+        shown = [_stage(rollout, number, stage, begun.get(number)) for number, stage in enumerate(plan.stages, 1)]
+    return RolloutInfo(
+        **msgspec.structs.asdict(_summary(rollout, name)),
+        current_version=current.version.version if current else None,
+        previous_version=plan.previous if plan else None,
+        soak_seconds=plan.soak_seconds if plan else 0,
+        stages=shown,
+        decisions=[DecisionInfo(row.id, row.at, row.kind, row.actor, row.stage, row.reason) for row in decided],
+        devices=counts,
+        arrivals=arrivals,
+        builds=(await builds.describe(session, [current.version_id]))[current.version_id] if current else [],
+    )
+
+
+async def list_all(
+    session: AsyncSession, after: int, limit: int, name: str = "", state: str = ""
+) -> Page[RolloutSummary]:
+    """Newest first. An empty filter takes everything."""
+    query = select(Rollout).where(~Rollout.restores)
+    if name:
+        query = query.where(Rollout.schema_id == (await versions.find_schema(session, name, deleted=True)).id)
+    if state:
+        if state not in list(RolloutState):
+            raise Invalid(f"{state[:40]!r} is not a rollout's state; they are {', '.join(RolloutState)}")
+        query = query.where(Rollout.state == state)
+    rows, cursor = await page(session, query, Rollout.id, after, limit, newest_first=True)
+    named = select(Schema.id, Schema.name).where(Schema.id.in_({row.schema_id for row in rows}))
+    names = dict((await session.execute(named)).all())
+    return Page([_summary(row, names[row.schema_id]) for row in rows], cursor)
+
+
+async def series(session: AsyncSession, rollout_id: int) -> list[SampleInfo]:
+    rollout, _ = await find(session, rollout_id)
+    rows = await session.scalars(select(Sample).where(Sample.rollout_id == rollout.id).order_by(Sample.id))
+    return [msgspec.convert({"at": row.at, **row.figures}, SampleInfo) for row in rows]
+
+
+async def finish_settled(session: AsyncSession) -> None:
+    """A rollout to all at once is done when no device that is online has yet to answer it. The others catch up."""
+    running = select(Rollout).where(Rollout.state == RolloutState.RUNNING, Rollout.plan.is_(None))
+    if not await session.scalar(select(running.exists())):
+        return
+    await fleet.lock(session)
+    revision = await fleet.revision(session)
+    if await session.scalar(select(exists().where(Device.planned_revision < revision))):
+        return
+    for rollout in (await session.scalars(running)).all():
+        counts, _ = await _count(session, await session.get_one(Schema, rollout.schema_id), rollout.version)
+        if not counts.pending:
+            reason = f"every online device has answered: {counts.applied:,} applied it, and {counts.failed:,} failed"
+            await decisions.end(session, rollout, RolloutState.DONE, audit.SYSTEM, reason)
+
+
+def _newest(schema_id: int, major: int | None) -> Select[Rollout]:
+    query = select(Rollout).where(Rollout.schema_id == schema_id).order_by(Rollout.id.desc()).limit(1)
+    return query if major is None else query.where(Rollout.version.has(Version.version.startswith(f"{major}.")))
+
+
+def _summary(rollout: Rollout, name: str) -> RolloutSummary:
+    plan = plan_of(rollout)
+    stages = plan.stages if plan else AT_ONCE
+    return RolloutSummary(
+        id=rollout.id,
+        name=name,
+        version=rollout.version.version,
+        state=rollout.state,
+        reason=rollout.reason,
+        staged=plan is not None,
+        stage=rollout.stage,
+        stage_count=len(stages),
+        stage_title=stages[rollout.stage - 1].title,
+        labels=rollout.labels,
+        started_by=rollout.started_by,
+        started_at=rollout.started_at,
+        ended_at=rollout.ended_at,
+    )
+
+
+def _stage(rollout: Rollout, number: int, stage: Stage, row: RolloutStage | None) -> StageInfo:
+    facts = (number, stage.title, stage.share, stage.shadow)
+    if row is None:
+        return StageInfo(
+            *facts, "waiting" if rollout.state in IN_PROGRESS else "skipped", None, None, DeviceCounts(), []
+        )
+    look = msgspec.convert(row.seen, Look)
+    return StageInfo(*facts, row.state, row.started_at, row.ended_at, look.devices, look.gates)
+
+
+def _only_stage(rollout: Rollout, counts: DeviceCounts) -> StageInfo:
+    state = "stopped" if rollout.state in _TAKEN_BACK else "passed" if rollout.state == RolloutState.DONE else "running"
+    cohort = msgspec.structs.replace(counts, total=counts.total - counts.other, other=0)
+    return StageInfo(1, AT_ONCE[0].title, 100, False, state, rollout.started_at, rollout.ended_at, cohort, [])
+
+
+async def _count(session: AsyncSession, schema: Schema, target: Version) -> tuple[DeviceCounts, dict[str, Arrivals]]:
+    version = target.version
+    planned = Device.planned_revision >= (schema.deployed_revision or 0)
+    wanted = func.coalesce(Deployment.desired_version, "") == version
+    runs_it = (Deployment.version == version) & (~wanted | (Deployment.sha256 == Deployment.desired_sha256))
+    built = exists().where(Build.vocabulary_id == Vocabulary.id, Build.version_id == target.id)
+    building = Device.vocabulary.in_(select(Vocabulary.fingerprint).where(~built))
+    group = case(
+        (wanted & Deployment.failed, "failed"),
+        (runs_it, "applied"),
+        (planned & ~wanted & ~building, "other"),
+        (Device.online_until > now(), "pending"),
+        else_="offline",
+    )
+    devices = (
+        select(group.label("kind"), Deployment.arrival, Deployment.transferred)
+        .select_from(Device)
+        .outerjoin(Deployment, (Deployment.device_number == Device.number) & (Deployment.name == schema.name))
+        .where(Device.revoked_at.is_(None))
+        .subquery()
+    )
+    totals = select(devices.c.kind, devices.c.arrival, func.count(), func.sum(devices.c.transferred))
+    counts, arrivals = DeviceCounts(), {}
+    for kind, arrival, count, transferred in await session.execute(totals.group_by(devices.c.kind, devices.c.arrival)):
+        counts.total += count
+        setattr(counts, kind, getattr(counts, kind) + count)
+        if kind == "applied":
+            arrivals[arrival] = Arrivals(count, int(transferred))
+    return counts, arrivals
