@@ -84,9 +84,7 @@ class Database:
         """Brings our tables and the queue's up to date. Running it again, or twice at once, is harmless."""
         try:
             async with self.engine.begin() as connection:
-                if self.url:
-                    await connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
-                await connection.run_sync(_upgrade)
+                await connection.run_sync(upgrade)
             if self.url:
                 await self._migrate_queue()
         except DATABASE_ERRORS as error:
@@ -95,7 +93,7 @@ class Database:
     async def check_migrated(self) -> None:
         async with self.engine.connect() as connection:
             found = await connection.run_sync(_known_revision)
-        if found != ScriptDirectory.from_config(_config()).get_current_head():
+        if found != revisions()[0]:
             raise SetupError("the database is not set up for this Maskwire: run 'maskwire server migrate'")
 
     async def _connect(self) -> Any:
@@ -158,16 +156,23 @@ def _config() -> Config:
     return config
 
 
+def revisions() -> list[str]:
+    """Every layout of the tables that this release knows, the newest first."""
+    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+
+
 def _known_revision(connection: Connection) -> str | None:
     found = MigrationContext.configure(connection).get_current_revision()
-    known = {script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()}
-    if found is not None and found not in known:
+    if found is not None and found not in revisions():
         raise SetupError(f"the database is at revision {found}, from a newer Maskwire: upgrade this one")
     return found
 
 
-def _upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    """Migrates within the caller's transaction, which holds the lock on migrations from then on."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     _known_revision(connection)
     config = _config()
     config.attributes["connection"] = connection
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)

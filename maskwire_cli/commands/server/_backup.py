@@ -1,0 +1,18 @@
+"""What export and import print."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from registry.backup.archive import Summary
+
+_COUNTED = ("schemas", "versions", "builds", "devices")
+
+
+def describe(verb: str, summary: "Summary") -> str:
+    counts = ", ".join(f"{table}: {summary.rows.get(table, 0):,}" for table in _COUNTED)
+    lines = [f"{verb} the registry as of {summary.created_at:%F %T} UTC ({counts})."]
+    if keys := summary.keys:
+        lines += ["It holds no private key, and needs these:", f"  root       {keys.root}"]
+        lines += [f"  online     {online}" for online in keys.online]
+        lines += [f"  authority  {keys.authority}"] if keys.authority else []
+    return "\n".join(lines)

@@ -1,0 +1,24 @@
+"""`maskwire server advance-ids`."""
+
+import asyncio
+
+import click
+
+from maskwire_cli import output
+from maskwire_cli.commands.server._database import migrated_database
+
+
+@click.command("advance-ids")
+@click.option("--by", type=click.IntRange(1, 10**9), default=1_000_000, show_default=True, help="How many ids to skip.")
+@output.json_option
+def command(by: int, as_json: bool) -> None:
+    """After a restore, skip the ids that the lost database may have given out. Run it before the services start."""
+    from registry.backup import counters
+
+    async def run() -> dict[str, int]:
+        async with migrated_database() as database, database.write() as session:
+            return await counters.advance(session, by)
+
+    following = asyncio.run(run())
+    text = f"Skipped {by:,} ids in each table. The next version gets the id {following['versions']:,}."
+    output.result(as_json, {"next_ids": following}, text)

@@ -1,0 +1,1 @@
+"""Export and import of the whole registry. Nothing here names the tables: it works from their metadata."""

@@ -1,0 +1,209 @@
+"""The file that an export is: JSON lines in gzip, written and read in one pass, so that it can go through a pipe.
+
+    {"maskwire_export": 1, "revision": ..., "keys": ...}     the header
+    {"table": ..., "columns": {NAME: KIND}, "last_id": ...}  for each table, followed by its rows
+    [VALUE, ...]                                             a row
+    {"sha256": ...}                                          of every line above
+
+`maskwire_export` numbers this framing. The tables are those of the migration `revision`, and a later release imports
+them by building that revision and migrating it, so a new table or column needs no new format.
+"""
+
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import IO, Annotated, Any
+
+import msgspec
+
+from maskwire.errors import MaskwireError
+from maskwire.protocol import Count, brief
+
+EXPORT_FORMAT = 1
+# The largest blob, in Base64, with room to spare.
+MAX_LINE_BYTES = 512 * 1024 * 1024
+BATCH_ROWS = 1000
+BATCH_BYTES = 8 * 1024 * 1024
+
+
+class ExportRefused(MaskwireError):
+    """An export that is damaged, too new, or not meant for these keys or this database."""
+
+
+class Kind(StrEnum):
+    """JSON is carried as its text, so the order of keys and the spelling of numbers survive."""
+
+    INTEGER = "integer"
+    FLOAT = "float"
+    BOOLEAN = "boolean"
+    TEXT = "text"
+    JSON = "json"
+    BYTES = "bytes"
+    TIME = "time"
+
+
+_VALUES: dict[Kind, Any] = {
+    Kind.INTEGER: int,
+    Kind.FLOAT: float,
+    Kind.BOOLEAN: bool,
+    Kind.TEXT: str,
+    Kind.JSON: str,
+    Kind.BYTES: bytes,
+    Kind.TIME: Annotated[datetime, msgspec.Meta(tz=True)],
+}
+
+
+class Fingerprints(msgspec.Struct, frozen=True):
+    """The keys in the newest key list, and the authority that signs devices' certificates."""
+
+    key_list: Annotated[int, msgspec.Meta(ge=1)]
+    root: str
+    online: list[str]
+    authority: str | None
+
+
+class _Format(msgspec.Struct, frozen=True):
+    maskwire_export: int
+
+
+class Header(_Format, frozen=True):
+    """`keys` is None for a registry whose gateway has never run."""
+
+    release: str
+    revision: str
+    created_at: datetime
+    keys: Fingerprints | None
+
+
+class Section(msgspec.Struct, frozen=True):
+    """`last_id` is the highest id that the table has ever given out, if it numbers its rows."""
+
+    table: str
+    columns: dict[str, Kind]
+    last_id: Count | None
+
+
+class _End(msgspec.Struct, frozen=True):
+    sha256: str
+
+
+class Summary(msgspec.Struct, frozen=True):
+    created_at: datetime
+    release: str
+    keys: Fingerprints | None
+    rows: dict[str, int]
+    sha256: str
+
+
+class Writer:
+    def __init__(self, file: IO[bytes], header: Header) -> None:
+        self._file = gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0)
+        self._header, self._digest = header, hashlib.sha256()
+        self._rows: dict[str, int] = {}
+        self._write(header)
+
+    def begin(self, section: Section) -> None:
+        self._table, self._rows[section.table] = section.table, 0
+        self._write(section)
+
+    def add(self, rows: Iterable[Sequence[object]]) -> None:
+        for row in rows:
+            self._write(tuple(row))
+            self._rows[self._table] += 1
+
+    def finish(self) -> Summary:
+        end = _End(self._digest.hexdigest())
+        self._write(end)
+        self._file.close()
+        return Summary(self._header.created_at, self._header.release, self._header.keys, self._rows, end.sha256)
+
+    def _write(self, value: object) -> None:
+        line = msgspec.json.encode(value) + b"\n"
+        if len(line) > MAX_LINE_BYTES:
+            raise MaskwireError(f"a row of {self._table} takes {len(line):,} bytes; the limit is {MAX_LINE_BYTES:,}")
+        self._digest.update(line)
+        self._file.write(line)
+
+
+class Reader:
+    """Nothing that it gives is known to be sound until `finish` has returned."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._digest = gzip.GzipFile("", "rb", fileobj=file), hashlib.sha256()
+        self._line, self._number = b"", 0
+        self._rows: dict[str, int] = {}
+        self._advance()
+        if (found := self._decode(msgspec.json.Decoder(_Format)).maskwire_export) != EXPORT_FORMAT:
+            raise ExportRefused(f"the export is in format {found}; this Maskwire reads {EXPORT_FORMAT}: upgrade it")
+        self.header: Header = self._decode(msgspec.json.Decoder(Header))
+        self._advance()
+
+    def next_section(self) -> Section | None:
+        """Skips whatever rows of the last one were not read."""
+        if self._rows:
+            for _ in self.batches():
+                pass
+        if self._line.startswith(b'{"sha256"'):
+            return None
+        section: Section = self._decode(msgspec.json.Decoder(Section))
+        if section.table in self._rows:
+            raise self._damaged(f"the table {section.table!r} comes twice")
+        self._table, self._rows[section.table] = section.table, 0
+        values = tuple(_VALUES[kind] | None for kind in section.columns.values())
+        self._row = msgspec.json.Decoder(tuple[values])  # type: ignore[valid-type]
+        self._advance()
+        return section
+
+    def batches(self) -> Iterator[list[tuple[Any, ...]]]:
+        """The rows of the current section."""
+        while self._line.startswith(b"["):
+            batch: list[tuple[Any, ...]] = []
+            size = 0
+            while self._line.startswith(b"[") and len(batch) < BATCH_ROWS and size < BATCH_BYTES:
+                batch.append(self._decode(self._row))
+                size += len(self._line)
+                self._advance()
+            self._rows[self._table] += len(batch)
+            yield batch
+
+    def finish(self) -> Summary:
+        """Reads what is left, and checks the whole."""
+        while self.next_section():
+            pass
+        stated, found = self._decode(msgspec.json.Decoder(_End)).sha256, self._digest.hexdigest()
+        if stated != found:
+            raise self._damaged(f"its SHA-256 is {found}, where it states {stated[:64]!r}")
+        if self._read():
+            raise self._damaged("there is more after its last line")
+        return Summary(self.header.created_at, self.header.release, self.header.keys, self._rows, found)
+
+    def _advance(self) -> None:
+        self._digest.update(self._line)
+        self._line = self._read()
+        if len(self._line) > MAX_LINE_BYTES:
+            raise self._damaged(f"the line is over the limit of {MAX_LINE_BYTES:,} bytes")
+        if not self._line.endswith(b"\n"):
+            raise self._damaged("it ends too soon")
+
+    def _read(self) -> bytes:
+        self._number += 1
+        try:
+            return self._file.readline(MAX_LINE_BYTES + 1)
+        except EOFError as error:
+            raise self._damaged("it ends too soon") from error
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise self._damaged(error) from error
+
+    def _decode(self, decoder: msgspec.json.Decoder[Any]) -> Any:
+        try:
+            return decoder.decode(self._line)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise self._damaged(error) from error
+
+    def _damaged(self, cause: object) -> ExportRefused:
+        if self._number == 1:
+            return ExportRefused(f"the file is not a Maskwire export, or its start is damaged: {brief(cause)}")
+        return ExportRefused(f"the export is damaged at line {self._number:,}: {brief(cause)}")

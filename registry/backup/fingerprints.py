@@ -1,0 +1,76 @@
+"""An export names its keys and holds none. Imported beside other keys, it would be a registry that no device trusts."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.messages import KeyList
+from maskwire.signing import Envelope, SigningKey, key_fingerprint
+from registry import keys, settings
+from registry.backup.archive import ExportRefused, Fingerprints
+from registry.certificates import read_certificates
+from registry.tables.enrolment import Issuer
+
+
+@dataclass(frozen=True)
+class PublicKeys:
+    """What the new gateway will run with. An import needs no private key, so the last two are optional."""
+
+    chain: list[Envelope]
+    online: bytes | None = None
+    authority: str | None = None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        online, authority = os.environ.get("MASKWIRE_ONLINE_KEY_FILE"), os.environ.get("MASKWIRE_AUTHORITY_FILE")
+        return cls(
+            keys.read_chain(settings.key_list_file()),
+            SigningKey.load(Path(online)).public if online else None,
+            read_certificates(Path(authority)) if authority else None,
+        )
+
+
+async def stored(session: AsyncSession) -> Fingerprints | None:
+    chain = await keys.stored_chain(session)
+    return _of(chain[-1], await session.scalar(select(Issuer.authority))) if chain else None
+
+
+def check(named: Fingerprints | None, given: PublicKeys) -> None:
+    """The keys may have been rotated since the export, but must descend from those that it names."""
+    if named is None:
+        return
+    then = _of(given.chain[: named.key_list][-1], given.authority)
+    if then.key_list < named.key_list:
+        raise ExportRefused(
+            f"the export names key list {named.key_list}, with the root {named.root}, "
+            f"but MASKWIRE_KEY_LIST_FILE ends at list {then.key_list}, with the root {then.root}"
+        )
+    _compare("root key", named.root, "MASKWIRE_KEY_LIST_FILE", then.root)
+    _compare("online key", ", ".join(named.online), "MASKWIRE_KEY_LIST_FILE", ", ".join(then.online))
+    if named.authority and then.authority:
+        _compare("authority", named.authority, "MASKWIRE_AUTHORITY_FILE", then.authority)
+    if given.online and given.online not in (newest := given.chain[-1].unverified(KeyList)).online:
+        found = key_fingerprint(given.online)
+        raise ExportRefused(f"MASKWIRE_ONLINE_KEY_FILE has the key {found}, which is not in key list {newest.number}")
+
+
+def _compare(what: str, named: str, variable: str, found: str) -> None:
+    if named != found:
+        raise ExportRefused(f"the export names the {what} {named}, but {variable} has {found}")
+
+
+def _of(envelope: Envelope, authority: str | None) -> Fingerprints:
+    listed = envelope.unverified(KeyList)
+    certificate = x509.load_pem_x509_certificate(authority.encode()) if authority else None
+    return Fingerprints(
+        key_list=listed.number,
+        root=key_fingerprint(listed.root),
+        online=[key_fingerprint(key) for key in listed.online],
+        authority=certificate.fingerprint(hashes.SHA256()).hex() if certificate else None,
+    )

@@ -1,0 +1,125 @@
+"""Fills an empty PostgreSQL database from an export.
+
+It builds the tables as the export's release had them, loads the rows, and migrates. All of that is one transaction,
+committed after the export's checksum has been read, so a refusal at any point leaves the database as it was.
+"""
+
+from typing import IO, Any
+
+from pgqueuer import Queries
+from sqlalchemy import Connection, MetaData, Table, inspect, select, text
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
+from sqlalchemy.schema import AddConstraint, DropConstraint
+
+from registry import audit, jobs
+from registry.backup import counters, fingerprints
+from registry.backup.archive import ExportRefused, Reader, Section, Summary
+from registry.backup.columns import kinds_of
+from registry.backup.fingerprints import PublicKeys
+from registry.database import DATABASE_ERRORS, Database, describe, revisions, upgrade
+from registry.tables.base import Base
+from registry.tables.enrolment import Issuer
+from registry.tables.fleet import Fleet, SignedKeyList
+
+LOCK_SECONDS = 30
+# A database that has only these has been migrated and perhaps seen a gateway start, and holds nothing to lose.
+_WRITTEN_AT_SET_UP = (Fleet.__tablename__, SignedKeyList.__tablename__, Issuer.__tablename__)
+_REVISION_TABLE = "alembic_version"
+_TABLES = ", ".join(f'"{table.name}"' for table in Base.metadata.sorted_tables)
+
+
+def check_export(file: IO[bytes], keys: PublicKeys) -> Summary:
+    """Whatever can be checked with no database."""
+    return _open(file, keys).finish()
+
+
+async def import_registry(database: Database, file: IO[bytes], keys: PublicKeys) -> Summary:
+    reader = _open(file, keys)
+    try:
+        async with database.write() as session:
+            connection = await session.connection()
+            await connection.execute(text(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'"))
+            await connection.run_sync(_clear)
+            summary = await _load(session, reader, await connection.run_sync(_build, reader.header.revision))
+            await connection.run_sync(upgrade)
+            queue = Queries.from_asyncpg_connection(await _driver(connection))
+            if not await queue.schema_is_installed():
+                await queue.install()
+            await jobs.requeue_unfinished(session)
+            audit.record(session, audit.SYSTEM, "registry.import", summary.sha256, exported_at=summary.created_at)
+            await connection.execute(text(f"ANALYZE {_TABLES}"))
+    except DATABASE_ERRORS as error:
+        raise ExportRefused(f"the import failed: {describe(error)}") from error
+    return summary
+
+
+def _open(file: IO[bytes], keys: PublicKeys) -> Reader:
+    reader = Reader(file)
+    try:
+        if reader.header.revision not in revisions():
+            release = reader.header.release
+            raise ExportRefused(f"the export comes from a newer Maskwire ({release[:40]!r}): upgrade this one")
+        fingerprints.check(reader.header.keys, keys)
+    except ExportRefused:
+        # Damage can look like any other fault, so it is ruled out before that one is named.
+        reader.finish()
+        raise
+    return reader
+
+
+def _clear(connection: Connection) -> None:
+    upgrade(connection)
+    connection.execute(text(f"LOCK TABLE {_TABLES}"))
+    for table in Base.metadata.sorted_tables:
+        if table.name not in _WRITTEN_AT_SET_UP and connection.scalar(select(select(table).exists())):
+            raise ExportRefused(f"the database is not empty: it has rows in {table.name}; import into a new one")
+    connection.execute(text(f"DROP TABLE {_TABLES}, {_REVISION_TABLE}"))
+
+
+def _build(connection: Connection, revision: str) -> dict[str, Table]:
+    others = {*inspect(connection).get_table_names(), _REVISION_TABLE}
+    upgrade(connection, revision)
+    built = MetaData()
+    built.reflect(connection, only=lambda name, _: name not in others)
+    return dict(built.tables)
+
+
+async def _load(session: AsyncSession, reader: Reader, tables: dict[str, Table]) -> Summary:
+    # Checking each foreign key once, at the end, is quicker, and lets rows come in any order.
+    links = [link for table in tables.values() for link in table.foreign_key_constraints]
+    for link in links:
+        await session.execute(DropConstraint(link))
+    try:
+        while section := reader.next_section():
+            await _load_table(session, reader, section, tables.get(section.table))
+    except _Misfit:
+        reader.finish()
+        raise
+    summary = reader.finish()
+    if lacking := sorted(tables.keys() - summary.rows.keys()):
+        raise ExportRefused(f"the export lacks the table {lacking[0]}")
+    for link in links:
+        await session.execute(AddConstraint(link))
+    return summary
+
+
+class _Misfit(ExportRefused):
+    """A table or a row that the database cannot take."""
+
+
+async def _load_table(session: AsyncSession, reader: Reader, section: Section, table: Table | None) -> None:
+    if table is None or kinds_of(table) != section.columns:
+        raise _Misfit(f"the export's table {section.table[:64]!r} is not as revision {reader.header.revision} has it")
+    # A migration may have put in a first row.
+    await session.execute(table.delete())
+    driver = await _driver(await session.connection())
+    try:
+        for batch in reader.batches():
+            await driver.copy_records_to_table(table.name, records=batch, columns=list(section.columns))
+    except (*DATABASE_ERRORS, OverflowError) as error:
+        raise _Misfit(f"cannot import the table {table.name}: {describe(error)}") from error
+    await counters.continue_after(session, table, section.last_id or 0)
+
+
+async def _driver(connection: AsyncConnection) -> Any:
+    return (await connection.get_raw_connection()).driver_connection
