@@ -21,7 +21,7 @@ from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, Enrolm
 from maskwire.signing import SigningKey
 from maskwire.transport import BrokerSettings
 from maskwire_cli.broker import embedded_broker
-from registry import audit, enrolment, keys, settings, tokens
+from registry import audit, enrolment, keys, serving, settings, tokens
 from registry.api import app
 from registry.database import Database
 from registry.errors import SetupError, Unauthenticated
@@ -86,7 +86,7 @@ async def run_dev(
                 on_ready(url, broker_url)
 
         async with asyncio.TaskGroup() as services:
-            services.create_task(app.serve(app.create_app(database, broker_url), http, stop, lambda: ready("api")))
+            services.create_task(serving.serve(app.create_app(database, broker_url), http, stop, lambda: ready("api")))
             services.create_task(
                 GatewayService(gateway, BrokerSettings(broker_url), lambda: ready("gateway")).run(stop)
             )
@@ -126,11 +126,11 @@ def _recall(path: Path) -> _Memory:
 def _bind(asked: int | None, remembered: int | None, default: int, purpose: str) -> socket.socket:
     """A port that was asked for or used before must be had; otherwise any will do. Asking for 0 means any."""
     if asked or (asked is None and remembered):
-        return app.listen(HOST, asked or remembered or 0, purpose)
+        return serving.listen(HOST, asked or remembered or 0, purpose)
     try:
-        return app.listen(HOST, remembered or (default if asked is None else 0), purpose)
+        return serving.listen(HOST, remembered or (default if asked is None else 0), purpose)
     except SetupError:
-        return app.listen(HOST, 0, purpose)
+        return serving.listen(HOST, 0, purpose)
 
 
 async def _open_gateway(database: Database, folder: Path, heartbeat: int) -> Gateway:

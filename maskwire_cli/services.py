@@ -11,7 +11,7 @@ from maskwire.errors import MissingExtra
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SERVER_MODULES = ("aiosqlite", "alembic", "amqtt", "asyncpg", "litestar", "pgqueuer", "sqlalchemy", "uvicorn")
-_OWN_PACKAGES = ("maskwire", "maskwire_cli", "registry", "compiler_worker", "device_agent")
+OWN_PACKAGES = ("maskwire", "maskwire_cli", "registry", "compiler_worker", "device_agent")
 
 
 def require_server_extra(command: str) -> None:
@@ -20,8 +20,10 @@ def require_server_extra(command: str) -> None:
 
 
 def log_to_stderr() -> None:
+    if logging.getLogger().handlers:
+        return
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%FT%T%z")
-    for package in _OWN_PACKAGES:
+    for package in OWN_PACKAGES:
         logging.getLogger(package).setLevel(logging.INFO)
 
 

@@ -1,5 +1,6 @@
 """The MASKWIRE_* variables that set up the production processes. Each process reads only those that it needs."""
 
+import ipaddress
 import os
 from pathlib import Path
 
@@ -17,17 +18,43 @@ def database_url() -> str:
     return f"postgresql://{rest}"
 
 
+def database_wait_seconds() -> int:
+    return number("MASKWIRE_DATABASE_WAIT_SECONDS", 0, 0, 86_400)
+
+
 def listen_address() -> tuple[str, int]:
-    return os.environ.get("MASKWIRE_HOST") or "127.0.0.1", number("MASKWIRE_PORT", DEFAULT_PORT, 1, 65_535)
+    return _host(), number("MASKWIRE_PORT", DEFAULT_PORT, 1, 65_535)
+
+
+def monitor_address() -> tuple[str, int] | None:
+    return (_host(), port) if (port := number("MASKWIRE_MONITOR_PORT", 0, 0, 65_535)) else None
+
+
+def drain_seconds() -> int:
+    return number("MASKWIRE_DRAIN_SECONDS", 0, 0, 3600)
+
+
+def trusted_proxies() -> list[str]:
+    names = os.environ.get("MASKWIRE_TRUSTED_PROXIES", "").replace(",", " ").split()
+    try:
+        return [str(ipaddress.ip_network(name)) for name in names]
+    except ValueError as error:
+        raise SetupError(f"MASKWIRE_TRUSTED_PROXIES takes addresses and networks, as in 10.0.0.0/8: {error}") from None
 
 
 def gateway_broker() -> BrokerSettings:
-    return BrokerSettings.from_environment(_broker_url())
+    return BrokerSettings.from_environment(_broker_url("MASKWIRE_MQTT_URL"))
 
 
 def device_broker_url() -> str:
-    url = os.environ.get("MASKWIRE_DEVICE_MQTT_URL") or _broker_url()
-    parse_broker_url(url)
+    if os.environ.get("MASKWIRE_DEVICE_MQTT_URL"):
+        return _broker_url("MASKWIRE_DEVICE_MQTT_URL")
+    url = _broker_url("MASKWIRE_MQTT_URL")
+    if _is_loopback(parse_broker_url(url)[0]) and not _is_loopback(_host()):
+        raise SetupError(
+            f"the API listens on {_host()}, and would send devices to {url}, which is each one's own machine: "
+            "set MASKWIRE_DEVICE_MQTT_URL to the broker as devices reach it"
+        )
     return url
 
 
@@ -56,5 +83,30 @@ def number(name: str, default: int, lowest: int, highest: int) -> int:
     return int(text)
 
 
-def _broker_url() -> str:
-    return required("MASKWIRE_MQTT_URL", "the broker, as mqtts://HOST:PORT or mqtt://HOST:PORT")
+def choice(name: str, default: str, allowed: tuple[str, ...]) -> str:
+    if (text := (os.environ.get(name) or default).lower()) not in allowed:
+        raise SetupError(f"{name} must be one of {', '.join(allowed)}, not {text!r}")
+    return text
+
+
+def _host() -> str:
+    return os.environ.get("MASKWIRE_HOST") or "127.0.0.1"
+
+
+def _broker_url(name: str) -> str:
+    url = required(name, "the broker, as mqtts://HOST:PORT")
+    host, _, tls = parse_broker_url(url)
+    needs_tls = choice("MASKWIRE_MQTT_TLS", "required", ("required", "optional")) == "required"
+    if needs_tls and not (tls or _is_loopback(host)):
+        raise SetupError(
+            f"{name} is {url}, and MQTT without TLS is for development on one machine: write mqtts://, or set "
+            "MASKWIRE_MQTT_TLS=optional if the network itself encrypts"
+        )
+    return url
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

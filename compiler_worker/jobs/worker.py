@@ -15,7 +15,7 @@ from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
 from maskwire.resources.core import JobError
-from registry import jobs
+from registry import jobs, logs
 from registry.database import CONNECT_SECONDS, DATABASE_ERRORS, Database, describe
 
 DEFAULT_SLOTS = 2
@@ -122,4 +122,5 @@ class Worker:
 
     async def _work(self, job_id: int) -> None:
         async with self._free:
-            await run_job(self._database, job_id, self._caps)
+            with logs.context(job=job_id):
+                await run_job(self._database, job_id, self._caps)

@@ -12,6 +12,7 @@ from litestar.types import Guard
 
 from maskwire import jsontext
 from registry import tokens
+from registry.api import rates
 from registry.errors import Forbidden, Invalid, Unauthenticated
 from registry.tables.access import Token
 from registry.tokens import Role
@@ -34,6 +35,7 @@ def requires(role: Role, *, basic: bool = False) -> Guard:
 
 
 def check_role(token: Token, role: Role) -> None:
+    rates.charge("token", token.name)
     if not Role(token.role).holds(role):
         raise Forbidden(f"this needs a token with the role {role}, and {token.name!r} has the role {token.role}")
 

@@ -1,13 +1,7 @@
-"""Assembles the API, and serves it on a socket that the caller has bound."""
+"""Assembles the API."""
 
-import asyncio
-import contextlib
-import errno
-import socket
-from collections.abc import Callable, Iterator
 from importlib.metadata import version
 
-import uvicorn
 from litestar import Litestar, get
 from litestar.datastructures import State
 from litestar.di import Provide
@@ -21,12 +15,10 @@ from registry.api.errors import to_response
 from registry.api.routes import routers
 from registry.api.routing import Db
 from registry.database import Database
-from registry.errors import SetupError
 from registry.uplink import service as uplink
 from registry.uplink.endpoints import Endpoints
 
 MAX_BODY_BYTES = 256 * 1024
-SHUTDOWN_SECONDS = 10
 
 
 @get("/healthz", summary="Whether the API can reach its database")
@@ -61,43 +53,3 @@ def create_app(database: Database, broker_url: str) -> Litestar:
         openapi_config=description,
         logging_config=None,
     )
-
-
-def listen(host: str, port: int, purpose: str) -> socket.socket:
-    """Binding comes before anything is stored, so a taken port leaves nothing behind."""
-    try:
-        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        reason = "is already in use" if error.errno == errno.EADDRINUSE else f"cannot be used: {error.strerror}"
-        raise SetupError(f"port {port} on {host}, for {purpose}, {reason}") from error
-    # Accepted connections inherit this; without it each small reply waits for a delayed acknowledgement.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, app: Litestar, on_ready: Callable[[], object]) -> None:
-        options = uvicorn.Config(
-            app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=SHUTDOWN_SECONDS
-        )
-        super().__init__(options)
-        self._on_ready = on_ready
-
-    @contextlib.contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        # Signals belong to the process, which may be running other services too.
-        yield
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        self._on_ready()
-
-
-async def serve(app: Litestar, listener: socket.socket, stop: asyncio.Event, on_ready: Callable[[], object]) -> None:
-    server = _Server(app, on_ready)
-    stopping = asyncio.create_task(stop.wait())
-    stopping.add_done_callback(lambda _: setattr(server, "should_exit", True))
-    try:
-        await server.serve([listener])
-    finally:
-        stopping.cancel()

@@ -8,6 +8,7 @@ from litestar.di import NamedDependency, Provide
 from litestar.handlers import BaseRouteHandler, HTTPRouteHandler
 
 from registry import proofs
+from registry.api import rates
 from registry.api.routing import Routes, v1
 from registry.tables.fleet import Device
 
@@ -33,6 +34,7 @@ async def _guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRo
     body = await request.body()
     async with database.write() as session:
         await proofs.spend(session, device, proof, body)
+        rates.charge("device", device.id)
     scope["auth"] = device
 
 

@@ -72,6 +72,10 @@ class GatewayService:
             longest_wait=RECONNECT_SECONDS,
         )
 
+    @property
+    def is_connected(self) -> bool:
+        return self._connection.is_up
+
     async def run(self, stop: asyncio.Event) -> None:
         """Raises SetupError once the database lists a newer online key than this gateway's."""
         trouble, link = None, asyncio.create_task(self._connection.run())

@@ -26,7 +26,7 @@ from maskwire.protocol import parse_topic, topic
 from maskwire.resources.devices import EnrolmentTokenRequest
 from maskwire.signing import SigningKey
 from maskwire.tokenizers.gguf import read_gguf
-from registry import enrolment, keys, tokens
+from registry import enrolment, keys, serving, tokens
 from registry.api import app
 from registry.database import Database
 from registry.gateway.core import Gateway
@@ -116,10 +116,10 @@ class Rig:
             self.enrol_token = (
                 await enrolment.create_token(session, "admin", EnrolmentTokenRequest("factory", 1000))
             ).token
-        listener, self._stopping = app.listen("127.0.0.1", 0, "a test"), asyncio.Event()
+        listener, self._stopping = serving.listen("127.0.0.1", 0, "a test"), asyncio.Event()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         application = app.create_app(self.database, "mqtt://127.0.0.1:1")
-        self._serving = asyncio.create_task(app.serve(application, listener, self._stopping, lambda: None))
+        self._serving = asyncio.create_task(serving.serve(application, listener, self._stopping, lambda: None))
 
     async def _stop(self):
         self._stopping.set()

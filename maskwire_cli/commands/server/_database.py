@@ -1,18 +1,51 @@
 """The database that the server's commands open."""
 
+import asyncio
 import contextlib
+import logging
+import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from registry.database import Database
 
+RETRY_SECONDS = 1
+
+log = logging.getLogger(__name__)
+
 
 @contextlib.asynccontextmanager
-async def migrated_database() -> AsyncIterator["Database"]:
+async def migrated_database(*, migrate: bool = False) -> AsyncIterator["Database"]:
     from registry import settings
     from registry.database import Database
 
     async with Database(settings.database_url()) as database:
-        await database.check_migrated()
+        await (database.migrate() if migrate else database.check_migrated())
         yield database
+
+
+async def open_database(
+    stack: contextlib.AsyncExitStack, stop: asyncio.Event, *, migrate: bool = False
+) -> "Database | None":
+    """Tries for MASKWIRE_DATABASE_WAIT_SECONDS, since containers start in any order. None if told to stop first."""
+    from registry import settings
+    from registry.database import DATABASE_ERRORS, describe
+    from registry.errors import SetupError
+
+    settings.database_url()
+    deadline, logged = time.monotonic() + settings.database_wait_seconds(), None
+    while not stop.is_set():
+        try:
+            return await stack.enter_async_context(migrated_database(migrate=migrate))
+        except SetupError as error:
+            trouble = str(error)
+        except DATABASE_ERRORS as error:
+            trouble = f"cannot open the database: {describe(error)}"
+        if time.monotonic() >= deadline:
+            raise SetupError(trouble)
+        if logged != (logged := trouble):
+            log.warning("waiting: %s", trouble)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), RETRY_SECONDS)
+    return None

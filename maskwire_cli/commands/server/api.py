@@ -1,27 +1,28 @@
 """`maskwire server api`."""
 
-import asyncio
-import logging
-
 import click
 
-from maskwire_cli.commands.server._database import migrated_database
-from maskwire_cli.services import run_until_signalled
-
-log = logging.getLogger(__name__)
+from maskwire_cli.commands.server._service import Service, run_service
 
 
 @click.command("api")
 def command() -> None:
     """Serve the REST API."""
-    from registry import settings
-    from registry.api import app
+    from registry import serving, settings
+    from registry.api import app, rates, requests
 
-    async def run(stop: asyncio.Event) -> None:
-        (host, port), broker_url = settings.listen_address(), settings.device_broker_url()
-        with app.listen(host, port, "the API (MASKWIRE_PORT)") as listener:
-            async with migrated_database() as database:
-                application = app.create_app(database, broker_url)
-                await app.serve(application, listener, stop, lambda: log.info("the API is ready on %s:%d", host, port))
+    (host, port), broker_url = settings.listen_address(), settings.device_broker_url()
+    limits, proxies, drain = rates.Rates.from_environment(), settings.trusted_proxies(), settings.drain_seconds()
 
-    run_until_signalled(run)
+    async def work(service: Service) -> None:
+        await serving.serve(
+            requests.logged(rates.limited(app.create_app(service.database, broker_url), limits)),
+            listener,
+            service.stop,
+            lambda: service.ready(f" on {host}:{port}"),
+            proxies=proxies or serving.LOOPBACK,
+            drain_seconds=drain,
+        )
+
+    with serving.listen(host, port, "the API (MASKWIRE_PORT)") as listener:
+        run_service("api", work)

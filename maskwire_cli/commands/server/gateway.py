@@ -1,14 +1,8 @@
 """`maskwire server gateway`."""
 
-import asyncio
-import logging
-
 import click
 
-from maskwire_cli.commands.server._database import migrated_database
-from maskwire_cli.services import run_until_signalled
-
-log = logging.getLogger(__name__)
+from maskwire_cli.commands.server._service import Service, run_service
 
 
 @click.command("gateway")
@@ -20,12 +14,18 @@ def command() -> None:
     from registry.gateway.core import Gateway
     from registry.gateway.service import GatewayService
 
-    async def run(stop: asyncio.Event) -> None:
-        broker, heartbeat = settings.gateway_broker(), settings.heartbeat_seconds()
-        issuing = Issuing.from_environment()
-        key, chain = SigningKey.load(settings.online_key_file()), keys.read_chain(settings.key_list_file())
-        async with migrated_database() as database:
-            core = await Gateway.open(database, key, chain, heartbeat, issuing)
-            await GatewayService(core, broker, lambda: log.info("the gateway is ready")).run(stop)
+    broker, heartbeat = settings.gateway_broker(), settings.heartbeat_seconds()
+    issuing = Issuing.from_environment()
+    key, chain = SigningKey.load(settings.online_key_file()), keys.read_chain(settings.key_list_file())
 
-    run_until_signalled(run)
+    async def work(service: Service) -> None:
+        core = await Gateway.open(service.database, key, chain, heartbeat, issuing)
+        gateway = GatewayService(core, broker, service.ready)
+
+        async def is_connected() -> bool:
+            return gateway.is_connected
+
+        service.monitor.needs["broker"] = is_connected
+        await gateway.run(service.stop)
+
+    run_service("gateway", work)

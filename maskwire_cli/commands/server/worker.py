@@ -1,14 +1,8 @@
 """`maskwire server worker`."""
 
-import asyncio
-import logging
-
 import click
 
-from maskwire_cli.commands.server._database import migrated_database
-from maskwire_cli.services import run_until_signalled
-
-log = logging.getLogger(__name__)
+from maskwire_cli.commands.server._service import Service, run_service
 
 
 @click.command("worker")
@@ -18,9 +12,9 @@ def command() -> None:
     from compiler_worker.jobs.worker import DEFAULT_SLOTS, Worker
     from registry import settings
 
-    async def run(stop: asyncio.Event) -> None:
-        caps, slots = Caps.from_environment(), settings.number("MASKWIRE_WORKER_JOBS", DEFAULT_SLOTS, 1, 256)
-        async with migrated_database() as database:
-            await Worker(database, caps, slots).run(stop, lambda: log.info("the worker is ready"))
+    caps, slots = Caps.from_environment(), settings.number("MASKWIRE_WORKER_JOBS", DEFAULT_SLOTS, 1, 256)
 
-    run_until_signalled(run)
+    async def work(service: Service) -> None:
+        await Worker(service.database, caps, slots).run(service.stop, service.ready)
+
+    run_service("worker", work)

@@ -1,0 +1,98 @@
+"""What the API, the gateway and the worker share: their log, their probes, their database and how they stop."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from maskwire_cli.commands.server._database import open_database
+from maskwire_cli.services import OWN_PACKAGES, run_until_signalled
+
+if TYPE_CHECKING:
+    from registry.database import Database
+    from registry.monitor import Monitor
+
+PROBE_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    database: "Database"
+    monitor: "Monitor"
+    stop: asyncio.Event
+
+    def ready(self, where: str = "") -> None:
+        if not self.stop.is_set():
+            self.monitor.hindrance = None
+            log.info("the %s is ready%s", "API" if self.name == "api" else self.name, where)
+
+
+def run_service(name: str, work: Callable[[Service], Awaitable[None]]) -> None:
+    """Read settings and keys first, so that a mistake in them is not hidden by a wait for the database."""
+    from registry import logs
+    from registry.monitor import Monitor
+
+    async def run(stop: asyncio.Event) -> None:
+        monitor = Monitor()
+        async with monitor.serving(), _announcing(stop, monitor), contextlib.AsyncExitStack() as stack:
+            if database := await open_database(stack, stop):
+                await stack.enter_async_context(_probing(monitor))
+                await work(Service(name, database, monitor, stop))
+        log.info("stopped")
+
+    logs.set_up(name, OWN_PACKAGES)
+    run_until_signalled(run)
+
+
+@contextlib.asynccontextmanager
+async def _announcing(stop: asyncio.Event, monitor: "Monitor") -> AsyncIterator[None]:
+    async def announce() -> None:
+        await stop.wait()
+        monitor.hindrance = "stopping"
+        log.info("stopping")
+
+    waiting = asyncio.create_task(announce())
+    try:
+        yield
+    finally:
+        waiting.cancel()
+
+
+@contextlib.asynccontextmanager
+async def _probing(monitor: "Monitor") -> AsyncIterator[None]:
+    """The probe has a connection of its own. In the service's pool it would wait behind a burst of work, and the
+    busiest replicas would be taken out just when they are needed."""
+    from registry import settings
+    from registry.database import DATABASE_ERRORS, Database
+
+    database = Database(settings.database_url())
+    attempt: asyncio.Task[bool] | None = None
+
+    async def ping() -> bool:
+        try:
+            await database.ping()
+        except DATABASE_ERRORS:
+            return False
+        return True
+
+    async def answers() -> bool:
+        # Probes share one attempt and never cancel it, as cancelling waits for the database that is not answering.
+        nonlocal attempt
+        if attempt is None or attempt.done():
+            attempt = asyncio.create_task(ping())
+        done, _ = await asyncio.wait([attempt], timeout=PROBE_SECONDS)
+        return any(each.result() for each in done)
+
+    monitor.needs["database"] = answers
+    try:
+        yield
+    finally:
+        monitor.hindrance = "stopping"
+        if attempt:
+            attempt.cancel()
+        await database.engine.dispose()

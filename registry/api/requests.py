@@ -1,0 +1,68 @@
+"""Gives each request an id, and one line in the log."""
+
+import logging
+import re
+import secrets
+import time
+
+from litestar.enums import ScopeType
+from litestar.types import ASGIApp, HTTPScope, Message, Receive, Scope, Send
+
+from registry import logs
+from registry.tables.access import Token
+from registry.tables.fleet import Device
+
+HEADER = b"x-request-id"
+MAX_LOGGED_PATH = 512
+_USABLE_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+
+log = logging.getLogger(__name__)
+
+
+def logged(app: ASGIApp) -> ASGIApp:
+    """It goes outside the router, so that an unknown path has an id too. A proxy's own id is kept."""
+
+    async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != ScopeType.HTTP:
+            await app(scope, receive, send)
+            return
+        given = header(scope, HEADER)
+        request_id = given if _USABLE_ID.fullmatch(given) else secrets.token_hex(12).encode()
+        began, path, status = time.perf_counter(), scope["path"], 0
+
+        async def send_with_id(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (HEADER, request_id)]
+            await send(message)
+
+        with logs.context(request_id=request_id.decode()):
+            try:
+                await app(scope, receive, send_with_id)
+            finally:
+                _finished(scope, path, status, time.perf_counter() - began)
+
+    return middleware
+
+
+def header(scope: Scope, name: bytes) -> bytes:
+    return next((value for key, value in scope["headers"] if key == name), b"")
+
+
+def address(scope: Scope) -> str:
+    return client[0] if (client := scope.get("client")) else ""
+
+
+def _finished(scope: HTTPScope, path: str, status: int, seconds: float) -> None:
+    """The query and the headers are left out: they hold searches and credentials. Status 0 is no answer."""
+    if not log.isEnabledFor(logging.INFO):
+        return
+    fields = {"method": scope["method"], "path": path[:MAX_LOGGED_PATH], "status": status}
+    fields |= {"milliseconds": round(seconds * 1000, 1), "address": address(scope)}
+    if isinstance(caller := scope.get("auth"), Token):
+        fields["token"] = caller.name
+    elif isinstance(caller, Device):
+        fields["device"] = caller.id
+    with logs.context(**fields):
+        log.info("request")
