@@ -23,8 +23,8 @@ from maskwire.threads import in_daemon_thread
 from maskwire.transport import BrokerError, BrokerSettings, Connection, parse_broker_url
 
 LAST_REPORT_SECONDS = 5.0
-# The date may jump, so a wait that was worked out from it is worked out again this often.
-RECHECK_SECONDS = 600.0
+# The date may jump and the link may drop, so the wait for new credentials is worked out again this often.
+RECHECK_SECONDS = 60.0
 
 log = logging.getLogger(__name__)
 
@@ -103,6 +103,7 @@ class Agent:
         schedule = renewal.Schedule()
         while True:
             self._recheck.clear()
+            schedule.saw_link(self.connection.is_up, self._loop.time())
             facts = self._admission(), self.device.anchor.number, self.connection.is_rejected
             if wait := schedule.wait(*facts, date=time.time(), now=self._loop.time()):
                 with contextlib.suppress(TimeoutError):

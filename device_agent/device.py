@@ -101,14 +101,13 @@ class Device:
         self._updater.hurry()
 
     def take_credentials(self, credentials: Credentials, keys: Sequence[Envelope], broker: str) -> None:
-        """Raises Refused, or OSError. The first credentials tell a device from a factory image its broker."""
+        """Raises Refused, or OSError. `broker` is unsigned, so it serves only a device that has none yet."""
         anchor = trust.advance(self.anchor, keys)
-        trust.check_credentials(credentials, self.identity, anchor)
+        admission = trust.check_credentials(credentials, self.identity, anchor)
         if credentials != self.credentials:
             self._store.save(credentials)
         self.credentials = credentials
-        if self.identity.broker is None:
-            self.identity = replace(self.identity, broker=broker)
+        self.identity = replace(self.identity, broker=admission.broker or self.identity.broker or broker)
         # A new key list ends trust in a stolen key at once, unless the next state needs it to void that key's number.
         if self.state is None or self.state.sequence < MAX_RESUMED_NUMBER:
             self.anchor = anchor

@@ -1,6 +1,7 @@
 """When and how a device gets new credentials. It asks over HTTP with its key, so an expired certificate is no bar."""
 
 import math
+import random
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 600.0
+# A broker that has been out of reach for between once and twice this long may have moved.
+SILENCE_SECONDS = 60.0
 
 
 class Schedule:
@@ -24,17 +27,26 @@ class Schedule:
 
     def __init__(self) -> None:
         self._backoff = Backoff(FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS)
-        self._not_before = -math.inf
+        self._not_before, self._moved_at = -math.inf, math.inf
+
+    def saw_link(self, is_up: bool, now: float) -> None:
+        if is_up:
+            self._moved_at = math.inf
+        elif self._moved_at == math.inf:
+            self._moved_at = now + SILENCE_SECONDS * random.uniform(1, 2)
 
     def wait(self, admission: Admission | None, key_list: int, rejected: bool, date: float, now: float) -> float:
         """Seconds until it is time to ask. `rejected` says that the broker was reached and turned the device away."""
         if admission is None or admission.key_list < key_list or rejected or date >= admission.renew_at:
             return max(0.0, self._not_before - now)
         self._backoff.reset()
-        return admission.renew_at - date
+        return max(0.0, min(admission.renew_at - date, self._moved_at - now))
 
     def asked(self, now: float) -> None:
         self._not_before = now + self._backoff.next()
+        # A broker that is only down must not turn its whole fleet on the API.
+        if now >= self._moved_at:
+            self._moved_at = now + MAX_WAIT_SECONDS * random.uniform(0.5, 1)
 
 
 def fetch(identity: Identity, key: SigningKey, held: Credentials | None, token: str | None) -> "DeviceCredentials":

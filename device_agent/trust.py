@@ -65,7 +65,7 @@ def admit(
     return newer, Accepted(state, envelope.payload)
 
 
-def check_credentials(credentials: Credentials, identity: Identity, anchor: Anchor) -> None:
+def check_credentials(credentials: Credentials, identity: Identity, anchor: Anchor) -> Admission:
     """They may have come over plain HTTP or on a stick, so only the signature makes them the registry's."""
     admission = credentials.admission.verify(Admission, anchor.online)
     if (named := device_id(admission.request.public_key)) != identity.device:
@@ -73,6 +73,7 @@ def check_credentials(credentials: Credentials, identity: Identity, anchor: Anch
     authority = credentials.broker_authority
     if admission.broker_authority != (digest_of(authority.encode()) if authority else None):
         raise Refused("signature", "the broker's authority is not the one that the admission names")
+    return admission
 
 
 def _anchor(key_list: KeyList) -> Anchor:

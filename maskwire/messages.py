@@ -262,7 +262,8 @@ class Admission(Message, frozen=True):
     """The registry's signed record of an enrolment, which readmits a device that a restored database lacks.
 
     `renew_at` is a Unix time, and `token` the enrolment token's name. `broker_authority` is the SHA-256 of the PEM text
-    that vouches for the broker.
+    that vouches for the broker. `broker` replaces the address given at enrolment; it is signed because a device may
+    send a password there.
     """
 
     payload_type = "application/vnd.maskwire.admission.v1+json"
@@ -274,6 +275,7 @@ class Admission(Message, frozen=True):
     token: str | None = None
     certificate: str | None = None
     broker_authority: Digest | None = None
+    broker: str | None = None
 
 
 class Proof(Message, frozen=True):

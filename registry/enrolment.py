@@ -4,6 +4,7 @@ import hmac
 from datetime import timedelta
 
 import msgspec
+from cryptography import x509
 from sqlalchemy import Select, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -22,7 +23,7 @@ from registry.database import insert_if_new, page
 from registry.errors import Forbidden, Invalid, NotFound
 from registry.tables.access import Token
 from registry.tables.base import now
-from registry.tables.enrolment import DeviceAdmission, EnrolmentTerms, Issuer
+from registry.tables.enrolment import Certificate, DeviceAdmission, EnrolmentTerms, Issuer
 from registry.tables.fleet import Device
 
 
@@ -105,7 +106,17 @@ async def readmit(session: AsyncSession, envelope: Envelope) -> str:
         used = update(EnrolmentTerms).where(EnrolmentTerms.token_id == token_id)
         await session.execute(used.values(uses=EnrolmentTerms.uses + 1))
         audit.record(session, audit.SYSTEM, "device.readmit", device, name=admission.request.name)
+        if admission.certificate:
+            await _record_certificate(session, device, admission.certificate)
     return device
+
+
+async def _record_certificate(session: AsyncSession, device: str, text: str) -> None:
+    """The device goes on using it, so a revocation must list it."""
+    certificate = x509.load_pem_x509_certificate(text.encode())
+    number = await session.scalar(select(Device.number).where(Device.id == device))
+    facts = {"device_number": number, "expires_at": certificate.not_valid_after_utc}
+    await insert_if_new(session, Certificate, serial=f"{certificate.serial_number:x}", **facts)
 
 
 async def credentials(session: AsyncSession, device: Device, broker_url: str) -> DeviceCredentials:

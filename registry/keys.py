@@ -64,6 +64,12 @@ def rotate(directory: Path, name: str) -> KeyList:
     return newest
 
 
+def replace_authority(directory: Path) -> None:
+    """Devices pin no authority: each is told of the new one in its next admission."""
+    read_chain(directory / KEY_LISTS)
+    Authority.create().save(directory / AUTHORITY)
+
+
 def _put_in_place(directory: Path, name: str, newest: KeyList) -> bool:
     waiting = directory / f"{name}.next"
     if not waiting.exists() or SigningKey.load(waiting).public not in (newest.root, *newest.online):

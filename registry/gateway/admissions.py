@@ -34,11 +34,12 @@ _ERRAND_LIFETIME = timedelta(minutes=10)
 
 @dataclass(frozen=True)
 class Issuing:
-    """Without an `authority`, admissions carry no certificate. `broker_authority` is what devices should trust."""
+    """Without an `authority`, admissions carry no certificate. Devices should use `broker`, and trust its authority."""
 
     authority: Authority | None = None
     broker_authority: str | None = None
     lifetime: timedelta = DEFAULT_LIFETIME
+    broker: str | None = None
 
     @classmethod
     def from_environment(cls) -> Self:
@@ -49,13 +50,16 @@ class Issuing:
             Authority.load(Path(own)) if own else None,
             read_certificates(Path(trusted)) if trusted else None,
             timedelta(seconds=seconds),
+            # The gateway's own address for the broker may be one that devices cannot reach.
+            settings.device_broker_url() if os.environ.get("MASKWIRE_DEVICE_MQTT_URL") else None,
         )
 
 
 async def install(session: AsyncSession, issuing: Issuing, key_list: int) -> None:
     """If anything that admissions depend on has changed, every one is due."""
     authority = issuing.authority.text if issuing.authority else None
-    digest = digest_of(msgspec.json.encode([key_list, authority, issuing.broker_authority, issuing.lifetime]))
+    terms = key_list, authority, issuing.broker_authority, issuing.lifetime, issuing.broker
+    digest = digest_of(msgspec.json.encode(terms))
     if await session.scalar(select(Issuer.digest)) != digest:
         await session.execute(update(DeviceAdmission).values(due_at=now()))
         facts = {"authority": authority, "broker_authority": issuing.broker_authority, "revocations": None}
@@ -84,7 +88,7 @@ async def issue_due(session: AsyncSession, issuing: Issuing, key: SigningKey, ke
             session.add(Certificate(serial=serial, device_number=row.device_number, expires_at=at + issuing.lifetime))
         renew_at = int((at + issuing.lifetime * random.uniform(*_RENEW)).timestamp())
         admission = Admission(
-            request, devices.editable(labels), key_list, renew_at, token, certificate, broker_authority
+            request, devices.editable(labels), key_list, renew_at, token, certificate, broker_authority, issuing.broker
         )
         row.envelope, row.due_at = key.sign(admission).encode(), at + issuing.lifetime * random.uniform(*_REISSUE)
     return len(rows) == BATCH_ADMISSIONS

@@ -10,6 +10,9 @@ from registry.desired import milliseconds
 from registry.tables.fleet import Deployment, Device
 
 HEARTBEATS_UNTIL_OFFLINE = 3
+# Gateways that share the reports take them out of order, so one that is only this late is dropped and not counted.
+OVERTAKEN_WITHIN = timedelta(seconds=10)
+OVERTAKEN_BY_AT_MOST = 8
 _HARMLESS = ("attachment", "changing_model", "credentials", "model_unreadable")
 
 
@@ -27,13 +30,16 @@ def record_report(device: Device, message: bytes, key_list: int, heartbeat_secon
         raise Refused("other_device", f"a report from {report.device} came on the topic of {device.id}")
     if device.revoked_at is not None:
         raise _Revoked(is_told=report.sequence >= device.sequence)
-    if envelope.payload == device.report:
+    if envelope.payload == device.report or _is_overtaken(device, report, now):
         return False
     if report.counter <= device.counter:
         raise Refused("stale", f"report {report.counter} came after report {device.counter}")
     if report.sequence > max(MAX_RESUMED_NUMBER, device.sequence):
         raise Refused("sequence", f"a report names sequence {report.sequence}, which no registry has issued")
 
+    # The first state may have been planned before anything was known of what a factory image holds.
+    if device.report is None and report.schemas and report.sequence < device.sequence:
+        device.target_digest = None
     device.counter, device.report, device.reported_sequence = report.counter, envelope.payload, report.sequence
     device.reported_at, device.reported_key_list = now, report.key_list
     device.online_until = now + timedelta(
@@ -83,6 +89,11 @@ def check_fetch(device: Device, message: bytes) -> Fetch:
     ):
         raise Refused("not_offered", f"its desired state offers no blob {fetch.sha256[:12]} with byte {fetch.offset}")
     return fetch
+
+
+def _is_overtaken(device: Device, report: Report, now: datetime) -> bool:
+    recent = device.reported_at is not None and now - device.reported_at < OVERTAKEN_WITHIN
+    return recent and devices.is_online(device, now) and 0 < device.counter - report.counter <= OVERTAKEN_BY_AT_MOST
 
 
 def _is_ahead(device: Device, report: Report) -> bool:

@@ -19,6 +19,7 @@ from maskwire.protocol import digest_of
 from maskwire.signing import KeyFileError, SigningKey, token_tag
 from registry import attachments, keys
 from registry.errors import SetupError
+from registry.gateway.admissions import Issuing
 from registry.gateway.core import Gateway
 from registry.tables.access import AuditEntry, Token
 from registry.tables.base import now
@@ -189,6 +190,17 @@ def test_admissions_are_signed_again_when_due(rig, device):
     rig.write(lambda session: session.execute(update(DeviceAdmission).values(due_at=now() - timedelta(days=400))))
     device.renew()
     assert device.store.credentials() == device.core.credentials != first
+
+
+def test_a_device_follows_a_broker_that_moves_only_if_the_new_address_is_signed(rig, device):
+    enrolled = device.core.identity.broker
+    device.core.take_credentials(device.core.credentials, (), "mqtt://127.0.0.1:2")
+    assert device.core.identity.broker == enrolled
+    moved = Issuing(broker="mqtts://127.0.0.1:3")
+    rig.gateway = rig.call(Gateway.open(rig.database, rig.online_key, rig.chain, 60, moved))
+    device.renew()
+    rig.settle()
+    assert device.store.identity().broker == moved.broker
 
 
 def test_each_vocabulary_and_each_agent_gets_what_it_can_read_and_a_failed_build_holds_back_its_own(

@@ -12,6 +12,7 @@ from maskwire.signing import Envelope, SigningKey
 from registry.errors import SetupError
 from registry.gateway import core, transfers
 from registry.gateway.core import Gateway
+from registry.gateway.reports import OVERTAKEN_WITHIN
 from registry.tables.base import now
 from registry.tables.fleet import Device, Fleet, Rollout
 from registry.tables.jobs import Job
@@ -95,6 +96,10 @@ def test_bad_reports_are_refused_and_counted(rig, device, small_gguf, caplog):
     rig.settle(HEARTBEAT)
     old = next(payload for name, payload in rig.traffic if name == topic(device.id, Channel.REPORT))
     rig.settle(HEARTBEAT)
+    rig.upstream.append((topic(device.id, Channel.REPORT), old))
+    rig.settle()
+    assert not rig.listed(device).refused, "a report that was only overtaken is no fault"
+    rig.write(lambda session: session.execute(update(Device).values(reported_at=now() - OVERTAKEN_WITHIN)))
     lie = replace(Envelope.decode(old).unverified(Report), counter=10**6, schemas={})
     key = device.store.key()
     bad = [

@@ -63,7 +63,7 @@ def command(
     }
     lines = [
         f"Run: mosquitto -c {folder / 'mosquitto.conf'}",
-        "Set the first for the API, and the rest for the gateway:",
+        "Set these for the gateway, and the first for the API too:",
     ]
     lines += [f"  {name}={value}" for name, value in settings.items()]
     output.result(as_json, {"config": str(folder / "mosquitto.conf"), "settings": settings}, "\n".join(lines))

@@ -43,13 +43,19 @@ def create_keys(directory: Path, as_json: bool) -> None:
 
 
 @command.command("rotate")
-@click.argument("which", type=click.Choice(["online", "root"]))
+@click.argument("which", type=click.Choice(["online", "root", "authority"]))
 @_dir_option
 @output.json_option
 def rotate_key(which: str, directory: Path, as_json: bool) -> None:
-    """Replace the online key or the root key. Either needs the present root key."""
+    """Replace the online key, the root key or the certificate authority. The first two need the present root key."""
     from registry import keys
 
+    if which == "authority":
+        keys.replace_authority(directory)
+        advice = "Run 'maskwire server broker' for a new folder, and restart the broker and each gateway with it."
+        path = directory / keys.AUTHORITY
+        output.result(as_json, {"key": str(path)}, f"Replaced {path}. {advice}")
+        return
     name = keys.ONLINE_KEY if which == "online" else keys.ROOT_KEY
     number = keys.rotate(directory, name).number
     changed = f"{keys.KEY_LISTS} and {name}" if which == "online" else keys.KEY_LISTS

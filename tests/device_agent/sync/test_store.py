@@ -177,3 +177,15 @@ def test_renewal_needs_no_right_clock_and_a_wrong_one_cannot_flood_the_registry(
         schedule.asked(now)
         requests += 1
     assert requests <= 25
+
+
+def test_a_device_asks_where_a_silent_broker_has_gone_but_seldom():
+    admission, schedule, now, asked = Admission(None, {}, key_list=1, renew_at=10**6), Schedule(), 0.0, []
+    while now < 3600:
+        schedule.saw_link(False, now)
+        now += schedule.wait(admission, 1, False, date=now, now=now)
+        schedule.asked(now)
+        asked.append(now)
+    assert 60 <= asked[0] <= 120 and 6 <= len(asked) <= 13
+    schedule.saw_link(True, now)
+    assert schedule.wait(admission, 1, False, date=0, now=now) == 10**6
