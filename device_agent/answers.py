@@ -59,7 +59,7 @@ def value_in(text: str) -> Any:
         raise BadAnswer("the answer is not strict JSON")
     scalars = []
     for line in text.splitlines():
-        rest = re.split("[:：]", line, maxsplit=1)[-1].strip().rstrip(".。").strip("*` ")
+        rest = re.split(r"(?<![0-9])[:：]", line, maxsplit=1)[-1].strip().rstrip(".。").strip("*` ")
         scalars += _parsed(line) or _parsed(rest)
     if len(scalars) != 1:
         raise BadAnswer("the answer holds no single JSON value")

@@ -35,7 +35,8 @@ class Tools:
     several: bool
 
 
-ANY_OBJECT = Source("schema", '{"type":"object"}')
+# With no declared keys to force, a model that is denied its own whitespace writes odd ones.
+ANY_OBJECT = Source("schema", '{"type":"object","x-maskwire":{"whitespace":"bounded"}}')
 NO_ARGUMENTS = Source("schema", '{"type":"object","additionalProperties":false}')
 
 _NO_KEYS: dict[str, Any] = {"properties": {}, "required": [], "additionalProperties": False}

@@ -11,17 +11,21 @@ END_OF_CALLS = "}]"
 
 _CALLING = "Answer a request by calling its functions, in a JSON list. Make only the calls that it asks for."
 _OPTIONAL = "If no function is needed, answer without one."
-# Small models call every function that they are shown, and then again, unless they have just seen it done properly.
-_EXAMPLE_FUNCTIONS = (
-    "play_song: Play a song\n- title (string)\n\nadd_item: Add to the shopping list\n- item (string)\n- count (integer)"
+# Small models call every function that they are shown, in order, unless they have just seen a choice made.
+_SONG = "play_song: Play a song\n- title (string)"
+_ITEM = "add_item: Add to the shopping list\n- item (string)\n- count (integer)"
+_TAXI = "book_taxi: Book a taxi\n- to (string)"
+_EXAMPLES: tuple[tuple[tuple[str, ...], str, list[tuple[str, str]]], ...] = (
+    ((_SONG, _TAXI, _ITEM), "Put 6 eggs on my list.", [("add_item", '{"item": "eggs", "count": 6}')]),
+    ((_TAXI, _SONG), "Good morning!", []),
+    (
+        (_ITEM, _SONG, _TAXI),
+        "Get me a cab to the airport and play Yesterday.",
+        [("book_taxi", '{"to": "the airport"}'), ("play_song", '{"title": "Yesterday"}')],
+    ),
+    ((_TAXI, _SONG, _ITEM), "I want to hear Blue Moon.", [("play_song", '{"title": "Blue Moon"}')]),
 )
-_ONE = ("Put 6 eggs on my list.", [("add_item", '{"item": "eggs", "count": 6}')])
-_ANOTHER = ("I want to hear Blue Moon.", [("play_song", '{"title": "Blue Moon"}')])
-_TWO = (
-    "Play Yesterday, and add 2 lemons.",
-    [("play_song", '{"title": "Yesterday"}'), ("add_item", '{"item": "lemons", "count": 2}')],
-)
-_NONE = ("Good morning!", "Good morning! How can I help?")
+_SMALL_TALK = "Good morning! How can I help?"
 
 
 def call_opening(name: str, *, first: bool) -> str:
@@ -37,26 +41,24 @@ def messages_for(job: Job) -> list[dict[str, str]]:
         guidance.insert(0, _CALLING if job.must_call else f"{_CALLING} {_OPTIONAL}")
         # The functions open the first request, so that they stay in the cache as the conversation grows.
         first = next((n for n, message in enumerate(messages) if message["role"] != "system"), len(messages))
-        messages[first:first] = [*_examples(job), _listing(_functions(job.tools))]
+        text = messages.pop(first)["content"] if messages[first:] and messages[first]["role"] == "user" else ""
+        messages[first:first] = [*_examples(job), {"role": "user", "content": _request(_functions(job.tools), text)}]
     return job.model.messages(answer.grammar if answer else None, messages, "\n\n".join(filter(None, guidance)))
 
 
 def _examples(job: Job) -> Iterator[dict[str, str]]:
-    yield _listing(_EXAMPLE_FUNCTIONS)
-    turns = [(request, _listed(calls)) for request, calls in [_ONE, *[_TWO] * job.several_calls, _ANOTHER]]
-    if not job.must_call and not job.answer:
-        turns.insert(1, _NONE)
-    for request, answer in turns:
-        yield {"role": "user", "content": request}
-        yield {"role": "assistant", "content": answer}
+    for functions, request, calls in _EXAMPLES:
+        if len(calls) == 1 or (job.several_calls if calls else not (job.must_call or job.answer)):
+            yield {"role": "user", "content": _request("\n".join(functions), request)}
+            yield {"role": "assistant", "content": _listed(calls) if calls else _SMALL_TALK}
 
 
-def _listing(functions: str) -> dict[str, str]:
-    return {"role": "user", "content": f"From now on, the functions are:\n\n{functions}"}
+def _request(functions: str, text: str) -> str:
+    return f"Functions:\n{functions}\n\nRequest: {text}"
 
 
 def _functions(tools: Mapping[str, Target]) -> str:
-    return "\n\n".join(
+    return "\n".join(
         "\n".join(filter(None, [f"{name}: {tool.description}" if tool.description else name, fields_of(tool.grammar)]))
         for name, tool in tools.items()
     )

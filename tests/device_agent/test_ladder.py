@@ -142,6 +142,7 @@ def test_the_clouds_answer_is_unwrapped(answer):
         '"24"',
         "",
         "from 20 to 24",
+        "at 18:24",
         "20\n24",
         '24, "device_id": null}',
         "NaN",

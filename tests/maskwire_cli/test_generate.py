@@ -23,6 +23,15 @@ def test_a_schema_file_needs_no_server_and_a_closed_document_is_flagged(q4_model
     assert run.stderr.decode().startswith("warning: the token budget closed")
 
 
+def test_a_document_that_needs_review_is_not_printed(q4_model, schema):
+    never = {"type": "string", "minLength": 3, "maxLength": 3, "pattern": r"^(.)\1$"}
+    schema.write_text(json.dumps(never | {"x-maskwire": {"defer": ["pattern"]}}))
+    result = run_maskwire("generate", "--schema", schema, "--model", q4_model, "--threads", 1, "hello")
+    assert (result.returncode, result.stdout) == (3, "")
+    assert result.stderr.splitlines()[0] == "retry the document: failed"
+    assert result.stderr.splitlines()[-1].startswith("needs review: ")
+
+
 def test_bad_input_gets_one_line(q4_model, schema, tmp_path):
     def line(model, *options):
         return error_line(run_maskwire("generate", "--schema", schema, "--model", model, "hello", *options))
