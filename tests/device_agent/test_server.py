@@ -243,7 +243,8 @@ def test_tool_choice_is_obeyed(client, vocabulary):
     some = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [light]}}
     assert [name for name, _ in calls(choice(some, parallel_tool_calls=False))] == ["set_light"]
     assert choice("none", max_tokens=2).message.tool_calls is None
-    assert len(calls(choice("auto", parallel_tool_calls=False))) == 1
+    eager = {str(vocabulary.pieces().index(b"[")): 100}
+    assert len(calls(choice("auto", parallel_tool_calls=False, logit_bias=eager))) == 1
     talkative = {str(vocabulary.pieces().index(b"It")): 100}
     said = choice("auto", parallel_tool_calls=False, logit_bias=talkative, max_tokens=30, stop="ItIt").message
     assert (said.content, said.tool_calls) == ("", None)
