@@ -39,6 +39,11 @@ _EXAMPLES = (
     ),
 )
 
+_BOXES = {
+    "bbox_xyxy_norm": "a box [x1, y1, x2, y2] in fractions from 0 to 1, with x1 < x2 and y1 < y2",
+    "bbox_xyxy": "a box [x1, y1, x2, y2] in whole numbers, with x1 < x2 and y1 < y2",
+}
+
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "then", "else")
 
 _Schema = dict[str, Any]
@@ -106,7 +111,7 @@ class _Outline:
         self._root = self._parts([(schema, "")])
 
     def summary(self) -> str:
-        return _text(self._root, "description")
+        return _meaning(self._root, _text(self._root, "description"))
 
     def answer(self) -> str:
         kinds, meaning = self._kinds(self._root), self.summary() or _text(self._root, "title")
@@ -132,12 +137,15 @@ class _Outline:
         return "\n".join(line for _, line in sorted(lines.items()) if line)
 
     def _line(self, path: str, parts: list[tuple[_Schema, str]]) -> str:
-        kinds, meaning = self._kinds(parts), _text(parts, "description") or _text(parts, "title")
+        kinds, meaning = self._kinds(parts), _meaning(parts, _text(parts, "description") or _text(parts, "title"))
         return f"- {path}" + (f" ({kinds})" if kinds else "") + (f": {meaning}" if meaning else "")
 
     def _kinds(self, parts: list[tuple[_Schema, str]], *, with_items: bool = True) -> str:
         kinds: list[str] = []
         for part, _ in parts:
+            if box := _BOXES.get(str(part.get("format"))):
+                kinds += [box if kind == "array" else str(kind) for kind in _list(part.get("type", "array"))]
+                continue
             if choices := [part["const"]] if "const" in part else _list(part.get("enum")):
                 kinds += (jsontext.dumps(choice)[:MAX_DESCRIPTION_SIZE] for choice in choices[: MAX_CHOICES + 1])
                 continue
@@ -182,6 +190,17 @@ def _members(parts: list[tuple[_Schema, str]]) -> dict[str | None, list[tuple[An
             if child is not False:
                 members.setdefault(name, []).append((child, uri))
     return members
+
+
+def _meaning(parts: list[tuple[_Schema, str]], description: str) -> str:
+    """The author's words, and then what timed segments ask for."""
+    for part, _ in parts:
+        if (settings := part.get("timed_segments", False)) is not False:
+            names = settings if isinstance(settings, dict) else {}
+            start, end = (names.get(role, role) for role in ("start", "end"))
+            order = f"segments in order of time, each with {start} < {end}, and none overlapping"
+            return f"{description}; {order}" if description else order
+    return description
 
 
 def _text(parts: list[tuple[_Schema, str]], keyword: str) -> str:

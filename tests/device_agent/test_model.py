@@ -190,3 +190,19 @@ def test_a_bad_model_file_gets_one_line_and_no_noise(q4_model, small_gguf, tmp_p
         with pytest.raises(ModelError, match=message):
             Model(path)
     assert capfd.readouterr().err == ""
+
+
+def test_a_real_model_writes_boxes_and_timed_segments(model, grammar):
+    def items(name, text, member):
+        schema = json.loads((EXAMPLES / f"{name}.json").read_bytes())
+        document = model.generate(grammar(schema), text, max_tokens=64).document
+        jsonschema_rs.validate(schema, document)
+        return document[member]
+
+    objects = items("detections", "A car at [0.1, 0.5, 0.4, 0.9].", "objects")
+    assert (objects[0]["label"], objects[0]["box"]) == ("car", [0.1, 0.5, 0.4, 0.9])
+    assert all(0 <= x1 < x2 <= 1 and 0 <= y1 < y2 <= 1 for x1, y1, x2, y2 in (each["box"] for each in objects))
+    segments = items("transcript", "From 0 to 2.5 seconds: Good morning. From 3 to 6 seconds: It is late.", "segments")
+    assert segments[0] == {"start": 0, "end": 2.5, "text": "Good morning"}
+    times = [time for each in segments for time in (each["start"], each["end"])]
+    assert (times, len(segments) > 1) == (sorted(times), True)

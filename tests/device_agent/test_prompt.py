@@ -61,3 +61,21 @@ def test_every_real_schema_gives_a_bounded_prompt_that_names_its_first_field(sha
         assert len(content) < MAX_FIELDS_SIZE + 400, file.name
         if name := next((name for name, field in schema.get("properties", {}).items() if field is not False), None):
             assert f"- {name}" in content, file.name
+
+
+def test_boxes_and_timed_segments_are_explained():
+    schema = {
+        "properties": {
+            "face": {"type": ["array", "null"], "format": "bbox_xyxy_norm"},
+            "words": {"type": "array", "items": {"format": "bbox_xyxy"}},
+            "lines": {"description": "what is said", "timed_segments": {"start": "从", "end": "到"}},
+            "plain": {"timed_segments": False},
+        }
+    }
+    assert messages(schema)[-1]["content"].splitlines()[1:5] == [
+        "- face (a box [x1, y1, x2, y2] in fractions from 0 to 1, with x1 < x2 and y1 < y2 | null)",
+        "- words (array of a box [x1, y1, x2, y2] in whole numbers, with x1 < x2 and y1 < y2)",
+        "- lines: what is said; segments in order of time, each with 从 < 到, and none overlapping",
+        "- plain",
+    ]
+    assert "each with start < end" in messages({"timed_segments": True})[0]["content"]
