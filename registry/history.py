@@ -1,6 +1,7 @@
 """Whether a publish is admitted, and which version it gets: decided from a schema's history, with no I/O.
 
-The *previous* version is the highest of the major that the publish continues. Then:
+A publish continues the major that it states, or else the latest version's. The *previous* version is that major's
+highest. Then:
 
 - The step is a patch if the new schema is equivalent to the previous one; a minor if every version of that major reads
   all that it writes; and otherwise a major. Deleted versions count, since applications were written against them.
@@ -78,8 +79,10 @@ class History(Struct, frozen=True):
         if taken := next((past for past in self.versions if past.version == stated), None):
             fate = "was deleted, and a number is never reused" if taken.deleted else "already exists with other content"
             raise Conflict(f"{self.name} {stated} {fate}")
-        if (previous := self._major(stated)[0]).number > stated:
-            raise Conflict(f"{self.name} already has {previous.version}, so the new version must be higher")
+        major = semver.Version.parse(stated).major
+        numbers = [past.number for past in self.versions]
+        if (highest := max([number for number in numbers if number.major == major] or numbers)) > stated:
+            raise Conflict(f"{self.name} already has {highest}, so the new version must be higher")
         return None
 
     def relevant(self, stated: str | None) -> list[Past]:
@@ -123,10 +126,11 @@ class History(Struct, frozen=True):
         )
 
     def _major(self, stated: str | None) -> list[Past]:
-        """The versions of the stated major if it has any, or else of the highest one; highest first."""
-        majors = {past.number.major for past in self.versions}
-        wanted = semver.Version.parse(stated).major if stated else None
-        major = wanted if wanted in majors else max(majors)
+        """The versions of the stated major if it has any, or else of the latest version's; highest first."""
+        major = semver.Version.parse(stated).major if stated else None
+        if not any(past.number.major == major for past in self.versions):
+            # A major that is all deleted binds nothing, so continuing it would admit any change unchecked.
+            major = max(self.versions, key=lambda past: (not past.deleted, past.number)).number.major
         return sorted((p for p in self.versions if p.number.major == major), key=lambda p: p.number, reverse=True)
 
     def _compare(self, stated: str | None, equivalent: bool, checker: Checker) -> Iterator[Finding]:

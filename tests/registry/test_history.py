@@ -104,6 +104,17 @@ def test_a_deleted_version_frees_the_mode_but_still_sets_the_number():
     assert "never reused" in decide("NONE", CHAIN, "1/1", "1.1.0", deleted=["1.1.0"]).reason
 
 
+def test_deleting_a_whole_major_returns_to_the_one_before_it():
+    old, deleted = {"1.0.0": "1/12", "3.0.0": "7/7"}, ["3.0.0"]
+    assert decide("FULL", old, "12/12", deleted=deleted).version == "1.1.0"
+    for new in ("5/5", "7/7"):
+        assert "only as an explicit 4.0.0" in decide("FULL", old, new, deleted=deleted).reason
+    assert decide("BACKWARD", old, "13/13", deleted=deleted).version == "4.0.0"
+    assert decide("FULL", old, "7/7", "3.0.1", deleted=deleted).admitted
+    assert "must be higher" in decide("FULL", old, "5/5", "2.0.0", deleted=deleted).reason
+    assert decide("FULL", old, "7/7", deleted=old).version == "3.0.1"
+
+
 def test_a_schema_takes_no_version_past_the_limit():
     full = History("s", Mode.NONE, [Past(f"1.0.{patch}", str(patch)) for patch in range(MAX_VERSIONS)])
     assert full.decide("7", None, None).version == "1.0.7"
@@ -126,8 +137,11 @@ def test_whatever_is_published_an_application_can_read_every_later_version_of_it
             new = f"{''.join(reads[: generator.randint(1, 2)])}/{''.join(reads)}"
             stated = generator.choice([None, None, ".".join(str(generator.randint(1, 3)) for _ in range(3))])
             deleted = [version for version in old if generator.random() < 0.2]
-            report = decide(generator.choice([*Mode]), old, new, stated, deleted=deleted)
+            report = decide(mode := generator.choice([*Mode]), old, new, stated, deleted=deleted)
             if report.admitted:
+                latest = max(old.keys() - deleted, key=semver.Version.parse, default=None)
+                if latest and stated is None and mode.startswith(("FULL", "BACKWARD")):
+                    assert set(old[latest].split("/")[0]) <= set(reads), (old, deleted, new)
                 assert report.version not in old
                 old[report.version] = new
                 steps.add(report.step)
