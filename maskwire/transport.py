@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import socket
 import ssl
 from collections.abc import Callable, Sequence
@@ -52,6 +53,11 @@ def parse_broker_url(url: str) -> tuple[str, int, bool]:
     except ValueError:
         pass
     raise BrokerError(f"{url!r} is not a broker's URL: write mqtt://HOST[:PORT] or mqtts://HOST[:PORT]")
+
+
+def _without_group(subscription: str) -> str:
+    """The name of a shared subscription's group is a secret."""
+    return re.sub(r"^\$share/[^/]+", "$share/…", subscription)
 
 
 @dataclass(frozen=True)
@@ -249,12 +255,14 @@ class Connection:
     def _connected(self, client: Client, _: Any, flags: ConnectFlags, reason: ReasonCode, properties: Any) -> None:
         if reason.is_failure:
             self._cause = f"it refused the connection: {reason}"
-        else:
+        elif self._topics:
             client.subscribe([(name, 1) for name in self._topics])
+        else:
+            self._subscribed(client, None, 0, [], None)
 
     def _subscribed(self, client: Client, _: Any, mid: int, reasons: list[ReasonCode], properties: Any) -> None:
         if any(reason.is_failure for reason in reasons):
-            self._cause = f"it refused a subscription to {', '.join(self._topics)}"
+            self._cause = "it refused a subscription to " + ", ".join(map(_without_group, self._topics))
             self._closing()
             return
         self.is_up, self._was_up, self._logged = True, True, None

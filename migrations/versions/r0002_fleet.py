@@ -15,6 +15,7 @@ def upgrade() -> None:
         "blobs",
         sa.Column("sha256", sa.Text(), nullable=False),
         sa.Column("size", INTEGER, nullable=False),
+        sa.Column("unused_since", sa.DateTime(timezone=True), nullable=True),
         sa.Column("data", sa.LargeBinary(), nullable=False),
         sa.PrimaryKeyConstraint("sha256", name=op.f("pk_blobs")),
     )

@@ -22,7 +22,7 @@ from registry.database import Database
 from registry.desired import Catalog
 from registry.errands import AnyErrand, ReportErrand, StarterErrand
 from registry.errors import SetupError
-from registry.gateway import admissions
+from registry.gateway import admissions, sharing
 from registry.gateway.admissions import Issuing
 from registry.gateway.planning import plan, plan_starter
 from registry.gateway.reports import check_fetch, record_refusal, record_report
@@ -48,6 +48,7 @@ class Gateway:
     ) -> None:
         self._database, self._key, self._given_chain = database, key, chain
         self._heartbeat_seconds, self._issuing = heartbeat_seconds, issuing
+        self.database, self.group = database, sharing.group_of(key)
         self._chain: list[tuple[int, Envelope]] = []
         self._key_list = 0
         self._catalog: Catalog | None = None

@@ -4,21 +4,20 @@ import asyncio
 import contextlib
 import logging
 import math
-import secrets
 import time
 from collections import deque
 from collections.abc import Callable
 
-from maskwire.protocol import Channel, topic
-from maskwire.transport import BrokerSettings, Connection, parse_broker_url
+from maskwire.transport import BrokerSettings, parse_broker_url
 from registry.database import DATABASE_ERRORS, describe
 from registry.errors import SetupError
+from registry.gateway import sharing
 from registry.gateway.core import BATCH_DEVICES, Gateway
+from registry.retention import Retention, sweep_for_ever
 
 POLL_SECONDS = 0.2
 BUSY_POLL_SECONDS = 1.0
 RETRY_SECONDS = 1.0
-RECONNECT_SECONDS = 4.0
 FORGET_SECONDS = 60.0
 # Sweeps pause while the broker is this far behind.
 MAX_UNACKNOWLEDGED = 2000
@@ -63,13 +62,9 @@ class GatewayService:
         self._resend_after: int | None = None
         self._reconnected = self._more_to_sign = False
         self._swept_at = self._forgot_at = -math.inf
-        self._connection = Connection(
-            lambda: broker,
-            f"maskwire-gateway-{secrets.token_hex(6)}",
-            [topic("+", Channel.REPORT), topic("+", Channel.FETCH)],
-            on_ready=self._connected,
-            on_message=self._inbox.put,
-            longest_wait=RECONNECT_SECONDS,
+        self._retention = Retention.from_environment()
+        self._connection = sharing.connect(
+            broker, gateway.database.url, gateway.group, self._connected, self._inbox.put
         )
 
     @property
@@ -79,6 +74,7 @@ class GatewayService:
     async def run(self, stop: asyncio.Event) -> None:
         """Raises SetupError once the database lists a newer online key than this gateway's."""
         trouble, link = None, asyncio.create_task(self._connection.run())
+        sweeping = asyncio.create_task(sweep_for_ever(self._gateway.database, self._retention))
         try:
             while not stop.is_set():
                 if link.done():
@@ -100,7 +96,8 @@ class GatewayService:
             await self._connection.drain(RETRY_SECONDS)
         finally:
             link.cancel()
-            await asyncio.wait([link])
+            sweeping.cancel()
+            await asyncio.wait([link, sweeping])
 
     async def _take_turn(self) -> None:
         self._inbox.wake.clear()

@@ -46,10 +46,13 @@ class SignedKeyList(Base):
 
 
 class StoredBlob(Base):
+    """`unused_since` is the mark that `registry.retention` leaves."""
+
     __tablename__ = "blobs"
 
     sha256: Mapped[str] = mapped_column(primary_key=True)
     size: Mapped[int]
+    unused_since: Mapped[datetime | None]
     data: Mapped[bytes] = mapped_column(deferred=True)
 
 

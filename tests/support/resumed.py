@@ -3,7 +3,7 @@
 import asyncio
 
 from maskwire.signing import SigningKey
-from registry import keys
+from registry import keys, serving
 from registry.api import app
 from registry.database import Database
 from registry.gateway.core import Gateway
@@ -28,7 +28,7 @@ class ResumedRig(Rig):
         self.online_key = SigningKey.load(self.folder / "keys" / keys.ONLINE_KEY)
         self.chain = keys.read_chain(self.folder / "keys" / keys.KEY_LISTS)
         self.gateway = await Gateway.open(self.database, self.online_key, self.chain, 60)
-        listener, self._stopping = app.listen("127.0.0.1", 0, "a test"), asyncio.Event()
+        listener, self._stopping = serving.listen("127.0.0.1", 0, "a test"), asyncio.Event()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         application = app.create_app(self.database, "mqtt://127.0.0.1:1")
-        self._serving = asyncio.create_task(app.serve(application, listener, self._stopping, lambda: None))
+        self._serving = asyncio.create_task(serving.serve(application, listener, self._stopping, lambda: None))
