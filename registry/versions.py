@@ -93,11 +93,13 @@ async def describe_schema(session: AsyncSession, name: str) -> SchemaInfo:
     return (await _schema_infos(session, [await find_schema(session, name)]))[0]
 
 
-async def list_versions(session: AsyncSession, name: str, after: int, limit: int, deleted: bool) -> Page[VersionInfo]:
+async def list_versions(
+    session: AsyncSession, name: str, after: int, limit: int, deleted: bool, *, newest_first: bool = False
+) -> Page[VersionInfo]:
     query = select(Version).where(Version.schema_id == (await find_schema(session, name, deleted=deleted)).id)
     if not deleted:
         query = query.where(Version.deleted_at.is_(None))
-    rows, cursor = await page(session, query, Version.ordinal, after, limit)
+    rows, cursor = await page(session, query, Version.ordinal, after, limit, newest_first=newest_first)
     return Page(await _version_infos(session, name, rows), cursor)
 
 

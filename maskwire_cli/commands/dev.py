@@ -27,7 +27,8 @@ def command(directory: Path, port: int | None, mqtt_port: int | None, as_json: b
     def announce(url: str, broker: str) -> None:
         env = directory.absolute() / "env"
         hint = f"In another shell: set -a; . {shlex.quote(str(env))}; set +a"
-        text = f"The registry is ready at {url}, and the broker at {broker}.\n{hint}"
-        output.result(as_json, {"url": url, "broker": broker, "env": str(env)}, text)
+        ui = f"The admin UI is at {url}/ui; sign in with the MASKWIRE_TOKEN in {env}"
+        text = f"The registry is ready at {url}, and the broker at {broker}.\n{ui}\n{hint}"
+        output.result(as_json, {"url": url, "ui": f"{url}/ui", "broker": broker, "env": str(env)}, text)
 
     run_until_signalled(lambda stop: run_dev(directory, port, mqtt_port, stop, announce))

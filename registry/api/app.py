@@ -15,6 +15,7 @@ from registry.api.errors import to_response
 from registry.api.routes import routers
 from registry.api.routing import Db
 from registry.database import Database
+from registry.ui import router as ui
 from registry.uplink import service as uplink
 from registry.uplink.endpoints import Endpoints
 
@@ -39,7 +40,7 @@ def create_app(database: Database, broker_url: str) -> Litestar:
         operation_id_creator=lambda handler, method, path: handler.handler_name,
     )
     return Litestar(
-        [health, *routers()],
+        [health, *routers(), *ui.routers()],
         state=State({"database": database, "broker_url": broker_url, "endpoints": Endpoints.from_environment()}),
         lifespan=[uplink.lifespan],
         dependencies={

@@ -1,0 +1,79 @@
+"""The fleet as a whole. The database does all the counting, so a page never loads more than the devices it shows."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import semver
+from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from registry.errors import Invalid
+from registry.tables.base import now
+from registry.tables.fleet import Deployment, Device
+
+
+@dataclass(frozen=True)
+class Share:
+    version: str
+    devices: int
+
+
+def statuses() -> dict[str, ColumnElement[bool]]:
+    standing, online = Device.revoked_at.is_(None), Device.online_until > now()
+    differs = Deployment.desired_sha256 != func.coalesce(Deployment.sha256, "")
+    return {
+        "": standing,
+        "online": online,
+        "offline": standing & (~online | Device.online_until.is_(None)),
+        "behind": _deploying(differs),
+        "failing": _deploying(Deployment.failed.is_(True)),
+        "revoked": ~standing,
+    }
+
+
+async def count_by_status(session: AsyncSession) -> dict[str, int]:
+    """The key "" has all that are not revoked."""
+    counts = {name: select(func.count()).select_from(Device).where(test) for name, test in statuses().items()}
+    row = (await session.execute(select(*(count.scalar_subquery() for count in counts.values())))).one()
+    return dict(zip(counts, row, strict=True))
+
+
+async def count_by_vocabulary(session: AsyncSession) -> dict[str, int]:
+    query = select(Device.vocabulary, func.count()).where(Device.revoked_at.is_(None)).group_by(Device.vocabulary)
+    return dict((await session.execute(query)).all())
+
+
+def matching(search: str, status: str, schema: str, version: str) -> list[ColumnElement[bool]]:
+    if status not in (known := statuses()):
+        raise Invalid(f"a device's status is one of {', '.join(filter(None, known))}")
+    tests = [known[status]]
+    for word in search.split():
+        ways: list[ColumnElement[bool]] = [Device.name.icontains(word, autoescape=True)]
+        if re.fullmatch(r"[0-9a-f]{4,32}", word):
+            ways.append(Device.id.between(word.ljust(32, "0"), word.ljust(32, "f")))
+        tests.append(or_(*ways))
+    if schema:
+        runs = Deployment.version == version if version else Deployment.version.is_not(None)
+        tests.append(_deploying((Deployment.name == schema) & runs))
+    return tests
+
+
+async def spread(session: AsyncSession, schemas: Collection[str] | None = None) -> dict[str, list[Share]]:
+    """For each schema that devices run, its versions from the highest down."""
+    query = select(Deployment.name, Deployment.version, func.count()).group_by(Deployment.name, Deployment.version)
+    found: dict[str, list[Share]] = defaultdict(list)
+    if schemas is not None:
+        query = query.where(Deployment.name.in_(schemas))
+    for name, version, devices in await session.execute(query):
+        if version is not None:
+            found[name].append(Share(version, devices))
+    return {
+        name: sorted(shares, key=lambda share: semver.Version.parse(share.version), reverse=True)
+        for name, shares in sorted(found.items())
+    }
+
+
+def _deploying(test: ColumnElement[bool]) -> ColumnElement[bool]:
+    return Device.number.in_(select(Deployment.device_number).where(test))

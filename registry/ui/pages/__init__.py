@@ -1,0 +1,1 @@
+"""The pages, one module for each part of the menu. Each lists its handlers by role, as `PAGES`."""

@@ -1,0 +1,50 @@
+"""The fleet, and each device."""
+
+from litestar import get, post
+from litestar.params import FromPath
+
+from maskwire.resources.devices import LabelChanges
+from registry import devices
+from registry.api.routing import Db
+from registry.tokens import Role
+from registry.ui import census, forms
+from registry.ui.visits import PAGE_ITEMS, Html, Pages, Visit, go_to
+
+_DEVICE = "/fleet/{device:str}"
+
+
+@get("/fleet")
+async def fleet_page(db: Db, visit: Visit) -> Html:
+    search, status, schema, version, label = map(visit.query.filter, ("search", "status", "schema", "version", "label"))
+    tests = census.matching(search, status, schema, version)
+    async with db.read() as session:
+        found = await devices.list_all(session, visit.after, PAGE_ITEMS, label or None, *tests)
+        counts, spread = await census.count_by_status(session), await census.spread(session)
+    return visit.page("fleet", devices=found, counts=counts, spread=spread, automatic=devices.AUTOMATIC_LABELS)
+
+
+@get(_DEVICE)
+async def device_page(db: Db, visit: Visit, device: FromPath[str]) -> Html:
+    async with db.read() as session:
+        found = await devices.describe(session, await devices.find(session, device))
+    return visit.page("device", device=found, editable=devices.editable(found.labels))
+
+
+@post(f"{_DEVICE}/labels")
+async def set_labels(db: Db, visit: Visit, device: FromPath[str]) -> Html:
+    # Only the difference from what the form showed, so a label that someone else has set meanwhile stays.
+    shown, wanted = visit.form.labels("shown"), visit.form.labels("labels")
+    changes = {key: wanted.get(key) for key in shown | wanted if wanted.get(key) != shown.get(key)}
+    async with db.write() as session:
+        await devices.relabel(session, visit.actor, device, forms.body(LabelChanges, {"labels": changes}).labels)
+    return go_to("fleet", device, done="labels")
+
+
+@post(f"{_DEVICE}/revocation")
+async def revoke_device(db: Db, visit: Visit, device: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await devices.revoke(session, visit.actor, device)
+    return go_to("fleet", device, done="revoked")
+
+
+PAGES = [Pages(Role.READER, [fleet_page, device_page]), Pages(Role.OPERATOR, [set_labels, revoke_device])]

@@ -1,0 +1,81 @@
+"""Publishing, dry runs and diffs. Each is a job, whose page follows it to its end."""
+
+import asyncio
+from typing import Annotated
+
+from litestar import get, post
+from litestar.params import FromPath, PathParameter
+
+from maskwire import jsontext
+from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest
+from registry import jobs, publishing, versions
+from registry.api.routing import Db
+from registry.drafts import Draft
+from registry.tokens import Role
+from registry.ui import forms, listings
+from registry.ui.visits import Html, Pages, Visit, Visitor, go_to
+
+# URL encoding makes three bytes of most punctuation, and of every byte of Chinese.
+MAX_FORM_BYTES = 3 * MAX_SCHEMA_BYTES
+
+
+@get("/publish")
+async def publish_page(db: Db, visit: Visit) -> Html:
+    text = ""
+    if name := visit.query["name"]:
+        async with db.read() as session:
+            base = await versions.describe(session, name, visit.query["from"] or versions.LATEST, deleted=True)
+        text = listings.indented(base.schema)
+    return visit.page("publish", name=name, text=text)
+
+
+@post("/checks", request_max_body_size=MAX_FORM_BYTES)
+async def dry_run(db: Db, visit: Visit) -> Html:
+    name, request = await _read(visit)
+    order = publishing.CheckOrder(name, await asyncio.to_thread(jsontext.dumps, request.schema), request.version)
+    async with db.write() as session:
+        job = await jobs.start(session, order, visit.actor)
+    return go_to("schemas", name, "jobs", job.id)
+
+
+@post("/publish", request_max_body_size=MAX_FORM_BYTES)
+async def publish_version(db: Db, visit: Visit) -> Html:
+    name, request = await _read(visit)
+    draft = await asyncio.to_thread(Draft.of, name, request.schema)
+    async with db.write() as session:
+        await publishing.screen(session, name, draft, request.version)
+        order = publishing.PublishOrder(name, draft.text, request.version, reason=request.reason)
+        job = await jobs.start(session, order, visit.actor)
+    return go_to("schemas", name, "jobs", job.id)
+
+
+@post("/schemas/{name:str}/diffs")
+async def compare(db: Db, visit: Visit, name: FromPath[str]) -> Html:
+    async with db.write() as session:
+        old, new = [await versions.find(session, name, visit.form[side], deleted=True) for side in ("old", "new")]
+        job = await jobs.start(session, publishing.DiffOrder(name, old.version, new.version), visit.actor)
+    return go_to("schemas", name, "jobs", job.id)
+
+
+@get("/schemas/{name:str}/jobs/{job_id:int}")
+async def job_page(
+    db: Db, visit: Visit, name: FromPath[str], job_id: Annotated[int, PathParameter(ge=0, le=2**53)]
+) -> Html:
+    async with db.read() as session:
+        job = await jobs.describe(session, job_id)
+        if not (job.result and (diff := job.result.diff)):
+            return visit.page("job", name=name, job=job)
+        rows = [await versions.find(session, name, each, deleted=True) for each in (diff.old, diff.new)]
+        old, new = [await versions.read_text(session, row.id) for row in rows]
+    return visit.page("job", name=name, job=job, lines=await asyncio.to_thread(listings.compare, old, new))
+
+
+async def _read(visit: Visitor) -> tuple[str, PublishRequest]:
+    name, form = visit.form["name"].strip(), visit.form
+    publishing.check_naming(name, form.text("version"))
+    schema = await asyncio.to_thread(jsontext.loads, form["schema"].removeprefix("\ufeff"))
+    values = {"schema": schema, "version": form.text("version"), "reason": form.text("reason")}
+    return name, forms.body(PublishRequest, values)
+
+
+PAGES = [Pages(Role.READER, [publish_page, dry_run, compare, job_page]), Pages(Role.AUTHOR, [publish_version])]

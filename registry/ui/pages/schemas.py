@@ -1,0 +1,72 @@
+"""Schemas, their history, and each version with its builds."""
+
+from litestar import get, post
+from litestar.params import FromPath
+
+from maskwire.resources.checks import Mode
+from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
+from registry import lifecycle, versions, vocabularies
+from registry.api.routing import Db
+from registry.tokens import Role
+from registry.ui import census, forms, listings
+from registry.ui.visits import PAGE_ITEMS, Html, Pages, Visit, go_to
+
+_SCHEMA = "/schemas/{name:str}"
+_VERSION = "/schemas/{name:str}/versions/{version:str}"
+
+
+@get("/schemas")
+async def schemas_page(db: Db, visit: Visit) -> Html:
+    async with db.read() as session:
+        found = await versions.list_schemas(session, visit.after, PAGE_ITEMS, visit.query.filter("search"), False)
+        spread = await census.spread(session, [each.name for each in found.items])
+    return visit.page("schemas", schemas=found, spread=spread)
+
+
+@get(_SCHEMA)
+async def schema_page(db: Db, visit: Visit, name: FromPath[str]) -> Html:
+    async with db.read() as session:
+        schema = await versions.describe_schema(session, name)
+        history = await versions.list_versions(session, name, visit.after, PAGE_ITEMS, True, newest_first=True)
+        shares = (await census.spread(session, [name])).get(name, [])
+    return visit.page("schema", schema=schema, history=history, shares=shares, modes=list(Mode))
+
+
+@get(_VERSION)
+async def version_page(db: Db, visit: Visit, name: FromPath[str], version: FromPath[str]) -> Html:
+    async with db.read() as session:
+        found = await versions.describe(session, name, version, deleted=True)
+        origin = await versions.read_origin(session, name, found.version, True) if found.language else None
+        has_vocabulary = bool((await vocabularies.list_all(session, 0, 1)).items)
+    text = listings.indented(found.schema)
+    return visit.page("version", version=found, text=text, origin=origin, has_vocabulary=has_vocabulary)
+
+
+@post(f"{_SCHEMA}/mode")
+async def set_mode(db: Db, visit: Visit, name: FromPath[str]) -> Html:
+    update = forms.body(SchemaUpdate, {"mode": visit.form["mode"]})
+    async with db.write() as session:
+        await versions.find_schema(session, name)
+        await lifecycle.set_mode(session, visit.actor, name, update.mode)
+    return go_to("schemas", name, done="mode")
+
+
+@post(f"{_VERSION}/deprecation")
+async def deprecate(db: Db, visit: Visit, name: FromPath[str], version: FromPath[str]) -> Html:
+    update = forms.body(VersionUpdate, {"deprecation": visit.form.text("deprecation")})
+    async with db.write() as session:
+        await lifecycle.deprecate(session, visit.actor, name, version, update.deprecation)
+    return go_to("schemas", name, "versions", version, done="deprecation")
+
+
+@post(f"{_VERSION}/deletion")
+async def delete_version(db: Db, visit: Visit, name: FromPath[str], version: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await lifecycle.delete(session, visit.actor, name, version)
+    return go_to("schemas", name, "versions", version, done="deleted")
+
+
+PAGES = [
+    Pages(Role.READER, [schemas_page, schema_page, version_page]),
+    Pages(Role.AUTHOR, [set_mode, deprecate, delete_version]),
+]

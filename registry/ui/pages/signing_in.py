@@ -1,0 +1,38 @@
+"""Signing in and out."""
+
+import re
+
+from litestar import get, post
+
+from registry.api.routing import Db
+from registry.ui import logins, rendering
+from registry.ui.visits import Html, Pages, Visit, go_to
+
+
+@get("/login")
+async def login_page(visit: Visit) -> Html:
+    # The form needs a cookie to prove itself by. It opens nothing, and signing in replaces it.
+    if visit.cookie:
+        return visit.page("login")
+    visit.cookie = logins.new_cookie()
+    return visit.set_cookie(visit.page("login"), visit.cookie)
+
+
+@post("/login")
+async def sign_in(db: Db, visit: Visit) -> Html:
+    async with db.write() as session:
+        await logins.end(session, visit.cookie)
+        cookie = await logins.begin(session, visit.form["token"].strip())
+    wanted = visit.form["next"]
+    is_ours = re.fullmatch(rf"{rendering.PREFIX}(/[\w%~-][\w.%~-]*)*(\?[!-~]*)?", wanted, re.ASCII)
+    return visit.set_cookie(rendering.redirect(wanted) if is_ours else go_to(), cookie)
+
+
+@post("/logout")
+async def sign_out(db: Db, visit: Visit) -> Html:
+    async with db.write() as session:
+        await logins.end(session, visit.cookie)
+    return go_to("login")
+
+
+PAGES = [Pages(None, [login_page, sign_in, sign_out])]

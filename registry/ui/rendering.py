@@ -1,0 +1,52 @@
+"""Templates to responses. Every value is escaped, and the headers would stop a script that got through."""
+
+from functools import cache
+from urllib.parse import quote, urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from litestar import Response
+
+from registry import history
+from registry.ui import listings, wording
+
+PREFIX = "/ui"
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_UNCACHED = HEADERS | {"Cache-Control": "no-store"}
+
+
+def url(*path: object, **query: object) -> str:
+    given = {name: value for name, value in query.items() if value}
+    parts = "".join(f"/{quote(str(part), safe='')}" for part in path)
+    return PREFIX + parts + f"?{urlencode(given)}" * bool(given)
+
+
+def page(template: str, status: int, /, **context: object) -> Response[str]:
+    text = _environment().get_template(f"{template}.html").render(context)
+    return Response(text, status_code=status, media_type="text/html", headers=_UNCACHED)
+
+
+def redirect(location: str) -> Response[str]:
+    return Response("", status_code=303, media_type="text/html", headers=_UNCACHED | {"Location": location})
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("registry.ui"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= wording.FILTERS | {"coloured": listings.coloured, "indented": listings.indented}
+    environment.tests["partial"] = wording.is_partial
+    environment.globals |= {"url": url, "explain_finding": history.explain, "NOTICES": wording.NOTICES}
+    return environment

@@ -1,0 +1,46 @@
+// Keyboard shortcuts, copying, and reading a file into an editor.
+
+const CHORD_MS = 1500;
+let chordUntil = 0;
+
+addEventListener("keydown", (event) => {
+  const { key, target } = event;
+  if (event.isComposing) return;
+  if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
+    target.form.requestSubmit();
+  } else if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select, textarea")) {
+    return;
+  } else if (event.timeStamp < chordUntil) {
+    chordUntil = 0;
+    document.querySelector(`[data-key="${CSS.escape(key)}"]`)?.click();
+  } else if (key === "g") {
+    chordUntil = event.timeStamp + CHORD_MS;
+  } else if (key === "/") {
+    document.querySelector("[data-search]")?.focus();
+  } else if (key === "?") {
+    document.getElementById("keys")?.togglePopover();
+  } else {
+    return;
+  }
+  event.preventDefault();
+});
+
+addEventListener("click", async ({ target }) => {
+  const button = target.closest("[data-copy]");
+  if (!button) return;
+  // Without TLS there is no clipboard to write to, and the selection is left for the user to copy.
+  getSelection().selectAllChildren(button.previousElementSibling);
+  await navigator.clipboard?.writeText(button.previousElementSibling.textContent);
+});
+
+addEventListener("change", async ({ target }) => {
+  if (!target.dataset.readInto || !target.files.length) return;
+  const [file] = target.files;
+  document.getElementById(target.dataset.readInto).value = await file.text();
+  target.form.elements.name.value ||= file.name.replace(/(\.schema)?\.json$/, "");
+  target.value = "";
+});
+
+document.querySelector(".side [aria-current]")?.parentElement.scrollTo({
+  left: document.querySelector(".side [aria-current]").offsetLeft - innerWidth / 3,
+});

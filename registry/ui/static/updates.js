@@ -1,0 +1,95 @@
+// Sends forms and refreshes live parts without leaving the page. The server always answers with a whole page, and this
+// takes an element from it by id; so every form also works with no script, and no markup is ever built here.
+
+const TIMEOUT_MS = 60_000;
+const SLOWEST_MS = 10_000;
+const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
+
+// XMLHttpRequest, as it parses a document without the string-to-markup step that the security policy forbids.
+function load(method, address, body) {
+  return new Promise((resolve) => {
+    const request = new XMLHttpRequest();
+    request.open(method, address);
+    request.responseType = "document";
+    request.timeout = TIMEOUT_MS;
+    request.onloadend = () => resolve({ ok: request.status === 200, page: request.response, url: request.responseURL });
+    request.send(body);
+  });
+}
+
+function replace(old, fresh) {
+  const focused = [...old.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const { textContent, selectionStart, selectionEnd } = document.activeElement;
+  old.replaceWith(fresh);
+  // Only to a control of the same name: Enter must not land on a different button that has taken its place.
+  const heir = fresh.querySelectorAll(FOCUSABLE)[focused];
+  if (heir?.matches("textarea")) {
+    heir.focus({ preventScroll: true });
+    heir.setSelectionRange(selectionStart, selectionEnd);
+  } else if (heir?.textContent === textContent) heir.focus({ preventScroll: true });
+  if (fresh.dataset.live) follow(fresh);
+}
+
+function isInUse(part) {
+  const selection = getSelection();
+  const selected = !selection.isCollapsed && part.contains(selection.anchorNode);
+  return selected || part.matches(":active") || part.querySelector(":popover-open, [aria-busy], .problem");
+}
+
+async function follow(part) {
+  const interval = 1000 * part.dataset.live;
+  const shown = part.outerHTML;
+  for (let wait = interval; ; ) {
+    await new Promise((resolve) => setTimeout(resolve, wait));
+    if (!part.isConnected) return;
+    if (document.hidden) continue;
+    const { ok, page, url } = await load("GET", part.dataset.source ?? location.href);
+    const fresh = ok && page?.getElementById(part.id);
+    if (!part.isConnected) return;
+    if (ok && page?.body.matches(".signed-out") && !part.dataset.source) return location.assign(url);
+    document.getElementById("unreachable").hidden = Boolean(fresh);
+    wait = Math.max(interval, Math.min(wait * (fresh ? 1.1 : 2), fresh ? 2000 : SLOWEST_MS));
+    if (fresh && fresh.outerHTML !== shown && !isInUse(part)) return replace(part, fresh);
+  }
+}
+
+function showProblem(form, page) {
+  let problem = page?.getElementById("problem");
+  if (!problem) {
+    problem = Object.assign(document.createElement("p"), { className: "problem note bad", role: "alert" });
+    problem.textContent = "The registry did not answer, so this may or may not have happened. Check, then try again.";
+  }
+  // A form that is only a button has no room for it.
+  const isBare = !form.querySelector("label") && !form.closest("[popover]");
+  (isBare ? document.getElementById("main") : form).prepend(problem);
+  problem.scrollIntoView({ block: "nearest" });
+}
+
+addEventListener("submit", async (event) => {
+  const { target: form, submitter } = event;
+  if (form.getAttribute("method") !== "post") return;
+  event.preventDefault();
+  if (form.ariaBusy) return;
+  const address = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
+  const body = new URLSearchParams(new FormData(form, submitter));
+  form.ariaBusy = "true";
+  const { ok, page, url } = await load("POST", address, body);
+  form.ariaBusy = null;
+  for (const earlier of document.querySelectorAll(".problem")) earlier.remove();
+  const fresh = ok && page?.getElementById(form.dataset.swap);
+  if (!ok) showProblem(form, page);
+  else if (!fresh) location.assign(url);
+  else {
+    replace(document.getElementById(fresh.id), fresh);
+    fresh.querySelector(".note")?.scrollIntoView({ block: "nearest" });
+  }
+});
+
+for (const part of document.querySelectorAll("[data-live]")) follow(part);
+
+// A notice is for this visit, and not for a reload or a shared link.
+const address = new URL(location);
+if (address.searchParams.has("done")) {
+  address.searchParams.delete("done");
+  history.replaceState(null, "", address);
+}

@@ -1,0 +1,194 @@
+"""The admin UI over HTTP. The routes are found in the application, so a new page is covered."""
+
+import re
+import tomllib
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+from sqlalchemy import update
+
+import registry.ui
+from registry.api.app import create_app
+from registry.tables.access import AuditEntry
+from registry.tables.base import now
+from registry.tables.logins import Login
+from registry.ui import logins, probing
+from registry.ui.visits import COOKIE
+from tests.support.registry import fields, shared_rig
+from tests.support.visitor import Visitor, text_of
+
+ROLES = ("reader", "author", "operator", "admin")
+# Who may use a route, whatever it declares; the first match holds. It is the API's policy.
+POLICY = [
+    (r"\w+ /ui/(tokens|audit)\b.*", {"admin"}),
+    (r"\w+ /ui/(enrolment|rollouts/new)\b.*", {"operator", "admin"}),
+    (r"GET .*|POST /ui/(checks|debugger/.*|schemas/{name}/diffs)", set(ROLES)),
+    (r"POST /ui/(publish|schemas/{name}/(mode|versions/.*))", {"author", "admin"}),
+    (r"POST .*", {"operator", "admin"}),
+]
+OPEN = r"/ui/(login|logout|static/.*)"
+
+
+@pytest.fixture(scope="module")
+def rig(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("registry")
+    with shared_rig(folder / "db", folder) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def admin(rig):
+    with Visitor(rig.url, rig.admin_token) as visitor:
+        yield visitor
+
+
+@pytest.fixture(scope="module")
+def routes(rig):
+    """(method, template, a path that fits it)"""
+    return [
+        (method, route.path_format, rig.url + re.sub(r"\{\w+\}", "1", route.path_format))
+        for route in create_app(rig.database, "mqtt://127.0.0.1:1").routes
+        for method in sorted(route.methods - {"OPTIONS"})
+        if route.path_format.startswith("/ui")
+    ]
+
+
+def test_an_empty_registry_says_what_to_do_next(rig, admin):
+    assert admin.get(rig.url).headers["location"] == "/ui"
+    for path, advice in {
+        "": "maskwire vocab add",
+        "schemas": "maskwire publish",
+        "builds": "maskwire vocab add",
+        "fleet": "maskwire agent enroll",
+        "debugger": "Publish a schema first",
+    }.items():
+        assert advice in admin.read(path), path
+
+
+def test_every_route_serves_exactly_the_roles_that_the_api_does(rig, routes):
+    for role in ROLES:
+        with Visitor(rig.url, rig.client.create_token(f"the-{role}", role).token) as visitor:
+            for method, template, path in routes:
+                if not re.fullmatch(OPEN, template):
+                    allowed = next(roles for pattern, roles in POLICY if re.fullmatch(pattern, f"{method} {template}"))
+                    answer = visitor.get(path) if method == "GET" else visitor.send_form(path)
+                    assert answer.status_code in ((200, 400, 404) if role in allowed else (403,)), (role, template)
+                    assert "script-src 'self';" in answer.headers["content-security-policy"]
+                    assert answer.headers["cache-control"] == "no-store"
+
+
+def test_no_route_serves_a_stranger(rig, routes):
+    with Visitor(rig.url) as stranger:
+        stranger.headers["Authorization"] = f"Bearer {rig.admin_token}"
+        for method, template, path in routes:
+            if re.fullmatch(OPEN, template):
+                continue
+            if method == "GET":
+                assert stranger.get(path).headers["location"].startswith("/ui/login?next=%2Fui"), template
+            else:
+                assert "signed out" in text_of(stranger.send_form(path), 401)
+        assert "unknown or revoked" in text_of(stranger.send_form("login", token="mw_0"), 401)
+        assert "only enrols devices" in text_of(stranger.send_form("login", token=rig.enrol_token), 403)
+
+
+def test_the_cookie_does_not_open_the_api(rig, admin):
+    answer = admin.get(f"{rig.url}/v1/schemas", headers={"Cookie": f"{COOKIE}={admin.cookies[COOKIE]}"})
+    assert answer.status_code == 401
+
+
+def test_every_form_needs_its_own_proof_and_its_own_site(rig, admin, routes):
+    with Visitor(rig.url, rig.admin_token) as other:
+        entries = rig.count(AuditEntry)
+        for method, template, path in routes:
+            for proof, site in ("", "same-origin"), (other.proof, "same-origin"), (admin.proof, "same-site"):
+                if method == "POST":
+                    answer = admin.post(path, data={"proof": proof}, headers={"Sec-Fetch-Site": site})
+                    assert "another site" in text_of(answer, 403), template
+    assert rig.count(AuditEntry) == entries
+    with Visitor(rig.url) as fresh:
+        fresh.cookies.clear()
+        assert fresh.send_form("login", proof=logins.form_proof(""), token=rig.admin_token).status_code == 403
+
+
+def test_signing_in_replaces_the_cookie_and_leads_only_to_our_pages(rig):
+    ours = "/ui/schemas/%E5%B7%A5%E5%8D%95/versions/1.0.0?after=3"
+    for wanted in (ours, "//other.invalid", "/ui/../v1", "/ui/\\other.invalid", "/uiother", "/ui\r\nX: y"):
+        with Visitor(rig.url) as visitor:
+            before = visitor.cookies[COOKIE]
+            form = {"proof": visitor.proof, "token": f" {rig.admin_token}\n", "next": wanted}
+            answer = visitor.post("login", data=form, headers={"X-Forwarded-Proto": "https"})
+            assert answer.headers["location"] == (ours if wanted == ours else "/ui")
+            cookie = answer.headers["set-cookie"]
+            assert before not in cookie and rig.admin_token not in cookie
+            assert {"httponly", "secure", "samesite=lax", "path=/ui"} <= set(cookie.lower().split("; "))
+
+
+@pytest.mark.parametrize("end", ["sign-out", "revocation", "age"])
+def test_a_login_ends(rig, end):
+    with Visitor(rig.url, rig.client.create_token(end, "reader").token) as visitor:
+        assert visitor.get("schemas").status_code == 200
+        if end == "sign-out":
+            visitor.send_form("logout")
+        elif end == "revocation":
+            rig.client.revoke_token(end)
+        else:
+            mine = Login.sha256 == logins.digest_of(visitor.cookies[COOKIE].encode())
+            rig.write(
+                lambda session: session.execute(update(Login).where(mine).values(expires_at=now() - timedelta(1)))
+            )
+        assert visitor.get("schemas").headers["location"] == "/ui/login?next=%2Fui%2Fschemas"
+
+
+def test_bad_input_gets_a_page_that_names_it(admin):
+    for answer, status, said in [
+        (admin.get("fleet?after=x"), 400, "after must be a whole number"),
+        (admin.get("fleet?search=%00"), 400, "NUL"),
+        (admin.get("fleet?search=%ff"), 400, "UTF-8"),
+        (admin.get("fleet?status=odd"), 400, "one of online"),
+        (admin.get("fleet?label=site"), 400, "KEY=VALUE"),
+        (admin.get(f"schemas?search={'x' * 257}"), 400, "limit of 256"),
+        (admin.get("schemas/none"), 404, "no schema named 'none'"),
+        (admin.get("no/such/page"), 404, "no page at this address"),
+        (admin.get("static/router.py"), 404, "no such file"),
+        (admin.send_form("publish", name="a b", schema="{}"), 400, "not a schema name"),
+        (admin.send_form("publish", name="a", schema='{\r\n"a": 1, "a": 2}'), 400, "line 2"),
+        (admin.send_form("publish", name="a", schema="{}", reason="x" * 2001), 400, "reason: "),
+        (admin.send_form("tokens", name="a", role="enroll"), 400, "role: "),
+        (admin.send_form("enrolment", name="a", uses="1", expires_in="9", labels="site"), 400, "KEY=VALUE"),
+    ]:
+        assert said in text_of(answer, status)
+
+
+def test_an_author_manages_a_version(rig, admin):
+    for schema in fields(a="string"), fields(a="string") | {"title": "Second"}:
+        rig.publish_version("managed", schema)
+    admin.send_form("schemas/managed/mode", mode="FORWARD")
+    admin.send_form("schemas/managed/versions/1.0.0/deprecation", deprecation="use the next")
+    admin.send_form("schemas/managed/versions/1.0.1/deletion")
+    assert rig.client.schema("managed").mode == "FORWARD"
+    assert [(each.version, each.deprecation) for each in rig.client.versions("managed")] == [("1.0.0", "use the next")]
+    assert re.search(r"1\.0\.1 patch deleted .* 1\.0\.0 first deprecated", admin.read("schemas/managed"))
+
+
+def test_the_debugger_is_stopped_at_its_limit_and_the_api_goes_on(rig, admin, small_gguf, monkeypatch):
+    rig.add_vocabulary(small_gguf)
+    rig.publish_version("slow", fields(["a"], a={"type": "string", "pattern": "^(a+)+$"}))
+    monkeypatch.setattr(probing, "CPU_SECONDS", 2)
+    with pytest.MonkeyPatch.context() as crowded:
+        crowded.setattr(probing._places, "_value", 0)
+        assert "try again in a moment" in text_of(admin.get("debugger/slow/1.0.0"), 429)
+    answer = admin.send_form("debugger/slow/1.0.0", text='{"a": "' + "a" * 60 + '!"')
+    assert "stopped at its limit of 2 s" in text_of(answer, 400)
+    assert probing._places._value == probing.MAX_AT_ONCE
+
+
+def test_the_wheel_takes_every_template_and_static_file(pytestconfig):
+    settings = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())
+    folder = Path(registry.ui.__file__).parent
+    taken = {
+        path
+        for pattern in settings["tool"]["setuptools"]["package-data"]["registry.ui"]
+        for path in folder.glob(pattern)
+    }
+    assert taken == {path for path in folder.rglob("*.*") if path.suffix not in (".py", ".pyc")}
