@@ -16,14 +16,19 @@ class ExportError(MaskwireError):
     """A schema that cannot be exported, or a toolchain that cannot build the runtime."""
 
 
+def check_name(name: str) -> None:
+    """A name becomes part of C identifiers and of a file's name."""
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or len(name) > MAX_NAME_CHARS:
+        raise ExportError(
+            f"the name {name!r:.80} must be a lowercase letter and then letters, digits or '_', "
+            f"{MAX_NAME_CHARS} at most; choose one with --name"
+        )
+
+
 def checked_grammars(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> dict[str, Grammar]:
     grammars = {}
     for name, data in artifacts.items():
-        if not re.fullmatch(r"[a-z][a-z0-9_]*", name) or len(name) > MAX_NAME_CHARS:
-            raise ExportError(
-                f"the name {name!r:.80} must be a lowercase letter and then letters, digits or '_', "
-                f"{MAX_NAME_CHARS} at most; choose one with --name"
-            )
+        check_name(name)
         grammars[name] = grammar = Grammar(data, vocabulary, f"the artifact of {name}")
         if grammar.deferred:
             raise ExportError(

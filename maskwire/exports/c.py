@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from string import Template
 
 from maskwire.exports import RUNTIME, checked_grammars
@@ -82,8 +83,6 @@ def export_c(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> dict[str
     ]
     definitions = [_DEFINITION.substitute(_array(data), name=name) for name, data in artifacts.items()]
     files = {
-        "maskwire.h": _read("maskwire.h"),
-        "maskwire.c": _RUNTIME_PREFACE + _with_includes("maskwire.c"),
         "maskwire_data.h": _HEADER.substitute(
             fingerprint=vocabulary.fingerprint,
             size=len(vocabulary),
@@ -92,17 +91,18 @@ def export_c(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> dict[str
         ),
         "maskwire_data.c": _SOURCE.substitute(_array(vocabulary.data)) + "".join(definitions),
     }
-    return {name: text.encode() for name, text in files.items()}
+    return runtime_files() | {name: text.encode() for name, text in files.items()}
 
 
-def _read(name: str) -> str:
-    return (RUNTIME / name).read_text(encoding="utf-8")
+def runtime_files() -> dict[str, bytes]:
+    source = _RUNTIME_PREFACE + with_includes(RUNTIME / "maskwire.c")
+    return {"maskwire.h": (RUNTIME / "maskwire.h").read_bytes(), "maskwire.c": source.encode()}
 
 
-def _with_includes(name: str) -> str:
+def with_includes(path: Path) -> str:
     """So that a build system which compiles every .c file that it finds can take the folder as it is."""
-    private_include = r'(?m)^#include "(?!maskwire\.h")(.+)".*$'
-    return re.sub(private_include, lambda match: _with_includes(match[1]), _read(name))
+    private_include = r'(?m)^#include "(?!maskwire\w*\.h")(.+)".*$'
+    return re.sub(private_include, lambda match: with_includes(path.parent / match[1]), path.read_text("utf-8"))
 
 
 def _array(data: Buffer) -> dict[str, object]:

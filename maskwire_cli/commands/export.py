@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
+from device_agent.native import source_files
 from maskwire import SchemaError, Vocabulary
-from maskwire.exports import checked_grammars
+from maskwire.exports import check_name, checked_grammars
 from maskwire.exports.c import export_c
 from maskwire.exports.wasm import export_wasm
 from maskwire.files import write_atomically
@@ -16,12 +17,11 @@ from maskwire_cli.schema_files import read_schema
 
 
 @click.command("export")
-@click.argument("files", metavar="FILE[:TYPE]...", nargs=-1, required=True)
-@click.option("--target", type=click.Choice(["c", "wasm"]), required=True)
+@click.argument("files", metavar="[FILE[:TYPE]]...", nargs=-1)
+@click.option("--target", type=click.Choice(["c", "wasm", "native"]), required=True)
 @click.option(
     "--model",
     type=click.Path(path_type=Path),
-    required=True,
     metavar="GGUF",
     help="A model, its tokenizer.json, or a vocabulary pack.",
 )
@@ -32,21 +32,36 @@ from maskwire_cli.schema_files import read_schema
 @click.option("--clang", default="clang", show_default=True, help="The compiler for --target wasm.")
 @json_option
 def command(
-    files: tuple[str, ...], target: str, model: Path, output: Path, names: tuple[str, ...], clang: str, as_json: bool
+    files: tuple[str, ...],
+    target: str,
+    model: Path | None,
+    output: Path,
+    names: tuple[str, ...],
+    clang: str,
+    as_json: bool,
 ) -> None:
     """Write the runtime, a vocabulary pack and artifacts, for a device with no Python.
 
     Each FILE is a schema, which is compiled and verified, or an artifact that was built for this model.
+
+    --target native takes no FILE or model. It writes the C API, which reads them from the store of an agent.
     """
+    if target == "native":
+        if files or model or names:
+            raise click.UsageError("--target native takes no FILE, --model or --name: the agent's store has them")
+        written = source_files()
+        result(as_json, {"files": _write(output, written)}, f"Wrote {', '.join(written)} to {output}")
+        return
+    if not files or model is None:
+        raise click.UsageError(f"--target {target} needs --model and at least one FILE")
     names = names or tuple(map(_name_of, files))
     if len(names) != len(files) or len(set(names)) != len(names):
         raise click.UsageError("each FILE needs a different name: give --name once for each, in their order")
+    for name in names:
+        check_name(name)
     vocabulary = _vocabulary(model)
     artifacts = {name: _artifact(file, vocabulary) for name, file in zip(names, files, strict=True)}
     written = export_c(vocabulary, artifacts) if target == "c" else export_wasm(vocabulary, artifacts, clang)
-    output.mkdir(parents=True, exist_ok=True)
-    for name, data in written.items():
-        write_atomically(output / name, data)
     schemas = {
         name: {"size": len(artifacts[name]), "matcher_size": grammar._automaton.matcher_size}
         for name, grammar in checked_grammars(vocabulary, artifacts).items()
@@ -59,8 +74,15 @@ def command(
             for name, each in schemas.items()
         ),
     ]
-    report = {"files": [str(output / name) for name in written], "vocabulary_size": len(vocabulary.data)}
+    report = {"files": _write(output, written), "vocabulary_size": len(vocabulary.data)}
     result(as_json, {**report, "schemas": schemas}, "\n".join(lines))
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> list[str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        write_atomically(folder / name, data)
+    return [str(folder / name) for name in files]
 
 
 def _name_of(file: str) -> str:

@@ -235,9 +235,13 @@ def test_the_command(small_gguf, tmp_path):
     def run(*words):
         return CliRunner().invoke(cli, ["export", *map(str, words), "--model", str(small_gguf), "-o", str(tmp_path)])
 
-    files = [f"{EXAMPLES}/air-conditioner.ts:Command", EXAMPLES / "ticket-zh.json"]
-    assert list(json.loads(run(*files, "--target", "c", "--json").stdout)["schemas"]) == ["command", "ticket_zh"]
+    (tmp_path / "a.ts").write_text("type SetMode = 'cool' | 'heat'")
+    (tmp_path / "ticket-zh.mwa").write_bytes(compile_schema({}, Vocabulary.from_gguf(small_gguf)).data)
+    files = [f"{tmp_path}/a.ts:SetMode", tmp_path / "ticket-zh.mwa"]
+    assert list(json.loads(run(*files, "--target", "c", "--json").stdout)["schemas"]) == ["set_mode", "ticket_zh"]
     assert "mw_data_open_ticket_zh(" in (tmp_path / "maskwire_data.h").read_text()
+    assert "at least one FILE" in run("--target", "c").output
+    assert "takes no FILE, --model" in run("--target", "native").output
     assert "different name" in run(files[1], files[1], "--target", "c").output
     assert "choose one with --name" in str(run(files[1], "--target", "c", "--name", "a*/b").exception)
     assert "none was not found" in str(run(files[1], "--target", "wasm", "--clang", "none").exception)

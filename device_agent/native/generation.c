@@ -1,0 +1,177 @@
+/* One document: the active version's matcher, and the candidate's in its shadow. */
+
+enum { MAX_ATTEMPTS = 8 };
+
+/* `counts` join the store's when the document is complete. */
+typedef struct {
+    char version[VERSION_SIZE];
+    blob *artifact;
+    mw_matcher *matcher;
+    uint32_t *mask;
+    uint64_t counts[COUNTERS];
+} pass;
+
+/* With no candidate, the shadow has no version. One that cannot be loaded has a version and no matcher. */
+struct mw_generation {
+    mw_store *store;
+    char name[NAME_SIZE];
+    pass active, shadow;
+    uint64_t began_ms;
+    int has_ended;
+};
+
+static void close_pass(pass *p) {
+    if (p->artifact) p->artifact->users--;
+    free(p->matcher), free(p->mask);
+    p->artifact = NULL, p->matcher = NULL, p->mask = NULL;
+}
+
+static int open_pass(mw_generation *g, pass *p, span installed, blob *pack, uint32_t max_tokens, mw_error *error) {
+    if (!copy_word(member(installed, "version"), "0123456789.", p->version, VERSION_SIZE))
+        return fail_as_damaged(g->store, "manifest.json", error), 0;
+    if (!(p->artifact = find_blob(g->store, member(installed, "artifact"), pack, g->name, error))) return 0;
+    const mw_grammar *grammar = &p->artifact->grammar;
+    p->artifact->users++;
+    if ((p->matcher = allocate(grammar->matcher_size, error)) &&
+        (p->mask = allocate(pack->vocabulary.mask_words * sizeof *p->mask, error))) {
+        if (mw_start(grammar, p->matcher, max_tokens)) return 1;
+        fail(error, MW_ERROR_ARGUMENT, "max_tokens=%lu is too small: %s %s needs %lu", (unsigned long)max_tokens, g->name,
+             p->version, (unsigned long)mw_distance(grammar, p->matcher));
+    }
+    return close_pass(p), 0;
+}
+
+/* A candidate that this code cannot run would stop the application once it is active, so it counts as a dead end. */
+static void open_shadow(mw_generation *g, span installed, blob *pack) {
+    mw_error error;
+    if (!begins_with(installed, '{') || open_pass(g, &g->shadow, installed, pack, MW_NO_BUDGET, &error)) return;
+    if (error.code == MW_ERROR_SYSTEM) g->shadow.version[0] = 0;
+    else g->shadow.counts[SHADOW_DEAD_ENDS] = 1;
+}
+
+static int open_passes(mw_generation *g, span manifest, uint32_t max_tokens, mw_error *error) {
+    mw_store *store = g->store;
+    span entry = member(member(manifest, "schemas"), g->name), vocabulary = unquoted(member(manifest, "vocabulary"));
+    if (vocabulary.start && !is_exactly(vocabulary, store->vocabulary))
+        return fail(error, MW_ERROR_MODEL_CHANGED, "the device in %s has changed its model's vocabulary", store->directory), 0;
+    if (!entry.start) return fail(error, MW_ERROR_NO_SCHEMA, "the device in %s has no schema '%s'", store->directory, g->name), 0;
+    blob *pack = find_blob(store, member(manifest, "pack"), NULL, "the vocabulary pack", error);
+    if (!pack || !open_pass(g, &g->active, member(entry, "active"), pack, max_tokens, error)) return 0;
+    open_shadow(g, member(entry, "shadow"), pack);
+    find_tally(store, g->name, g->active.version, 1);
+    return 1;
+}
+
+/* The agent may swap, and remove the old files, just after the manifest was read. So a new manifest gets a new try. */
+static int follow_manifest(mw_generation *g, uint32_t max_tokens, mw_error *error) {
+    char *tried = NULL;
+    int is_open = 0, is_new = 1;
+    for (int attempt = 0; !is_open && is_new && attempt < MAX_ATTEMPTS; attempt++) {
+        span manifest;
+        char *text = read_record(g->store, "manifest.json", &manifest, error);
+        if ((is_new = text && !(tried && !strcmp(text, tried)))) {
+            drop_blobs_outside(g->store, text);
+            is_open = open_passes(g, manifest, max_tokens, error);
+        }
+        free(tried);
+        tried = text;
+    }
+    free(tried);
+    return is_open;
+}
+
+mw_generation *mw_generation_begin(mw_store *store, const char *name, uint32_t max_tokens, mw_error *error) {
+    if (strlen(name) >= NAME_SIZE) return fail(error, MW_ERROR_NO_SCHEMA, "no schema has a name of %zu bytes", strlen(name));
+    mw_generation *g = allocate(sizeof *g, error);
+    if (!g) return NULL;
+    g->store = store, g->began_ms = now_ms();
+    strcpy(g->name, name);
+    pthread_mutex_lock(&store->lock);
+    int is_open = follow_manifest(g, max_tokens, error);
+    pthread_mutex_unlock(&store->lock);
+    if (!is_open) free(g);
+    return is_open ? g : NULL;
+}
+
+static const mw_grammar *grammar_of(const pass *p) { return &p->artifact->grammar; }
+
+static const uint32_t *mask_of(pass *p) { return mw_fill_mask(grammar_of(p), p->matcher, p->mask), p->mask; }
+
+const char *mw_generation_version(const mw_generation *g) { return g->active.version; }
+const char *mw_generation_schema(const mw_generation *g) { return g->active.artifact->schema; }
+uint32_t mw_generation_vocabulary_size(const mw_generation *g) { return grammar_of(&g->active)->vocabulary->size; }
+const uint32_t *mw_generation_mask(mw_generation *g) { return mask_of(&g->active); }
+uint32_t mw_generation_forced_token(mw_generation *g) { return mw_forced_token(grammar_of(&g->active), g->active.matcher); }
+int mw_generation_is_complete(const mw_generation *g) { return mw_is_complete(grammar_of(&g->active), g->active.matcher); }
+int mw_generation_narrowed(const mw_generation *g) { return mw_narrowed(g->active.matcher); }
+
+const uint8_t *mw_generation_token(const mw_generation *g, uint32_t token, size_t *size) {
+    const mw_vocabulary *v = grammar_of(&g->active)->vocabulary;
+    *size = token < v->size ? v->token_offsets[token + 1] - v->token_offsets[token] : 0;
+    return v->token_bytes + (*size ? v->token_offsets[token] : 0);
+}
+
+int mw_generation_apply(mw_generation *g, float *logits, size_t count) {
+    if (count >= mw_generation_vocabulary_size(g)) return mw_apply(grammar_of(&g->active), g->active.matcher, logits, count), 1;
+    while (count) logits[--count] = -INFINITY;
+    return 0;
+}
+
+static int is_shadowing(const mw_generation *g) {
+    const uint64_t *counts = g->shadow.counts;
+    return g->shadow.matcher && !g->has_ended && !counts[SHADOW_DIVERGED] && !counts[SHADOW_DEAD_ENDS];
+}
+
+/* `active` is the mask that the token was taken from, or NULL if the budget has made it unfit to compare. */
+static void step_shadow(pass *shadow, const uint32_t *active, uint32_t token) {
+    const uint32_t *mask = mask_of(shadow), words = grammar_of(shadow)->vocabulary->mask_words;
+    uint32_t first = 0;
+    while (first < words && !mask[first]) first++;
+    if (active) {
+        shadow->counts[SHADOW_STEPS]++;
+        shadow->counts[SHADOW_DIFFERING_STEPS] += memcmp(active, mask, words * sizeof *mask) != 0;
+    }
+    if (first == words) shadow->counts[SHADOW_DEAD_ENDS] = 1;
+    else shadow->counts[SHADOW_DIVERGED] = !mw_advance(grammar_of(shadow), shadow->matcher, token);
+}
+
+int mw_generation_advance(mw_generation *g, uint32_t token) {
+    size_t size;
+    const uint32_t *mask = is_shadowing(g) && !mw_generation_narrowed(g) ? mask_of(&g->active) : NULL;
+    if (!mw_advance(grammar_of(&g->active), g->active.matcher, token)) return 0;
+    if (is_shadowing(g)) step_shadow(&g->shadow, mw_generation_narrowed(g) ? NULL : mask, token);
+    mw_generation_token(g, token, &size);
+    g->active.counts[TOKENS] += size != 0;
+    g->has_ended |= !size;
+    return 1;
+}
+
+static void add_counts(mw_generation *g, const pass *p) {
+    tally *t = p->version[0] ? find_tally(g->store, g->name, p->version, 1) : NULL;
+    for (int i = 0; t && i < COUNTERS; i++) t->counts[i] += p->counts[i];
+}
+
+static void count_document(mw_generation *g) {
+    uint64_t *counts = g->active.counts, *shadow = g->shadow.counts, latency = now_ms() - g->began_ms;
+    int bucket = 0;
+    while (bucket < BUCKETS - 1 && latency > BUCKET_MS[bucket]) bucket++;
+    counts[GENERATIONS] = counts[FIRST_BUCKET + bucket] = 1;
+    counts[BUDGET_CLOSED] = mw_generation_narrowed(g) != 0;
+    counts[LATENCY_MS] = latency;
+    if (is_shadowing(g)) shadow[SHADOW_DIVERGED] = !mw_is_complete(grammar_of(&g->shadow), g->shadow.matcher);
+    shadow[SHADOW_DOCUMENTS] = 1;
+    /* With no validator, a document that the candidate's masks would not have written has to count as invalid. */
+    shadow[SHADOW_INVALID] = shadow[SHADOW_DIVERGED];
+    add_counts(g, &g->shadow);
+    add_counts(g, &g->active);
+    flush_if_due(g->store);
+}
+
+void mw_generation_end(mw_generation *g) {
+    if (!g) return;
+    pthread_mutex_lock(&g->store->lock);
+    if (mw_generation_is_complete(g)) count_document(g);
+    close_pass(&g->active), close_pass(&g->shadow);
+    pthread_mutex_unlock(&g->store->lock);
+    free(g);
+}

@@ -1,0 +1,77 @@
+/* Masks from a device's store, for a native application beside the Maskwire agent. C99 and POSIX; link with -pthread.
+ *
+ * Each generation takes the version that is active when it begins, and keeps it whatever the agent does meanwhile. It
+ * also steps the shadow candidate, if there is one, and is counted for the agent's report. No text leaves the process.
+ * Threads may share a store; a generation is for one thread at a time.
+ */
+#ifndef MASKWIRE_STORE_H
+#define MASKWIRE_STORE_H
+
+#include "maskwire.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    MW_ERROR_SYSTEM = 1,    /* a file could not be read or written, or memory ran out */
+    MW_ERROR_STORE,         /* the folder is not an enrolled device, or a file in it is damaged or of a newer format */
+    MW_ERROR_NO_SCHEMA,     /* the device does not have it, or not yet */
+    MW_ERROR_MODEL_CHANGED, /* the device has another vocabulary now: open the store again, and load its model */
+    MW_ERROR_DEFERRED,      /* the version has keywords that need a validator, which this API lacks */
+    MW_ERROR_ARGUMENT       /* a budget that no document fits in, or a score that cannot be counted */
+} mw_error_code;
+
+/* A function that takes one fills it when it returns NULL or 0. It may be NULL. */
+typedef struct { mw_error_code code; char message[1024]; } mw_error;
+
+typedef struct mw_store mw_store;
+typedef struct mw_generation mw_generation;
+
+/* The store serves the vocabulary that the device has now, and no other, until it is closed. */
+mw_store *mw_store_open(const char *directory, mw_error *error);
+
+/* The path of the device's model when the store was opened, or NULL if it was enrolled without one. */
+const char *mw_store_model(const mw_store *store);
+
+/* Counts a quality score, from 0 to 1, for a version that this store has generated with. */
+int mw_store_score(mw_store *store, const char *name, const char *version, double score, mw_error *error);
+
+/* Leaves the counters for the agent. Counting does so too, at most every five seconds; call this before going idle.
+ * On failure they stay in memory. */
+int mw_store_flush(mw_store *store, mw_error *error);
+
+/* Flushes. End every generation first. */
+void mw_store_close(mw_store *store);
+
+/* The document is complete within `max_tokens` text tokens, which may be MW_NO_BUDGET. */
+mw_generation *mw_generation_begin(mw_store *store, const char *name, uint32_t max_tokens, mw_error *error);
+
+/* What these return lasts until the generation ends. The schema is JSON text, for a prompt. */
+const char *mw_generation_version(const mw_generation *generation);
+const char *mw_generation_schema(const mw_generation *generation);
+uint32_t mw_generation_vocabulary_size(const mw_generation *generation);
+/* A token's bytes, with no terminator. `*size` is 0 for an end token, and for any other that is never text. */
+const uint8_t *mw_generation_token(const mw_generation *generation, uint32_t token, size_t *size);
+
+/* Token t is bit t % 32 of word t / 32. The words last until the next call of this or of mw_generation_advance. */
+const uint32_t *mw_generation_mask(mw_generation *generation);
+
+/* Sets forbidden logits to minus infinity. If there are fewer than tokens, it forbids them all and returns 0. */
+int mw_generation_apply(mw_generation *generation, float *logits, size_t count);
+
+/* Returns 0, and stays where it was, if the mask forbids the token. Always check it. */
+int mw_generation_advance(mw_generation *generation, uint32_t token);
+
+/* As mw_forced_token, mw_is_complete and mw_narrowed. */
+uint32_t mw_generation_forced_token(mw_generation *generation);
+int mw_generation_is_complete(const mw_generation *generation);
+int mw_generation_narrowed(const mw_generation *generation);
+
+/* Counts the generation if its document is complete, and frees it. */
+void mw_generation_end(mw_generation *generation);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
