@@ -1,6 +1,7 @@
 """A schema that someone wants to publish, and what can be refused about it with no compiler and no database."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import msgspec
@@ -40,8 +41,7 @@ class Draft(msgspec.Struct, frozen=True):
         if not isinstance(schema, dict | bool):
             raise SchemaError("a schema must be an object or a boolean")
         text = jsontext.dumps(schema)
-        if (size := len(text.encode())) > MAX_SCHEMA_BYTES:
-            raise SchemaError(f"the schema takes {size:,} bytes without whitespace; the limit is {MAX_SCHEMA_BYTES:,}")
+        _check_size(len(text.encode()))
         pins = outline.pins(schema)
         others = sorted({*aliases} - {*pins}, key=msgspec.structs.astuple)
         if len(pins) + len(others) > MAX_REFERENCES:
@@ -56,6 +56,20 @@ class Draft(msgspec.Struct, frozen=True):
             outline.title(schema),
             outline.words(name, schema),
         )
+
+
+def refuse_oversized(sent: bytes | msgspec.Raw) -> None:
+    """Measures a schema's JSON before it is parsed, which can take seconds. An escape counts as one byte."""
+    if len(sent) > MAX_SCHEMA_BYTES:
+        # The parser reports a fault in the text, with its place.
+        with suppress(msgspec.DecodeError, RecursionError):
+            compact = msgspec.json.format(bytes(sent), indent=-1)
+            _check_size(len(compact) - 5 * compact.count(rb"\u") - compact.count(rb"\/"))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_SCHEMA_BYTES:
+        raise SchemaError(f"the schema is over the limit of {MAX_SCHEMA_BYTES:,} bytes, without its whitespace")
 
 
 def _settings_of(schema: object) -> dict[str, Any]:

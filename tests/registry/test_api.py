@@ -1,11 +1,13 @@
 import pytest
 
 from device_agent.device import FORMATS
+from maskwire import SchemaError
 from maskwire.client import RegistryError
 from maskwire.messages import EnrolmentRequest
 from maskwire.protocol import digest_of
 from maskwire.resources.schemas import MAX_PUBLISH_BYTES, MAX_SCHEMA_BYTES
 from maskwire.signing import SigningKey, token_tag
+from registry.drafts import refuse_oversized
 from registry.tables.fleet import Device
 from registry.tables.jobs import Job
 from tests.support.registry import problem
@@ -19,6 +21,8 @@ def enrolment(rig, key, token=None):
 
 def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
     publish = "/v1/schemas/ticket/versions"
+    # Parsing it would meet the repeated key first.
+    oversized = b'{"type": 1, "type": 2, "enum": [' + b"[]," * (MAX_SCHEMA_BYTES // 2) + b"1]}"
     for path, body, status, cause in [
         (publish, b'{"schema": {', 400, "line 1"),
         (publish, b"", 400, "empty"),
@@ -35,6 +39,8 @@ def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
         (publish, b'{"schema": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400, "200"),
         (publish, b'{"schema": "' + b"x" * MAX_PUBLISH_BYTES + b'"}', 413, "12,582,912"),
         (publish, b'{"schema": {"title": "' + b"x" * MAX_SCHEMA_BYTES + b'"}}', 400, "4,194,304"),
+        (publish, b'{"schema": ' + oversized + b"}", 400, "4,194,304"),
+        ("/v1/schemas/ticket/checks", b'{"schema": ' + oversized + b"}", 400, "4,194,304"),
         (publish, b'{"schema": {}, "reason": "a\\u0000"}', 400, "reason"),
         ("/v1/schemas/a%00b/versions", b'{"schema": {}}', 400, "not a schema name"),
         ("/v1/schemas/" + "n" * 129 + "/versions", b'{"schema": {}}', 400, "not a schema name"),
@@ -91,3 +97,9 @@ def test_a_body_saved_on_windows_is_read(rig):
     assert rig.http.post("/v1/schemas/ticket/versions", content=body).status_code == 202
     rig.work()
     assert bytes(rig.client.version("ticket").schema).decode() == '{"title":"工单"}'
+
+
+def test_whitespace_and_escapes_do_not_count_towards_a_schemas_size():
+    refuse_oversized(b'{"title": "' + rb"\u0061\/" * (MAX_SCHEMA_BYTES // 4) + b'"' + b" " * MAX_SCHEMA_BYTES + b"}")
+    with pytest.raises(SchemaError):
+        refuse_oversized(b'{"title": "' + b" " * MAX_SCHEMA_BYTES + b'"}')

@@ -1,8 +1,11 @@
 """Schemas and their versions."""
 
 import asyncio
+import codecs
+from contextlib import suppress
 from typing import Annotated, Any
 
+import msgspec
 from litestar import Request, delete, get, patch, post
 from litestar.params import FromPath, JSONBody, QueryParameter
 
@@ -24,7 +27,7 @@ from maskwire.resources.schemas import (
 from registry import fleet, jobs, lifecycle, publishing, versions
 from registry.api.caching import check_if_match
 from registry.api.routing import Actor, After, Db, Filter, Limit, errors, v1
-from registry.drafts import Draft
+from registry.drafts import Draft, refuse_oversized
 from registry.tokens import Role
 
 WithDeleted = Annotated[bool, QueryParameter(description="Whether deleted ones count too.")]
@@ -113,11 +116,18 @@ async def delete_version(
         return Deleted(name, [row.version for row in await lifecycle.delete(session, actor, name, version)])
 
 
+async def _measure_schema(request: Request[Any, Any, Any]) -> None:
+    body = (await request.body()).removeprefix(codecs.BOM_UTF8)
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        refuse_oversized(msgspec.json.decode(body, type=dict[str, msgspec.Raw]).get("schema", b""))
+
+
 @post(
     f"{_SCHEMA}/versions",
     summary="Publish; the version exists once the job succeeds",
     status_code=202,
     request_max_body_size=MAX_PUBLISH_BYTES,
+    before_request=_measure_schema,
     responses=errors(409, 413),
 )
 async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[PublishRequest]) -> JobInfo:
@@ -133,6 +143,7 @@ async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[Publ
     summary="Find out what a publish would do; the job's result has the report",
     status_code=202,
     request_max_body_size=MAX_PUBLISH_BYTES,
+    before_request=_measure_schema,
     responses=errors(413),
 )
 async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[CheckRequest]) -> JobInfo:
