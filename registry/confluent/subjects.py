@@ -1,16 +1,22 @@
 """Reading and deleting, in Confluent's terms."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from typing import TypeVar
 
-from sqlalchemy import Select, exists, select
+from sqlalchemy import Select, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire import jsontext
+from maskwire.validator.values import exact, identity
 from registry import fleet, lifecycle, references, versions
 from registry.confluent import wire
 from registry.confluent.wire import Refused
+from registry.drafts import Draft
 from registry.tables.schemas import Schema, Version
+
+LATEST = (versions.LATEST, "-1")
 
 _Item = TypeVar("_Item")
 
@@ -34,7 +40,7 @@ async def ordinals(session: AsyncSession, name: str, deleted: bool, only: bool, 
 
 
 async def find(session: AsyncSession, name: str, ordinal: str, *, deleted: bool = False) -> Version:
-    if ordinal in (versions.LATEST, "-1"):
+    if ordinal in LATEST:
         return await versions.find(session, name, versions.LATEST)
     if not re.fullmatch(r"[1-9][0-9]{0,9}", ordinal):
         raise Refused(wire.INVALID_VERSION, f'{ordinal!r:.40} is not a version: write a number from 1, or "latest"')
@@ -52,13 +58,24 @@ async def by_id(session: AsyncSession, version_id: int) -> Version:
     return row
 
 
-async def by_content(session: AsyncSession, name: str, sha256: str, deleted: bool) -> Version:
-    schema = await versions.find_schema(session, name, deleted=deleted)
-    query = select(Version).where(Version.schema_id == schema.id, Version.sha256 == sha256)
-    row = await session.scalar(query.order_by(Version.ordinal.desc()).limit(1))
-    if row is None or (row.deleted_at and not deleted):
-        raise Refused(wire.NO_SCHEMA, f"{name} has no version with this content; the order of keys counts")
-    return row
+async def by_content(session: AsyncSession, name: str, draft: Draft, deleted: bool, any_order: bool) -> Version | None:
+    """The newest version with the draft's content, or failing that and with `any_order`, with its keys reordered."""
+    query = select(Version).join(Schema).where(Schema.name == name).order_by(Version.ordinal.desc())
+    if not deleted:
+        query = query.where(Version.deleted_at.is_(None))
+    if (same := await session.scalar(query.where(Version.sha256 == draft.sha256))) or not any_order:
+        return same
+    wanted = await asyncio.to_thread(_unordered, draft.text)
+    for row in (await session.scalars(query.where(func.length(Version.text) == len(draft.text)))).all():
+        pins = {pin for pin, _ in (await references.direct(session, [row.id]))[row.id]}
+        text = await versions.read_text(session, row.id)
+        if pins == {pin for pin, _ in draft.pins} and await asyncio.to_thread(_unordered, text) == wanted:
+            return row
+    return None
+
+
+def _unordered(text: str) -> object:
+    return identity(exact(jsontext.loads(text)))
 
 
 async def describe(session: AsyncSession, row: Version) -> wire.Registered:

@@ -12,25 +12,31 @@ from registry import history, jobs, publishing, versions
 from registry.confluent import subjects, wire
 from registry.confluent.wire import Refused
 from registry.database import Database
-from registry.drafts import MAX_REFERENCES, Draft
+from registry.drafts import MAX_REFERENCES, Draft, refuse_oversized
 from registry.errors import NotFound
 
 WAIT_SECONDS = 60
 
 
-async def look_up(db: Database, name: str, submitted: wire.Submitted, deleted: bool) -> wire.Registered:
+async def look_up(
+    db: Database, name: str, submitted: wire.Submitted, deleted: bool, any_order: bool
+) -> wire.Registered:
     draft, _ = await _read(db, name, submitted)
     async with db.read() as session:
-        return await subjects.describe(session, await subjects.by_content(session, name, draft.sha256, deleted))
+        await versions.find_schema(session, name, deleted=deleted)
+        if row := await subjects.by_content(session, name, draft, deleted, any_order):
+            return await subjects.describe(session, row)
+    hint = "" if any_order else "; the order of keys counts, unless you normalize"
+    raise Refused(wire.NO_SCHEMA, f"{name} has no version with this content{hint}")
 
 
-async def register(db: Database, actor: str, name: str, submitted: wire.Submitted) -> wire.Registered:
+async def register(db: Database, actor: str, name: str, submitted: wire.Submitted, any_order: bool) -> wire.Registered:
     """Serializers register at every start, so content that is there already needs no job."""
     draft, aliases = await _read(db, name, submitted)
     async with db.read() as session:
-        version = await publishing.screen(session, name, draft, None)
-    if version is None:
-        version = (await _run(db, publishing.PublishOrder(name, draft.text, aliases=aliases), actor)).version
+        if row := await subjects.by_content(session, name, draft, False, any_order):
+            return await subjects.describe(session, row)
+    version = (await _run(db, publishing.PublishOrder(name, draft.text, aliases=aliases), actor)).version
     async with db.read() as session:
         return await subjects.describe(session, await versions.find(session, name, str(version), deleted=True))
 
@@ -38,10 +44,12 @@ async def register(db: Database, actor: str, name: str, submitted: wire.Submitte
 async def test(
     db: Database, actor: str, name: str, submitted: wire.Submitted, ordinal: str | None
 ) -> wire.Compatibility:
-    """Against one version, or with None as a publish would be."""
+    """Against one version, or with None as a publish would be. As in Confluent's, a new subject's "latest" passes."""
     draft, aliases = await _read(db, name, submitted)
     async with db.read() as session:
-        against = None if ordinal is None else (await subjects.find(session, name, ordinal)).version
+        schema = await versions.lookup(session, name)
+        is_first = ordinal in subjects.LATEST and not (schema and schema.latest)
+        against = None if ordinal is None or is_first else (await subjects.find(session, name, ordinal)).version
     report = (await _run(db, publishing.CheckOrder(name, draft.text, aliases=aliases, against=against), actor)).check
     assert report is not None
     if report.pointer is not None:
@@ -67,6 +75,7 @@ async def _read(db: Database, name: str, submitted: wire.Submitted) -> tuple[Dra
         raise Refused(wire.INVALID_SCHEMA, "this registry stores no metadata or rule sets, and will not drop them")
     if len(submitted.references or ()) > MAX_REFERENCES:
         raise Refused(wire.INVALID_SCHEMA, f"there are more references than the limit of {MAX_REFERENCES}")
+    refuse_oversized(submitted.schema.encode())
     aliases = []
     async with db.read() as session:
         for each in submitted.references or ():

@@ -106,6 +106,23 @@ def test_references_by_any_name_are_pinned_and_are_part_of_the_identity(rig, con
         assert code_of(client.register_schema, "trips-value", as_schema(user, *references)) == 42201
 
 
+def test_normalize_finds_a_version_whose_keys_are_in_another_order(connect):
+    schema = fields(b={"const": 1}, 啊="string")
+    known = connect().register_schema("sorted", as_schema(schema))
+    reordered = Schema(json.dumps(schema, sort_keys=True), "JSON")
+    assert code_of(connect().lookup_schema, "sorted", reordered) == 40403
+    assert connect().lookup_schema("sorted", reordered, normalize_schemas=True).schema_id == known
+    assert connect().register_schema("sorted", reordered, normalize_schemas=True) == known
+    other = as_schema(fields(b={"const": 2}, 啊="string"))
+    assert code_of(connect().lookup_schema, "sorted", other, normalize_schemas=True) == 40403
+
+
+def test_a_subjects_first_schema_is_compatible_if_it_compiles(connect):
+    assert connect().test_compatibility("unheard-of", as_schema(fields(a="string")))
+    assert code_of(connect().test_compatibility, "unheard-of", as_schema({"type": "strnig"})) == 42201
+    assert code_of(connect().test_compatibility, "unheard-of", as_schema(True), 1) == 40401
+
+
 def test_levels_decide_what_registers(rig, connect):
     client, retyped = connect(), as_schema(fields(a="integer", b="string"))
     for schema in (fields(a="string"), fields(b="string")):

@@ -109,13 +109,15 @@ async def list_referrers(db: Db, subject: Text, version: Text) -> list[int]:
 
 
 @post(_SUBJECT, **_WITH_SCHEMA)
-async def look_up(db: Db, subject: Text, data: Submitted, deleted: Flag = False) -> wire.Registered:
-    return await submissions.look_up(db, subject, data, deleted)
+async def look_up(
+    db: Db, subject: Text, data: Submitted, deleted: Flag = False, normalize: Flag = False
+) -> wire.Registered:
+    return await submissions.look_up(db, subject, data, deleted, normalize)
 
 
 @post(f"{_SUBJECT}/versions", **_WITH_SCHEMA)
-async def register(db: Db, actor: Actor, subject: Text, data: Submitted) -> wire.Registered:
-    return await submissions.register(db, actor, subject, data)
+async def register(db: Db, actor: Actor, subject: Text, data: Submitted, normalize: Flag = False) -> wire.Registered:
+    return await submissions.register(db, actor, subject, data, normalize)
 
 
 @post(f"/compatibility{_SUBJECT}/versions", **_WITH_SCHEMA)
