@@ -48,13 +48,14 @@ def title(schema: Any) -> str | None:
 
 
 def words(name: str, schema: Any) -> str:
-    """What a search looks in, folded: the name, the title, the description, and the names of fields."""
-    top = schema if isinstance(schema, dict) else {}
-    texts = [name, *(text for key in ("title", "description") if isinstance(text := top.get(key), str))]
-    for subschema, _ in subschemas(schema):
+    """What a search looks in, folded: name, titles, descriptions and the names of fields. Inner prose is cut first."""
+    texts, inner = [name], list[str]()
+    for subschema, pointer in subschemas(schema):
+        prose = [text for key in ("title", "description") if isinstance(text := subschema.get(key), str)]
+        (inner if pointer else texts).extend(prose)
         if isinstance(fields := subschema.get("properties"), dict):
             texts += fields
-    return "\n".join(dict.fromkeys(texts)).replace("\0", " ").casefold()[:MAX_SEARCH_CHARS]
+    return "\n".join(dict.fromkeys(texts + inner)).replace("\0", " ").casefold()[:MAX_SEARCH_CHARS]
 
 
 def _pin(uri: str, pointer: str) -> Reference:

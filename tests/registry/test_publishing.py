@@ -218,7 +218,8 @@ def test_a_history_that_outlasts_the_time_cap_ends_in_unknown(rig):
 
 def test_schemas_are_searched_by_their_words_and_come_in_pages(rig):
     rig.publish_version("find-1", fields(zip_code="string") | {"title": "STRASSE\0", "description": "100% 退款"})
-    rig.publish_version("find-2", fields(zipXcode="string"))
+    rig.publish_version("find-2", fields(zipXcode={"description": "邮政编码"}))
+    assert [each.name for each in rig.client.schemas("邮政")] == ["find-2"]
     for search, found in [("FIND-", "12"), ("straße 退款", "1"), ("zip_code", "1"), ("%", "1"), ("find- nothing", "")]:
         assert [each.name for each in rig.client.schemas(search)] == [f"find-{digit}" for digit in found]
     first = rig.http.get("/v1/schemas", params={"search": "find-", "limit": 1}).json()
