@@ -36,7 +36,10 @@ class _Side:
         self.extra_keys = options_for(self.schema, {"extra_keys": extra_keys}).extra_keys
         self.lowering = Lowering(self.schema, self.references, ASSERTIONS, name)
         self.text = jsontext.dumps([self.schema, self.lowering.documents.used])
-        self.has_draft_4 = any(site.place.draft == 4 for site in self.lowering.sites)
+        self.has_draft_4_integers = any(
+            site.place.draft == 4 and "type" in lowered.keywords and "integer" in lowered.keywords["type"].value
+            for site, lowered in self.lowering.sites.items()
+        )
 
 
 def check_compatibility(
@@ -67,7 +70,7 @@ def _verdict(writer: _Side, reader: _Side) -> Verdict:
             merged = Merged([writer.lowering, reader.lowering])
             writes, reads = merged.roots
             # A difference in values makes a better witness than one in spelling, so it is sought first.
-            for by_spelling in (False, True) if reader.has_draft_4 else (False,):
+            for by_spelling in (False, True) if reader.has_draft_4_integers else (False,):
                 if difference := Difference(merged, by_spelling).between(written(writes, writer.extra_keys), reads):
                     found = search.within(difference)
                     break
@@ -93,9 +96,9 @@ def is_equivalent(old: Any, new: Any, old_references: _References = None, new_re
             return True
         with suppress(SchemaError), located(""):
             merged = Merged([side.lowering for side in sides])
-            algebra = Difference(merged, any(side.has_draft_4 for side in sides))
+            algebra = Difference(merged, any(side.has_draft_4_integers for side in sides))
             pairs = [(root, side.extra_keys) for root, side in zip(merged.roots, sides, strict=True)]
-            return sides[0].has_draft_4 == sides[1].has_draft_4 and not any(
+            return sides[0].has_draft_4_integers == sides[1].has_draft_4_integers and not any(
                 algebra.between(this[0], that[0]) or algebra.between(written(*this), surely_written(*that))
                 for this, that in (pairs, pairs[::-1])
             )

@@ -226,6 +226,8 @@ def _distance(errors: list[ValidationError]) -> tuple[bool, bool, int]:
 def _violation(error: ValidationError) -> Violation:
     pointer = join("", *error.path)
     message, half = error.message, MAX_MESSAGE_LENGTH // 2
+    if (error.instance is None or isinstance(error.instance, bool)) and message.startswith(f"{error.instance} "):
+        message = ("null" if error.instance is None else str(error.instance).lower()) + message[message.index(" ") :]
     if len(message) > MAX_MESSAGE_LENGTH:
         message = f"{message[: half - 1]}…{message[-half:]}"
     return Violation(pointer, error.validator if isinstance(error.validator, str) else "false", message)

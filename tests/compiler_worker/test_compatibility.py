@@ -126,6 +126,16 @@ def test_equivalent_schemas_read_the_same_and_write_the_same(new, expected):
     assert (is_equivalent(old, new), is_equivalent(new, old)) == (expected, expected)
 
 
+def test_leaving_draft_4_changes_only_what_an_integer_is():
+    for field, expected in [(TEXT, True), (COUNT, False), ({"type": ["null", "integer"]}, False)]:
+        assert is_equivalent(DRAFT_4 | record(a=field), record(a=field)) == expected
+
+
+def test_a_reason_spells_null_and_booleans_as_json_does():
+    for value, text in [(None, "null"), (True, "true")]:
+        assert f": {text} is not of type" in check_compatibility({"const": value}, TEXT).reason
+
+
 def test_the_labelled_pairs_are_decided_and_no_verdict_is_overturned(shared_data):
     results = [judged(question) for question in questions(shared_data)]
     assert [result.fault for result in results if result and result.fault] == []
