@@ -1,5 +1,6 @@
 """How the registry's client commands show tables, sizes and jobs."""
 
+import json
 import time
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -28,8 +29,13 @@ def show(as_json: bool, data: object, text: str) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(data), indent=2).decode() if as_json else text)
 
 
+def plain(text: str) -> str:
+    """Another author's text must not steer the terminal. The escapes are JSON's, so a witness stays a document."""
+    return "".join(c if c.isprintable() or unicodedata.category(c) == "Zs" else json.dumps(c)[1:-1] for c in text)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], empty: str) -> str:
-    lines = [[str(cell) for cell in row] for row in rows]
+    lines = [[plain(str(cell)) for cell in row] for row in rows]
     if not lines:
         return empty
     lines.insert(0, list(header))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from maskwire.resources.checks import Change, CheckReport, Finding
+from maskwire_cli.reporting import plain
 from registry.history import explain
 
 _MAX_WITNESS_CHARS = 2000
@@ -42,8 +43,3 @@ def describe_check(report: CheckReport, name: str, old: str | None = None) -> li
 def summarise(report: CheckReport) -> str:
     """The reason, without the finding that `describe_check` has shown already."""
     return plain(report.reason.partition(": ")[0] if any(each.blocking for each in report.findings) else report.reason)
-
-
-def plain(text: str) -> str:
-    """Another author's text must not steer the terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

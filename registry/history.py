@@ -100,7 +100,10 @@ class History(Struct, frozen=True):
             return CheckReport(admitted=False, reason=str(conflict), mode=self.mode)
         if same is not None:
             reason = f"this content is already {self.name} {same}"
-            return CheckReport(admitted=True, reason=reason, mode=self.mode, version=same, step="none")
+            report = CheckReport(admitted=True, reason=reason, mode=self.mode, version=same, step="none")
+            if (latest := self._latest().version) != same:
+                report.warnings = [f"{self.name} {latest} stays the latest: the same content makes no new version"]
+            return report
         if not self.versions:
             first = stated or FIRST_VERSION
             return CheckReport(admitted=True, reason="it is the first", mode=self.mode, version=first, step="first")
@@ -125,12 +128,16 @@ class History(Struct, frozen=True):
             findings=failed[:MAX_FINDINGS],
         )
 
+    def _latest(self) -> Past:
+        """A deleted one only if all are."""
+        return max(self.versions, key=lambda past: (not past.deleted, past.number))
+
     def _major(self, stated: str | None) -> list[Past]:
         """The versions of the stated major if it has any, or else of the latest version's; highest first."""
         major = semver.Version.parse(stated).major if stated else None
         if not any(past.number.major == major for past in self.versions):
             # A major that is all deleted binds nothing, so continuing it would admit any change unchecked.
-            major = max(self.versions, key=lambda past: (not past.deleted, past.number)).number.major
+            major = self._latest().number.major
         return sorted((p for p in self.versions if p.number.major == major), key=lambda p: p.number, reverse=True)
 
     def _compare(self, stated: str | None, equivalent: bool, checker: Checker) -> Iterator[Finding]:

@@ -7,7 +7,6 @@ import click
 from maskwire.client import Client
 from maskwire_cli import output
 from maskwire_cli.reporting import show, table
-from maskwire_cli.verdicts import plain
 
 
 @click.command("audit-log")
@@ -23,10 +22,10 @@ def command(by: str | None, action: str | None, subject: str | None, limit: int,
     rows = [
         (
             f"{entry.at:%F %T}",
-            plain(entry.actor),
+            entry.actor,
             entry.action,
-            plain(entry.subject),
-            plain(", ".join(f"{key}: {value}" for key, value in entry.details.items() if value is not None)),
+            entry.subject,
+            ", ".join(f"{key}: {value}" for key, value in entry.details.items() if value is not None),
         )
         for entry in entries
     ]

@@ -13,9 +13,9 @@ from maskwire.client import Client
 from maskwire.protocol import check_version
 from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire_cli import output
-from maskwire_cli.reporting import show, timeout_option, wait_for
+from maskwire_cli.reporting import plain, show, timeout_option, wait_for
 from maskwire_cli.schema_files import read_schema
-from maskwire_cli.verdicts import describe_check, plain, summarise
+from maskwire_cli.verdicts import describe_check, summarise
 from registry.drafts import Draft, Source
 from registry.history import FIRST_VERSION, History, Past
 

@@ -5,9 +5,9 @@ import msgspec
 
 from maskwire.client import Client, PublishRefused
 from maskwire_cli import output
-from maskwire_cli.reporting import describe_build, raise_for_failed_builds, show, timeout_option, wait_for
+from maskwire_cli.reporting import describe_build, plain, raise_for_failed_builds, show, timeout_option, wait_for
 from maskwire_cli.schema_files import read_schema_file
-from maskwire_cli.verdicts import describe_check, plain
+from maskwire_cli.verdicts import describe_check
 
 
 @click.command("publish")

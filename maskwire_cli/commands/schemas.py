@@ -7,8 +7,7 @@ from maskwire.client import Client
 from maskwire.resources.origin import Origin
 from maskwire.resources.schemas import VersionInfo
 from maskwire_cli import output
-from maskwire_cli.reporting import describe_build, show, table
-from maskwire_cli.verdicts import plain
+from maskwire_cli.reporting import describe_build, plain, show, table
 
 
 @click.command("schemas")

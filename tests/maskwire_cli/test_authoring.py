@@ -52,6 +52,8 @@ def test_an_authors_day(run):
     assert json.loads(refused.stdout)["findings"][0]["witness"] == {"to": 31}
     assert 'witness: {"to":31}' in refused.stderr and "explicit 2.0.0" in str(refused.exception)
     assert "breaking: ac 1.0.0 cannot read" in run("publish", "ac", WIDER, "--version", "2.0.0").stdout
+    again = run("publish", "ac", OLD)
+    assert "Already published as ac 1.0.0" in again.stdout and "ac 2.0.0 stays the latest" in again.stderr
 
     assert run("diff", "ac", "1.0.0").stdout.splitlines()[:3] == [
         "ac 1.0.0 → 2.0.0",
@@ -60,7 +62,7 @@ def test_an_authors_day(run):
     ]
     assert [run("mode", "ac", *mode).stdout for mode in ([], ["backward"])] == ["FULL_TRANSITIVE\n", "BACKWARD\n"]
     run("deprecate", "ac", "1.0.0", "--reason", "too cold\u009b2J")
-    assert "deprecated: too cold\\x9b2J" in run("schemas", "ac").stdout
+    assert "deprecated: too cold\\u009b2J" in run("schemas", "ac").stdout
     printed = run("schemas", "ac", "1.0.0")
     assert json.loads(printed.stdout) == OLD and "deprecated" in printed.stderr
     run("delete", "ac", status=2)

@@ -54,7 +54,7 @@ class Judge(Struct):
             report = CheckReport(admitted=False, reason=error.reason, mode=self.history.mode, pointer=error.pointer)
             return Judged(msgspec.json.encode(report), self.known)
         report = self.history.decide(self.sha256, self.stated, checker)
-        report.warnings = warnings
+        report.warnings = warnings + report.warnings
         if report.previous:
             report.changes = changes.between(checker.load(report.previous)[0], checker.load(None)[0])
         answers = [(*pair, answer) for pair, answer in checker.answers.items()]
