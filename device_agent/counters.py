@@ -3,14 +3,12 @@
 from collections import Counter
 
 from device_agent.result import Result
-
-LATENCY_BUCKETS_MS = (50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 60_000)
+from maskwire.counters import latency_counter
 
 
 def counters_of(result: Result) -> dict[str, int]:
     """Each generation falls in one latency bucket."""
     milliseconds = round(result.seconds * 1000)
-    bucket = next((bound for bound in LATENCY_BUCKETS_MS if milliseconds <= bound), "inf")
     rungs = [
         step for step in result.steps if step.action in ("retry", "cloud", "default") and step.outcome != "skipped"
     ]
@@ -21,7 +19,7 @@ def counters_of(result: Result) -> dict[str, int]:
         "needs_review": int(result.status == "needs_review"),
         "recovered": int(bool(rungs) and result.status == "valid"),
         "latency_ms": milliseconds,
-        f"latency_ms_le_{bucket}": 1,
+        latency_counter(milliseconds): 1,
         **Counter(f"steps_{step.action}" for step in rungs),
     }
     return {name: count for name, count in counts.items() if count}

@@ -31,6 +31,7 @@ class Piece(NamedTuple):
     legal: float | None = None  # the log of the probability that the model gave to all legal tokens
     margin: float = math.inf  # how far the token was ahead of its best legal rival
     narrowed: bool = False  # but for the budget, the model might have taken another
+    overruled: bool = False  # the mask ruled out the model's favourite
 
 
 class Draft:
@@ -237,6 +238,7 @@ class Draft:
         started = time.perf_counter()
         self._unmasked[:] = logits
         self._matcher.apply(logits)
+        overruled = not math.isfinite(logits[self._unmasked.argmax()])
         narrowed = self._budget_interferes(logits)
         turn.mask_seconds += time.perf_counter() - started
         legal = log_total(logits) - total if self._measures else None
@@ -247,6 +249,6 @@ class Draft:
             data = turn.speller.bytes_of(token)
             if not (veto and veto(self.text + data)):
                 lead = margin(logits, token) if self._revisable else math.inf
-                return Piece(token, data, False, legal, lead, narrowed)
+                return Piece(token, data, False, legal, lead, narrowed, overruled)
             logits[token] = -np.inf
         return None

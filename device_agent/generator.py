@@ -1,5 +1,6 @@
 """Generation by a schema's name, following the swaps that the agent makes in a device's store."""
 
+import functools
 import os
 import threading
 from collections.abc import Callable
@@ -13,10 +14,12 @@ from device_agent.model import DEFAULT_CONTEXT, Model, Prompt
 from device_agent.outside import Outside
 from device_agent.result import Options, Origin, Result
 from device_agent.spool import Spool
-from device_agent.store import Snapshot, Store
+from device_agent.store import ActiveSchema, Snapshot, Store
 from device_agent.stream import Stream
+from device_agent.telemetry import Candidate, Observer
 from device_agent.uplink import Uplink
 from maskwire import FormatError, Grammar, Vocabulary
+from maskwire.counters import QUALITY_PARTS
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Pinned:
     version: str
     grammar: Grammar
     model_path: Path | None = None
+    shadow: Candidate | None = None
 
 
 class Generator:
@@ -47,6 +51,7 @@ class Generator:
         self.store = Store(directory)
         self._grammars, self._spool = ActiveGrammars(self.store), Spool(directory)
         self._outside = outside or Uplink(directory)
+        self._observer = Observer(self._spool)
         self._follows_device, self._context, self._threads = model is None, context, threads
         self._lock, self._closed = threading.Lock(), False
         self._model = Model(model or self.store.model_path(), context=context, threads=threads)
@@ -78,7 +83,17 @@ class Generator:
             return self._model
 
     def origin(self, pinned: Pinned) -> Origin:
-        return Origin(pinned.name, pinned.version, self._outside, self._counter(pinned))
+        observe = functools.partial(self._observer.observe, pinned.name, pinned.version, pinned.grammar, pinned.shadow)
+        return Origin(pinned.name, pinned.version, self._outside, self._counter(pinned), observe)
+
+    def score(self, result: Result, quality: float) -> None:
+        """Counts the application's own verdict on a result, from 0 (useless) to 1, for a rollout's quality gate."""
+        if not 0 <= quality <= 1:
+            raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
+        if result.name is None or result.version is None:
+            raise ValueError("this result did not come from one of the device's schemas")
+        counters = {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)}
+        self._spool.add(result.name, result.version, counters)
 
     def close(self) -> None:
         self._model.close()
@@ -125,7 +140,17 @@ class ActiveGrammars:
             self._vocabulary, self._open = (snapshot.vocabulary_path, Vocabulary.open(snapshot.vocabulary_path)), {}
         active = snapshot.schemas[name]
         if active.path not in self._open:
-            in_use = {schema.path for schema in snapshot.schemas.values()}
+            in_use = {each.path for schema in snapshot.schemas.values() for each in (schema, schema.shadow) if each}
             self._open = {path: grammar for path, grammar in self._open.items() if path in in_use}
             self._open[active.path] = Grammar.open(active.path, self._vocabulary[1])
-        return Pinned(name, active.version, self._open[active.path], snapshot.model_path)
+        shadow = self._candidate(active.shadow, self._vocabulary[1]) if active.shadow else None
+        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow)
+
+    def _candidate(self, shadow: ActiveSchema, vocabulary: Vocabulary) -> Candidate | None:
+        try:
+            if shadow.path not in self._open:
+                self._open[shadow.path] = Grammar.open(shadow.path, vocabulary)
+        except (OSError, FormatError):
+            # One that has gone was withdrawn since the snapshot.
+            return Candidate(shadow.version, None) if shadow.path.exists() else None
+        return Candidate(shadow.version, self._open[shadow.path])

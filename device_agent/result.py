@@ -10,6 +10,7 @@ from device_agent.outside import Outside
 from maskwire.settings import Settings
 
 if TYPE_CHECKING:
+    from device_agent.draft import Piece
     from maskwire.validator import Violation
 
 Rule = Callable[[Any], "Iterable[Violation] | None"]
@@ -43,6 +44,7 @@ class Origin:
     version: str
     outside: Outside | None = None
     on_result: "Callable[[Result], None] | None" = None
+    on_document: "Callable[[Sequence[Piece]], None] | None" = None  # the tokens of each valid one
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Counters that applications leave in the store, for the agent to report.
 
 An application writes each batch as a new file in `spool/`. The agent adds the files to the totals in its ledger, with
-their names, and only then removes them, so a crash on either side counts nothing twice. A batch holds names and numbers
-only: there is no room in it for a prompt or a document.
+their names, and only then removes them, so a crash on either side counts nothing twice. A batch holds names and
+numbers, and no prompt or document; only a field that opts in has its short values counted.
 """
 
 import contextlib
@@ -20,6 +20,7 @@ import msgspec
 
 from device_agent.records import STORE_FORMAT, Batch
 from device_agent.store import SPOOL
+from maskwire.counters import FIELD_COUNTERS, MAX_FIELD_VALUES, MAX_FIELDS, VALUE_MARK
 from maskwire.files import write_atomically
 from maskwire.messages import Usage
 from maskwire.protocol import MAX_COUNTED_VERSIONS, MAX_COUNTERS
@@ -27,6 +28,9 @@ from maskwire.protocol import MAX_COUNTED_VERSIONS, MAX_COUNTERS
 FLUSH_SECONDS = 5.0
 MAX_FILES = 1000
 MAX_FILE_BYTES = 1024 * 1024
+# Every heartbeat carries the totals, so those of fields are kept only for the versions that are in use.
+FIELD_VERSIONS_PER_SCHEMA = 2
+MAX_FIELD_COUNTERS = 4096
 _MAX_TOTAL = 2**53
 
 log = logging.getLogger(__name__)
@@ -42,9 +46,12 @@ class Spool:
         self._timer: threading.Timer | None = None
         self._complained = False
 
-    def add(self, schema: str, version: str, counters: Mapping[str, int]) -> None:
+    def add(
+        self, schema: str, version: str, counters: Mapping[str, int], fields: Mapping[str, dict[str, int]] | None = None
+    ) -> None:
         """Raises ValueError for a name or a number that a report cannot carry."""
-        usage = msgspec.convert({"schema": schema, "version": version, "counters": dict(counters)}, Usage)
+        given = {"schema": schema, "version": version, "counters": dict(counters), "fields": dict(fields or {})}
+        usage = msgspec.convert(given, Usage)
         with self._lock:
             self._waiting = total(self._waiting, [usage])
             if self._timer is None:
@@ -94,8 +101,34 @@ def total(totals: Iterable[Usage], more: Iterable[Usage]) -> tuple[Usage, ...]:
         counters = Counter(earlier.counters if earlier else {})
         counters.update(usage.counters)
         kept = {name: min(count, _MAX_TOTAL) for name, count in list(counters.items())[:MAX_COUNTERS]}
-        sums[usage.schema, usage.version] = Usage(usage.schema, usage.version, kept)
-    return tuple(sums.values())[-MAX_COUNTED_VERSIONS:]
+        sums[usage.schema, usage.version] = Usage(usage.schema, usage.version, kept, _fields(earlier, usage))
+    return _with_fewer_fields(list(sums.values())[-MAX_COUNTED_VERSIONS:])
+
+
+def _fields(earlier: Usage | None, usage: Usage) -> dict[str, dict[str, int]]:
+    fields = dict(earlier.fields) if earlier else {}
+    for name, more in usage.fields.items():
+        if name in fields or len(fields) < MAX_FIELDS:
+            sums = fields[name] = dict(fields.get(name, {}))
+            for counter, count in more.items():
+                is_value = counter.startswith(VALUE_MARK)
+                has_room = is_value and sum(each.startswith(VALUE_MARK) for each in sums) < MAX_FIELD_VALUES
+                if counter in sums or counter in FIELD_COUNTERS or has_room:
+                    sums[counter] = min(sums.get(counter, 0) + count, _MAX_TOTAL)
+    return fields
+
+
+def _with_fewer_fields(totals: list[Usage]) -> tuple[Usage, ...]:
+    room, versions = MAX_FIELD_COUNTERS, Counter[str]()
+    for index, usage in reversed(list(enumerate(totals))):
+        if usage.fields:
+            versions[usage.schema] += 1
+            size = sum(map(len, usage.fields.values())) + len(usage.fields)
+            if size > room or versions[usage.schema] > FIELD_VERSIONS_PER_SCHEMA:
+                totals[index] = Usage(usage.schema, usage.version, usage.counters)
+            else:
+                room -= size
+    return tuple(totals)
 
 
 def read_batch(path: Path) -> tuple[Usage, ...]:

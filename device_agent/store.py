@@ -63,6 +63,7 @@ class ActiveSchema:
     sha256: str
     size: int
     settings: dict[str, Any]
+    shadow: "ActiveSchema | None" = None
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Store:
         manifest = self.manifest()
         return Snapshot(
             self.blob_path(manifest.pack.sha256) if manifest.pack else None,
-            {name: self._active(entry.active) for name, entry in manifest.schemas.items()},
+            {name: self._active(entry.active, entry.shadow) for name, entry in manifest.schemas.items()},
             {name: self.blob_path(blob.sha256) for name, blob in manifest.attachments.items()},
             Path(manifest.model) if manifest.model else None,
         )
@@ -125,9 +126,10 @@ class Store:
             return f"{path} cannot be read: {error.strerror}"
         return None
 
-    def _active(self, installed: Installed) -> ActiveSchema:
-        blob = installed.artifact
-        return ActiveSchema(installed.version, self.blob_path(blob.sha256), blob.sha256, blob.size, installed.settings)
+    def _active(self, installed: Installed, shadow: Installed | None = None) -> ActiveSchema:
+        blob, candidate = installed.artifact, self._active(shadow) if shadow else None
+        path = self.blob_path(blob.sha256)
+        return ActiveSchema(installed.version, path, blob.sha256, blob.size, installed.settings, candidate)
 
     def _read(self, kind: type[_File]) -> _File:
         if not (self.directory / IDENTITY).is_file():

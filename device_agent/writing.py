@@ -90,6 +90,8 @@ def write_document(
     )
     if origin and origin.on_result:
         origin.on_result(result)
+    if origin and origin.on_document and result.status == "valid":
+        origin.on_document(draft.pieces)
     return result
 
 

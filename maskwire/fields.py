@@ -5,6 +5,7 @@ This is a reading for prompts, defaults and privacy, and never for validity: it 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Self
 from urllib.parse import unquote, urljoin
 
@@ -46,6 +47,11 @@ class Field:
         listed = [name for part in self.schemas for name in _mapping(part.get("properties"))]
         listed += [name for part in self.schemas for name in _list(part.get("required")) if isinstance(name, str)]
         return list(dict.fromkeys(listed))
+
+    def cap(self, keyword: str) -> int | None:
+        """The largest `maxLength` or `maxItems` here, since a smaller one may belong to a branch that was not taken."""
+        bounds = [part[keyword] for part in self.schemas if keyword in part]
+        return max((int(bound) for bound in bounds if isinstance(bound, int | float | Decimal)), default=None)
 
     def at(self, pointer: str) -> Self:
         field = self

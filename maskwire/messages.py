@@ -9,6 +9,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from msgspec import Meta, Struct, field
 
+from maskwire.counters import FIELD_COUNTERS, MAX_FIELD_CHARS, MAX_FIELD_VALUES, MAX_FIELDS, MAX_VALUE_CHARS
 from maskwire.errors import MaskwireError
 from maskwire.protocol import (
     DEFAULT_HEARTBEAT_SECONDS,
@@ -36,6 +37,9 @@ PublicKey = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Code = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$(?!\n)")]
 Ranges = Annotated[dict[SchemaName, RangeText], Meta(max_length=MAX_SCHEMAS)]
 Counters = Annotated[dict[Code, Count], Meta(max_length=MAX_COUNTERS)]
+_FieldName = Annotated[str, Meta(max_length=MAX_FIELD_CHARS, pattern=r"^(/[^\x00-\x1f]*)?$(?!\n)")]
+_FieldCounter = Annotated[str, Meta(max_length=MAX_VALUE_CHARS + 1, pattern=r"^[^\x00-\x1f]+$(?!\n)")]
+_FieldCounters = Annotated[dict[_FieldCounter, Count], Meta(max_length=2 * len(FIELD_COUNTERS) + MAX_FIELD_VALUES)]
 _FormatList = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(max_length=32)]
 
 BSDIFF4 = "bsdiff4"
@@ -189,6 +193,7 @@ class Usage(Record, frozen=True):
     schema: SchemaName
     version: VersionText
     counters: Counters
+    fields: Annotated[dict[_FieldName, _FieldCounters], Meta(max_length=MAX_FIELDS)] = field(default_factory=dict)
 
 
 Usages = Annotated[tuple[Usage, ...], Meta(max_length=MAX_COUNTED_VERSIONS)]

@@ -16,6 +16,7 @@ from maskwire.pointers import join
 
 KEY = "x-maskwire"
 MAX_PRIVATE = 256
+MAX_REPORTED = 32
 
 _POINTER = re.compile(r"(?:/(?:[^/~]|~[01])*+)++")
 _Section = TypeVar("_Section", "Recovery", "Privacy", "Sampling")
@@ -72,6 +73,11 @@ class Privacy:
         f"a list of at most {MAX_PRIVATE} JSON Pointers",
         lambda value: isinstance(value, list) and len(value) <= MAX_PRIVATE,
     )
+    report_values: tuple[str, ...] = _setting(  # the fields whose values are counted, for drift advice
+        (),
+        f"a list of at most {MAX_REPORTED} JSON Pointers",
+        lambda value: isinstance(value, list) and len(value) <= MAX_REPORTED,
+    )
 
 
 @dataclass(frozen=True)
@@ -90,6 +96,14 @@ class Settings:
             if not isinstance(pointer, str) or not _POINTER.fullmatch(pointer):
                 reason = f"a private field is named by a JSON Pointer such as '/phone', not {pointer!r:.80}"
                 raise SchemaError(reason, join("", KEY, "privacy", "private", index))
+        for index, pointer in enumerate(privacy.report_values):
+            where = join("", KEY, "privacy", "report_values", index)
+            if not isinstance(pointer, str) or not _POINTER.fullmatch(pointer):
+                raise SchemaError(f"a field is named by a JSON Pointer such as '/priority', not {pointer!r:.80}", where)
+            for private in (each for each in privacy.private if _may_be_within(pointer, each)):
+                raise SchemaError(
+                    f"the values of {pointer!r:.200} cannot be reported: {private!r:.200} is private", where
+                )
         return cls(_section(Recovery, settings), _section(Sampling, settings), privacy)
 
     @classmethod
@@ -129,6 +143,12 @@ def check_nested_settings(schema: Any, known: Collection[str]) -> None:
             Settings.of(part)
         if fresh or place is stack[0]:
             stack.append(place.child("*"))
+
+
+def _may_be_within(pointer: str, outer: str) -> bool:
+    inner_steps, outer_steps = steps(pointer), steps(outer)
+    pairs = zip(inner_steps, outer_steps, strict=False)
+    return len(inner_steps) >= len(outer_steps) and all(one == other or "*" in (one, other) for one, other in pairs)
 
 
 def _section(kind: type[_Section], settings: dict[str, Any]) -> _Section:

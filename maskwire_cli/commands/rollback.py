@@ -4,14 +4,15 @@ import click
 
 from maskwire.client import Client
 from maskwire_cli import output
-from maskwire_cli.commands.rollout import show_rollout
+from maskwire_cli.commands.rollout import major_option, show_rollout
 
 
 @click.command("rollback")
 @click.argument("name")
 @click.option("--to", metavar="VERSION", help="The version to return to. Default: the one rolled out before.")
+@major_option
 @output.json_option
-def command(name: str, to: str | None, as_json: bool) -> None:
+def command(name: str, to: str | None, major: int | None, as_json: bool) -> None:
     """Return every device to an earlier version of the schema NAME."""
     with Client.from_environment() as client:
-        show_rollout(client.roll_back(name, to), as_json)
+        show_rollout(client.roll_back(name, to, major), as_json)

@@ -1,63 +1,246 @@
 """`maskwire rollout`."""
 
+import itertools
+import re
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
 import click
+import msgspec
 
-from maskwire.client import Client
+from maskwire.client import Client, RegistryError
 from maskwire.errors import MaskwireError
-from maskwire.resources.rollouts import RolloutInfo
+from maskwire.resources.rollouts import Action, Gates, PinRequest, RolloutInfo, RolloutRequest, Stage
 from maskwire_cli import output
-from maskwire_cli.reporting import describe_build, show
+from maskwire_cli.durations import duration
+from maskwire_cli.labels import parse_labels
+from maskwire_cli.reporting import show
+from maskwire_cli.rollout_text import describe_pin, describe_preview, describe_rollout
 
-_GROUPS = {
-    "pending": "updating",
-    "offline": "offline",
-    "failed": "failed",
-    "other": "staying on another major or lacking a build (see 'maskwire devices')",
-}
-_ARRIVALS = {"patch": "by patch", "whole": "whole", "held": "already held"}
+POLL_SECONDS = 1.0
+# While waiting, a registry that is being restarted is asked again for this long.
+OUTAGE_SECONDS = 120.0
+_STATES = ("running", "paused", "done", "aborted", "rolled_back")
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+major_option = click.option("--major", type=click.IntRange(1, 10**9 - 1), help="Only this major's rollouts.")
+_label_option = click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Only such devices. Repeat a key to allow more values.",
+)
+_reason_option = click.option("--reason", default="", help="For the rollout's history.")
+_wait_option = click.option("--wait", is_flag=True, help="Follow it until it ends or pauses. Exit 1 unless it is done.")
+
+
+def _stages(text: str) -> list[Stage]:
+    stages = []
+    for part in text.split(","):
+        match = re.fullmatch(r"(shadow:)?([0-9]{1,3}(?:\.[0-9]{1,4})?)%?", part.strip())
+        if not (match and 0 < float(match[2]) <= 100):
+            raise click.BadParameter(
+                f"{part!r} is not a stage: write percentages up to 100, as in shadow:10,1,10,50,100"
+            )
+        stages.append(Stage(float(match[2]), shadow=bool(match[1])))
+    return stages
+
+
+def _gates(texts: tuple[str, ...]) -> Gates | None:
+    limits = {}
+    for text in texts:
+        name, _, value = text.partition("=")
+        if name not in Gates.__struct_fields__:
+            raise MaskwireError(f"{name!r} is not a gate's setting; they are {', '.join(Gates.__struct_fields__)}")
+        if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10})?%?", value):
+            raise MaskwireError(f"--gate takes NAME=NUMBER, such as budget=5% or min_documents=500, not {text!r}")
+        limits[name] = float(value.removesuffix("%")) / (100 if value.endswith("%") else 1)
+    try:
+        return msgspec.convert(limits, Gates, strict=False) if limits else None
+    except msgspec.ValidationError as error:
+        raise MaskwireError(f"--gate is out of range: {error}") from error
+
+
+def _selector(texts: tuple[str, ...]) -> dict[str, list[str]]:
+    selector: dict[str, list[str]] = {}
+    for text in texts:
+        [(key, value)] = parse_labels([text]).items()
+        selector.setdefault(key, []).append(value)
+    return selector
+
+
+def _plan_options(function: _Command) -> _Command:
+    for option in (
+        output.json_option,
+        click.option("--gate", "gates", multiple=True, metavar="NAME=LIMIT", help="Such as budget=5%."),
+        click.option(
+            "--patience", type=duration, metavar="TIME", help="Past the soak, until an unsure gate pauses it."
+        ),
+        click.option("--soak", type=duration, metavar="TIME", help="The least time in each stage. Default: 10m."),
+        click.option("--stages", type=_stages, metavar="SHARES", help="Default: shadow:10,1,10,50,100."),
+        _label_option,
+        click.option("--all", "everyone", is_flag=True, help="Every device at once, with no gates."),
+        click.argument("version"),
+        click.argument("name"),
+    ):
+        function = option(function)
+    return function
+
+
+def _request(
+    version: str,
+    everyone: bool,
+    labels: tuple[str, ...],
+    stages: list[Stage] | None,
+    soak: int | None,
+    patience: int | None,
+    gates: tuple[str, ...],
+) -> RolloutRequest:
+    return RolloutRequest(version, everyone, _selector(labels), stages, soak, patience, _gates(gates))
 
 
 @click.group("rollout")
 def command() -> None:
-    """Send a version to devices, and see how far it has got."""
+    """Send a version to devices in stages, and steer it."""
+
+
+@command.command()
+@_plan_options
+@_wait_option
+def start(name: str, wait: bool, as_json: bool, **plan: Any) -> None:
+    """Roll VERSION of the schema NAME out. It goes on, or back, by itself."""
+    with Client.from_environment() as client:
+        started = client.roll_out(name, _request(**plan))
+        if (reason := client.version(name, started.version).deprecation) is not None:
+            output.progress(f"warning: {name} {started.version} is deprecated: {reason}")
+        _show_or_follow(client, started, wait, as_json)
+
+
+@command.command()
+@_plan_options
+def preview(name: str, as_json: bool, **plan: Any) -> None:
+    """Show which devices each stage would reach, and change nothing."""
+    with Client.from_environment() as client:
+        found = client.preview_rollout(name, _request(**plan))
+    show(as_json, found, describe_preview(found))
+
+
+@command.command()
+@click.argument("name")
+@major_option
+@_wait_option
+@output.json_option
+def status(name: str, major: int | None, wait: bool, as_json: bool) -> None:
+    """Show the newest rollout of the schema NAME."""
+    with Client.from_environment() as client:
+        _show_or_follow(client, client.rollout(name, major), wait, as_json)
+
+
+@command.command("list")
+@click.argument("name", required=False)
+@click.option("--state", type=click.Choice(_STATES))
+@click.option("--limit", type=click.IntRange(1, 10**9), default=50, show_default=True)
+@output.json_option
+def list_rollouts(name: str | None, state: str | None, limit: int, as_json: bool) -> None:
+    """List rollouts, newest first."""
+    with Client.from_environment() as client:
+        found = list(itertools.islice(client.rollouts(name, state), limit))
+    lines = [f"{each.started_at:%F %T}Z  {each.name} {each.version}  {each.state}: {each.reason}" for each in found]
+    show(as_json, found, "\n".join(lines) or "no rollouts")
+
+
+def _steering(action: Action, summary: str) -> None:
+    @command.command(action, help=summary)
+    @click.argument("name")
+    @major_option
+    @_reason_option
+    @output.json_option
+    def steer(name: str, major: int | None, reason: str, as_json: bool) -> None:
+        _steer(name, major, action, reason, as_json)
+
+
+_steering("pause", "Hold the rollout of NAME in its stage. A gate that fails still rolls it back.")
+_steering("resume", "Let a paused rollout of NAME go on.")
+_steering("abort", "End the rollout of NAME, and return its devices to the version before.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--all", "everyone", is_flag=True, help="Skip every stage that is left.")
+@major_option
+@_reason_option
+@output.json_option
+def promote(name: str, everyone: bool, major: int | None, reason: str, as_json: bool) -> None:
+    """Take the rollout of NAME to its next stage, whatever its gates and its soak say."""
+    _steer(name, major, "finish" if everyone else "promote", reason, as_json)
 
 
 @command.command()
 @click.argument("name")
 @click.argument("version")
-@click.option("--all", "everyone", is_flag=True, help="Every device at once. Required.")
+@click.option("--device", metavar="ID", help="One device: its id, or the start of it.")
+@_label_option
 @output.json_option
-def start(name: str, version: str, everyone: bool, as_json: bool) -> None:
-    """Roll VERSION of the schema NAME out."""
-    if not everyone:
-        raise MaskwireError("staged rollouts are not available: pass --all to update every device at once")
+def pin(name: str, version: str, device: str | None, labels: tuple[str, ...], as_json: bool) -> None:
+    """Hold devices on VERSION of the schema NAME, whatever is rolled out or back."""
     with Client.from_environment() as client:
-        started = client.roll_out_to_all(name, version)
-        if (reason := client.version(name, started.version).deprecation) is not None:
-            output.progress(f"warning: {name} {started.version} is deprecated: {reason}")
-    show_rollout(started, as_json)
+        made = client.pin(name, PinRequest(version, device, _selector(labels)))
+    show(as_json, made, describe_pin(made))
+
+
+@command.command()
+@click.argument("name")
+@click.argument("number", metavar="PIN", type=click.IntRange(1, 2**53))
+@output.json_option
+def unpin(name: str, number: int, as_json: bool) -> None:
+    """Remove a pin, by the number that 'maskwire rollout pins' shows."""
+    with Client.from_environment() as client:
+        removed = client.unpin(name, number)
+    show(as_json, removed, f"removed {describe_pin(removed)}")
 
 
 @command.command()
 @click.argument("name")
 @output.json_option
-def status(name: str, as_json: bool) -> None:
-    """Show the newest rollout of the schema NAME."""
+def pins(name: str, as_json: bool) -> None:
+    """List the pins of the schema NAME."""
     with Client.from_environment() as client:
-        show_rollout(client.rollout(name), as_json)
+        found = client.pins(name)
+    show(as_json, found, "\n".join(map(describe_pin, found)) or f"{name} has no pins")
 
 
 def show_rollout(info: RolloutInfo, as_json: bool) -> None:
-    state = f"rolled back to {info.current_version}" if info.state == "rolled_back" else info.state
-    counts = info.devices
-    groups = [f"{count} {words}" for group, words in _GROUPS.items() if (count := getattr(counts, group))]
-    lines = [
-        f"{info.name} {info.version}: {state}",
-        ", ".join([f"{counts.applied} of {counts.total} devices run {info.current_version}", *groups]),
-        *(
-            f"{_ARRIVALS.get(way, way)}: {each.devices}, {each.transferred:,} bytes in all"
-            for way, each in info.arrivals.items()
-        ),
-        *map(describe_build, info.builds),
-    ]
-    show(as_json, info, "\n  ".join(lines))
+    show(as_json, info, describe_rollout(info))
+
+
+def _steer(name: str, major: int | None, action: Action, reason: str, as_json: bool) -> None:
+    with Client.from_environment() as client:
+        going = [each for state in ("running", "paused") for each in client.rollouts(name, state)]
+        going = [each for each in going if major is None or each.version.startswith(f"{major}.")]
+        if len(going) > 1:
+            versions = " and ".join(each.version for each in going)
+            raise MaskwireError(f"{name} {versions} are each being rolled out: choose one with --major")
+        # With none in progress, the registry says what became of the last.
+        chosen = going[0] if going else client.rollout(name, major)
+        stage = chosen.stage if action == "promote" else None
+        show_rollout(client.steer(chosen.id, action, reason, stage), as_json)
+
+
+def _show_or_follow(client: Client, info: RolloutInfo, wait: bool, as_json: bool) -> None:
+    told, answered = 0, time.monotonic()
+    while wait and info.state == "running":
+        for decision in (each for each in info.decisions if each.id > told):
+            output.progress(decision.reason)
+            told = decision.id
+        time.sleep(POLL_SECONDS)
+        try:
+            info, answered = client.rollout_by_id(info.id), time.monotonic()
+        except RegistryError as error:
+            if error.status not in (None, 429, 502, 503, 504) or time.monotonic() > answered + OUTAGE_SECONDS:
+                raise
+    show_rollout(info, as_json)
+    if wait and info.state != "done":
+        raise SystemExit(1)

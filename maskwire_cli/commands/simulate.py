@@ -19,11 +19,20 @@ MAX_DEVICES = 50_000
 @click.option("--devices", "count", required=True, type=click.IntRange(1, MAX_DEVICES), help="How many.")
 @click.option("--model", required=True, type=click.Path(path_type=Path), help="A GGUF; its vocabulary is enough.")
 @click.option("--break", "broken", multiple=True, metavar="NAME@VERSION", help="A version that fails on every device.")
+@click.option(
+    "--rate", type=click.IntRange(0, 1000), default=25, help="Documents a second on each device. Default: 25."
+)
 @accept_option
 @click.option("--mqtt-url", envvar="MASKWIRE_DEVICE_MQTT_URL", help="A broker to use instead of the enrolled one.")
 @output.json_option
 def command(
-    count: int, model: Path, broken: tuple[str, ...], accepted: tuple[str, ...], mqtt_url: str | None, as_json: bool
+    count: int,
+    model: Path,
+    broken: tuple[str, ...],
+    accepted: tuple[str, ...],
+    rate: int,
+    mqtt_url: str | None,
+    as_json: bool,
 ) -> None:
     """Enrol new devices with MASKWIRE_ENROLL_TOKEN, and run them all in this process until stopped.
 
@@ -32,7 +41,7 @@ def command(
     from maskwire.client import Client
     from maskwire_cli.simulator import Plan, simulate
 
-    plan = Plan(count, model, frozenset(map(_parse_version, broken)), parse_ranges(accepted), mqtt_url)
+    plan = Plan(count, model, frozenset(map(_parse_version, broken)), parse_ranges(accepted), mqtt_url, rate)
 
     async def run(stop: asyncio.Event) -> None:
         # The census says what thousands of logs would.

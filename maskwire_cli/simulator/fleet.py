@@ -24,6 +24,8 @@ from maskwire.signing import SigningKey, device_id
 from maskwire.threads import in_daemon_thread
 from maskwire_cli.simulator.memory import Commons, MemoryStore
 
+# Documents a second for each device and schema: enough for one device to satisfy a gate in a few seconds.
+DEFAULT_RATE = 25.0
 ENROLLERS = 4
 BATCH_DEVICES = 25
 CREDENTIALS_SECONDS = 30
@@ -40,6 +42,7 @@ class Plan:
     broken: frozenset[tuple[str, str]]
     accepts: dict[str, str]
     broker_url: str | None
+    rate: float = DEFAULT_RATE
 
 
 class Census(msgspec.Struct):
@@ -66,7 +69,7 @@ async def simulate(plan: Plan, client: Client, stop: asyncio.Event, on_change: C
     vocabulary = Vocabulary.from_gguf(plan.model)
     model_file = modelfile.examine(plan.model, tokenizer=False).file
     with tempfile.TemporaryDirectory(prefix="maskwire-simulate-") as folder:
-        commons = Commons(bytes(vocabulary.data), plan.broken, Path(folder))
+        commons = Commons(bytes(vocabulary.data), plan.broken, Path(folder), plan.rate)
         fleet = _Fleet(plan, client, commons, vocabulary.fingerprint, model_file)
         try:
             return await fleet.run(stop, on_change)

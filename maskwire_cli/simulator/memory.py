@@ -1,6 +1,7 @@
 """A device's store in memory. Devices that hold the same blob share its bytes, but each obtains and checks its own."""
 
 import math
+import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -9,15 +10,21 @@ from device_agent.writer import load_pack
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.messages import Blob, Chunk, Usage
 from maskwire.signing import SigningKey
+from maskwire_cli.simulator.traffic import Traffic
 
 
 class Commons:
     """What the devices share. Each starts with `pack`, as from a factory image, or else downloads it."""
 
-    def __init__(self, pack: bytes, broken: Collection[tuple[str, str]], folder: Path) -> None:
+    def __init__(self, pack: bytes, broken: Collection[tuple[str, str]], folder: Path, rate: float = 0.0) -> None:
         self.pack, self.broken, self.folder = Blob.of(pack), broken, folder
         self.blobs = {self.pack.sha256: pack}
         self.vocabularies: dict[tuple[str, str], Vocabulary] = {}
+        self.traffic = Traffic(rate, self._open)
+
+    def _open(self, pack: Blob, artifact: Blob) -> Grammar:
+        vocabulary = next(each for (sha256, _), each in self.vocabularies.items() if sha256 == pack.sha256)
+        return Grammar.from_bytes(self.blobs[artifact.sha256], vocabulary)
 
 
 class MemoryStore:
@@ -28,6 +35,7 @@ class MemoryStore:
         self._identity, self._ledger, self._manifest = identity, Ledger(STORE_FORMAT, anchor), Manifest(STORE_FORMAT)
         self._credentials: Credentials | None = None
         self._held: set[str] = set()
+        self._counted = self._manifest, time.monotonic()
         self._partial: dict[str, bytearray] = {}
 
     def key(self) -> SigningKey:
@@ -104,7 +112,11 @@ class MemoryStore:
         self._partial = {sha256: data for sha256, data in self._partial.items() if sha256 in downloads}
 
     def read_spool(self, counted: Sequence[str]) -> dict[str, tuple[Usage, ...]]:
-        return {}
+        """The documents since the last report, under the versions that were active then: each swap is reported."""
+        (manifest, since), now, traffic = self._counted, time.monotonic(), self._commons.traffic
+        self._counted = self._manifest, now
+        usage = traffic.usage(manifest, int(now * traffic.rate) - int(since * traffic.rate))
+        return {str(now): usage} if usage else {}
 
     def _refuse_broken(self, manifest: Manifest) -> None:
         """To the agent this is an artifact that does not load, so it keeps its version and reports the failure."""

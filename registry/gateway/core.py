@@ -16,7 +16,7 @@ from sqlalchemy.orm import raiseload
 from maskwire.messages import Chunk, DesiredState, KeyList, Refused, Report, Summons
 from maskwire.protocol import Channel, brief, parse_topic, topic
 from maskwire.signing import Envelope, SigningKey, key_fingerprint
-from registry import audit, blobs, enrolment, fleet, keys, rollouts
+from registry import audit, blobs, enrolment, fleet, keys, rollouts, telemetry
 from registry.catalog import load_catalog
 from registry.database import Database
 from registry.desired import Catalog
@@ -27,6 +27,7 @@ from registry.gateway.admissions import Issuing
 from registry.gateway.planning import plan, plan_starter
 from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
+from registry.rollouts.controller import Controller
 from registry.tables.base import now
 from registry.tables.enrolment import Errand
 from registry.tables.fleet import Device, SignedKeyList
@@ -53,6 +54,7 @@ class Gateway:
         self._key_list = 0
         self._catalog: Catalog | None = None
         self._strangers: set[str] = set()
+        self.controller = Controller(database, heartbeat_seconds)
 
     @classmethod
     async def open(
@@ -160,6 +162,7 @@ class Gateway:
         if not (found := await _lock_devices(session, Device.id == request.device, 1)):
             raise Refused("unknown", f"device {request.device} is not enrolled here")
         device, catalog = found[0], await self._current_catalog(session)
+        before = telemetry.last_reports([device])
         try:
             if request.report is not None:
                 record_report(device, request.report, self._key_list, self._heartbeat_seconds, now())
@@ -168,6 +171,7 @@ class Gateway:
             if refusal.code not in ("stale", "revoked"):
                 raise
         await self._plan(session, [device], catalog)
+        await telemetry.absorb(session, before)
         if device.state is None or not device.planned_revision:
             return None
         return self._key.sign_bytes(DesiredState.payload_type, device.state, self._unseen(0)).encode()
@@ -177,6 +181,7 @@ class Gateway:
         async with self._database.write() as session:
             rows = await _lock_devices(session, Device.id.in_({sender for sender, _ in reports}), len(reports))
             known, catalog, due = {row.id: row for row in rows}, await self._current_catalog(session), set()
+            before = telemetry.last_reports(rows)
             for sender, message in reports:
                 if (device := known.get(sender)) is None:
                     strangers.append((sender, message))
@@ -190,6 +195,7 @@ class Gateway:
                     if record_refusal(device, refusal, at):
                         due.add(device)
             due.update(await self._plan(session, rows, catalog))
+            await telemetry.absorb(session, before)
         self._send(list(due), outlet)
         if readmitted := [each for each in dict(strangers).items() if await self._meet_stranger(*each, outlet)]:
             await self._take_reports(readmitted, outlet)

@@ -14,6 +14,8 @@ from registry.errors import SetupError
 from registry.gateway import sharing
 from registry.gateway.core import BATCH_DEVICES, Gateway
 from registry.retention import Retention, sweep_for_ever
+from registry.rollouts.watching import watching
+from registry.rollouts.webhooks import Webhook
 
 POLL_SECONDS = 0.2
 BUSY_POLL_SECONDS = 1.0
@@ -55,7 +57,7 @@ class GatewayService:
     def __init__(self, gateway: Gateway, broker: BrokerSettings, on_ready: Callable[[], object]) -> None:
         if parse_broker_url(broker.url)[2]:
             broker.tls_context()
-        self._gateway = gateway
+        self._gateway, self._webhook = gateway, Webhook.from_environment()
         self._on_ready: Callable[[], object] | None = on_ready
         self._inbox = _Inbox()
         self._plan_after: int | None = None
@@ -73,6 +75,10 @@ class GatewayService:
 
     async def run(self, stop: asyncio.Event) -> None:
         """Raises SetupError once the database lists a newer online key than this gateway's."""
+        async with watching(self._gateway.controller, self._webhook):
+            await self._serve(stop)
+
+    async def _serve(self, stop: asyncio.Event) -> None:
         trouble, link = None, asyncio.create_task(self._connection.run())
         sweeping = asyncio.create_task(sweep_for_ever(self._gateway.database, self._retention))
         try:

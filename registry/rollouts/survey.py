@@ -14,9 +14,9 @@ from msgspec import Struct
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.messages import Formats
+from maskwire.messages import Formats, Problem
 from maskwire.ranges import accepted_range, accepts
-from registry import cohorts
+from registry import cohorts, telemetry
 from registry.cohorts import POSITIONS, Member, Reach
 from registry.desired import DeviceFacts, RolloutFacts, SchemaFacts, choose, pin_of
 from registry.tables.fleet import Deployment, Device, Pack, Vocabulary
@@ -29,10 +29,11 @@ class _Stated(Struct):
 
     formats: Formats
     accepts: dict[str, str] = {}
+    problems: tuple[Problem, ...] = ()
 
 
 class Seen(NamedTuple):
-    """A device, and what it last reported of the schema."""
+    """A device, and what it last reported of the schema. Unless it `blames_schema`, it has `failed` as a whole."""
 
     facts: DeviceFacts
     name: str
@@ -42,10 +43,11 @@ class Seen(NamedTuple):
     desired_shadow: str | None
     shadow: str | None
     failed: bool
+    blames_schema: bool
 
     @property
     def model(self) -> str:
-        return self.facts.labels.get("model") or self.facts.vocabulary
+        return telemetry.model_of(self.facts.labels, self.facts.vocabulary)
 
 
 class Addressee(NamedTuple):
@@ -61,7 +63,8 @@ class Addressee(NamedTuple):
         told, has = (seen.desired_shadow, seen.shadow) if shadow else (seen.desired, seen.active)
         if self.artifact is not None and told == self.artifact:
             if seen.failed:
-                return "failed"
+                # A device with a full disk or the like says nothing about the version.
+                return "failed" if seen.blames_schema else "other"
             if has == told:
                 return "applied"
         return "pending" if seen.online else "offline"
@@ -100,7 +103,8 @@ async def read_fleet(session: AsyncSession, name: str, at: datetime) -> list[See
             facts = DeviceFacts(vocabulary, stated.formats, stated.accepts, running, labels=labels, id=device)
             desired, active, desired_shadow, shadow = hashes
             online = online_until is not None and online_until > at
-            fleet.append(Seen(facts, title, online, desired, active, desired_shadow, shadow, bool(failed)))
+            blames = any(problem.schema == name for problem in stated.problems)
+            fleet.append(Seen(facts, title, online, desired, active, desired_shadow, shadow, bool(failed), blames))
     return fleet
 
 

@@ -200,6 +200,7 @@ class Rig:
         while after is not None:
             after = self.call(self.gateway.plan_stale(self, after))
         self.call(self.gateway.finish_rollouts())
+        self.call(self.gateway.controller.tick())
         return (work and self.work()) or bool(arrived or sent or self.downstream)
 
     def settle(self, seconds=0.0, *, work=True):

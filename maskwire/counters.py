@@ -1,0 +1,39 @@
+"""The names of what applications count on devices. docs/monitoring.md says what each means."""
+
+import math
+
+LATENCY_BUCKETS_MS = (50, 100, 200, 500, 1000, 2000, 5000, 10_000, 20_000, 60_000)
+# Each document falls in one bucket, the first whose bound is not below its time.
+LATENCY_COUNTERS = {
+    **{f"latency_ms_le_{bound}": float(bound) for bound in LATENCY_BUCKETS_MS},
+    "latency_ms_le_inf": math.inf,
+}
+RECOVERY_COUNTERS = ("steps_retry", "steps_cloud", "steps_default", "needs_review")
+SHADOW_COUNTERS = (
+    "shadow_documents",
+    "shadow_steps",
+    "shadow_differing_steps",
+    "shadow_diverged",
+    "shadow_invalid",
+    "shadow_dead_ends",
+)
+COUNTERS = (
+    *("generations", "tokens", "budget_closed", "recovered", "latency_ms", "quality_scores", "quality_sum"),
+    *LATENCY_COUNTERS,
+    *RECOVERY_COUNTERS,
+    *SHADOW_COUNTERS,
+)
+# A score from 0 to 1 is counted in these parts.
+QUALITY_PARTS = 1000
+
+FIELD_COUNTERS = ("seen", "at_cap", "forced", "compared", "repeated")
+# A field's counter that starts with this counts the value whose JSON text follows.
+VALUE_MARK = "="
+MAX_VALUE_CHARS = 64
+MAX_FIELD_CHARS = 128
+MAX_FIELDS = 256
+MAX_FIELD_VALUES = 16
+
+
+def latency_counter(milliseconds: float) -> str:
+    return next(name for name, bound in LATENCY_COUNTERS.items() if milliseconds <= bound)

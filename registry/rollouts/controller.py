@@ -1,0 +1,195 @@
+"""Watches staged rollouts and moves them on. Every gateway runs one.
+
+It keeps nothing in memory. It looks at a rollout without a lock, and then acts in one transaction, under the fleet's
+lock, only if no decision has been made since it looked. So it may be killed anywhere, and any number may run at once.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import exists, func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.resources.rollouts import SampleInfo
+from registry import audit, cohorts, decisions, fleet, telemetry
+from registry.cohorts import Reach
+from registry.database import DATABASE_ERRORS, Database, describe
+from registry.rollouts import gates, stages, steps, survey, views
+from registry.rollouts.plans import Plan, plan_of
+from registry.rollouts.stages import Look
+from registry.rollouts.steps import Move, Situation
+from registry.rollouts.survey import Addressee, Seen
+from registry.tables.base import now
+from registry.tables.fleet import IN_PROGRESS, Rollout, RolloutState
+from registry.tables.rollouts import Decision, RolloutStage, Sample
+
+TICK_SECONDS = 1.0
+# On a large fleet it rests this many times as long as a look took, which leaves the gateway its time.
+REST_FACTOR = 4
+# A stage that nobody has looked at for this long starts its patience again: no report was being heard either.
+UNWATCHED_SECONDS = 30.0
+# A wider cohort makes every device be planned again, so one is drawn only when it falls this far short of its share.
+REDRAW_BELOW = 0.8
+# Samples are this share of the rollout's age apart, so their number grows with its logarithm: 400 in 90 days.
+SAMPLE_GAP = 1 / 30
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A look at one rollout. It holds for as long as the rollout's `step` and `reach` are the same."""
+
+    rollout: int
+    step: int
+    reach: Reach
+    wider: Reach | None
+    at: datetime
+    look: Look
+    fleet: Sequence[Seen]
+
+
+class Controller:
+    def __init__(self, database: Database, heartbeat_seconds: int) -> None:
+        self.database, self._heartbeat_seconds = database, heartbeat_seconds
+        self._period = 0.0
+
+    async def run(self, stop: asyncio.Event) -> None:
+        trouble = None
+        while not stop.is_set():
+            started = time.monotonic()
+            try:
+                await self.tick()
+                trouble = None
+            except DATABASE_ERRORS as error:
+                if trouble != (trouble := describe(error)):
+                    log.warning("the rollout controller cannot use the database (%s); trying again", trouble)
+            except Exception:
+                log.exception("the rollout controller failed, and tries again")
+            took = 0.0 if trouble else time.monotonic() - started
+            self._period = took * (1 + REST_FACTOR)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), min(max(TICK_SECONDS, took * REST_FACTOR), 60.0))
+
+    async def tick(self) -> None:
+        watched = select(Rollout.id).where(Rollout.state.in_(IN_PROGRESS), Rollout.plan.is_not(None))
+        async with self.database.read() as session:
+            ids = (await session.scalars(watched.order_by(Rollout.id))).all()
+        for rollout_id in ids:
+            try:
+                if finding := await self.look(rollout_id):
+                    await self.act(finding)
+            except DATABASE_ERRORS:
+                raise
+            except Exception:
+                log.exception("the controller could not judge rollout %s, which stays where it is", rollout_id)
+
+    async def look(self, rollout_id: int) -> Finding | None:
+        async with self.database.read() as session:
+            rollout, name = await views.find(session, rollout_id)
+            if rollout.state not in IN_PROGRESS or (plan := plan_of(rollout)) is None:
+                return None
+            at, stage, reach = now(), plan.stages[rollout.stage - 1], stages.reach_of(rollout)
+            begun = await session.get_one(RolloutStage, (rollout.id, rollout.stage))
+            seen = await survey.read_fleet(session, name, at)
+            audience = await stages.audience_of(session, rollout, name, seen, stage.shadow)
+            version = rollout.version.version
+            totals = await telemetry.totals(session, rollout.schema_id, [version, plan.previous])
+
+        cohort, previous = audience.within(reach), plan.previous or ""
+        evidence = gates.Evidence(
+            stages.count(cohort, shadow=stage.shadow),
+            _failing_elsewhere(seen, cohort),
+            new=_since(totals.get(version, {}), begun.totals.get(version, {})),
+            # A new build of the version that devices run has only that version's past to compare with.
+            old={} if previous == version else _since(totals.get(previous, {}), begun.totals.get(previous, {})),
+            past=begun.totals.get(previous, {}),
+        )
+        judged = gates.judge(evidence, plan.gates, shadow=stage.shadow, breaking=plan.breaking)
+        due = max(1, int(len(audience.devices) * stage.share / 100))
+        short = rollout.state == RolloutState.RUNNING and len(cohort) < REDRAW_BELOW * due
+        wider = cohorts.draw(audience.members, stage.share, reach) if short else reach
+        look = Look(len(audience.devices), evidence.devices, judged)
+        return Finding(rollout.id, rollout.step, reach, None if wider == reach else wider, at, look, seen)
+
+    async def act(self, finding: Finding) -> None:
+        async with self.database.write() as session:
+            await fleet.lock(session)
+            rollout, name = await views.find(session, finding.rollout)
+            if rollout.step != finding.step or stages.reach_of(rollout) != finding.reach:
+                return
+            plan, stage = plan_of(rollout), await session.get_one(RolloutStage, (rollout.id, rollout.stage))
+            if plan is None or finding.at < stage.seen_at:
+                return
+            if (finding.at - stage.seen_at).total_seconds() > max(UNWATCHED_SECONDS, 2 * self._period):
+                stage.waiting_since = finding.at
+            stage.seen, stage.seen_at = msgspec.to_builtins(finding.look), finding.at
+            soaked, waited = ((finding.at - since).total_seconds() for since in (stage.started_at, stage.waiting_since))
+            situation = Situation(
+                rollout.stage, rollout.state == RolloutState.PAUSED, soaked, waited, finding.look.gates
+            )
+            move, reason = steps.next_move(plan, situation, self._heartbeat_seconds)
+            await _sample(session, rollout, finding, always=move is not Move.WAIT)
+            await _advise(session, rollout, finding.look)
+            await _make(session, rollout, plan, finding, move, reason)
+            if move is Move.ROLL_BACK or move is Move.PAUSE:
+                action = "rollout.pause" if move is Move.PAUSE else "rollout.roll_back"
+                audit.record(session, audit.SYSTEM, action, name, version=rollout.version.version, reason=reason)
+        if rollout.step != finding.step:
+            log.info("rollout %s of %s %s: %s", rollout.id, name, rollout.version.version, rollout.reason)
+
+
+async def _make(session: AsyncSession, rollout: Rollout, plan: Plan, finding: Finding, move: Move, reason: str) -> None:
+    if move is Move.ROLL_BACK:
+        await decisions.end(session, rollout, RolloutState.ROLLED_BACK, audit.SYSTEM, reason, "failed")
+        await stages.replan(session, rollout)
+    elif move is Move.ADVANCE:
+        await stages.advance(session, rollout, plan, finding.fleet, audit.SYSTEM, reason, forced=False)
+    elif move is Move.PAUSE:
+        rollout.state = RolloutState.PAUSED
+        decisions.record(session, rollout, "paused", audit.SYSTEM, reason)
+    elif finding.wider:
+        rollout.reach = msgspec.to_builtins(finding.wider)
+        await stages.replan(session, rollout)
+
+
+async def _advise(session: AsyncSession, rollout: Rollout, look: Look) -> None:
+    """Says once that an advisory gate would have failed."""
+    for gate in (gate for gate in look.gates if gate.advisory and gate.verdict == "fail"):
+        if not await session.scalar(
+            select(exists().where(Decision.rollout_id == rollout.id, Decision.kind == "advised"))
+        ):
+            reason = f"the {gate.name} gate only advises on a breaking change, and would have failed: {gate.reason}"
+            decisions.record(session, rollout, "advised", audit.SYSTEM, reason)
+
+
+async def _sample(session: AsyncSession, rollout: Rollout, finding: Finding, *, always: bool) -> None:
+    last = await session.scalar(select(func.max(Sample.at)).where(Sample.rollout_id == rollout.id))
+    if always or last is None or finding.at - last >= (finding.at - rollout.started_at) * SAMPLE_GAP:
+        look = finding.look
+        values = {gate.name: (gate.value, gate.baseline) for gate in look.gates if gate.value is not None}
+        figures = msgspec.to_builtins(
+            SampleInfo(finding.at, rollout.stage, finding.reach.shadow, look.audience, look.devices, values)
+        )
+        del figures["at"]
+        session.add(Sample(rollout_id=rollout.id, at=finding.at, figures=figures))
+
+
+def _since(totals: gates.ByModel, start: gates.ByModel) -> gates.ByModel:
+    return {
+        model: {name: total - start.get(model, {}).get(name, 0) for name, total in counts.items()}
+        for model, counts in totals.items()
+    }
+
+
+def _failing_elsewhere(seen: Sequence[Seen], cohort: Sequence[Addressee]) -> float | None:
+    inside, models = {each.member.device for each in cohort}, {each.seen.model for each in cohort}
+    others = [each for each in seen if each.online and each.desired and each.facts.id not in inside]
+    failed = [each.failed and each.blames_schema for each in others if each.model in models]
+    return sum(failed) / len(failed) if failed else None

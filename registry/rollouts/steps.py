@@ -1,0 +1,65 @@
+"""What a staged rollout does next. No I/O and no clock: the controller supplies both.
+
+The first row that applies decides. Advisory gates are left out of all of them.
+
+    state     gates                time                        move
+    any       one fails                                        roll back
+    paused                                                     wait
+    running   none inconclusive    the soak is over            advance, or end if it is the last stage
+    running   one inconclusive     soak and patience are over  pause
+    running                                                    wait
+"""
+
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from maskwire.resources.rollouts import GateInfo
+from registry.rollouts.plans import Plan
+
+# Counts come with heartbeats, so a gate cannot be expected to conclude within a few.
+PATIENCE_HEARTBEATS = 12
+
+
+class Move(Enum):
+    WAIT = auto()
+    ADVANCE = auto()
+    PAUSE = auto()
+    ROLL_BACK = auto()
+
+
+class Situation(NamedTuple):
+    """`soaked` is the seconds since the stage began, and `waited` those since it began or was last resumed."""
+
+    stage: int
+    paused: bool
+    soaked: float
+    waited: float
+    gates: Sequence[GateInfo]
+
+
+def next_move(plan: Plan, situation: Situation, heartbeat_seconds: int) -> tuple[Move, str]:
+    """With the reason."""
+    title = f"stage {plan.stages[situation.stage - 1].title}"
+    deciding = [gate for gate in situation.gates if not gate.advisory]
+    if failed := [gate for gate in deciding if gate.verdict == "fail"]:
+        return Move.ROLL_BACK, f"{title} failed {_named(failed)}"
+    if situation.paused:
+        return Move.WAIT, ""
+    if unsure := [gate for gate in deciding if gate.verdict == "inconclusive"]:
+        patience = plan.patience_seconds
+        if patience is None:
+            patience = max(plan.soak_seconds, PATIENCE_HEARTBEATS * heartbeat_seconds)
+        if situation.waited < plan.soak_seconds + patience:
+            return Move.WAIT, ""
+        return Move.PAUSE, f"{title} is still inconclusive on {_named(unsure)}; resume, promote or abort it"
+    if situation.soaked < plan.soak_seconds:
+        return Move.WAIT, ""
+    return Move.ADVANCE, f"{title} passed its gates ({', '.join(g.name for g in deciding if g.verdict == 'pass')})"
+
+
+def _named(gates: Sequence[GateInfo]) -> str:
+    names: dict[str, list[str]] = {}
+    for gate in gates:
+        names.setdefault(gate.reason, []).append(gate.name)
+    return " and ".join(f"{', '.join(alike)} ({reason})" for reason, alike in names.items())

@@ -1,0 +1,138 @@
+"""Announces each decision with a POST, signed as the Standard Webhooks specification says.
+
+Decisions are their own outbox. A gateway leases one, sends it, and then marks it, so delivery is at least once, and
+in order within a rollout.
+"""
+
+import asyncio
+import base64
+import binascii
+import contextlib
+import hmac
+import logging
+import os
+import time
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Self
+
+import httpx
+import msgspec
+from sqlalchemy import func, select, update
+
+from registry.database import DATABASE_ERRORS, Database
+from registry.desired import milliseconds
+from registry.errors import SetupError
+from registry.rollouts import views
+from registry.tables.base import now
+from registry.tables.rollouts import Decision
+
+URL_VARIABLE = "MASKWIRE_ROLLOUT_WEBHOOK_URL"
+SECRET_VARIABLE = "MASKWIRE_ROLLOUT_WEBHOOK_SECRET"
+MIN_SECRET_BYTES = 24
+POLL_SECONDS = 1.0
+ANSWER_SECONDS = 10.0
+LEASE = timedelta(seconds=3 * ANSWER_SECONDS)
+MAX_RETRY_SECONDS = 600
+GIVE_UP_AFTER = timedelta(hours=24)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Webhook:
+    url: str = field(repr=False)
+    key: bytes = field(repr=False)
+
+    @classmethod
+    def from_environment(cls) -> Self | None:
+        if not (url := os.environ.get(URL_VARIABLE)):
+            return None
+        try:
+            address = httpx.URL(url)
+        except (httpx.InvalidURL, UnicodeError):
+            address = httpx.URL()
+        if address.scheme not in ("http", "https") or not address.host or (address.port or 0) not in range(65_536):
+            raise SetupError(f"{URL_VARIABLE} must be an http:// or https:// URL")
+        try:
+            key = base64.b64decode(os.environ.get(SECRET_VARIABLE, "").strip().removeprefix("whsec_"), validate=True)
+        except (binascii.Error, ValueError):
+            key = b""
+        if len(key) < MIN_SECRET_BYTES:
+            advice = "make one with 'openssl rand -base64 32'"
+            raise SetupError(f"{SECRET_VARIABLE} must be at least {MIN_SECRET_BYTES} random bytes in base64: {advice}")
+        return cls(url, key)
+
+    def headers(self, message_id: str, body: bytes) -> dict[str, str]:
+        stamp = str(int(time.time()))
+        tag = hmac.digest(self.key, f"{message_id}.{stamp}.".encode() + body, "sha256")
+        return {
+            "content-type": "application/json",
+            "webhook-id": message_id,
+            "webhook-timestamp": stamp,
+            "webhook-signature": f"v1,{base64.b64encode(tag).decode()}",
+        }
+
+
+class Announcer:
+    def __init__(self, database: Database, webhook: Webhook) -> None:
+        self._database, self._webhook = database, webhook
+
+    async def run(self, stop: asyncio.Event) -> None:
+        while not stop.is_set():
+            try:
+                if await self.announce_next():
+                    continue
+            except DATABASE_ERRORS:
+                pass  # The controller beside it says so.
+            except Exception:
+                log.exception("a webhook could not be sent")
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), POLL_SECONDS)
+
+    async def announce_next(self) -> bool:
+        """Whether one was due."""
+        if (leased := await self._lease()) is None:
+            return False
+        decision, body = leased
+        trouble = await self._post(f"decision-{decision.id}-{milliseconds(decision.at)}", body)
+        retry_at = None
+        if trouble:
+            retry_at = now() + timedelta(seconds=min(2 ** min(decision.attempts, 20), MAX_RETRY_SECONDS))
+            log.warning("the webhook for decision %s %s; it is tried again for a day", decision.id, trouble)
+        async with self._database.write() as session:
+            await session.execute(update(Decision).where(Decision.id == decision.id).values(announce_at=retry_at))
+        return True
+
+    async def _lease(self) -> tuple[Decision, bytes] | None:
+        waiting = (Decision.announce_at.is_not(None), Decision.at > now() - GIVE_UP_AFTER)
+        firsts = select(func.min(Decision.id)).where(*waiting).group_by(Decision.rollout_id)
+        due = select(Decision).where(Decision.id.in_(firsts), Decision.announce_at <= now()).order_by(Decision.id)
+        async with self._database.write() as session:
+            decision = await session.scalar(due.limit(1).with_for_update(skip_locked=True))
+            if decision is None:
+                return None
+            decision.announce_at, decision.attempts = now() + LEASE, decision.attempts + 1
+            rollout, name = await views.find(session, decision.rollout_id)
+        data = {"rollout": rollout.id, "name": name, "version": rollout.version.version, "state": decision.state}
+        data |= {"stage": decision.stage, "actor": decision.actor, "reason": decision.reason}
+        return decision, msgspec.json.encode(
+            {"type": f"rollout.{decision.kind}", "timestamp": decision.at, "data": data}
+        )
+
+    async def _post(self, message_id: str, body: bytes) -> str | None:
+        """What went wrong, without the URL, which may hold a secret. The answer's body is never read."""
+        url, headers = self._webhook.url, self._webhook.headers(message_id, body)
+        # A proxy named in the environment cannot reach this machine's loopback.
+        local = httpx.URL(url).host in ("localhost", "127.0.0.1", "::1")
+        try:
+            async with (
+                asyncio.timeout(ANSWER_SECONDS),
+                httpx.AsyncClient(timeout=None, trust_env=not local) as client,
+                client.stream("POST", url, content=body, headers=headers) as response,
+            ):
+                return None if response.is_success else f"was answered with {response.status_code}"
+        except TimeoutError:
+            return f"had no answer in {ANSWER_SECONDS:g} s"
+        except httpx.HTTPError as error:
+            return f"could not be sent ({type(error).__name__})"
