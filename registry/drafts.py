@@ -10,7 +10,7 @@ from maskwire import jsontext
 from maskwire.errors import SchemaError
 from maskwire.protocol import MAX_SETTINGS_BYTES, digest_of
 from maskwire.resources.schemas import MAX_SCHEMA_BYTES, Reference
-from registry import outline
+from registry import linking, outline
 
 MAX_REFERENCES = 256
 
@@ -22,7 +22,8 @@ class Source(msgspec.Struct, frozen=True):
     references: dict[str, str] = {}
 
     def load(self) -> tuple[Any, dict[str, Any]]:
-        return jsontext.loads(self.text), {uri: jsontext.loads(text) for uri, text in self.references.items()}
+        schema = jsontext.loads(self.text)
+        return schema, linking.linked(schema, {uri: jsontext.loads(text) for uri, text in self.references.items()})
 
 
 class Draft(msgspec.Struct, frozen=True):

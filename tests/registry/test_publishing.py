@@ -142,6 +142,25 @@ def test_references_are_pinned_and_judged_by_what_they_mean(rig):
         rig.publish_version("order", fields(to={"$ref": "maskwire:address@1.0.0#/nowhere"}))
 
 
+def test_a_version_keeps_its_own_draft_and_its_own_definitions_wherever_it_is_referred_to(rig):
+    def place(kind, ref="#/$defs/zip"):
+        return {"$id": "https://example.com/place", "$defs": {"zip": kind}} | fields(zip={"$ref": ref})
+
+    kinds = [{"const": "a"}, {"type": "array", "prefixItems": [{"const": 1}], "items": False}]
+    for major, kind in enumerate(kinds, 1):
+        rig.publish_version("place", place(kind), f"{major}.0.0")
+    rig.publish_version("trip", fields(a=fields(zip=kinds[0]), b=fields(zip=kinds[1])))
+    trip = fields(a={"$ref": "maskwire:place@1.0.0"}, b={"$ref": "maskwire:place@2.0.0"})
+    assert rig.publish_version("trip", {"$schema": "http://json-schema.org/draft-04/schema#"} | trip) == "1.0.1"
+    assert rig.publish_version("trip", place(False) | trip) == "1.0.2"
+
+    rig.publish_version("place", place(kinds[1], "https://example.com/place#/$defs/zip"))
+    assert rig.publish_version("one-place", fields(b={"$ref": "maskwire:place@2.0.1"})) == "1.0.0"
+    trip["properties"]["b"]["$ref"] = "maskwire:place@2.0.1"
+    with pytest.raises(SchemaError, match="could mean either"):
+        rig.publish_version("trip", trip)
+
+
 def test_a_version_that_is_referred_to_can_be_deprecated_but_not_deleted(rig):
     user = fields(unit={"$ref": "maskwire:unit@1.0.0"})
     rig.publish_version("unit", {"enum": ["kg"]})

@@ -45,8 +45,8 @@ class Judge(Struct):
     known: Known = msgspec.field(default_factory=Known)
 
     def run(self) -> Judged:
-        checker = _Checker(self.source, self.sources, self.seconds, self.known)
         try:
+            checker = _Checker(self.source, self.sources, self.seconds, self.known)
             warnings = self.known.warnings
             if warnings is None:
                 warnings = list(check_schema(*checker.load(None)))
