@@ -36,6 +36,9 @@ def _schemas(value: Any, pointer: str) -> Iterator[tuple[Any, str, Any]]:
         key in ASSERTIONS and not (key == "type" and member in _KINDS) for key, member in value.items()
     ):
         return
+    if isinstance(text := value.get("text"), dict) and isinstance(text.get("format"), dict):
+        # The Responses API's name for `response_format`.
+        yield from _schemas(text["format"], join(pointer, "text", "format"))
     if outer := [key for key in _OUTER if key in value]:
         for key in outer:
             yield from _schemas(value[key], join(pointer, key))

@@ -93,6 +93,7 @@ def test_generated_schemas_come_back_whole_from_other_writers(save):
         FORMAT["json_schema"],
         {"type": "json_schema", **FORMAT["json_schema"]},
         {"model": "m", "messages": [], "response_format": FORMAT},
+        {"model": "m", "input": "", "text": {"format": {"type": "json_schema", **FORMAT["json_schema"]}}},
     ],
 )
 def test_finds_the_schema_in_a_wrapper(save, wrapped):
