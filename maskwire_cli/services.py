@@ -1,6 +1,7 @@
 """What the long-running commands share: their extra, their log, and how they stop."""
 
 import asyncio
+import gc
 import importlib.util
 import logging
 import signal
@@ -44,3 +45,9 @@ def run_until_signalled(service: Callable[[asyncio.Event], Coroutine[Any, Any, N
 
     log_to_stderr()
     asyncio.run(main())
+
+
+def collect_garbage_seldom() -> None:
+    """For a process that handles a fleet. By default the collector walks all that it holds after every few devices."""
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -10,7 +10,7 @@ import msgspec
 from maskwire.protocol import InvalidName, check_name, check_version
 from maskwire_cli import output
 from maskwire_cli.commands.agent._options import accept_option, parse_ranges
-from maskwire_cli.services import run_until_signalled
+from maskwire_cli.services import collect_garbage_seldom, run_until_signalled
 
 MAX_DEVICES = 50_000
 
@@ -50,6 +50,7 @@ def command(
         census = await simulate(plan, client, stop, lambda census: output.progress(str(census)))
         output.result(as_json, msgspec.to_builtins(census), str(census))
 
+    collect_garbage_seldom()
     with Client.from_environment("MASKWIRE_ENROLL_TOKEN") as client:
         run_until_signalled(run)
 

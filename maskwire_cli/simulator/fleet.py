@@ -26,8 +26,8 @@ from maskwire_cli.simulator.memory import Commons, MemoryStore
 
 # Documents a second for each device and schema: enough for one device to satisfy a gate in a few seconds.
 DEFAULT_RATE = 25.0
-ENROLLERS = 4
-BATCH_DEVICES = 25
+ENROLLERS = 2
+BATCH_DEVICES = 100
 CREDENTIALS_SECONDS = 30
 CENSUS_SECONDS = 2.0
 _OTHER_FILES = 256

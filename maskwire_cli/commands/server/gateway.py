@@ -3,6 +3,7 @@
 import click
 
 from maskwire_cli.commands.server._service import Service, run_service
+from maskwire_cli.services import collect_garbage_seldom
 
 
 @click.command("gateway")
@@ -28,4 +29,5 @@ def command() -> None:
         service.monitor.needs["broker"] = is_connected
         await gateway.run(service.stop)
 
+    collect_garbage_seldom()
     run_service("gateway", work)
