@@ -26,7 +26,8 @@ HOLDERS = {
 POLICY = [
     (r"\w+ /v1/(tokens|audit)\b.*", {"admin"}),
     (r"GET /(v1/schemas|confluent)\b.*", {"reader"}),
-    (r"POST /(v1/schemas/{name}/(checks|diffs)|confluent/(compatibility/.*|subjects/{subject}))", {"reader"}),
+    (r"POST /v1/schemas/{name}/(checks|diffs|rollouts/preview)", {"reader"}),
+    (r"POST /confluent/(compatibility/.*|subjects/{subject})", {"reader"}),
     (r"\w+ /(v1/schemas/{name}(/versions(/{version})?)?|confluent/.*)", {"author"}),
     (r"GET .*", {"reader", "operator", "admin", None}),
     (r".*", {"operator", "admin", "enroll", None}),
