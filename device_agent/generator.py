@@ -88,12 +88,15 @@ class Generator:
 
     def score(self, result: Result, quality: float) -> None:
         """Counts the application's own verdict on a result, from 0 (useless) to 1, for a rollout's quality gate."""
-        if not 0 <= quality <= 1:
-            raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
         if result.name is None or result.version is None:
             raise ValueError("this result did not come from one of the device's schemas")
-        counters = {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)}
-        self._spool.add(result.name, result.version, counters)
+        self.score_version(result.name, result.version, quality)
+
+    def score_version(self, name: str, version: str, quality: float) -> None:
+        """`score`, for a verdict that comes when only the result's `name` and `version` are still known."""
+        if not 0 <= quality <= 1:
+            raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
+        self._spool.add(name, version, {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)})
 
     def close(self) -> None:
         self._model.close()

@@ -134,7 +134,10 @@ def _with_fewer_fields(totals: list[Usage]) -> tuple[Usage, ...]:
 def read_batch(path: Path) -> tuple[Usage, ...]:
     """Other users may write in the spool, so whatever is not a small, well-formed file counts as empty."""
     with contextlib.suppress(OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        try:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+        except FileNotFoundError:
+            return ()
         try:
             if stat.S_ISREG(os.fstat(descriptor).st_mode):
                 batch = msgspec.json.decode(os.read(descriptor, MAX_FILE_BYTES), type=Batch)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from datetime import timedelta
 
@@ -15,7 +16,7 @@ from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
 from maskwire.resources.core import JobError
-from registry import jobs, logs
+from registry import jobs, logs, metrics
 from registry.database import CONNECT_SECONDS, DATABASE_ERRORS, Database, describe
 
 DEFAULT_SLOTS = 2
@@ -33,7 +34,7 @@ async def run_job(database: Database, job_id: int, caps: Caps) -> None:
         claimed = await jobs.claim(session, job_id)
     if claimed is None:
         return
-    kind, order = kinds.by_tag().get(claimed.kind), None
+    kind, order, began = kinds.by_tag().get(claimed.kind), None, time.monotonic()
     try:
         if kind is None:
             raise TaskFailed(f"this worker does not know jobs of the kind {claimed.kind!r}: upgrade it")
@@ -41,6 +42,7 @@ async def run_job(database: Database, job_id: int, caps: Caps) -> None:
         if claimed.attempts > jobs.MAX_ATTEMPTS:
             raise TaskFailed(f"the job was given up after being interrupted {jobs.MAX_ATTEMPTS} times")
         await kind.run(database, job_id, order, caps)
+        metrics.JOBS.labels(claimed.kind, "succeeded").observe(time.monotonic() - began)
         return
     except DATABASE_ERRORS:
         raise
@@ -53,6 +55,7 @@ async def run_job(database: Database, job_id: int, caps: Caps) -> None:
     except Exception as failure:
         log.exception("job %d met an error of the worker's own", job_id)
         error = JobError(brief(f"the worker met an error of its own: {failure!r}"))
+    metrics.JOBS.labels(claimed.kind, "failed").observe(time.monotonic() - began)
     log.info("job %d failed: %s", job_id, brief(error.detail))
     async with database.write() as session:
         if kind and kind.on_failure and order is not None and await jobs.is_open(session, job_id):

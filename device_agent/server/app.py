@@ -16,6 +16,7 @@ from litestar.response import Stream
 
 from device_agent.generator import Generator
 from device_agent.result import Rule
+from device_agent.server import monitoring
 from device_agent.server.answering import Delta
 from device_agent.server.errors import ApiError, as_api_error
 from device_agent.server.inline import InlineGrammars
@@ -74,7 +75,7 @@ def create_app(
         _check_access(connection.headers, api_key)
 
     return Litestar(
-        [complete, list_models, get_model],
+        [complete, list_models, get_model, *monitoring.routes(generator, _body)],
         guards=[guard],
         exception_handlers={Exception: _error_response},
         on_shutdown=[queue.close],

@@ -1,4 +1,4 @@
-"""The calls on rollouts and pins."""
+"""The calls on rollouts, pins and drift."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from maskwire.resources.core import Page
 from maskwire.resources.rollouts import (
     Action,
     ActionRequest,
+    DriftReport,
     PinInfo,
     PinRequest,
     Preview,
@@ -52,6 +53,10 @@ class RolloutCalls(Connection):
 
     def unpin(self, name: str, pin: int) -> PinInfo:
         return self._call("DELETE", f"{schema_path(name)}/pins/{pin}", PinInfo)
+
+    def drift(self, name: str, version: str | None = None) -> DriftReport:
+        """With no `version`, for the one that most devices run."""
+        return self._call("GET", with_query(f"{schema_path(name)}/drift", version=version), DriftReport)
 
     def pins(self, name: str) -> list[PinInfo]:
         return self._call("GET", f"{schema_path(name)}/pins", list[PinInfo])

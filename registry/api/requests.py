@@ -8,7 +8,7 @@ import time
 from litestar.enums import ScopeType
 from litestar.types import ASGIApp, HTTPScope, Message, Receive, Scope, Send
 
-from registry import logs
+from registry import logs, metrics
 from registry.tables.access import Token
 from registry.tables.fleet import Device
 
@@ -56,6 +56,7 @@ def address(scope: Scope) -> str:
 
 def _finished(scope: HTTPScope, path: str, status: int, seconds: float) -> None:
     """The query and the headers are left out: they hold searches and credentials. Status 0 is no answer."""
+    metrics.count_request(scope["method"], scope.get("path_template"), status, seconds)
     if not log.isEnabledFor(logging.INFO):
         return
     fields = {"method": scope["method"], "path": path[:MAX_LOGGED_PATH], "status": status}

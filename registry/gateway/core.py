@@ -16,7 +16,7 @@ from sqlalchemy.orm import raiseload
 from maskwire.messages import Chunk, DesiredState, KeyList, Refused, Report, Summons
 from maskwire.protocol import Channel, brief, parse_topic, topic
 from maskwire.signing import Envelope, SigningKey, key_fingerprint
-from registry import audit, blobs, enrolment, fleet, keys, rollouts, telemetry
+from registry import audit, blobs, enrolment, fleet, keys, metrics, rollouts, telemetry
 from registry.catalog import load_catalog
 from registry.database import Database
 from registry.desired import Catalog
@@ -89,6 +89,7 @@ class Gateway:
         addressed = [(address, payload) for name, payload in messages if (address := parse_topic(name))]
         for channel, handle in ((Channel.REPORT, self._take_reports), (Channel.FETCH, self._serve_fetches)):
             if batch := [(device, payload) for (device, on), payload in addressed if on is channel]:
+                metrics.MESSAGES.labels(channel).inc(len(batch))
                 await handle(batch, outlet)
 
     async def plan_stale(self, outlet: Outlet, after: int = 0) -> int | None:
@@ -190,6 +191,7 @@ class Gateway:
                     if record_report(device, message, self._key_list, self._heartbeat_seconds, at):
                         due.add(device)
                 except Refused as refusal:
+                    metrics.REFUSED.labels(refusal.code).inc()
                     if not (refusal.code == "revoked" and refusal.code in device.refused):
                         log.warning("refused a report from %s: %s", sender, refusal)
                     if record_refusal(device, refusal, at):
@@ -258,6 +260,7 @@ class Gateway:
                 unseen = self._unseen(device.reported_key_list)
                 envelope = self._key.sign_bytes(DesiredState.payload_type, device.state, unseen)
                 outlet.publish(topic(device.id, Channel.STATE), envelope.encode(), retain=True)
+                metrics.STATES.inc()
 
 
 async def _lock_devices(session: AsyncSession, which: ColumnElement[bool], limit: int) -> Sequence[Device]:

@@ -17,7 +17,7 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import SampleInfo
-from registry import audit, cohorts, decisions, fleet, telemetry
+from registry import audit, cohorts, decisions, fleet, metrics, telemetry
 from registry.cohorts import Reach
 from registry.database import DATABASE_ERRORS, Database, describe
 from registry.rollouts import gates, stages, steps, survey, views
@@ -67,6 +67,8 @@ class Controller:
             try:
                 await self.tick()
                 trouble = None
+                metrics.TICKS.observe(time.monotonic() - started)
+                metrics.TICKED.set_to_current_time()
             except DATABASE_ERRORS as error:
                 if trouble != (trouble := describe(error)):
                     log.warning("the rollout controller cannot use the database (%s); trying again", trouble)

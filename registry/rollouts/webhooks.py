@@ -20,6 +20,7 @@ import httpx
 import msgspec
 from sqlalchemy import func, select, update
 
+from registry import metrics
 from registry.database import DATABASE_ERRORS, Database
 from registry.desired import milliseconds
 from registry.errors import SetupError
@@ -96,6 +97,7 @@ class Announcer:
             return False
         decision, body = leased
         trouble = await self._post(f"decision-{decision.id}-{milliseconds(decision.at)}", body)
+        metrics.WEBHOOKS.labels("failed" if trouble else "delivered").inc()
         retry_at = None
         if trouble:
             retry_at = now() + timedelta(seconds=min(2 ** min(decision.attempts, 20), MAX_RETRY_SECONDS))

@@ -1,5 +1,6 @@
 """`maskwire agent run`."""
 
+import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,9 +16,15 @@ if TYPE_CHECKING:
 @click.command("run")
 @dir_option
 @click.option("--mqtt-url", envvar="MASKWIRE_DEVICE_MQTT_URL", help="A broker to use instead of the enrolled one.")
+@click.option("--metrics-port", type=click.IntRange(1, 65_535), help="Serve /metrics for Prometheus, on loopback.")
 @choices_options
-def command(directory: Path, mqtt_url: str | None, choices: "Choices") -> None:
+def command(directory: Path, mqtt_url: str | None, metrics_port: int | None, choices: "Choices") -> None:
     """Sync until stopped. A model, ranges or a limit given here are remembered."""
     from device_agent.agent import run_agent
 
-    run_until_signalled(lambda stop: run_agent(directory, choices, mqtt_url, stop))
+    with contextlib.ExitStack() as stack:
+        if metrics_port:
+            from device_agent import Store, metrics
+
+            stack.enter_context(metrics.serving(Store(directory), metrics_port))
+        run_until_signalled(lambda stop: run_agent(directory, choices, mqtt_url, stop))

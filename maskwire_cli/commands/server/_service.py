@@ -12,7 +12,7 @@ from maskwire_cli.services import OWN_PACKAGES, run_until_signalled
 
 if TYPE_CHECKING:
     from registry.database import Database
-    from registry.monitor import Monitor
+    from registry.monitor import Answer, Monitor
 
 PROBE_SECONDS = 2
 
@@ -42,11 +42,20 @@ def run_service(name: str, work: Callable[[Service], Awaitable[None]]) -> None:
         async with monitor.serving(), _announcing(stop, monitor), contextlib.AsyncExitStack() as stack:
             if database := await open_database(stack, stop):
                 await stack.enter_async_context(_probing(monitor))
+                monitor.routes["/metrics"] = lambda: _metrics(name, database)
                 await work(Service(name, database, monitor, stop))
         log.info("stopped")
 
     logs.set_up(name, OWN_PACKAGES)
     run_until_signalled(run)
+
+
+async def _metrics(name: str, database: "Database") -> "Answer":
+    """The fleet's figures are the same everywhere, so only the API gives them."""
+    from registry import fleet_metrics, metrics
+    from registry.monitor import Answer
+
+    return Answer(200, await fleet_metrics.render(database) if name == "api" else metrics.render(), metrics.MEDIA_TYPE)
 
 
 @contextlib.asynccontextmanager

@@ -1,0 +1,74 @@
+"""`maskwire drift`."""
+
+import difflib
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from maskwire import MaskwireError, jsontext
+from maskwire.client import Client
+from maskwire.files import write_atomically
+from maskwire.resources.rollouts import DriftReport
+from maskwire_cli import output
+from maskwire_cli.reporting import show
+
+
+@click.command("drift")
+@click.argument("name")
+@click.argument("version", required=False)
+@click.option(
+    "--output", "-o", "file", type=click.Path(dir_okay=False, path_type=Path), help="Write the suggested schema here."
+)
+@output.json_option
+def command(name: str, version: str | None, file: Path | None, as_json: bool) -> None:
+    """Show the fields of the schema NAME that no longer fit, and the change that would help, as Markdown.
+
+    VERSION defaults to the one that most devices run.
+    """
+    with Client.from_environment() as client:
+        report = client.drift(name, version)
+        published = jsontext.loads(bytes(client.version(name, report.version).schema))
+    suggested = jsontext.loads(bytes(report.schema))
+    if file and suggested is None:
+        output.progress(f"no change is suggested, so {file} is not written")
+    elif file:
+        _write(file, published, suggested, f"{name} {report.version}")
+        output.progress(f"wrote {file}; 'maskwire check {name} {file}' says whether it needs a new major")
+    show(as_json, report, _describe(report, published, suggested))
+
+
+def _write(file: Path, published: Any, suggested: Any, title: str) -> None:
+    """Only a file that holds the published version is replaced, so nobody's later edits are lost."""
+    indent = 2
+    if file.suffix.lower() != ".json":
+        raise MaskwireError(f"the suggested schema is JSON, so name a .json file, not {file}")
+    if file.exists():
+        text = file.read_bytes()
+        try:
+            replaceable = jsontext.loads(text) in (published, suggested)
+        except jsontext.JSONTextError:
+            replaceable = False
+        if not replaceable:
+            raise MaskwireError(f"{file} differs from {title} as published, and is left alone: name a new file")
+        if first := re.search(rb"\n( {1,8})\S", text):
+            indent = len(first[1])
+    write_atomically(file.resolve(), (jsontext.dumps(suggested, indent=indent) + "\n").encode())
+
+
+def _describe(report: DriftReport, published: Any, suggested: Any) -> str:
+    title = f"{report.name} {report.version}"
+    if not report.fields:
+        return f"{title}: no field has been reported often enough to judge ({report.documents:,} documents so far)"
+    if not report.advice:
+        return f"{title}: no drift in {report.fields:,} fields over {report.documents:,} documents"
+    lines = [f"## Drift in {title}", "", f"From {report.documents:,} documents on devices.", ""]
+    for each in report.advice:
+        values = ", ".join(f"`{jsontext.dumps(value)}` ×{count:,}" for value, count in each.values)
+        notes = [f" Seen: {values}." if values else "", f" Suggested: {each.change}." if each.change else ""]
+        lines.append(f"- `{each.field or '(the document)'}`: {each.advice} (of {each.sample:,}).{''.join(notes)}")
+    if suggested is not None:
+        before, after = (jsontext.dumps(schema, indent=2).split("\n") for schema in (published, suggested))
+        lines += ["", "```diff", *difflib.unified_diff(before, after, title, "suggested", lineterm=""), "```"]
+    return "\n".join(lines)
