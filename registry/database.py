@@ -20,10 +20,12 @@ from sqlalchemy.orm import InstrumentedAttribute
 
 from maskwire.protocol import brief
 from registry.errors import SetupError
+from registry.lookups import Lookups
 from registry.tables.base import Base
 
 CONNECT_SECONDS = 10
 LOCAL_QUEUE = "local_queue"
+RECENT_COUNTS = "recent_counts"
 # What the drivers raise when the database is away or refuses.
 DATABASE_ERRORS = (
     exc.DBAPIError,
@@ -54,7 +56,9 @@ class Database:
             self.local_queue = PgQueuer.in_memory()
             # SQLite has no row locks; one writer at a time gives what FOR UPDATE gives on PostgreSQL.
             self._write_lock = asyncio.Lock()
-        self._sessions = async_sessionmaker(self.engine, expire_on_commit=False, info={LOCAL_QUEUE: self.local_queue})
+        shared: dict[str, object] = {LOCAL_QUEUE: self.local_queue, RECENT_COUNTS: {}}
+        self._sessions = async_sessionmaker(self.engine, expire_on_commit=False, info=shared)
+        self.lookups = Lookups(self.engine, self.url, CONNECT_SECONDS)
 
     async def __aenter__(self) -> Self:
         try:

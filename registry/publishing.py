@@ -60,14 +60,14 @@ async def screen(session: AsyncSession, name: str, draft: Draft, stated: str | N
     """Refuses at once what needs no compiler to refuse. Gives the version that has this content already, if any."""
     check_naming(name, stated)
     await references.resolve(session, draft)
-    return (await read_history(session, name)).holder_of(draft.sha256, stated)
+    return (await read_history(session, name, with_devices=False)).holder_of(draft.sha256, stated)
 
 
-async def read_history(session: AsyncSession, name: str) -> History:
+async def read_history(session: AsyncSession, name: str, *, with_devices: bool = True) -> History:
     # The revision is read first: a change that lands meanwhile raises it, and so `allocate` fails.
     if (schema := await versions.lookup(session, name)) is None:
         return History(name, versions.mode_of(None), [])
-    running = await usage.running(session, name)
+    running = await usage.running(session, name) if with_devices else {}
     rows = await session.execute(
         select(Version.version, Version.sha256, Version.deleted_at)
         .where(Version.schema_id == schema.id)

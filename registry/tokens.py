@@ -5,17 +5,20 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import digest_of
 from maskwire.resources.access import NewToken, TokenInfo, TokenRequest, check_token_name
 from maskwire.resources.core import Page
 from registry import audit, keys
-from registry.database import insert_if_new, page
+from registry.database import Database, insert_if_new, page
 from registry.errors import Conflict, NotFound, Unauthenticated
+from registry.lookups import Lookup
 from registry.tables.access import Token
 from registry.tables.base import now
+
+_BY_HASH = Lookup(select(Token.__table__).where(Token.sha256 == bindparam("sha256", "")))
 
 
 class Role(StrEnum):
@@ -67,6 +70,12 @@ async def list_all(session: AsyncSession, after: int, limit: int) -> Page[TokenI
 
 async def authenticate(session: AsyncSession, secret: str) -> Token:
     return in_force(await session.scalar(select(Token).where(Token.sha256 == digest_of(secret.encode()))))
+
+
+async def authenticate_request(database: Database, secret: str) -> Token:
+    """`authenticate`, in one round trip. The token belongs to no session."""
+    row = await database.lookups.row(_BY_HASH, sha256=digest_of(secret.encode()))
+    return in_force(None if row is None else Token(**row))
 
 
 def in_force(token: Token | None) -> Token:

@@ -127,7 +127,7 @@ async def _schema_infos(session: AsyncSession, rows: Sequence[Schema]) -> list[S
 async def _version_infos(session: AsyncSession, name: str, rows: Sequence[Version]) -> list[VersionInfo]:
     ids = [row.id for row in rows]
     built, pinned = await builds.describe(session, ids), await references.direct(session, ids)
-    running = await usage.running(session, name)
+    running = await usage.running_lately(session, name)
     return [
         VersionInfo(
             id=row.id,

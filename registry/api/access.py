@@ -26,8 +26,7 @@ def requires(role: Role, *, basic: bool = False) -> Guard:
             raise Unauthenticated(
                 "send a token, as 'Authorization: Bearer TOKEN'" + " or as the Basic password" * basic
             )
-        async with connection.app.state.database.read() as session:
-            token = await tokens.authenticate(session, secret)
+        token = await tokens.authenticate_request(connection.app.state.database, secret)
         check_role(token, role)
         connection.scope["auth"] = token
 

@@ -15,6 +15,7 @@ from registry.api.errors import to_response
 from registry.api.routes import routers
 from registry.api.routing import Db
 from registry.database import Database
+from registry.readings import Readings
 from registry.ui import router as ui
 from registry.uplink import service as uplink
 from registry.uplink.endpoints import Endpoints
@@ -41,7 +42,14 @@ def create_app(database: Database, broker_url: str) -> Litestar:
     )
     return Litestar(
         [health, *routers(), *ui.routers()],
-        state=State({"database": database, "broker_url": broker_url, "endpoints": Endpoints.from_environment()}),
+        state=State(
+            {
+                "database": database,
+                "readings": Readings(database),
+                "broker_url": broker_url,
+                "endpoints": Endpoints.from_environment(),
+            }
+        ),
         lifespan=[uplink.lifespan],
         dependencies={
             "db": Provide(lambda: database, sync_to_thread=False),

@@ -14,6 +14,8 @@ from tests.support.processes import Process, find_program, free_port
 
 
 class Postgres:
+    options = ("-F",)
+
     def __init__(self):
         folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
         self._programs = Path(find_program("initdb", "PostgreSQL", folders)).resolve().parent
@@ -41,7 +43,8 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self):
-        command = [self._programs / "postgres", "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", "", "-F"]
+        command = [self._programs / "postgres", "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", ""]
+        command += self.options
         self._process = Process(command, self._folder / "log", signal.SIGINT, **self._options)
         self._process.wait_for_log("ready to accept connections")
 
@@ -60,3 +63,9 @@ class Postgres:
 
         asyncio.run(empty())
         return url
+
+
+class DurablePostgres(Postgres):
+    """With fsync, which the tests' cluster goes without."""
+
+    options = ()

@@ -28,6 +28,7 @@ from registry import fleet, jobs, lifecycle, publishing, versions
 from registry.api.caching import check_if_match
 from registry.api.routing import Actor, After, Db, Filter, Limit, errors, v1
 from registry.drafts import Draft, refuse_oversized
+from registry.readings import Readings
 from registry.tokens import Role
 
 WithDeleted = Annotated[bool, QueryParameter(description="Whether deleted ones count too.")]
@@ -78,10 +79,10 @@ async def list_versions(
 
 @get(_VERSION, summary="Read a version, or `latest`", responses=errors(404))
 async def read_version(
-    db: Db, name: FromPath[str], version: FromPath[str], deleted: WithDeleted = False
+    request: Request[Any, Any, Any], name: FromPath[str], version: FromPath[str], deleted: WithDeleted = False
 ) -> VersionDetail:
-    async with db.read() as session:
-        return await versions.describe(session, name, version, deleted=deleted)
+    readings: Readings = request.app.state.readings
+    return await readings.describe(name, version, deleted=deleted)
 
 
 @get(f"{_VERSION}/origin", summary="Read the source code that a version was converted from", responses=errors(404))
