@@ -1,4 +1,4 @@
-/* One document: the active version's matcher, and the candidate's in its shadow. */
+/* One document. Once it is finished, the shadow candidate runs over its tokens, as in device_agent/shadow.py. */
 
 enum { MAX_ATTEMPTS = 8 };
 
@@ -17,7 +17,8 @@ struct mw_generation {
     char name[NAME_SIZE];
     pass active, shadow;
     uint64_t began_ms;
-    int has_ended;
+    uint32_t *tokens; /* kept only for a candidate */
+    size_t capacity;
 };
 
 static void close_pass(pass *p) {
@@ -117,33 +118,49 @@ int mw_generation_apply(mw_generation *g, float *logits, size_t count) {
     return 0;
 }
 
-static int is_shadowing(const mw_generation *g) {
-    const uint64_t *counts = g->shadow.counts;
-    return g->shadow.matcher && !g->has_ended && !counts[SHADOW_DIVERGED] && !counts[SHADOW_DEAD_ENDS];
-}
-
-/* `active` is the mask that the token was taken from, or NULL if the budget has made it unfit to compare. */
-static void step_shadow(pass *shadow, const uint32_t *active, uint32_t token) {
-    const uint32_t *mask = mask_of(shadow), words = grammar_of(shadow)->vocabulary->mask_words;
-    uint32_t first = 0;
-    while (first < words && !mask[first]) first++;
-    if (active) {
-        shadow->counts[SHADOW_STEPS]++;
-        shadow->counts[SHADOW_DIFFERING_STEPS] += memcmp(active, mask, words * sizeof *mask) != 0;
+/* With no memory for it, the document goes without its shadow. */
+static void keep_token(mw_generation *g, uint32_t token) {
+    size_t count = (size_t)g->active.counts[TOKENS];
+    if (!g->shadow.matcher || !g->shadow.version[0]) return;
+    if (count == g->capacity) {
+        uint32_t *more = realloc(g->tokens, (g->capacity = 2 * count + 16) * sizeof *more);
+        if (!more) {
+            g->shadow.version[0] = 0;
+            return;
+        }
+        g->tokens = more;
     }
-    if (first == words) shadow->counts[SHADOW_DEAD_ENDS] = 1;
-    else shadow->counts[SHADOW_DIVERGED] = !mw_advance(grammar_of(shadow), shadow->matcher, token);
+    g->tokens[count] = token;
 }
 
 int mw_generation_advance(mw_generation *g, uint32_t token) {
     size_t size;
-    const uint32_t *mask = is_shadowing(g) && !mw_generation_narrowed(g) ? mask_of(&g->active) : NULL;
     if (!mw_advance(grammar_of(&g->active), g->active.matcher, token)) return 0;
-    if (is_shadowing(g)) step_shadow(&g->shadow, mw_generation_narrowed(g) ? NULL : mask, token);
     mw_generation_token(g, token, &size);
-    g->active.counts[TOKENS] += size != 0;
-    g->has_ended |= !size;
+    if (size) keep_token(g, token), g->active.counts[TOKENS]++;
     return 1;
+}
+
+/* Starts the active matcher again, with no budget, so that the masks differ only where the schemas do. */
+static void run_shadow(mw_generation *g) {
+    pass *active = &g->active, *shadow = &g->shadow;
+    uint64_t *counts = shadow->counts;
+    uint32_t words = grammar_of(active)->vocabulary->mask_words, first;
+    mw_start(grammar_of(active), active->matcher, MW_NO_BUDGET);
+    for (size_t step = 0; !counts[SHADOW_DIVERGED]; step++) {
+        counts[SHADOW_STEPS]++;
+        counts[SHADOW_DIFFERING_STEPS] += memcmp(mask_of(active), mask_of(shadow), words * sizeof *active->mask) != 0;
+        for (first = 0; first < words && !shadow->mask[first];) first++;
+        counts[SHADOW_DEAD_ENDS] = first == words;
+        if (step == active->counts[TOKENS]) {
+            counts[SHADOW_DIVERGED] = !mw_is_complete(grammar_of(shadow), shadow->matcher);
+            break;
+        }
+        mw_advance(grammar_of(active), active->matcher, g->tokens[step]);
+        counts[SHADOW_DIVERGED] = !mw_advance(grammar_of(shadow), shadow->matcher, g->tokens[step]);
+    }
+    /* With no validator, a document that the candidate's masks would not have written has to count as invalid. */
+    counts[SHADOW_INVALID] = counts[SHADOW_DIVERGED];
 }
 
 static void add_counts(mw_generation *g, const pass *p) {
@@ -152,26 +169,23 @@ static void add_counts(mw_generation *g, const pass *p) {
 }
 
 static void count_document(mw_generation *g) {
-    uint64_t *counts = g->active.counts, *shadow = g->shadow.counts, latency = now_ms() - g->began_ms;
+    uint64_t *counts = g->active.counts, latency = now_ms() - g->began_ms;
     int bucket = 0;
     while (bucket < BUCKETS - 1 && latency > BUCKET_MS[bucket]) bucket++;
     counts[GENERATIONS] = counts[FIRST_BUCKET + bucket] = 1;
     counts[BUDGET_CLOSED] = mw_generation_narrowed(g) != 0;
     counts[LATENCY_MS] = latency;
-    if (is_shadowing(g)) shadow[SHADOW_DIVERGED] = !mw_is_complete(grammar_of(&g->shadow), g->shadow.matcher);
-    shadow[SHADOW_DOCUMENTS] = 1;
-    /* With no validator, a document that the candidate's masks would not have written has to count as invalid. */
-    shadow[SHADOW_INVALID] = shadow[SHADOW_DIVERGED];
-    add_counts(g, &g->shadow);
-    add_counts(g, &g->active);
-    flush_if_due(g->store);
+    g->shadow.counts[SHADOW_DOCUMENTS] = 1;
+    if (g->shadow.matcher && g->shadow.version[0]) run_shadow(g);
 }
 
 void mw_generation_end(mw_generation *g) {
     if (!g) return;
+    int is_complete = mw_generation_is_complete(g);
+    if (is_complete) count_document(g);
     pthread_mutex_lock(&g->store->lock);
-    if (mw_generation_is_complete(g)) count_document(g);
+    if (is_complete) add_counts(g, &g->shadow), add_counts(g, &g->active), flush_if_due(g->store);
     close_pass(&g->active), close_pass(&g->shadow);
     pthread_mutex_unlock(&g->store->lock);
-    free(g);
+    free(g->tokens), free(g);
 }

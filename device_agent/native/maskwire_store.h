@@ -1,7 +1,7 @@
 /* Masks from a device's store, for a native application beside the Maskwire agent. C99 and POSIX; link with -pthread.
  *
  * Each generation takes the version that is active when it begins, and keeps it whatever the agent does meanwhile. It
- * also steps the shadow candidate, if there is one, and is counted for the agent's report. No text leaves the process.
+ * is counted for the agent's report, with what a shadow candidate would have made of it. No text leaves the process.
  * Threads may share a store; a generation is for one thread at a time.
  */
 #ifndef MASKWIRE_STORE_H
@@ -54,7 +54,7 @@ uint32_t mw_generation_vocabulary_size(const mw_generation *generation);
 /* A token's bytes, with no terminator. `*size` is 0 for an end token, and for any other that is never text. */
 const uint8_t *mw_generation_token(const mw_generation *generation, uint32_t token, size_t *size);
 
-/* Token t is bit t % 32 of word t / 32. The words last until the next call of this or of mw_generation_advance. */
+/* Token t is bit t % 32 of word t / 32. The words last until the next call. */
 const uint32_t *mw_generation_mask(mw_generation *generation);
 
 /* Sets forbidden logits to minus infinity. If there are fewer than tokens, it forbids them all and returns 0. */
@@ -68,7 +68,7 @@ uint32_t mw_generation_forced_token(mw_generation *generation);
 int mw_generation_is_complete(const mw_generation *generation);
 int mw_generation_narrowed(const mw_generation *generation);
 
-/* Counts the generation if its document is complete, and frees it. */
+/* Frees the generation. If its document is complete, it is first counted, and the candidate is run over it. */
 void mw_generation_end(mw_generation *generation);
 
 #ifdef __cplusplus

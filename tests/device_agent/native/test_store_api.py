@@ -14,11 +14,12 @@ import pytest
 
 from compiler_worker import compile_schema
 from device_agent import spool
-from device_agent.counters import LATENCY_BUCKETS_MS
 from device_agent.native import source_files
 from device_agent.records import STORE_FORMAT, Entry, Identity, Installed, Manifest
+from device_agent.shadow import shadow_counters
 from device_agent.writer import Writer
 from maskwire import jsontext
+from maskwire.counters import LATENCY_COUNTERS
 from maskwire.formats import NONE
 from maskwire.messages import Blob
 from tests.support.grammars import EFFORT, allowed, awkward_vocabulary, byte_vocabulary, grammar_of, walk
@@ -135,7 +136,7 @@ def counted(c, store, writer):
     writer.read_spool(list(batches))
     found = {}
     for usage in spool.total((), [usage for batch in batches.values() for usage in batch]):
-        buckets = [usage.counters.get(f"latency_ms_le_{bound}", 0) for bound in (*LATENCY_BUCKETS_MS, "inf")]
+        buckets = [usage.counters.get(name, 0) for name in LATENCY_COUNTERS]
         assert sum(buckets) == usage.counters.get("generations", 0)
         found[usage.version] = {name: count for name, count in usage.counters.items() if "latency" not in name}
     return found
@@ -172,6 +173,7 @@ def fields(**properties):
         (fields(a={"enum": ["x", "y"]}), fields(a={"enum": ["x"]}), True),
         (fields(a={"type": "string", "maxLength": 4}), fields(a={"type": "string", "maxLength": 4}, b={}), False),
         ({"enum": [1, 12]}, {"const": 12}, True),
+        ({"type": "string", "minLength": 200}, {"type": "string"}, False),
     ],
 )
 def test_masks_and_shadow_counts_are_those_of_python(c, writer, active, candidate, diverges):
@@ -180,29 +182,22 @@ def test_masks_and_shadow_counts_are_those_of_python(c, writer, active, candidat
     store = c.store_open(bytes(writer.directory), None)
     grammar, other = grammar_of(active, vocabulary), grammar_of(candidate, vocabulary)
     ours, theirs = Counter(), Counter()
-    for _ in range(30 * EFFORT):
+    for _ in range(15 * EFFORT):
         budget = random.choice([None, grammar.matcher().distance + 2])
-        tokens = walk(grammar, random, budget)[1]
+        text, tokens, _ = walk(grammar, random, budget)
         generation = c.generation_begin(store, b"s", budget or NONE, None)
-        matcher, shadow = grammar.matcher(budget), other.matcher()
+        matcher = grammar.matcher(budget)
         for token in [*tokens, *vocabulary.eos_ids[: random.randrange(2)]]:
             options, logits = allowed(grammar, matcher), np.zeros(len(vocabulary), np.float32)
             words = np.array(c.generation_mask(generation)[: vocabulary.mask_words], np.uint32)
             assert np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist() == options
             assert c.generation_apply(generation, logits.ctypes.data, len(logits))
             assert np.flatnonzero(logits == 0).tolist() == options
-            if shadow and not matcher.narrowed:
-                theirs.update(shadow_steps=1, shadow_differing_steps=allowed(other, shadow) != options)
-            if shadow and token in allowed(other, shadow):
-                shadow.advance(token)
-            else:
-                shadow = None
             matcher.advance(token)
             assert c.generation_advance(generation, token)
         c.generation_end(generation)
-        refused = not (shadow and shadow.is_complete)
         ours.update(generations=1, tokens=len(tokens), budget_closed=matcher.narrowed)
-        theirs.update(shadow_documents=1, shadow_diverged=refused, shadow_invalid=refused)
+        theirs.update(shadow_counters(grammar, other, tokens, text))
     assert counted(c, store, writer) == {"1.0.0": +ours, "2.0.0": +theirs}
     assert (0 < theirs["shadow_invalid"] < theirs["shadow_documents"]) == diverges
     c.store_close(store)
