@@ -1,0 +1,22 @@
+# The API, the gateway and the worker: `docker run IMAGE server api`. It has no llama.cpp, which only devices need.
+ARG PYTHON=3.11
+
+FROM python:${PYTHON}-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN python -m venv /opt/maskwire
+RUN /opt/maskwire/bin/pip wheel --no-cache-dir --no-deps --wheel-dir dist .
+RUN /opt/maskwire/bin/pip install --no-cache-dir --constraint constraints.txt "$(echo dist/maskwire-*.whl)[server]"
+
+FROM python:${PYTHON}-slim-bookworm
+RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin maskwire
+# A new named volume takes its owner from the folder that it is mounted on.
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/maskwire/root /var/lib/maskwire/gateway /var/lib/maskwire/broker
+COPY --from=build /opt/maskwire /opt/maskwire
+ENV PATH=/opt/maskwire/bin:$PATH
+ENV MASKWIRE_HOST=0.0.0.0
+ENV MASKWIRE_MONITOR_PORT=9470
+USER 10001:10001
+EXPOSE 8470 9470
+ENTRYPOINT ["maskwire"]
+CMD ["--help"]

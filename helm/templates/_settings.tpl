@@ -1,0 +1,71 @@
+{{/* What each process is given, as YAML maps. All take (list $ COMPONENT). */}}
+
+{{- define "maskwire.settings" -}}
+{{- $root := first . -}}
+{{- $component := last . -}}
+{{- $values := $root.Values -}}
+MASKWIRE_DATABASE_WAIT_SECONDS: 300
+{{- if not $values.database.secret }}
+MASKWIRE_DATABASE_URL: postgresql://maskwire@{{ include "maskwire.name" $root }}-postgresql:5432/maskwire
+{{- else if $values.database.authoritySecret }}
+PGSSLROOTCERT: /etc/maskwire/database/ca.crt
+{{- end }}
+{{- if ne $component "migrate" }}
+MASKWIRE_HOST: 0.0.0.0
+MASKWIRE_MONITOR_PORT: 9470
+{{- end }}
+{{- if eq $component "api" }}
+MASKWIRE_PORT: 8470
+MASKWIRE_DRAIN_SECONDS: 5
+MASKWIRE_DEVICE_MQTT_URL: {{ include "maskwire.deviceUrl" $root | quote }}
+{{- if $values.ingress.enabled }}
+MASKWIRE_TRUSTED_PROXIES: {{ join "," $values.ingress.trustedProxies | quote }}
+{{- end }}
+{{- end }}
+{{- if eq $component "gateway" }}
+MASKWIRE_MQTT_URL: {{ include "maskwire.brokerUrl" $root | quote }}
+MASKWIRE_ONLINE_KEY_FILE: /etc/maskwire/keys/online.key
+MASKWIRE_KEY_LIST_FILE: /etc/maskwire/keys/keys.json
+{{- if $values.keys.deviceCertificates }}
+MASKWIRE_AUTHORITY_FILE: /etc/maskwire/keys/authority.pem
+{{- end }}
+{{- if $values.broker.privateAuthority }}
+MASKWIRE_MQTT_CA_FILE: /etc/maskwire/broker/authority.crt
+{{- end }}
+{{- if eq $values.broker.login "certificate" }}
+MASKWIRE_MQTT_CERT_FILE: /etc/maskwire/broker/gateway.crt
+MASKWIRE_MQTT_KEY_FILE: /etc/maskwire/broker/gateway.key
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "maskwire.secretSettings" -}}
+{{- $values := (first .).Values -}}
+{{- if $values.database.secret }}
+MASKWIRE_DATABASE_URL: {name: {{ quote $values.database.secret }}, key: {{ quote $values.database.secretKey }}}
+{{- else }}
+PGPASSWORD: {name: {{ include "maskwire.passwordSecret" (first .) | quote }}, key: password}
+{{- end }}
+{{- if and (eq (last .) "gateway") (eq $values.broker.login "password") }}
+MASKWIRE_MQTT_USERNAME: {name: {{ quote $values.broker.secret }}, key: username}
+MASKWIRE_MQTT_PASSWORD: {name: {{ quote $values.broker.secret }}, key: password}
+{{- end }}
+{{- end -}}
+
+{{/* Each is mounted at /etc/maskwire/KEY. */}}
+{{- define "maskwire.secretFiles" -}}
+{{- $values := (first .).Values -}}
+{{- if and $values.database.secret $values.database.authoritySecret }}
+database: {name: {{ quote $values.database.authoritySecret }}, files: [ca.crt]}
+{{- end }}
+{{- if eq (last .) "gateway" }}
+keys:
+  name: {{ quote $values.keys.secret }}
+  files: [online.key, keys.json{{ if $values.keys.deviceCertificates }}, authority.pem{{ end }}]
+{{- $files := ternary (list "authority.crt") list $values.broker.privateAuthority }}
+{{- if eq $values.broker.login "certificate" }}{{ $files = concat $files (list "gateway.crt" "gateway.key") }}{{ end }}
+{{- with $files }}
+broker: {name: {{ quote $values.broker.secret }}, files: {{ toJson . }}}
+{{- end }}
+{{- end }}
+{{- end -}}
