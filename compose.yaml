@@ -63,7 +63,7 @@ services:
     command: [server, api]
     environment:
       <<: *database
-      MASKWIRE_DEVICE_MQTT_URL: mqtts://${BROKER_HOST:-localhost}:8883
+      MASKWIRE_DEVICE_MQTT_URL: &devices mqtts://${BROKER_HOST:-localhost}:8883
     networks: [default, database]
     ports: ["${API_BIND:-127.0.0.1}:8470:8470"]
 
@@ -72,6 +72,7 @@ services:
     command: [server, gateway]
     environment:
       <<: *database
+      MASKWIRE_DEVICE_MQTT_URL: *devices
       MASKWIRE_MQTT_URL: mqtts://broker:8884
       MASKWIRE_MQTT_CA_FILE: /var/lib/maskwire/gateway/authority.crt
       MASKWIRE_MQTT_CERT_FILE: /var/lib/maskwire/gateway/gateway.crt

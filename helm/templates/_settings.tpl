@@ -14,10 +14,12 @@ PGSSLROOTCERT: /etc/maskwire/database/ca.crt
 MASKWIRE_HOST: 0.0.0.0
 MASKWIRE_MONITOR_PORT: 9470
 {{- end }}
+{{- if has $component (list "api" "gateway") }}
+MASKWIRE_DEVICE_MQTT_URL: {{ include "maskwire.deviceUrl" $root | quote }}
+{{- end }}
 {{- if eq $component "api" }}
 MASKWIRE_PORT: 8470
 MASKWIRE_DRAIN_SECONDS: 5
-MASKWIRE_DEVICE_MQTT_URL: {{ include "maskwire.deviceUrl" $root | quote }}
 {{- if $values.ingress.enabled }}
 MASKWIRE_TRUSTED_PROXIES: {{ join "," $values.ingress.trustedProxies | quote }}
 {{- end }}

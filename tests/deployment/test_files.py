@@ -1,0 +1,50 @@
+"""What can be checked of the chart and the Compose file without starting them."""
+
+import subprocess
+from importlib.metadata import version
+from importlib.resources import files
+
+import pytest
+from ruamel.yaml import YAML
+
+from maskwire_cli import deploy
+from tests.support.compose import compose_project
+from tests.support.kubernetes import CHART, helm_environment, tool
+
+
+def test_the_chart_has_this_version_and_the_shipped_broker_configuration():
+    assert YAML(typ="safe").load(CHART / "Chart.yaml")["appVersion"] == version("maskwire")
+    for name in ("mosquitto.conf", "mosquitto.acl"):
+        copy = (CHART / "files" / name).read_text()
+        assert copy == files(deploy).joinpath(name).read_text(), f"copy maskwire_cli/deploy/{name} to helm/files"
+
+
+@pytest.mark.parametrize(
+    ("values", "cause"),
+    [
+        ("api.replicaCount=3", "replicaCount"),
+        ("worker.replicas=-1", "replicas"),
+        ("broker.url=mqtts://user:password@host", "url"),
+        ("broker.login=password", "the bundled broker uses mutual TLS"),
+        ("broker.url=mqtt://host,broker.login=none,broker.privateAuthority=false", "MASKWIRE_MQTT_TLS"),
+        ("ingress.enabled=true", "needs ingress.host"),
+        ("api.autoscaling.enabled=true,api.autoscaling.minReplicas=9", "above maxReplicas"),
+        ("api.autoscaling.enabled=true,api.resources=null", "api.resources.requests.cpu"),
+        ("settings.PGPASSWORD=plain", "comes from a Secret"),
+    ],
+)
+def test_mistaken_values_are_refused_by_name(values, cause, tmp_path):
+    command = [tool("helm"), "template", "maskwire", CHART, "--set", values]
+    result = subprocess.run(command, env=helm_environment(tmp_path), capture_output=True, text=True, timeout=120)
+    assert result.returncode and cause in result.stderr, result.stderr
+
+
+def test_compose_needs_a_password_publishes_only_on_loopback_and_keeps_keys_apart(tmp_path):
+    with pytest.raises(AssertionError, match="POSTGRES_PASSWORD"):
+        compose_project(tmp_path)
+    services = compose_project(tmp_path, POSTGRES_PASSWORD="secret")["services"]
+    published = {(port["host_ip"], port["target"]) for each in services.values() for port in each.get("ports", ())}
+    assert published == {("127.0.0.1", 8470), ("127.0.0.1", 8883)}
+    mounts = {name: {volume["source"] for volume in each.get("volumes", ())} for name, each in services.items()}
+    assert [name for name in mounts if "root" in mounts[name]] == ["setup"]
+    assert mounts["api"] == mounts["worker"] == set() and all(each["read_only"] for each in services.values())
