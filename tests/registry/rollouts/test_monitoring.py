@@ -76,7 +76,7 @@ def test_counts_made_offline_arrive_once_and_show_in_metrics_on_both_sides(rig):
     buckets = [found["maskwire_fleet_generation_seconds_bucket", le, "工单", "1.0.0"] for le in ("0.05", "0.5", "+Inf")]
     assert (buckets, found["maskwire_fleet_generation_seconds_sum", "工单", "1.0.0"]) == ([0, 1, 2], 0.9)
     assert found["maskwire_devices", "online"] == found["maskwire_version_devices", "工单", "1.0.0"] == 1
-    assert found["maskwire_gateway_refused_reports_total", "stale"] >= 1
+    assert found["maskwire_gateway_messages_total", "report"] >= 4
     assert httpx.get(f"{rig.url}/metrics", trust_env=False).status_code == 401
 
 
