@@ -49,13 +49,16 @@ class Fields(dict[str, str]):
         return int(text or 0)
 
     def labels(self, name: str) -> dict[str, str]:
+        return {key: values[-1] for key, values in self.selector(name).items()}
+
+    def selector(self, name: str) -> dict[str, list[str]]:
         """One KEY=VALUE on each line."""
-        labels = {}
+        labels: dict[str, list[str]] = {}
         for line in filter(None, map(str.strip, self[name].split("\n"))):
             key, _, value = line.partition("=")
             if not value.strip():
                 raise Invalid(f"write each label as KEY=VALUE on a line of its own, not {line[:80]!r}")
-            labels[check_label_key(key.strip())] = value.strip()
+            labels.setdefault(check_label_key(key.strip()), []).append(value.strip())
         return labels
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from maskwire.debugger import Graph
 
-WIDTH, ROW, COLUMN_GAP, BOX_GAP, MARGIN = 250, 24, 90, 12, 16
+WIDTH, ROW, COLUMN_GAP, BOX_GAP, MARGIN = 250, 24, 130, 12, 16
 MAX_ROWS = 40
 # In the width of a Latin letter, at the size that the style sheet gives a box's text.
 _LINE_LETTERS = 31
@@ -95,7 +95,7 @@ def _wrapped(text: str, most: int) -> list[str]:
                 return [*lines[:-1], lines[-1][:-1] + "…"]
             kept, space, moved = lines[-1].rpartition(" ")
             lines[-1:] = [kept, moved] if space and character != " " else [lines[-1], ""]
-        lines[-1] += character
+        lines[-1] += character if lines[-1] or len(lines) == 1 else character.lstrip(" ")
     return lines
 
 

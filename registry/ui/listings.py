@@ -18,6 +18,8 @@ _LEXEME = re.compile(
     r"|(?P<literal>-?[0-9][0-9.eE+-]*|true|false|null)|(?P<plain>[^\"0-9tfn-]+|.)",
     re.DOTALL,
 )
+# Up to six short scalars, which read better on one line. No string holds a raw line break, so none is matched into.
+_SHORT_LIST = re.compile(r"\[((?:\n *+[^\n\[\]{}]{1,20}){1,6})\n *\]")
 
 
 class Line(NamedTuple):
@@ -31,7 +33,8 @@ class Line(NamedTuple):
 
 def indented(text: str | msgspec.Raw) -> str:
     """Numbers and the order of keys stay as written."""
-    return msgspec.json.format(text if isinstance(text, str) else bytes(text).decode(), indent=2)
+    spread = msgspec.json.format(text if isinstance(text, str) else bytes(text).decode(), indent=2)
+    return _SHORT_LIST.sub(lambda found: "[" + " ".join(map(str.strip, found[1].split("\n")[1:])) + "]", spread)
 
 
 def coloured(text: str) -> Iterator[tuple[str | None, str]]:

@@ -3,6 +3,7 @@
 from functools import cache
 from urllib.parse import quote, urlencode
 
+import semver
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import Response
 
@@ -47,6 +48,6 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= wording.FILTERS | {"coloured": listings.coloured, "indented": listings.indented}
-    environment.tests["partial"] = wording.is_partial
+    environment.tests |= {"partial": wording.is_partial, "before": lambda a, b: semver.Version.parse(a) < b}
     environment.globals |= {"url": url, "explain_finding": history.explain, "NOTICES": wording.NOTICES}
     return environment

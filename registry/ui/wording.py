@@ -16,7 +16,8 @@ NOTICES = {
     "deleted": "The version is deleted.",
     "labels": "The labels are saved.",
     "revoked": "It is revoked.",
-    "pin": "The pin is saved.",
+    "pinned": "Pinned. Those devices stay on that version, whatever is rolled out or back.",
+    "unpinned": "The pin is removed. Its devices follow the rollouts again.",
     "rolled_back": "Rolled back. Devices return as they hear of it.",
 }
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
@@ -44,8 +45,8 @@ def percent(share: float) -> str:
 
 
 def span(seconds: float) -> str:
-    length, unit = next(((length, unit) for length, unit in _UNITS if seconds >= 2 * length - 1), _UNITS[-1])
-    return count(round(seconds / length), unit)
+    length, unit = next(((length, unit) for length, unit in _UNITS if seconds >= length), _UNITS[-1])
+    return count(int(seconds / length + 0.5), unit)
 
 
 def ago(moment: datetime) -> str:
@@ -57,13 +58,17 @@ def ago(moment: datetime) -> str:
 
 def sentence(text: str) -> str:
     """The registry's messages are made to follow "error: ". One that starts with a name keeps its spelling."""
-    first = text.partition(" ")[0]
-    is_word = first in ("a", "an", "the", "this", "there", "it", "no", "you", "write", "every", "all", "give", "only")
+    first, _, rest = text.partition(" ")
+    is_word = first.isalpha() and not re.match(r"[0-9]+\.[0-9]+\.|has |is |must ", rest)
     return (text[0].upper() + text[1:] if is_word else text) + "." * (text[-1:] not in ".…")
 
 
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def detail(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={detail(each)}" for key, each in value.items())
+    if isinstance(value, list):
+        return ", ".join(map(detail, value))
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def visible(token: str) -> str:
@@ -84,5 +89,5 @@ def alike(findings: Iterable[Finding]) -> list[tuple[Finding, list[str]]]:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (number, count, size, percent, span, ago, sentence, as_json, visible, alike)
+    each.__name__: each for each in (number, count, size, percent, span, ago, sentence, detail, visible, alike)
 }

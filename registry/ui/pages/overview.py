@@ -2,7 +2,7 @@
 
 from litestar import get
 
-from registry import audit, versions, vocabularies
+from registry import audit, rollouts, versions, vocabularies
 from registry.api.routing import Db
 from registry.tokens import Role
 from registry.ui import census
@@ -22,7 +22,7 @@ async def overview_page(db: Db, visit: Visit) -> Html:
             counts=await census.count_by_status(session),
             has_vocabulary=bool((await vocabularies.list_all(session, 0, 1)).items),
             entries=(await audit.list_all(session, 0, SHOWN, "", "", "")).items if visit.can(Role.ADMIN) else [],
-            rollouts=[],
+            rollouts=(await rollouts.list_all(session, 0, SHOWN)).items,
         )
 
 

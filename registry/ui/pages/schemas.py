@@ -5,7 +5,7 @@ from litestar.params import FromPath
 
 from maskwire.resources.checks import Mode
 from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
-from registry import lifecycle, versions, vocabularies
+from registry import lifecycle, rollouts, versions, vocabularies
 from registry.api.routing import Db
 from registry.tokens import Role
 from registry.ui import census, forms, listings
@@ -29,7 +29,8 @@ async def schema_page(db: Db, visit: Visit, name: FromPath[str]) -> Html:
         schema = await versions.describe_schema(session, name)
         history = await versions.list_versions(session, name, visit.after, PAGE_ITEMS, True, newest_first=True)
         shares = (await census.spread(session, [name])).get(name, [])
-    return visit.page("schema", schema=schema, history=history, shares=shares, modes=list(Mode))
+        pins = await rollouts.list_pins(session, name)
+    return visit.page("schema", schema=schema, history=history, shares=shares, pins=pins, modes=list(Mode))
 
 
 @get(_VERSION)

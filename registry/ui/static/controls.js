@@ -1,4 +1,4 @@
-// Keyboard shortcuts, copying, and reading a file into an editor.
+// Keyboard shortcuts, copying, previews that follow their form, and reading a file into an editor.
 
 const CHORD_MS = 1500;
 let chordUntil = 0;
@@ -32,6 +32,8 @@ addEventListener("click", async ({ target }) => {
   getSelection().selectAllChildren(button.previousElementSibling);
   await navigator.clipboard?.writeText(button.previousElementSibling.textContent);
 });
+
+addEventListener("change", ({ target }) => target.form?.querySelector("[data-on-change]")?.click());
 
 addEventListener("change", async ({ target }) => {
   if (!target.dataset.readInto || !target.files.length) return;

@@ -5,6 +5,8 @@ const TIMEOUT_MS = 60_000;
 const SLOWEST_MS = 10_000;
 const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
 
+const turns = new WeakMap();
+
 // XMLHttpRequest, as it parses a document without the string-to-markup step that the security policy forbids.
 function load(method, address, body) {
   return new Promise((resolve) => {
@@ -69,11 +71,15 @@ addEventListener("submit", async (event) => {
   const { target: form, submitter } = event;
   if (form.getAttribute("method") !== "post") return;
   event.preventDefault();
+  // A second click is dropped. A preview that the form sent by itself is not one, and just gives way.
   if (form.ariaBusy) return;
+  const turn = Symbol();
+  turns.set(form, turn);
   const address = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, submitter));
-  form.ariaBusy = "true";
+  if (!submitter?.matches("[data-on-change]")) form.ariaBusy = "true";
   const { ok, page, url } = await load("POST", address, body);
+  if (turns.get(form) !== turn) return;
   form.ariaBusy = null;
   for (const earlier of document.querySelectorAll(".problem")) earlier.remove();
   const fresh = ok && page?.getElementById(form.dataset.swap);
@@ -81,7 +87,7 @@ addEventListener("submit", async (event) => {
   else if (!fresh) location.assign(url);
   else {
     replace(document.getElementById(fresh.id), fresh);
-    fresh.querySelector(".note")?.scrollIntoView({ block: "nearest" });
+    if (!submitter?.matches("[data-on-change]")) fresh.querySelector(".note")?.scrollIntoView({ block: "nearest" });
   }
 });
 

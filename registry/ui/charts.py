@@ -1,0 +1,84 @@
+"""A rollout's samples as SVG paths, in a box of WIDTH by HEIGHT that the page stretches to fit."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from maskwire.resources.rollouts import RolloutInfo, SampleInfo
+from registry.tables.base import now
+
+WIDTH, HEIGHT = 1000, 100
+
+_Points = Iterable[tuple[datetime, float]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`top` is the value at the upper edge. `lines` and `areas` map a class to its path. Stages begin at `marks`."""
+
+    start: datetime
+    end: datetime
+    top: float
+    lines: dict[str, str]
+    areas: dict[str, str]
+    marks: list[float]
+
+
+def progress(rollout: RolloutInfo, samples: Sequence[SampleInfo]) -> Chart | None:
+    """Devices over time. A device that only shadows the version does not count as running it."""
+    if not samples:
+        return None
+    frame = _Frame(rollout, samples, max(each.audience for each in samples))
+    areas = {
+        "series-0": frame.area((each.at, 0 if each.shadow else each.devices.applied) for each in samples),
+        "series-1": frame.area((each.at, each.devices.applied if each.shadow else 0) for each in samples),
+        "bad": frame.area((each.at, each.devices.failed) for each in samples),
+    }
+    return frame.chart({"target": frame.steps((each.at, each.devices.total) for each in samples)}, areas)
+
+
+def gates(rollout: RolloutInfo, samples: Sequence[SampleInfo]) -> dict[str, Chart]:
+    """Each gate that compares the two versions, once it has been judged twice."""
+    charts = {}
+    for name in dict.fromkeys(name for each in samples for name in each.gates):
+        judged = [(each.at, *each.gates[name]) for each in samples if name in each.gates]
+        old = [(at, baseline) for at, _, baseline in judged if baseline is not None]
+        new = [(at, value) for at, value, _ in judged]
+        if len(old) > 1:
+            frame = _Frame(rollout, samples, _round_up(max(value for _, value in old + new)))
+            charts[name] = frame.chart({"idle": frame.steps(old), "series-0": frame.steps(new)}, {})
+    return charts
+
+
+class _Frame:
+    def __init__(self, rollout: RolloutInfo, samples: Sequence[SampleInfo], top: float) -> None:
+        self._rollout, self._top = rollout, top or 1
+        # One that was rolled back a week after it was done is still drawn over the time that it took.
+        stopped = rollout.ended_at and max(stage.ended_at or rollout.started_at for stage in rollout.stages)
+        self._end = max(samples[-1].at, stopped or now())
+
+    def chart(self, lines: dict[str, str], areas: dict[str, str]) -> Chart:
+        marks = [self._x(stage.started_at) for stage in self._rollout.stages[1:] if stage.started_at]
+        drawn = {name: path for name, path in areas.items() if path}
+        return Chart(self._rollout.started_at, self._end, self._top, lines, drawn, marks)
+
+    def steps(self, points: _Points) -> str:
+        """A figure holds until the next sample."""
+        (x, y), *rest = [(self._x(at), round(HEIGHT * (1 - value / self._top), 1)) for at, value in points]
+        return f"M{x} {y}" + "".join(f"H{x}V{y}" for x, y in rest) + f"H{WIDTH}"
+
+    def area(self, points: _Points) -> str:
+        listed = list(points)
+        return f"{self.steps([(listed[0][0], 0), *listed])}V{HEIGHT}Z" if any(value for _, value in listed) else ""
+
+    def _x(self, moment: datetime) -> float:
+        start = self._rollout.started_at
+        return round(WIDTH * (moment - start).total_seconds() / ((self._end - start).total_seconds() or 1), 1)
+
+
+def _round_up(value: float) -> float:
+    if value <= 0:
+        return 0
+    unit = 10.0 ** math.floor(math.log10(value))
+    return next(unit * step for step in (1, 2, 4, 6, 8, 10) if unit * step >= value)

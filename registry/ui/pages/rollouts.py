@@ -1,0 +1,170 @@
+"""Starting rollouts, watching and steering them, rolling back, and pins."""
+
+import contextlib
+import re
+from typing import Annotated, NamedTuple
+
+import semver
+from litestar import get, post
+from litestar.params import FromPath, PathParameter
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.resources.core import MAX_PAGE_ITEMS
+from maskwire.resources.rollouts import (
+    DEFAULT_SOAK_SECONDS,
+    DEFAULT_STAGES,
+    ActionRequest,
+    Gates,
+    PinRequest,
+    RolloutInfo,
+    RolloutRequest,
+)
+from registry import fleet, rollouts, versions
+from registry.api.routing import Db
+from registry.errors import Conflict, Invalid
+from registry.rollouts import rollback, starting
+from registry.tables.fleet import RolloutState
+from registry.tokens import Role
+from registry.ui import charts, forms
+from registry.ui.forms import Fields
+from registry.ui.visits import PAGE_ITEMS, Html, Pages, Visit, Visitor, go_to
+
+RolloutId = Annotated[int, PathParameter(ge=0, le=2**53)]
+_ROLLOUT = "/rollouts/{rollout_id:int}"
+
+
+class WayBack(NamedTuple):
+    major: int | None
+    version: str
+
+
+@get("/rollouts")
+async def rollouts_page(db: Db, visit: Visit) -> Html:
+    name, state = map(visit.query.filter, ("name", "state"))
+    async with db.read() as session:
+        found = await rollouts.list_all(session, visit.after, PAGE_ITEMS, name, state)
+    return visit.page("rollouts", found=found, states=list(RolloutState))
+
+
+@get(_ROLLOUT)
+async def rollout_page(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
+    async with db.read() as session:
+        rollout, samples = await rollouts.describe(session, rollout_id), await rollouts.series(session, rollout_id)
+        way_back = await _way_back(session, rollout)
+    progress, gate_charts = charts.progress(rollout, samples), charts.gates(rollout, samples)
+    return visit.page("rollout", rollout=rollout, way_back=way_back, progress=progress, gate_charts=gate_charts)
+
+
+@get("/rollouts/new")
+async def new_rollout_page(db: Db, visit: Visit) -> Html:
+    if not (name := visit.query["name"]):
+        async with db.read() as session:
+            schemas = await versions.list_schemas(session, visit.after, MAX_PAGE_ITEMS, "", False)
+        return visit.page("rollout_choice", schemas=schemas)
+    stages = ", ".join(stage.title for stage in DEFAULT_STAGES)
+    form = Fields(name=name, version=visit.query["version"] or versions.LATEST, stages=stages)
+    form |= {"soak_seconds": str(DEFAULT_SOAK_SECONDS), "min_documents": str(Gates().min_documents)}
+    return await _preview(db, visit, form)
+
+
+@post("/rollouts/new")
+async def preview_rollout(db: Db, visit: Visit) -> Html:
+    return await _preview(db, visit, visit.form)
+
+
+@post("/rollouts")
+async def start_rollout(db: Db, visit: Visit) -> Html:
+    async with db.write() as session:
+        started = await rollouts.start(session, visit.actor, visit.form["name"], _request(visit.form))
+    return go_to("rollouts", started)
+
+
+@post(f"{_ROLLOUT}/actions")
+async def steer(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
+    form = visit.form
+    request = forms.body(ActionRequest, {"action": form["do"], "reason": form["reason"], "stage": form.text("stage")})
+    async with db.write() as session:
+        await rollouts.act(session, visit.actor, rollout_id, request)
+    return go_to("rollouts", rollout_id)
+
+
+@post(f"{_ROLLOUT}/rollback")
+async def undo_rollout(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
+    """It does what the button said or nothing, so a second click or a stale page cannot go back further."""
+    async with db.write() as session:
+        await fleet.lock(session)
+        rollout = await rollouts.describe(session, rollout_id)
+        way_back = await _way_back(session, rollout)
+        if way_back is None or way_back.version != visit.form["to"]:
+            raise Conflict(f"the rollouts of {rollout.name} have changed since this page was shown; reload it")
+        await rollouts.roll_back(session, visit.actor, rollout.name, None, way_back.major)
+    return go_to("rollouts", rollout_id, done="rolled_back")
+
+
+@post("/schemas/{name:str}/rollbacks")
+async def roll_back_to(db: Db, visit: Visit, name: FromPath[str]) -> Html:
+    async with db.write() as session:
+        undone = await rollouts.roll_back(session, visit.actor, name, visit.form["to"])
+    return go_to("rollouts", undone, done="rolled_back")
+
+
+@post("/schemas/{name:str}/pins")
+async def pin(db: Db, visit: Visit, name: FromPath[str]) -> Html:
+    values = {"version": visit.form["version"], "device": visit.form.text("device")}
+    request = forms.body(PinRequest, {**values, "labels": visit.form.selector("labels")})
+    async with db.write() as session:
+        await rollouts.pin(session, visit.actor, name, request)
+    return go_to("schemas", name, done="pinned")
+
+
+@post("/schemas/{name:str}/pins/removals")
+async def unpin(db: Db, visit: Visit, name: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await rollouts.unpin(session, visit.actor, name, visit.form.number("pin"))
+    return go_to("schemas", name, done="unpinned")
+
+
+async def _preview(db: Db, visit: Visitor, form: Fields) -> Html:
+    async with db.read() as session:
+        form["version"] = (await versions.find(session, form["name"], form["version"])).version
+        preview = await rollouts.preview(session, form["name"], _request(form))
+        history = await versions.list_versions(session, form["name"], 0, PAGE_ITEMS, False, newest_first=True)
+    numbers = dict.fromkeys([*(each.version for each in history.items), form["version"]])
+    return visit.page("rollout_form", form=form, preview=preview, numbers=numbers, defaults=Gates())
+
+
+def _request(form: Fields) -> RolloutRequest:
+    values: dict[str, object] = {"version": form["version"], "labels": form.selector("labels")}
+    if form["pace"] == "all":
+        return forms.body(RolloutRequest, values | {"all": True})
+    values["stages"] = [_stage(text.strip()) for text in form["stages"].split(",")]
+    values["soak_seconds"] = form.text("soak_seconds")
+    values["gates"] = {name: form.text(name) for name in Gates.__struct_fields__ if form.text(name)}
+    return forms.body(RolloutRequest, values)
+
+
+def _stage(text: str) -> dict[str, object]:
+    if not (found := re.fullmatch(r"(shadow )? *([0-9]{1,3}(?:\.[0-9]{1,6})?) *%?", text)):
+        raise Invalid(f"write the stages as in 'shadow 10%, 1%, 50%, 100%'; {text[:40]!r} is not one")
+    return {"share": float(found[2]), "shadow": bool(found[1])}
+
+
+async def _way_back(session: AsyncSession, rollout: RolloutInfo) -> WayBack | None:
+    """Where undoing this rollout leads, if it is the newest of its major and there is one before it."""
+    standing = await starting.standing(session, await versions.find_schema(session, rollout.name, deleted=True))
+    for major in (semver.Version.parse(rollout.version).major, None):
+        stack = [each for each in standing if major in (None, starting.major_of(each.version))]
+        history = [semver.Version.parse(each.version.version) for each in stack]
+        if stack and stack[-1].id == rollout.id:
+            with contextlib.suppress(Conflict):
+                undone, restored = rollback.plan_rollback(rollout.name, history, None)
+                left = [version for index, version in enumerate(history) if index not in undone]
+                return WayBack(major, str(restored or left[-1]))
+    return None
+
+
+PAGES = [
+    Pages(Role.READER, [rollouts_page, rollout_page]),
+    Pages(Role.OPERATOR, [new_rollout_page, preview_rollout, start_rollout, steer, undo_rollout, roll_back_to]),
+    Pages(Role.OPERATOR, [pin, unpin]),
+]
