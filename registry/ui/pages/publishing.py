@@ -10,7 +10,7 @@ from maskwire import jsontext
 from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest
 from registry import jobs, publishing, versions
 from registry.api.routing import Db
-from registry.drafts import Draft
+from registry.drafts import Draft, refuse_oversized
 from registry.tokens import Role
 from registry.ui import forms, listings
 from registry.ui.visits import Html, Pages, Visit, Visitor, go_to
@@ -73,6 +73,7 @@ async def job_page(
 async def _read(visit: Visitor) -> tuple[str, PublishRequest]:
     name, form = visit.form["name"].strip(), visit.form
     publishing.check_naming(name, form.text("version"))
+    refuse_oversized(form["schema"].encode())
     schema = await asyncio.to_thread(jsontext.loads, form["schema"].removeprefix("\ufeff"))
     values = {"schema": schema, "version": form.text("version"), "reason": form.text("reason")}
     return name, forms.body(PublishRequest, values)

@@ -61,6 +61,7 @@ def test_an_empty_registry_says_what_to_do_next(rig, admin):
         "schemas": "maskwire publish",
         "builds": "maskwire vocab add",
         "fleet": "maskwire agent enroll",
+        "rollouts": "maskwire rollout start",
         "debugger": "Publish a schema first",
     }.items():
         assert advice in admin.read(path), path

@@ -1,0 +1,350 @@
+"""The admin UI in Chromium, on PostgreSQL with real devices. One browser and one registry serve all the tests.
+
+Every page is watched: a script error, a breach of the security policy or a request to another origin fails its test.
+"""
+
+import asyncio
+import contextlib
+import json
+import re
+
+import jsonschema_rs
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from device_agent.spool import Spool
+from maskwire.resources.rollouts import RolloutRequest
+from registry import serving
+from registry.api.app import create_app
+from registry.database import Database
+from tests.support.processes import PATIENCE_SECONDS, find_program
+from tests.support.registry import shared_rig
+from tests.support.tickets import ticket
+
+MARKUP = '"><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}退款'
+SHORT_MARKUP = "<img src=x>"
+
+
+@pytest.fixture(scope="module")
+def rig(postgres, tmp_path_factory, small_gguf):
+    with shared_rig(postgres.empty_database(), tmp_path_factory.mktemp("browser")) as started:
+        started.add_vocabulary(small_gguf)
+        for _ in range(3):
+            started.add_device(small_gguf)
+        yield started
+
+
+@pytest.fixture(scope="module")
+def replica(rig):
+    """The address of a second API, which shares only the database with the first."""
+    listener = serving.listen("127.0.0.1", 0, "a test")
+
+    async def serve(stop):
+        async with Database(rig.location) as database:
+            await serving.serve(create_app(database, "mqtt://127.0.0.1:1"), listener, stop, lambda: None)
+
+    async def start():
+        return (stop := asyncio.Event()), asyncio.create_task(serve(stop))
+
+    async def end():
+        stop.set()
+        await running
+
+    stop, running = rig.call(start())
+    yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+    rig.call(end())
+
+
+@pytest.fixture(scope="module")
+def tab(rig):
+    program = find_program("chromium", "Chromium", [])
+    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
+    with sync_playwright() as playwright:
+        flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+        with playwright.chromium.launch(executable_path=program, args=flags) as browser:
+            opened = browser.new_context(base_url=f"{rig.url}/ui/").new_page()
+            opened.set_default_timeout(PATIENCE_SECONDS * 1000)
+            sign_in(opened, rig.admin_token)
+            yield opened
+
+
+@pytest.fixture
+def page(tab):
+    faults = []
+    watchers = {
+        "pageerror": lambda error: faults.append(error),
+        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
+        "console": lambda said: said.type == "error" and "status of 4" not in said.text and faults.append(said.text),
+        "request": lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url),
+    }
+    for event, watcher in watchers.items():
+        tab.on(event, watcher)
+    yield tab
+    for event, watcher in watchers.items():
+        tab.remove_listener(event, watcher)
+    assert faults == []
+
+
+def sign_in(page, token):
+    page.goto("login")
+    page.get_by_label("Token").fill(token)
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+@contextlib.contextmanager
+def signed_in_as(page, rig, role):
+    sign_in(page, rig.client.create_token(role, role).token)
+    try:
+        yield
+    finally:
+        sign_in(page, rig.admin_token)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def go(page, name):
+    """Presses a button that leads to a page."""
+    with page.expect_navigation():
+        button(page, name).click()
+
+
+def run_job(page, rig, name):
+    """Presses a button that starts a job, lets a worker do it, and gives what the page then shows by itself."""
+    button(page, name).click()
+    expect(page.locator("#outcome")).to_contain_text("Waiting for a worker")
+    rig.work()
+    expect(page.locator("#outcome .busy")).to_have_count(0)
+    return page.locator("#outcome")
+
+
+def running(rig, name):
+    rig.settle()
+    return sorted(device.versions[name] for device in rig.devices.values())
+
+
+def test_a_dry_run_stores_nothing_and_a_publish_builds(page, rig):
+    page.goto("publish")
+    page.get_by_label("Name").fill("工单")
+    page.get_by_label("JSON Schema").fill('{"type": }')
+    button(page, "Publish").click()
+    expect(page.get_by_role("alert")).to_contain_text("line 1, column 10")
+    expect(page.get_by_label("JSON Schema")).to_have_value('{"type": }')
+
+    file = {"name": "other.json", "mimeType": "application/json", "buffer": json.dumps(ticket()).encode()}
+    page.get_by_label("Open a file").set_input_files(file)
+    expect(page.get_by_label("JSON Schema")).to_have_value(json.dumps(ticket()))
+    expect(run_job(page, rig, "Dry run")).to_contain_text("It would be published as 工单 1.0.0")
+    assert list(rig.client.schemas("工单")) == []
+
+    expect(run_job(page, rig, "Publish")).to_contain_text("1 of 1 build ready")
+    page.get_by_role("link", name="See the version").click()
+    stored = rig.client.version("工单", "1.0.0")
+    assert list(json.loads(bytes(stored.schema))["properties"].items()) == list(ticket()["properties"].items())
+    expect(page.get_by_role("table")).to_contain_text(f"{stored.builds[0].size / 1000:.1f} KB")
+
+
+def test_a_refusal_shows_a_true_witness_and_so_does_the_diff(page, rig):
+    rig.publish_version("narrowed", old := ticket())
+    new = ticket()
+    new["properties"]["action"]["enum"].remove("退款")
+    page.goto("publish?name=narrowed")
+    page.get_by_label("JSON Schema").fill(json.dumps(new))
+    expect(run_job(page, rig, "Publish")).to_contain_text("admits this only as an explicit 2.0.0")
+    witness = json.loads(page.locator(".witness pre").inner_text())
+    assert jsonschema_rs.is_valid(old, witness) and not jsonschema_rs.is_valid(new, witness)
+    assert rig.client.schema("narrowed").latest == "1.0.0"
+
+    page.get_by_label("Version").fill("2.0.0")
+    expect(run_job(page, rig, "Publish")).to_contain_text("Published narrowed 2.0.0")
+    page.goto("schemas/narrowed")
+    expect(run_job(page, rig, "Diff from 1.0.0").locator(".witness")).to_contain_text("退款")
+    expect(page.locator(".diff .removed")).to_contain_text("退款")
+
+
+def test_a_staged_rollout_is_previewed_steered_and_followed_live(page, rig):
+    rig.deploy("staged", ticket())
+    rig.publish_version("staged", ticket("a"))
+    page.goto("rollouts/new?name=staged")
+    page.get_by_label("Soak for each stage").select_option("none")
+    page.get_by_label("Stages", exact=True).fill("1%, 60%, 100%")
+    page.keyboard.press("Tab")
+    expect(page.locator("#preview li")).to_have_text(
+        [re.compile(r"1%\s*1 device"), re.compile("60%"), re.compile("3 d")]
+    )
+    go(page, "Start the rollout")
+    assert running(rig, "staged") == ["1.0.0", "1.0.0", "1.1.0"]
+    expect(page.get_by_role("heading", name="1 of 3 devices run 1.1.0")).to_be_visible()
+
+    go(page, "Pause")
+    assert rig.client.rollout("staged").state == "paused"
+    go(page, "Resume")
+    for device in rig.devices.values():
+        with Spool(device.store.directory) as spool:
+            spool.add("staged", device.versions["staged"], {"generations": 200})
+    rig.settle(60)
+    expect(page.locator(".timeline")).to_contain_text("Stage 1% passed its gates")
+    expect(page.locator("[aria-current=step]")).to_contain_text("60%")
+    expect(page.locator(".chart .area.series-0")).to_be_visible()
+
+    button(page, "Promote").click()
+    page.get_by_label("To every device").check()
+    page.get_by_label("Reason").fill("seen enough")
+    go(page, "Promote it")
+    assert running(rig, "staged") == ["1.1.0"] * 3
+    expect(page.locator(".timeline")).to_contain_text("by admin: seen enough")
+
+    rig.client.roll_out("staged", RolloutRequest(rig.publish_version("staged", ticket("a", "b"))))
+    page.goto(f"rollouts/{rig.client.rollout('staged').id}")
+    go(page, "Abort")
+    assert rig.client.rollout("staged").state == "aborted"
+
+
+def test_a_rollback_takes_one_click_and_a_stale_page_cannot_repeat_it(page, rig):
+    for more in (), ("a",), ("a", "b"):
+        rig.deploy("undone", ticket(*more))
+    page.goto(f"rollouts/{rig.client.rollout('undone').id}")
+    stale = page.locator("form[action$=rollback]").evaluate(
+        "form => [form.action, Object.fromEntries(new FormData(form))]"
+    )
+    go(page, "Roll back to 1.1.0")
+    assert page.request.post(stale[0], form=stale[1]).status == 409
+    assert running(rig, "undone") == ["1.1.0"] * 3
+    expect(page.get_by_role("heading", name="3 of 3 devices are back on 1.1.0")).to_be_visible()
+
+    page.goto("schemas/undone")
+    button(page, "Pin devices").click()
+    page.get_by_role("dialog").get_by_label("Version").select_option("1.1.0")
+    page.get_by_label("One device").fill(next(iter(rig.devices))[:8])
+    go(page, "Pin")
+    button(page, "Roll back").click()
+    go(page, "Roll back now")
+    assert running(rig, "undone") == ["1.0.0", "1.0.0", "1.1.0"]
+    page.goto("schemas/undone")
+    go(page, "Unpin")
+    assert running(rig, "undone") == ["1.0.0"] * 3
+
+
+@pytest.mark.parametrize(
+    ("role", "offered"),
+    [("reader", ["Try a change"]), ("author", ["New version", "Save"]), ("operator", ["Try a change", "Roll out"])],
+)
+def test_a_role_is_offered_only_what_it_may_do(page, rig, role, offered):
+    rig.publish_version("roles", ticket())
+    with signed_in_as(page, rig, role):
+        page.goto("schemas/roles")
+        expect(page.locator("main :is(button, .button):visible")).to_have_text(["Debug", *offered])
+        assert ("Enrolment" in (menu := page.get_by_label("Sections").inner_text())) == (role == "operator")
+        assert "Tokens" not in menu
+        assert page.goto("tokens").status == 403
+        expect(page.get_by_role("alert")).to_contain_text(f"has the role {role}")
+
+
+def test_a_token_is_shown_once_and_revoked(page, rig):
+    page.goto("tokens")
+    button(page, "New token").click()
+    page.keyboard.type("ci\n")
+    secret = page.locator(".copyable code").inner_text()
+    reading = {"url": "/v1/schemas", "headers": {"Authorization": f"Bearer {secret}"}}
+    assert rig.http.get(**reading).status_code == 200
+    assert secret not in page.reload().text()
+    page.get_by_role("row").filter(has=page.get_by_role("link", name="ci", exact=True)).get_by_role("button").click()
+    go(page, "Revoke the token")
+    assert rig.http.get(**reading).status_code == 401
+
+
+def test_the_debugger_names_the_keyword_and_offers_the_next_tokens(page, rig):
+    rig.publish_version("debugged", ticket())
+    page.goto("debugger/debugged/1.0.0")
+    page.get_by_label("Partial output").fill('{"name": "李娜",\n"action": "rez')
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("Forbidden by enum.*/properties/action/enum", re.S))
+    expect(page.locator("mark")).to_have_text("z")
+    expect(page.locator(".token")).to_have_text(["f", "p"])
+    expect(page.locator(".graph .current")).to_contain_text('"refund"')
+    expect(page.get_by_role("row").last).to_contain_text("/action")
+    for example in page.locator(".example").all():
+        is_valid = jsonschema_rs.is_valid(ticket(), json.loads(example.locator(".mono").inner_text()))
+        assert example.locator(".badge").inner_text() == ("accepted" if is_valid else "rejected")
+    assert set(page.locator(".example .badge").all_inner_texts()) == {"accepted", "rejected"}
+    button(page, "p").click()
+    expect(page.get_by_label("Partial output")).to_have_value('{"name": "李娜",\n"action": "rep')
+    expect(page.locator(".ghost")).to_have_text('air"}')
+
+
+def test_markup_stays_text_and_every_page_fits_a_phone(page, rig):
+    long_name = "长" + "n" * 127
+    marked = {"title": MARKUP, "type": "object", "properties": {MARKUP: {"enum": [MARKUP, SHORT_MARKUP]}}}
+    rig.deploy(long_name, marked | {"description": f"</textarea>{MARKUP}"})
+    rig.finish(rig.client.publish(long_name, marked, reason=MARKUP))
+    rig.client.deprecate(long_name, "1.0.0", MARKUP)
+    rig.client.create_enrolment_token("marked", labels={"note": MARKUP})
+    device = next(iter(rig.devices))
+    page.goto(f"fleet/{device}")
+    button(page, "Edit labels").click()
+    page.get_by_role("textbox").fill(f"note={MARKUP}")
+    go(page, "Save")
+    assert rig.client.device(device).labels["note"] == MARKUP
+    rollout = rig.client.roll_out(long_name, RolloutRequest("1.0.1", labels={"note": [MARKUP]})).id
+    rig.client.steer(rollout, "pause", MARKUP)
+    diff = rig.finish(rig.client.diff(long_name, "1.0.0")).id
+
+    schema = f"schemas/{long_name}"
+    page.set_viewport_size({"width": 360, "height": 740})
+    for path in (
+        *("", "schemas", schema, f"{schema}/versions/1.0.0", f"{schema}/jobs/{diff}", f"debugger/{long_name}/1.0.0"),
+        *(f"publish?name={long_name}&from=1.0.0", "debugger", "fleet", f"fleet/{device}", "rollouts"),
+        *(f"rollouts/{rollout}", "enrolment", "audit", f"schemas/{SHORT_MARKUP}"),
+    ):
+        page.goto(path)
+        assert "<img src=x" in page.locator("main").text_content(), path
+        assert page.locator("main :is(img, script)").count() == 0, path
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+    page.set_viewport_size({"width": 1280, "height": 720})
+    page.goto(f"fleet?search={MARKUP}")
+    expect(page.get_by_role("searchbox")).to_have_value(MARKUP)
+
+
+def test_a_login_holds_on_another_replica_but_a_form_from_another_origin_does_not(page, rig, replica):
+    page.goto(f"{replica}/ui/tokens")
+    button(page, "New token").click()
+    page.keyboard.type("from-the-replica\n")
+    expect(page.locator(".note")).to_contain_text("Created from-the-replica")
+
+    # Another port is the same site, so the browser sends the cookie. This page even knows the proof.
+    fields = {"proof": page.locator("[name=proof]").first.input_value(), "name": "forged", "role": "admin"}
+    inputs = "".join(f'<input name="{name}" value="{value}">' for name, value in fields.items())
+    form = f'<form method="post" action="{rig.url}/ui/tokens">{inputs}<button>Send</button></form>'
+    page.route(f"{replica}/other", lambda route: route.fulfill(content_type="text/html", body=form), times=1)
+    page.goto(f"{replica}/other")
+    go(page, "Send")
+    expect(page.get_by_role("alert")).to_contain_text("sent from another site")
+    assert "forged" not in [token.name for token in rig.client.tokens()]
+
+
+def test_the_keyboard_reaches_the_pages_and_the_theme_is_kept(page, rig):
+    def brightness():
+        return int(re.search(r"\d+", page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
+
+    page.goto("")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("link", name="Skip to the content")).to_be_focused()
+    with page.expect_navigation(url="fleet"):
+        page.keyboard.type("gf")
+    page.keyboard.type("/device-1")
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+    expect(page.locator("tbody .name")).to_have_text(["device-1"])
+
+    assert brightness() > 200
+    page.emulate_media(color_scheme="dark")
+    assert brightness() < 50
+    button(page, "Switch between light and dark").press("Enter")
+    page.reload()
+    assert brightness() > 200
+    go(page, "Sign out")
+    page.goto("fleet")
+    expect(page.get_by_role("heading")).to_have_text("Sign in to the registry")
+    sign_in(page, rig.admin_token)
