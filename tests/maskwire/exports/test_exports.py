@@ -197,10 +197,15 @@ REPLAY = """async (walks) => {
 }"""
 
 
+class QuietFiles(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 def test_the_loader_in_chromium(corpus, wasm_export):
     walks = corpus[2]
     with (
-        ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=wasm_export)) as server,
+        ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietFiles, directory=wasm_export)) as server,
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=find_program("chromium", "Chromium", [])) as browser,
     ):
