@@ -8,6 +8,7 @@ from litestar.testing import TestClient
 from msgspec.structs import replace
 
 from device_agent import Generator, Store, spool
+from device_agent.records import STORE_FORMAT, Anchor, Ledger
 from device_agent.server.app import create_app
 from device_agent.server.queueing import Queue
 from device_agent.writer import Writer
@@ -34,13 +35,14 @@ def test_it_flags_a_narrowed_enum_passes_an_optional_field_and_changes_no_output
             manifest = store.manifest()
             entry = replace(manifest.schemas["order"], shadow=candidate and manifest.schemas[candidate].active)
             with Writer(store.directory) as writer:
+                writer.save(Ledger(STORE_FORMAT, Anchor(bytes(32), 1, ())))
                 writer.save(replace(manifest, schemas=manifest.schemas | {"order": entry}))
             results.append(generator.generate("order", "I want a refund."))
         assert [result.text for result in results] == [results[0].text] * 3
         assert results[0].document == {"action": "refund"}
 
         generator.score(results[0], 0.5)
-        with TestClient(create_app(generator, None, Queue(1), {}, None), base_url="http://localhost") as http:
+        with TestClient(create_app(generator, None, Queue(1), {}, None), base_url="http://127.0.0.1") as http:
             for score, status in ((0.25, 204), (2, 400)):
                 given = {"system_fingerprint": "order@1.0.0", "score": score}
                 assert http.post("/v1/scores", json=given).status_code == status
