@@ -8,7 +8,7 @@ from litestar.params import FromPath, PathParameter
 
 from maskwire import jsontext
 from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest
-from registry import jobs, publishing, versions
+from registry import drift, jobs, publishing, versions
 from registry.api.routing import Db
 from registry.drafts import Draft, refuse_oversized
 from registry.tokens import Role
@@ -25,7 +25,8 @@ async def publish_page(db: Db, visit: Visit) -> Html:
     if name := visit.query["name"]:
         async with db.read() as session:
             base = await versions.describe(session, name, visit.query["from"] or versions.LATEST, deleted=True)
-        text = listings.indented(base.schema)
+            advised = await drift.advise(session, name, base.version) if visit.query["advised"] else None
+        text = listings.indented(advised.schema if advised and bytes(advised.schema) != b"null" else base.schema)
     return visit.page("publish", name=name, text=text)
 
 

@@ -5,7 +5,7 @@ from litestar.params import FromPath
 
 from maskwire.resources.checks import Mode
 from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
-from registry import lifecycle, rollouts, versions, vocabularies
+from registry import drift, lifecycle, rollouts, versions, vocabularies
 from registry.api.routing import Db
 from registry.tokens import Role
 from registry.ui import census, forms, listings
@@ -38,9 +38,10 @@ async def version_page(db: Db, visit: Visit, name: FromPath[str], version: FromP
     async with db.read() as session:
         found = await versions.describe(session, name, version, deleted=True)
         origin = await versions.read_origin(session, name, found.version, True) if found.language else None
+        advice = None if found.deleted_at else await drift.advise(session, name, found.version)
         has_vocabulary = bool((await vocabularies.list_all(session, 0, 1)).items)
     text = listings.indented(found.schema)
-    return visit.page("version", version=found, text=text, origin=origin, has_vocabulary=has_vocabulary)
+    return visit.page("version", version=found, text=text, origin=origin, drift=advice, has_vocabulary=has_vocabulary)
 
 
 @post(f"{_SCHEMA}/mode")

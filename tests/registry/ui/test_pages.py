@@ -6,13 +6,14 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import insert, update
 
 import registry.ui
 from registry.api.app import create_app
 from registry.tables.access import AuditEntry
 from registry.tables.base import now
 from registry.tables.logins import Login
+from registry.tables.rollouts import FieldTotal
 from registry.ui import logins, probing
 from registry.ui.visits import COOKIE
 from tests.support.registry import fields, shared_rig
@@ -170,6 +171,16 @@ def test_an_author_manages_a_version(rig, admin):
     assert rig.client.schema("managed").mode == "FORWARD"
     assert [(each.version, each.deprecation) for each in rig.client.versions("managed")] == [("1.0.0", "use the next")]
     assert re.search(r"1\.0\.1 patch deleted .* 1\.0\.0 first deprecated", admin.read("schemas/managed"))
+
+
+def test_drift_advice_leads_to_the_suggested_schema(rig, admin):
+    rig.publish_version("drifting", fields(note={"type": "string", "maxLength": 40}))
+    key = {"version_id": rig.client.version("drifting").id, "field": "/note"}
+    rows = [key | {"counter": "seen", "total": 100}, key | {"counter": "at_cap", "total": 60}]
+    rig.write(lambda session: session.execute(insert(FieldTotal), rows))
+    assert "/note at cap" in admin.read("schemas/drifting/versions/1.0.0")
+    assert '"maxLength": 40' in admin.read("publish", name="drifting")
+    assert '"maxLength": 80' in admin.read("publish", name="drifting", advised=1)
 
 
 def test_the_debugger_is_stopped_at_its_limit_and_the_api_goes_on(rig, admin, small_gguf, monkeypatch):
