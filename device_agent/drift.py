@@ -1,7 +1,8 @@
 """Counts, for each field, the signs that a schema no longer fits what the model has to say.
 
 A field is named by keys that the schema declares, with `*` for an item or any other key, since such a key is the user's
-text. A value is counted only where the schema opts in; otherwise its hash stays in memory, to spot a repeat.
+text. A value is counted only where the schema and the application both opt in; otherwise its hash stays in memory, to
+spot a repeat.
 """
 
 import bisect
@@ -12,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from device_agent.private import Place
 from device_agent.spans import Span, parse, spans_of
 from maskwire import Grammar
 from maskwire.counters import MAX_FIELD_CHARS, MAX_FIELDS, MAX_VALUE_CHARS, VALUE_MARK
@@ -42,18 +44,20 @@ class FieldCounter:
 
     def __init__(self, grammar: Grammar) -> None:
         self._places = {"": _place(Field.root(grammar.schema, grammar.references))}
-        self._opted_in = frozenset(Settings.of(grammar.schema).privacy.report_values)
+        settings = Settings.of(grammar.schema)
+        self._privacy = Place.root(grammar, settings)
+        self._opted_in = frozenset(settings.privacy.report_values)
         self._last: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def count(self, tokens: Sequence[Written]) -> dict[str, dict[str, int]]:
+    def count(self, tokens: Sequence[Written], *, share: bool = False) -> dict[str, dict[str, int]]:
         text = b"".join(token.data for token in tokens)
         offsets = itertools.accumulate((len(token.data) for token in tokens), initial=0)
         overruled = [offset for offset, token in zip(offsets, tokens, strict=False) if token.overruled]
         spans, counts = spans_of(text, finished=True), defaultdict[str, Counter[str]](Counter)
         values: dict[str, list[bytes]] = defaultdict(list)
         with self._lock:
-            queue = [("", "", parse(text))]
+            queue = [("", "", document := parse(text))]
             for pointer, name, value in queue:
                 place, span = self._places[name], spans[pointer]
                 if isinstance(value, dict | list):
@@ -67,13 +71,18 @@ class FieldCounter:
                 if not isinstance(value, list):
                     values[name].append(text[span.start : span.end])
                     counts[name]["forced"] += _is_forced(span, overruled, quoted=isinstance(value, str))
-                    if name in self._opted_in and (shown := _shown(value, values[name][-1])):
+                    shown = _shown(value, values[name][-1]) if share and name in self._opted_in else None
+                    if shown and self._is_public(pointer, value if isinstance(value, str) else shown, document):
                         counts[name][VALUE_MARK + shown] += 1
             for name, written in values.items():
                 digest = hash(tuple(written))
                 counts[name].update(compared=name in self._last, repeated=self._last.get(name) == digest)
                 self._last[name] = digest
         return {name: {key: int(n) for key, n in each.items() if n} for name, each in counts.items()}
+
+    def _is_public(self, pointer: str, text: str, document: Any) -> bool:
+        """Neither private itself, which a referenced schema may say too, nor holding a private field's value."""
+        return not self._privacy.at(pointer).is_private and self._privacy.scrub(text, document) == text
 
     def _children(self, pointer: str, name: str, value: dict[str, Any] | list[Any]) -> list[tuple[str, str, Any]]:
         place, found = self._places[name], []

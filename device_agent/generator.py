@@ -51,7 +51,7 @@ class Generator:
         self.store = Store(directory)
         self._grammars, self._spool = ActiveGrammars(self.store), Spool(directory)
         self._outside = outside or Uplink(directory)
-        self._observer = Observer(self._spool)
+        self._observer = Observer(self._spool, self.store.directory)
         self._follows_device, self._context, self._threads = model is None, context, threads
         self._lock, self._closed = threading.Lock(), False
         self._model = Model(model or self.store.model_path(), context=context, threads=threads)

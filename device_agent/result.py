@@ -44,7 +44,7 @@ class Origin:
     version: str
     outside: Outside | None = None
     on_result: "Callable[[Result], None] | None" = None
-    on_document: "Callable[[Sequence[Piece]], None] | None" = None  # the tokens of each valid one
+    on_document: "Callable[[Sequence[Piece], bool], None] | None" = None  # a valid one's tokens, and `share`
 
 
 @dataclass(frozen=True)

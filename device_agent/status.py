@@ -17,6 +17,7 @@ class SchemaStatus(msgspec.Struct):
     arrival: str
     transferred: int
     previous_version: str | None
+    shadow_version: str | None
 
 
 class Status(msgspec.Struct):
@@ -63,6 +64,7 @@ def read_status(store: Store) -> Status:
                 arrival=entry.active.arrival,
                 transferred=entry.active.transferred,
                 previous_version=entry.previous[0].version if entry.previous else None,
+                shadow_version=entry.shadow.version if entry.shadow else None,
             )
             for name, entry in manifest.schemas.items()
         },

@@ -3,11 +3,13 @@
 import logging
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from device_agent.draft import Piece
 from device_agent.drift import FieldCounter, Written
+from device_agent.local_only import is_local_only
 from device_agent.shadow import shadow_counters
 from device_agent.spool import Spool
 from maskwire import Grammar
@@ -25,13 +27,19 @@ class Candidate(NamedTuple):
 class Observer:
     """Nothing that goes wrong here reaches the application."""
 
-    def __init__(self, spool: Spool) -> None:
-        self._spool, self._lock = spool, threading.Lock()
+    def __init__(self, spool: Spool, directory: Path) -> None:
+        self._spool, self._directory, self._lock = spool, directory, threading.Lock()
         self._fields: WeakKeyDictionary[Grammar, FieldCounter] = WeakKeyDictionary()
         self._complained: set[str] = set()
 
     def observe(
-        self, name: str, version: str, grammar: Grammar, candidate: Candidate | None, pieces: Sequence[Piece]
+        self,
+        name: str,
+        version: str,
+        grammar: Grammar,
+        candidate: Candidate | None,
+        pieces: Sequence[Piece],
+        share: bool,
     ) -> None:
         if candidate:
             # A candidate that cannot be run must not pass its gate, and that is the counter that says so.
@@ -48,7 +56,9 @@ class Observer:
                 if grammar not in self._fields:
                     self._fields[grammar] = FieldCounter(grammar)
                 counter = self._fields[grammar]
-            self._spool.add(name, version, {}, counter.count([Written(each.data, each.overruled) for each in pieces]))
+            written = [Written(each.data, each.overruled) for each in pieces]
+            fields = counter.count(written, share=share and not is_local_only(self._directory))
+            self._spool.add(name, version, {}, fields)
         except Exception:
             self._complain(f"counting the fields of {name} {version}")
 

@@ -91,7 +91,7 @@ def write_document(
     if origin and origin.on_result:
         origin.on_result(result)
     if origin and origin.on_document and result.status == "valid":
-        origin.on_document(draft.pieces)
+        origin.on_document(draft.pieces, bool(options.get("share")))
     return result
 
 

@@ -117,17 +117,19 @@ SECTIONS = tuple(section.name for section in dataclasses.fields(Settings))
 
 def check_private_fields(schema: Any) -> None:
     """Refuse a private pointer that names no field: a misspelt one would let the real field leave the device."""
-    if not (pointers := Settings.of(schema).privacy.private):
+    privacy = Settings.of(schema).privacy
+    if not (privacy.private or privacy.report_values):
         return
     root = Field.root(schema)
-    for index, pointer in enumerate(pointers):
+    lists = (("private", "private", privacy.private), ("report_values", "reported", privacy.report_values))
+    for key, kind, index, pointer in ((key, kind, *each) for key, kind, listed in lists for each in enumerate(listed)):
         place = root
         for step in steps(pointer):
             parent, place = place, place.child(step)
             if place.whole and not place.schemas and step not in parent.names():
                 known = f" (there are {', '.join(parent.names())})" if parent.names() else ""
-                reason = f"the private field {pointer!r:.200} is not in the schema, which has no {step!r:.80} there"
-                raise SchemaError(reason + known[:200], join("", KEY, "privacy", "private", index))
+                reason = f"the {kind} field {pointer!r:.200} is not in the schema, which has no {step!r:.80} there"
+                raise SchemaError(reason + known[:200], join("", KEY, "privacy", key, index))
 
 
 def check_nested_settings(schema: Any, known: Collection[str]) -> None:

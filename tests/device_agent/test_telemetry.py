@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import partial
 
 import jsonschema_rs
 import msgspec
@@ -10,6 +11,7 @@ import pytest
 from compiler_worker.verification.sampling import Sampler
 from device_agent import spool
 from device_agent.drift import FieldCounter, Written
+from device_agent.local_only import set_local_only
 from device_agent.result import Origin
 from device_agent.shadow import shadow_counters
 from device_agent.telemetry import Candidate, Observer
@@ -56,12 +58,14 @@ def test_an_empty_mask_is_a_dead_end():
     assert shadow_counters(active, candidate, list(b"null"), b"null")["shadow_dead_ends"] == 1
 
 
-def observed(folder, grammar, candidate, *wishes):
+def observed(folder, grammar, candidate, *wishes, share=True):
     with spool.Spool(folder) as counts:
-        observer, texts = Observer(counts), []
+        observer, texts = Observer(counts, folder), []
         for wish in wishes:
-            origin = Origin("t", "1.0.0", on_document=lambda p: observer.observe("t", "1.0.0", grammar, candidate, p))
-            texts.append(write_document(turn_of(Scripted(*wish), least_budget(grammar)), grammar, {}, origin).text)
+            origin = Origin("t", "1.0.0", on_document=partial(observer.observe, "t", "1.0.0", grammar, candidate))
+            texts.append(
+                write_document(turn_of(Scripted(*wish), least_budget(grammar)), grammar, {"share": share}, origin).text
+            )
     [path] = (folder / "spool").iterdir()
     return texts, {usage.version: usage for usage in spool.read_batch(path)}, path.read_text()
 
@@ -92,7 +96,30 @@ def test_fields_are_counted_and_no_text_leaves_but_the_values_that_opted_in(tmp_
     assert usage["1.1.0"].counters == {"shadow_documents": 2, "shadow_dead_ends": 2}
 
 
-def test_a_private_field_cannot_report_its_values():
+@pytest.mark.parametrize(
+    ("share", "local_only", "note", "leaves"),
+    [
+        (True, False, "fine", True),
+        (False, False, "fine", False),
+        (True, True, "fine", False),
+        (True, False, "13800138000", False),
+    ],
+)
+def test_a_value_needs_the_application_and_the_device_to_agree_and_to_hold_nothing_private(
+    tmp_path, share, local_only, note, leaves
+):
+    schema = {"type": "object", "properties": {"phone": {"type": "string"}, "note": {"type": "string"}}}
+    grammar = grammar_of(schema, privacy={"private": ["/phone"], "report_values": ["/note"]})
+    set_local_only(tmp_path, local_only)
+    _, usage, raw = observed(
+        tmp_path, grammar, None, (json.dumps({"phone": "13800138000", "note": note}),), share=share
+    )
+    assert (note in raw, usage["1.0.0"].fields["/note"]["seen"]) == (leaves, 1)
+
+
+def test_a_private_or_misspelt_field_cannot_report_its_values():
+    with pytest.raises(SchemaError, match="the reported field '/acton' is not in the schema"):
+        grammar_of(ticket(), privacy={"report_values": ["/acton"]})
     with pytest.raises(SchemaError, match="'/people/\\*' is private"):
         Settings.parse({"privacy": {"private": ["/people/*"], "report_values": ["/people/0/name"]}})
 

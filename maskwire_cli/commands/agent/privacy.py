@@ -7,7 +7,7 @@ import click
 from maskwire_cli import output
 from maskwire_cli.commands.agent._options import dir_option
 
-_USES = ("cloud_completion", "webhook", "upload")
+_USES = ("cloud_completion", "webhook", "upload", "report_values")
 
 
 @click.command("privacy")
@@ -16,7 +16,7 @@ _USES = ("cloud_completion", "webhook", "upload")
     "--local-only/--follow-schemas",
     "local_only",
     default=None,
-    help="Forbid cloud completion, the webhook and uploads, whatever the registry says; or leave it to each schema.",
+    help="Let no text, document or value leave, whatever the registry says; or leave it to each schema.",
 )
 @output.json_option
 def command(directory: Path, local_only: bool | None, as_json: bool) -> None:
