@@ -158,6 +158,11 @@ def test_the_trial_runs_a_device_syncs_and_the_services_stop_gracefully(cluster,
         ).strip()
         machine.sync_a_device(f"http://127.0.0.1:{port}", token, small_gguf)
 
+        scraped = specs(namespace, "servicemonitors")["maskwire"]["endpoints"][0]
+        for name in SERVICES:
+            status, text = machine.get(name, kubelet.port(name, scraped["port"]), scraped["path"])
+            assert status == 200 and "# TYPE maskwire_" in text
+
         broker.stop()
         await_readiness(GATEWAY, 503, "no broker")
         postgres.stop()
