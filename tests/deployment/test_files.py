@@ -1,5 +1,6 @@
 """What can be checked of the chart and the Compose file without starting them."""
 
+import re
 import subprocess
 from importlib.metadata import version
 from importlib.resources import files
@@ -9,7 +10,7 @@ from ruamel.yaml import YAML
 
 from maskwire_cli import deploy
 from tests.support.compose import compose_project
-from tests.support.kubernetes import CHART, helm_environment, tool
+from tests.support.kubernetes import CHART, ROOT, helm_environment, tool
 
 
 def test_the_chart_has_this_version_and_the_shipped_broker_configuration():
@@ -17,6 +18,19 @@ def test_the_chart_has_this_version_and_the_shipped_broker_configuration():
     for name in ("mosquitto.conf", "mosquitto.acl"):
         copy = (CHART / "files" / name).read_text()
         assert copy == files(deploy).joinpath(name).read_text(), f"copy maskwire_cli/deploy/{name} to helm/files"
+
+
+def render(folder, *options):
+    command = [tool("helm"), "template", "maskwire", CHART, *options]
+    return subprocess.run(command, env=helm_environment(folder), capture_output=True, text=True, timeout=120)
+
+
+def test_the_guide_s_production_values_bundle_nothing(tmp_path):
+    [values] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "kubernetes.md").read_text(), re.DOTALL)
+    (tmp_path / "production.yaml").write_text(values)
+    result = render(tmp_path, "--values", tmp_path / "production.yaml")
+    assert set(re.findall(r'image: "(.*):', result.stdout)) == {"registry.example.com/maskwire"}, result.stderr
+    assert "kind: Secret" not in result.stdout
 
 
 @pytest.mark.parametrize(
@@ -34,8 +48,7 @@ def test_the_chart_has_this_version_and_the_shipped_broker_configuration():
     ],
 )
 def test_mistaken_values_are_refused_by_name(values, cause, tmp_path):
-    command = [tool("helm"), "template", "maskwire", CHART, "--set", values]
-    result = subprocess.run(command, env=helm_environment(tmp_path), capture_output=True, text=True, timeout=120)
+    result = render(tmp_path, "--set", values)
     assert result.returncode and cause in result.stderr, result.stderr
 
 
