@@ -20,24 +20,19 @@ class Share:
     devices: int
 
 
-def statuses() -> dict[str, ColumnElement[bool]]:
-    standing, online = Device.revoked_at.is_(None), Device.online_until > now()
-    differs = Deployment.desired_sha256 != func.coalesce(Deployment.sha256, "")
-    return {
-        "": standing,
-        "online": online,
-        "offline": standing & (~online | Device.online_until.is_(None)),
-        "behind": _deploying(differs),
-        "failing": _deploying(Deployment.failed.is_(True)),
-        "revoked": ~standing,
-    }
+_BY_DEPLOYMENT: dict[str, ColumnElement[bool]] = {
+    "behind": Deployment.desired_sha256 != func.coalesce(Deployment.sha256, ""),
+    "failing": Deployment.failed.is_(True),
+}
 
 
 async def count_by_status(session: AsyncSession) -> dict[str, int]:
-    """The key "" has all that are not revoked."""
-    counts = {name: select(func.count()).select_from(Device).where(test) for name, test in statuses().items()}
-    row = (await session.execute(select(*(count.scalar_subquery() for count in counts.values())))).one()
-    return dict(zip(counts, row, strict=True))
+    """The key "" has all that are not revoked. It takes one pass over each table."""
+    own = _by_device()
+    devices = await session.execute(select(*(func.count().filter(test) for test in own.values())).select_from(Device))
+    counts = (func.count(Deployment.device_number.distinct()).filter(test) for test in _BY_DEPLOYMENT.values())
+    deployments = await session.execute(select(*counts).where(or_(*_BY_DEPLOYMENT.values())))
+    return dict(zip([*own, *_BY_DEPLOYMENT], [*devices.one(), *deployments.one()], strict=True))
 
 
 async def count_by_vocabulary(session: AsyncSession) -> dict[str, int]:
@@ -46,7 +41,8 @@ async def count_by_vocabulary(session: AsyncSession) -> dict[str, int]:
 
 
 def matching(search: str, status: str, schema: str, version: str) -> list[ColumnElement[bool]]:
-    if status not in (known := statuses()):
+    known = _by_device() | {name: _deploying(test) for name, test in _BY_DEPLOYMENT.items()}
+    if status not in known:
         raise Invalid(f"a device's status is one of {', '.join(filter(None, known))}")
     tests = [known[status]]
     for word in search.split():
@@ -73,6 +69,12 @@ async def spread(session: AsyncSession, schemas: Collection[str] | None = None) 
         name: sorted(shares, key=lambda share: semver.Version.parse(share.version), reverse=True)
         for name, shares in sorted(found.items())
     }
+
+
+def _by_device() -> dict[str, ColumnElement[bool]]:
+    standing, online = Device.revoked_at.is_(None), Device.online_until > now()
+    offline = standing & (~online | Device.online_until.is_(None))
+    return {"": standing, "online": online, "offline": offline, "revoked": ~standing}
 
 
 def _deploying(test: ColumnElement[bool]) -> ColumnElement[bool]:

@@ -23,7 +23,7 @@ def test_a_listing_is_the_same_json_and_colouring_loses_nothing():
         assert json.dumps(json.loads(shown), ensure_ascii=False) == text
         start = shown[: rng.randrange(len(shown))]
         assert "".join(piece for _, piece in listings.coloured(start)) == start
-    assert listings.indented("[0.100000000000000001,1e400]") == "[0.100000000000000001, 1e400]"
+    assert listings.indented("[1.00000000000000001,1e400]") == "[1.00000000000000001, 1e400]"
 
 
 @pytest.mark.parametrize("aligned", [listings.MAX_ALIGNED_LINES, 0])
