@@ -24,6 +24,7 @@ from registry.errands import AnyErrand, ReportErrand, StarterErrand
 from registry.errors import SetupError
 from registry.gateway import admissions, sharing
 from registry.gateway.admissions import Issuing
+from registry.gateway.flushing import flush_devices
 from registry.gateway.planning import plan, plan_starter
 from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
@@ -105,6 +106,7 @@ class Gateway:
             stale = Device.planned_revision < revision
             batch = await _lock_devices(session, stale & (Device.number > after), BATCH_DEVICES)
             changed = await self._plan(session, batch, await self._current_catalog(session)) if batch else []
+            await flush_devices(session, batch)
         self._send(changed, outlet)
         goes_on = len(batch) == BATCH_DEVICES and any(device.planned_revision for device in batch)
         return batch[-1].number if goes_on else None
@@ -197,6 +199,7 @@ class Gateway:
                     if record_refusal(device, refusal, at):
                         due.add(device)
             due.update(await self._plan(session, rows, catalog))
+            await flush_devices(session, rows)
             await telemetry.absorb(session, before)
         self._send(list(due), outlet)
         if readmitted := [each for each in dict(strangers).items() if await self._meet_stranger(*each, outlet)]:

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
+from maskwire.protocol import Channel
 from maskwire.transport import BrokerSettings, parse_broker_url
 from registry.database import DATABASE_ERRORS, describe
 from registry.errors import SetupError
@@ -20,6 +21,8 @@ from registry.rollouts.webhooks import Webhook
 POLL_SECONDS = 0.2
 BUSY_POLL_SECONDS = 1.0
 RETRY_SECONDS = 1.0
+# A transaction costs as much as ten reports, so reports that trickle in are taken no more often than this.
+GATHER_SECONDS = 0.05
 FORGET_SECONDS = 60.0
 # Sweeps pause while the broker is this far behind.
 MAX_UNACKNOWLEDGED = 2000
@@ -35,6 +38,7 @@ class _Inbox:
         self.wake = asyncio.Event()
         self._messages: deque[tuple[str, bytes]] = deque()
         self._size = 0
+        self._taken_at = -math.inf
 
     def __bool__(self) -> bool:
         return bool(self._messages)
@@ -45,9 +49,16 @@ class _Inbox:
             self._size += len(payload)
             self.wake.set()
 
+    async def gather(self) -> None:
+        """Lets a batch fill up, unless a device is waiting for a chunk."""
+        if 0 < len(self._messages) < BATCH_DEVICES and not any(n.endswith(Channel.FETCH) for n, _ in self._messages):
+            await asyncio.sleep(max(0.0, self._taken_at + GATHER_SECONDS - time.monotonic()))
+
     def take(self) -> list[tuple[str, bytes]]:
         batch = [self._messages.popleft() for _ in range(min(len(self._messages), BATCH_DEVICES))]
         self._size -= sum(len(payload) for _, payload in batch)
+        if batch:
+            self._taken_at = time.monotonic()
         return batch
 
 
@@ -106,6 +117,8 @@ class GatewayService:
             await asyncio.wait([link, sweeping])
 
     async def _take_turn(self) -> None:
+        if self._plan_after is None and self._resend_after is None:
+            await self._inbox.gather()
         self._inbox.wake.clear()
         await self._gateway.receive(self._inbox.take(), self._connection)
         if self._connection.unacknowledged > MAX_UNACKNOWLEDGED:
