@@ -53,6 +53,10 @@ class Place:
     def __iter__(self) -> Iterator[Place]:
         return (self[step] for step in (self.value if isinstance(self.value, dict) else range(len(self.value))))
 
+    @property
+    def document(self) -> str:
+        return "" if self.pointer[:1] in ("", "/") else self.pointer.partition("#")[0]
+
     def subschemas(self) -> Iterator[Place]:
         for name, value in self.value.items() if isinstance(self.value, dict) else ():
             if (name in _WITH_SCHEMAS and isinstance(value, list)) or (
@@ -78,6 +82,7 @@ class Documents:
     def __init__(self, schema: Any, references: Mapping[str, Any]) -> None:
         self._unread = {uri.rstrip("#"): value for uri, value in references.items()}
         self._roots: dict[str, Place] = {}
+        self._contested: set[str] = set()
         self.used: dict[str, Any] = {}
         self.root = self._read(schema, "", LATEST)
 
@@ -101,7 +106,10 @@ class Documents:
             uri, fragment = _resolved(place.resource.uri, identifier)
             if not identifier.startswith("#") and uri != place.resource.uri:
                 place.resource, is_root = Resource(uri), True
-                self._roots.setdefault(uri, place)
+                first = self._roots.setdefault(uri, place)
+                # Within one document the first wins: generated schemas often repeat an id.
+                if first.document != place.document and repr(first.value) != repr(schema):
+                    self._contested.add(uri)
             if fragment:
                 place.resource.anchors.setdefault(fragment, place)
         for keyword, since in (("$anchor", 2019), ("$dynamicAnchor", 2020)):
@@ -134,6 +142,8 @@ class Documents:
         place = self._root_at(uri, reference.draft)
         if place is None:
             raise reference.fault(f"{reference.value!r:.200} is neither in this schema nor among its references")
+        if uri in self._contested:
+            raise reference.fault(f"two different documents have the $id {uri!r:.200}, so this could mean either")
         if fragment and not fragment.startswith("/"):
             place = place.resource.anchors.get(fragment)
         for step in fragment.split("/")[1:] if fragment.startswith("/") else ():

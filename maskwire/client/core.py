@@ -124,7 +124,7 @@ class Connection:
         if content is not None and limit is not None and len(content) > limit:
             raise RegistryError(f"the request has {len(content):,} bytes; the registry's limit is {limit:,}")
         try:
-            response = self._http.request(method, path, content=content)
+            response = self._send(method, path, content)
         except httpx.HTTPError as error:
             raise RegistryError(f"cannot reach the registry at {self.url}: {error or type(error).__name__}") from error
         try:
@@ -134,6 +134,16 @@ class Connection:
         except (msgspec.DecodeError, UnicodeDecodeError):
             detail = f"{self.url} answered {response.status_code}, but not as a Maskwire registry does"
         raise RegistryError(detail, response.status_code)
+
+    def _send(self, method: str, path: str, content: bytes | None) -> httpx.Response:
+        """A request over the rate limit has changed nothing, so it is sent again when the registry says to."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while (response := self._http.request(method, path, content=content)).status_code == 429:
+            asked = response.headers.get("Retry-After", "")
+            if not asked.isdecimal() or time.monotonic() + (pause := max(float(asked), 0.1)) > deadline:
+                break
+            time.sleep(pause)
+        return response
 
 
 def with_query(path: str, **values: str | int | None) -> str:

@@ -163,3 +163,14 @@ def test_rules_too_many_to_multiply_out_can_be_deferred():
 def test_another_engines_syntax_is_a_warning(pattern, piece):
     assert compiled({"pattern": pattern}).warnings[0].startswith(piece + " is plain text")
     assert compiled({"pattern": r"\\A"}).warnings == ()
+
+
+def test_a_reference_that_could_mean_either_of_two_documents_is_refused():
+    def version(kind):
+        return {"$id": "urn:shared", "$ref": "#/$defs/x", "$defs": {"x": {"type": kind}}}
+
+    schema = {"properties": {"a": {"$ref": "urn:one"}, "b": {"$ref": "urn:two"}}}
+    with pytest.raises(SchemaError, match="two different documents have the .id 'urn:shared'"):
+        compiled(schema, references={"urn:one": version("string"), "urn:two": version("integer")})
+    artifact = compiled(schema, references={"urn:one": version("string"), "urn:two": version("string")})
+    assert accepts(Grammar.from_bytes(artifact.data, byte_vocabulary()), '{"a":"","b":""}')

@@ -3,10 +3,12 @@ import json
 import logging
 import random
 from fractions import Fraction
+from types import SimpleNamespace
 
 import httpx
 import pytest
 
+from maskwire.client import Client, RegistryError, core
 from maskwire.client.device import DeviceProof
 from registry import logs, serving, tokens
 from registry.api import app, rates, requests
@@ -100,6 +102,15 @@ def test_a_token_over_its_rate_is_told_when_to_return_and_holds_up_no_other(api,
     refusal = api.get("/v1/schemas", headers={"Authorization": f"bearer  {registry.admin_token}"})
     assert "MASKWIRE_TOKEN_RATE" in problem(refusal, 429) and refusal.headers["Retry-After"] == "1"
     assert statuses(api, 1, headers=bearer(other)) == [200]
+
+
+def test_the_client_waits_as_long_as_it_is_told_and_gives_up_after_a_minute(api, registry, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(core, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: sum(pauses)))
+    assert statuses(api, 3, headers=bearer(registry.admin_token)) == [200, 200, 200]
+    with Client(str(api.base_url), registry.admin_token) as client, pytest.raises(RegistryError, match="TOKEN_RATE"):
+        list(client.schemas())
+    assert pauses == [1] * 60
 
 
 def test_a_device_has_its_own_rate_which_a_replay_does_not_spend(api, registry, small_gguf):
