@@ -170,7 +170,7 @@ def test_a_reference_that_could_mean_either_of_two_documents_is_refused():
         return {"$id": "urn:shared", "$ref": "#/$defs/x", "$defs": {"x": {"type": kind}}}
 
     schema = {"properties": {"a": {"$ref": "urn:one"}, "b": {"$ref": "urn:two"}}}
-    with pytest.raises(SchemaError, match="two different documents have the .id 'urn:shared'"):
+    with pytest.raises(SchemaError, match=r"two different documents have the \$id 'urn:shared'"):
         compiled(schema, references={"urn:one": version("string"), "urn:two": version("integer")})
     artifact = compiled(schema, references={"urn:one": version("string"), "urn:two": version("string")})
     assert accepts(Grammar.from_bytes(artifact.data, byte_vocabulary()), '{"a":"","b":""}')
