@@ -15,7 +15,16 @@ _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32
 
 
 def gbnf_for(method: str, schema: Any) -> str | None:
-    return {"free": None, "json": JSON_GBNF}[method] if method != "gbnf" else json_schema_to_gbnf(json.dumps(schema))
+    if method == "gbnf":
+        return json_schema_to_gbnf(json.dumps(json.loads(json.dumps(schema), object_hook=_one_type_each)))
+    return {"free": None, "json": JSON_GBNF}[method]
+
+
+def _one_type_each(schema: dict[str, Any]) -> dict[str, Any]:
+    """The binding's converter drops a `pattern` or a length that stands beside a list of types, but not in `anyOf`."""
+    if not isinstance(types := schema.get("type"), list):
+        return schema
+    return {"anyOf": [{"type": "null"} if each == "null" else schema | {"type": each} for each in types]}
 
 
 class _GrammarSampler:
