@@ -18,9 +18,11 @@ _INSTRUCTION = (
     "Copy facts exactly. Where the text gives a wish instead of a value, choose a sensible one. "
     "Never invent a name, a code or a number that identifies something."
 )
-_EXAMPLE = (
-    ("/volume", '{"description":"percent","type":"integer","minimum":0,"maximum":100}', "Play it fairly quietly."),
-    "30",
+# With one example, a small model repeats its answer whatever the text says.
+_EXAMPLES = (
+    ("/volume", '{"description":"percent","type":"integer","minimum":0,"maximum":100}', "Play it quietly.", "25"),
+    ("/city", '{"type":["string","null"]}', "Ship it to Lisbon.", '"Lisbon"'),
+    ("/minutes", '{"type":"integer","minimum":1}', "Bake it for 45 minutes.", "45"),
 )
 
 
@@ -70,16 +72,15 @@ async def _admit(session: AsyncSession, cloud: Cloud, device: Device, request: C
 
 
 def _body(cloud: Cloud, request: CompletionRequest, outline: str, *, with_tokens: bool) -> dict[str, Any]:
-    messages = [
-        {"role": "system", "content": _INSTRUCTION},
-        {"role": "user", "content": _question(*_EXAMPLE[0])},
-        {"role": "assistant", "content": _EXAMPLE[1]},
-        {"role": "user", "content": _question(request.pointer, outline, request.text)},
-    ]
+    messages = [{"role": "system", "content": _INSTRUCTION}]
+    for *question, answer in _EXAMPLES:
+        messages += [{"role": "user", "content": _question(*question)}, {"role": "assistant", "content": answer}]
+    messages.append({"role": "user", "content": _question(request.pointer, outline, request.text)})
     body = {"model": cloud.model, "messages": messages, "temperature": 0, "max_tokens": 1024}
     body |= {"return_token_ids": with_tokens or None, **cloud.options}
     return {name: value for name, value in body.items() if value is not None}
 
 
 def _question(pointer: str, outline: str, text: str) -> str:
-    return f"Text: {text}\nSchema: {outline}\nValue of {pointer or 'the whole document'}:"
+    place = pointer or "the whole document"
+    return f"Schema of {place}: {outline}\nText: {text}\nWhat is the best value for {place}?"
