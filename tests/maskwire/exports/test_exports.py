@@ -112,7 +112,7 @@ def test_the_c_export(corpus, c_export, target):
         compiler = find_program("aarch64-linux-gnu-gcc", "The Arm cross-compiler", [])
         runner = [find_program("qemu-aarch64", "QEMU's user mode", [])]
     run = partial(subprocess.run, cwd=c_export, check=True)
-    run([compiler, *language, *STRICT, "-O2" if EFFORT > 1 else "-O0", "-c", "maskwire.c", "maskwire_data.c"])
+    run([compiler, *language, *STRICT, "-O2" if EFFORT > 1 else "-O1", "-c", "maskwire.c", "maskwire_data.c"])
     if target == "C++":
         compiler, language = find_program("c++", "A C++ compiler", []), ["-std=c++11", "-xc++"]
     run([compiler, "maskwire.o", "maskwire_data.o", *language, *STRICT, "-I.", HERE / "replay.c", "-static", "-o", "a"])

@@ -69,6 +69,7 @@ CASES = [
     ("{ id: 1; kids?: Omit<SELF, 'id'>[] }", [{"id": 1, "kids": [{"kids": [{}]}]}], [{"id": 1, "kids": [1]}]),
     ("= null | number | SELF[] | { [key: string]: SELF }", [[{"a": [1, None]}]], [[{"a": ["b"]}]]),
     ("= (number & tags.Type<'uint8'> & tags.Minimum<16>) | null", [16, 255, None], [15, 256, 16.5]),
+    ("= number[] & tags.Format<'bbox_xyxy_norm'>", [[0, 0, 0.5, 1]], [[0.5, 0, 0.5, 1], []]),
     ("= (string & tags.Format<'date'>)[] & tags.MinItems<1>", [["2024-02-29"]], [[], ["2023-02-29"]]),
     (
         "{\n a: number; // @minimum 1 @maximum 2\n /** Text. @maxLength 1 */ b: string\n // @minItems 1\n c: M[] }",

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from compiler_worker.frontend.multimodal import BOX_FORMATS
 from maskwire_cli.schema_files.languages.comments import SUBJECTS, enforced_format
 from maskwire_cli.schema_files.languages.numerals import LARGEST_FLOAT32, SAFE_INTEGER, integer_range
 from maskwire_cli.schema_files.languages.parts import Place, Schema
@@ -29,6 +30,8 @@ def tag(name: str, arguments: list[Any], place: Place) -> Schema:
         return {"type": SUBJECTS[keyword], keyword: value}
     if keyword == "type" and value in _NUMBERS:
         return _NUMBERS[value]
+    if keyword == "format" and value in BOX_FORMATS:
+        return {"type": "array", "format": value}
     if keyword == "format" and isinstance(value, str):
         encoding = {"contentEncoding": "base64"} if value == "byte" else {"format": enforced_format(value, place)}
         return {"type": "string", **encoding}
