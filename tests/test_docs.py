@@ -58,7 +58,7 @@ def test_commands_and_options_exist():
         command, rest = cli, list(words)
         while isinstance(command, click.Group) and rest and not rest[0].startswith("-"):
             command = command.get_command(click.Context(command), rest.pop(0))
-        options = {name for parameter in command.params for name in parameter.opts} if command else set()
+        options = {name for each in command.params for name in each.opts + each.secondary_opts} if command else set()
         if not command or {word.partition("=")[0] for word in rest if word.startswith("--")} - options:
             unknown.append((page, shlex.join(words)))
     assert not unknown
