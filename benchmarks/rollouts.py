@@ -138,7 +138,7 @@ def shadow(model: Path, write: bool) -> None:
                 name, RolloutRequest(candidate, soak_seconds=0, patience_seconds=3600, gates=gates)
             )
             if version:
-                # An advisory gate does not wait for documents, so the stage is held open for them.
+                # An advisory gate concludes at the first invalid document, so the stage is held open for the rest.
                 client.steer(started.id, "pause")
             _wait(lambda started=started: client.rollout_by_id(started.id).stages[0].devices.applied)
             same = sum(one == other for one, other in zip(plain, written(), strict=True))

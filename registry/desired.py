@@ -176,14 +176,17 @@ def pin_of(device: DeviceFacts, name: str, schema: SchemaFacts) -> RolloutFacts 
 
 
 def _shadow(device: DeviceFacts, name: str, schema: SchemaFacts, accepted: str | None, major: int) -> Choice | None:
-    """A shadow changes no output, so a device may try a later major that its application does not accept yet."""
-    candidates = [
-        rollout
-        for rollout in schema.rollouts
-        if rollout.is_shadow
-        and (rollout.major > major or (rollout.major == major and accepts(accepted, rollout.version)))
-        and rollout.reaches(device, name)
-    ]
+    """A shadow changes no output, so a device may try a new major that its application does not accept yet.
+
+    Once that major has a version, its own devices judge the next: an older major's documents would only fail it.
+    """
+
+    def suits(rollout: RolloutFacts) -> bool:
+        if rollout.major <= major:
+            return rollout.major == major and accepts(accepted, rollout.version)
+        return not any(each.major == rollout.major and not each.is_shadow for each in schema.rollouts)
+
+    candidates = [each for each in schema.rollouts if each.is_shadow and suits(each) and each.reaches(device, name)]
     return _first_built(device, name, [min(candidates, key=lambda each: each.major)])[0] if candidates else None
 
 

@@ -155,9 +155,14 @@ async def _look_ahead(
     kinds = {False, *(stage.shadow for stage in plan.stages)} if plan else {False}
     audiences = {shadow: survey.audience_of(seen, name, facts, candidate, shadow=shadow) for shadow in kinds}
 
-    running = Counter(each.seen.facts.running.get(name) for audience in audiences.values() for each in audience.devices)
+    running = [Counter(each.seen.facts.running.get(name) for each in audiences[kind].devices) for kind in sorted(kinds)]
     earlier = [
-        *(version for version, _ in running.most_common() if version not in (None, target.version)),
+        *(
+            version
+            for counts in running
+            for version, _ in counts.most_common()
+            if version not in (None, target.version)
+        ),
         *(each.version for each in sorted(facts.rollouts, key=lambda each: each.major != candidate.major)),
     ]
     previous, notes = next(iter(earlier), None), []

@@ -1,13 +1,15 @@
 """What a staged rollout does next. No I/O and no clock: the controller supplies both.
 
-The first row that applies decides. Advisory gates are left out of all of them.
+The first row that applies decides. An advisory gate never fails or pauses a rollout, but is given the same time to
+conclude, so that its advice comes before the version is active anywhere.
 
     state     gates                time                        move
     any       one fails                                        roll back
     paused                                                     wait
-    running   none inconclusive    the soak is over            advance, or end if it is the last stage
-    running   one inconclusive     soak and patience are over  pause
-    running                                                    wait
+    running   one inconclusive     within soak and patience    wait
+    running   one inconclusive                                 pause
+    running                        within the soak             wait
+    running                                                    advance, or end if it is the last stage
 """
 
 from collections.abc import Sequence
@@ -46,12 +48,12 @@ def next_move(plan: Plan, situation: Situation, heartbeat_seconds: int) -> tuple
         return Move.ROLL_BACK, f"{title} failed {_named(failed)}"
     if situation.paused:
         return Move.WAIT, ""
+    patience = plan.patience_seconds
+    if patience is None:
+        patience = max(plan.soak_seconds, PATIENCE_HEARTBEATS * heartbeat_seconds)
+    if situation.waited < plan.soak_seconds + patience and any(g.verdict == "inconclusive" for g in situation.gates):
+        return Move.WAIT, ""
     if unsure := [gate for gate in deciding if gate.verdict == "inconclusive"]:
-        patience = plan.patience_seconds
-        if patience is None:
-            patience = max(plan.soak_seconds, PATIENCE_HEARTBEATS * heartbeat_seconds)
-        if situation.waited < plan.soak_seconds + patience:
-            return Move.WAIT, ""
         return Move.PAUSE, f"{title} is still inconclusive on {_named(unsure)}; resume, promote or abort it"
     if situation.soaked < plan.soak_seconds:
         return Move.WAIT, ""

@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import pytest
 
 from maskwire.messages import Blob, Formats
+from registry.cohorts import POSITIONS, Reach
 from registry.desired import BuildFacts, Catalog, DeviceFacts, RolloutFacts, SchemaFacts, desired_target
 
 QWEN = "a" * 64
@@ -55,3 +58,19 @@ def test_a_device_gets_the_newest_format_that_it_reads_with_the_settings():
     found = target([ready("1.0.0", 1, 2, 3)], formats=(1, 2))
     assert (found.pack, found.schemas["t"].artifact) == (PACK, Blob.of(b"1.0.0 2"))
     assert found.schemas["t"].settings == {"whitespace": "fixed"}
+
+
+@pytest.mark.parametrize(
+    ("candidates", "standing", "accepts", "shadow"),
+    [
+        (["1.1.0"], ["1.0.0"], None, "1.1.0"),
+        (["1.1.0"], ["1.0.0"], "1.0.0", None),
+        (["2.0.0"], ["1.0.0"], None, "2.0.0"),
+        (["2.0.0", "1.1.0"], ["1.0.0"], None, "1.1.0"),
+        (["2.1.0"], ["2.0.0", "1.0.0"], None, None),
+    ],
+)
+def test_the_candidate_that_a_device_runs_in_the_shadow(candidates, standing, accepts, shadow):
+    trying = [replace(ready(each), reach=Reach(True, POSITIONS)) for each in candidates]
+    choice = target([*trying, *map(ready, standing)], running="1.0.0", accepts=accepts).schemas["t"]
+    assert (choice.version, choice.shadow and choice.shadow.version) == ("1.0.0", shadow)

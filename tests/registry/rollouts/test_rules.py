@@ -135,6 +135,8 @@ def test_the_shadow_gate_wants_no_dead_end_and_under_one_invalid_in_a_thousand(t
         ("pass", False, True, 60, Move.WAIT),
         ("skipped", False, False, 60, Move.ADVANCE),
         ("inconclusive", False, False, 179, Move.WAIT),
+        ("inconclusive", True, False, 179, Move.WAIT),
+        ("inconclusive", True, False, 180, Move.ADVANCE),
         ("inconclusive", False, False, 180, Move.PAUSE),
     ],
 )
