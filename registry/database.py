@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -160,9 +161,10 @@ def _config() -> Config:
     return config
 
 
-def revisions() -> list[str]:
+@cache
+def revisions() -> tuple[str, ...]:
     """Every layout of the tables that this release knows, the newest first."""
-    return [script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions()]
+    return tuple(script.revision for script in ScriptDirectory.from_config(_config()).walk_revisions())
 
 
 def _known_revision(connection: Connection) -> str | None:
@@ -172,10 +174,15 @@ def _known_revision(connection: Connection) -> str | None:
     return found
 
 
-def upgrade(connection: Connection, revision: str = "head") -> None:
-    """Migrates within the caller's transaction, which holds the lock on migrations from then on."""
+def lock_migrations(connection: Connection) -> None:
+    """Until the transaction ends."""
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    """Migrates within the caller's transaction."""
+    lock_migrations(connection)
     _known_revision(connection)
     config = _config()
     config.attributes["connection"] = connection

@@ -16,7 +16,7 @@ from registry.backup import counters, fingerprints
 from registry.backup.archive import ExportRefused, Reader, Section, Summary
 from registry.backup.columns import kinds_of
 from registry.backup.fingerprints import PublicKeys
-from registry.database import DATABASE_ERRORS, Database, describe, revisions, upgrade
+from registry.database import DATABASE_ERRORS, Database, describe, lock_migrations, revisions, upgrade
 from registry.tables.base import Base
 from registry.tables.enrolment import Issuer
 from registry.tables.fleet import Fleet, SignedKeyList
@@ -68,6 +68,9 @@ def _open(file: IO[bytes], keys: PublicKeys) -> Reader:
 
 
 def _clear(connection: Connection) -> None:
+    lock_migrations(connection)
+    if not inspect(connection).has_table(_REVISION_TABLE):
+        return
     upgrade(connection)
     connection.execute(text(f"LOCK TABLE {_TABLES}"))
     for table in Base.metadata.sorted_tables:
