@@ -59,7 +59,7 @@ class Database:
             self._write_lock = asyncio.Lock()
         shared: dict[str, object] = {LOCAL_QUEUE: self.local_queue, RECENT_COUNTS: {}}
         self._sessions = async_sessionmaker(self.engine, expire_on_commit=False, info=shared)
-        self.lookups = Lookups(self.engine, self.url, CONNECT_SECONDS)
+        self.lookups = Lookups(self.engine, self._connect if self.url else None)
 
     async def __aenter__(self) -> Self:
         try:

@@ -4,7 +4,8 @@ A session costs several times what such a query does: it pings, begins, builds o
 lookup is one round trip, on a connection that is never in a transaction.
 """
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import asyncpg
@@ -29,36 +30,37 @@ class Lookup:
 
 
 class Lookups:
-    def __init__(self, engine: AsyncEngine, url: str | None, connect_seconds: float) -> None:
-        self._engine, self._url, self._connect_seconds = engine, url, connect_seconds
-        self._pool: Any = None
-        event.listen(engine.sync_engine, "engine_disposed", self._close)
+    """It keeps its own connections: asyncpg's pool starts two tasks for each use, and they cost as much as a query."""
+
+    def __init__(self, engine: AsyncEngine, connect: Callable[[], Awaitable[Any]] | None) -> None:
+        """Without `connect`, lookups go through the engine."""
+        self._engine, self._connect = engine, connect
+        self._idle: list[Any] = []
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        event.listen(engine.sync_engine, "engine_disposed", lambda _: self._close_idle())
 
     async def row(self, lookup: Lookup, **values: object) -> Mapping[Any, Any] | None:
-        if self._url is None:
+        if self._connect is None:
             async with self._engine.connect() as connection:
                 return (await connection.execute(lookup.query, values)).mappings().first()
-        if self._pool is None:
-            self._pool = await asyncpg.create_pool(
-                self._url, min_size=0, max_size=MAX_CONNECTIONS, timeout=self._connect_seconds, reset=_leave_as_it_is
-            )
-        try:
-            return await self._ask(lookup, values)
-        except (asyncpg.PostgresConnectionError, asyncpg.OperatorInterventionError, ConnectionError):
-            # This takes the place of the ping: if one connection was dead, so may the others be.
-            await self._pool.expire_connections()
-            return await self._ask(lookup, values)
+        async with asyncio.timeout(WAIT_SECONDS), self._room:
+            if self._idle:
+                try:
+                    return await self._ask(self._idle.pop(), lookup, values)
+                except (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError):
+                    # This takes the place of the ping. If one connection was dead, so may the others be.
+                    self._close_idle()
+            return await self._ask(await self._connect(), lookup, values)
 
-    async def _ask(self, lookup: Lookup, values: Mapping[str, object]) -> Mapping[Any, Any] | None:
-        async with self._pool.acquire(timeout=WAIT_SECONDS) as connection:
+    async def _ask(self, connection: Any, lookup: Lookup, values: Mapping[str, object]) -> Mapping[Any, Any] | None:
+        try:
             row: Mapping[Any, Any] | None = await connection.fetchrow(lookup.sql, *lookup.arguments(values))
+        except BaseException:
+            connection.terminate()
+            raise
+        self._idle.append(connection)
         return row
 
-    def _close(self, engine: object) -> None:
-        if self._pool is not None:
-            self._pool.terminate()
-        self._pool = None
-
-
-async def _leave_as_it_is(connection: object) -> None:
-    """A lookup changes nothing in its session, so asyncpg's query to reset one is saved."""
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
