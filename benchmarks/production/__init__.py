@@ -1,0 +1,1 @@
+"""The registry as production runs it: replicas, failures, rates and sizes."""
