@@ -12,16 +12,17 @@ BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find maskwire co
 help:
 	@echo "make demo           publish, patch, generate and roll back with a real model (MODEL=file.gguf for your own)"
 	@echo "make demo-no-model  the same without a model, and without building llama.cpp"
+	@echo "                    (with STAY=1, either one stays up with the admin UI and a simulated fleet)"
 	@echo "make test           run the tests (ARGS='-k name' goes to pytest)"
 	@echo "make lint           ruff, mypy and import-linter"
 	@echo "make constraints    pin the newest versions of all dependencies"
 	@echo "make clean          remove the environment and what was built"
 
 demo: $(VENV)/installed-all
-	$(BIN)/maskwire demo $(if $(MODEL),--model "$(MODEL)")
+	$(BIN)/maskwire demo $(if $(MODEL),--model "$(MODEL)") $(if $(STAY),--stay)
 
 demo-no-model: $(VENV)/installed-server
-	$(BIN)/maskwire demo --no-model
+	$(BIN)/maskwire demo --no-model $(if $(STAY),--stay)
 
 test: $(VENV)/installed-$(TEST_EXTRAS)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)

@@ -15,8 +15,9 @@ from maskwire_cli.services import require_server_extra
 @click.command("demo")
 @click.option("--model", type=click.Path(path_type=Path), metavar="GGUF", help="An instruct model of your own.")
 @click.option("--no-model", is_flag=True, help="Show publish, patch and rollback only. Needs no download.")
+@click.option("--stay", is_flag=True, help="Then keep running, with the admin UI and a simulated fleet, until Ctrl-C.")
 @output.json_option
-def command(model: Path | None, no_model: bool, as_json: bool) -> None:
+def command(model: Path | None, no_model: bool, stay: bool, as_json: bool) -> None:
     """Publish a schema, patch it onto a device, generate under it, and roll it back.
 
     Everything runs on loopback in a temporary folder. The default model is downloaded once.
@@ -44,4 +45,12 @@ def command(model: Path | None, no_model: bool, as_json: bool) -> None:
         model = model or write_small_vocabulary(shell.folder / "small-vocabulary.gguf")
         tour = Tour(shell, model, not no_model, output.progress if as_json else click.echo)
         tour.run()
+        if stay:
+            way_in = tour.open_to_visitors()
+            text = (
+                f"\nThe admin UI is at {way_in['ui']}\nSign in with {way_in['token']}\nCtrl-C stops and removes it all."
+            )
+            output.result(as_json, {"steps": tour.steps, **way_in}, text)
+            shell.idle()
+            return
     output.result(as_json, {"steps": tour.steps}, "\nDone. The registry and the device have been stopped and removed.")

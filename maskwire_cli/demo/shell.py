@@ -16,6 +16,7 @@ from maskwire.errors import MaskwireError
 
 PATIENCE_SECONDS = 300
 STOP_SECONDS = 15
+REGISTRY = ("dev", "--dir", "registry", "--port", "0", "--mqtt-port", "0")
 
 # -P keeps the current folder out of the module path, so children run the same installation.
 _MASKWIRE = (sys.executable, "-P", "-m", "maskwire_cli.demo.child")
@@ -46,7 +47,7 @@ class Shell:
         return "\n".join([*output.splitlines(), *(line for line in errors.splitlines() if line.startswith("warning"))])
 
     def start(self, *arguments: str) -> None:
-        log = self.folder / f"{arguments[0]}.log"
+        log = self.folder / f"{arguments[0]}.{len(self._services)}.log"
         with log.open("wb") as file:
             self._services[log] = self._spawn(arguments, stdout=file, stderr=file)
 
@@ -57,6 +58,22 @@ class Shell:
             if time.monotonic() > deadline:
                 self._fail(f"gave up waiting for {what} after {PATIENCE_SECONDS} s")
             time.sleep(0.05)
+
+    def start_registry(self) -> None:
+        """Later commands get its variables."""
+        self.start(*REGISTRY)
+        env = self.folder / "registry" / "env"
+        self.wait_until(env.exists, "the registry")
+        for assignment in shlex.split(env.read_text()):
+            name, _, value = assignment.partition("=")
+            self.environment[name] = value
+
+    def idle(self) -> None:
+        """Returns on Ctrl-C."""
+        with contextlib.suppress(KeyboardInterrupt):
+            while True:
+                self._check_services()
+                time.sleep(0.5)
 
     def _spawn(self, arguments: tuple[str, ...], **streams: Any) -> subprocess.Popen[bytes]:
         # In a session of its own a child misses Ctrl-C, and is stopped in order: the device before the registry.
@@ -74,7 +91,8 @@ class Shell:
     def _check_services(self) -> None:
         for log, process in self._services.items():
             if process.poll() is not None:
-                raise DemoError(f"'maskwire {log.stem}' ended: {_last_line(log.read_text(errors='replace'))}")
+                command = log.name.partition(".")[0]
+                raise DemoError(f"'maskwire {command}' ended: {_last_line(log.read_text(errors='replace'))}")
 
     def _fail(self, reason: str) -> NoReturn:
         self._check_services()  # a service that has died is the likelier cause

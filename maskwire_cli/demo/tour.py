@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shlex
 import textwrap
 from collections.abc import Callable
 from importlib.resources import files
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from device_agent.store import Store
-from maskwire_cli.demo.shell import Shell, command_line
+from maskwire_cli.demo.shell import REGISTRY, Shell, command_line
 from maskwire_cli.output import progress
 
 if TYPE_CHECKING:
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
 
 _EXAMPLES = {"ticket": "ticket.json", "ticket-zh": "ticket-zh.json", "air-conditioner": "air-conditioner.json"}
 _SECOND_VERSION = "ticket-v2.json"
+_SITES = {"berlin": 12, "shenzhen": 18}
 
 _REPAIR = "My name is Priya Nair. My laptop will not turn on, please repair it. Call me on 020 7946 0958."
 _CANCEL = "Please cancel order 553018, I bought it by mistake."
@@ -76,13 +76,26 @@ class Tour:
         if self._generate:
             self._command("generate", "ticket", _REPAIR, "--dir", "device")
 
+    def open_to_visitors(self) -> dict[str, str]:
+        """Gives the admin UI something to show, and returns its address and a token."""
+        self._heading("Add a simulated fleet, and roll the second version out again, this time in stages")
+        environment = self._shell.environment
+        for site, count in _SITES.items():
+            terms = "--uses", str(count), "--label", f"site={site}"
+            environment["MASKWIRE_ENROLL_TOKEN"] = self._command("enroll-token", "create", site, *terms, quiet=True)
+            self._start("simulate", "--devices", str(count), "--model", self._model)
+
+        def has_arrived() -> bool:
+            devices: int = json.loads(self._shell.run("schemas", "ticket", "1.0.0", "--json"))["devices"]
+            return devices > sum(_SITES.values())
+
+        self._shell.wait_until(has_arrived, "the simulated devices")
+        self._command("rollout", "start", "ticket", "1.1.0", "--soak", "30s")
+        return {"ui": f"{environment['MASKWIRE_URL']}/ui", "token": environment["MASKWIRE_TOKEN"]}
+
     def _start_registry(self) -> None:
-        self._start("dev", "--dir", "registry", "--port", "0", "--mqtt-port", "0")
-        env = self._shell.folder / "registry" / "env"
-        self._shell.wait_until(env.exists, "the registry")
-        for assignment in shlex.split(env.read_text()):
-            name, _, value = assignment.partition("=")
-            self._shell.environment[name] = value
+        self._announce(REGISTRY)
+        self._shell.start_registry()
 
     def _release(self, name: str, file: str) -> str:
         self._command("publish", name, file)
@@ -117,13 +130,17 @@ class Tour:
         self._say(f"\n== {text}")
 
     def _start(self, *arguments: str) -> None:
-        self._say(f"$ {command_line(arguments)} &")
+        self._announce(arguments)
         self._shell.start(*arguments)
+
+    def _announce(self, arguments: tuple[str, ...]) -> None:
+        self._say(f"$ {command_line(arguments)} &")
         self.steps.append({"command": command_line(arguments), "output": ""})
 
-    def _command(self, *arguments: str, quiet: bool = False) -> None:
+    def _command(self, *arguments: str, quiet: bool = False) -> str:
         self._say(f"$ {command_line(arguments)}" + (" > /dev/null" if quiet else ""))
         output = self._shell.run(*arguments)
         if not quiet:
             self._say(textwrap.indent(output, "  "))
         self.steps.append({"command": command_line(arguments), "output": output})
+        return output

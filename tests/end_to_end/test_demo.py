@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 import signal
 import subprocess
 
@@ -7,16 +9,35 @@ import pytest
 
 from tests.support.processes import wait_until
 from tests.support.stack import MASKWIRE, clean_environment, error_line, run_maskwire
+from tests.support.visitor import Visitor
 
 
-def test_the_demo_patches_extracts_and_rolls_back(q4_model, tmp_path):
+def start_demo(*options, env, stderr=subprocess.PIPE):
+    return subprocess.Popen(
+        [*MASKWIRE, "demo", *options],
+        env=clean_environment() | env,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+    )
+
+
+def test_the_demo_patches_extracts_rolls_back_and_stays_up(q4_model, tmp_path):
     elsewhere = {"TMPDIR": str(tmp_path), "MASKWIRE_DEVICE_MQTT_URL": "not for the demo"}
-    result = run_maskwire("demo", "--model", q4_model, "--json", env=elsewhere)
-    assert result.returncode == 0, result.stderr
-    steps = json.loads(result.stdout)["steps"]
+    with start_demo("--model", q4_model, "--stay", "--json", env=elsewhere, stderr=None) as demo:
+        try:
+            shown = json.loads("".join(itertools.takewhile(lambda line: line != "}\n", demo.stdout)) + "}")
+            with Visitor(shown["ui"].removesuffix("/ui"), shown["token"]) as visitor:
+                assert re.search(r"Devices 31 .* ticket 1\.1\.0 running", visitor.read(""))
+        finally:
+            demo.send_signal(signal.SIGINT)
+    assert demo.returncode == 0
+    steps = shown["steps"]
+    generated = next(step for step in steps if "maskwire generate" in step.get("command", ""))
     extractions = [step for step in steps if step.get("schema") == "ticket"]
     assert [step["version"] for step in extractions] == ["1.0.0", "1.0.0", "1.1.0"]
-    assert all("order_id" in json.loads(step["output"]) for step in [*extractions, steps[-1]])
+    assert all("order_id" in json.loads(step["output"]) for step in [*extractions, generated])
     _, patched, restored = (step["output"] for step in steps if "agent status" in step.get("command", ""))
     assert "as a patch" in patched
     assert "already held, replacing 1.1.0" in restored
@@ -25,15 +46,7 @@ def test_the_demo_patches_extracts_and_rolls_back(q4_model, tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda stop: stop.name)
 def test_an_interrupted_demo_leaves_no_process(tmp_path, stop):
-    environment = clean_environment() | {"TMPDIR": str(tmp_path)}
-    with subprocess.Popen(
-        [*MASKWIRE, "demo", "--no-model"],
-        env=environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
-    ) as demo:
+    with start_demo("--no-model", env={"TMPDIR": str(tmp_path)}) as demo:
         assert any("maskwire publish" in line for line in demo.stdout), demo.stderr.read()
         children = psutil.Process(demo.pid).children(recursive=True)
         demo.send_signal(stop)
