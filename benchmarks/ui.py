@@ -18,6 +18,7 @@ from tests.support.visitor import Visitor
 
 SMALL, LARGE = 500, 50_000
 SCHEMAS = ("ticket", "invoice", "meeting")
+PREVIEW = {"name": "ticket", "version": "1.1.0", "stages": "shadow 10%, 1%, 10%, 50%, 100%"}
 PEER = "The API's plain list of 50 devices"
 
 
@@ -31,7 +32,7 @@ def addresses(rig, last):
         "Overview": "",
         "A device": f"fleet/{last['id']}",
         "A rollout": f"rollouts/{rig.client.rollout('ticket').id}",
-        "A rollout's preview": "rollouts/new?name=ticket",
+        "A rollout's preview": PREVIEW,
     }
 
 
@@ -39,7 +40,9 @@ def median_time(visitor, address, repeats):
     times = []
     for _ in range(repeats + 1):
         start = time.perf_counter_ns()
-        visitor.get(address).raise_for_status()
+        (
+            visitor.send_form("rollouts/new", **PREVIEW) if address is PREVIEW else visitor.get(address)
+        ).raise_for_status()
         times.append(time.perf_counter_ns() - start)
     return statistics.median(times[1:])
 

@@ -30,12 +30,18 @@ def progress(rollout: RolloutInfo, samples: Sequence[SampleInfo]) -> Chart | Non
     if not samples:
         return None
     frame = _Frame(rollout, samples, max(each.audience for each in samples))
+    # A stage's cohort holds from its start, which is a little before its first sample.
+    firsts = {each.stage: each.at for each in reversed(samples)}
+    since = {at: rollout.stages[stage - 1].started_at or at for stage, at in firsts.items()}
     areas = {
         "series-0": frame.area((each.at, 0 if each.shadow else each.devices.applied) for each in samples),
-        "series-1": frame.area((each.at, each.devices.applied if each.shadow else 0) for each in samples),
+        "series-1": frame.area(
+            (each.at, each.devices.applied) if each.shadow else (since.get(each.at, each.at), 0) for each in samples
+        ),
         "bad": frame.area((each.at, each.devices.failed) for each in samples),
     }
-    return frame.chart({"target": frame.steps((each.at, each.devices.total) for each in samples)}, areas)
+    cohort = frame.steps((since.get(each.at, each.at), each.devices.total) for each in samples)
+    return frame.chart({"target": cohort}, areas)
 
 
 def gates(rollout: RolloutInfo, samples: Sequence[SampleInfo]) -> dict[str, Chart]:

@@ -25,9 +25,12 @@ from registry.errors import Conflict, Invalid
 from registry.rollouts import rollback, starting
 from registry.tables.fleet import RolloutState
 from registry.tokens import Role
-from registry.ui import charts, forms
+from registry.ui import census, charts, forms
 from registry.ui.forms import Fields
 from registry.ui.visits import PAGE_ITEMS, Html, Pages, Visit, Visitor, go_to
+
+# A preview works through every device, so a larger fleet's is not redone at each change of the form.
+MAX_EAGER_DEVICES = 5000
 
 RolloutId = Annotated[int, PathParameter(ge=0, le=2**53)]
 _ROLLOUT = "/rollouts/{rollout_id:int}"
@@ -64,12 +67,12 @@ async def new_rollout_page(db: Db, visit: Visit) -> Html:
     stages = ", ".join(stage.title for stage in DEFAULT_STAGES)
     form = Fields(name=name, version=visit.query["version"] or versions.LATEST, stages=stages)
     form |= {"soak_seconds": str(DEFAULT_SOAK_SECONDS), "min_documents": str(Gates().min_documents)}
-    return await _preview(db, visit, form)
+    return await _preview(db, visit, form, asked=False)
 
 
 @post("/rollouts/new")
 async def preview_rollout(db: Db, visit: Visit) -> Html:
-    return await _preview(db, visit, visit.form)
+    return await _preview(db, visit, visit.form, asked=True)
 
 
 @post("/rollouts")
@@ -124,13 +127,14 @@ async def unpin(db: Db, visit: Visit, name: FromPath[str]) -> Html:
     return go_to("schemas", name, done="unpinned")
 
 
-async def _preview(db: Db, visit: Visitor, form: Fields) -> Html:
+async def _preview(db: Db, visit: Visitor, form: Fields, *, asked: bool) -> Html:
     async with db.read() as session:
         form["version"] = (await versions.find(session, form["name"], form["version"])).version
-        preview = await rollouts.preview(session, form["name"], _request(form))
+        eager = (await census.count_by_status(session))[""] <= MAX_EAGER_DEVICES
+        preview = await rollouts.preview(session, form["name"], _request(form)) if asked or eager else None
         history = await versions.list_versions(session, form["name"], 0, PAGE_ITEMS, False, newest_first=True)
     numbers = dict.fromkeys([*(each.version for each in history.items), form["version"]])
-    return visit.page("rollout_form", form=form, preview=preview, numbers=numbers, defaults=Gates())
+    return visit.page("rollout_form", form=form, preview=preview, eager=eager, numbers=numbers, defaults=Gates())
 
 
 def _request(form: Fields) -> RolloutRequest:

@@ -183,6 +183,15 @@ def test_drift_advice_leads_to_the_suggested_schema(rig, admin):
     assert '"maxLength": 80' in admin.read("publish", name="drifting", advised=1)
 
 
+def test_a_large_fleet_is_previewed_only_when_asked(rig, admin, monkeypatch):
+    rig.publish_version("large", fields(a="string"))
+    monkeypatch.setattr("registry.ui.pages.rollouts.MAX_EAGER_DEVICES", -1)
+    assert "Preview it first" in admin.read("rollouts/new", name="large")
+    plan = {"name": "large", "version": "1.0.0"}
+    assert "0 devices can take 1.0.0" in text_of(admin.send_form("rollouts/new", **plan, stages="5, 100%"))
+    assert "'most' is not one" in text_of(admin.send_form("rollouts/new", **plan, stages="most, 100%"), 400)
+
+
 def test_the_debugger_is_stopped_at_its_limit_and_the_api_goes_on(rig, admin, small_gguf, monkeypatch):
     rig.add_vocabulary(small_gguf)
     rig.publish_version("slow", fields(["a"], a={"type": "string", "pattern": "^(a+)+$"}))
