@@ -230,7 +230,7 @@ def test_a_device_follows_a_new_online_key_and_a_new_root(rig, device):
     assert [len(Envelope.decode(message).keys) for message in sent(rig, "state")] == [2, 0]
 
 
-def test_devices_converge_over_a_link_that_drops_repeats_reorders_and_corrupts(rig, small_gguf):
+def test_devices_converge_over_a_link_that_drops_repeats_reorders_and_corrupts(rig, small_gguf, monkeypatch):
     generator = random.Random(7)
 
     def spoil(messages):
@@ -243,6 +243,13 @@ def test_devices_converge_over_a_link_that_drops_repeats_reorders_and_corrupts(r
 
     rig.add_vocabulary(small_gguf)
     fleet, history = [rig.add_device(small_gguf) for _ in range(3)], []
+    receive, said = rig.gateway.receive, []
+
+    def receive_spoilt(messages, outlet):
+        said.extend(messages)
+        return receive(spoil(messages + generator.sample(said, min(1, len(said)))), outlet)
+
+    monkeypatch.setattr(rig.gateway, "receive", receive_spoilt)
     for turn in range(40):
         if turn % 10 == 0:
             rig.client.roll_out_to_all("ticket", rig.publish_version("ticket", ticket(f"f{turn}")))
@@ -253,8 +260,10 @@ def test_devices_converge_over_a_link_that_drops_repeats_reorders_and_corrupts(r
         if turn % 3 == 0:
             generator.choice(fleet).restart()
         rig.step(20)
+    monkeypatch.setattr(rig.gateway, "receive", receive)
     for each in fleet:
         each.online = True
     rig.settle(1000)
+    assert {"signature", "from_device_signature"} <= {code for each in rig.client.devices() for code in each.refused}
     assert [each.versions for each in fleet] == [{"ticket": "1.3.0"}] * 3
     assert all(each.in_sync and not each.ahead for each in rig.client.devices())

@@ -17,8 +17,11 @@ import os
 import subprocess
 import sys
 
+from click.testing import CliRunner
+
 from device_agent.store import Store
 from maskwire.client import Client
+from maskwire_cli.main import cli
 from tests.support.mosquitto import ShippedMosquitto
 from tests.support.postgres import Postgres
 from tests.support.processes import Process, free_port, wait_until
@@ -161,7 +164,7 @@ class ProductionStack(Stack):
             "MASKWIRE_HEARTBEAT_SECONDS": "2",
         } | self._settings
         self.gateway_env = self.broker.settings | {"MASKWIRE_ONLINE_KEY_FILE": str(self.keys / "online.key")}
-        self.run("server", "migrate", env=self.server_env)
+        self._run_here("server", "migrate")
         self._start_services()
         self.env = {"MASKWIRE_URL": f"http://127.0.0.1:{port}", "MASKWIRE_TOKEN": self._token("admin")}
         self._wait_for_services()
@@ -183,7 +186,13 @@ class ProductionStack(Stack):
         self.postgres.stop()
 
     def _token(self, role):
-        return self.run("server", "token", "create", role, "--role", role, env=self.server_env).strip()
+        return self._run_here("server", "token", "create", role, "--role", role).strip()
+
+    def _run_here(self, *arguments):
+        """A process of its own would spend seconds on imports."""
+        result = CliRunner().invoke(cli, arguments, env=self.server_env, catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
 
     def _spawn_service(self, name):
         env = self.server_env | (self.gateway_env if name == "gateway" else {})
