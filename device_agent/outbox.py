@@ -15,7 +15,6 @@ import msgspec
 from device_agent.local_only import check_may_send
 from device_agent.outside import Forbidden, Unavailable
 from device_agent.store import Store
-from maskwire.client.uplink import UplinkCalls
 from maskwire.errors import MaskwireError
 from maskwire.files import TEMPORARY_SUFFIX, write_atomically
 from maskwire.resources.uplink import MAX_UPLINK_BYTES, MAX_UPLOAD_BATCH, Upload, UploadRequest
@@ -65,6 +64,8 @@ class Outbox:
         """Sends the oldest results. Returns whether there were any."""
         if not (batch := self._batch()):
             return False
+        from maskwire.client.uplink import UplinkCalls  # an idle agent does without the HTTP client
+
         with UplinkCalls(self._store.identity().registry, self._store.key(), REQUEST_SECONDS) as calls:
             check_may_send(self._store.directory)
             receipt = calls.upload(UploadRequest(list(batch.values())))

@@ -51,3 +51,12 @@ def collect_garbage_seldom() -> None:
     """For a process that handles a fleet. By default the collector walks all that it holds after every few devices."""
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+def return_large_buffers() -> None:
+    """Otherwise glibc raises its threshold after one large buffer, and keeps the room of a whole pack for good."""
+    import ctypes
+
+    mmap_threshold = -3
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(mmap_threshold, 128 * 1024)

@@ -20,21 +20,24 @@ PARTS = ("scale", "single", "kills")
 @click.command()
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS))
 @click.option("--data", envvar="MASKWIRE_TEST_DATA", required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--model", type=click.Path(exists=True, path_type=Path), help="A GGUF, in place of Qwen2's.")
 @click.option("--devices", default=5000, show_default=True, help="The larger fleet; the smaller is a tenth of it.")
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--kills", "kill_count", default=1000, show_default=True)
 @click.option("--write", is_flag=True, help="Put the tables in docs/benchmarks-fleet.md.")
-def main(parts: tuple[str, ...], data: Path, devices: int, rounds: int, kill_count: int, write: bool) -> None:
+def main(
+    parts: tuple[str, ...], data: Path, model: Path | None, devices: int, rounds: int, kill_count: int, write: bool
+) -> None:
     """Measure the PARTS named, or all."""
     allow_open_files(devices + 1024)
     collect_garbage_seldom()
-    model = (data / MODEL).resolve()
+    model = (model or data / MODEL).resolve()
     for part in parts or PARTS:
         with tempfile.TemporaryDirectory(prefix="maskwire-benchmark-") as name:
             folder = Path(name)
             if part == "scale":
                 results = [scale.measure(folder / str(n), model, n, rounds) for n in (devices // 10, devices)]
-                tables = list(_scale(results))
+                tables = list(_scale(results, model))
             elif part == "single":
                 tables = list(_single(single.measure(folder / "single", model)))
             else:
@@ -45,7 +48,7 @@ def main(parts: tuple[str, ...], data: Path, devices: int, rounds: int, kill_cou
             write_page(tables, PAGE)
 
 
-def _scale(results: list[scale.Scale]) -> Iterator[Table]:
+def _scale(results: list[scale.Scale], model: Path) -> Iterator[Table]:
     def times(values: list[float]) -> str:
         return f"{figure(statistics.median(values))} s ({figure(min(values))} to {figure(max(values))})"
 
@@ -60,7 +63,7 @@ def _scale(results: list[scale.Scale]) -> Iterator[Table]:
     note = (
         f"Ten times the devices take {figure(large.median / small.median)} times as long. Medians of "
         f"{len(large.rollouts)} rounds, with the range. {machine(['paho-mqtt', 'cryptography', 'SQLAlchemy'])} "
-        f"Load average at the end: {os.getloadavg()[1]:.1f}."
+        f"Vocabulary: `{model.name}`. Load average at the end: {os.getloadavg()[1]:.1f}."
     )
     yield Table("scale", header, rows, note)
 

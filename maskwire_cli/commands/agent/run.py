@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from maskwire_cli.commands.agent._options import choices_options, dir_option
-from maskwire_cli.services import run_until_signalled
+from maskwire_cli.services import return_large_buffers, run_until_signalled
 
 if TYPE_CHECKING:
     from device_agent.enrolment import Choices
@@ -27,4 +27,5 @@ def command(directory: Path, mqtt_url: str | None, metrics_port: int | None, cho
             from device_agent import Store, metrics
 
             stack.enter_context(metrics.serving(Store(directory), metrics_port))
-        run_until_signalled(lambda stop: run_agent(directory, choices, mqtt_url, stop))
+        return_large_buffers()
+    run_until_signalled(lambda stop: run_agent(directory, choices, mqtt_url, stop))

@@ -63,6 +63,7 @@ def command(
     }
     lines = [
         f"Run: mosquitto -c {folder / 'mosquitto.conf'}",
+        f"Started as root, it becomes the user mosquitto, so first: chown mosquitto {folder / 'broker.key'}",
         "Set these for the gateway, and the first for the API too:",
     ]
     lines += [f"  {name}={value}" for name, value in settings.items()]
