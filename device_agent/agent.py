@@ -105,6 +105,9 @@ class Agent:
             self._recheck.clear()
             schedule.saw_link(self.connection.is_up, self._loop.time())
             facts = self._admission(), self.device.anchor.number, self.connection.is_rejected
+            # A request may fail after the link that it was to mend has come back, and no other would follow for weeks.
+            if self.connection.is_up and not renewal.is_due(*facts, date=time.time()):
+                self.device.note("credentials", None)
             if wait := schedule.wait(*facts, date=time.time(), now=self._loop.time()):
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(wait, RECHECK_SECONDS)):

@@ -39,6 +39,7 @@ class Choices:
     vocabulary: str | None = None
     accepts: Mapping[str, str] = field(default_factory=dict)
     store_limit: int | None = None
+    registry: str | None = None
 
     def examine(self) -> tuple[str | None, ModelFile | None, str]:
         """The model's path and hash, and the vocabulary."""

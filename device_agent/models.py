@@ -16,10 +16,15 @@ RETRY_SECONDS = 60.0
 
 
 async def apply_choices(device: Device, choices: Choices) -> None:
-    """Raises if the model that is named cannot be read; the device then stays as it was."""
+    """Raises if the model or the URL that is named cannot be used; the device then stays as it was."""
     identity = device.identity
     limit = choices.store_limit or identity.store_limit
     identity = replace(identity, accepts=identity.accepts | dict(choices.accepts), store_limit=limit)
+    if choices.registry is not None:
+        from maskwire.client.device import DeviceClient
+
+        with DeviceClient(choices.registry, device.key) as checked:
+            identity = replace(identity, registry=checked.url)
     if choices.vocabulary:
         identity = replace(
             identity, vocabulary=Choices(vocabulary=choices.vocabulary).examine()[2], vocabulary_given=True

@@ -100,10 +100,11 @@ class Ledger(Stored, frozen=True):
 
 
 class Spare(Stored, frozen=True):
-    """spare.json: a second copy of what no registry could send again."""
+    """spare.json: a second copy of what no registry could send again. `manifest` may be one swap behind."""
 
     identity: Identity
     anchor: Anchor
+    manifest: Manifest | None = None
 
 
 class Credentials(Stored, frozen=True):

@@ -20,6 +20,11 @@ MAX_WAIT_SECONDS = 600.0
 SILENCE_SECONDS = 60.0
 
 
+def is_due(admission: Admission | None, key_list: int, rejected: bool, date: float) -> bool:
+    """`rejected` says that the broker was reached and turned the device away."""
+    return admission is None or admission.key_list < key_list or rejected or date >= admission.renew_at
+
+
 class Schedule:
     """No I/O. The date is only a hint: a clock that is behind is caught by the broker's refusal, and one that is ahead
     costs a request every few minutes.
@@ -36,8 +41,8 @@ class Schedule:
             self._moved_at = now + SILENCE_SECONDS * random.uniform(1, 2)
 
     def wait(self, admission: Admission | None, key_list: int, rejected: bool, date: float, now: float) -> float:
-        """Seconds until it is time to ask. `rejected` says that the broker was reached and turned the device away."""
-        if admission is None or admission.key_list < key_list or rejected or date >= admission.renew_at:
+        """Seconds until it is time to ask."""
+        if admission is None or is_due(admission, key_list, rejected, date):
             return max(0.0, self._not_before - now)
         self._backoff.reset()
         return max(0.0, min(admission.renew_at - date, self._moved_at - now))

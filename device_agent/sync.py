@@ -75,11 +75,12 @@ class Sync:
         """`held` has the sizes of the stored files that are known to be whole; the caller adds those that it finds."""
         self.manifest = manifest
         self.held: dict[str, int] = {}
+        # While the old model works, a change of model waits until it would cost the device no schema.
+        self.old_model_works = True
         self.aim(None, identity)
 
-    def aim(self, state: DesiredState | None, identity: Identity, *, old_model_works: bool = True) -> None:
-        """While the old model works, a change of model waits until it would cost the device no schema."""
-        self._identity, self._patient = identity, old_model_works
+    def aim(self, state: DesiredState | None, identity: Identity) -> None:
+        self._identity = identity
         self._state = state = state if state and state.vocabulary == identity.vocabulary else None
         self._wants = [Want(Place.PACK, state.pack)] if state and state.pack else []
         self._declined: list[Problem] = []
@@ -252,7 +253,7 @@ class Sync:
             for want in self._wants
             if want.place is Place.ACTIVE and not self._setbacks.get(want.slot, _Setback()).problem
         }
-        if late & coming or (late and moving and self._patient):
+        if late & coming or (late and moving and self.old_model_works):
             return None
         schemas = {} if moving else dict(before.schemas)
         for name in before.schemas.keys() & ready.keys():

@@ -39,9 +39,9 @@ class Updater:
         self._find(manifest_blobs(self.sync.manifest))
 
     def aim(self, state: DesiredState | None, identity: Identity) -> None:
-        self._identity, old = identity, self.sync.manifest.model
-        gone = old is not None and (old == identity.model or not Path(old).exists())
-        self.sync.aim(state, identity, old_model_works=not gone)
+        self._identity = identity
+        self.sync.aim(state, identity)
+        self._look_for_old_model()
         self._find(self.sync.missing())
         # With no state, as after the loss of the ledger, nothing is known to be unwanted.
         if state is not None:
@@ -82,6 +82,7 @@ class Updater:
         return min(self.sync.next_retry(now), self.download.ask_at if self.download else float("inf"))
 
     def audit(self) -> None:
+        self._look_for_old_model()
         for blob in manifest_blobs(self.sync.manifest):
             if blob.sha256 in self.sync.held and not self._store.is_whole(blob):
                 self.sync.lost(blob.sha256)
@@ -95,6 +96,12 @@ class Updater:
             while self.sync.evict():
                 pass
             self._sweep()
+
+    def _look_for_old_model(self) -> None:
+        if self.sync.is_changing_model:
+            old = self.sync.manifest.model
+            with contextlib.suppress(OSError):
+                self.sync.old_model_works = old is None or (old != self._identity.model and Path(old).exists())
 
     def _find(self, blobs: list[Blob]) -> None:
         self.sync.held.update({blob.sha256: blob.size for blob in blobs if self._store.is_whole(blob)})

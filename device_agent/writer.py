@@ -41,20 +41,25 @@ class Writer(Store):
         self._verified: dict[str, tuple[tuple[int, ...], float]] = {}
         self._saved = {kind: stamp_of(self.directory / name) for kind, name in FILES.items()}
         self._spare: Spare | None = None
+        self._manifest: Manifest | None = None
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._lock.close()
 
     def repair(self) -> None:
-        """Rebuilds damaged JSON files from the others. A lost manifest fills up again from the ledger's state."""
+        """Rebuilds damaged JSON files from the others.
+
+        The ledger's state is not enough for a lost manifest: a device runs on with schemas that its state leaves out.
+        """
         spare, identity = self._read_if_whole(Spare), self._read_if_whole(Identity)
         ledger, manifest = self._read_if_whole(Ledger), self._read_if_whole(Manifest)
+        self._manifest = manifest or (spare and spare.manifest) or Manifest(STORE_FORMAT)
         repairs: list[Stored] = []
         if spare and ledger is None:
-            repairs.append(Ledger(STORE_FORMAT, spare.anchor, floor=manifest.sequence if manifest else 0))
+            repairs.append(Ledger(STORE_FORMAT, spare.anchor, floor=self._manifest.sequence))
         if (spare or identity) and manifest is None:
-            repairs.append(Manifest(STORE_FORMAT))
+            repairs.append(self._manifest)
         if spare and (identity is None or identity.device != spare.identity.device):
             repairs.append(spare.identity)
         for record in repairs:
@@ -71,9 +76,11 @@ class Writer(Store):
         self._saved.pop(kind, None)
         write_atomically(self.directory / FILES[kind], encode_record(record))
         self._saved[kind] = stamp_of(self.directory / FILES[kind])
+        if isinstance(record, Manifest):
+            self._manifest = record
 
     def keep_spare(self, identity: Identity, anchor: Anchor) -> None:
-        spare = Spare(STORE_FORMAT, identity, anchor)
+        spare = Spare(STORE_FORMAT, identity, anchor, self._manifest)
         if spare != self._spare or not self.is_intact(Spare):
             self.save(spare)
             self._spare = spare

@@ -5,6 +5,7 @@ old reader must not ignore takes a new payload type.
 """
 
 import struct
+import zlib
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from msgspec import Meta, Struct, field
@@ -298,24 +299,32 @@ class Proof(Message, frozen=True):
 
 _CHUNK_HEADER = struct.Struct("<4s32sQ")
 _CHUNK_MAGIC = b"MWC1"
+_CHUNK_CHECKSUM = struct.Struct("<I")
 
 
 class Chunk(NamedTuple):
-    """Part of a blob. It travels bare: the hash of the whole blob is in the signed desired state."""
+    """Part of a blob. It travels unsigned: the hash of the whole blob is in the signed desired state.
+
+    Its checksum is against accidents. Without it, one spoilt chunk would cost the whole download.
+    """
 
     sha256: str
     offset: int
     data: bytes
 
     def encode(self) -> bytes:
-        return _CHUNK_HEADER.pack(_CHUNK_MAGIC, bytes.fromhex(self.sha256), self.offset) + self.data
+        body = _CHUNK_HEADER.pack(_CHUNK_MAGIC, bytes.fromhex(self.sha256), self.offset) + self.data
+        return body + _CHUNK_CHECKSUM.pack(zlib.crc32(body))
 
     @classmethod
     def decode(cls, message: bytes) -> Self:
-        size = len(message) - _CHUNK_HEADER.size
+        body = message[: -_CHUNK_CHECKSUM.size]
+        size = len(body) - _CHUNK_HEADER.size
         if size > MAX_CHUNK_BYTES:
             raise Refused("oversized", f"a chunk holds {size} bytes; the limit is {MAX_CHUNK_BYTES}")
         if size < 1 or not message.startswith(_CHUNK_MAGIC):
             raise Refused("malformed", "a message on the chunk topic is not a chunk")
-        _, sha256, offset = _CHUNK_HEADER.unpack_from(message)
-        return cls(sha256.hex(), offset, message[_CHUNK_HEADER.size :])
+        if not message.endswith(_CHUNK_CHECKSUM.pack(zlib.crc32(body))):
+            raise Refused("malformed", "a chunk fails its checksum")
+        _, sha256, offset = _CHUNK_HEADER.unpack_from(body)
+        return cls(sha256.hex(), offset, body[_CHUNK_HEADER.size :])

@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+import zlib
 
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -77,7 +78,8 @@ def test_a_key_file_is_private_and_a_bad_one_is_named(tmp_path):
 
 def test_a_chunk_has_a_fixed_layout_and_a_size_limit():
     chunk = Chunk("ab" * 32, 258, b"data")
-    assert chunk.encode() == b"MWC1" + b"\xab" * 32 + b"\x02\x01\0\0\0\0\0\0data"
+    body = b"MWC1" + b"\xab" * 32 + b"\x02\x01\0\0\0\0\0\0data"
+    assert chunk.encode() == body + zlib.crc32(body).to_bytes(4, "little")
     assert Chunk.decode(chunk.encode()) == chunk
     for bad in (b"", chunk.encode()[:44], b"X" + chunk.encode()[1:], chunk.encode() + bytes(65_533)):
         with pytest.raises(Refused):

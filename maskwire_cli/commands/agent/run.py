@@ -1,6 +1,7 @@
 """`maskwire agent run`."""
 
 import contextlib
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,17 @@ if TYPE_CHECKING:
 
 @click.command("run")
 @dir_option
+@click.option("--url", help="The API's new address, if the registry has moved.")
 @click.option("--mqtt-url", envvar="MASKWIRE_DEVICE_MQTT_URL", help="A broker to use instead of the enrolled one.")
 @click.option("--metrics-port", type=click.IntRange(1, 65_535), help="Serve /metrics for Prometheus, on loopback.")
 @choices_options
-def command(directory: Path, mqtt_url: str | None, metrics_port: int | None, choices: "Choices") -> None:
-    """Sync until stopped. A model, ranges or a limit given here are remembered."""
+def command(
+    directory: Path, url: str | None, mqtt_url: str | None, metrics_port: int | None, choices: "Choices"
+) -> None:
+    """Sync until stopped. A model, ranges, a limit or a --url given here are remembered."""
     from device_agent.agent import run_agent
 
+    choices = dataclasses.replace(choices, registry=url)
     with contextlib.ExitStack() as stack:
         if metrics_port:
             from device_agent import Store, metrics

@@ -1,6 +1,8 @@
 """The real device logic against a hand-driven registry, one case for each fault."""
 
 import os
+import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,8 +14,8 @@ from device_agent.device import COUNTER_BLOCK
 from device_agent.status import read_status
 from device_agent.writer import Writer
 from maskwire import Vocabulary
-from maskwire.messages import Assignment, Blob, KeyList
-from maskwire.protocol import MAX_MESSAGE_BYTES
+from maskwire.messages import Assignment, Blob, Chunk, KeyList
+from maskwire.protocol import MAX_MESSAGE_BYTES, Channel
 from maskwire.signing import SigningKey
 from tests.support.bench import BYTES
 from tests.support.tickets import ticket
@@ -118,6 +120,19 @@ def test_a_download_resumes_after_a_restart(fresh, artifacts):
     fresh.restart()
     fresh.run()
     assert (fresh.fetches[0].offset, fresh.versions) == (65_536, {"ticket": "1.0.0"})
+
+
+def test_a_spoilt_chunk_costs_that_chunk_and_not_the_download(fresh, artifacts):
+    fresh.chunk_bytes, generator = 2000, random.Random(1)
+    fresh.send(fresh.state(ticket=fresh.release("1.0.0", artifacts[0])), chunks=0)
+    while fresh.unanswered:
+        fetch = fresh.unanswered.pop()
+        spoilt = bytearray(Chunk(fetch.sha256, fetch.offset, fresh.blobs[fetch.sha256][fetch.offset :][:2000]).encode())
+        spoilt[generator.randrange(len(spoilt))] ^= 1 << generator.randrange(8)
+        assert fresh.device.receive(Channel.CHUNK, bytes(spoilt)).code == "malformed"
+        fresh.run(2, chunks=1)
+    assert fresh.versions == {"ticket": "1.0.0"}
+    assert set(Counter(fresh.fetches).values()) == {2}
 
 
 @pytest.mark.parametrize("which", ["artifact", "pack"])

@@ -1,5 +1,6 @@
 """The store's limit, its repair, its spool, attachments, and a change of model."""
 
+import asyncio
 import os
 import random
 
@@ -7,11 +8,14 @@ import pytest
 from msgspec.structs import replace
 
 from device_agent import StoreError, spool
+from device_agent.enrolment import Choices
+from device_agent.models import apply_choices
 from device_agent.records import Ledger
 from device_agent.renewal import Schedule
 from device_agent.spool import Spool
 from device_agent.status import read_status
 from device_agent.store import DamagedFile, read_record
+from maskwire.client import RegistryError
 from maskwire.messages import Admission, Blob, File, KeyList, Usage
 from maskwire.signing import SigningKey
 from tests.support.bench import opens_whole, ticket_artifacts, word_vocabulary
@@ -71,6 +75,17 @@ def test_a_damaged_json_file_is_rebuilt_and_a_replay_is_still_refused(bench, art
         assert (bench.store.identity(), path.stat().st_size > 20) == (identity, True)
     bench.send(bench.state(ticket=bench.release("1.3.0", artifacts[3])))
     assert bench.versions == {"ticket": "1.3.0"}
+
+
+@pytest.mark.parametrize("offered", [None, "1.1.0", "2.0.0"], ids=["left out", "not yet fetched", "another major"])
+def test_a_lost_manifest_costs_no_schema_whatever_the_last_state_says(bench, artifacts, offered):
+    bench.send(bench.state(**{"ticket": bench.release(offered, artifacts[1])} if offered else {}), chunks=0)
+    (bench.store.directory / "manifest.json").unlink()
+    bench.restart()
+    bench.run(3, chunks=0)
+    assert opens_whole(bench.store) == {"ticket": ("1.0.0", artifacts[0])}
+    bench.run(3)
+    assert bench.versions == {"ticket": "1.1.0" if offered == "1.1.0" else "1.0.0"}
 
 
 def test_any_flipped_bit_in_the_ledger_is_seen(bench):
@@ -141,6 +156,20 @@ def test_a_change_of_model_is_one_swap_and_waits_while_the_old_model_works(bench
     assert blob_bytes(bench) == len(bench.pack) + sum(map(len, rebuilt))
 
 
+def test_a_change_of_model_stops_waiting_when_the_old_model_is_removed(bench, artifacts, tmp_path):
+    old, other = tmp_path / "old.gguf", word_vocabulary(9, 50)
+    old.touch()
+    change(bench, model=str(old))
+    bench.send(bench.state(order=bench.release("3.0.0", artifacts[1])))
+    change(bench, model=str(tmp_path / "new.gguf"), vocabulary=other.fingerprint)
+    bench.use(other)
+    bench.send(bench.state(ticket=bench.release("1.0.0", rebuilt := ticket_artifacts(other, 1)[0])))
+    assert bench.problems == {None: "changing_model"}
+    old.unlink()
+    bench.run(3)
+    assert (opens_whole(bench.store), bench.problems) == ({"ticket": ("1.0.0", rebuilt)}, {})
+
+
 def test_spooled_counters_are_reported_once_whenever_the_agent_restarts(bench, monkeypatch):
     monkeypatch.setattr(spool, "MAX_FILES", 4)
     generator, expected, folder = random.Random(2), 0, bench.store.directory / "spool"
@@ -164,6 +193,14 @@ def test_spooled_counters_are_reported_once_whenever_the_agent_restarts(bench, m
     assert list(folder.iterdir()) == []
     with pytest.raises(ValueError, match="regex"):
         applications[0].add("ticket", "1.0.0", {"My name is Ann": 1})
+
+
+def test_a_new_address_for_the_api_is_checked_and_remembered(bench):
+    asyncio.run(apply_choices(bench.device, Choices(registry="http://127.0.0.1:1/")))
+    with pytest.raises(RegistryError, match="not a registry's URL"):
+        asyncio.run(apply_choices(bench.device, Choices(registry="127.0.0.1:2")))
+    bench.run()
+    assert bench.store.identity().registry == "http://127.0.0.1:1"
 
 
 def test_renewal_needs_no_right_clock_and_a_wrong_one_cannot_flood_the_registry():
