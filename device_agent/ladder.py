@@ -31,6 +31,7 @@ class Ladder:
         self.violations: list[Violation] = []
         self._draft, self._settings, self._options, self._gate = draft, settings, options, gate
         self._cloud_is_down = self._drafted = self._unchecked = False
+        self._first = document_of(draft)
 
     def climb(self) -> bool:
         """Whether the draft is valid in the end."""
@@ -135,7 +136,7 @@ class Ladder:
             return Step("cloud", (pointer,), "skipped", reason)
         self._drafted |= not pointer
         try:
-            answer = self._gate.ask(pointer, document_of(self._draft))
+            answer = self._gate.ask(pointer, document_of(self._draft), self._first)
             text = answers.text_of(answer, self._draft.turn.speller)
             return self._take_field(pointer, text) if pointer else self._take_draft(text)
         except Forbidden as error:

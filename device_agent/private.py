@@ -1,17 +1,19 @@
 """Keeps private fields out of all that leaves the device.
 
 The pointers come from the settings in force, and from those of every schema met on the way down, so that a referenced
-schema's private fields stay private wherever it is used.
+schema's private fields stay private wherever it is used. A reference into the middle of a schema does not meet its
+root, so each subschema also bears the marks of the pointers that lead through it.
 """
 
 import copy
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from maskwire import Grammar, jsontext
-from maskwire.fields import Field, steps
-from maskwire.settings import Settings
+from maskwire import Grammar, SchemaError, jsontext
+from maskwire.fields import Field, objects_in, steps
+from maskwire.settings import KEY, Settings
 
 MAX_OUTLINE_FIELDS = 256
 MAX_OUTLINE_DEPTH = 8
@@ -19,10 +21,15 @@ MAX_OUTLINE_BRANCHES = 16
 MIN_SCRUBBED = 3  # characters; a shorter value would match all over a text
 SCRUBBED = "[private]"
 
+_SEPARATOR = r"[-\s().+]"  # which a pattern makes the model add to a number, or leave out of it
 _OUTLINED = (
     *("title", "description", "type", "enum", "const", "format", "pattern", "minLength", "maxLength", "minimum"),
     *("maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minItems", "maxItems", "uniqueItems"),
 )
+
+_Path = tuple[str, ...]
+# By the `id` of a schema that has private fields, and then of a subschema in it: the rest of the pointers from there.
+_Marks = Mapping[int, Mapping[int, set[_Path]]]
 
 
 @dataclass(frozen=True)
@@ -30,17 +37,25 @@ class Place:
     """A place in a document, and the rest of each private pointer that leads through it."""
 
     field: Field
-    _paths: frozenset[tuple[str, ...]]
+    _paths: frozenset[_Path]
+    _marks: _Marks  # of the schemas whose root has not been met
 
     @classmethod
     def root(cls, grammar: Grammar, settings: Settings) -> Self:
-        paths = {tuple(steps(pointer)) for pointer in settings.privacy.private}
-        return cls._of(Field.root(grammar.schema, grammar.references), paths)
+        field = Field.root(grammar.schema, grammar.references)
+        holders = ((part, place) for part, place in field.holding(KEY) if part is not grammar.schema)
+        marks = {id(part): found for part, place in holders if (found := _marks_of(part, place))}
+        return cls._of(field, _private_paths(settings), marks)
 
     @classmethod
-    def _of(cls, field: Field, paths: set[tuple[str, ...]]) -> Self:
-        own = {tuple(steps(pointer)) for part in field.schemas for pointer in Settings.of(part).privacy.private}
-        return cls(field, frozenset(paths | own))
+    def _of(cls, field: Field, paths: set[_Path], marks: _Marks) -> Self:
+        met = set(map(id, field.schemas))
+        marks = {holder: marked for holder, marked in marks.items() if holder not in met}
+        paths = paths.union(*(_private_paths(Settings.of(part)) for part in field.schemas))
+        paths = paths.union(*(marked.get(part, ()) for marked in marks.values() for part in met))
+        if marks and not field.whole:  # the reference that could not be followed may lead to any of them
+            paths.add(())
+        return cls(field, frozenset(paths), marks)
 
     @property
     def is_private(self) -> bool:
@@ -48,7 +63,7 @@ class Place:
 
     def child(self, step: str) -> Self:
         paths = {path[1:] for path in self._paths if not path or path[0] in (step, "*")}
-        return self._of(self.field.child(step), paths)
+        return self._of(self.field.child(step), paths, self._marks)
 
     def at(self, pointer: str) -> Self:
         place = self
@@ -86,16 +101,19 @@ class Place:
                 parent[last] = copy.deepcopy(secret)
         return answer
 
-    def scrub(self, text: str, value: Any) -> str:
-        """`text` without the exact words of the private values in `value`."""
-        words, stack = set(), [secret for _, secret in self.secrets(value)]
+    def scrub(self, text: str, *values: Any) -> str:
+        """`text` without the words of the private values in `values`, in any case and however they are spaced."""
+        words, stack = set(), [secret for value in values for _, secret in self.secrets(value)]
         while stack:
             secret = stack.pop()
             stack += (member for _, member in _members(secret))
             if secret is not None and not isinstance(secret, dict | list | bool):
                 words.add(secret if isinstance(secret, str) else jsontext.dumps(secret))
         for word in sorted(words, key=len, reverse=True):
-            text = text.replace(word, SCRUBBED) if len(word) >= MIN_SCRUBBED else text
+            if len(bare := re.sub(_SEPARATOR, "", word)) >= MIN_SCRUBBED:
+                text = re.sub("(?i)" + f"{_SEPARATOR}*+".join(map(_any_width, bare)), SCRUBBED, text)
+            elif len(word) >= MIN_SCRUBBED:
+                text = text.replace(word, SCRUBBED)
         return text
 
     def outline(self) -> dict[str, Any]:
@@ -127,6 +145,31 @@ class Place:
 
     def _requires(self, name: str) -> bool:
         return any(isinstance(names := part.get("required"), list) and name in names for part in self.field.schemas)
+
+
+def _any_width(character: str) -> str:
+    """Chinese input methods type digits and letters at full width, and a model copies them as ASCII."""
+    wide = chr(ord(character) + 0xFEE0) if "!" <= character <= "~" else ""
+    return f"[{re.escape(character)}{wide}]"
+
+
+def _private_paths(settings: Settings) -> set[_Path]:
+    return {tuple(steps(pointer)) for pointer in settings.privacy.private}
+
+
+def _marks_of(holder: dict[str, Any], root: Field) -> dict[int, set[_Path]]:
+    try:
+        queue = [(root, path) for path in _private_paths(Settings.of(holder))]
+    except SchemaError:  # not a schema, but an example or the like
+        return {}
+    marks: dict[int, set[_Path]] = {}
+    for field, rest in queue:
+        if rest or any(rest not in marks.get(id(part), ()) for part in field.schemas):  # a schema may be recursive
+            for part in field.schemas:
+                marks.setdefault(id(part), set()).add(rest)
+            queue.append((field.child(rest[0] if rest else "*"), rest[1:]))
+    # A definition that it only borrows, such as one for any text, is not private for others.
+    return {id(part): marks[id(part)] for part, _ in objects_in(holder) if id(part) in marks}
 
 
 def _holds_objects(keyword: str, argument: Any) -> bool:

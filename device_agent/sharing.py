@@ -26,7 +26,8 @@ class Gate:
     def root(self) -> Place:
         return Place.root(self._grammar, self._settings)
 
-    def ask(self, pointer: str, document: Any) -> "str | Sequence[int]":
+    def ask(self, pointer: str, document: Any, first: Any) -> "str | Sequence[int]":
+        """`first` is the document before any repair, which may have replaced a private value that the text holds."""
         origin, outside = self._open(self._settings.privacy.cloud_completion)
         if (text := self._options.get("cloud_text")) is None:
             raise Forbidden("the application passed no cloud_text")
@@ -37,7 +38,7 @@ class Gate:
             place, value = place.child(step), value[step] if isinstance(value, dict) else value[int(step)]
         if place.is_private:
             raise Forbidden("the field is private")
-        text = self.root.scrub(text, document)
+        text = self.root.scrub(text, document, first)
         question = Question(
             name=origin.name, version=origin.version, pointer=pointer, schema=place.outline(), text=text
         )

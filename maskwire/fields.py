@@ -74,6 +74,14 @@ class Field:
             sources += ((child, uri) for child in found)
         return self._of(sources)
 
+    def holding(self, keyword: str) -> Iterator[tuple[dict[str, Any], Self]]:
+        """Each subschema with `keyword`, in this schema or one that it references, and the place that it describes."""
+        seen = set[int]()
+        for uri, document in self._resources.items():
+            for part, base in objects_in(document, uri.partition("#")[0], seen):
+                if keyword in part:
+                    yield part, type(self)((), self._resources)._of([(part, base)])
+
     def _of(self, sources: list[tuple[Any, str]]) -> Self:
         parts: dict[int, _Part] = {}
         stack, whole = sources[::-1], self.whole
@@ -108,19 +116,27 @@ def _branches(part: dict[str, Any]) -> Iterator[Any]:
         yield from _mapping(part.get(name)).values()
 
 
-def _index(document: Any, uri: str, resources: dict[str, Any]) -> None:
-    """Add the embedded resources and the anchors of `document`."""
-    stack = [(document, uri)]
+def objects_in(document: Any, uri: str = "", seen: set[int] | None = None) -> Iterator[_Part]:
+    """Every object in `document`, with the URI of its resource. Those in `seen` are passed over, and others added."""
+    stack, seen = [(document, uri)], set() if seen is None else seen
     while stack:
         value, uri = stack.pop()
         if isinstance(value, dict):
-            uri = _base(value, uri)
-            resources.setdefault(uri, value)
-            legacy = str(value.get("$id", value.get("id"))).partition("#")[2]
-            for anchor in (value.get("$anchor"), value.get("$dynamicAnchor"), legacy):
-                if anchor and isinstance(anchor, str):
-                    resources.setdefault(f"{uri}#{anchor}", value)
+            if id(value) in seen:
+                continue
+            seen.add(id(value))
+            yield value, (uri := _base(value, uri))
         stack += ((child, uri) for child in (*_mapping(value).values(), *_list(value)))
+
+
+def _index(document: Any, uri: str, resources: dict[str, Any]) -> None:
+    """Add the embedded resources and the anchors of `document`."""
+    for value, base in objects_in(document, uri):
+        resources.setdefault(base, value)
+        legacy = str(value.get("$id", value.get("id"))).partition("#")[2]
+        for anchor in (value.get("$anchor"), value.get("$dynamicAnchor"), legacy):
+            if anchor and isinstance(anchor, str):
+                resources.setdefault(f"{base}#{anchor}", value)
 
 
 def _base(part: dict[str, Any], uri: str) -> str:

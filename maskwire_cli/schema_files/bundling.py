@@ -15,6 +15,7 @@ from compiler_worker.frontend.documents import Documents, Place
 from compiler_worker.limits import located
 from maskwire import SchemaError
 from maskwire.pointers import join
+from maskwire.settings import Settings
 from maskwire_cli.schema_files.reading import read_source
 from maskwire_cli.schema_files.source import Source
 
@@ -49,7 +50,7 @@ class Bundle:
                 waiting += reversed([(source, child) for child in place.subschemas()])
                 if isinstance(place.value.get("$ref"), str) and (target := self._target(source, place["$ref"])):
                     self._targets[place] = target
-                    waiting.append(target)
+                    waiting += [target, (target[0], self._carried(*target))]
 
     @property
     def sources(self) -> list[Source]:
@@ -66,11 +67,20 @@ class Bundle:
             self._drop_identifiers(source, place)
         pointers: dict[Place, str] = {}
         for place, (source, target) in self._targets.items():
-            if target not in pointers:
-                name = None if source is self._main else self._define(definitions, source, target)
-                pointers[target] = target.pointer if name is None else join("", home, name)
-            place.value["$ref"] = "#" + re.sub(r'[\x00-\x20"#%<>\[-^`{-}]', lambda m: quote(m[0]), pointers[target])
+            if (carried := self._carried(source, target)) not in pointers:
+                name = None if source is self._main else self._define(definitions, source, carried)
+                pointers[carried] = carried.pointer if name is None else join("", home, name)
+            pointer = pointers[carried] + target.pointer.removeprefix(carried.pointer)
+            place.value["$ref"] = "#" + re.sub(r'[\x00-\x20"#%<>\[-^`{-}]', lambda m: quote(m[0]), pointer)
         return self._main.value | ({home: definitions} if definitions else {})
+
+    def _carried(self, source: Source, target: Place) -> Place:
+        """What is copied for `target`. A file with private fields comes whole, as only its root says which they are."""
+        try:
+            whole = source is not self._main and Settings.of(source.value).privacy.private
+        except SchemaError as error:
+            raise source.fault(error.reason, error.pointer) from None
+        return self._documents[source].root if whole else target
 
     def _names_itself(self) -> bool:
         return any(self._inside(self._main, place["$ref"]) is None for place in self._targets)
