@@ -85,11 +85,12 @@ async def run_dev(
                 _write_env(directory / "env", url, memory.tokens)
                 on_ready(url, broker_url)
 
+        # Both read settings, and a mistake in those must not come out as a group of errors.
+        api = app.create_app(database, broker_url)
+        gateway_service = GatewayService(gateway, BrokerSettings(broker_url), lambda: ready("gateway"))
         async with asyncio.TaskGroup() as services:
-            services.create_task(serving.serve(app.create_app(database, broker_url), http, stop, lambda: ready("api")))
-            services.create_task(
-                GatewayService(gateway, BrokerSettings(broker_url), lambda: ready("gateway")).run(stop)
-            )
+            services.create_task(serving.serve(api, http, stop, lambda: ready("api")))
+            services.create_task(gateway_service.run(stop))
             services.create_task(Worker(database, caps).run(stop, lambda: ready("worker")))
 
 
