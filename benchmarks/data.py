@@ -10,7 +10,7 @@ from typing import Any
 import jsonschema_rs
 
 from compiler_worker.languages.formats import FORMATS
-from device_agent.llama import llama
+from device_agent.generation.llama import llama
 from maskwire import MaskwireError
 
 QWEN2 = "vocab/ggml-vocab-qwen2.gguf"

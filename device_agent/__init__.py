@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong, UnknownSchema
-from device_agent.store import Store, StoreError
+from device_agent.store.reader import Store, StoreError
 
 if TYPE_CHECKING:
-    from device_agent.generator import Generator
-    from device_agent.model import Model
-    from device_agent.result import Result, Step
-    from device_agent.stream import Stream
+    from device_agent.generation.generator import Generator
+    from device_agent.generation.model import Model
+    from device_agent.generation.result import Result, Step
+    from device_agent.generation.stream import Stream
     from maskwire.validator import Violation
 
 __all__ = [
@@ -31,11 +31,11 @@ __all__ = [
 
 # Imported on first use, so that the agent syncs without llama.cpp.
 _MODULES = {
-    "Generator": ".generator",
-    "Model": ".model",
-    "Result": ".result",
-    "Step": ".result",
-    "Stream": ".stream",
+    "Generator": ".generation.generator",
+    "Model": ".generation.model",
+    "Result": ".generation.result",
+    "Step": ".generation.result",
+    "Stream": ".generation.stream",
     "Violation": "maskwire.validator",
 }
 

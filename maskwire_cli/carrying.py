@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
-from device_agent import modelfile, trust
-from device_agent.device import FORMATS
-from device_agent.enrolment import Choices, EnrolmentError, root_of
-from device_agent.factory import STARTER
-from device_agent.records import DEFAULT_STORE_LIMIT, STORE_FORMAT, Factory
-from device_agent.store import FACTORY, FILES, IDENTITY, KEY, StoreError, encode_record
+from device_agent.store.reader import FACTORY, FILES, IDENTITY, KEY, StoreError, encode_record
+from device_agent.store.records import DEFAULT_STORE_LIMIT, STORE_FORMAT, Factory
+from device_agent.sync import modelfile, trust
+from device_agent.sync.device import FORMATS
+from device_agent.sync.enrolment import Choices, EnrolmentError, root_of
+from device_agent.sync.factory import STARTER
 from maskwire import parcels
 from maskwire.client import Client
 from maskwire.files import write_atomically

@@ -21,12 +21,14 @@ from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, Enrolm
 from maskwire.signing import SigningKey
 from maskwire.transport import BrokerSettings
 from maskwire_cli.broker import embedded_broker
-from registry import audit, enrolment, keys, serving, settings, tokens
+from registry import audit, tokens
 from registry.api import app
 from registry.database import Database
 from registry.errors import SetupError, Unauthenticated
+from registry.fleet import enrolment, keys
 from registry.gateway.core import Gateway
 from registry.gateway.service import GatewayService
+from registry.process import serving, settings
 from registry.tokens import Role
 
 HOST = "127.0.0.1"

@@ -11,7 +11,7 @@ from compiler_worker.jobs.sandbox import Caps, run_task
 from compiler_worker.jobs.tasks import Failure
 from maskwire import SchemaError, Vocabulary, jsontext
 from maskwire.settings import KEY
-from registry import settings
+from registry.process import settings
 
 if TYPE_CHECKING:
     from device_agent.server.constraints import Source

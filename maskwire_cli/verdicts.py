@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from maskwire.resources.checks import Change, CheckReport, Finding
 from maskwire_cli.reporting import plain
-from registry.history import explain
+from registry.schemas.history import explain
 
 _MAX_WITNESS_CHARS = 2000
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}

@@ -14,8 +14,10 @@ from typing import Self
 from sqlalchemy import ColumnElement, and_, column, delete, exists, select, table, union, update
 from sqlalchemy.orm import InstrumentedAttribute, aliased
 
-from registry import blobs, fleet, settings
+from registry import blobs
 from registry.database import DATABASE_ERRORS, Database, describe
+from registry.fleet import revisions
+from registry.process import settings
 from registry.tables.base import Base, UtcTime, now
 from registry.tables.fleet import Deployment, Device, Encoding, Rollout, RolloutState, StoredBlob
 from registry.tables.jobs import Job
@@ -124,7 +126,7 @@ async def _remove_blobs(database: Database, at: datetime, before: datetime) -> i
         unused = StoredBlob.sha256.in_(names[start : start + BATCH_ROWS]) & ~used
         async with database.write() as session:
             # Whoever puts a blob to use again holds this lock.
-            await fleet.lock(session)
+            await revisions.lock(session)
             gone = (await session.scalars(select(StoredBlob.sha256).where(unused))).all()
             await session.execute(delete(Encoding).where(Encoding.target.in_(gone)))
             free = StoredBlob.sha256.in_(gone) & ~exists().where(Encoding.sha256 == StoredBlob.sha256)

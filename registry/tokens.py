@@ -11,9 +11,10 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.protocol import digest_of
 from maskwire.resources.access import NewToken, TokenInfo, TokenRequest, check_token_name
 from maskwire.resources.core import Page
-from registry import audit, keys
+from registry import audit
 from registry.database import Database, insert_if_new, page
 from registry.errors import Conflict, NotFound, Unauthenticated
+from registry.fleet import keys
 from registry.lookups import Lookup
 from registry.tables.access import Token
 from registry.tables.base import now

@@ -14,8 +14,8 @@ from maskwire.signing import SigningKey, device_id
 from maskwire.transport import BrokerSettings, Connection
 from maskwire_cli.services import collect_garbage_seldom
 from maskwire_cli.simulator.fleet import allow_open_files
-from registry.certificates import Authority, pem
-from registry.keys import AUTHORITY
+from registry.fleet.certificates import Authority, pem
+from registry.fleet.keys import AUTHORITY
 
 
 async def devices(url: str, folder: Path, count: int) -> None:

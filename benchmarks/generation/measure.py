@@ -11,7 +11,7 @@ from benchmarks.generation import baselines
 from benchmarks.generation.suites import Case, Suite
 from compiler_worker import compile_schema
 from device_agent import Model
-from device_agent.turn import least_budget
+from device_agent.generation.turn import least_budget
 from maskwire import Grammar, Vocabulary
 from maskwire.pointers import join
 from maskwire.settings import Recovery, Sampling, Settings

@@ -13,7 +13,7 @@ from compiler_worker.jobs.child import OUT_OF_MEMORY
 from compiler_worker.jobs.tasks import Outcome, Result, Task
 from maskwire.errors import MaskwireError
 from maskwire.protocol import brief
-from registry import settings
+from registry.process import settings
 
 # The child's alarm starts once its imports are done; this covers a child that never gets that far.
 _START_SECONDS = 60

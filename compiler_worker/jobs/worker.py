@@ -16,8 +16,9 @@ from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import brief
 from maskwire.resources.core import JobError
-from registry import jobs, logs, metrics
+from registry import jobs
 from registry.database import CONNECT_SECONDS, DATABASE_ERRORS, Database, describe
+from registry.process import logs, metrics
 
 DEFAULT_SLOTS = 2
 RETRY = timedelta(seconds=2)

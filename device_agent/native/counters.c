@@ -1,4 +1,4 @@
-/* Counts by schema and version, and the batches that carry them to the agent: see device_agent/spool.py. */
+/* Counts by schema and version, and the batches that carry them to the agent: see device_agent/store/spool.py. */
 
 enum { MAX_TALLIES = 256, MAX_SPOOL_FILES = 1000, FLUSH_MS = 5000, BUCKETS = 11 };
 enum {

@@ -10,13 +10,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from device_agent.result import Options, Result
-from device_agent.sampling import Sampler
+from device_agent.generation.result import Options, Result
+from device_agent.generation.sampling import Sampler
+from device_agent.generation.turn import Turn, least_budget
+from device_agent.generation.writing import may_be_revised, write_document
 from device_agent.server.errors import ApiError
 from device_agent.server.job import Job, Target
 from device_agent.server.prompts import END_OF_CALLS, call_opening, messages_for
-from device_agent.turn import Turn, least_budget
-from device_agent.writing import may_be_revised, write_document
 
 MAX_CALLS = 16
 

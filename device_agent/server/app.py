@@ -14,8 +14,8 @@ from litestar.exceptions import InternalServerException
 from litestar.exceptions.http_exceptions import RequestEntityTooLarge
 from litestar.response import Stream
 
-from device_agent.generator import Generator
-from device_agent.result import Rule
+from device_agent.generation.generator import Generator
+from device_agent.generation.result import Rule
 from device_agent.server import monitoring
 from device_agent.server.answering import Delta
 from device_agent.server.errors import ApiError, as_api_error

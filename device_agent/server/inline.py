@@ -4,8 +4,8 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 
-from device_agent.generator import Generator
-from device_agent.model import Model
+from device_agent.generation.generator import Generator
+from device_agent.generation.model import Model
 from device_agent.server.constraints import ANY_OBJECT, NO_ARGUMENTS, Constraint, Source
 from device_agent.server.errors import ApiError
 from maskwire import Grammar, MaskwireError, SchemaError, Vocabulary

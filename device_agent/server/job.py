@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from device_agent.errors import UnknownSchema
-from device_agent.generator import Generator, Pinned
-from device_agent.model import Model
-from device_agent.result import Origin, Rule
+from device_agent.generation.generator import Generator, Pinned
+from device_agent.generation.model import Model
+from device_agent.generation.result import Origin, Rule
 from device_agent.server.constraints import Constraint, answer_constraint, tool_constraints
 from device_agent.server.errors import ApiError
 from device_agent.server.inline import InlineGrammars

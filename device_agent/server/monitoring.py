@@ -7,9 +7,9 @@ import msgspec
 from litestar import Request, Response, get, post
 from litestar.handlers import HTTPRouteHandler
 
-from device_agent import metrics
-from device_agent.generator import Generator
+from device_agent.generation.generator import Generator
 from device_agent.server.errors import ApiError
+from device_agent.store import metrics
 from maskwire.protocol import InvalidName, check_name, check_version
 
 _Request = Request[Any, Any, Any]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from device_agent.prompt import fields_of
+from device_agent.generation.prompt import fields_of
 from device_agent.server.job import Job, Target
 from device_agent.server.request import ChatRequest
 from maskwire import jsontext

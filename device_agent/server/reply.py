@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from device_agent.result import Result
+from device_agent.generation.result import Result
 from device_agent.server.answering import Delta, Ending
 from device_agent.server.job import Job
 

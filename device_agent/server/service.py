@@ -5,8 +5,8 @@ import contextlib
 import socket
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from device_agent.generator import Generator
-from device_agent.result import Rule
+from device_agent.generation.generator import Generator
+from device_agent.generation.result import Rule
 from maskwire.errors import MaskwireError, MissingExtra
 
 try:

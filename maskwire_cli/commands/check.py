@@ -16,8 +16,8 @@ from maskwire_cli import output
 from maskwire_cli.reporting import plain, show, timeout_option, wait_for
 from maskwire_cli.schema_files import read_schema
 from maskwire_cli.verdicts import describe_check, summarise
-from registry.drafts import Draft, Source
-from registry.history import FIRST_VERSION, History, Past
+from registry.schemas.drafts import Draft, Source
+from registry.schemas.history import FIRST_VERSION, History, Past
 
 REFUSED = 1
 COULD_NOT_CHECK = 2

@@ -12,7 +12,7 @@ import click
 from maskwire_cli.output import json_option, progress
 
 if TYPE_CHECKING:
-    from device_agent.result import Result
+    from device_agent.generation.result import Result
     from maskwire_cli.extraction.inputs import Row
 
 DEFAULT_THRESHOLD = 0.9

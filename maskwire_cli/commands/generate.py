@@ -53,9 +53,9 @@ def command(
     if not from_store and not (schema and model and not directory and len(arguments) == 1):
         raise click.UsageError("give NAME PROMPT --dir DIR, or --schema FILE --model GGUF PROMPT (quote the prompt)")
 
-    from device_agent.generator import ActiveGrammars, Generator
-    from device_agent.model import DEFAULT_CONTEXT, Model
-    from device_agent.store import Store
+    from device_agent.generation.generator import ActiveGrammars, Generator
+    from device_agent.generation.model import DEFAULT_CONTEXT, Model
+    from device_agent.store.reader import Store
     from maskwire import jsontext
 
     prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]

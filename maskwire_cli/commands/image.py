@@ -9,7 +9,7 @@ from maskwire_cli import output
 from maskwire_cli.commands.agent._options import choices_options
 
 if TYPE_CHECKING:
-    from device_agent.enrolment import Choices
+    from device_agent.sync.enrolment import Choices
 
 
 @click.command("image")

@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 from gguf.utility import SafetensorsLocal
 
-from device_agent.llama import last_error, llama
+from device_agent.generation.llama import last_error, llama
 from maskwire.errors import MaskwireError
 
 SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")

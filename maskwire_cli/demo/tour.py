@@ -8,7 +8,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from device_agent.store import Store
+from device_agent.store.reader import Store
 from maskwire_cli.demo.shell import REGISTRY, Shell, command_line
 from maskwire_cli.output import progress
 

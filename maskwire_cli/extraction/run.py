@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from device_agent.errors import PromptTooLong
-from device_agent.result import Result
+from device_agent.generation.result import Result
 from maskwire.protocol import brief
 from maskwire_cli.extraction.inputs import Row
 from maskwire_cli.output import progress

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from device_agent.generator import ActiveGrammars, Generator, Pinned
-from device_agent.model import DEFAULT_CONTEXT, Model
-from device_agent.result import Result
-from device_agent.store import Store
+from device_agent.generation.generator import ActiveGrammars, Generator, Pinned
+from device_agent.generation.model import DEFAULT_CONTEXT, Model
+from device_agent.generation.result import Result
+from device_agent.store.reader import Store
 from maskwire import Grammar, Vocabulary, jsontext
 from maskwire.protocol import digest_of
 from maskwire_cli.extraction.text_files import InputError

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import msgspec
 
-from device_agent import modelfile, trust
-from device_agent.agent import Agent
-from device_agent.enrolment import root_of, signed_request
-from device_agent.records import STORE_FORMAT, Credentials, Identity, ModelFile
+from device_agent.store.records import STORE_FORMAT, Credentials, Identity, ModelFile
+from device_agent.sync import modelfile, trust
+from device_agent.sync.agent import Agent
+from device_agent.sync.enrolment import root_of, signed_request
 from maskwire import MaskwireError, Vocabulary
 from maskwire.client import Client
 from maskwire.client.device import DeviceClient

@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from device_agent.records import STORE_FORMAT, Anchor, Credentials, Identity, Ledger, Manifest, Stored
-from device_agent.writer import load_pack
+from device_agent.store.records import STORE_FORMAT, Anchor, Credentials, Identity, Ledger, Manifest, Stored
+from device_agent.store.writer import load_pack
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.messages import Blob, Chunk, Usage
 from maskwire.signing import SigningKey

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 
 from compiler_worker.verification.sampling import Sampler
-from device_agent.records import Entry, Manifest
-from device_agent.shadow import shadow_counters
+from device_agent.generation.shadow import shadow_counters
+from device_agent.store.records import Entry, Manifest
 from maskwire import Grammar
 from maskwire.messages import Blob, Usage
 

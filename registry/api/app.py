@@ -15,7 +15,7 @@ from registry.api.errors import to_response
 from registry.api.routes import routers
 from registry.api.routing import Db
 from registry.database import Database
-from registry.readings import Readings
+from registry.schemas.readings import Readings
 from registry.ui import router as ui
 from registry.uplink import service as uplink
 from registry.uplink.endpoints import Endpoints

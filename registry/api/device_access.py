@@ -7,9 +7,9 @@ from litestar.connection import ASGIConnection
 from litestar.di import NamedDependency, Provide
 from litestar.handlers import BaseRouteHandler, HTTPRouteHandler
 
-from registry import proofs
 from registry.api import rates
 from registry.api.routing import Routes, v1
+from registry.fleet import proofs
 from registry.tables.fleet import Device
 
 # A parameter named `caller` gets the device's row, as it was when the request came, without its deployments.

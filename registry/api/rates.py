@@ -20,9 +20,9 @@ from litestar.enums import ScopeType
 from litestar.exceptions import TooManyRequestsException
 from litestar.types import ASGIApp, Receive, Scope, Send
 
-from registry import settings
 from registry.api.errors import to_response
 from registry.api.requests import address, header
+from registry.process import settings
 
 BURST_SECONDS = 60
 MAX_CALLERS = 100_000

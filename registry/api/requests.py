@@ -8,7 +8,7 @@ import time
 from litestar.enums import ScopeType
 from litestar.types import ASGIApp, HTTPScope, Message, Receive, Scope, Send
 
-from registry import logs, metrics
+from registry.process import logs, metrics
 from registry.tables.access import Token
 from registry.tables.fleet import Device
 

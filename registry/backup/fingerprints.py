@@ -12,9 +12,10 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.messages import KeyList
 from maskwire.signing import Envelope, SigningKey, key_fingerprint
-from registry import keys, settings
 from registry.backup.archive import ExportRefused, Fingerprints
-from registry.certificates import read_certificates
+from registry.fleet import keys
+from registry.fleet.certificates import read_certificates
+from registry.process import settings
 from registry.tables.enrolment import Issuer
 
 

@@ -3,9 +3,10 @@
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.checks import DEFAULT_MODE, Mode
-from registry import fleet, lifecycle, versions
 from registry.confluent import wire
 from registry.confluent.wire import Refused
+from registry.fleet import revisions
+from registry.schemas import lifecycle, versions
 
 
 async def read(session: AsyncSession, name: str, or_default: bool) -> wire.Config:
@@ -23,7 +24,7 @@ async def update(session: AsyncSession, actor: str, name: str, change: wire.Conf
 
 async def reset(session: AsyncSession, actor: str, name: str) -> wire.Config:
     """Gives the level that was in force."""
-    await fleet.lock(session)
+    await revisions.lock(session)
     before = await read(session, name, or_default=False)
     await lifecycle.set_mode(session, actor, name, None)
     return before

@@ -10,10 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire import jsontext
 from maskwire.validator.values import exact, identity
-from registry import fleet, lifecycle, references, versions
 from registry.confluent import wire
 from registry.confluent.wire import Refused
-from registry.drafts import Draft
+from registry.fleet import revisions
+from registry.schemas import lifecycle, references, versions
+from registry.schemas.drafts import Draft
 from registry.tables.schemas import Schema, Version
 
 LATEST = (versions.LATEST, "-1")
@@ -99,7 +100,7 @@ async def holders(session: AsyncSession, version_id: int, deleted: bool) -> list
 async def delete(session: AsyncSession, actor: str, name: str, ordinal: str | None, permanent: bool) -> Sequence[int]:
     if permanent:
         raise Refused(wire.NOT_PERMITTED, "this registry deletes only softly, so that an id always finds its schema")
-    await fleet.lock(session)
+    await revisions.lock(session)
     version = None if ordinal is None else (await find(session, name, ordinal)).version
     return [row.ordinal for row in await lifecycle.delete(session, actor, name, version)]
 

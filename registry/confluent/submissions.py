@@ -8,12 +8,13 @@ from maskwire.errors import SchemaError
 from maskwire.protocol import check_name
 from maskwire.resources.core import JobError, JobResult
 from maskwire.resources.schemas import Reference
-from registry import history, jobs, publishing, versions
+from registry import jobs
 from registry.confluent import subjects, wire
 from registry.confluent.wire import Refused
 from registry.database import Database
-from registry.drafts import MAX_REFERENCES, Draft, refuse_oversized
 from registry.errors import NotFound
+from registry.schemas import history, publishing, versions
+from registry.schemas.drafts import MAX_REFERENCES, Draft, refuse_oversized
 
 WAIT_SECONDS = 60
 

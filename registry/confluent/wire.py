@@ -8,8 +8,8 @@ from msgspec import Meta, Struct, field
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol import InvalidName, Label
 from maskwire.resources.checks import Mode
-from registry.lifecycle import StillNeeded
-from registry.versions import UnknownSchema, UnknownVersion
+from registry.schemas.lifecycle import StillNeeded
+from registry.schemas.versions import UnknownSchema, UnknownVersion
 
 PREFIX = "/confluent"
 MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"

@@ -18,8 +18,9 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.messages import Admission, EnrolmentRequest
 from maskwire.protocol import digest_of
 from maskwire.signing import SigningKey
-from registry import devices, settings
-from registry.certificates import Authority, pem, read_certificates
+from registry.fleet import devices
+from registry.fleet.certificates import Authority, pem, read_certificates
+from registry.process import settings
 from registry.tables.access import Token
 from registry.tables.base import now
 from registry.tables.enrolment import Certificate, DeviceAdmission, Errand, Issuer, Nonce

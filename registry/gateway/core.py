@@ -16,18 +16,20 @@ from sqlalchemy.orm import raiseload
 from maskwire.messages import Chunk, DesiredState, KeyList, Refused, Report, Summons
 from maskwire.protocol import Channel, brief, parse_topic, topic
 from maskwire.signing import Envelope, SigningKey, key_fingerprint
-from registry import audit, blobs, enrolment, fleet, keys, metrics, rollouts, telemetry
-from registry.catalog import load_catalog
+from registry import audit, blobs, rollouts
 from registry.database import Database
-from registry.desired import Catalog
-from registry.errands import AnyErrand, ReportErrand, StarterErrand
 from registry.errors import SetupError
+from registry.fleet import enrolment, keys, revisions, telemetry
+from registry.fleet.catalog import load_catalog
+from registry.fleet.desired import Catalog
+from registry.fleet.errands import AnyErrand, ReportErrand, StarterErrand
 from registry.gateway import admissions, sharing
 from registry.gateway.admissions import Issuing
 from registry.gateway.flushing import flush_devices
 from registry.gateway.planning import plan, plan_starter
 from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
+from registry.process import metrics
 from registry.rollouts.controller import Controller
 from registry.tables.base import now
 from registry.tables.enrolment import Errand
@@ -99,7 +101,7 @@ class Gateway:
         A batch that only waits for patches ends the sweep: most of the others will be waiting for the same ones.
         """
         async with self._database.write() as session:
-            revision = await fleet.revision(session)
+            revision = await revisions.current(session)
             # A restored database uses its revisions again, for other contents.
             if self._catalog and self._catalog.revision > revision:
                 self._catalog = None
@@ -245,7 +247,7 @@ class Gateway:
     async def _current_catalog(self, session: AsyncSession) -> Catalog:
         """Call this with the devices already locked, so that no other gateway has planned them from a newer one."""
         with session.no_autoflush:
-            if self._catalog is None or self._catalog.revision != await fleet.revision(session):
+            if self._catalog is None or self._catalog.revision != await revisions.current(session):
                 self._catalog = await load_catalog(session)
         return self._catalog
 

@@ -4,9 +4,9 @@ import msgspec
 
 from maskwire.messages import Assignment, Blob, DesiredState, File, Refused, Release, Report, Starter
 from maskwire.protocol import MAX_INLINE_TOTAL_BYTES, digest_of
-from registry import devices
-from registry.desired import Catalog, Choice, DeviceFacts, Target, desired_target, left_alone, milliseconds
-from registry.errands import StarterErrand
+from registry.fleet import devices
+from registry.fleet.desired import Catalog, Choice, DeviceFacts, Target, desired_target, left_alone, milliseconds
+from registry.fleet.errands import StarterErrand
 from registry.gateway.transfers import Transfers, limit_inline
 from registry.tables.base import now
 from registry.tables.fleet import Deployment, Device

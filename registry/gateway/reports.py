@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from maskwire.messages import Fetch, Problem, Refused, Report
 from maskwire.protocol import MAX_RESUMED_NUMBER, digest_of
 from maskwire.signing import Envelope
-from registry import devices
-from registry.desired import milliseconds
+from registry.fleet import devices
+from registry.fleet.desired import milliseconds
 from registry.tables.fleet import Deployment, Device
 
 HEARTBEATS_UNTIL_OFFLINE = 3

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from maskwire.protocol import Channel, digest_of, topic
 from maskwire.signing import SigningKey
 from maskwire.transport import BrokerSettings, Connection
-from registry.election import Election
+from registry.process.election import Election
 
 RECONNECT_SECONDS = 4.0
 ELECTION_SECONDS = 1.0

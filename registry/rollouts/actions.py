@@ -3,8 +3,9 @@
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import ActionRequest
-from registry import audit, decisions, fleet
+from registry import audit
 from registry.errors import Conflict
+from registry.fleet import decisions, revisions
 from registry.rollouts import stages, survey, views
 from registry.rollouts.plans import plan_of
 from registry.tables.base import now
@@ -13,7 +14,7 @@ from registry.tables.rollouts import RolloutStage
 
 
 async def act(session: AsyncSession, actor: str, rollout_id: int, request: ActionRequest) -> None:
-    await fleet.lock(session)
+    await revisions.lock(session)
     rollout, name = await views.find(session, rollout_id)
     action, plan, title = request.action, plan_of(rollout), f"the rollout of {name} {rollout.version.version}"
     if rollout.state not in IN_PROGRESS:

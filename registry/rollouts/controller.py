@@ -17,9 +17,11 @@ from sqlalchemy import exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import SampleInfo
-from registry import audit, cohorts, decisions, fleet, metrics, telemetry
-from registry.cohorts import Reach
+from registry import audit
 from registry.database import DATABASE_ERRORS, Database, describe
+from registry.fleet import cohorts, decisions, revisions, telemetry
+from registry.fleet.cohorts import Reach
+from registry.process import metrics
 from registry.rollouts import gates, stages, steps, survey, views
 from registry.rollouts.plans import Plan, plan_of
 from registry.rollouts.stages import Look
@@ -122,7 +124,7 @@ class Controller:
 
     async def act(self, finding: Finding) -> None:
         async with self.database.write() as session:
-            await fleet.lock(session)
+            await revisions.lock(session)
             rollout, name = await views.find(session, finding.rollout)
             if rollout.step != finding.step or stages.reach_of(rollout) != finding.reach:
                 return

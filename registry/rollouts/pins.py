@@ -5,9 +5,11 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.ranges import accepted_range, accepts
 from maskwire.resources.rollouts import PinInfo, PinRequest
-from registry import audit, devices, fleet, versions
+from registry import audit
 from registry.errors import Conflict, Invalid, NotFound
+from registry.fleet import devices, revisions
 from registry.rollouts import starting
+from registry.schemas import versions
 from registry.tables.fleet import Device
 from registry.tables.rollouts import Pin
 
@@ -18,7 +20,7 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     """It replaces an earlier pin of the same device or labels."""
     if (request.device is None) == (not request.labels):
         raise Invalid("a pin takes either a device or labels")
-    revision = await fleet.advance(session)
+    revision = await revisions.advance(session)
     schema = await versions.find_schema(session, name)
     version = await versions.find_version(session, schema, request.version)
     await starting.check_room(session, schema)
@@ -41,7 +43,7 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
 
 
 async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> PinInfo:
-    revision = await fleet.advance(session)
+    revision = await revisions.advance(session)
     schema = await versions.find_schema(session, name)
     row = await session.get(Pin, pin_id) if 0 < pin_id < 2**53 else None
     if row is None or row.schema_id != schema.id:

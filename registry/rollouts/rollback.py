@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import semver
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from registry import audit, decisions, fleet, versions
+from registry import audit
 from registry.errors import Conflict, Invalid
+from registry.fleet import decisions, revisions
 from registry.rollouts import starting
+from registry.schemas import versions
 from registry.tables.fleet import RolloutState
 
 
@@ -15,7 +17,7 @@ async def roll_back(
     session: AsyncSession, actor: str, name: str, to: str | None = None, major: int | None = None
 ) -> int:
     """Returns the id of the newest rollout that it undid."""
-    revision = await fleet.advance(session)
+    revision = await revisions.advance(session)
     schema = await versions.find_schema(session, name)
     if to is not None and major not in (None, starting.major_of(await versions.find_version(session, schema, to))):
         raise Invalid(f"{name} {to} is not in major {major}")

@@ -8,8 +8,8 @@ from msgspec import Struct, field
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import DeviceCounts, GateInfo
-from registry import catalog, cohorts, decisions, fleet, telemetry
-from registry.cohorts import Reach
+from registry.fleet import catalog, cohorts, decisions, revisions, telemetry
+from registry.fleet.cohorts import Reach
 from registry.rollouts import survey
 from registry.rollouts.plans import Plan
 from registry.rollouts.survey import Addressee, Audience, Seen
@@ -52,7 +52,7 @@ async def begin(session: AsyncSession, rollout: Rollout, plan: Plan, number: int
         audience.members, stage.share, before if before.shadow == stage.shadow else Reach(stage.shadow)
     )
     rollout.stage, rollout.state, rollout.reach = number, RolloutState.RUNNING, msgspec.to_builtins(reach)
-    schema.deployed_revision = await fleet.advance(session)
+    schema.deployed_revision = await revisions.advance(session)
 
     look, at = Look(len(audience.devices), count(audience.within(reach), shadow=stage.shadow)), now()
     totals = await telemetry.totals(session, schema.id, [rollout.version.version, plan.previous])
@@ -83,4 +83,4 @@ async def finish(session: AsyncSession, rollout: Rollout, actor: str, reason: st
 
 
 async def replan(session: AsyncSession, rollout: Rollout) -> None:
-    (await session.get_one(Schema, rollout.schema_id)).deployed_revision = await fleet.advance(session)
+    (await session.get_one(Schema, rollout.schema_id)).deployed_revision = await revisions.advance(session)

@@ -11,13 +11,15 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import MAX_SCHEMAS
 from maskwire.resources.rollouts import Preview, RolloutRequest, StagePreview
-from registry import audit, catalog, cohorts, decisions, fleet, versions
-from registry.cohorts import Reach
-from registry.desired import RolloutFacts, SchemaFacts
+from registry import audit
 from registry.errors import Conflict
+from registry.fleet import catalog, cohorts, decisions, revisions
+from registry.fleet.cohorts import Reach
+from registry.fleet.desired import RolloutFacts, SchemaFacts
 from registry.rollouts import plans, stages, survey
 from registry.rollouts.plans import Plan
 from registry.rollouts.survey import Audience, Seen
+from registry.schemas import versions
 from registry.tables.base import now
 from registry.tables.fleet import IN_PROGRESS, STANDS, Build, BuildState, Rollout, RolloutBuild, RolloutState
 from registry.tables.schemas import Schema, Version
@@ -39,7 +41,7 @@ class _Outlook(NamedTuple):
 async def start(session: AsyncSession, actor: str, name: str, request: RolloutRequest) -> int:
     """Returns the rollout's id."""
     plan = plans.requested(request)
-    revision = await fleet.advance(session)
+    revision = await revisions.advance(session)
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, request.version)
     await check_room(session, schema)

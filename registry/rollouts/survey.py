@@ -16,9 +16,9 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.messages import Formats, Problem
 from maskwire.ranges import accepted_range, accepts
-from registry import cohorts, telemetry
-from registry.cohorts import POSITIONS, Member, Reach
-from registry.desired import DeviceFacts, RolloutFacts, SchemaFacts, choose, pin_of
+from registry.fleet import cohorts, telemetry
+from registry.fleet.cohorts import POSITIONS, Member, Reach
+from registry.fleet.desired import DeviceFacts, RolloutFacts, SchemaFacts, choose, pin_of
 from registry.tables.fleet import Deployment, Device, Pack, Vocabulary
 
 BATCH_DEVICES = 2000

@@ -15,11 +15,13 @@ from maskwire.resources.rollouts import (
     Stage,
     StageInfo,
 )
-from registry import audit, builds, decisions, fleet, versions
+from registry import audit
 from registry.database import page
 from registry.errors import Invalid, NotFound
+from registry.fleet import decisions, revisions
 from registry.rollouts.plans import AT_ONCE, plan_of
 from registry.rollouts.stages import Look
+from registry.schemas import builds, versions
 from registry.tables.base import now
 from registry.tables.fleet import IN_PROGRESS, STANDS, Build, Deployment, Device, Rollout, RolloutState, Vocabulary
 from registry.tables.rollouts import Decision, RolloutStage, Sample
@@ -104,8 +106,8 @@ async def finish_settled(session: AsyncSession) -> None:
     running = select(Rollout).where(Rollout.state == RolloutState.RUNNING, Rollout.plan.is_(None))
     if not await session.scalar(select(running.exists())):
         return
-    await fleet.lock(session)
-    revision = await fleet.revision(session)
+    await revisions.lock(session)
+    revision = await revisions.current(session)
     if await session.scalar(select(exists().where(Device.planned_revision < revision))):
         return
     for rollout in (await session.scalars(running)).all():

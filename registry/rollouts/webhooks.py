@@ -20,10 +20,10 @@ import httpx
 import msgspec
 from sqlalchemy import func, select, update
 
-from registry import metrics
 from registry.database import DATABASE_ERRORS, Database
-from registry.desired import milliseconds
 from registry.errors import SetupError
+from registry.fleet.desired import milliseconds
+from registry.process import metrics
 from registry.rollouts import views
 from registry.tables.base import now
 from registry.tables.rollouts import Decision

@@ -28,7 +28,7 @@ class RolloutState(StrEnum):
 
 
 class Fleet(Base):
-    """One row. `revision` rises with every change that can alter a desired state; see `registry.fleet`."""
+    """One row. `revision` rises with every change that can alter a desired state; see `registry.fleet.revisions`."""
 
     __tablename__ = "fleet"
 

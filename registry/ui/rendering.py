@@ -7,7 +7,7 @@ import semver
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import Response
 
-from registry import history
+from registry.schemas import history
 from registry.ui import listings, wording
 
 PREFIX = "/ui"

@@ -10,9 +10,9 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire import jsontext
 from maskwire.settings import Settings
-from registry import versions
 from registry.database import insert_if_new
 from registry.errors import Forbidden, Invalid, TooMany
+from registry.schemas import versions
 from registry.tables.base import now
 from registry.tables.fleet import Device
 from registry.tables.uplink import Quota

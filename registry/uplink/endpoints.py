@@ -17,7 +17,7 @@ import httpx
 import msgspec
 
 from registry.errors import SetupError, UpstreamFailed
-from registry.settings import number, required
+from registry.process.settings import number, required
 
 MAX_ANSWER_BYTES = 1024 * 1024
 MAX_CONNECTIONS = 100

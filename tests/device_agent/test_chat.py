@@ -6,9 +6,9 @@ import pytest
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from device_agent import ModelError
-from device_agent.chat import Chat
-from device_agent.llama import llama
-from device_agent.tokenizer import Tokenizer
+from device_agent.generation.chat import Chat
+from device_agent.generation.llama import llama
+from device_agent.generation.tokenizer import Tokenizer
 from maskwire.tokenizers.gguf import read_gguf
 from maskwire_cli.demo.small_vocabulary import write_small_vocabulary
 

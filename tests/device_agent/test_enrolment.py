@@ -1,9 +1,9 @@
 import pytest
 from sqlalchemy import update
 
-from device_agent import trust
-from device_agent.enrolment import Choices, EnrolmentError, enrol
-from device_agent.store import StoreError
+from device_agent.store.reader import StoreError
+from device_agent.sync import trust
+from device_agent.sync.enrolment import Choices, EnrolmentError, enrol
 from maskwire import VocabularyError
 from maskwire.client import Client
 from maskwire.messages import KeyList, Refused

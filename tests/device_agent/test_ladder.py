@@ -9,8 +9,8 @@ import pytest
 
 from compiler_worker import compile_choice
 from device_agent import GenerationError, Violation
-from device_agent.outside import Unavailable
-from device_agent.turn import least_budget
+from device_agent.generation.turn import least_budget
+from device_agent.recovery.outside import Unavailable
 from maskwire import Grammar
 from tests.support.scripted import SPELLER, VOCABULARY, Recorder, Scripted, grammar_of, write
 

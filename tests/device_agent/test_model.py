@@ -12,7 +12,7 @@ pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra
 
 from compiler_worker import compile_choice, compile_regex, compile_schema
 from device_agent import Cancelled, GenerationError, Generator, Model, ModelError, PromptTooLong
-from device_agent.engine import Engine
+from device_agent.generation.engine import Engine
 from maskwire import BudgetError, Grammar, Vocabulary
 from tests.support.models import install
 

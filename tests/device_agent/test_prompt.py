@@ -1,7 +1,7 @@
 import json
 from types import SimpleNamespace
 
-from device_agent.prompt import MAX_FIELDS_SIZE, build_messages
+from device_agent.generation.prompt import MAX_FIELDS_SIZE, build_messages
 
 
 def messages(schema, references=None, system_role=True):

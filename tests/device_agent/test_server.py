@@ -15,7 +15,7 @@ import pytest
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from device_agent.server.service import listen
-from device_agent.spool import read_batch, total
+from device_agent.store.spool import read_batch, total
 from maskwire import MaskwireError, Vocabulary
 from tests.support.models import install
 from tests.support.processes import Process, wait_until

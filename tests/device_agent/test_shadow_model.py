@@ -7,11 +7,12 @@ pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra
 from litestar.testing import TestClient
 from msgspec.structs import replace
 
-from device_agent import Generator, Store, spool
-from device_agent.records import STORE_FORMAT, Anchor, Ledger
+from device_agent import Generator, Store
 from device_agent.server.app import create_app
 from device_agent.server.queueing import Queue
-from device_agent.writer import Writer
+from device_agent.store import spool
+from device_agent.store.records import STORE_FORMAT, Anchor, Ledger
+from device_agent.store.writer import Writer
 from maskwire import Vocabulary
 from maskwire.resources.rollouts import DeviceCounts, Gates
 from registry.rollouts.gates import Evidence, judge

@@ -5,7 +5,7 @@ import random
 import pydantic_core
 import pytest
 
-from device_agent.spans import closed, spans_of
+from device_agent.generation.spans import closed, spans_of
 from maskwire.fields import steps
 
 EFFORT = int(os.environ.get("MASKWIRE_TEST_EFFORT", "1"))

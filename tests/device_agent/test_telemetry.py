@@ -9,14 +9,14 @@ import msgspec
 import pytest
 
 from compiler_worker.verification.sampling import Sampler
-from device_agent import spool
-from device_agent.drift import FieldCounter, Written
-from device_agent.local_only import set_local_only
-from device_agent.result import Origin
-from device_agent.shadow import shadow_counters
-from device_agent.telemetry import Candidate, Observer
-from device_agent.turn import least_budget
-from device_agent.writing import write_document
+from device_agent.generation.drift import FieldCounter, Written
+from device_agent.generation.result import Origin
+from device_agent.generation.shadow import shadow_counters
+from device_agent.generation.telemetry import Candidate, Observer
+from device_agent.generation.turn import least_budget
+from device_agent.generation.writing import write_document
+from device_agent.store import spool
+from device_agent.store.local_only import set_local_only
 from maskwire import SchemaError
 from maskwire.messages import Report, Usage
 from maskwire.settings import Settings

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from device_agent.sampling import Sampler
-from device_agent.speller import Speller
-from device_agent.turn import END_THINK, THINK, Turn
+from device_agent.generation.sampling import Sampler
+from device_agent.generation.speller import Speller
+from device_agent.generation.turn import END_THINK, THINK, Turn
 from tests.support.scripted import Scripted, turn_of
 
 

@@ -13,7 +13,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from device_agent import Generator, Violation
-from device_agent.store import Store
+from device_agent.store.reader import Store
 from maskwire import Vocabulary
 from tests.support.models import install
 from tests.support.stack import DevStack

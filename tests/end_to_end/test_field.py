@@ -13,11 +13,11 @@ from cryptography import x509
 from msgspec.structs import replace
 
 from device_agent import Store
-from device_agent.device import FORMATS
-from device_agent.records import Credentials
-from device_agent.status import read_status
-from device_agent.store import read_record
-from device_agent.writer import Writer
+from device_agent.store.reader import read_record
+from device_agent.store.records import Credentials
+from device_agent.store.status import read_status
+from device_agent.store.writer import Writer
+from device_agent.sync.device import FORMATS
 from maskwire import Vocabulary
 from maskwire.messages import Admission, DesiredState, Report
 from maskwire.protocol import MAX_MESSAGE_BYTES, Channel, topic
@@ -25,7 +25,7 @@ from maskwire.signing import Envelope, SigningKey
 from maskwire.tokenizers.gguf import read_gguf
 from maskwire.transport import BrokerSettings
 from maskwire_cli.main import cli
-from registry.certificates import Authority, pem
+from registry.fleet.certificates import Authority, pem
 from tests.support.bench import opens_whole
 from tests.support.peer import Peer
 from tests.support.processes import free_port

@@ -10,8 +10,8 @@ import pytest
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from device_agent import Generator
-from device_agent.llama import llama
-from device_agent.store import Store
+from device_agent.generation.llama import llama
+from device_agent.store.reader import Store
 from tests.support.stack import ProductionStack, error_line, run_maskwire
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -177,7 +177,7 @@ def test_a_running_agent_follows_a_model_that_is_replaced_in_place(dev, tmp_path
 def test_without_the_server_extra_the_agent_loads_and_dev_names_it(tmp_path):
     program = (
         "import sys; sys.modules.update(dict.fromkeys(['litestar', 'sqlalchemy', 'amqtt', 'llama_cpp', 'registry']))\n"
-        "import device_agent.agent; assert 'httpx' not in sys.modules, 'an idle agent has no room for it'\n"
+        "import device_agent.sync.agent; assert 'httpx' not in sys.modules, 'an idle agent has no room for it'\n"
         "from maskwire_cli.main import main; main()"
     )
     result = subprocess.run([sys.executable, "-c", program, "dev", "--dir", tmp_path], capture_output=True, text=True)

@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 from maskwire import MaskwireError
 from maskwire_cli.main import cli
-from registry import keys, settings
+from registry.fleet import keys
+from registry.process import settings
 from tests.support.processes import free_port
 
 

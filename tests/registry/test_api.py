@@ -1,13 +1,13 @@
 import pytest
 
-from device_agent.device import FORMATS
+from device_agent.sync.device import FORMATS
 from maskwire import SchemaError
 from maskwire.client import RegistryError
 from maskwire.messages import EnrolmentRequest
 from maskwire.protocol import digest_of
 from maskwire.resources.schemas import MAX_PUBLISH_BYTES, MAX_SCHEMA_BYTES
 from maskwire.signing import SigningKey, token_tag
-from registry.drafts import refuse_oversized
+from registry.schemas.drafts import refuse_oversized
 from registry.tables.fleet import Device
 from registry.tables.jobs import Job
 from tests.support.registry import problem

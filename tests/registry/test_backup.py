@@ -18,16 +18,16 @@ from sqlalchemy import insert, select, update
 from maskwire import MaskwireError
 from maskwire.signing import SigningKey
 from maskwire_cli.main import cli
-from registry import keys
 from registry.backup import archive, counters, exporting
 from registry.backup.archive import ExportRefused, Kind
 from registry.backup.columns import kinds_of
 from registry.backup.exporting import LEFT_EMPTY, export_registry
 from registry.backup.fingerprints import PublicKeys
 from registry.backup.importing import check_export, import_registry
-from registry.certificates import Authority, read_certificates
 from registry.database import Database, upgrade
 from registry.errors import Invalid
+from registry.fleet import keys
+from registry.fleet.certificates import Authority, read_certificates
 from registry.gateway.admissions import Issuing
 from registry.gateway.core import Gateway
 from registry.tables.base import Base

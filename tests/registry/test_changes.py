@@ -2,7 +2,7 @@ import copy
 import random
 
 from maskwire import jsontext
-from registry import changes
+from registry.schemas import changes
 from tests.support.registry import fields
 
 

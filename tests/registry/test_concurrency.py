@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from maskwire import jsontext
 from maskwire.client import Client, PublishRefused
-from registry import publishing
+from registry.schemas import publishing
 from tests.support.processes import Process, free_port
 from tests.support.registry import fields, shared_rig, working
 from tests.support.stack import MASKWIRE, clean_environment

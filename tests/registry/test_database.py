@@ -5,9 +5,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import func, select, text
 
-from registry import blobs, jobs, keys
+from registry import blobs, jobs
 from registry.database import Database
 from registry.errors import SetupError
+from registry.fleet import keys
 from registry.tables.base import Base
 from registry.tables.jobs import Job
 from tests.support.processes import free_port

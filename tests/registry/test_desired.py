@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from maskwire.messages import Blob, Formats
-from registry.cohorts import POSITIONS, Reach
-from registry.desired import BuildFacts, Catalog, DeviceFacts, RolloutFacts, SchemaFacts, desired_target
+from registry.fleet.cohorts import POSITIONS, Reach
+from registry.fleet.desired import BuildFacts, Catalog, DeviceFacts, RolloutFacts, SchemaFacts, desired_target
 
 QWEN = "a" * 64
 PACK = Blob.of(b"pack")

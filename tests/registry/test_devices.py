@@ -9,16 +9,16 @@ import httpx
 import pytest
 from sqlalchemy import delete, select, update
 
-from device_agent import device as device_module
-from device_agent.device import FORMATS
+from device_agent.sync import device as device_module
+from device_agent.sync.device import FORMATS
 from maskwire.client import Client, RegistryError
 from maskwire.client import device as device_client
 from maskwire.client.device import DeviceClient, DeviceProof
 from maskwire.messages import EnrolmentRequest, Formats, KeyList
 from maskwire.protocol import digest_of
 from maskwire.signing import KeyFileError, SigningKey, token_tag
-from registry import attachments, keys
 from registry.errors import SetupError
+from registry.fleet import attachments, keys
 from registry.gateway.admissions import Issuing
 from registry.gateway.core import Gateway
 from registry.tables.access import AuditEntry, Token

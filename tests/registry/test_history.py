@@ -8,7 +8,7 @@ import pytest
 import semver
 
 from maskwire.resources.checks import Mode
-from registry.history import MAX_VERSIONS, Answer, History, Past
+from registry.schemas.history import MAX_VERSIONS, Answer, History, Past
 
 EFFORT = int(os.environ.get("MASKWIRE_TEST_EFFORT", "1"))
 

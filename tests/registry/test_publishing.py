@@ -8,7 +8,7 @@ from maskwire import SchemaError, jsontext
 from maskwire.client import Mode, PublishRefused, RegistryError
 from maskwire.resources.origin import Origin
 from maskwire.validator import Validator
-from registry import lifecycle, publishing
+from registry.schemas import lifecycle, publishing
 from registry.tables.access import AuditEntry
 from registry.tables.schemas import Version
 from tests.support.registry import fields, problem, shared_rig

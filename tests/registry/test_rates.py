@@ -10,8 +10,9 @@ import pytest
 
 from maskwire.client import Client, RegistryError, core
 from maskwire.client.device import DeviceProof
-from registry import logs, serving, tokens
+from registry import tokens
 from registry.api import app, rates, requests
+from registry.process import logs, serving
 from tests.support.registry import problem, shared_rig
 
 BURST = rates.BURST_SECONDS

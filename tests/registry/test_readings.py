@@ -3,7 +3,7 @@
 import msgspec
 from sqlalchemy import update
 
-from registry import readings, usage, versions
+from registry.schemas import readings, usage, versions
 from registry.tables.fleet import Deployment, Device
 from tests.support.registry import problem
 from tests.support.rig import Rig

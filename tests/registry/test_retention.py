@@ -5,8 +5,9 @@ import pytest
 from sqlalchemy import insert, select, text, update
 
 from maskwire.client import RegistryError
-from registry import attachments, retention
+from registry import retention
 from registry.errors import SetupError
+from registry.fleet import attachments
 from registry.retention import Retention
 from registry.tables.base import now
 from registry.tables.fleet import Build, Encoding, Rollout, StoredBlob

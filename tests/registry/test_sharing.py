@@ -10,11 +10,11 @@ from maskwire.protocol import Channel, topic
 from maskwire.signing import SigningKey
 from maskwire.transport import BrokerSettings, Connection
 from maskwire_cli.simulator import Plan, simulate
-from registry import election
-from registry.election import Election
 from registry.gateway import sharing
 from registry.gateway.core import Gateway
 from registry.gateway.service import GatewayService
+from registry.process import election
+from registry.process.election import Election
 from tests.support.mosquitto import Mosquitto
 from tests.support.nats import NatsCluster
 from tests.support.peer import Peer

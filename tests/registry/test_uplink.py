@@ -14,11 +14,11 @@ import pytest
 from click.testing import CliRunner
 from sqlalchemy import select, update
 
-from device_agent import outbox
-from device_agent.local_only import MARKER
-from device_agent.outbox import Outbox
-from device_agent.outside import Forbidden, Question, Shared, Unavailable
-from device_agent.uplink import Uplink
+from device_agent.recovery.outside import Forbidden, Question, Shared, Unavailable
+from device_agent.recovery.uplink import Uplink
+from device_agent.store import outbox
+from device_agent.store.local_only import MARKER
+from device_agent.store.outbox import Outbox
 from maskwire import Vocabulary
 from maskwire.client import Client, RegistryError
 from maskwire_cli.main import cli

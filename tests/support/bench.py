@@ -7,8 +7,8 @@ import bsdiff4
 
 from compiler_worker import compile_schema
 from device_agent import Store
-from device_agent.device import Device
-from device_agent.records import STORE_FORMAT, Anchor, Identity, Ledger, Manifest
+from device_agent.store.records import STORE_FORMAT, Anchor, Identity, Ledger, Manifest
+from device_agent.sync.device import Device
 from maskwire import Grammar, Vocabulary
 from maskwire.messages import Assignment, Blob, Chunk, DesiredState, Fetch, File, Release, Report, Transfer
 from maskwire.protocol import Channel

@@ -18,8 +18,8 @@ from pathlib import Path
 import asyncpg
 import httpx
 
-from device_agent.enrolment import Choices, await_credentials, enrol
-from device_agent.store import Store
+from device_agent.store.reader import Store
+from device_agent.sync.enrolment import Choices, await_credentials, enrol
 from maskwire.client import Client
 from maskwire.tokenizers.gguf import read_gguf
 from tests.support.postgres import Postgres

@@ -12,10 +12,10 @@ import time
 
 import msgspec
 
-from device_agent.agent import run_agent
-from device_agent.enrolment import Choices
-from device_agent.store import Store
-from device_agent.writer import Writer
+from device_agent.store.reader import Store
+from device_agent.store.writer import Writer
+from device_agent.sync.agent import run_agent
+from device_agent.sync.enrolment import Choices
 from maskwire.messages import Blob, Chunk, DesiredState, Fetch, Report
 from maskwire.protocol import Channel, topic
 from maskwire.signing import Envelope

@@ -24,8 +24,8 @@ def small_vocabulary_gguf(path, extra_words=()):
 def install(directory, model, vocabulary, schemas):
     """Make `directory` the store of a device that has synced `schemas`, which maps a name to (version, schema)."""
     from compiler_worker import compile_schema
-    from device_agent.records import STORE_FORMAT, Entry, Identity, Installed, Manifest
-    from device_agent.writer import Writer
+    from device_agent.store.records import STORE_FORMAT, Entry, Identity, Installed, Manifest
+    from device_agent.store.writer import Writer
     from maskwire.messages import Blob
 
     def stored(data):

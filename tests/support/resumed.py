@@ -3,10 +3,11 @@
 import asyncio
 
 from maskwire.signing import SigningKey
-from registry import keys, serving
 from registry.api import app
 from registry.database import Database
+from registry.fleet import keys
 from registry.gateway.core import Gateway
+from registry.process import serving
 from tests.support.rig import Rig, RigDevice
 
 

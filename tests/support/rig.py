@@ -15,21 +15,23 @@ from sqlalchemy import func, select
 from compiler_worker.jobs import sandbox
 from compiler_worker.jobs.sandbox import Caps, TaskFailed
 from compiler_worker.jobs.worker import run_job
-from device_agent import renewal
-from device_agent.device import Device
-from device_agent.enrolment import Choices, enrol
-from device_agent.records import STORE_FORMAT, Credentials
-from device_agent.writer import Writer
+from device_agent.store.records import STORE_FORMAT, Credentials
+from device_agent.store.writer import Writer
+from device_agent.sync import renewal
+from device_agent.sync.device import Device
+from device_agent.sync.enrolment import Choices, enrol
 from maskwire import MaskwireError, SchemaError
 from maskwire.client import Client
 from maskwire.protocol import parse_topic, topic
 from maskwire.resources.devices import EnrolmentTokenRequest
 from maskwire.signing import SigningKey
 from maskwire.tokenizers.gguf import read_gguf
-from registry import enrolment, keys, serving, tokens
+from registry import tokens
 from registry.api import app
 from registry.database import Database
+from registry.fleet import enrolment, keys
 from registry.gateway.core import Gateway
+from registry.process import serving
 from registry.tables.jobs import Job
 
 # Tasks are pure, and tests build the same few schemas again and again.

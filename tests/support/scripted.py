@@ -5,12 +5,12 @@ import zlib
 import numpy as np
 
 from compiler_worker import compile_schema
-from device_agent.outside import Unavailable
-from device_agent.result import Origin
-from device_agent.sampling import Sampler
-from device_agent.speller import Speller
-from device_agent.turn import Turn, least_budget
-from device_agent.writing import write_document
+from device_agent.generation.result import Origin
+from device_agent.generation.sampling import Sampler
+from device_agent.generation.speller import Speller
+from device_agent.generation.turn import Turn, least_budget
+from device_agent.generation.writing import write_document
+from device_agent.recovery.outside import Unavailable
 from maskwire import Grammar, Vocabulary
 
 # Tokens that reach across the edges of values, as real ones do.

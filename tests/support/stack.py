@@ -19,7 +19,7 @@ import sys
 
 from click.testing import CliRunner
 
-from device_agent.store import Store
+from device_agent.store.reader import Store
 from maskwire.client import Client
 from maskwire_cli.main import cli
 from tests.support.mosquitto import ShippedMosquitto

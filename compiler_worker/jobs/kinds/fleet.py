@@ -10,8 +10,9 @@ from compiler_worker.jobs.tasks import fleet as tasks
 from maskwire.formats import ARTIFACT_FORMAT, PACK_FORMAT
 from maskwire.protocol import MAX_BLOB_BYTES, brief
 from maskwire.resources.core import JobError, JobResult
-from registry import audit, blobs, builds, jobs, references, vocabularies
+from registry import audit, blobs, jobs
 from registry.database import Database
+from registry.schemas import builds, references, vocabularies
 
 
 async def _add_vocabulary(database: Database, job_id: int, order: jobs.VocabularyOrder, caps: Caps) -> None:

@@ -11,11 +11,13 @@ from compiler_worker.jobs.tasks.schemas import Compare, Compared, Judge, Judged,
 from maskwire import SchemaError, jsontext
 from maskwire.resources.checks import CheckReport, DiffReport
 from maskwire.resources.core import JobError, JobResult
-from registry import fleet, jobs, publishing, references
+from registry import jobs
 from registry.database import Database
-from registry.drafts import Draft
-from registry.history import History, Past
-from registry.publishing import CheckOrder, DiffOrder, PublishOrder
+from registry.fleet import revisions
+from registry.schemas import publishing, references
+from registry.schemas.drafts import Draft
+from registry.schemas.history import History, Past
+from registry.schemas.publishing import CheckOrder, DiffOrder, PublishOrder
 
 # No new proof starts after this share of the time cap, so a long history ends in "unknown" and not in a killed job.
 _PROOF_SHARE = 0.6
@@ -34,7 +36,7 @@ async def _publish(database: Database, job_id: int, order: PublishOrder, caps: C
             if report.version is None:
                 await jobs.fail(session, job_id, JobError(report.reason, report.pointer, report))
                 return
-            await fleet.lock(session)
+            await revisions.lock(session)
             if created := report.step != "none":
                 actor = await jobs.actor_of(session, job_id)
                 stands = await publishing.allocate(session, order, draft, history, report, actor)

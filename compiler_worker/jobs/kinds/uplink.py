@@ -7,8 +7,10 @@ from compiler_worker.jobs.tasks.uplink import Mapped, MapTokens
 from maskwire.formats import PACK_FORMAT
 from maskwire.protocol import MAX_BLOB_BYTES
 from maskwire.token_map import attachment_name
-from registry import attachments, jobs, vocabularies
+from registry import jobs
 from registry.database import Database
+from registry.fleet import attachments
+from registry.schemas import vocabularies
 from registry.uplink.token_maps import TokenMapOrder
 
 

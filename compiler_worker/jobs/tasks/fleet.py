@@ -5,7 +5,7 @@ from msgspec import Struct
 from compiler_worker import patches
 from compiler_worker.build import build_artifact
 from maskwire import Vocabulary
-from registry.drafts import Source
+from registry.schemas.drafts import Source
 
 
 class Packed(Struct):

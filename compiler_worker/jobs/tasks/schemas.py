@@ -10,9 +10,9 @@ from compiler_worker.build import check_schema
 from compiler_worker.compatibility import check_compatibility, is_equivalent
 from maskwire import SchemaError, jsontext
 from maskwire.resources.checks import CheckReport, DiffReport
-from registry import changes
-from registry.drafts import Source
-from registry.history import Answer, History, Past, finding_of
+from registry.schemas import changes
+from registry.schemas.drafts import Source
+from registry.schemas.history import Answer, History, Past, finding_of
 
 MAX_WITNESS_CHARS = 64 * 1024
 

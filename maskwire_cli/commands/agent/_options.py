@@ -32,7 +32,7 @@ def choices_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_choices(
         model: Path | None, vocabulary: str | None, accepted: tuple[str, ...], store_mb: int | None, **others: Any
     ) -> None:
-        from device_agent.enrolment import Choices
+        from device_agent.sync.enrolment import Choices
 
         command(choices=Choices(model, vocabulary, parse_ranges(accepted), store_mb and store_mb * 10**6), **others)
 

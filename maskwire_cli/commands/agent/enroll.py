@@ -10,7 +10,7 @@ from maskwire_cli import output
 from maskwire_cli.commands.agent._options import choices_options, dir_option
 
 if TYPE_CHECKING:
-    from device_agent.enrolment import Choices
+    from device_agent.sync.enrolment import Choices
 
 CREDENTIALS_SECONDS = 10
 
@@ -22,7 +22,7 @@ CREDENTIALS_SECONDS = 10
 @output.json_option
 def command(directory: Path, choices: "Choices", name: str | None, as_json: bool) -> None:
     """Enrol with the registry at MASKWIRE_URL, using MASKWIRE_ENROLL_TOKEN."""
-    from device_agent.enrolment import await_credentials, enrol
+    from device_agent.sync.enrolment import await_credentials, enrol
     from maskwire.client import Client
 
     with Client.from_environment("MASKWIRE_ENROLL_TOKEN") as client:

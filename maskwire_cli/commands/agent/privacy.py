@@ -21,9 +21,9 @@ _USES = ("cloud_completion", "webhook", "upload", "report_values")
 @output.json_option
 def command(directory: Path, local_only: bool | None, as_json: bool) -> None:
     """Show what may leave this device, or set its switch. A change takes effect at once, with no restart."""
-    from device_agent.local_only import is_local_only, set_local_only
-    from device_agent.outbox import Outbox
-    from device_agent.store import Store
+    from device_agent.store.local_only import is_local_only, set_local_only
+    from device_agent.store.outbox import Outbox
+    from device_agent.store.reader import Store
     from maskwire.settings import Settings
 
     store, outbox = Store(directory), Outbox(directory)

@@ -14,7 +14,7 @@ from maskwire_cli.commands.agent._options import dir_option
 @output.json_option
 def command(directory: Path, as_json: bool) -> None:
     """Factory reset: remove the device's key, state and schemas. An image starts again as a new device."""
-    from device_agent import factory
+    from device_agent.sync import factory
 
     device, is_image = factory.reset(directory), factory.is_image(directory)
     lines = [

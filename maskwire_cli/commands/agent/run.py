@@ -11,7 +11,7 @@ from maskwire_cli.commands.agent._options import choices_options, dir_option
 from maskwire_cli.services import return_large_buffers, run_until_signalled
 
 if TYPE_CHECKING:
-    from device_agent.enrolment import Choices
+    from device_agent.sync.enrolment import Choices
 
 
 @click.command("run")
@@ -24,12 +24,13 @@ def command(
     directory: Path, url: str | None, mqtt_url: str | None, metrics_port: int | None, choices: "Choices"
 ) -> None:
     """Sync until stopped. A model, ranges, a limit or a --url given here are remembered."""
-    from device_agent.agent import run_agent
+    from device_agent.sync.agent import run_agent
 
     choices = dataclasses.replace(choices, registry=url)
     with contextlib.ExitStack() as stack:
         if metrics_port:
-            from device_agent import Store, metrics
+            from device_agent import Store
+            from device_agent.store import metrics
 
             stack.enter_context(metrics.serving(Store(directory), metrics_port))
         return_large_buffers()

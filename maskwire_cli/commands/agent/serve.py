@@ -11,7 +11,7 @@ from maskwire_cli.commands.agent._options import dir_option
 from maskwire_cli.output import progress
 
 if TYPE_CHECKING:
-    from device_agent.result import Rule
+    from device_agent.generation.result import Rule
 
 DEFAULT_PORT = 8480
 
@@ -45,8 +45,8 @@ def command(
 
     It needs no network. Run 'maskwire agent run' beside it to keep the schemas up to date.
     """
-    from device_agent.generator import Generator
-    from device_agent.model import DEFAULT_CONTEXT
+    from device_agent.generation.generator import Generator
+    from device_agent.generation.model import DEFAULT_CONTEXT
     from device_agent.server.service import listen, serve
     from maskwire_cli.inline_compiler import InlineCompiler
     from maskwire_cli.services import run_until_signalled

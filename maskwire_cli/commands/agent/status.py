@@ -21,8 +21,8 @@ def command(directory: Path, as_json: bool) -> None:
     """Show what the device runs. Exits with 1 if a file in use is damaged."""
     import msgspec
 
-    from device_agent.status import read_status
-    from device_agent.store import Store, StoreError
+    from device_agent.store.reader import Store, StoreError
+    from device_agent.store.status import read_status
 
     found = read_status(Store(directory))
     damaged = [problem for problem in found.problems if problem.code == "damaged"]

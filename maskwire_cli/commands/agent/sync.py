@@ -10,7 +10,7 @@ from maskwire_cli import output
 from maskwire_cli.commands.agent._options import choices_options, dir_option
 
 if TYPE_CHECKING:
-    from device_agent.enrolment import Choices
+    from device_agent.sync.enrolment import Choices
 
 
 @click.command("sync")
@@ -24,9 +24,9 @@ def command(folder: Path, directory: Path, choices: "Choices", as_json: bool) ->
 
     import msgspec
 
-    from device_agent.courier import visit
-    from device_agent.status import read_status
-    from device_agent.store import Store
+    from device_agent.store.reader import Store
+    from device_agent.store.status import read_status
+    from device_agent.sync.courier import visit
 
     # The result says it all.
     logging.disable(logging.WARNING)

@@ -17,8 +17,8 @@ log = logging.getLogger(__name__)
 
 @contextlib.asynccontextmanager
 async def migrated_database(*, migrate: bool = False) -> AsyncIterator["Database"]:
-    from registry import settings
     from registry.database import Database
+    from registry.process import settings
 
     async with Database(settings.database_url()) as database:
         await (database.migrate() if migrate else database.check_migrated())
@@ -29,9 +29,9 @@ async def open_database(
     stack: contextlib.AsyncExitStack, stop: asyncio.Event, *, migrate: bool = False
 ) -> "Database | None":
     """Tries for MASKWIRE_DATABASE_WAIT_SECONDS, since containers start in any order. None if told to stop first."""
-    from registry import settings
     from registry.database import DATABASE_ERRORS, describe
     from registry.errors import SetupError
+    from registry.process import settings
 
     settings.database_url()
     deadline, logged = time.monotonic() + settings.database_wait_seconds(), None

@@ -12,7 +12,7 @@ from maskwire_cli.services import OWN_PACKAGES, run_until_signalled
 
 if TYPE_CHECKING:
     from registry.database import Database
-    from registry.monitor import Answer, Monitor
+    from registry.process.monitor import Answer, Monitor
 
 PROBE_SECONDS = 2
 
@@ -34,8 +34,8 @@ class Service:
 
 def run_service(name: str, work: Callable[[Service], Awaitable[None]]) -> None:
     """Read settings and keys first, so that a mistake in them is not hidden by a wait for the database."""
-    from registry import logs
-    from registry.monitor import Monitor
+    from registry.process import logs
+    from registry.process.monitor import Monitor
 
     async def run(stop: asyncio.Event) -> None:
         monitor = Monitor()
@@ -52,10 +52,11 @@ def run_service(name: str, work: Callable[[Service], Awaitable[None]]) -> None:
 
 async def _metrics(name: str, database: "Database") -> "Answer":
     """The fleet's figures are the same everywhere, so only the API gives them."""
-    from registry import fleet_metrics, metrics
-    from registry.monitor import Answer
+    from registry.fleet import gauges
+    from registry.process import metrics
+    from registry.process.monitor import Answer
 
-    return Answer(200, await fleet_metrics.render(database) if name == "api" else metrics.render(), metrics.MEDIA_TYPE)
+    return Answer(200, await gauges.render(database) if name == "api" else metrics.render(), metrics.MEDIA_TYPE)
 
 
 @contextlib.asynccontextmanager
@@ -76,8 +77,8 @@ async def _announcing(stop: asyncio.Event, monitor: "Monitor") -> AsyncIterator[
 async def _probing(monitor: "Monitor") -> AsyncIterator[None]:
     """The probe has a connection of its own. In the service's pool it would wait behind a burst of work, and the
     busiest replicas would be taken out just when they are needed."""
-    from registry import settings
     from registry.database import DATABASE_ERRORS, Database
+    from registry.process import settings
 
     database = Database(settings.database_url())
     attempt: asyncio.Task[bool] | None = None

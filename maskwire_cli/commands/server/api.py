@@ -8,8 +8,8 @@ from maskwire_cli.commands.server._service import Service, run_service
 @click.command("api")
 def command() -> None:
     """Serve the REST API."""
-    from registry import serving, settings
     from registry.api import app, rates, requests
+    from registry.process import serving, settings
 
     (host, port), broker_url = settings.listen_address(), settings.device_broker_url()
     limits, proxies, drain = rates.Rates.from_environment(), settings.trusted_proxies(), settings.drain_seconds()

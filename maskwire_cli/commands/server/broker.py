@@ -23,8 +23,8 @@ def command(
     keys: Path, directory: Path, hosts: tuple[str, ...], port: int, gateway_port: int, bind: str, as_json: bool
 ) -> None:
     """Write a Mosquitto configuration with mutual TLS, its ACL and its certificates."""
-    from registry import certificates
-    from registry.keys import AUTHORITY
+    from registry.fleet import certificates
+    from registry.fleet.keys import AUTHORITY
 
     folder = directory.absolute()
     if not f"{folder}{bind}".isprintable() or " " in bind:

@@ -10,10 +10,11 @@ from maskwire_cli.services import collect_garbage_seldom
 def command() -> None:
     """Sign desired states and talk to devices through the broker."""
     from maskwire.signing import SigningKey
-    from registry import keys, settings
+    from registry.fleet import keys
     from registry.gateway.admissions import Issuing
     from registry.gateway.core import Gateway
     from registry.gateway.service import GatewayService
+    from registry.process import settings
 
     broker, heartbeat = settings.gateway_broker(), settings.heartbeat_seconds()
     issuing = Issuing.from_environment()

@@ -20,7 +20,7 @@ _dir_option = click.option("--dir", "directory", required=True, type=click.Path(
 @output.json_option
 def create_keys(directory: Path, as_json: bool) -> None:
     """Make a root key, an online key, the first key list and a certificate authority."""
-    from registry import keys
+    from registry.fleet import keys
 
     fingerprint = keys.create(directory)
     names = keys.ROOT_KEY, keys.ONLINE_KEY, keys.KEY_LISTS, keys.AUTHORITY
@@ -48,7 +48,7 @@ def create_keys(directory: Path, as_json: bool) -> None:
 @output.json_option
 def rotate_key(which: str, directory: Path, as_json: bool) -> None:
     """Replace the online key, the root key or the certificate authority. The first two need the present root key."""
-    from registry import keys
+    from registry.fleet import keys
 
     if which == "authority":
         keys.replace_authority(directory)

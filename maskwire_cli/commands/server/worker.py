@@ -10,7 +10,7 @@ def command() -> None:
     """Check, compile and diff schemas."""
     from compiler_worker.jobs.sandbox import Caps
     from compiler_worker.jobs.worker import DEFAULT_SLOTS, Worker
-    from registry import settings
+    from registry.process import settings
 
     caps, slots = Caps.from_environment(), settings.number("MASKWIRE_WORKER_JOBS", DEFAULT_SLOTS, 1, 256)
 

@@ -9,9 +9,9 @@ from msgspec import Raw
 
 from maskwire.resources.checks import DEFAULT_MODE
 from maskwire.resources.schemas import MAX_PUBLISH_BYTES
-from registry import references
 from registry.api.routing import Actor, Db, guarded
 from registry.confluent import config, subjects, submissions, wire
+from registry.schemas import references
 from registry.tokens import Role
 
 Id = Annotated[int, PathParameter(ge=0, le=2**53)]

@@ -23,10 +23,12 @@ from maskwire.resources.devices import (
     TokenRevocation,
 )
 from maskwire.signing import Envelope
-from registry import audit, blobs, devices, enrolment, errands, vocabularies
+from registry import audit, blobs
 from registry.api.device_access import Caller, for_devices
 from registry.api.routing import Actor, After, Db, Limit, errors, v1
 from registry.errors import NotFound
+from registry.fleet import devices, enrolment, errands
+from registry.schemas import vocabularies
 from registry.tokens import Role
 
 LabelFilter = Annotated[str | None, QueryParameter(max_length=200, description="KEY=VALUE")]

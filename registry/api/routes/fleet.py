@@ -9,8 +9,9 @@ from maskwire.resources.fleet import (
     VocabularyInfo,
     VocabularyRequest,
 )
-from registry import jobs, vocabularies
+from registry import jobs
 from registry.api.routing import Actor, After, Db, Limit, errors, v1
+from registry.schemas import vocabularies
 from registry.tokens import Role
 
 

@@ -4,14 +4,15 @@ from litestar import Response, get
 from litestar.params import FromPath
 
 from maskwire.resources.rollouts import DriftReport
-from registry import drift, fleet_metrics, metrics
 from registry.api.routing import Db, Filter, errors, guarded, v1
+from registry.fleet import drift, gauges
+from registry.process import metrics
 from registry.tokens import Role
 
 
 @get("/metrics", summary="Read metrics, in Prometheus's text format", media_type="text/plain", responses=errors())
 async def read_metrics(db: Db) -> Response[str]:
-    return Response((await fleet_metrics.render(db)).decode(), headers={"Content-Type": metrics.MEDIA_TYPE})
+    return Response((await gauges.render(db)).decode(), headers={"Content-Type": metrics.MEDIA_TYPE})
 
 
 @get("/schemas/{name:str}/drift", summary="Read drift advice, and the suggested schema", responses=errors(404))

@@ -24,11 +24,13 @@ from maskwire.resources.schemas import (
     VersionInfo,
     VersionUpdate,
 )
-from registry import fleet, jobs, lifecycle, publishing, versions
+from registry import jobs
 from registry.api.caching import check_if_match
 from registry.api.routing import Actor, After, Db, Filter, Limit, errors, v1
-from registry.drafts import Draft, refuse_oversized
-from registry.readings import Readings
+from registry.fleet import revisions
+from registry.schemas import lifecycle, publishing, versions
+from registry.schemas.drafts import Draft, refuse_oversized
+from registry.schemas.readings import Readings
 from registry.tokens import Role
 
 WithDeleted = Annotated[bool, QueryParameter(description="Whether deleted ones count too.")]
@@ -55,7 +57,7 @@ async def update_schema(
     db: Db, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str], data: JSONBody[SchemaUpdate]
 ) -> SchemaInfo:
     async with db.write() as session:
-        await fleet.lock(session)
+        await revisions.lock(session)
         check_if_match(request, await versions.describe_schema(session, name))
         await lifecycle.set_mode(session, actor, name, data.mode)
         return await versions.describe_schema(session, name)
@@ -64,7 +66,7 @@ async def update_schema(
 @delete(_SCHEMA, summary="Delete every version of a schema", status_code=200, responses=errors(404, 409, 412))
 async def delete_schema(db: Db, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str]) -> Deleted:
     async with db.write() as session:
-        await fleet.lock(session)
+        await revisions.lock(session)
         check_if_match(request, await versions.describe_schema(session, name))
         return Deleted(name, [row.version for row in await lifecycle.delete(session, actor, name, None)])
 
@@ -101,7 +103,7 @@ async def update_version(
     data: JSONBody[VersionUpdate],
 ) -> VersionDetail:
     async with db.write() as session:
-        await fleet.lock(session)
+        await revisions.lock(session)
         check_if_match(request, await versions.describe(session, name, version))
         await lifecycle.deprecate(session, actor, name, version, data.deprecation)
         return await versions.describe(session, name, version)
@@ -112,7 +114,7 @@ async def delete_version(
     db: Db, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str], version: FromPath[str]
 ) -> Deleted:
     async with db.write() as session:
-        await fleet.lock(session)
+        await revisions.lock(session)
         check_if_match(request, await versions.describe(session, name, version))
         return Deleted(name, [row.version for row in await lifecycle.delete(session, actor, name, version)])
 

@@ -4,8 +4,9 @@ from litestar import get, post
 
 from maskwire.resources.access import TokenRequest
 from maskwire.resources.devices import EnrolmentTokenRequest, TokenRevocation
-from registry import audit, enrolment, tokens
+from registry import audit, tokens
 from registry.api.routing import Db
+from registry.fleet import enrolment
 from registry.tables.base import now
 from registry.tokens import Role
 from registry.ui import forms

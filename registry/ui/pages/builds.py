@@ -4,9 +4,9 @@ from litestar import get
 from sqlalchemy import select
 
 from maskwire.resources.core import MAX_PAGE_ITEMS, Page
-from registry import builds, vocabularies
 from registry.api.routing import Db
 from registry.database import page
+from registry.schemas import builds, vocabularies
 from registry.tables.schemas import Schema, Version
 from registry.tokens import Role
 from registry.ui import census

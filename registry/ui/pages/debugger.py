@@ -4,10 +4,11 @@ from litestar import get, post
 from litestar.params import FromPath
 
 from maskwire.resources.core import MAX_PAGE_ITEMS
-from registry import blobs, versions, vocabularies
+from registry import blobs
 from registry.api.routing import Db
 from registry.database import Database
 from registry.errors import Conflict
+from registry.schemas import versions, vocabularies
 from registry.tables.fleet import Build
 from registry.tokens import Role
 from registry.ui import graphs, probing

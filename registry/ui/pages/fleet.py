@@ -4,8 +4,8 @@ from litestar import get, post
 from litestar.params import FromPath
 
 from maskwire.resources.devices import LabelChanges
-from registry import devices
 from registry.api.routing import Db
+from registry.fleet import devices
 from registry.tokens import Role
 from registry.ui import census, forms
 from registry.ui.visits import PAGE_ITEMS, Html, Pages, Visit, go_to

@@ -2,8 +2,9 @@
 
 from litestar import get
 
-from registry import audit, rollouts, versions, vocabularies
+from registry import audit, rollouts
 from registry.api.routing import Db
+from registry.schemas import versions, vocabularies
 from registry.tokens import Role
 from registry.ui import census
 from registry.ui.visits import Html, Pages, Visit

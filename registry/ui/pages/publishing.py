@@ -8,9 +8,11 @@ from litestar.params import FromPath, PathParameter
 
 from maskwire import jsontext
 from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest
-from registry import drift, jobs, publishing, versions
+from registry import jobs
 from registry.api.routing import Db
-from registry.drafts import Draft, refuse_oversized
+from registry.fleet import drift
+from registry.schemas import publishing, versions
+from registry.schemas.drafts import Draft, refuse_oversized
 from registry.tokens import Role
 from registry.ui import forms, listings
 from registry.ui.visits import Html, Pages, Visit, Visitor, go_to

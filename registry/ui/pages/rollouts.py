@@ -19,10 +19,12 @@ from maskwire.resources.rollouts import (
     RolloutInfo,
     RolloutRequest,
 )
-from registry import fleet, rollouts, versions
+from registry import rollouts
 from registry.api.routing import Db
 from registry.errors import Conflict, Invalid
+from registry.fleet import revisions
 from registry.rollouts import rollback, starting
+from registry.schemas import versions
 from registry.tables.fleet import RolloutState
 from registry.tokens import Role
 from registry.ui import census, charts, forms
@@ -95,7 +97,7 @@ async def steer(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
 async def undo_rollout(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
     """It does what the button said or nothing, so a second click or a stale page cannot go back further."""
     async with db.write() as session:
-        await fleet.lock(session)
+        await revisions.lock(session)
         rollout = await rollouts.describe(session, rollout_id)
         way_back = await _way_back(session, rollout)
         if way_back is None or way_back.version != visit.form["to"]:

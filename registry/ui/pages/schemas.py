@@ -5,8 +5,10 @@ from litestar.params import FromPath
 
 from maskwire.resources.checks import Mode
 from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
-from registry import drift, lifecycle, rollouts, versions, vocabularies
+from registry import rollouts
 from registry.api.routing import Db
+from registry.fleet import drift
+from registry.schemas import lifecycle, versions, vocabularies
 from registry.tokens import Role
 from registry.ui import census, forms, listings
 from registry.ui.visits import PAGE_ITEMS, Html, Pages, Visit, go_to

@@ -10,7 +10,7 @@ from compiler_worker.compiler import byte_vocabulary
 from compiler_worker.jobs import launchers
 from compiler_worker.jobs.sandbox import Caps, TaskFailed, run_task
 from compiler_worker.jobs.tasks import fleet
-from registry.drafts import Source
+from registry.schemas.drafts import Source
 from tests.support.processes import wait_until
 
 

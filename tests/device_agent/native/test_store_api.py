@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 from compiler_worker import compile_schema
-from device_agent import spool
+from device_agent.generation.shadow import shadow_counters
 from device_agent.native import source_files
-from device_agent.records import STORE_FORMAT, Entry, Identity, Installed, Manifest
-from device_agent.shadow import shadow_counters
-from device_agent.writer import Writer
+from device_agent.store import spool
+from device_agent.store.records import STORE_FORMAT, Entry, Identity, Installed, Manifest
+from device_agent.store.writer import Writer
 from maskwire import jsontext
 from maskwire.counters import LATENCY_COUNTERS
 from maskwire.formats import NONE

@@ -1,6 +1,6 @@
 import pytest
 
-from device_agent.writer import Writer
+from device_agent.store.writer import Writer
 from tests.support.bench import Bench, ticket_artifacts, word_vocabulary
 
 

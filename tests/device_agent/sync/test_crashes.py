@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from device_agent.writer import Writer
+from device_agent.store.writer import Writer
 from tests.support import kills
 from tests.support.bench import Bench, opens_whole, ticket_artifacts, word_vocabulary
 from tests.support.faults import FaultyDisk, PowerCut

@@ -10,9 +10,9 @@ from msgspec.structs import replace
 
 from compiler_worker import compile_schema
 from device_agent import Store, StoreError
-from device_agent.device import COUNTER_BLOCK
-from device_agent.status import read_status
-from device_agent.writer import Writer
+from device_agent.store.status import read_status
+from device_agent.store.writer import Writer
+from device_agent.sync.device import COUNTER_BLOCK
 from maskwire import Vocabulary
 from maskwire.messages import Assignment, Blob, Chunk, KeyList
 from maskwire.protocol import MAX_MESSAGE_BYTES, Channel

@@ -7,14 +7,15 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from device_agent import StoreError, spool
-from device_agent.enrolment import Choices
-from device_agent.models import apply_choices
-from device_agent.records import Ledger
-from device_agent.renewal import Schedule
-from device_agent.spool import Spool
-from device_agent.status import read_status
-from device_agent.store import DamagedFile, read_record
+from device_agent import StoreError
+from device_agent.store import spool
+from device_agent.store.reader import DamagedFile, read_record
+from device_agent.store.records import Ledger
+from device_agent.store.spool import Spool
+from device_agent.store.status import read_status
+from device_agent.sync.enrolment import Choices
+from device_agent.sync.models import apply_choices
+from device_agent.sync.renewal import Schedule
 from maskwire.client import RegistryError
 from maskwire.messages import Admission, Blob, File, KeyList, Usage
 from maskwire.signing import SigningKey

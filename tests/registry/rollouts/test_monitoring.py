@@ -12,8 +12,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 from standardwebhooks import Webhook as Verifier
 
-from device_agent import metrics
-from device_agent.spool import Spool
+from device_agent.store import metrics
+from device_agent.store.spool import Spool
 from maskwire.errors import MaskwireError
 from maskwire.resources.rollouts import RolloutRequest
 from maskwire_cli.commands import drift, rollout

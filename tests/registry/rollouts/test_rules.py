@@ -7,8 +7,8 @@ import pytest
 
 from maskwire.counters import latency_counter
 from maskwire.resources.rollouts import DeviceCounts, GateInfo, Gates, RolloutRequest, Stage
-from registry.cohorts import Member, Reach, draw, position
 from registry.errors import Invalid
+from registry.fleet.cohorts import Member, Reach, draw, position
 from registry.rollouts.gates import Evidence, judge
 from registry.rollouts.plans import Plan, requested
 from registry.rollouts.steps import Move, Situation, next_move

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from device_agent.spool import Spool
+from device_agent.store.spool import Spool
 from maskwire.client import RegistryError
 from maskwire.resources.rollouts import DeviceCounts, Gates, PinRequest, RolloutRequest, Stage
 from registry.rollouts.controller import Controller

@@ -12,11 +12,11 @@ import jsonschema_rs
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from device_agent.spool import Spool
+from device_agent.store.spool import Spool
 from maskwire.resources.rollouts import RolloutRequest
-from registry import serving
 from registry.api.app import create_app
 from registry.database import Database
+from registry.process import serving
 from tests.support.processes import PATIENCE_SECONDS, find_program
 from tests.support.registry import shared_rig
 from tests.support.tickets import ticket

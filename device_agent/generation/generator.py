@@ -1,0 +1,159 @@
+"""Generation by a schema's name, following the swaps that the agent makes in a device's store."""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self, Unpack
+
+from device_agent.errors import GenerationError, UnknownSchema
+from device_agent.generation.counters import counters_of
+from device_agent.generation.model import DEFAULT_CONTEXT, Model, Prompt
+from device_agent.generation.result import Options, Origin, Result
+from device_agent.generation.stream import Stream
+from device_agent.generation.telemetry import Candidate, Observer
+from device_agent.recovery.outside import Outside
+from device_agent.recovery.uplink import Uplink
+from device_agent.store.reader import ActiveSchema, Snapshot, Store
+from device_agent.store.spool import Spool
+from maskwire import FormatError, Grammar, Vocabulary
+from maskwire.counters import QUALITY_PARTS
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """One version of a schema. It stays usable after the device has moved on."""
+
+    name: str
+    version: str
+    grammar: Grammar
+    model_path: Path | None = None
+    shadow: Candidate | None = None
+
+
+class Generator:
+    """Loads the device's model once, and gives each generation the version that is active when it starts.
+
+    It needs neither the agent nor a network, and writes only counters to the store. Threads may share it.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        model: str | os.PathLike[str] | None = None,
+        context: int = DEFAULT_CONTEXT,
+        threads: int | None = None,
+        outside: Outside | None = None,
+    ) -> None:
+        self.store = Store(directory)
+        self._grammars, self._spool = ActiveGrammars(self.store), Spool(directory)
+        self._outside = outside or Uplink(directory)
+        self._observer = Observer(self._spool, self.store.directory)
+        self._follows_device, self._context, self._threads = model is None, context, threads
+        self._lock, self._closed = threading.Lock(), False
+        self._model = Model(model or self.store.model_path(), context=context, threads=threads)
+
+    def pin(self, name: str) -> Pinned:
+        """The version of `name` that is active now, to pass in place of the name."""
+        return self._grammars.get(name)
+
+    def generate(self, name: str | Pinned, prompt: Prompt, **options: Unpack[Options]) -> Result:
+        """`Model.generate`, under the active version of the schema `name`."""
+        pinned = self.pin(name) if isinstance(name, str) else name
+        return self.model(pinned).generate(pinned.grammar, prompt, origin=self.origin(pinned), **options)
+
+    def stream(self, name: str | Pinned, prompt: Prompt, **options: Unpack[Options]) -> Stream:
+        pinned = self.pin(name) if isinstance(name, str) else name
+        return self.model(pinned).stream(pinned.grammar, prompt, origin=self.origin(pinned), **options)
+
+    def model(self, pinned: Pinned | None = None) -> Model:
+        """The model for `pinned`, or else the device's present one. It is loaded again when the device changes it."""
+        with self._lock:
+            if self._closed:
+                raise GenerationError("the generator is closed")
+            if self._follows_device:
+                path = (pinned.model_path if pinned else self.store.snapshot().model_path) or self._model.path
+                retokenized = pinned and pinned.grammar.vocabulary.fingerprint != self._model.fingerprint
+                if path != self._model.path or (retokenized and self._model.is_stale()):
+                    # The old one is freed when the last generation that uses it ends.
+                    self._model = Model(path, context=self._context, threads=self._threads)
+            return self._model
+
+    def origin(self, pinned: Pinned) -> Origin:
+        observe = functools.partial(self._observer.observe, pinned.name, pinned.version, pinned.grammar, pinned.shadow)
+        return Origin(pinned.name, pinned.version, self._outside, self._counter(pinned), observe)
+
+    def score(self, result: Result, quality: float) -> None:
+        """Counts the application's own verdict on a result, from 0 (useless) to 1, for a rollout's quality gate."""
+        if result.name is None or result.version is None:
+            raise ValueError("this result did not come from one of the device's schemas")
+        self.score_version(result.name, result.version, quality)
+
+    def score_version(self, name: str, version: str, quality: float) -> None:
+        """`score`, for a verdict that comes when only the result's `name` and `version` are still known."""
+        if not 0 <= quality <= 1:
+            raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
+        self._spool.add(name, version, {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)})
+
+    def close(self) -> None:
+        self._model.close()
+        self._closed = True
+        self._spool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _counter(self, pinned: Pinned) -> Callable[[Result], None]:
+        return lambda result: self._spool.add(pinned.name, pinned.version, counters_of(result))
+
+
+class ActiveGrammars:
+    """Keeps the store's active artifacts open. A replaced one stays mapped for as long as a generation holds it."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._lock = threading.Lock()
+        self._vocabulary: tuple[Path, Vocabulary] | None = None
+        self._open: dict[Path, Grammar] = {}
+
+    def get(self, name: str) -> Pinned:
+        """The active version of `name`."""
+        with self._lock:
+            snapshot = self.store.snapshot()
+            while True:
+                try:
+                    return self._get(snapshot, name)
+                except (OSError, FormatError):
+                    # The agent may have swapped, and removed the old file, since the snapshot was taken.
+                    stale, snapshot = snapshot, self.store.snapshot()
+                    if snapshot == stale:
+                        raise
+
+    def _get(self, snapshot: Snapshot, name: str) -> Pinned:
+        if name not in snapshot.schemas or snapshot.vocabulary_path is None:
+            held = ", ".join(sorted(snapshot.schemas)) or "none yet: roll one out, and let 'maskwire agent run' sync"
+            raise UnknownSchema(f"the device in {self.store.directory} has no schema {name!r} (it has {held})")
+        if self._vocabulary is None or self._vocabulary[0] != snapshot.vocabulary_path:
+            self._vocabulary, self._open = (snapshot.vocabulary_path, Vocabulary.open(snapshot.vocabulary_path)), {}
+        active = snapshot.schemas[name]
+        if active.path not in self._open:
+            in_use = {each.path for schema in snapshot.schemas.values() for each in (schema, schema.shadow) if each}
+            self._open = {path: grammar for path, grammar in self._open.items() if path in in_use}
+            self._open[active.path] = Grammar.open(active.path, self._vocabulary[1])
+        shadow = self._candidate(active.shadow, self._vocabulary[1]) if active.shadow else None
+        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow)
+
+    def _candidate(self, shadow: ActiveSchema, vocabulary: Vocabulary) -> Candidate | None:
+        try:
+            if shadow.path not in self._open:
+                self._open[shadow.path] = Grammar.open(shadow.path, vocabulary)
+        except (OSError, FormatError):
+            # One that has gone was withdrawn since the snapshot.
+            return Candidate(shadow.version, None) if shadow.path.exists() else None
+        return Candidate(shadow.version, self._open[shadow.path])

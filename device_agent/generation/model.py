@@ -1,0 +1,208 @@
+"""Generation: a model, a grammar and a prompt give one document."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Self, Unpack
+
+import device_agent.generation.llama  # noqa: F401 (first, so that a missing extra is named)
+from device_agent.errors import GenerationError, ModelError, PromptTooLong
+from device_agent.generation.chat import Chat, Message
+from device_agent.generation.engine import Engine
+from device_agent.generation.prompt import build_messages, conversation, describe
+from device_agent.generation.result import Options, Origin, Result
+from device_agent.generation.sampling import Sampler
+from device_agent.generation.speller import Speller
+from device_agent.generation.stream import Stream
+from device_agent.generation.turn import Turn, least_budget
+from device_agent.generation.writing import write_document
+from maskwire import Grammar, VocabularyError
+from maskwire.tokenizers.gguf import tokens_of
+from maskwire.tokenizers.gguf_header import read_header
+from maskwire.vocabulary import fingerprint_of
+
+DEFAULT_CONTEXT = 4096
+MAX_THREADS = 256
+
+_ROLES = ("system", "user", "assistant")
+
+Prompt = str | Sequence[Message]
+
+
+class Model:
+    """A GGUF model, loaded once. Threads may share it; their generations take turns."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, context: int = DEFAULT_CONTEXT, threads: int | None = None
+    ) -> None:
+        self.path = Path(path)
+        threads = _default_threads() if threads is None else threads
+        if not 1 <= threads <= MAX_THREADS or context < 1:
+            raise GenerationError(f"threads must be from 1 to {MAX_THREADS}, and context at least 1")
+        # Our reader goes first: it refuses files on which llama.cpp would abort the process.
+        try:
+            header = read_header(self.path)
+            pieces, eos_ids = tokens_of(self.path, header.metadata)
+        except VocabularyError as error:
+            raise ModelError(str(error)) from None
+        if not header.tensors:
+            raise ModelError(f"{self.path} holds only a vocabulary, and generating needs a model's weights")
+        self._stamp = _stamp(self.path)
+        self.fingerprint = fingerprint_of(pieces, eos_ids)
+        self.engine = Engine(self.path, context, threads)
+        if self.engine.size != len(pieces):
+            raise ModelError(f"{self.path} changed while it was being loaded")
+        markers = self.engine.tokenizer.markers([token for token, piece in enumerate(pieces) if not piece])
+        template = header.metadata.get("tokenizer.chat_template")
+        self._chat = Chat(self.engine.tokenizer, template if isinstance(template, str) else None, markers)
+        self.markers = {marker.name: marker.token for marker in markers}
+        self.speller = Speller(pieces, eos_ids, self.engine.tokenizer.tokenize)
+        self._lock = threading.RLock()
+        self._busy = False
+
+    def generate(
+        self, grammar: Grammar, prompt: Prompt, *, origin: Origin | None = None, **options: Unpack[Options]
+    ) -> Result:
+        """Answer `prompt`, which is a text to fill the schema from or a conversation to continue."""
+        return self._generate(grammar, prompt, origin, options, None)
+
+    def stream(
+        self, grammar: Grammar, prompt: Prompt, *, origin: Origin | None = None, **options: Unpack[Options]
+    ) -> Stream:
+        """As `generate`, in a thread of its own, showing the document as it grows."""
+        return Stream(partial(self._generate, grammar, prompt, origin, options), is_json=grammar.schema is not None)
+
+    def prompt_tokens(self, grammar: Grammar, prompt: Prompt) -> list[int]:
+        """What the model reads before it writes the document."""
+        with self._exclusively():
+            return self._tokens(self.messages(grammar, prompt), thinking=False)
+
+    def messages(self, grammar: Grammar | None, prompt: Prompt, guidance: str = "") -> list[dict[str, str]]:
+        """The conversation for `prompt`, with the schema and `guidance` among its instructions."""
+        if isinstance(prompt, str):
+            if grammar is not None:
+                return build_messages(grammar, prompt, system_role=self._chat.has_system_role)
+            prompt = [{"role": "user", "content": prompt}]
+        if not prompt or not all(map(_is_message, prompt)):
+            raise GenerationError(f"the prompt must be a text, or messages with a content and a role in {_ROLES}")
+        guidance = "\n\n".join(filter(None, [guidance, describe(grammar) if grammar else ""]))
+        return conversation(prompt, guidance, system_role=self._chat.has_system_role)
+
+    def is_stale(self) -> bool:
+        """Whether the file has been replaced since it was loaded."""
+        return _stamp(self.path) != self._stamp
+
+    def check_vocabulary(self, grammar: Grammar) -> None:
+        if grammar.vocabulary.fingerprint != self.fingerprint:
+            raise ModelError(
+                f"the grammar is for vocabulary {grammar.vocabulary.fingerprint[:12]}, "
+                f"but the tokenizer of {self.path} is {self.fingerprint[:12]}"
+            )
+
+    @contextmanager
+    def turn(self, messages: Sequence[Message], sampler: Sampler, needed: int, options: Options) -> Iterator[Turn]:
+        """The model, to the caller alone, ready to answer `messages`."""
+        _check_options(options)
+        reasoning_tokens = options.get("reasoning_tokens", 0)
+        with self._exclusively():
+            yield Turn(
+                self.engine,
+                self.speller,
+                self._tokens(messages, thinking=reasoning_tokens > 0),
+                sampler,
+                needed=needed,
+                max_tokens=options.get("max_tokens"),
+                reasoning_tokens=reasoning_tokens,
+                cancel=options.get("cancel"),
+            )
+
+    def close(self) -> None:
+        """Free the model, once any generation in another thread has ended."""
+        with self._lock:
+            if self.engine.close.alive:
+                self._check_idle()
+                self.engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _check_idle(self) -> None:
+        if self._busy or not self.engine.close.alive:
+            raise GenerationError(
+                "a callback cannot use the model that called it" if self._busy else "the model is closed"
+            )
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        with self._lock:
+            self._check_idle()
+            self._busy = True
+            try:
+                yield
+            finally:
+                self._busy = False
+
+    def _generate(
+        self,
+        grammar: Grammar,
+        prompt: Prompt,
+        origin: Origin | None,
+        options: Options,
+        on_change: Callable[[bytes], None] | None,
+    ) -> Result:
+        self.check_vocabulary(grammar)
+        sampler = Sampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
+        with self.turn(self.messages(grammar, prompt), sampler, least_budget(grammar), options) as turn:
+            if most := options.get("reasoning_tokens"):
+                turn.reason(most, self.markers)
+            return write_document(turn, grammar, options, origin, on_change=on_change)
+
+    def _tokens(self, messages: Sequence[Message], *, thinking: bool) -> list[int]:
+        # No real text averages this many characters a token, and tokenizing a huge one takes long.
+        if (size := sum(len(message["content"]) for message in messages)) > 32 * self.engine.context:
+            raise PromptTooLong(f"the prompt of {size} characters exceeds the context of {self.engine.context}")
+        for message in messages:
+            _check_unicode("the prompt", message["content"])
+        return self._chat.tokens(messages, thinking=thinking)
+
+
+def _default_threads() -> int:
+    """Half the processors: llama.cpp's threads spin, and slow to a crawl when they have to share a core."""
+    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(8, processors // 2))
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns
+
+
+def _is_message(message: object) -> bool:
+    return isinstance(message, Mapping) and message.get("role") in _ROLES and isinstance(message.get("content"), str)
+
+
+def _check_options(options: Options) -> None:
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{min(unknown)!r} is not an option; they are {', '.join(sorted(Options.__optional_keys__))}")
+    if (max_tokens := options.get("max_tokens")) is not None and max_tokens < 1:
+        raise GenerationError(f"max_tokens must be at least 1, not {max_tokens}")
+    if options.get("reasoning_tokens", 0) < 0:
+        raise GenerationError("reasoning_tokens cannot be negative")
+    if options.get("into") is not None and not hasattr(options["into"], "model_validate_json"):
+        raise GenerationError(f"into must be a Pydantic model's class, not {options['into']!r:.80}")
+    _check_unicode("cloud_text", options.get("cloud_text") or "")
+
+
+def _check_unicode(name: str, text: str) -> None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise GenerationError(
+            f"{name} is not valid Unicode: it holds the lone surrogate {text[error.start]!a}"
+        ) from None

@@ -1,0 +1,73 @@
+"""A generation seen as a series of partial documents."""
+
+import codecs
+import queue
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any, Self
+
+from device_agent.errors import Cancelled
+from device_agent.generation.result import Result
+from device_agent.generation.spans import closed, parse
+
+
+class Stream:
+    """Iterate for the document so far, with its brackets closed; then read `result`.
+
+    A partial document is not checked, and recovery may take back what one showed. Leaving the loop early, or `close`,
+    cancels the generation.
+    """
+
+    def __init__(self, generate: Callable[[Callable[[bytes], None]], Result], *, is_json: bool) -> None:
+        self._texts: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        self._outcome: Future[Result] = Future()
+        self._closed, self._is_json = threading.Event(), is_json
+        self._thread = threading.Thread(target=self._run, args=(generate,), name="maskwire-stream", daemon=True)
+        self._thread.start()
+
+    @property
+    def result(self) -> Result:
+        """Waits for the end, and raises what the generation raised."""
+        return self._outcome.result()
+
+    def __iter__(self) -> Iterator[Any]:
+        last: list[Any] = []
+        try:
+            while (text := self._texts.get()) is not None:
+                if (shown := self._shown(text)) and shown != last:
+                    last = self._shown(text)  # a copy, as the caller may change the other
+                    yield shown[0]
+            self._texts.put(None)
+            if self.result.status == "valid" and [self.result.document] != last:
+                yield self.result.document
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def _shown(self, text: bytes) -> list[Any]:
+        if not self._is_json:
+            return [codecs.getincrementaldecoder("utf-8")().decode(text)]
+        return [parse(whole)] if (whole := closed(text)) else []
+
+    def _changed(self, text: bytes) -> None:
+        if self._closed.is_set():
+            raise Cancelled("the stream was closed")
+        self._texts.put(text)
+
+    def _run(self, generate: Callable[[Callable[[bytes], None]], Result]) -> None:
+        try:
+            self._outcome.set_result(generate(self._changed))
+        except BaseException as error:  # handed to the thread that reads
+            self._outcome.set_exception(error)
+        finally:
+            self._texts.put(None)

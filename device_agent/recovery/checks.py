@@ -1,0 +1,73 @@
+"""The layers of validation after the masks: deferred keywords, then business rules here and behind the registry."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from device_agent.errors import GenerationError
+from device_agent.generation.draft import Draft
+from device_agent.generation.result import Options
+from device_agent.generation.spans import parse
+from maskwire import Grammar
+from maskwire.pointers import join
+from maskwire.settings import Settings
+from maskwire.validator import Validator, Violation
+
+_validators: WeakKeyDictionary[Grammar, Validator] = WeakKeyDictionary()
+
+
+def document_of(draft: Draft) -> Any:
+    """A fresh copy each time, so that a rule that changes its argument changes nothing else."""
+    return parse(draft.text) if draft.is_json else draft.text.decode()
+
+
+def local_violations(draft: Draft, settings: Settings, options: Options) -> list[Violation]:
+    """A rule only sees documents that are valid under the schema, and that fit `into`."""
+    found = _deferred(draft) or _unfit(draft, options.get("into")) or _broken_rules(draft, options)
+    return found + _doubts(draft, settings.recovery.min_probability)
+
+
+def _deferred(draft: Draft) -> list[Violation]:
+    grammar = draft.grammar
+    if not grammar.deferred:
+        return []
+    if grammar not in _validators:
+        _validators[grammar] = Validator(grammar.schema, grammar.references)
+    return _validators[grammar].errors(document_of(draft))
+
+
+def _unfit(draft: Draft, into: Any) -> list[Violation]:
+    if into is None:
+        return []
+    from pydantic import ValidationError
+
+    try:
+        into.model_validate_json(draft.text)
+    except ValidationError as error:
+        spans, violations = draft.spans(), []
+        for fault in error.errors():
+            pointer = ""
+            for step in fault["loc"]:  # which also names the members of unions
+                pointer = join(pointer, step) if join(pointer, step) in spans else pointer
+            violations.append(Violation(pointer, fault["type"], fault["msg"]))
+        return violations
+    return []
+
+
+def _broken_rules(draft: Draft, options: Options) -> list[Violation]:
+    violations = []
+    for rule in options.get("rules", ()):
+        verdict: Any = rule(document_of(draft))
+        found = [] if verdict is None else list(verdict) if hasattr(verdict, "__iter__") else [verdict]
+        if not all(isinstance(each, Violation) and each.pointer[:1] in ("", "/") for each in found):
+            raise GenerationError(f"a rule must give Violations with JSON Pointers, or None, but gave {found!r:.200}")
+        violations += found
+    return violations
+
+
+def _doubts(draft: Draft, least: float) -> list[Violation]:
+    scalars = [(pointer, span) for pointer, span in draft.spans().items() if not span.is_container] if least else []
+    return [
+        Violation(pointer, "min_probability", f"the model gave legal tokens a probability of {probability:.2g}")
+        for pointer, span in scalars
+        if (probability := draft.probability(span)) < least
+    ]

@@ -1,0 +1,200 @@
+"""The recovery ladder. It takes a finished draft, and ends with one that passes every check or with a need for review.
+
+Failing values are taken in the document's order. Each climbs its own rungs, and the checks run again after each:
+
+    retry (several times) -> ask the cloud -> fill the declared default -> give up, and put the first value back
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from device_agent.generation.draft import Draft, Piece
+from device_agent.generation.result import Options, Step
+from device_agent.generation.spans import Span, parse
+from device_agent.recovery import answers, edits
+from device_agent.recovery.checks import document_of, local_violations
+from device_agent.recovery.outside import Forbidden, Unavailable
+from device_agent.recovery.sharing import Gate
+from maskwire.fields import steps
+from maskwire.pointers import join
+from maskwire.settings import Settings
+from maskwire.validator import Violation
+from maskwire.validator.values import exact, identity
+
+MAX_ATTEMPTS = 64  # rungs, for all of a document's fields together
+
+
+class Ladder:
+    def __init__(self, draft: Draft, settings: Settings, options: Options, gate: Gate) -> None:
+        self.steps: list[Step] = []
+        self.violations: list[Violation] = []
+        self._draft, self._settings, self._options, self._gate = draft, settings, options, gate
+        self._cloud_is_down = self._drafted = self._unchecked = False
+        self._first = document_of(draft)
+
+    def climb(self) -> bool:
+        """Whether the draft is valid in the end."""
+        rungs: dict[str, Iterator[Step]] = {}
+        given_up: set[str] = set()
+        working: tuple[str, list[Piece], list[Violation]] | None = None
+        self._check()
+        for _ in range(MAX_ATTEMPTS):
+            failing = [pointer for pointer in self._failing() if pointer not in given_up]
+            if not failing or self._unchecked:
+                break
+            self._draft.turn.check_cancelled()
+            if working is None or working[0] not in failing:
+                working = failing[0], self._draft.save(), self.violations
+            pointer = working[0]
+            if (step := next(rungs.setdefault(pointer, self._rungs(pointer)), None)) is None:
+                given_up.add(pointer)
+                self._draft.restore(working[1])
+                self.violations = working[2]
+                continue
+            self.steps.append(step)
+            if step.outcome == "fixed":  # so far it only changed something
+                at = len(self.steps) - 1
+                self._check()
+                if pointer in self._failing() or self._unchecked:
+                    self.steps[at] = dataclasses.replace(step, outcome="failed")
+        return not self.violations
+
+    def review(self) -> Any:
+        """The document without its failing values, or with what the model writes for them under no pattern."""
+        document, spans, failing = document_of(self._draft), self._draft.spans(), self._failing()
+        relaxed = {}
+        if self._settings.recovery.review == "relaxed" and self._draft.is_json and not self._unchecked:
+            patterned = [pointer for pointer in failing if self._has_pattern(pointer, spans[pointer])]
+            relaxed = {pointer: edits.relaxed(self._draft, spans[pointer]) for pointer in patterned}
+            self.steps += [Step("relax", tuple(relaxed), "done")] if relaxed else []
+        self.steps.append(Step("review", tuple(failing), "done"))
+        for pointer in filter(None, reversed(failing)):
+            *path, last = steps(pointer)
+            parent = _value_at(document, path)
+            if isinstance(parent, list):
+                parent[int(last)] = relaxed.get(pointer)
+            elif pointer in relaxed:
+                parent[last] = relaxed[pointer]
+            else:
+                del parent[last]
+        return relaxed.get("", document)
+
+    def _check(self) -> None:
+        self.violations = local_violations(self._draft, self._settings, self._options)
+        if self.violations or not self._settings.privacy.webhook:
+            return
+        try:
+            self.violations = list(self._gate.check(document_of(self._draft)))
+        except Forbidden as error:
+            self.steps.append(Step("webhook", ("",), "skipped", str(error)))
+        except Unavailable as error:
+            # The rule is in force and its verdict is unknown, which no other value would change.
+            self.steps.append(Step("webhook", ("",), "unavailable", str(error)))
+            self.violations, self._unchecked = [Violation("", "webhook", f"the webhook gave no verdict: {error}")], True
+        else:
+            pointers = tuple(dict.fromkeys(violation.pointer for violation in self.violations))
+            self.steps.append(Step("webhook", pointers or ("",), "failed" if pointers else "done"))
+
+    def _failing(self) -> list[str]:
+        """The values to repair, inner ones first. For a value that is absent, that is the nearest one around it."""
+        spans = self._draft.spans()
+        pointers = {_nearest(violation.pointer, spans) for violation in self.violations}
+        return sorted(pointers, key=lambda pointer: (spans[pointer].end, -spans[pointer].start))
+
+    def _rungs(self, pointer: str) -> Iterator[Step]:
+        """A step that is "fixed" has changed the draft, and awaits the checks."""
+        rejected: dict[str, set[bytes]] = {}
+        for _ in range(self._settings.recovery.retries):
+            yield (step := self._retry(pointer, rejected))
+            if step.outcome == "refused":
+                break
+        if self._settings.privacy.cloud_completion and self._draft.is_json:
+            yield self._ask(pointer)
+        if self._settings.recovery.defaults and self._draft.is_json:
+            yield self._default(pointer)
+
+    def _retry(self, pointer: str, rejected: dict[str, set[bytes]]) -> Step:
+        draft, spans = self._draft, self._draft.spans()
+        if any((each.pointer, each.keyword) == (pointer, "uniqueItems") for each in self.violations):
+            # Leaving out a repeat invents nothing, so it comes before asking for another item.
+            items, firsts = self._value(pointer), dict[object, int]()
+            for index, item in enumerate(items):
+                firsts.setdefault(identity(exact(item)), index)
+            repeats = [join(pointer, index) for index in range(len(items)) if index not in firsts.values()]
+            if repeats and self._replace(pointer, [items[index] for index in firsts.values()]):
+                return Step("retry", tuple(repeats), "fixed", "left out repeated items")
+            pointer = repeats[0] if repeats else pointer
+        if edits.retry(draft, spans[pointer], rejected.setdefault(pointer, set())):
+            return Step("retry", (pointer,), "fixed")
+        return Step("retry", (pointer,), "refused", "no other value is legal here")
+
+    def _ask(self, pointer: str) -> Step:
+        pointer = "" if self._settings.recovery.ask_for == "draft" else pointer
+        if self._cloud_is_down or (not pointer and self._drafted):
+            reason = "the cloud has just failed to answer" if self._cloud_is_down else "one draft has been tried"
+            return Step("cloud", (pointer,), "skipped", reason)
+        self._drafted |= not pointer
+        try:
+            answer = self._gate.ask(pointer, document_of(self._draft), self._first)
+            text = answers.text_of(answer, self._draft.turn.speller)
+            return self._take_field(pointer, text) if pointer else self._take_draft(text)
+        except Forbidden as error:
+            return Step("cloud", (pointer,), "skipped", str(error))
+        except Unavailable as error:
+            self._cloud_is_down = True  # or every failing field would wait out the timeout
+            return Step("cloud", (pointer,), "unavailable", str(error))
+        except answers.BadAnswer as error:
+            return Step("cloud", (pointer,), "refused", str(error))
+
+    def _take_field(self, pointer: str, text: str) -> Step:
+        place, name, value = self._gate.root.at(pointer), steps(pointer)[-1], answers.value_in(text)
+        if isinstance(value, dict) and list(value) == [name] and name not in place.field.names():
+            value = value[name]  # models like to wrap a field in its name
+        if self._replace(pointer, place.merged(value, self._value(pointer))):
+            return Step("cloud", (pointer,), "fixed")
+        return Step("cloud", (pointer,), "refused", "the answer is not legal here")
+
+    def _take_draft(self, text: str) -> Step:
+        root, local = self._gate.root, document_of(self._draft)
+        try:
+            data = answers.written(root.merged(answers.value_in(text), local), root.field)
+        except answers.BadAnswer:
+            if any(root.secrets(local)):
+                raise  # the device's own private values cannot be put into it
+            data = answers.broken_draft(text)
+        if not (taken := edits.rewrite(self._draft, data)):
+            return Step("cloud", ("",), "refused", "the draft has no legal beginning")
+        return Step("cloud", ("",), "fixed", f"took {taken} of the draft's {len(data)} bytes")
+
+    def _default(self, pointer: str) -> Step:
+        defaults = [part["default"] for part in self._gate.root.at(pointer).field.schemas if "default" in part]
+        if not defaults:
+            return Step("default", (pointer,), "skipped", "the field declares no default")
+        if any(self._replace(pointer, default) for default in defaults):
+            return Step("default", (pointer,), "fixed")
+        return Step("default", (pointer,), "refused", "the default is not legal here")
+
+    def _replace(self, pointer: str, value: Any) -> bool:
+        data = answers.written(value, self._gate.root.at(pointer).field)
+        return edits.replace(self._draft, self._draft.spans()[pointer], data)
+
+    def _value(self, pointer: str) -> Any:
+        span = self._draft.spans()[pointer]
+        return parse(self._draft.text[span.start : span.end])
+
+    def _has_pattern(self, pointer: str, span: Span) -> bool:
+        parts = self._gate.root.at(pointer).field.schemas
+        return not span.is_container and any("pattern" in part or "format" in part for part in parts)
+
+
+def _nearest(pointer: str, spans: dict[str, Span]) -> str:
+    while pointer not in spans:
+        pointer = pointer.rpartition("/")[0]
+    return pointer
+
+
+def _value_at(value: Any, path: list[str]) -> Any:
+    for step in path:
+        value = value[int(step)] if isinstance(value, list) else value[step]
+    return value

@@ -1,0 +1,69 @@
+"""The gate on the way off the device. Nothing passes unless the schema allows it and the application has opted in."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from device_agent.generation.result import Options, Origin, Step
+from device_agent.recovery.outside import Forbidden, Outside, Question, Shared, Unavailable
+from device_agent.recovery.private import Place
+from maskwire import Grammar
+from maskwire.fields import steps
+from maskwire.settings import Settings
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from maskwire.validator import Violation
+
+
+class Gate:
+    """`ask` and `check` raise Forbidden when nothing may be sent, and Unavailable when no answer came."""
+
+    def __init__(self, grammar: Grammar, settings: Settings, options: Options, origin: Origin | None) -> None:
+        self._grammar, self._settings, self._options, self._origin = grammar, settings, options, origin
+
+    @cached_property
+    def root(self) -> Place:
+        return Place.root(self._grammar, self._settings)
+
+    def ask(self, pointer: str, document: Any, first: Any) -> "str | Sequence[int]":
+        """`first` is the document before any repair, which may have replaced a private value that the text holds."""
+        origin, outside = self._open(self._settings.privacy.cloud_completion)
+        if (text := self._options.get("cloud_text")) is None:
+            raise Forbidden("the application passed no cloud_text")
+        place, value = self.root, document
+        for step in steps(pointer):
+            if isinstance(value, dict) and step not in place.field.names():
+                raise Forbidden("the pointer holds a key that the model wrote")
+            place, value = place.child(step), value[step] if isinstance(value, dict) else value[int(step)]
+        if place.is_private:
+            raise Forbidden("the field is private")
+        text = self.root.scrub(text, document, first)
+        question = Question(
+            name=origin.name, version=origin.version, pointer=pointer, schema=place.outline(), text=text
+        )
+        return outside.complete(question, self._settings.recovery.timeout)
+
+    def check(self, document: Any) -> "Sequence[Violation]":
+        origin, outside = self._open(self._settings.privacy.webhook)
+        return outside.check(self._shared(origin, document), self._settings.recovery.timeout)
+
+    def upload(self, document: Any) -> Step:
+        try:
+            origin, outside = self._open(self._settings.privacy.upload)
+            outside.upload(self._shared(origin, document))
+        except Unavailable as error:
+            return Step("upload", ("",), "skipped" if isinstance(error, Forbidden) else "unavailable", str(error))
+        return Step("upload", ("",), "done")
+
+    def _open(self, allowed: bool) -> tuple[Origin, Outside]:
+        if not allowed:
+            raise Forbidden("the schema does not allow it")
+        if self._origin is None or self._origin.outside is None:
+            raise Forbidden("the schema is not from a registry")
+        return self._origin, self._origin.outside
+
+    def _shared(self, origin: Origin, document: Any) -> Shared:
+        if self._options.get("share") is not True:
+            raise Forbidden("the application did not pass share")
+        return Shared(name=origin.name, version=origin.version, document=self.root.public(document))

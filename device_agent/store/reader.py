@@ -1,0 +1,167 @@
+"""A device's folder, as applications read it. Any number of processes may read while the agent writes."""
+
+import hashlib
+import os
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from device_agent.store.records import (
+    STORE_FORMAT,
+    Credentials,
+    Factory,
+    Identity,
+    Installed,
+    Ledger,
+    Manifest,
+    Spare,
+    Stored,
+)
+from maskwire.errors import MaskwireError
+from maskwire.messages import Blob
+from maskwire.signing import SigningKey
+
+IDENTITY = "device.json"
+KEY = "device.key"
+LEDGER = "ledger.json"
+MANIFEST = "manifest.json"
+BLOBS = "blobs"
+SPOOL = "spool"
+FACTORY = "factory"
+FILES: dict[type[Stored], str] = {
+    Identity: IDENTITY,
+    Ledger: LEDGER,
+    Manifest: MANIFEST,
+    Spare: "spare.json",
+    Credentials: "credentials.json",
+    Factory: f"{FACTORY}/factory.json",
+}
+# One wrong bit in a trusted key would cut a device off for good, and nothing else would show it.
+_SEALED = (Ledger, Spare, Credentials)
+_ENROL_FIRST = "run 'maskwire agent enroll' first"
+
+_File = TypeVar("_File", bound=Stored)
+
+
+class StoreError(MaskwireError):
+    """A device's folder that is not enrolled, is damaged, or is in use."""
+
+
+class DamagedFile(StoreError):
+    """A JSON file of the store that is missing or spoilt."""
+
+
+@dataclass(frozen=True)
+class ActiveSchema:
+    """The version that a device runs. `path` is named by its content and is never written again."""
+
+    version: str
+    path: Path
+    sha256: str
+    size: int
+    settings: dict[str, Any]
+    shadow: "ActiveSchema | None" = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The store at one instant; the model, the vocabulary, the artifacts and the attachments belong together."""
+
+    vocabulary_path: Path | None
+    schemas: dict[str, ActiveSchema]
+    attachments: dict[str, Path] = field(default_factory=dict)
+    model_path: Path | None = None
+
+
+class Store:
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.directory = Path(directory).absolute()
+
+    def model_path(self) -> Path:
+        """The model that the active artifacts are for."""
+        if not (model := self.manifest().model or self.identity().model):
+            raise StoreError(f"the device in {self.directory} was enrolled with a fingerprint, so name a model to use")
+        return Path(model)
+
+    def snapshot(self) -> Snapshot:
+        """What the device runs now. It reads one small file, so call it before every generation."""
+        manifest = self.manifest()
+        return Snapshot(
+            self.blob_path(manifest.pack.sha256) if manifest.pack else None,
+            {name: self._active(entry.active, entry.shadow) for name, entry in manifest.schemas.items()},
+            {name: self.blob_path(blob.sha256) for name, blob in manifest.attachments.items()},
+            Path(manifest.model) if manifest.model else None,
+        )
+
+    def identity(self) -> Identity:
+        return self._read(Identity)
+
+    def manifest(self) -> Manifest:
+        return self._read(Manifest)
+
+    def ledger(self) -> Ledger:
+        return self._read(Ledger)
+
+    def key(self) -> SigningKey:
+        """The device's private key, which only the store's owner can read."""
+        return SigningKey.load(self.directory / KEY)
+
+    def blob_path(self, sha256: str) -> Path:
+        return self.directory / BLOBS / sha256
+
+    def damage(self, blob: Blob) -> str | None:
+        """What is wrong with a stored file, or None if it is whole. Reads all of it."""
+        path = self.blob_path(blob.sha256)
+        try:
+            with path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                if size != blob.size:
+                    return f"{path} has {size} bytes, not {blob.size}"
+                if hashlib.file_digest(file, "sha256").hexdigest() != blob.sha256:
+                    return f"{path} does not match its hash"
+        except OSError as error:
+            return f"{path} cannot be read: {error.strerror}"
+        return None
+
+    def _active(self, installed: Installed, shadow: Installed | None = None) -> ActiveSchema:
+        blob, candidate = installed.artifact, self._active(shadow) if shadow else None
+        path = self.blob_path(blob.sha256)
+        return ActiveSchema(installed.version, path, blob.sha256, blob.size, installed.settings, candidate)
+
+    def _read(self, kind: type[_File]) -> _File:
+        if not (self.directory / IDENTITY).is_file():
+            advice = "run 'maskwire agent run' once" if (self.directory / FACTORY).is_dir() else _ENROL_FIRST
+            raise StoreError(f"{self.directory} is not an enrolled device: {advice}")
+        return read_record(self.directory, kind)
+
+
+def read_record(directory: Path, kind: type[_File]) -> _File:
+    path = directory / FILES[kind]
+    try:
+        data = path.read_bytes()
+        found = msgspec.json.decode(data, type=Stored).format
+        if kind in _SEALED and data != _sealed(data[: -len(_sealed(b""))]):
+            raise DamagedFile(f"{path} is damaged: it fails its checksum")
+        if found != STORE_FORMAT:
+            raise StoreError(f"{path} has store format {found}, and this Maskwire reads {STORE_FORMAT}: upgrade it")
+        return msgspec.json.decode(data, type=kind)
+    except OSError as error:
+        # A file that this user may not read is whole, and must not be replaced.
+        raise (StoreError if isinstance(error, PermissionError) else DamagedFile)(
+            f"{path} cannot be read: {error.strerror}"
+        ) from error
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise DamagedFile(f"{path} is damaged: {error}") from error
+
+
+def encode_record(record: Stored) -> bytes:
+    data = msgspec.json.encode(record)
+    return _sealed(data[:-1]) if type(record) in _SEALED else msgspec.json.format(data) + b"\n"
+
+
+def _sealed(members: bytes) -> bytes:
+    """Closes an object with a last member that holds the checksum of all that comes before it."""
+    return b'%b,"crc32":"%08x"}\n' % (members, zlib.crc32(members))

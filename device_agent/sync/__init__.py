@@ -1,0 +1,1 @@
+"""The agent: enrolment, trust, and bringing a store to its desired state. It needs no model."""

@@ -1,0 +1,160 @@
+"""The agent: one device, its broker connection and its credentials, on an event loop that many may share."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import time
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any
+
+from device_agent.store.outbox import sending
+from device_agent.store.records import STORE_FORMAT, Credentials
+from device_agent.sync import factory, renewal
+from device_agent.sync.device import Device
+from device_agent.sync.enrolment import Choices
+from device_agent.sync.models import apply_choices, watch_model
+from device_agent.sync.storage import Storage
+from maskwire.errors import MaskwireError
+from maskwire.messages import Admission
+from maskwire.protocol import Channel, topic
+from maskwire.threads import in_daemon_thread
+from maskwire.transport import BrokerError, BrokerSettings, Connection, parse_broker_url
+
+LAST_REPORT_SECONDS = 5.0
+# The date may jump and the link may drop, so the wait for new credentials is worked out again this often.
+RECHECK_SECONDS = 60.0
+
+log = logging.getLogger(__name__)
+
+
+async def run_agent(directory: Path, choices: Choices, broker_url: str | None, stop: asyncio.Event) -> None:
+    """Syncs until `stop` is set. The choices are the device's for good."""
+    with factory.open_store(directory) as store, sending(directory):
+        agent = Agent(store, broker_url, factory.factory_token(directory))
+        await apply_choices(agent.device, choices)
+        log.info("device %s is running", agent.device.identity.device)
+        await agent.run(stop, watch_model(agent.device))
+
+
+class Agent:
+    """`token` is a factory image's, with which the device enrols itself."""
+
+    def __init__(self, store: Storage, broker_url: str | None = None, token: str | None = None) -> None:
+        self.device = Device(store, self._send)
+        self._store, self._broker_url, self._token = store, broker_url, token
+        self._topics = {channel: topic(self.device.identity.device, channel) for channel in Channel}
+        self._channels = {self._topics[channel]: channel for channel in (Channel.STATE, Channel.CHUNK)}
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+        self._recheck = asyncio.Event()
+        self.connection = Connection(
+            self._settings,
+            self.device.identity.device,
+            list(self._channels),
+            on_ready=self._on_ready,
+            on_message=self._on_message,
+            on_rejected=self._recheck.set,
+        )
+        # Settings that can never work end the agent here, and not in a log of retries.
+        if url := broker_url or self.device.identity.broker:
+            given = BrokerSettings.from_environment(url)
+            if given.ca_file or given.cert_file:
+                given.tls_context()
+
+    async def run(self, stop: asyncio.Event, *beside: Coroutine[Any, Any, None]) -> None:
+        """An error of the agent's own is raised, so that a supervisor starts it again from what is on disk."""
+        endless = (self._keep_credentials(), self.connection.run(), *beside)
+        helpers: list[asyncio.Future[Any]] = [asyncio.create_task(each) for each in (stop.wait(), *endless)]
+        self._advance()
+        try:
+            done, _ = await asyncio.wait([self._ended, *helpers], return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+            self._ended.cancel()
+            if self.connection.is_up and (report := self.device.report(stopping=True)):
+                self._send(Channel.REPORT, report)
+                await self.connection.drain(LAST_REPORT_SECONDS)
+        finally:
+            self._ended.cancel()
+            for helper in helpers:
+                helper.cancel()
+            await asyncio.wait(helpers)
+
+    def _admission(self) -> Admission | None:
+        return self.device.credentials.admission.unverified(Admission) if self.device.credentials else None
+
+    def _settings(self) -> BrokerSettings:
+        """What the environment sets comes first, for a broker that is run by others."""
+        if not (url := self._broker_url or self.device.identity.broker):
+            raise BrokerError("the device has yet to enrol")
+        settings, admission = BrokerSettings.from_environment(url), self._admission()
+        if parse_broker_url(url)[2] and admission and self.device.credentials:
+            if admission.certificate and not settings.cert_file:
+                certificate, key = self._store.client_files(admission.certificate)
+                settings = dataclasses.replace(settings, cert_file=certificate, key_file=key)
+            if not settings.ca_file:
+                settings = dataclasses.replace(settings, ca_text=self.device.credentials.broker_authority)
+        return settings
+
+    async def _keep_credentials(self) -> None:
+        schedule = renewal.Schedule()
+        while True:
+            self._recheck.clear()
+            schedule.saw_link(self.connection.is_up, self._loop.time())
+            facts = self._admission(), self.device.anchor.number, self.connection.is_rejected
+            # A request may fail after the link that it was to mend has come back, and no other would follow for weeks.
+            if self.connection.is_up and not renewal.is_due(*facts, date=time.time()):
+                self.device.note("credentials", None)
+            if wait := schedule.wait(*facts, date=time.time(), now=self._loop.time()):
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(min(wait, RECHECK_SECONDS)):
+                        await self._recheck.wait()
+                continue
+            await self._renew()
+            schedule.asked(self._loop.time())
+            self._advance()
+
+    async def _renew(self) -> None:
+        device, before = self.device, self.device.credentials
+        try:
+            answer = await in_daemon_thread(renewal.fetch, device.identity, device.key, before, self._token)
+            parse_broker_url(answer.broker)
+            if answer.admission is not None:
+                credentials = Credentials(STORE_FORMAT, answer.admission, answer.broker_authority)
+                device.take_credentials(credentials, answer.keys, answer.broker)
+            device.note("credentials", None)
+        except (MaskwireError, OSError) as error:
+            device.note("credentials", f"the device cannot get new credentials: {error}")
+        if device.credentials != before:
+            log.info("the device has new credentials")
+            self.connection.hurry()
+
+    def _send(self, channel: Channel, message: bytes) -> None:
+        self.connection.publish(self._topics[channel], message)
+
+    def _on_ready(self) -> None:
+        self.device.note("credentials", None)
+        self.device.connected()
+        self._advance()
+
+    def _on_message(self, name: str, payload: bytes) -> None:
+        if channel := self._channels.get(name):
+            self._advance((channel, payload))
+
+    def _advance(self, message: tuple[Channel, bytes] | None = None) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._ended.done():
+            return
+        try:
+            anchor = self.device.anchor
+            if message:
+                self.device.receive(*message)
+            self._timer = self._loop.call_at(self.device.advance(self._loop.time()), self._advance)
+            if self.device.anchor is not anchor:
+                self._recheck.set()
+        except Exception as error:
+            self._ended.set_exception(error)

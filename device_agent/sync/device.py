@@ -1,0 +1,273 @@
+"""Joins trust and sync to a store. It has no thread, socket or clock of its own, so many can share a process."""
+
+import contextlib
+import functools
+import logging
+import random
+from collections import Counter
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+import msgspec
+from msgspec.structs import replace
+
+from device_agent.store import spool
+from device_agent.store.records import STORE_FORMAT, Credentials, Identity, Ledger
+from device_agent.sync import trust
+from device_agent.sync.storage import Storage
+from device_agent.sync.updater import Source, Updater
+from maskwire.formats import ARTIFACT_FORMAT, PACK_FORMAT
+from maskwire.messages import Applied, Chunk, DesiredState, Fetch, Formats, Problem, Refused, Report, Summons
+from maskwire.protocol import DEFAULT_HEARTBEAT_SECONDS, MAX_RESUMED_NUMBER, Channel, brief
+from maskwire.ranges import accepted_range
+from maskwire.signing import Envelope
+
+FORMATS = Formats(artifact=(ARTIFACT_FORMAT,), pack=(PACK_FORMAT,))
+# A flood of repeated or old states is answered no more often than this.
+ANSWER_GAP_SECONDS = 1.0
+STORAGE_RETRY_SECONDS = 2.0
+# Counters are reserved in blocks, so that a heartbeat does not wear the flash.
+COUNTER_BLOCK = 1000
+# Each heartbeat comes early by up to this share, so devices that connected together drift apart.
+HEARTBEAT_JITTER = 0.1
+
+log = logging.getLogger(__name__)
+
+
+@functools.cache
+def agent_version() -> str:
+    return version("maskwire")
+
+
+class Device:
+    """Call `connected` and `receive` as things happen, and `advance` after each and at the time that it last gave."""
+
+    def __init__(self, store: Storage, send: Callable[[Channel, bytes], object], source: Source | None = None) -> None:
+        self.identity = self._saved_identity = store.identity()
+        self.credentials = store.credentials()
+        self._store, self.key, self._send = store, store.key(), send
+
+        ledger = self._saved = store.ledger()
+        self.anchor, self._refused = ledger.anchor, Counter(ledger.refused)
+        self._counter = self._ceiling = ledger.counter_ceiling
+        self._usage, self._spooled = ledger.usage, ledger.spooled
+        self._accepted = None
+        if ledger.state is not None:
+            self._accepted = trust.Accepted(msgspec.json.decode(ledger.state, type=DesiredState), ledger.state)
+
+        self._updater = Updater(store, self.identity, self._ask, self._count, source)
+        self._outside: dict[str, Problem] = {}
+        self._storage_problem: Problem | None = None
+        self._logged: tuple[Problem, ...] = ()
+        self._reported: Report | None = None
+        self._report_at = self._reported_at = self._audit_at = 0.0
+        self._summoned = False
+        self._aim()
+
+    @property
+    def state(self) -> DesiredState | None:
+        return self._accepted.state if self._accepted else None
+
+    def connected(self) -> None:
+        self._report_at = 0.0
+        self._updater.hurry()
+
+    def receive(self, channel: Channel, message: bytes) -> Refused | None:
+        """A refusal is counted, and returned."""
+        try:
+            # An empty message is how an operator clears a retained one.
+            if channel is Channel.STATE and message:
+                self._take_envelope(Envelope.decode(message))
+            elif channel is Channel.CHUNK:
+                self._updater.take_chunk(Chunk.decode(message))
+        except Refused as refusal:
+            self._count(refusal)
+            return refusal
+        return None
+
+    def _take_envelope(self, envelope: Envelope) -> None:
+        if envelope.payload_type == Summons.payload_type:
+            envelope.verify(Summons, trust.advance(self.anchor, envelope.keys).online)
+            if self.credentials:
+                self._summoned = True
+                self._report_soon()
+            return
+        self.anchor, accepted = trust.admit(envelope, self.identity, self.anchor, self._accepted, self._saved.floor)
+        if accepted is self._accepted:
+            # The registry repeats itself when it has missed a report.
+            self._report_soon()
+        else:
+            self._accepted = accepted
+            self._aim()
+        self._updater.hurry()
+
+    def take_credentials(self, credentials: Credentials, keys: Sequence[Envelope], broker: str) -> None:
+        """Raises Refused, or OSError. `broker` is unsigned, so it serves only a device that has none yet."""
+        anchor = trust.advance(self.anchor, keys)
+        admission = trust.check_credentials(credentials, self.identity, anchor)
+        if credentials != self.credentials:
+            self._store.save(credentials)
+        self.credentials = credentials
+        self.identity = replace(self.identity, broker=admission.broker or self.identity.broker or broker)
+        # A new key list ends trust in a stolen key at once, unless the next state needs it to void that key's number.
+        if self.state is None or self.state.sequence < MAX_RESUMED_NUMBER:
+            self.anchor = anchor
+
+    def change(self, identity: Identity) -> None:
+        """New ranges, limits or model. A new model may cost a schema for a while, so its major is written down."""
+        if identity.vocabulary != self.identity.vocabulary:
+            schemas = self._updater.sync.manifest.schemas
+            majors = {name: accepted_range(None, entry.active.version) or "" for name, entry in schemas.items()}
+            identity = replace(identity, accepts=majors | identity.accepts)
+            log.info("the model now has vocabulary %s", identity.vocabulary[:12])
+        self.identity = identity
+        self._aim()
+
+    def note(self, code: str, detail: str | None) -> None:
+        """Sets or clears a problem that the agent has met outside sync."""
+        self._outside.pop(code, None)
+        if detail:
+            self._outside[code] = Problem(code, brief(detail))
+
+    def advance(self, now: float) -> float:
+        """Returns when to call it again, if nothing happens before then."""
+        if now >= self._audit_at:
+            self._audit_at = now + self._store.audit_seconds
+            self._audit()
+        # The sequence number is on disk before anything is done under it, or a restart could accept a replay.
+        if saved := self._save():
+            self._updater.take_steps(now)
+        status = self._status()
+        for problem in status.problems:
+            if problem not in self._logged:
+                log.warning("%s", problem.detail)
+        self._logged = status.problems
+        if now >= self._report_at or (self._updater.download is None and status != self._reported):
+            heartbeat = self.state.heartbeat_seconds if self.state else DEFAULT_HEARTBEAT_SECONDS
+            self._reported_at, self._report_at = now, now + heartbeat * (1 - HEARTBEAT_JITTER * random.random())
+            if message := self.report(status=status):
+                self._send(Channel.REPORT, message)
+        work_at = self._updater.next_due(now) if saved else now + STORAGE_RETRY_SECONDS
+        return min(self._report_at, self._audit_at, work_at)
+
+    def report(self, *, stopping: bool = False, admitted: bool = False, status: Report | None = None) -> bytes | None:
+        """The next signed report; None if no counter could be reserved for it. `admitted` adds the admission."""
+        if self._counter >= self._saved.counter_ceiling:
+            self._ceiling = self._counter + COUNTER_BLOCK
+        self._collect_usage()
+        self._save(counts=True)
+        status = status or self._status()
+        if self._counter >= self._saved.counter_ceiling:
+            self._reported = None
+            return None
+        self._counter, self._reported = self._counter + 1, status
+        shown = self.credentials if admitted or self._summoned else None
+        self._summoned = False
+        report = replace(
+            status,
+            counter=self._counter,
+            refused=dict(self._refused),
+            stopping=stopping,
+            usage=self._saved.usage,
+            admission=shown.admission.encode() if shown else None,
+        )
+        return self.key.sign(report).encode()
+
+    def _report_soon(self) -> None:
+        self._report_at = min(self._report_at, self._reported_at + ANSWER_GAP_SECONDS)
+
+    def _ask(self, fetch: Fetch) -> None:
+        self._send(Channel.FETCH, self.key.sign(fetch).encode())
+
+    def _aim(self) -> None:
+        state = self.state
+        if state and state.report_counter <= MAX_RESUMED_NUMBER:
+            self._counter = max(self._counter, state.report_counter)
+        self._updater.aim(state, self.identity)
+        for problem in state.lacking if state else ():
+            log.warning("%s", problem.detail)
+
+    def _audit(self) -> None:
+        """Whatever has changed behind the agent's back is written again from memory."""
+        self._updater.audit()
+        with contextlib.suppress(OSError):
+            for record in (self._saved_identity, self._saved, self.credentials):
+                if record and not self._store.is_intact(type(record)):
+                    self._store.save(record)
+            self._store.keep_spare(self._saved_identity, self._saved.anchor)
+
+    def _collect_usage(self) -> None:
+        if (self._usage, self._spooled) == (self._saved.usage, self._saved.spooled):
+            with contextlib.suppress(OSError):
+                batches = self._store.read_spool(self._spooled)
+                if batches or self._spooled:
+                    self._usage = spool.total(self._usage, (usage for batch in batches.values() for usage in batch))
+                    self._spooled = tuple(batches)
+
+    def _count(self, refusal: Refused) -> None:
+        self._refused[refusal.code] += 1
+        log.warning("refused: %s", refusal)
+        # Only a report tells a restored registry which number to continue from, or any registry of a new model.
+        if refusal.code in ("stale", "vocabulary"):
+            self._report_soon()
+
+    def _problems(self) -> tuple[Problem, ...]:
+        return (*self._outside.values(), *self._updater.sync.problems())
+
+    def _status(self) -> Report:
+        """The report, less the parts that are no reason to send one."""
+        sync, identity, accepted = self._updater.sync, self.identity, self._accepted
+        schemas = {
+            name: Applied(
+                entry.active.version,
+                entry.active.artifact.sha256,
+                entry.active.arrival,
+                entry.active.transferred,
+                entry.shadow.artifact.sha256 if entry.shadow else None,
+            )
+            for name, entry in sync.manifest.schemas.items()
+        }
+        return Report(
+            device=identity.device,
+            counter=0,
+            sequence=accepted.state.sequence if accepted else self._saved.floor,
+            state=accepted.digest if accepted else None,
+            issued=accepted.state.issued if accepted else 0,
+            key_list=self.anchor.number,
+            vocabulary=identity.vocabulary,
+            formats=FORMATS,
+            agent=agent_version(),
+            model=identity.model_file.sha256 if identity.model_file else None,
+            schemas=schemas,
+            held=tuple(sorted(sync.held)),
+            accepts=identity.accepts,
+            problems=(*filter(None, [self._storage_problem]), *self._problems()),
+        )
+
+    def _save(self, *, counts: bool = False) -> bool:
+        """Counts of refusals are saved only with a report, so a flood of bad messages is not a flood of writes."""
+        ledger = Ledger(
+            STORE_FORMAT,
+            self.anchor,
+            self._accepted.payload if self._accepted else None,
+            self._ceiling,
+            self._problems(),
+            dict(self._refused) if counts else self._saved.refused,
+            self._usage,
+            self._spooled,
+            0 if self._accepted else self._saved.floor,
+        )
+        try:
+            if self.identity != self._saved_identity:
+                self._store.save(self.identity)
+                self._saved_identity = self.identity
+            if ledger != self._saved:
+                self._store.save(ledger)
+                self._saved = ledger
+            self._store.keep_spare(self.identity, self.anchor)
+        except OSError as error:
+            self._storage_problem = Problem("storage", brief(f"the store cannot be written: {error.strerror}"))
+            self._updater.relieve(error)
+            return False
+        self._storage_problem = None
+        return True

@@ -1,0 +1,169 @@
+"""Enrolling a device: it makes its own key, proves that it holds it, and pins the root that its token names."""
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from device_agent.store.reader import BLOBS, FACTORY, IDENTITY, KEY, LEDGER, MANIFEST, StoreError, read_record
+from device_agent.store.records import (
+    DEFAULT_STORE_LIMIT,
+    STORE_FORMAT,
+    Credentials,
+    Identity,
+    Ledger,
+    Manifest,
+    ModelFile,
+)
+from device_agent.store.writer import INCOMING, LOCK, Writer
+from device_agent.sync import modelfile, trust
+from device_agent.sync.device import FORMATS
+from maskwire.errors import MaskwireError
+from maskwire.messages import EnrolmentRequest
+from maskwire.protocol import Label, digest_of
+from maskwire.signing import Envelope, SigningKey, device_id, token_tag
+from maskwire.transport import parse_broker_url
+
+if TYPE_CHECKING:
+    from maskwire.client import Client
+
+POLL_SECONDS = 0.1
+
+
+class EnrolmentError(MaskwireError):
+    """A token, a name or a path that cannot be used to enrol."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What an operator says about a device. `vocabulary` is a fingerprint, and stands in for the model's tokenizer."""
+
+    model: Path | None = None
+    vocabulary: str | None = None
+    accepts: Mapping[str, str] = field(default_factory=dict)
+    store_limit: int | None = None
+    registry: str | None = None
+
+    def examine(self) -> tuple[str | None, ModelFile | None, str]:
+        """The model's path and hash, and the vocabulary."""
+        if self.vocabulary is not None and not re.fullmatch(r"[0-9a-f]{64}", self.vocabulary):
+            raise EnrolmentError(
+                "--vocabulary takes all 64 hex digits of a fingerprint: see 'maskwire vocab list --json'"
+            )
+        if self.model is None:
+            if self.vocabulary is None:
+                raise EnrolmentError("name the device's model with --model, or its fingerprint with --vocabulary")
+            return None, None, self.vocabulary
+        path = modelfile.storable(self.model)
+        facts = modelfile.examine(self.model, tokenizer=self.vocabulary is None)
+        return path, facts.file, self.vocabulary or facts.vocabulary or ""
+
+
+def root_of(token: str) -> str:
+    """The fingerprint of the root key that a device with this token must pin."""
+    if not re.fullmatch(r"[^.]+\.[0-9a-f]{64}", token):
+        raise EnrolmentError(
+            "MASKWIRE_ENROLL_TOKEN is not an enrolment token, which ends with a root key's fingerprint"
+        )
+    return token.rpartition(".")[2]
+
+
+def signed_request(key: SigningKey, token: str, identity: Identity) -> Envelope:
+    tag = token_tag(digest_of(token.encode()), key.public)
+    return key.sign(EnrolmentRequest(key.public, tag, identity.name, identity.vocabulary, FORMATS, identity.accepts))
+
+
+def enrol(directory: Path, choices: Choices, client: "Client", name: str) -> tuple[Identity, bool]:
+    """The new identity, and whether the registry has the model's vocabulary. A failure leaves nothing behind."""
+    root_of(client.token)
+    try:
+        msgspec.convert(name, Label).encode()
+    except (msgspec.ValidationError, UnicodeEncodeError):
+        raise EnrolmentError("a device's name takes 1 to 128 printable characters") from None
+    if directory.exists() and not directory.is_dir():
+        raise StoreError(f"{directory} is not a folder")
+    if (directory / IDENTITY).exists():
+        raise StoreError(f"{directory} is already enrolled: use 'maskwire agent run', or 'maskwire agent reset' first")
+    if (directory / FACTORY).exists():
+        raise StoreError(f"{directory} is a factory image, and enrols itself: use 'maskwire agent run'")
+    model, model_file, vocabulary = choices.examine()
+
+    made = [folder for folder in (directory, *directory.parents) if not folder.exists()]
+    directory.mkdir(parents=True, exist_ok=True)
+    had_key = _resumes_enrolment(directory)
+    with Writer(directory) as store:
+        try:
+            if not had_key:
+                SigningKey().save(directory / KEY)
+            draft = Identity(
+                STORE_FORMAT,
+                device=device_id(store.key().public),
+                name=name,
+                registry=client.url,
+                broker=None,
+                model=model,
+                vocabulary=vocabulary,
+                accepts=dict(choices.accepts),
+                model_file=model_file,
+                vocabulary_given=choices.vocabulary is not None,
+                store_limit=choices.store_limit or DEFAULT_STORE_LIMIT,
+            )
+            return _introduce(store, draft, client)
+        except Exception:
+            for file in (LOCK,) if had_key else (IDENTITY, LEDGER, MANIFEST, KEY, LOCK):
+                (directory / file).unlink(missing_ok=True)
+            for folder in made:
+                with contextlib.suppress(OSError):
+                    folder.rmdir()
+            raise
+
+
+def await_credentials(directory: Path, seconds: float) -> bool:
+    """Whether the gateway issued them in time. If not, the agent asks again when it runs."""
+    from maskwire.client.device import DeviceClient
+
+    deadline = time.monotonic() + seconds
+    with Writer(directory) as store, DeviceClient(store.identity().registry, store.key()) as client:
+        while time.monotonic() < deadline:
+            with contextlib.suppress(MaskwireError):
+                answer = client.credentials()
+                if answer.admission is not None:
+                    credentials = Credentials(STORE_FORMAT, answer.admission, answer.broker_authority)
+                    anchor = trust.advance(store.ledger().anchor, answer.keys)
+                    trust.check_credentials(credentials, store.identity(), anchor)
+                    store.save(credentials)
+                    return True
+            time.sleep(POLL_SECONDS)
+    return False
+
+
+def _resumes_enrolment(directory: Path) -> bool:
+    """Whether an enrolment here was cut short. Its key is used again, so that the device is not listed twice."""
+    found = [name for name in (KEY, LEDGER, MANIFEST, BLOBS, INCOMING) if (directory / name).exists()]
+    try:
+        # A key that has signed reports cannot start counting them again.
+        unused = LEDGER not in found or not read_record(directory, Ledger).counter_ceiling
+    except StoreError:
+        unused = False
+    if found and not (KEY in found and unused):
+        raise StoreError(
+            f"{directory} has no {IDENTITY} but already holds {', '.join(found)}: 'maskwire agent run' repairs a "
+            "damaged store; otherwise enrol in another folder"
+        )
+    return bool(found)
+
+
+def _introduce(store: Writer, draft: Identity, client: "Client") -> tuple[Identity, bool]:
+    answer = client.enrol(signed_request(store.key(), client.token, draft))
+    anchor = trust.pin(answer.keys, root_of(client.token))
+    parse_broker_url(answer.broker)
+    identity = msgspec.structs.replace(draft, broker=answer.broker)
+    store.save(Ledger(STORE_FORMAT, anchor))
+    store.save(Manifest(STORE_FORMAT))
+    store.save(identity)
+    return identity, answer.vocabulary_known

@@ -1,0 +1,130 @@
+"""Opening a store for the agent: repair, the first boot of a factory image, and the reset that leads back to it."""
+
+import contextlib
+import logging
+import shutil
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from device_agent.store.outbox import Outbox
+from device_agent.store.reader import BLOBS, FACTORY, FILES, IDENTITY, KEY, SPOOL, Store, StoreError, read_record
+from device_agent.store.records import STORE_FORMAT, Credentials, Factory, Identity, Ledger, Manifest, Spare
+from device_agent.store.writer import CERTIFICATE, INCOMING, LOCK, Writer
+from device_agent.sync import trust
+from device_agent.sync.device import Device
+from device_agent.sync.enrolment import root_of
+from maskwire.files import sync_folder
+from maskwire.messages import DesiredState, Refused, Starter
+from maskwire.parcels import BlobFolder
+from maskwire.protocol import brief
+from maskwire.signing import Envelope, SigningKey, device_id
+
+STARTER = "starter.json"
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def open_store(directory: Path) -> Iterator[Writer]:
+    if not any((directory / FILES[kind]).exists() for kind in (Identity, Spare, Factory)):
+        Store(directory).identity()
+    with Writer(directory) as store:
+        store.repair()
+        if is_image(directory) and not (directory / IDENTITY).exists():
+            _first_boot(store)
+        if device_id(store.key().public) != store.identity().device:
+            raise StoreError(f"{directory / KEY} is not this device's key: run 'maskwire agent reset', and enrol again")
+        # Applications that run as other users of the store's group leave their counters here.
+        with contextlib.suppress(OSError):
+            (directory / SPOOL).mkdir()
+            (directory / SPOOL).chmod(0o2775)
+        if is_image(directory):
+            _unpack_starter(store)
+        yield store
+
+
+def is_image(directory: Path) -> bool:
+    return (directory / FILES[Factory]).exists()
+
+
+def factory_token(directory: Path) -> str | None:
+    try:
+        return read_record(directory, Factory).token
+    except StoreError:
+        return None
+
+
+def reset(directory: Path) -> str | None:
+    """Removes the device's key, state and schemas, and returns the id that it had. An image's factory folder stays."""
+    if not (directory / LOCK).exists() and not any((directory / name).exists() for name in FILES.values()):
+        raise StoreError(f"{directory} is not a device's store, so nothing was removed")
+    with Writer(directory) as store:
+        try:
+            device = store.identity().device
+        except StoreError:
+            device = None
+        _wipe(store)
+        Outbox(directory).discard()
+    return device
+
+
+def _wipe(store: Writer) -> None:
+    # With these two gone, in this order, what a power cut leaves is no device, and is never repaired into one.
+    for kind in (Spare, Identity):
+        (store.directory / FILES[kind]).unlink(missing_ok=True)
+        sync_folder(store.directory)
+    names = (KEY, CERTIFICATE, *(FILES[kind] for kind in (Ledger, Manifest, Credentials)))
+    for path in (*(store.directory / name for name in names), *store.leftovers()):
+        path.unlink(missing_ok=True)
+    for folder in (BLOBS, INCOMING, SPOOL):
+        if (store.directory / folder).exists():
+            shutil.rmtree(store.directory / folder)
+    sync_folder(store.directory)
+
+
+def _first_boot(store: Writer) -> None:
+    """Makes the device's key and identity, with no network. The registry hears of it when there is one."""
+    image, path = read_record(store.directory, Factory), store.directory / FACTORY / STARTER
+    try:
+        envelope = Envelope.decode(path.read_bytes())
+        anchor = trust.pin(envelope.keys, root_of(image.token))
+        starter = envelope.verify(Starter, anchor.online)
+    except Refused as refusal:
+        raise StoreError(f"{path} is refused: {refusal}") from refusal
+    if starter.vocabulary != image.vocabulary:
+        raise StoreError(f"{path} is for vocabulary {starter.vocabulary[:12]}, not {image.vocabulary[:12]}")
+
+    _wipe(store)
+    key = SigningKey()
+    key.save(store.directory / KEY)
+    device = device_id(key.public)
+    # As number 0, it gives way to whatever the registry says first.
+    state = DesiredState(
+        device, 0, starter.vocabulary, starter.pack, starter.schemas, starter.lacking, attachments=starter.attachments
+    )
+    store.save(Ledger(STORE_FORMAT, anchor, msgspec.json.encode(state)))
+    store.save(Manifest(STORE_FORMAT))
+    identity = Identity(
+        STORE_FORMAT,
+        device=device,
+        name=brief(socket.gethostname())[:128] or device,
+        registry=image.registry,
+        broker=None,
+        model=image.model,
+        vocabulary=image.vocabulary,
+        accepts=image.accepts,
+        vocabulary_given=image.vocabulary_given,
+        store_limit=image.store_limit,
+    )
+    store.save(identity)
+    log.info("first boot: this is device %s", device)
+
+
+def _unpack_starter(store: Writer) -> None:
+    """At every start until the registry has spoken, so that a first boot that was cut short is finished."""
+    state = store.ledger().state
+    if state is not None and msgspec.json.decode(state, type=DesiredState).sequence == 0:
+        Device(store, lambda *unsent: None, BlobFolder(store.directory / FACTORY).read).advance(0.0)

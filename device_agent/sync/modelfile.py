@@ -1,0 +1,74 @@
+"""What sync needs to know of a model: its hash and its vocabulary's fingerprint.
+
+Reading a tokenizer takes more memory than the whole agent, so a running agent has this module do it in a child process.
+"""
+
+import asyncio
+import hashlib
+import sys
+from pathlib import Path
+
+import msgspec
+
+from device_agent.store.records import ModelFile
+from device_agent.store.writer import stamp_of
+from maskwire.errors import MaskwireError, VocabularyError
+
+
+class ModelFacts(msgspec.Struct, frozen=True):
+    """`vocabulary` is None if the tokenizer was not read."""
+
+    file: ModelFile
+    vocabulary: str | None
+
+
+def model_vocabulary(model: Path) -> str:
+    """The fingerprint of the model's own tokenizer."""
+    from maskwire.tokenizers.gguf import read_gguf
+    from maskwire.vocabulary import fingerprint_of
+
+    return fingerprint_of(*read_gguf(model))
+
+
+def storable(model: Path) -> str:
+    try:
+        return str(model.absolute()).encode().decode()
+    except UnicodeEncodeError:
+        raise VocabularyError(f"the model's path is not UTF-8, and so cannot be stored: {str(model)!a}") from None
+
+
+def examine(model: Path, *, tokenizer: bool) -> ModelFacts:
+    stamp = stamp_of(model)
+    vocabulary = model_vocabulary(model) if tokenizer else None
+    try:
+        with model.open("rb") as file:
+            sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise VocabularyError(f"cannot read the model {model}: {error.strerror}") from error
+    if stamp_of(model) != stamp:
+        raise VocabularyError(f"the model {model} changed while it was being read")
+    return ModelFacts(ModelFile(sha256, stamp), vocabulary)
+
+
+async def examine_apart(model: Path, *, tokenizer: bool) -> ModelFacts:
+    pipe, what = asyncio.subprocess.PIPE, "tokenizer" if tokenizer else "hash"
+    child = await asyncio.create_subprocess_exec(
+        sys.executable, "-P", "-m", __name__, what, model, stdout=pipe, stderr=pipe
+    )
+    try:
+        output, complaints = await child.communicate()
+    finally:
+        if child.returncode is None:
+            child.kill()
+            await child.wait()
+    if child.returncode:
+        last = complaints.decode(errors="replace").strip().rpartition("\n")[2]
+        raise VocabularyError(last or f"reading the model {model} ended with status {child.returncode}")
+    return msgspec.json.decode(output, type=ModelFacts)
+
+
+if __name__ == "__main__":
+    try:
+        sys.stdout.buffer.write(msgspec.json.encode(examine(Path(sys.argv[2]), tokenizer=sys.argv[1] == "tokenizer")))
+    except MaskwireError as failure:
+        sys.exit(str(failure))

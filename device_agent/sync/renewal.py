@@ -1,0 +1,78 @@
+"""When and how a device gets new credentials. It asks over HTTP with its key, so an expired certificate is no bar."""
+
+import math
+import random
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+from device_agent.store.records import Credentials, Identity
+from device_agent.sync.enrolment import signed_request
+from maskwire.backoff import Backoff
+from maskwire.messages import Admission
+from maskwire.signing import SigningKey
+
+if TYPE_CHECKING:
+    from maskwire.resources.devices import DeviceCredentials
+
+FIRST_WAIT_SECONDS = 0.5
+MAX_WAIT_SECONDS = 600.0
+# A broker that has been out of reach for between once and twice this long may have moved.
+SILENCE_SECONDS = 60.0
+
+
+def is_due(admission: Admission | None, key_list: int, rejected: bool, date: float) -> bool:
+    """`rejected` says that the broker was reached and turned the device away."""
+    return admission is None or admission.key_list < key_list or rejected or date >= admission.renew_at
+
+
+class Schedule:
+    """No I/O. The date is only a hint: a clock that is behind is caught by the broker's refusal, and one that is ahead
+    costs a request every few minutes.
+    """
+
+    def __init__(self) -> None:
+        self._backoff = Backoff(FIRST_WAIT_SECONDS, MAX_WAIT_SECONDS)
+        self._not_before, self._moved_at = -math.inf, math.inf
+
+    def saw_link(self, is_up: bool, now: float) -> None:
+        if is_up:
+            self._moved_at = math.inf
+        elif self._moved_at == math.inf:
+            self._moved_at = now + SILENCE_SECONDS * random.uniform(1, 2)
+
+    def wait(self, admission: Admission | None, key_list: int, rejected: bool, date: float, now: float) -> float:
+        """Seconds until it is time to ask."""
+        if admission is None or is_due(admission, key_list, rejected, date):
+            return max(0.0, self._not_before - now)
+        self._backoff.reset()
+        return max(0.0, min(admission.renew_at - date, self._moved_at - now))
+
+    def asked(self, now: float) -> None:
+        self._not_before = now + self._backoff.next()
+        # A broker that is only down must not turn its whole fleet on the API.
+        if now >= self._moved_at:
+            self._moved_at = now + MAX_WAIT_SECONDS * random.uniform(0.5, 1)
+
+
+def fetch(identity: Identity, key: SigningKey, held: Credentials | None, token: str | None) -> "DeviceCredentials":
+    """A device that the registry does not know shows its admission, or else enrols with its image's token."""
+    from maskwire.client import Client, RegistryError
+    from maskwire.client.device import DeviceClient
+
+    with DeviceClient(identity.registry, key) as client:
+        try:
+            return client.credentials()
+        except RegistryError as error:
+            if error.status != HTTPStatus.UNAUTHORIZED or not (held or token):
+                raise
+        try:
+            if held:
+                client.readmit(held.admission)
+                return client.credentials()
+        except RegistryError as error:
+            if error.status is None or not token:
+                raise
+        assert token is not None
+        with Client(identity.registry, token) as enroller:
+            enroller.enrol(signed_request(key, token, identity))
+        return client.credentials()

@@ -1,0 +1,29 @@
+"""Further files that every device with a vocabulary holds beside its pack, such as token maps."""
+
+import msgspec
+from sqlalchemy import delete, func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol import MAX_ATTACHMENTS, AttachmentName
+from registry import blobs
+from registry.errors import Conflict
+from registry.fleet import revisions
+from registry.tables.fleet import Attachment
+
+
+async def attach(session: AsyncSession, vocabulary_id: int, name: str, data: bytes, compressed: bytes) -> str:
+    """Adds or replaces the file called `name`, and returns its SHA-256. `compressed` is `data` in zlib's format."""
+    msgspec.convert(name, AttachmentName)
+    await revisions.advance(session)
+    others = select(func.count()).where(Attachment.vocabulary_id == vocabulary_id, Attachment.name != name)
+    if (await session.scalars(others)).one() >= MAX_ATTACHMENTS:
+        raise Conflict(f"the vocabulary already has {MAX_ATTACHMENTS} attachments, which is the limit")
+    sha256 = await blobs.put_file(session, data, compressed)
+    await session.merge(Attachment(vocabulary_id=vocabulary_id, name=name, sha256=sha256))
+    return sha256
+
+
+async def detach(session: AsyncSession, vocabulary_id: int, name: str) -> None:
+    """Devices remove their copies."""
+    await revisions.advance(session)
+    await session.execute(delete(Attachment).filter_by(vocabulary_id=vocabulary_id, name=name))

@@ -1,0 +1,167 @@
+"""Devices as operators see and change them: what each runs, its labels, and its revocation."""
+
+from collections.abc import Mapping
+from datetime import datetime
+
+import msgspec
+from sqlalchemy import ColumnElement, delete, exists, select, update
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.messages import DesiredState, EnrolmentRequest, Report
+from maskwire.protocol import MAX_LABELS, check_device_id, check_label_key
+from maskwire.resources.core import Page
+from maskwire.resources.devices import DeviceInfo, DeviceSchema
+from registry import audit
+from registry.database import page
+from registry.errors import Conflict, Invalid, NotFound
+from registry.fleet import revisions
+from registry.tables.base import now
+from registry.tables.enrolment import DeviceAdmission, Issuer
+from registry.tables.fleet import Deployment, Device
+
+# Set from each report: the model file's SHA-256, and the agent's version.
+AUTOMATIC_LABELS = ("model", "agent")
+
+
+def editable(labels: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in labels.items() if key not in AUTOMATIC_LABELS}
+
+
+def check_editable(labels: Mapping[str, object]) -> None:
+    for key in labels:
+        if key in AUTOMATIC_LABELS:
+            raise Invalid(f"the label {key!r} is set by each device, and cannot be edited")
+
+
+async def is_known(session: AsyncSession, device: str) -> bool:
+    return bool(await session.scalar(select(exists().where(Device.id == device))))
+
+
+async def find(session: AsyncSession, start: str, *, lock: bool = False) -> Device:
+    """By its id, or the start of it."""
+    query = (
+        select(Device).where(Device.id.between(check_device_id(start).ljust(32, "0"), start.ljust(32, "f"))).limit(2)
+    )
+    found = (await session.scalars(query.with_for_update(key_share=True) if lock else query)).all()
+    if not found:
+        raise NotFound(f"device {start} is not enrolled here")
+    if len(found) > 1:
+        raise Conflict(f"several devices' ids start with {start}: give more of it")
+    return found[0]
+
+
+async def relabel(session: AsyncSession, actor: str, start: str, changes: Mapping[str, str | None]) -> Device:
+    check_editable(changes)
+    device = await find(session, start, lock=True)
+    labels = {key: value for key, value in {**device.labels, **changes}.items() if value is not None}
+    if len(editable(labels)) > MAX_LABELS:
+        raise Invalid(f"a device takes at most {MAX_LABELS} labels")
+    if labels != device.labels:
+        device.labels, device.planned_revision = labels, 0
+        audit.record(session, actor, "device.label", device.id, labels=changes)
+    return device
+
+
+async def revoke(session: AsyncSession, actor: str, start: str) -> Device:
+    device = await find(session, start)
+    if await revoke_all(session, Device.number == device.number):
+        audit.record(session, actor, "device.revoke", device.id, name=device.name)
+    await session.refresh(device)
+    return device
+
+
+async def revoke_all(session: AsyncSession, which: ColumnElement[bool]) -> int:
+    """Returns how many had not been revoked before. The gateway then tells them, and lists their certificates."""
+    standing = which & Device.revoked_at.is_(None)
+    numbers = select(Device.number).where(standing)
+    # In the order in which gateways lock them.
+    locked = (await session.scalars(numbers.order_by(Device.number).with_for_update(key_share=True))).all()
+    if locked:
+        for statement in (
+            delete(Deployment).where(Deployment.device_number.in_(numbers)),
+            delete(DeviceAdmission).where(DeviceAdmission.device_number.in_(numbers)),
+            update(Device).where(standing).values(revoked_at=now(), planned_revision=0, online_until=None),
+            update(Issuer).values(revocations=None),
+        ):
+            await session.execute(statement, execution_options={"synchronize_session": False})
+    return len(locked)
+
+
+async def revocation_list(session: AsyncSession) -> str:
+    authority, revocations = (await session.execute(select(Issuer.authority, Issuer.revocations))).first() or (
+        None,
+        None,
+    )
+    if authority is None:
+        raise NotFound("the gateway issues no certificates: MASKWIRE_AUTHORITY_FILE is not set for it")
+    if revocations is None:
+        raise Conflict("the gateway has yet to sign the new list; try again")
+    return revocations
+
+
+def is_online(device: Device, at: datetime) -> bool:
+    return device.online_until is not None and device.online_until > at
+
+
+def last_report(device: Device) -> Report | None:
+    return msgspec.json.decode(device.report, type=Report) if device.report else None
+
+
+def last_word(device: Device) -> Report | EnrolmentRequest:
+    """Where the device last stated its formats and ranges."""
+    return last_report(device) or msgspec.json.decode(device.enrolment, type=EnrolmentRequest)
+
+
+def current_state(device: Device) -> DesiredState | None:
+    return msgspec.json.decode(device.state, type=DesiredState) if device.state else None
+
+
+async def list_all(
+    session: AsyncSession, after: int, limit: int, label: str | None = None, *tests: ColumnElement[bool]
+) -> Page[DeviceInfo]:
+    query, revision = select(Device).where(*tests), await revisions.current(session)
+    if label is not None:
+        key, _, value = label.partition("=")
+        if not value or "\0" in value:
+            raise Invalid("filter by a label with KEY=VALUE")
+        query = query.where(Device.labels[check_label_key(key)].as_string() == value)
+    rows, cursor = await page(session, query, Device.number, after, limit)
+    return Page([_info(row, revision) for row in rows], cursor)
+
+
+async def describe(session: AsyncSession, device: Device) -> DeviceInfo:
+    return _info(device, await revisions.current(session))
+
+
+def _info(device: Device, revision: int) -> DeviceInfo:
+    report, state = last_report(device), current_state(device)
+    problems = [*(report.problems if report else ()), *(state.lacking if state else ())]
+    deployments = sorted(device.deployments.values(), key=lambda row: row.name)
+    answered = device.planned_revision >= revision and device.reported_sequence == device.sequence
+    return DeviceInfo(
+        id=device.id,
+        name=device.name,
+        vocabulary=device.vocabulary,
+        agent=report.agent if report else None,
+        labels=dict(sorted(device.labels.items())),
+        online=is_online(device, now()),
+        in_sync=answered and not problems and all(row.desired_sha256 in (None, row.sha256) for row in deployments),
+        ahead=device.ahead_since is not None,
+        sequence=device.sequence,
+        reported_sequence=device.reported_sequence,
+        key_list=device.reported_key_list,
+        revoked_at=device.revoked_at,
+        usage=list(report.usage) if report else [],
+        enrolled_at=device.enrolled_at,
+        reported_at=device.reported_at,
+        accepts=(report or last_word(device)).accepts,
+        schemas={
+            row.name: DeviceSchema(row.version, row.sha256, row.desired_version, row.arrival, row.transferred)
+            for row in deployments
+        },
+        problems=problems,
+        refused={
+            **(report.refused if report else {}),
+            **{f"from_device_{code}": n for code, n in device.refused.items()},
+        },
+    )

@@ -1,0 +1,165 @@
+"""Enrolment tokens, enrolling with one, and the readmission of a device that a restored database lacks."""
+
+import hmac
+from datetime import timedelta
+
+import msgspec
+from cryptography import x509
+from sqlalchemy import Select, select, update
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.messages import Admission, EnrolmentRequest, KeyList, Refused
+from maskwire.resources.core import Page
+from maskwire.resources.devices import (
+    DeviceCredentials,
+    Enrolment,
+    EnrolmentTokenInfo,
+    EnrolmentTokenRequest,
+    NewEnrolmentToken,
+)
+from maskwire.signing import Envelope, device_id, token_tag
+from registry import audit, tokens
+from registry.database import insert_if_new, page
+from registry.errors import Forbidden, Invalid, NotFound
+from registry.fleet import devices, keys
+from registry.schemas import vocabularies
+from registry.tables.access import Token
+from registry.tables.base import now
+from registry.tables.enrolment import Certificate, DeviceAdmission, EnrolmentTerms, Issuer
+from registry.tables.fleet import Device
+
+
+async def create_token(session: AsyncSession, actor: str, request: EnrolmentTokenRequest) -> NewEnrolmentToken:
+    devices.check_editable(request.labels)
+    expires_at = now() + timedelta(seconds=request.expires_in)
+    secret = await tokens.create(session, request.name, tokens.Role.ENROLL, expires_at, actor)
+    token = (await session.scalars(select(Token).where(Token.name == request.name))).one()
+    terms = EnrolmentTerms(token_id=token.id, labels=request.labels, max_uses=request.uses, uses=0)
+    session.add(terms)
+    audit.record(session, actor, "token.terms", request.name, uses=request.uses, labels=request.labels)
+    return NewEnrolmentToken(**msgspec.structs.asdict(_info(token, terms)), token=secret)
+
+
+async def list_tokens(session: AsyncSession, after: int, limit: int) -> Page[EnrolmentTokenInfo]:
+    rows, cursor = await page(session, select(Token).join(EnrolmentTerms), Token.id, after, limit)
+    terms = await session.scalars(select(EnrolmentTerms).where(EnrolmentTerms.token_id.in_([row.id for row in rows])))
+    by_id = {each.token_id: each for each in terms}
+    return Page([_info(row, by_id[row.id]) for row in rows], cursor)
+
+
+async def revoke_token(session: AsyncSession, actor: str, name: str, *, with_devices: bool) -> EnrolmentTokenInfo:
+    # The lock waits for enrolments that are under way, so that none of them is missed.
+    found = (await session.execute(_with_terms().where(Token.name == name).with_for_update(of=EnrolmentTerms))).first()
+    if found is None:
+        raise NotFound(f"there is no enrolment token named {name!r}")
+    token, terms = found
+    await tokens.revoke(session, name, actor)
+    if with_devices:
+        terms.devices_revoked = True
+        count = await devices.revoke_all(session, Device.token_id == token.id)
+        audit.record(session, actor, "token.revoke_devices", name, devices=count)
+    return _info(token, terms)
+
+
+async def enrol(session: AsyncSession, envelope: Envelope, token: Token, broker_url: str) -> Enrolment:
+    """The request is signed by the key that it names. Until the device reports, a new request replaces the last."""
+    request = _proved(envelope)
+    if not hmac.compare_digest(request.token, token_tag(token.sha256, request.public_key)):
+        raise Invalid("the enrolment request was signed for another token")
+    terms = await session.get(EnrolmentTerms, token.id, with_for_update=True)
+    if terms is None or terms.devices_revoked:
+        raise Forbidden(f"the token {token.name!r} cannot enrol: make one with 'maskwire enroll-token create'")
+    device = device_id(request.public_key)
+    if await _add(session, request, token.id, terms.labels):
+        if terms.uses >= terms.max_uses:
+            raise Forbidden(f"the token {token.name!r} is used up: it could enrol {terms.max_uses:,}")
+        terms.uses += 1
+        audit.record(session, token.name, "device.enrol", device, name=request.name, labels=terms.labels)
+    else:
+        if await session.scalar(select(Device.revoked_at).where(Device.id == device)):
+            raise Forbidden(f"device {device} was revoked: run 'maskwire agent reset', and enrol again")
+        unused = update(Device).where(Device.id == device, Device.report.is_(None))
+        await session.execute(unused.values(planned_revision=0, target_digest=None, **_stated(request)))
+    known = await vocabularies.is_known(session, request.vocabulary)
+    return Enrolment(device, broker_url, await keys.stored_chain(session), vocabulary_known=known)
+
+
+async def enrol_by_file(session: AsyncSession, envelope: Envelope, broker_url: str) -> None:
+    """A file never holds the token, so the request's tag is tried against each one that can still enrol."""
+    request = _proved(envelope)
+    usable = select(Token).join(EnrolmentTerms).where(Token.revoked_at.is_(None), Token.expires_at > now())
+    for token in await session.scalars(usable):
+        if hmac.compare_digest(request.token, token_tag(token.sha256, request.public_key)):
+            await enrol(session, envelope, token, broker_url)
+            return
+    raise Forbidden("the device's enrolment token is unknown, expired or revoked")
+
+
+async def readmit(session: AsyncSession, envelope: Envelope) -> str:
+    """Raises Refused. Returns the device's id. A device that is known, revoked or not, stays as it is."""
+    chain = await keys.stored_chain(session)
+    admission = envelope.verify(Admission, chain[-1].unverified(KeyList).online if chain else ())
+    device = device_id(admission.request.public_key)
+    found = (await session.execute(_with_terms().where(Token.name == admission.token))).first()
+    if found and found[1].devices_revoked:
+        raise Refused("revoked", f"the devices of the token {admission.token!r} were revoked")
+    token_id = found[0].id if found else None
+    if await _add(session, admission.request, token_id, admission.labels, envelope):
+        used = update(EnrolmentTerms).where(EnrolmentTerms.token_id == token_id)
+        await session.execute(used.values(uses=EnrolmentTerms.uses + 1))
+        audit.record(session, audit.SYSTEM, "device.readmit", device, name=admission.request.name)
+        if admission.certificate:
+            await _record_certificate(session, device, admission.certificate)
+    return device
+
+
+async def _record_certificate(session: AsyncSession, device: str, text: str) -> None:
+    """The device goes on using it, so a revocation must list it."""
+    certificate = x509.load_pem_x509_certificate(text.encode())
+    number = await session.scalar(select(Device.number).where(Device.id == device))
+    facts = {"device_number": number, "expires_at": certificate.not_valid_after_utc}
+    await insert_if_new(session, Certificate, serial=f"{certificate.serial_number:x}", **facts)
+
+
+async def credentials(session: AsyncSession, device: Device, broker_url: str) -> DeviceCredentials:
+    signed = await session.scalar(select(DeviceAdmission.envelope).filter_by(device_number=device.number))
+    return DeviceCredentials(
+        broker=broker_url,
+        keys=await keys.stored_chain(session),
+        admission=Envelope.decode(signed) if signed else None,
+        broker_authority=await session.scalar(select(Issuer.broker_authority)),
+    )
+
+
+async def _add(
+    session: AsyncSession,
+    request: EnrolmentRequest,
+    token_id: int | None,
+    labels: dict[str, str],
+    admission: Envelope | None = None,
+) -> bool:
+    device = device_id(request.public_key)
+    facts = {"public_key": request.public_key, "token_id": token_id, "labels": labels, **_stated(request)}
+    if not await insert_if_new(session, Device, id=device, **facts):
+        return False
+    number = (await session.scalars(select(Device.number).where(Device.id == device))).one()
+    session.add(DeviceAdmission(device_number=number, due_at=now(), envelope=admission and admission.encode()))
+    return True
+
+
+def _stated(request: EnrolmentRequest) -> dict[str, object]:
+    return {"name": request.name, "vocabulary": request.vocabulary, "enrolment": msgspec.json.encode(request)}
+
+
+def _proved(envelope: Envelope) -> EnrolmentRequest:
+    return envelope.verify(EnrolmentRequest, [envelope.unverified(EnrolmentRequest).public_key])
+
+
+def _with_terms() -> Select[Token, EnrolmentTerms]:
+    return select(Token, EnrolmentTerms).join(EnrolmentTerms)
+
+
+def _info(token: Token, terms: EnrolmentTerms) -> EnrolmentTokenInfo:
+    return EnrolmentTokenInfo(
+        token.name, terms.labels, terms.uses, terms.max_uses, token.created_at, token.expires_at, token.revoked_at
+    )

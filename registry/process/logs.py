@@ -1,0 +1,63 @@
+"""The production processes' log: a line for each event on standard error, with the request or job that caused it."""
+
+import contextlib
+import json
+import logging
+import sys
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
+from datetime import UTC, datetime
+from types import MappingProxyType
+
+from registry.process import settings
+
+LEVELS = ("debug", "info", "warning", "error")
+
+_context: ContextVar[Mapping[str, object]] = ContextVar("log_context", default=MappingProxyType({}))
+
+
+@contextlib.contextmanager
+def context(**fields: object) -> Iterator[None]:
+    """Adds the fields to each line logged in the block, and in the tasks and threads that it starts."""
+    before = _context.set({**_context.get(), **fields})
+    try:
+        yield
+    finally:
+        _context.reset(before)
+
+
+class Formatter(logging.Formatter):
+    """Callers' text reaches the log, so in either form it can neither end a line nor drive a terminal."""
+
+    def __init__(self, service: str, *, as_json: bool) -> None:
+        super().__init__()
+        self._service, self._as_json = service, as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        fields, message = dict(_context.get()), record.getMessage()
+        trace = self.formatException(record.exc_info) if record.exc_info else ""
+        if self._as_json:
+            head = {"time": time, "level": record.levelname.lower(), "service": self._service, "logger": record.name}
+            entry = {**head, "message": message, **fields, **({"exception": trace} if trace else {})}
+            return _printable(json.dumps(entry, ensure_ascii=False, default=str))
+        line = " ".join([time, record.levelname, message, *(f"{name}={value}" for name, value in fields.items())])
+        return "\n  ".join(map(_printable, [line, *trace.splitlines()]))
+
+
+def set_up(service: str, own_packages: tuple[str, ...]) -> None:
+    """Libraries stay at warnings or above, since their debugging output holds statements and credentials."""
+    form = settings.choice("MASKWIRE_LOG_FORMAT", "text" if sys.stderr.isatty() else "json", ("json", "text"))
+    level = logging.getLevelNamesMapping()[settings.choice("MASKWIRE_LOG_LEVEL", "info", LEVELS).upper()]
+    handler = logging.StreamHandler()
+    handler.setFormatter(Formatter(service, as_json=form == "json"))
+    logging.basicConfig(level=max(level, logging.WARNING), handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    for package in own_packages:
+        logging.getLogger(package).setLevel(level)
+
+
+def _printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in text)

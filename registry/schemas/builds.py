@@ -1,0 +1,106 @@
+"""Builds: one version, compiled for one vocabulary, in one format, by one revision of the compiler."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import exists, select
+from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import aliased
+
+from maskwire.resources.fleet import BuildInfo
+from registry import blobs
+from registry.fleet import revisions
+from registry.tables.fleet import Build, BuildState, Encoding, Rollout, StoredBlob, Vocabulary
+from registry.tables.rollouts import Pin
+from registry.tables.schemas import Schema, Version
+
+
+@dataclass(frozen=True)
+class BuildKey:
+    version_id: int
+    vocabulary_id: int
+    format: int
+    compiler_revision: str
+
+
+async def is_ready(session: AsyncSession, key: BuildKey) -> bool:
+    build = await _find(session, key)
+    return build is not None and build.state == BuildState.READY
+
+
+async def title(session: AsyncSession, key: BuildKey) -> str:
+    version = await session.get_one(Version, key.version_id)
+    schema = await session.get_one(Schema, version.schema_id)
+    vocabulary = await session.get_one(Vocabulary, key.vocabulary_id)
+    return f"{schema.name} {version.version} for {vocabulary.name}"
+
+
+async def record_success(
+    session: AsyncSession,
+    key: BuildKey,
+    *,
+    artifact: bytes,
+    compressed: bytes,
+    states: int,
+    samples: int,
+    warnings: Sequence[str],
+) -> None:
+    if await _make_room(session, key):
+        sha256 = await blobs.put_file(session, artifact, compressed)
+        facts = {"sha256": sha256, "states": states, "samples": samples, "warnings": list(warnings)}
+        session.add(Build(**asdict(key), state=BuildState.READY, **facts))
+
+
+async def record_failure(session: AsyncSession, key: BuildKey, error: str) -> None:
+    if await _make_room(session, key):
+        session.add(Build(**asdict(key), state=BuildState.FAILED, warnings=[], error=error))
+
+
+async def describe(session: AsyncSession, version_ids: Sequence[int]) -> dict[int, list[BuildInfo]]:
+    whole = aliased(StoredBlob)
+    rows = await session.execute(
+        select(Build, Vocabulary, StoredBlob.size, whole.size)
+        .join(Vocabulary, Vocabulary.id == Build.vocabulary_id)
+        .outerjoin(StoredBlob, StoredBlob.sha256 == Build.sha256)
+        .outerjoin(Encoding, (Encoding.target == Build.sha256) & (Encoding.base == blobs.WHOLE))
+        .outerjoin(whole, whole.sha256 == Encoding.sha256)
+        .where(Build.version_id.in_(version_ids))
+        .order_by(Build.vocabulary_id, Build.id)
+    )
+    described: dict[int, list[BuildInfo]] = {version_id: [] for version_id in version_ids}
+    for build, vocabulary, size, compressed_size in rows:
+        info = BuildInfo(
+            id=build.id,
+            vocabulary=vocabulary.fingerprint,
+            vocabulary_name=vocabulary.name,
+            format=build.format,
+            compiler_revision=build.compiler_revision,
+            state=build.state,
+            sha256=build.sha256,
+            size=size,
+            compressed_size=compressed_size,
+            states=build.states,
+            samples=build.samples,
+            warnings=build.warnings,
+            error=build.error,
+        )
+        described[build.version_id].append(info)
+    return described
+
+
+async def _find(session: AsyncSession, key: BuildKey) -> Build | None:
+    return await session.scalar(select(Build).filter_by(**asdict(key)))
+
+
+async def _make_room(session: AsyncSession, key: BuildKey) -> bool:
+    """A ready build is final; a failed one gives way to the next attempt."""
+    await revisions.lock(session)
+    if (earlier := await _find(session, key)) is not None:
+        if earlier.state == BuildState.READY:
+            return False
+        await session.delete(earlier)
+        await session.flush()
+    in_use = exists().where(Rollout.version_id == key.version_id) | exists().where(Pin.version_id == key.version_id)
+    if await session.scalar(select(in_use)):
+        await revisions.advance(session)
+    return True

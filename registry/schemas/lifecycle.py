@@ -1,0 +1,78 @@
+"""What can change after a publish: a schema's mode, and whether a version is deprecated or deleted.
+
+Each function takes the fleet's lock before it reads, which orders it with publishes and rollouts.
+"""
+
+import semver
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol import check_name
+from maskwire.resources.checks import Mode
+from registry import audit
+from registry.database import insert_if_new
+from registry.errors import Conflict
+from registry.fleet import revisions
+from registry.schemas import references, usage, versions
+from registry.tables.base import now
+from registry.tables.schemas import Schema, Version
+
+_REFERRERS_NAMED = 5
+
+
+class StillNeeded(Conflict):
+    """A version that cannot be deleted yet."""
+
+
+async def set_mode(session: AsyncSession, actor: str, name: str, mode: Mode | None) -> None:
+    """None returns to the default. The schema need not have a version yet."""
+    await revisions.lock(session)
+    await insert_if_new(session, Schema, name=check_name(name))
+    schema = await versions.find_schema(session, name, deleted=True)
+    if schema.mode != mode:
+        before, schema.mode = versions.mode_of(schema), mode
+        schema.revision += 1
+        audit.record(session, actor, "schema.mode", name, before=before, mode=versions.mode_of(schema))
+
+
+async def deprecate(session: AsyncSession, actor: str, name: str, version: str, deprecation: str | None) -> None:
+    await revisions.lock(session)
+    row = await versions.find_version(session, await versions.find_schema(session, name), version)
+    if row.deprecation != deprecation:
+        row.deprecation = deprecation
+        if deprecation:
+            audit.record(session, actor, "version.deprecate", name, version=version, deprecation=deprecation)
+        else:
+            audit.record(session, actor, "version.undeprecate", name, version=version)
+
+
+async def delete(session: AsyncSession, actor: str, name: str, version: str | None) -> list[Version]:
+    """Hides one version, or with None all of them. The rows stay, so no id or number is ever reused."""
+    await revisions.lock(session)
+    schema = await versions.find_schema(session, name)
+    live = [row for row in await versions.all_of(session, schema) if not row.deleted_at]
+    doomed = live if version is None else [await versions.find_version(session, schema, version)]
+    left = [row.version for row in live if version not in (None, row.version)]
+    if need := await _need_for(session, schema, doomed, is_all=not left):
+        raise StillNeeded(f"{name if version is None else f'{name} {version}'} cannot be deleted: {need}")
+    await usage.withdraw(session, [row.id for row in doomed])
+    for row in doomed:
+        row.deleted_at = now()
+        audit.record(session, actor, "version.delete", name, version=row.version)
+    schema.latest, schema.revision = max(left, key=semver.Version.parse, default=None), schema.revision + 1
+    if not left:
+        schema.deployed_revision = None
+    return doomed
+
+
+async def _need_for(session: AsyncSession, schema: Schema, doomed: list[Version], *, is_all: bool) -> str | None:
+    numbers = [row.version for row in doomed]
+    if referrers := await references.referrers(session, [row.id for row in doomed]):
+        named = ", ".join(f"{name} {version}" for _, name, version in referrers[:_REFERRERS_NAMED])
+        more = len(referrers) - _REFERRERS_NAMED
+        return f"it is referred to by {named}" + (f" and {more:,} more" if more > 0 else "")
+    if devices := await usage.needing(session, schema.name, numbers):
+        return "1 device still needs it" if devices == 1 else f"{devices:,} devices still need it"
+    # Deleting it would be a rollback that no one asked for.
+    if not is_all and (await usage.rolled_out(session, [schema.id])).get(schema.id) in numbers:
+        return "it is rolled out, so the next device would get it; roll out another version first"
+    return None

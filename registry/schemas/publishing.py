@@ -1,0 +1,136 @@
+"""Publishing: the orders that the API queues, and what their jobs read and write."""
+
+from collections.abc import Sequence
+
+import msgspec
+import semver
+from sqlalchemy import select, update
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol import brief, check_name, check_version
+from maskwire.resources.checks import CheckReport
+from maskwire.resources.origin import Origin
+from maskwire.resources.schemas import Reference
+from registry import audit, jobs
+from registry.database import insert_if_new
+from registry.fleet import revisions
+from registry.schemas import references, usage, versions
+from registry.schemas.drafts import Draft, Source
+from registry.schemas.history import History, Past
+from registry.tables.fleet import Vocabulary
+from registry.tables.schemas import Schema, Version
+
+
+class CheckOrder(jobs.Order, frozen=True, tag="check"):
+    """A publish that stores nothing. With `against`, the history is cut down to that one version."""
+
+    priority = 20
+
+    name: str
+    text: str
+    version: str | None = None
+    aliases: Sequence[Reference] = ()
+    against: str | None = None
+
+
+class PublishOrder(jobs.Order, frozen=True, tag="publish"):
+    priority = 20
+
+    name: str
+    text: str
+    version: str | None = None
+    aliases: Sequence[Reference] = ()
+    reason: str | None = None
+    origin: Origin | None = None
+
+
+class DiffOrder(jobs.Order, frozen=True, tag="diff"):
+    priority = 20
+
+    name: str
+    old: str
+    new: str
+
+
+def check_naming(name: str, stated: str | None) -> None:
+    check_name(name)
+    if stated is not None:
+        check_version(stated)
+
+
+async def screen(session: AsyncSession, name: str, draft: Draft, stated: str | None) -> str | None:
+    """Refuses at once what needs no compiler to refuse. Gives the version that has this content already, if any."""
+    check_naming(name, stated)
+    await references.resolve(session, draft)
+    return (await read_history(session, name, with_devices=False)).holder_of(draft.sha256, stated)
+
+
+async def read_history(session: AsyncSession, name: str, *, with_devices: bool = True) -> History:
+    # The revision is read first: a change that lands meanwhile raises it, and so `allocate` fails.
+    if (schema := await versions.lookup(session, name)) is None:
+        return History(name, versions.mode_of(None), [])
+    running = await usage.running(session, name) if with_devices else {}
+    rows = await session.execute(
+        select(Version.version, Version.sha256, Version.deleted_at)
+        .where(Version.schema_id == schema.id)
+        .order_by(Version.ordinal)
+    )
+    past = [Past(version, sha256, deleted is not None, running.get(version, 0)) for version, sha256, deleted in rows]
+    return History(name, versions.mode_of(schema), past, schema.revision)
+
+
+async def read_sources(session: AsyncSession, name: str, wanted: Sequence[str]) -> dict[str, Source]:
+    query = select(Version.id, Version.version).join(Schema).where(Schema.name == name, Version.version.in_(wanted))
+    names = dict((await session.execute(query)).all())
+    return {names[version_id]: source for version_id, source in (await references.sources(session, names)).items()}
+
+
+async def allocate(
+    session: AsyncSession, order: PublishOrder, draft: Draft, history: History, report: CheckReport, actor: str
+) -> bool:
+    """Adds the version that `report` admits, unless the schema has changed since `history` was read."""
+    assert report.version is not None
+    await revisions.lock(session)
+    # Again, now that nothing can delete a target before this commits.
+    resolved = await references.resolve(session, draft)
+    await insert_if_new(session, Schema, name=history.name)
+    live = [past.version for past in history.versions if not past.deleted]
+    schema_id = await session.scalar(
+        update(Schema)
+        .where(Schema.name == history.name, Schema.revision == history.revision)
+        .values(revision=history.revision + 1, latest=max([*live, report.version], key=semver.Version.parse))
+        .returning(Schema.id)
+    )
+    if schema_id is None:
+        return False
+    breaks = brief(report.reason) if report.step == "major" or any(f.blocking for f in report.findings) else None
+    row = Version(
+        schema_id=schema_id,
+        ordinal=len(history.versions) + 1,
+        version=report.version,
+        sha256=draft.sha256,
+        text=draft.text,
+        settings=draft.settings,
+        warnings=report.warnings,
+        title=draft.title,
+        words=draft.words,
+        language=order.origin.language if order.origin else None,
+        origin=msgspec.json.encode(order.origin) if order.origin else None,
+        previous=report.previous,
+        step=report.step,
+        reason=order.reason,
+        breaks=breaks,
+        published_by=actor,
+    )
+    session.add(row)
+    await session.flush()
+    references.store(session, row.id, resolved)
+    facts = {"version": row.version, "step": row.step, "mode": history.mode, "reason": row.reason, "breaks": breaks}
+    audit.record(session, actor, "version.publish", history.name, **{k: v for k, v in facts.items() if v is not None})
+    return True
+
+
+async def build_for_all_vocabularies(session: AsyncSession, name: str, version: str, parent_id: int) -> None:
+    row = await versions.find(session, name, version)
+    orders = [jobs.BuildOrder(row.id, vocabulary) for vocabulary in await session.scalars(select(Vocabulary.id))]
+    await jobs.submit(session, orders, parent_id=parent_id)

@@ -1,0 +1,95 @@
+"""References between versions. Each is pinned to a version that existed first, so they form no cycle."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.errors import SchemaError
+from maskwire.resources.schemas import Reference
+from registry.schemas.drafts import MAX_REFERENCES, Draft, Source
+from registry.tables.schemas import Schema, Version, VersionReference
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The id of the version behind every URI that a draft can reach."""
+
+    targets: dict[str, int]
+    direct: set[str]
+    warnings: list[str]
+
+
+async def resolve(session: AsyncSession, draft: Draft) -> Resolved:
+    resolved = Resolved({}, {pin.uri for pin, _ in draft.pins}, [])
+    for pin, pointer in draft.pins:
+        title = f"{pin.name} {pin.version}"
+        query = select(Version).join(Schema).where(Schema.name == pin.name, Version.version == pin.version)
+        if (target := await session.scalar(query)) is None or target.deleted_at:
+            raise SchemaError(f"it refers to {title}, which {'was deleted' if target else 'is not published'}", pointer)
+        if target.deprecation:
+            resolved.warnings.append(f"it refers to {title}, which is deprecated: {target.deprecation}")
+        further = await session.scalars(select(VersionReference).where(VersionReference.version_id == target.id))
+        for uri, target_id in [(pin.uri, target.id), *((row.uri, row.target_id) for row in further)]:
+            if resolved.targets.setdefault(uri, target_id) != target_id:
+                raise SchemaError(f"the reference {uri!r:.200} would mean two different versions", pointer)
+        if len(resolved.targets) > MAX_REFERENCES:
+            raise SchemaError(f"its references reach more than the limit of {MAX_REFERENCES} versions", pointer)
+    return resolved
+
+
+def store(session: AsyncSession, version_id: int, resolved: Resolved) -> None:
+    session.add_all(
+        VersionReference(version_id=version_id, uri=uri, target_id=target_id, direct=uri in resolved.direct)
+        for uri, target_id in resolved.targets.items()
+    )
+
+
+async def source_of_draft(session: AsyncSession, draft: Draft, resolved: Resolved) -> Source:
+    texts = await _texts(session, resolved.targets.values())
+    return Source(draft.text, {uri: texts[target] for uri, target in sorted(resolved.targets.items())})
+
+
+async def sources(session: AsyncSession, version_ids: Collection[int]) -> dict[int, Source]:
+    query = select(VersionReference).where(VersionReference.version_id.in_(version_ids))
+    rows = (await session.scalars(query)).all()
+    texts = await _texts(session, {*version_ids, *(row.target_id for row in rows)})
+    found = {version_id: Source(texts[version_id], {}) for version_id in version_ids}
+    # Sorted here, as the database's collation must not reach the bytes of an artifact.
+    for row in sorted(rows, key=lambda row: row.uri):
+        found[row.version_id].references[row.uri] = texts[row.target_id]
+    return found
+
+
+async def direct(session: AsyncSession, version_ids: Collection[int]) -> dict[int, list[tuple[Reference, int]]]:
+    """What each version refers to itself, with the ordinal of each target."""
+    rows = await session.execute(
+        select(VersionReference.version_id, VersionReference.uri, Schema.name, Version.version, Version.ordinal)
+        .join(Version, Version.id == VersionReference.target_id)
+        .join(Schema)
+        .where(VersionReference.version_id.in_(version_ids), VersionReference.direct)
+        .order_by(Version.id, VersionReference.uri)
+    )
+    found: dict[int, list[tuple[Reference, int]]] = {version_id: [] for version_id in version_ids}
+    for version_id, uri, name, version, ordinal in rows:
+        found[version_id].append((Reference(uri, name, version), ordinal))
+    return found
+
+
+async def referrers(session: AsyncSession, version_ids: Collection[int]) -> Sequence[tuple[int, str, str]]:
+    """The id, name and version of each other version, not deleted, that refers to one of these directly."""
+    referring = select(VersionReference.version_id).where(
+        VersionReference.target_id.in_(version_ids), VersionReference.direct
+    )
+    rows = await session.execute(
+        select(Version.id, Schema.name, Version.version)
+        .join(Schema)
+        .where(Version.id.in_(referring), Version.id.not_in(version_ids), Version.deleted_at.is_(None))
+        .order_by(Version.id)
+    )
+    return [(version_id, name, version) for version_id, name, version in rows]
+
+
+async def _texts(session: AsyncSession, version_ids: Collection[int]) -> dict[int, str]:
+    return dict((await session.execute(select(Version.id, Version.text).where(Version.id.in_([*version_ids])))).all())

@@ -1,0 +1,62 @@
+"""Which versions the fleet uses: all that the rules on schemas need to know of devices and rollouts."""
+
+import time
+from collections.abc import Collection
+
+from sqlalchemy import delete, func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from registry import audit
+from registry.database import RECENT_COUNTS
+from registry.fleet import decisions, revisions
+from registry.tables.fleet import STANDS, Deployment, Rollout, RolloutState
+from registry.tables.rollouts import Pin
+from registry.tables.schemas import Version
+
+LARGE_FLEET = 200
+RECOUNT_SECONDS = 5.0
+
+
+async def running(session: AsyncSession, name: str) -> dict[str, int]:
+    """How many devices last reported each version, online or not."""
+    query = select(Deployment.version, func.count()).where(Deployment.name == name).group_by(Deployment.version)
+    return {version: count for version, count in await session.execute(query) if version is not None}
+
+
+async def running_lately(session: AsyncSession, name: str) -> dict[str, int]:
+    """`running`, to show and not to decide by. Counting takes time for each device, so a large count is used again."""
+    recent: dict[str, tuple[float, dict[str, int]]] = session.info[RECENT_COUNTS]
+    if (kept := recent.get(name)) and time.monotonic() < kept[0]:
+        return kept[1]
+    if kept:
+        # While this request counts again, the others need not.
+        recent[name] = time.monotonic() + RECOUNT_SECONDS, kept[1]
+    counts = await running(session, name)
+    if sum(counts.values()) >= LARGE_FLEET:
+        recent[name] = time.monotonic() + RECOUNT_SECONDS, counts
+    else:
+        recent.pop(name, None)
+    return counts
+
+
+async def needing(session: AsyncSession, name: str, versions: Collection[str]) -> int:
+    """How many devices run one of these versions, or have been told to."""
+    needs = Deployment.version.in_(versions) | Deployment.desired_version.in_(versions)
+    return (await session.scalars(select(func.count()).where(Deployment.name == name, needs))).one()
+
+
+async def rolled_out(session: AsyncSession, schema_ids: Collection[int]) -> dict[int, str]:
+    """The version of each schema's newest standing rollout."""
+    newest = select(func.max(Rollout.id)).where(Rollout.schema_id.in_(schema_ids), STANDS).group_by(Rollout.schema_id)
+    query = select(Version.schema_id, Version.version).join(Rollout, Rollout.version_id == Version.id)
+    return dict((await session.execute(query.where(Rollout.id.in_(newest)))).all())
+
+
+async def withdraw(session: AsyncSession, version_ids: Collection[int]) -> None:
+    """Ends the rollouts and pins of these versions, so that no rollback and no new device gets one."""
+    ended = (await session.scalars(select(Rollout).where(Rollout.version_id.in_(version_ids), STANDS))).all()
+    for rollout in ended:
+        await decisions.end(session, rollout, RolloutState.ROLLED_BACK, audit.SYSTEM, "the version was deleted")
+    unpinned = (await session.execute(delete(Pin).where(Pin.version_id.in_(version_ids)).returning(Pin.id))).all()
+    if ended or unpinned:
+        await revisions.advance(session)

@@ -1,0 +1,153 @@
+"""Finding, listing and describing schemas and their versions."""
+
+from collections.abc import Sequence
+from typing import cast
+
+import msgspec
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol import check_name, check_version
+from maskwire.resources.checks import DEFAULT_MODE, Mode, Step
+from maskwire.resources.core import Page
+from maskwire.resources.origin import Origin
+from maskwire.resources.schemas import SchemaInfo, VersionDetail, VersionInfo
+from registry.database import page
+from registry.errors import NotFound
+from registry.schemas import builds, references, usage
+from registry.tables.schemas import Schema, Version
+
+LATEST = "latest"
+
+_IS_LATEST = (Version.schema_id == Schema.id) & (Version.version == Schema.latest)
+
+
+class UnknownSchema(NotFound):
+    """No schema has the name, or all its versions are deleted."""
+
+
+class UnknownVersion(NotFound):
+    """The schema has no such version, or it is deleted."""
+
+
+async def lookup(session: AsyncSession, name: str) -> Schema | None:
+    """The schema's row, even if it has no version to show."""
+    return await session.scalar(select(Schema).where(Schema.name == check_name(name)))
+
+
+async def find_schema(session: AsyncSession, name: str, *, deleted: bool = False) -> Schema:
+    schema = await lookup(session, name)
+    if schema is None or not (schema.latest or deleted):
+        raise UnknownSchema(f"there is no schema named {name!r}")
+    return schema
+
+
+async def find_version(session: AsyncSession, schema: Schema, version: str, *, deleted: bool = False) -> Version:
+    query = select(Version).where(Version.schema_id == schema.id, Version.version == check_version(version))
+    if (row := await session.scalar(query)) is None:
+        raise UnknownVersion(f"{schema.name} has no version {version}; its latest is {schema.latest or 'deleted'}")
+    if row.deleted_at and not deleted:
+        raise UnknownVersion(f"{schema.name} {version} was deleted on {row.deleted_at:%F}")
+    return row
+
+
+async def find(session: AsyncSession, name: str, version: str, *, deleted: bool = False) -> Version:
+    """`version` may be "latest"."""
+    schema = await find_schema(session, name, deleted=deleted and version != LATEST)
+    return await find_version(session, schema, str(schema.latest) if version == LATEST else version, deleted=deleted)
+
+
+async def all_of(session: AsyncSession, schema: Schema) -> Sequence[Version]:
+    """Deleted ones too, in the order of publishing."""
+    query = select(Version).where(Version.schema_id == schema.id).order_by(Version.ordinal)
+    return (await session.scalars(query)).all()
+
+
+def mode_of(schema: Schema | None) -> Mode:
+    return Mode(schema.mode) if schema and schema.mode else DEFAULT_MODE
+
+
+async def read_text(session: AsyncSession, version_id: int) -> str:
+    return (await session.scalars(select(Version.text).where(Version.id == version_id))).one()
+
+
+async def read_origin(session: AsyncSession, name: str, version: str, deleted: bool) -> Origin:
+    row = await find(session, name, version, deleted=deleted)
+    if (origin := await session.scalar(select(Version.origin).where(Version.id == row.id))) is None:
+        raise NotFound(f"{name} {row.version} was published as JSON Schema, and not converted from source code")
+    return msgspec.json.decode(origin, type=Origin)
+
+
+async def list_schemas(session: AsyncSession, after: int, limit: int, search: str, deleted: bool) -> Page[SchemaInfo]:
+    """With `search`, those whose latest version has every word of it."""
+    query = select(Schema).outerjoin(Version, _IS_LATEST)
+    for word in search.casefold().split():
+        query = query.where(func.coalesce(Version.words, func.lower(Schema.name)).contains(word, autoescape=True))
+    if not deleted:
+        query = query.where(Schema.latest.is_not(None))
+    rows, cursor = await page(session, query, Schema.id, after, limit)
+    return Page(await _schema_infos(session, rows), cursor)
+
+
+async def describe_schema(session: AsyncSession, name: str) -> SchemaInfo:
+    return (await _schema_infos(session, [await find_schema(session, name)]))[0]
+
+
+async def list_versions(
+    session: AsyncSession, name: str, after: int, limit: int, deleted: bool, *, newest_first: bool = False
+) -> Page[VersionInfo]:
+    query = select(Version).where(Version.schema_id == (await find_schema(session, name, deleted=deleted)).id)
+    if not deleted:
+        query = query.where(Version.deleted_at.is_(None))
+    rows, cursor = await page(session, query, Version.ordinal, after, limit, newest_first=newest_first)
+    return Page(await _version_infos(session, name, rows), cursor)
+
+
+async def describe(session: AsyncSession, name: str, version: str, *, deleted: bool = False) -> VersionDetail:
+    row = await find(session, name, version, deleted=deleted)
+    [info] = await _version_infos(session, name, [row])
+    return VersionDetail(**msgspec.structs.asdict(info), schema=msgspec.Raw(await read_text(session, row.id)))
+
+
+async def _schema_infos(session: AsyncSession, rows: Sequence[Schema]) -> list[SchemaInfo]:
+    ids = [row.id for row in rows]
+    live = select(Version.schema_id, func.count()).where(Version.schema_id.in_(ids), Version.deleted_at.is_(None))
+    counts = dict((await session.execute(live.group_by(Version.schema_id))).all())
+    latest = select(Schema.id, Version.title).join(Version, _IS_LATEST).where(Schema.id.in_(ids))
+    titles = dict((await session.execute(latest)).all())
+    rolled_out = await usage.rolled_out(session, ids)
+    return [
+        SchemaInfo(
+            row.name, titles.get(row.id), mode_of(row), counts.get(row.id, 0), row.latest, rolled_out.get(row.id)
+        )
+        for row in rows
+    ]
+
+
+async def _version_infos(session: AsyncSession, name: str, rows: Sequence[Version]) -> list[VersionInfo]:
+    ids = [row.id for row in rows]
+    built, pinned = await builds.describe(session, ids), await references.direct(session, ids)
+    running = await usage.running_lately(session, name)
+    return [
+        VersionInfo(
+            id=row.id,
+            name=name,
+            version=row.version,
+            ordinal=row.ordinal,
+            sha256=row.sha256,
+            created_at=row.created_at,
+            published_by=row.published_by,
+            language=row.language,
+            previous=row.previous,
+            step=cast(Step, row.step),
+            reason=row.reason,
+            breaks=row.breaks,
+            deprecation=row.deprecation,
+            deleted_at=row.deleted_at,
+            devices=running.get(row.version, 0),
+            references=[reference for reference, _ in pinned[row.id]],
+            warnings=row.warnings,
+            builds=built[row.id],
+        )
+        for row in rows
+    ]
