@@ -1,0 +1,1 @@
+from tests.registry.conftest import postgres  # noqa: F401

@@ -1,0 +1,61 @@
+"""The OpenAPI description, and the ways in which a newer one would break a client of an older one."""
+
+import json
+from pathlib import Path
+
+from registry.api.app import create_app
+from registry.database import Database
+
+SNAPSHOT = Path(__file__).parents[2] / "docs" / "openapi.json"
+
+
+def describe():
+    schema = create_app(Database(Path(":memory:")), "mqtt://127.0.0.1").openapi_schema.to_schema()
+    return json.dumps(schema, ensure_ascii=False, indent=1, sort_keys=True) + "\n"
+
+
+def breaks(old, new):
+    """Whatever was there and is gone or has another type, whatever a request newly needs, or an answer may now lack."""
+    (had, needed, given), (has, needs, gives) = _facts(old), _facts(new)
+    return sorted(
+        [f"{fact} is gone" for fact in had - has]
+        + [f"{field} is now required" for parent, field in needs - needed if parent in had]
+        + [f"{field} may now be missing" for _, field in given - gives if field in has]
+    )
+
+
+def _facts(description):
+    """Every place with its types; then the fields that requests and answers must have, each with its parent.
+
+    Places are named by their path from an operation, so a class in the source can be renamed.
+    """
+    present, required = set(), {"request": set(), "answer": set()}
+
+    def walk(schema, place, side, within=()):
+        if reference := schema.get("$ref"):
+            if reference not in within:
+                walk(description["components"]["schemas"][reference.split("/")[-1]], place, side, (*within, reference))
+            return
+        kinds = schema.get("type", [])
+        present.update([place, *(f"{place} as {kind}" for kind in ([kinds] if isinstance(kinds, str) else kinds))])
+        present.update(f"{place} = {value!r}" for value in schema.get("enum", ()))
+        required[side].update((place, f"{place}.{name}") for name in schema.get("required", ()))
+        inner = [(f"{place}.{name}", each) for name, each in schema.get("properties", {}).items()]
+        inner += [(f"{place}[]", schema.get(keyword)) for keyword in ("items", "additionalProperties")]
+        inner += [(place, each) for keyword in ("oneOf", "anyOf", "allOf") for each in schema.get(keyword, ())]
+        for further, each in inner:
+            if isinstance(each, dict):
+                walk(each, further, side, within)
+
+    for path, item in description["paths"].items():
+        for method, operation in item.items():
+            present.add(call := f"{method.upper()} {path}")
+            for parameter in operation.get("parameters", ()):
+                walk(parameter.get("schema", {}), place := f"{call} {parameter['in']} {parameter['name']}", "request")
+                required["request"].update([(call, place)] if parameter.get("required") else [])
+            for body in operation.get("requestBody", {}).get("content", {}).values():
+                walk(body.get("schema", {}), f"{call} body", "request")
+            for status, answer in operation["responses"].items():
+                for body in answer.get("content", {}).values():
+                    walk(body.get("schema", {}), f"{call} {status}", "answer")
+    return present, required["request"], required["answer"]
