@@ -2,6 +2,7 @@
 
 import difflib
 import re
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from maskwire.client import Client
 from maskwire.files import write_atomically
 from maskwire.resources.rollouts import DriftReport
 from maskwire_cli import output
+from maskwire_cli.json_editing import rewrite
 from maskwire_cli.reporting import show
 
 
@@ -41,20 +43,26 @@ def command(name: str, version: str | None, file: Path | None, as_json: bool) ->
 
 def _write(file: Path, published: Any, suggested: Any, title: str) -> None:
     """Only a file that holds the published version is replaced, so nobody's later edits are lost."""
-    indent = 2
     if file.suffix.lower() != ".json":
         raise MaskwireError(f"the suggested schema is JSON, so name a .json file, not {file}")
+    text = jsontext.dumps(suggested, indent=2) + "\n"
     if file.exists():
-        text = file.read_bytes()
+        data = file.read_bytes().removeprefix(BOM_UTF8)
         try:
-            replaceable = jsontext.loads(text) in (published, suggested)
+            # As text, since the order of keys is part of a schema.
+            replaceable = jsontext.dumps(jsontext.loads(data)) in map(jsontext.dumps, (published, suggested))
         except jsontext.JSONTextError:
             replaceable = False
         if not replaceable:
             raise MaskwireError(f"{file} differs from {title} as published, and is left alone: name a new file")
-        if first := re.search(rb"\n( {1,8})\S", text):
-            indent = len(first[1])
-    write_atomically(file.resolve(), (jsontext.dumps(suggested, indent=indent) + "\n").encode())
+        text = rewrite(data.decode(), suggested)
+    write_atomically(file.resolve(), text.encode())
+
+
+def _code(text: str) -> str:
+    """A Markdown code span that no backtick in a device's value can end."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
 
 
 def _describe(report: DriftReport, published: Any, suggested: Any) -> str:
@@ -65,9 +73,10 @@ def _describe(report: DriftReport, published: Any, suggested: Any) -> str:
         return f"{title}: no drift in {report.fields:,} fields over {report.documents:,} documents"
     lines = [f"## Drift in {title}", "", f"From {report.documents:,} documents on devices.", ""]
     for each in report.advice:
-        values = ", ".join(f"`{jsontext.dumps(value)}` ×{count:,}" for value, count in each.values)
-        notes = [f" Seen: {values}." if values else "", f" Suggested: {each.change}." if each.change else ""]
-        lines.append(f"- `{each.field or '(the document)'}`: {each.advice} (of {each.sample:,}).{''.join(notes)}")
+        values = ", ".join(f"{_code(jsontext.dumps(value))} ×{count:,}" for value, count in each.values)
+        notes = [f" Seen: {values}." if values else "", f" Suggested: {_code(each.change)}." if each.change else ""]
+        field = _code(each.field) if each.field else "The document"
+        lines.append(f"- {field}: {each.advice} (of {each.sample:,}).{''.join(notes)}")
     if suggested is not None:
         before, after = (jsontext.dumps(schema, indent=2).split("\n") for schema in (published, suggested))
         lines += ["", "```diff", *difflib.unified_diff(before, after, title, "suggested", lineterm=""), "```"]

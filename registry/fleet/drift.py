@@ -90,7 +90,7 @@ def _advise(name: str, field: Field, counts: Counts, edited: dict[tuple[int, str
         common, change = jsontext.dumps(values[0][0]), None
         if field.schemas and not any("default" in part for part in field.schemas):
             change = edit(field.schemas[0], "default", values[0][0], f"default {common}")
-        text = f"{share:.0%} of its values are {common}: the model may be ignoring it, or it need not be generated"
+        text = f"{share:.0%} of its values are the same: the model may be ignoring it, or it need not be generated"
         yield advice("constant", share, seen, text, change)
     elif not values and compared >= MIN_SAMPLE and counts.get("repeated", 0) >= CONSTANT_SHARE * compared:
         share = min(1.0, counts["repeated"] / compared)
