@@ -36,6 +36,7 @@ class Explanation:
     """The text is `accepted` followed by `refused`. All but `reason` describe the state after `accepted`.
 
     `allowed` has the shortest few of the `allowed_count` tokens that may come next, the end token aside.
+    `deferred` is why a complete document is invalid although the masks take it: a keyword checked after generation.
     """
 
     accepted: str
@@ -48,10 +49,11 @@ class Explanation:
     allowed: list[Token]
     completion: str
     distance: int
+    deferred: Reason | None
 
 
-def explain(grammar: Grammar, text: str) -> Explanation:
-    """To learn why a token is forbidden, put its text at the end."""
+def explain(grammar: Grammar, text: str, *, tokens: int = SHOWN_TOKENS) -> Explanation:
+    """Lists up to `tokens` of the allowed tokens. To learn why one is forbidden, put its text at the end."""
     data = text.encode(errors="replace")
     if len(data) > MAX_TEXT_BYTES:
         raise MaskwireError(f"the text is longer than the limit of {MAX_TEXT_BYTES:,} bytes")
@@ -69,11 +71,23 @@ def explain(grammar: Grammar, text: str) -> Explanation:
             matcher = feeder.after(accepted.encode())
             break
         earlier += [] if lexeme.text.isspace() else [lexeme]
-    count, tokens = _allowed(feeder, matcher)
+    count, allowed = _allowed(feeder, matcher, tokens)
+    is_whole = matcher.is_complete and reason is None
+    deferred = Blame(feeder, data).deferred() if is_whole and grammar.deferred else None
     completion = matcher.shortest_completion().decode(errors="replace")
     rest = text[len(accepted) :]
     return Explanation(
-        accepted, rest, reason, path, matcher.pointer, matcher.is_complete, count, tokens, completion, matcher.distance
+        accepted,
+        rest,
+        reason,
+        path,
+        matcher.pointer,
+        matcher.is_complete,
+        count,
+        allowed,
+        completion,
+        matcher.distance,
+        deferred,
     )
 
 
@@ -88,7 +102,7 @@ def _feed(feeder: Feeder, matcher: Matcher, lexeme: Lexeme) -> tuple[int, list[i
     return taken, list(dict.fromkeys(nodes))
 
 
-def _allowed(feeder: Feeder, matcher: Matcher) -> tuple[int, list[Token]]:
+def _allowed(feeder: Feeder, matcher: Matcher, most: int) -> tuple[int, list[Token]]:
     words = array("I", bytes(4 * feeder.grammar.vocabulary.mask_words))
     matcher.fill_mask(words)
     bits = np.unpackbits(np.frombuffer(words, dtype=np.uint8), bitorder="little")
@@ -98,5 +112,5 @@ def _allowed(feeder: Feeder, matcher: Matcher) -> tuple[int, list[Token]]:
         piece = feeder.pieces[token]
         return piece != piece.strip(), len(piece)
 
-    shown = sorted(tokens, key=plainness)[:SHOWN_TOKENS]
+    shown = sorted(tokens, key=plainness)[:most]
     return len(tokens), [Token(token, feeder.pieces[token].decode(errors="backslashreplace")) for token in shown]

@@ -73,6 +73,11 @@ class Blame:
             return self._of_value(lexeme, is_whole=False)
         return _because("json", f"JSON wants {_WANTED[lexeme.expected]} here", lexeme)
 
+    def deferred(self) -> Reason | None:
+        """For a whole document that the masks take."""
+        causes = self._validator.causes(jsontext.loads(self._text, last_key_wins=True))
+        return _blaming(causes, causes[0].pointer) if causes else None
+
     def _may_end(self, bare: Lexeme) -> bool:
         matcher = self._feeder.after(self._text[: bare.end])
         return matcher.is_complete or any(self._feeder.takes(matcher, end) for end in (b",", b"]", b"}"))

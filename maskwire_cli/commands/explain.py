@@ -10,7 +10,7 @@ import click
 from device_agent import Store
 from maskwire import Grammar, MaskwireError, Vocabulary
 from maskwire.debugger import Examples, Explanation, examples, explain, state_graph
-from maskwire.debugger.explanation import MAX_TEXT_BYTES
+from maskwire.debugger.explanation import MAX_TEXT_BYTES, SHOWN_TOKENS
 from maskwire.debugger.reasons import Reason
 from maskwire_cli.output import json_option, result
 from maskwire_cli.reporting import table
@@ -26,9 +26,16 @@ _SHOWN_STEPS = 30
 @click.option("--model", type=_PATH, metavar="GGUF", help="Whose tokens to list. Default: one token for each byte.")
 @click.option("--dir", "directory", type=_PATH, help="A device's store; SCHEMA is then the name of one that it runs.")
 @click.option("--graph", is_flag=True, help="Print the state graph for Graphviz, with the text's path in bold.")
+@click.option(
+    "--tokens",
+    type=click.IntRange(1),
+    default=SHOWN_TOKENS,
+    show_default=True,
+    help="How many of the allowed tokens to list.",
+)
 @json_option
 def command(
-    schema: str, text: str | None, model: Path | None, directory: Path | None, graph: bool, as_json: bool
+    schema: str, text: str | None, model: Path | None, directory: Path | None, graph: bool, tokens: int, as_json: bool
 ) -> None:
     """Show what may follow TEXT under the schema in the file SCHEMA, or which keyword forbids it.
 
@@ -39,7 +46,7 @@ def command(
     grammar = _on_device(schema, directory) if directory else _compiled(schema, model)
     if text == "-":
         text = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1).decode("utf-8-sig", errors="replace").rstrip("\r\n")
-    found, states = explain(grammar, text or ""), state_graph(grammar)
+    found, states = explain(grammar, text or "", tokens=tokens), state_graph(grammar)
     if graph:
         result(as_json, asdict(states), states.dot(node for step in found.path for node in step.nodes))
     elif text is None:
@@ -47,7 +54,7 @@ def command(
         result(as_json, asdict(shown), _examples(shown))
     else:
         result(as_json, asdict(found), _explanation(found, {node.id: node.label for node in states.nodes}))
-    sys.exit(1 if found.reason else 0)
+    sys.exit(1 if found.reason or found.deferred else 0)
 
 
 def _compiled(file: str, model: Path | None) -> Grammar:
@@ -91,8 +98,13 @@ def _explanation(found: Explanation, labels: dict[int, str]) -> str:
         lines.append(
             f"Allowed next ({found.allowed_count:,}): {' '.join(_quoted(t.text) for t in found.allowed)}{more}"
         )
-    ending = f"Shortest completion ({found.distance:,} tokens): {found.completion}"
-    return "\n".join([*lines, "The document can end here." if found.is_complete else ending])
+    if found.deferred:
+        lines.append(f"The masks take it, but the check after generation refuses it by {_reason(found.deferred)}")
+    elif found.is_complete:
+        lines.append("The document can end here.")
+    else:
+        lines.append(f"Shortest completion (at most {found.distance:,} tokens): {found.completion}")
+    return "\n".join(lines)
 
 
 def _examples(shown: Examples) -> str:

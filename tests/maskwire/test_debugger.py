@@ -104,6 +104,14 @@ def test_shows_the_path_and_what_may_follow(grammar):
     assert (found.reason, found.pointer, found.completion, found.is_complete) == (None, "/to", "0}", False)
 
 
+def test_a_document_that_only_a_deferred_keyword_refuses_is_not_called_good(tmp_path):
+    file = tmp_path / "list.json"
+    file.write_text(json.dumps({"type": "array", "uniqueItems": True, "x-maskwire": {"defer": ["uniqueItems"]}}))
+    runs = [CliRunner().invoke(command, [str(file), text, "--json"]) for text in ("[1, 2]", "[1, 1", "[1, 1]")]
+    assert [run.exit_code for run in runs] == [0, 0, 1]
+    assert json.loads(runs[2].output)["deferred"]["schema_pointer"] == "/uniqueItems"
+
+
 def test_the_graph_has_an_edge_for_each_key(grammar):
     graph = state_graph(grammar)
     leaving = {edge.label: edge.required for edge in graph.edges if edge.source == graph.nodes[0].id}
@@ -146,5 +154,7 @@ def test_the_command():
     assert refused.exit_code == 1
     assert "Forbidden by enum (in the schema at /properties/action/enum), at /action" in refused.output
     assert json.loads(run("{", "--json").output)["reason"] is None
+    everything = json.loads(run('{"action": "turn_on", "temperature": ', "--tokens", "2", "--json").output)
+    assert len(everything["allowed"]) == 2 < everything["allowed_count"]
     assert run("--graph").output.startswith("digraph {")
     assert "Accepted: {" in run().output and "Rejected: {" in run().output
