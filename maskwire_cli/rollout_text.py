@@ -1,15 +1,21 @@
 """Rollouts and previews in words."""
 
-from maskwire.resources.rollouts import DeviceCounts, PinInfo, Preview, RolloutInfo, StageInfo
+from datetime import UTC, datetime
+
+from maskwire.resources.rollouts import (
+    DeviceCounts,
+    PinInfo,
+    Preview,
+    RolloutInfo,
+    StageInfo,
+    describe_pinned,
+    describe_selector,
+)
 from maskwire_cli.reporting import describe_build
 
 DECISIONS_SHOWN = 8
 _GROUPS = {"pending": "updating", "offline": "offline", "failed": "failed"}
 _ARRIVALS = {"patch": "by patch", "whole": "whole", "held": "already held"}
-
-
-def describe_selector(labels: dict[str, list[str]]) -> str:
-    return ", ".join(f"{key}={'|'.join(values)}" for key, values in labels.items())
 
 
 def describe_rollout(info: RolloutInfo) -> str:
@@ -36,6 +42,9 @@ def describe_rollout(info: RolloutInfo) -> str:
         lines.append(f"stages, each for {info.soak_seconds:,} s at least:")
         for stage in info.stages:
             lines += _stage(stage, width, with_gates=stage.number == info.stage)
+        if info.state == "running" and info.soak_ends_at:
+            verb = "ends" if info.soak_ends_at > datetime.now(UTC) else "ended"
+            lines.append(f"this stage's soak {verb} at {info.soak_ends_at:%F %T}Z")
         lines.append("decisions:")
         lines += [f"  {each.at:%F %T}Z  {each.reason}" for each in info.decisions[-DECISIONS_SHOWN:]]
     return "\n  ".join(lines)
@@ -43,18 +52,22 @@ def describe_rollout(info: RolloutInfo) -> str:
 
 def describe_preview(preview: Preview) -> str:
     left_out = ", ".join(f"{count:,} {why}" for why, count in preview.left_out.items())
-    lines = [f"{preview.name} {preview.version} can go to {preview.audience:,} devices"]
+    lines = [f"{preview.name} {preview.version} can go to {_devices(preview.audience)}"]
     lines += [f"left out: {left_out}"] if left_out else []
     width = max(len(stage.title) for stage in preview.stages)
     for stage in preview.stages:
         examples = f"; such as {', '.join(stage.examples.values())}" if stage.examples else ""
-        lines.append(f"{stage.title:>{width}}  {stage.devices:,} devices, {stage.online:,} online{examples}")
+        lines.append(f"{stage.title:>{width}}  {_devices(stage.devices)}, {stage.online:,} online{examples}")
     return "\n  ".join([*lines, *(f"warning: {warning}" for warning in preview.warnings)])
 
 
 def describe_pin(pin: PinInfo) -> str:
-    whom = f"device {pin.device}" if pin.device else f"devices with {describe_selector(pin.labels)}"
+    whom = describe_pinned(pin.device, pin.labels)
     return f"pin {pin.id}: {pin.name} {pin.version} for {whom}, by {pin.pinned_by}"
+
+
+def _devices(count: int) -> str:
+    return f"{count:,} device{'s' * (count != 1)}"
 
 
 def _troubles(counts: DeviceCounts) -> list[str]:
@@ -64,7 +77,7 @@ def _troubles(counts: DeviceCounts) -> list[str]:
 def _stage(stage: StageInfo, width: int, *, with_gates: bool) -> list[str]:
     counts, line = stage.devices, f"  {stage.title:>{width}}  {stage.state:8}"
     if stage.started_at:
-        line += "  " + ", ".join([f"{counts.applied:,} of {counts.total:,} devices loaded it", *_troubles(counts)])
+        line += "  " + ", ".join([f"loaded on {counts.applied:,} of {_devices(counts.total)}", *_troubles(counts)])
     gates = [
         f"  {'':{width}}    {gate.name}: {gate.verdict}{' (advice only)' if gate.advisory else ''}: {gate.reason}"
         for gate in stage.gates

@@ -1,6 +1,7 @@
 """Rollouts with their stages, gates and decisions; pins; and drift advice."""
 
-from datetime import datetime
+import re
+from datetime import datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct, field
@@ -37,6 +38,17 @@ class Stage(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 DEFAULT_STAGES = (Stage(10, shadow=True), Stage(1), Stage(10), Stage(50), Stage(100))
+
+
+def parse_stages(text: str) -> list[Stage]:
+    """Reads "shadow:10,1,100", and also the stages' titles, as in "shadow 10%, 1%, 100%". Raises ValueError."""
+    stages = []
+    for part in map(str.strip, re.split("[,，]", text)):
+        match = re.fullmatch(r"(shadow[: ] *)?([0-9]{1,3}(?:\.[0-9]{1,6})?) *%?", part)
+        if not (match and 0 < float(match[2]) <= 100):
+            raise ValueError(f"{part[:40]!r} is not a stage: write percentages up to 100, as in shadow:10,1,10,50,100")
+        stages.append(Stage(float(match[2]), shadow=bool(match[1])))
+    return stages
 
 
 class Gates(Struct, frozen=True, forbid_unknown_fields=True):
@@ -103,6 +115,14 @@ class PinInfo(Struct):
     created_at: datetime
 
 
+def describe_selector(labels: dict[str, list[str]]) -> str:
+    return ", ".join(f"{key}={'|'.join(values)}" for key, values in labels.items())
+
+
+def describe_pinned(device: str | None, labels: dict[str, list[str]]) -> str:
+    return f"device {device}" if device else f"devices with {describe_selector(labels)}"
+
+
 class DeviceCounts(Struct):
     """Every device is in one group. `other` are meant to stay on another version for now, or lack a build."""
 
@@ -156,7 +176,7 @@ class StageInfo(Struct):
 
 
 class DecisionInfo(Struct):
-    """`kind` is started, advanced, advised, paused, resumed, promoted, done, aborted or rolled_back.
+    """`kind` is started, advanced, advised, paused, resumed, promoted, pinned, unpinned, done, aborted or rolled_back.
 
     `actor` is a token's name, or "(system)". `stage` is the one that the rollout was in afterwards.
     """
@@ -213,6 +233,12 @@ class RolloutInfo(RolloutSummary):
     devices: DeviceCounts
     arrivals: dict[str, Arrivals]
     builds: list[BuildInfo]
+
+    @property
+    def soak_ends_at(self) -> datetime | None:
+        """That of the stage that it is in."""
+        started = self.stages[self.stage - 1].started_at
+        return started and started + timedelta(seconds=self.soak_seconds)
 
 
 class StagePreview(Struct):

@@ -11,7 +11,7 @@ import msgspec
 
 from maskwire.client import Client, RegistryError
 from maskwire.errors import MaskwireError
-from maskwire.resources.rollouts import Action, Gates, PinRequest, RolloutInfo, RolloutRequest, Stage
+from maskwire.resources.rollouts import Action, Gates, PinRequest, RolloutInfo, RolloutRequest, Stage, parse_stages
 from maskwire_cli import output
 from maskwire_cli.durations import duration
 from maskwire_cli.labels import parse_labels
@@ -34,19 +34,9 @@ _label_option = click.option(
     help="Only such devices. Repeat a key to allow more values.",
 )
 _reason_option = click.option("--reason", default="", help="For the rollout's history.")
-_wait_option = click.option("--wait", is_flag=True, help="Follow it until it ends or pauses. Exit 1 unless it is done.")
-
-
-def _stages(text: str) -> list[Stage]:
-    stages = []
-    for part in text.split(","):
-        match = re.fullmatch(r"(shadow:)?([0-9]{1,3}(?:\.[0-9]{1,4})?)%?", part.strip())
-        if not (match and 0 < float(match[2]) <= 100):
-            raise click.BadParameter(
-                f"{part!r} is not a stage: write percentages up to 100, as in shadow:10,1,10,50,100"
-            )
-        stages.append(Stage(float(match[2]), shadow=bool(match[1])))
-    return stages
+_wait_option = click.option(
+    "--wait", is_flag=True, help="Follow it until it ends or pauses. Exit 1 unless it succeeds."
+)
 
 
 def _gates(texts: tuple[str, ...]) -> Gates | None:
@@ -80,7 +70,7 @@ def _plan_options(function: _Command) -> _Command:
             "--patience", type=duration, metavar="TIME", help="Past the soak, until an unsure gate pauses it."
         ),
         click.option("--soak", type=duration, metavar="TIME", help="The least time in each stage. Default: 10m."),
-        click.option("--stages", type=_stages, metavar="SHARES", help="Default: shadow:10,1,10,50,100."),
+        click.option("--stages", type=parse_stages, metavar="SHARES", help="Default: shadow:10,1,10,50,100."),
         _label_option,
         click.option("--all", "everyone", is_flag=True, help="Every device at once, with no gates."),
         click.argument("version"),
@@ -242,5 +232,6 @@ def _show_or_follow(client: Client, info: RolloutInfo, wait: bool, as_json: bool
             if error.status not in (None, 429, 502, 503, 504) or time.monotonic() > answered + OUTAGE_SECONDS:
                 raise
     show_rollout(info, as_json)
-    if wait and info.state != "done":
+    # With no gates, a rollout is done however its devices answer.
+    if wait and (info.state != "done" or (not info.staged and info.devices.failed)):
         raise SystemExit(1)

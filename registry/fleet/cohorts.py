@@ -41,7 +41,7 @@ def matches(selector: Mapping[str, Sequence[str]], labels: Mapping[str, str]) ->
 
 
 def draw(audience: Sequence[Member], share: float, before: Reach) -> Reach:
-    """Widens `before` to `share` percent of the audience, rounded down, and to one device at least."""
+    """Widens `before` to `share` percent of the audience, rounded down, and to one that is online at least."""
     if share >= 100:
         return Reach(before.shadow, POSITIONS)
     fraction, ranked = Fraction(str(share)) / 100, sorted(audience)
@@ -51,7 +51,7 @@ def draw(audience: Sequence[Member], share: float, before: Reach) -> Reach:
     added, scouts = outside[:room], before.scouts
 
     scout = next((member for member in outside if member.online), None)
-    if added and scout and not any(member.online for member in (*inside, *added)):
+    if scout and not any(member.online for member in (*inside, *added)):
         added, scouts = added[:-1], (*scouts, scout.device)
     # A lone device may sit anywhere, and a cutoff there would let in most of those that enrol later.
     if len(added) == 1 and not inside and added[0].position >= POSITIONS * fraction:

@@ -9,9 +9,14 @@ from registry.tables.rollouts import Decision, RolloutStage
 
 
 def record(session: AsyncSession, rollout: Rollout, kind: str, actor: str, reason: str) -> None:
-    """Call it after the change. The row is both the history and the webhook to come."""
-    rollout.step += 1
+    """Call it after the change."""
     rollout.reason = reason
+    note(session, rollout, kind, actor, reason)
+
+
+def note(session: AsyncSession, rollout: Rollout, kind: str, actor: str, reason: str) -> None:
+    """For what leaves the rollout's state as it is. The row is both the history and the webhook to come."""
+    rollout.step += 1
     facts = {"kind": kind, "actor": actor, "stage": rollout.stage, "state": rollout.state, "reason": reason}
     session.add(Decision(rollout_id=rollout.id, announce_at=now(), **facts))
 

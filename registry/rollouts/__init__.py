@@ -6,9 +6,10 @@ one that has reached it, so taking a rollout back only has to mark it.
 
 from registry.rollouts.actions import act
 from registry.rollouts.pins import list_pins, pin, unpin
-from registry.rollouts.rollback import roll_back
+from registry.rollouts.rollback import roll_back, way_back
+from registry.rollouts.settling import finish_settled
 from registry.rollouts.starting import preview, start
-from registry.rollouts.views import describe, describe_latest, finish_settled, list_all, series
+from registry.rollouts.views import describe, describe_latest, list_all, series
 
 __all__ = [
     "act",
@@ -23,4 +24,5 @@ __all__ = [
     "series",
     "start",
     "unpin",
+    "way_back",
 ]

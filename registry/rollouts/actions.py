@@ -44,5 +44,6 @@ async def act(session: AsyncSession, actor: str, rollout_id: int, request: Actio
     else:
         rollout.state = RolloutState.RUNNING
         (await session.get_one(RolloutStage, (rollout.id, rollout.stage))).waiting_since = now()
+        await stages.top_up(session, rollout, name, plan, await survey.read_fleet(session, name, now()))
         decisions.record(session, rollout, "resumed", actor, reason("resumed"))
     audit.record(session, actor, f"rollout.{action}", name, version=rollout.version.version, reason=request.reason)

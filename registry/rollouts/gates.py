@@ -140,7 +140,7 @@ def _activation(devices: DeviceCounts, elsewhere: float | None, tolerance: float
         return GateInfo("activation", verdict, reason, answered, value, elsewhere, limit)
 
     if not asked:
-        whom = f"none of its {devices.total:,} devices is online and working" if devices.total else "it has no device"
+        whom = "none of its devices is online and working" if devices.total else "it has no device"
         return gate("inconclusive", f"the stage cannot be judged, since {whom}")
     figures = f"{devices.failed:,} of {asked:,} devices failed to load it; the limit is {percent(limit)}"
     if devices.failed > limit * asked:
@@ -208,7 +208,8 @@ def _weigh(
         (new.size / size) ** 2 * max(new.variance, old.variance) * (1 / new.size + 1 / old.size) for new, old in pairs
     )
     excess, limit = measure.worse * (value - baseline), baseline + measure.worse * margin(baseline)
-    figures = f"{scope}{measure.show(value)} in {size:,} {measure.unit}, against {measure.show(baseline)} before"
+    figures = f"{scope}{measure.show(value)} in {size:,} {measure.unit}, against {measure.show(baseline)}"
+    figures += " on the old version"
     verdict: Verdict = "pass"
     if excess > margin(baseline):
         verdict = "fail" if excess > SIGMAS * math.sqrt(variance) else "inconclusive"

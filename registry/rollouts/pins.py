@@ -3,14 +3,15 @@
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.protocol import brief
 from maskwire.ranges import accepted_range, accepts
-from maskwire.resources.rollouts import PinInfo, PinRequest
+from maskwire.resources.rollouts import PinInfo, PinRequest, describe_pinned
 from registry import audit
 from registry.errors import Conflict, Invalid, NotFound
-from registry.fleet import devices, revisions
+from registry.fleet import decisions, devices, revisions
 from registry.rollouts import starting
 from registry.schemas import versions
-from registry.tables.fleet import Device
+from registry.tables.fleet import Device, Rollout
 from registry.tables.rollouts import Pin
 
 MAX_PINS = 1000
@@ -39,6 +40,7 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     await session.flush()
     schema.deployed_revision = revision
     audit.record(session, actor, "rollout.pin", name, version=version.version, device=device, labels=labels)
+    await _announce(session, row, "pinned", actor)
     return _info(name, row)
 
 
@@ -53,6 +55,7 @@ async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> Pi
     audit.record(
         session, actor, "rollout.unpin", name, version=row.version.version, device=row.device, labels=row.labels
     )
+    await _announce(session, row, "unpinned", actor)
     return _info(name, row)
 
 
@@ -60,6 +63,15 @@ async def list_pins(session: AsyncSession, name: str) -> list[PinInfo]:
     schema = await versions.find_schema(session, name)
     rows = await session.scalars(select(Pin).where(Pin.schema_id == schema.id).order_by(Pin.id))
     return [_info(name, row) for row in rows]
+
+
+async def _announce(session: AsyncSession, row: Pin, kind: str, actor: str) -> None:
+    """A pin changes who a rollout reaches, so it goes into the history of the schema's newest."""
+    newest = select(Rollout).where(Rollout.schema_id == row.schema_id, ~Rollout.restores).order_by(Rollout.id.desc())
+    if rollout := await session.scalar(newest.limit(1)):
+        whom = describe_pinned(row.device, row.labels)
+        reason = f"{kind} by {actor}: {whom} {'to' if kind == 'pinned' else 'from'} {row.version.version}"
+        decisions.note(session, rollout, kind, actor, brief(reason))
 
 
 def _taking(device: Device, name: str, request: PinRequest) -> str:

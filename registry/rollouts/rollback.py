@@ -1,16 +1,26 @@
 """Returning to an earlier version."""
 
+import contextlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import semver
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.resources.rollouts import RolloutSummary
 from registry import audit
 from registry.errors import Conflict, Invalid
 from registry.fleet import decisions, revisions
 from registry.rollouts import starting
 from registry.schemas import versions
 from registry.tables.fleet import RolloutState
+
+
+class WayBack(NamedTuple):
+    """`roll_back`, given this `major`, returns to `version`."""
+
+    major: int | None
+    version: str
 
 
 async def roll_back(
@@ -49,6 +59,20 @@ async def roll_back(
     audit.record(session, actor, "rollout.roll_back", name, undone=[str(history[index]) for index in undone], to=to)
     schema.deployed_revision = revision
     return standing[max(undone)].id
+
+
+async def way_back(session: AsyncSession, rollout: RolloutSummary) -> WayBack | None:
+    """Where undoing this rollout leads, if it is the newest of its major and there is one before it."""
+    standing = await starting.standing(session, await versions.find_schema(session, rollout.name, deleted=True))
+    for major in (semver.Version.parse(rollout.version).major, None):
+        stack = [each for each in standing if major in (None, starting.major_of(each.version))]
+        history = [semver.Version.parse(each.version.version) for each in stack]
+        if stack and stack[-1].id == rollout.id:
+            with contextlib.suppress(Conflict):
+                undone, restored = plan_rollback(rollout.name, history, None)
+                left = [version for index, version in enumerate(history) if index not in undone]
+                return WayBack(major, str(restored or left[-1]))
+    return None
 
 
 def plan_rollback(

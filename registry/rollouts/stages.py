@@ -63,6 +63,18 @@ async def begin(session: AsyncSession, rollout: Rollout, plan: Plan, number: int
     return f"stage {stage.title} begins on {look.devices.total:,} of {look.audience:,} devices"
 
 
+async def top_up(session: AsyncSession, rollout: Rollout, name: str, plan: Plan, seen: Sequence[Seen]) -> None:
+    """Gives a cohort that has gone offline another device.
+
+    The controller never does this within a stage: a version that takes devices down would get them one by one.
+    """
+    stage, before = plan.stages[rollout.stage - 1], reach_of(rollout)
+    audience = await audience_of(session, rollout, name, seen, stage.shadow)
+    if (reach := cohorts.draw(audience.members, stage.share, before)) != before:
+        rollout.reach = msgspec.to_builtins(reach)
+        await replan(session, rollout)
+
+
 async def advance(
     session: AsyncSession, rollout: Rollout, plan: Plan, seen: Sequence[Seen], actor: str, reason: str, *, forced: bool
 ) -> None:

@@ -15,10 +15,8 @@ from maskwire.resources.rollouts import (
     Stage,
     StageInfo,
 )
-from registry import audit
 from registry.database import page
 from registry.errors import Invalid, NotFound
-from registry.fleet import decisions, revisions
 from registry.rollouts.plans import AT_ONCE, plan_of
 from registry.rollouts.stages import Look
 from registry.schemas import builds, versions
@@ -55,7 +53,7 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
         major = int(rollout.version.version.partition(".")[0])
         current = await session.scalar(_newest(schema.id, major).where(STANDS))
         current = current or await session.scalar(_newest(schema.id, None).where(STANDS))
-    counts, arrivals = await _count(session, schema, current.version) if current else (DeviceCounts(), {})
+    counts, arrivals = await count_devices(session, schema, current.version) if current else (DeviceCounts(), {})
 
     history = select(Decision).where(Decision.rollout_id == rollout.id).order_by(Decision.id.desc())
     decided = reversed((await session.scalars(history.limit(MAX_DECISIONS_SHOWN))).all())
@@ -101,22 +99,6 @@ async def series(session: AsyncSession, rollout_id: int) -> list[SampleInfo]:
     return [msgspec.convert({"at": row.at, **row.figures}, SampleInfo) for row in rows]
 
 
-async def finish_settled(session: AsyncSession) -> None:
-    """A rollout to all at once is done when no device that is online has yet to answer it. The others catch up."""
-    running = select(Rollout).where(Rollout.state == RolloutState.RUNNING, Rollout.plan.is_(None))
-    if not await session.scalar(select(running.exists())):
-        return
-    await revisions.lock(session)
-    revision = await revisions.current(session)
-    if await session.scalar(select(exists().where(Device.planned_revision < revision))):
-        return
-    for rollout in (await session.scalars(running)).all():
-        counts, _ = await _count(session, await session.get_one(Schema, rollout.schema_id), rollout.version)
-        if not counts.pending:
-            reason = f"every online device has answered: {counts.applied:,} applied it, and {counts.failed:,} failed"
-            await decisions.end(session, rollout, RolloutState.DONE, audit.SYSTEM, reason)
-
-
 def _newest(schema_id: int, major: int | None) -> Select[Rollout]:
     query = select(Rollout).where(Rollout.schema_id == schema_id).order_by(Rollout.id.desc()).limit(1)
     return query if major is None else query.where(Rollout.version.has(Version.version.startswith(f"{major}.")))
@@ -158,7 +140,9 @@ def _only_stage(rollout: Rollout, counts: DeviceCounts) -> StageInfo:
     return StageInfo(1, AT_ONCE[0].title, 100, False, state, rollout.started_at, rollout.ended_at, cohort, [])
 
 
-async def _count(session: AsyncSession, schema: Schema, target: Version) -> tuple[DeviceCounts, dict[str, Arrivals]]:
+async def count_devices(
+    session: AsyncSession, schema: Schema, target: Version
+) -> tuple[DeviceCounts, dict[str, Arrivals]]:
     version = target.version
     planned = Device.planned_revision >= (schema.deployed_revision or 0)
     wanted = func.coalesce(Deployment.desired_version, "") == version

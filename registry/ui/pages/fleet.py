@@ -26,8 +26,10 @@ async def fleet_page(db: Db, visit: Visit) -> Html:
 @get(_DEVICE)
 async def device_page(db: Db, visit: Visit, device: FromPath[str]) -> Html:
     async with db.read() as session:
-        found = await devices.describe(session, await devices.find(session, device))
-    return visit.page("device", device=found, editable=devices.editable(found.labels))
+        row = await devices.find(session, device)
+        found, state = await devices.describe(session, row), devices.current_state(row)
+    shadows = {name: each.shadow.version for name, each in state.schemas.items() if each.shadow} if state else {}
+    return visit.page("device", device=found, editable=devices.editable(found.labels), shadows=shadows)
 
 
 @post(f"{_DEVICE}/labels")

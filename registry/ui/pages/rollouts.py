@@ -1,13 +1,9 @@
 """Starting rollouts, watching and steering them, rolling back, and pins."""
 
-import contextlib
-import re
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
-import semver
 from litestar import get, post
 from litestar.params import FromPath, PathParameter
-from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.core import MAX_PAGE_ITEMS
 from maskwire.resources.rollouts import (
@@ -16,15 +12,15 @@ from maskwire.resources.rollouts import (
     ActionRequest,
     Gates,
     PinRequest,
-    RolloutInfo,
     RolloutRequest,
+    parse_stages,
 )
 from registry import rollouts
 from registry.api.routing import Db
 from registry.errors import Conflict, Invalid
 from registry.fleet import revisions
-from registry.rollouts import rollback, starting
 from registry.schemas import versions
+from registry.tables.base import now
 from registry.tables.fleet import RolloutState
 from registry.tokens import Role
 from registry.ui import census, charts, forms
@@ -36,11 +32,6 @@ MAX_EAGER_DEVICES = 5000
 
 RolloutId = Annotated[int, PathParameter(ge=0, le=2**53)]
 _ROLLOUT = "/rollouts/{rollout_id:int}"
-
-
-class WayBack(NamedTuple):
-    major: int | None
-    version: str
 
 
 @get("/rollouts")
@@ -55,9 +46,11 @@ async def rollouts_page(db: Db, visit: Visit) -> Html:
 async def rollout_page(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
     async with db.read() as session:
         rollout, samples = await rollouts.describe(session, rollout_id), await rollouts.series(session, rollout_id)
-        way_back = await _way_back(session, rollout)
+        way_back = await rollouts.way_back(session, rollout)
     progress, gate_charts = charts.progress(rollout, samples), charts.gates(rollout, samples)
-    return visit.page("rollout", rollout=rollout, way_back=way_back, progress=progress, gate_charts=gate_charts)
+    return visit.page(
+        "rollout", rollout=rollout, way_back=way_back, progress=progress, gate_charts=gate_charts, now=now()
+    )
 
 
 @get("/rollouts/new")
@@ -99,7 +92,7 @@ async def undo_rollout(db: Db, visit: Visit, rollout_id: RolloutId) -> Html:
     async with db.write() as session:
         await revisions.lock(session)
         rollout = await rollouts.describe(session, rollout_id)
-        way_back = await _way_back(session, rollout)
+        way_back = await rollouts.way_back(session, rollout)
         if way_back is None or way_back.version != visit.form["to"]:
             raise Conflict(f"the rollouts of {rollout.name} have changed since this page was shown; reload it")
         await rollouts.roll_back(session, visit.actor, rollout.name, None, way_back.major)
@@ -143,30 +136,13 @@ def _request(form: Fields) -> RolloutRequest:
     values: dict[str, object] = {"version": form["version"], "labels": form.selector("labels")}
     if form["pace"] == "all":
         return forms.body(RolloutRequest, values | {"all": True})
-    values["stages"] = [_stage(text.strip()) for text in form["stages"].split(",")]
-    values["soak_seconds"] = form.text("soak_seconds")
+    try:
+        values["stages"] = parse_stages(form["stages"])
+    except ValueError as error:
+        raise Invalid(str(error)) from error
+    values |= {name: form.text(name) for name in ("soak_seconds", "patience_seconds")}
     values["gates"] = {name: form.text(name) for name in Gates.__struct_fields__ if form.text(name)}
     return forms.body(RolloutRequest, values)
-
-
-def _stage(text: str) -> dict[str, object]:
-    if not (found := re.fullmatch(r"(shadow )? *([0-9]{1,3}(?:\.[0-9]{1,6})?) *%?", text)):
-        raise Invalid(f"write the stages as in 'shadow 10%, 1%, 50%, 100%'; {text[:40]!r} is not one")
-    return {"share": float(found[2]), "shadow": bool(found[1])}
-
-
-async def _way_back(session: AsyncSession, rollout: RolloutInfo) -> WayBack | None:
-    """Where undoing this rollout leads, if it is the newest of its major and there is one before it."""
-    standing = await starting.standing(session, await versions.find_schema(session, rollout.name, deleted=True))
-    for major in (semver.Version.parse(rollout.version).major, None):
-        stack = [each for each in standing if major in (None, starting.major_of(each.version))]
-        history = [semver.Version.parse(each.version.version) for each in stack]
-        if stack and stack[-1].id == rollout.id:
-            with contextlib.suppress(Conflict):
-                undone, restored = rollback.plan_rollback(rollout.name, history, None)
-                left = [version for index, version in enumerate(history) if index not in undone]
-                return WayBack(major, str(restored or left[-1]))
-    return None
 
 
 PAGES = [

@@ -116,21 +116,23 @@ def test_drift_writes_a_schema_that_publishes_and_keeps_only_values_that_opted_i
     file.write_text(json.dumps(SCHEMA | {"title": "edited since"}))
     with pytest.raises(MaskwireError, match="is left alone"):
         run(rig, drift, "工单", "-o", file)
-    file.write_text(json.dumps(SCHEMA))
+    file.write_text(written := json.dumps(SCHEMA))
     assert '+      "maxLength": 80,' in run(rig, drift, "工单", "-o", file).stdout
+    assert file.read_text().startswith(written[: written.index('"maxLength": 40')] + '"maxLength": 80')
     assert rig.publish_version("工单", json.loads(file.read_bytes()), "2.0.0") == "2.0.0"
 
 
 def test_the_commands_start_and_steer_a_rollout(rig):
     rig.deploy("cli", ticket())
     plan = ("cli", rig.publish_version("cli", ticket("a")), "--stages", "shadow:50,2.5%,100", "--gate", "budget=5%")
-    assert "2.5%  1 devices, 1 online" in run(rig, rollout, "preview", *plan).stdout
+    assert "2.5%  1 device, 1 online" in run(rig, rollout, "preview", *plan).stdout
     started = json.loads(
         run(rig, rollout, "start", *plan, "--soak", "5s", "--gate", "min_documents=7", "--json").stdout
     )
     assert (started["state"], started["soak_seconds"]) == ("running", 5)
     rig.settle()
     assert "shadow: inconclusive: 0 of the 7 documents" in run(rig, rollout, "status", "cli").stdout
+    assert "this stage's soak end" in run(rig, rollout, "status", "cli").stdout
     assert "running in stage 2 of 3" in run(rig, rollout, "promote", "cli").stdout
     assert "paused by admin: lunch" in run(rig, rollout, "pause", "cli", "--reason", "lunch").stdout
     assert run(rig, rollout, "status", "cli", "--wait").exit_code == 1

@@ -130,6 +130,24 @@ def test_without_evidence_it_pauses_and_an_operator_steers_it(rig):
         rig.client.steer(paused.id, "resume")
 
 
+def test_resuming_replaces_a_cohort_that_has_gone_offline(rig):
+    start(rig, "lost", STAGES[1:], patience_seconds=0)
+    [canary] = [device for device in rig.devices.values() if device.id in on(rig, "lost", "1.1.0")]
+    canary._send("report", canary.core.report(stopping=True))
+    canary.online = False
+    try:
+        rig.settle()
+        assert on(rig, "lost", "1.1.0") == {canary.id}
+        paused = rig.client.rollout("lost")
+        rig.client.steer(paused.id, "resume")
+        rig.settle()
+        assert len(on(rig, "lost", "1.1.0")) == 2
+        rig.client.steer(paused.id, "abort")
+    finally:
+        canary.online = True
+        rig.settle(60)
+
+
 def test_two_controllers_that_saw_the_same_thing_make_one_decision(rig):
     start(rig, "twice", soak_seconds=0, gates=Gates(min_documents=0))
     rig.client.roll_back("twice")
@@ -169,6 +187,9 @@ def test_labels_and_pins_choose_the_devices_and_a_later_device_joins(rig, small_
     rig.client.unpin("chosen", pin.id)
     rig.settle()
     assert on(rig, "chosen", "1.1.0") == {first.id, second.id, late.id}
+    after = rig.client.rollout("chosen")
+    assert after.decisions[-1].reason == f"unpinned by admin: device {second.id} from 1.0.0"
+    assert after.reason == "promoted to every device by admin"
     rig.client.revoke_device(rig.devices.pop(late.id).id)
 
 

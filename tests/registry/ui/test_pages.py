@@ -189,7 +189,7 @@ def test_a_large_fleet_is_previewed_only_when_asked(rig, admin, monkeypatch):
     assert "Preview it first" in admin.read("rollouts/new", name="large")
     plan = {"name": "large", "version": "1.0.0"}
     assert "0 devices can take 1.0.0" in text_of(admin.send_form("rollouts/new", **plan, stages="5, 100%"))
-    assert "'most' is not one" in text_of(admin.send_form("rollouts/new", **plan, stages="most, 100%"), 400)
+    assert "'most' is not a stage" in text_of(admin.send_form("rollouts/new", **plan, stages="most, 100%"), 400)
 
 
 def test_the_debugger_is_stopped_at_its_limit_and_the_api_goes_on(rig, admin, small_gguf, monkeypatch):
