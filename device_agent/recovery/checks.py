@@ -48,6 +48,8 @@ def _unfit(draft: Draft, into: Any) -> list[Violation]:
             pointer = ""
             for step in fault["loc"]:  # which also names the members of unions
                 pointer = join(pointer, step) if join(pointer, step) in spans else pointer
+            if fault["type"] == "missing" and fault["loc"]:
+                pointer = join(pointer, fault["loc"][-1])
             violations.append(Violation(pointer, fault["type"], fault["msg"]))
         return violations
     return []

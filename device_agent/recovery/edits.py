@@ -1,4 +1,4 @@
-"""Changes one value of a finished draft. Each edit leaves a finished draft: the new one, or else the old one.
+"""Changes or adds one value of a finished draft. Each edit leaves a finished draft: the new one, or else the old one.
 
 The text after the value is kept as far as it stays legal, which costs no decoding, and the model writes the rest.
 """
@@ -13,6 +13,7 @@ import numpy as np
 
 from device_agent.generation.draft import Draft, Piece
 from device_agent.generation.spans import BLANKS, Span, spans_of
+from maskwire import Matcher, TokenRejected, jsontext
 
 MAX_DEAD_ENDS = 64  # in one retry
 MAX_RELAXED_TOKENS = 128
@@ -24,6 +25,34 @@ def replace(draft: Draft, span: Span, value: bytes) -> bool:
     """Put `value`, which is JSON text, in the place of another, if the automaton takes all of it."""
     gap = draft.text[span.lead : span.start]
     return _edit(draft, span, lambda: draft.truncate(span.lead) and draft.write(gap + value))
+
+
+def opening_for(draft: Draft, parent: str, name: str) -> int | None:
+    """Where the object at `parent` can take the member `name`: the last such place, which keeps the keys in order."""
+    spans, matcher, read, found = draft.spans(), draft.grammar.matcher(), 0, None
+    if not spans[parent].is_container or draft.text[spans[parent].start] != ord("{"):
+        return None
+    ends = [span.end or 0 for pointer, span in spans.items() if pointer and pointer.rpartition("/")[0] == parent]
+    for at in [spans[parent].start + 1, *sorted(ends)]:
+        if not _reads(draft, matcher, draft.text[read:at]):
+            break
+        read, found = at, at if _reads(draft, matcher.copy(), _key(draft, at, name)) else found
+    return found
+
+
+def add(draft: Draft, at: int, name: str, value: bytes | None = None) -> bool:
+    """Put a member at the place that `opening_for` gave. With no `value`, the model writes one."""
+    key, rest = _key(draft, at, name), draft.text[at:].lstrip(BLANKS)
+    lead = at + len(key)
+
+    def write_member() -> bool:
+        if not (draft.truncate(at) and draft.write(key)):
+            return False
+        return draft.write(b" " + value) if value else _write_another(draft, Span(lead, lead + 1), set())
+
+    if rest.startswith(b'"'):  # the member that was first
+        return _edit(draft, Span(at, at, len(draft.text) - len(rest)), write_member, b", ")
+    return _edit(draft, Span(at, at, at), write_member)
 
 
 def rewrite(draft: Draft, text: bytes) -> int:
@@ -74,11 +103,25 @@ def relaxed(draft: Draft, span: Span) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _edit(draft: Draft, span: Span, write_value: Callable[[], bool]) -> bool:
+def _key(draft: Draft, at: int, name: str) -> bytes:
+    return (b"" if draft.text[at - 1] == ord("{") else b", ") + jsontext.dumps(name).encode() + b":"
+
+
+def _reads(draft: Draft, matcher: Matcher, data: bytes) -> bool:
+    pieces = draft.spelt(data)
+    try:
+        for piece in pieces:
+            matcher.advance(piece.token)
+    except TokenRejected:
+        return False
+    return sum(len(piece.data) for piece in pieces) == len(data)
+
+
+def _edit(draft: Draft, span: Span, write_value: Callable[[], bool], separator: bytes = b"") -> bool:
     assert span.end is not None
     before, is_root = draft.save(), span.lead == 0
     # What followed a value that used up the budget was cut short, and there may be room for it now.
-    tail = [] if draft.closed_by_budget else draft.after(span.end)
+    tail = [] if draft.closed_by_budget else [*draft.spelt(separator), *draft.after(span.end)]
     if not write_value() or not (draft.is_complete if is_root else any(map(draft.allows, (b",", b"}", b"]")))):
         draft.restore(before)
         return False

@@ -63,13 +63,13 @@ class Ladder:
     def review(self) -> Any:
         """The document without its failing values, or with what the model writes for them under no pattern."""
         document, spans, failing = document_of(self._draft), self._draft.spans(), self._failing()
-        relaxed = {}
+        present, relaxed = [pointer for pointer in failing if pointer in spans], {}
         if self._settings.recovery.review == "relaxed" and self._draft.is_json and not self._unchecked:
-            patterned = [pointer for pointer in failing if self._has_pattern(pointer, spans[pointer])]
+            patterned = [pointer for pointer in present if self._has_pattern(pointer, spans[pointer])]
             relaxed = {pointer: edits.relaxed(self._draft, spans[pointer]) for pointer in patterned}
             self.steps += [Step("relax", tuple(relaxed), "done")] if relaxed else []
         self.steps.append(Step("review", tuple(failing), "done"))
-        for pointer in filter(None, reversed(failing)):
+        for pointer in filter(None, reversed(present)):
             *path, last = steps(pointer)
             parent = _value_at(document, path)
             if isinstance(parent, list):
@@ -97,10 +97,23 @@ class Ladder:
             self.steps.append(Step("webhook", pointers or ("",), "failed" if pointers else "done"))
 
     def _failing(self) -> list[str]:
-        """The values to repair, inner ones first. For a value that is absent, that is the nearest one around it."""
+        """The values to repair or to add, inner ones first."""
         spans = self._draft.spans()
-        pointers = {_nearest(violation.pointer, spans) for violation in self.violations}
-        return sorted(pointers, key=lambda pointer: (spans[pointer].end, -spans[pointer].start))
+
+        def order(pointer: str) -> tuple[int, int, bool]:
+            span = spans[_nearest(pointer, spans)]
+            return span.end or 0, -span.start, pointer in spans
+
+        return sorted(dict.fromkeys(self._target(each.pointer, spans) for each in self.violations), key=order)
+
+    def _target(self, pointer: str, spans: dict[str, Span]) -> str:
+        """A value that is absent is added if it is declared and legal there. If not, the one around it is at fault."""
+        around = _nearest(pointer, spans)
+        if around == pointer or not self._draft.is_json:
+            return around
+        name = steps(pointer.removeprefix(around))[0]
+        declared = name in self._gate.root.at(around).field.names()
+        return join(around, name) if declared and edits.opening_for(self._draft, around, name) else around
 
     def _rungs(self, pointer: str) -> Iterator[Step]:
         """A step that is "fixed" has changed the draft, and awaits the checks."""
@@ -116,6 +129,10 @@ class Ladder:
 
     def _retry(self, pointer: str, rejected: dict[str, set[bytes]]) -> Step:
         draft, spans = self._draft, self._draft.spans()
+        if pointer not in spans:
+            if self._add(pointer, None):
+                return Step("retry", (pointer,), "fixed", "added the member")
+            return Step("retry", (pointer,), "refused", "the budget has no room for it")
         if any((each.pointer, each.keyword) == (pointer, "uniqueItems") for each in self.violations):
             # Leaving out a repeat invents nothing, so it comes before asking for another item.
             items, firsts = self._value(pointer), dict[object, int]()
@@ -177,11 +194,17 @@ class Ladder:
 
     def _replace(self, pointer: str, value: Any) -> bool:
         data = answers.written(value, self._gate.root.at(pointer).field)
-        return edits.replace(self._draft, self._draft.spans()[pointer], data)
+        span = self._draft.spans().get(pointer)
+        return edits.replace(self._draft, span, data) if span else self._add(pointer, data)
+
+    def _add(self, pointer: str, data: bytes | None) -> bool:
+        name = steps(pointer)[-1]
+        at = edits.opening_for(self._draft, pointer.rpartition("/")[0], name)
+        return at is not None and edits.add(self._draft, at, name, data)
 
     def _value(self, pointer: str) -> Any:
-        span = self._draft.spans()[pointer]
-        return parse(self._draft.text[span.start : span.end])
+        span = self._draft.spans().get(pointer)
+        return parse(self._draft.text[span.start : span.end]) if span else None
 
     def _has_pattern(self, pointer: str, span: Span) -> bool:
         parts = self._gate.root.at(pointer).field.schemas

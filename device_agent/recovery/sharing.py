@@ -35,7 +35,7 @@ class Gate:
         for step in steps(pointer):
             if isinstance(value, dict) and step not in place.field.names():
                 raise Forbidden("the pointer holds a key that the model wrote")
-            place, value = place.child(step), value[step] if isinstance(value, dict) else value[int(step)]
+            place, value = place.child(step), value.get(step) if isinstance(value, dict) else value[int(step)]
         if place.is_private:
             raise Forbidden("the field is private")
         text = self.root.scrub(text, document, first)

@@ -77,6 +77,38 @@ def test_a_retry_finds_a_value_that_begins_like_the_rejected_one():
     assert result.text == air(20, "turn_off")
 
 
+OPTIONAL = {"type": "object", "properties": {name: {"type": "integer", "default": 7} for name in ("a", "温/度", "c")}}
+RUNGS = {
+    "retry": {},
+    "cloud": CLOUD,
+    "default": {"recovery": {"retries": 0, "defaults": True}},
+}
+
+
+@pytest.mark.parametrize("options", [{"whitespace": "fixed"}, {}, {"extra_keys": "spec"}], ids=str)
+@pytest.mark.parametrize("rung", RUNGS)
+def test_a_member_that_the_model_left_out_is_added_and_the_others_stay(rung, options):
+    grammar = grammar_of(OPTIONAL, **RUNGS[rung], **options)
+    rules = [lambda document: [Violation("/温~1度", "rule", "needed")] * ("温/度" not in document)]
+    for first in ({}, {"a": 1}, {"c": 24}, {"a": 1, "c": 24}):
+        wanted = {name: first.get(name, 7) for name in OPTIONAL["properties"] if name in (*first, "温/度")}
+        engine = Scripted(*(json.dumps(each, ensure_ascii=False) for each in (first, wanted)))
+        result = write(grammar, engine, outside := Recorder("7"), rules=rules, cloud_text="")
+        assert (result.document, trail(result)) == (wanted, [(rung, "/温~1度", "fixed")])
+        assert [question.pointer for question in outside.questions] == ["/温~1度"] * (rung == "cloud")
+
+
+def test_a_member_that_cannot_be_added_leaves_the_rest_for_review():
+    class Complete(pydantic.BaseModel):
+        c: int
+
+    engine = Scripted('{"a": 1}')
+    result = write(grammar_of(OPTIONAL, **CLOUD), engine, Recorder('"x"'), into=Complete, cloud_text="")
+    assert (result.partial, trail(result)) == ({"a": 1}, [("cloud", "/c", "refused"), ("review", "/c", "done")])
+    result = write(grammar_of(OPTIONAL | {"maxProperties": 0}, recovery={"retries": 0}), engine, into=Complete)
+    assert trail(result) == [("review", "", "done")]
+
+
 def test_a_rule_applies_to_choices_too():
     grammar = Grammar.from_bytes(compile_choice(["yes", "no"], VOCABULARY).data, VOCABULARY)
     result = write(grammar, Scripted("yes"), rules=[lambda text: [Violation("", "rule", "no")] * (text == "yes")])
@@ -265,6 +297,7 @@ NESTED = {
     "properties": {
         "kind": {"enum": ["a", "b", 1, None], "default": "b"},
         "n": {"type": "number", "minimum": 3, "default": 1},
+        "spare": {"type": "boolean", "default": True},
         "tags": {"type": "array", "items": {"type": "string", "maxLength": 2}, "uniqueItems": True, "minItems": 2},
         "twin": {"type": "string", "maxLength": 3, "pattern": r"^(.?)\1$", "default": "温温"},
         "more": {"type": "object", "additionalProperties": {"type": ["integer", "array"]}, "default": {"a": [1]}},
@@ -273,6 +306,7 @@ NESTED = {
     "if": {"properties": {"kind": {"const": "a"}}},
     "then": {"properties": {"n": {"maximum": 9}}},
 }
+WISH = '{"kind": "a", "n": 4, "tags": ["x", "y"], "twin": "zz", "more": {}}'
 
 
 @pytest.mark.parametrize("whitespace", ["fixed", "bounded"])
@@ -296,12 +330,16 @@ def test_whatever_the_model_and_the_cloud_say_a_valid_result_is_valid_and_within
     ]
     for seed in range(25 * EFFORT):
         rng = random.Random(seed)
-        pointer = rng.choice(["", "/kind", "/n", "/tags", "/tags/1", "/more", "/more/absent"])
+        pointer = rng.choice(["", "/kind", "/n", "/tags", "/tags/1", "/more", "/more/absent", "/spare"])
 
         def rule(document, pointer=pointer, modulus=rng.choice([2, 3, 9])):  # noqa: B008
             return [Violation(pointer, "rule", "no")] * bool(sum(repr(document).encode()) % modulus)
 
-        budget, engine, sent = least_budget(grammar) + rng.choice([0, 1, 3, 10, 40]), Scripted(seed=seed), []
+        budget, engine, sent = (
+            least_budget(grammar) + rng.choice([0, 1, 3, 10, 40]),
+            Scripted(*[WISH] * (seed % 3 == 0), seed=seed),
+            [],
+        )
         options = {"rules": [rule], "max_tokens": budget, "cloud_text": "", "on_text": sent.append}
         result = write(grammar, engine, Recorder(*rng.sample(answers, 4)), **options)
         statuses.add(result.status)
