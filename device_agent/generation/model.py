@@ -159,8 +159,7 @@ class Model:
         self.check_vocabulary(grammar)
         sampler = Sampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
         with self.turn(self.messages(grammar, prompt), sampler, least_budget(grammar), options) as turn:
-            if most := options.get("reasoning_tokens"):
-                turn.reason(most, self.markers)
+            turn.reason(options.get("reasoning_tokens", 0), self.markers)
             return write_document(turn, grammar, options, origin, on_change=on_change)
 
     def _tokens(self, messages: Sequence[Message], *, thinking: bool) -> list[int]:

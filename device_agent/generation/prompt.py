@@ -82,7 +82,7 @@ def fields_of(grammar: Grammar) -> str:
 
 
 def conversation(messages: Sequence[Mapping[str, str]], guidance: str, *, system_role: bool) -> list[dict[str, str]]:
-    """`messages` in the form that every template takes: instructions first, and then roles that alternate."""
+    """`messages` in the form that every template takes: instructions, then roles that alternate from the user's."""
     instructions = [message["content"] for message in messages if message["role"] == "system"]
     opening = {
         "role": "system" if system_role else "user",
@@ -96,6 +96,9 @@ def conversation(messages: Sequence[Mapping[str, str]], guidance: str, *, system
             turns[-1]["content"] += f"\n\n{message['content']}"
         else:
             turns.append({"role": message["role"], "content": message["content"]})
+    first = int(bool(turns) and turns[0]["role"] == "system")
+    if not turns[first:] or turns[first]["role"] != "user":  # as when an application opens with a greeting
+        turns.insert(first, {"role": "user", "content": ""})
     return turns
 
 

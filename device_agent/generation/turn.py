@@ -162,13 +162,19 @@ class Turn:
         return text, ended
 
     def reason(self, most: int, markers: Mapping[str, int], on_text: Callable[[str], None] | None = None) -> None:
-        """Let the model think aloud. What follows keeps what it needs, and half of the rest up to the default."""
+        """Let the model think aloud. What follows keeps what it needs, and half of the rest up to the default.
+
+        With `most` of 0, this only closes a thought that the template opened: the answer must not stand inside one.
+        """
+        opened = markers.get(THINK) in self.tokens[-2:] and self.tokens[-1] != markers.get(END_THINK)
+        if not (most or opened):
+            return
         opening, closing = self.speller.spell(_OPENING.encode()), self.speller.spell(_CLOSING.encode())
         stops: Sequence[str] = _ANSWER_BEGINS
         ends = []
         if THINK in markers and END_THINK in markers:
             newline, stops, ends = self.speller.spell(b"\n"), (), [markers[END_THINK]]
-            opening = [] if markers[THINK] in self.tokens[-2:] else [markers[THINK], *newline]
+            opening = [] if opened else [markers[THINK], *newline]
             closing = [*ends, *self.speller.spell(b"\n\n")]
         spare = self.left - self._needed - len(opening) - len(closing)
         if (most := min(most, spare - min(math.ceil(spare / 2), DEFAULT_MAX_TOKENS))) > 0:
@@ -177,8 +183,8 @@ class Turn:
             self.reasoning = self.write_freely(most, on_text, stops, ends)[0]
             self.reasoning_tokens = len(self.tokens) + len(closing) - before
             self.tokens += closing
-        elif ends and not opening and spare >= 0:
-            self.tokens += closing  # the template opened the thought
+        elif ends and opened and spare >= 0:
+            self.tokens += closing
 
 
 def _begun(text: str, stops: Sequence[str]) -> int:

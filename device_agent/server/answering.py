@@ -49,8 +49,7 @@ def answer(job: Job, emit: Callable[[Delta], None], cancel: threading.Event) -> 
     needs.append(least_budget(job.answer.grammar) if job.answer and not job.must_call else 1)
     with model.turn(messages_for(job), _sampler(job), max(needs), options) as turn:
         emit({"role": "assistant"})
-        if request.reasoning_tokens:
-            turn.reason(request.reasoning_tokens, model.markers, lambda text: emit({"reasoning_content": text}))
+        turn.reason(request.reasoning_tokens, model.markers, lambda text: emit({"reasoning_content": text}))
         if job.must_call or (job.tools and _wants_to_call(job, turn)):
             ending = _calls(job, turn, least, options, emit)
         elif job.answer:

@@ -69,7 +69,7 @@ def _listed(calls: Sequence[tuple[str, str]]) -> str:
 
 
 def _plain(request: ChatRequest) -> Iterator[dict[str, str]]:
-    called: dict[str, str] = {}
+    called: dict[str | None, str] = {}
     for message in request.messages:
         text = message.text
         if calls := message.tool_calls:

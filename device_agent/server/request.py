@@ -43,14 +43,14 @@ class Called(Struct):
 
 class ToolCall(Struct):
     function: Called
-    id: str = ""
+    id: str | None = None
 
 
 class Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[Part] | None = None
     tool_calls: list[ToolCall] | None = None
-    tool_call_id: str = ""
+    tool_call_id: str | None = None
 
     @property
     def text(self) -> str:

@@ -1,7 +1,9 @@
 import json
+import re
+from itertools import product
 from types import SimpleNamespace
 
-from device_agent.generation.prompt import MAX_FIELDS_SIZE, build_messages
+from device_agent.generation.prompt import MAX_FIELDS_SIZE, build_messages, conversation
 
 
 def messages(schema, references=None, system_role=True):
@@ -61,6 +63,14 @@ def test_every_real_schema_gives_a_bounded_prompt_that_names_its_first_field(sha
         assert len(content) < MAX_FIELDS_SIZE + 400, file.name
         if name := next((name for name, field in schema.get("properties", {}).items() if field is not False), None):
             assert f"- {name}" in content, file.name
+
+
+def test_any_conversation_alternates_from_the_user_as_strict_templates_demand():
+    for count, system_role, content in product((1, 2, 3), (True, False), ("", "x")):
+        for roles in product(("system", "user", "assistant"), repeat=count):
+            turns = conversation([{"role": role, "content": content} for role in roles], "", system_role=system_role)
+            spoken = " ".join(turn["role"] for turn in turns)
+            assert re.fullmatch("(system )?" * system_role + "user( assistant user)*( assistant)?", spoken), roles
 
 
 def test_boxes_and_timed_segments_are_explained():

@@ -255,7 +255,7 @@ def test_a_conversation_goes_on_after_a_call(client):
     messages = [
         {"role": "developer", "content": "Be brief."},
         {"role": "user", "content": [{"type": "text", "text": "Which city am I in?"}]},
-        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "assistant", "content": None, "tool_calls": [call], "tool_call_id": None},
         {"role": "tool", "tool_call_id": "call_1", "content": "Rome"},
     ]
     reply = ask(client, messages=messages, **named("place", schema=CITY))

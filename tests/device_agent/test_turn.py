@@ -44,7 +44,7 @@ def test_reasoning_ends_where_json_begins_and_leaves_the_document_its_room():
 
 
 @pytest.mark.parametrize("prompt", [[0], [0, 1, 3]], ids=["closed by the template", "opened by the template"])
-def test_a_thinking_model_thinks_between_its_own_markers(prompt):
+def test_a_thinking_model_thinks_between_its_own_markers_and_answers_outside_them(prompt):
     class Thinker:
         context = 99
 
@@ -58,3 +58,7 @@ def test_a_thinking_model_thinks_between_its_own_markers(prompt):
     turn = Turn(Thinker(), speller, prompt, Sampler(), needed=1, max_tokens=None)
     turn.reason(50, {THINK: 1, END_THINK: 2})
     assert (turn.tokens, turn.reasoning) == ([0, 1, 3, 4, 4, 2, 3, 3], "{{")
+    for given, added in [(prompt, [2, 3, 3] * (1 in prompt)), ([0, 1, 2], [])]:
+        turn = Turn(Thinker(), speller, given, Sampler(), needed=1, max_tokens=None)
+        turn.reason(0, {THINK: 1, END_THINK: 2})
+        assert turn.tokens == given + added
