@@ -52,7 +52,8 @@ async def complete(database: Database, endpoints: Endpoints, device: Device, req
     headers = {"Authorization": f"Bearer {cloud.key}"} if cloud.key else {}
     choice = (await endpoints.post("the cloud endpoint", cloud.url, headers, body, _Reply, request.timeout)).choices[0]
     # A draft is of use up to where it stops, but the "2" of a "24" that was cut short would pass for a whole value.
-    if request.pointer and choice.finish_reason in ("length", "content_filter"):
+    is_draft = not request.pointer and any(bracket in (choice.message.content or "") for bracket in "{[")
+    if not is_draft and choice.finish_reason in ("length", "content_filter"):
         raise UpstreamFailed(f"the cloud endpoint cut its answer short ({choice.finish_reason})")
     if vocabulary and choice.token_ids:
         return Completion(choice.message.content or None, choice.token_ids, vocabulary)

@@ -129,6 +129,9 @@ def test_a_failing_endpoint_is_named_and_never_quoted(rig, uplink, caplog):
         assert "sk-secret" not in f"{refusal.value}{caplog.text}"
     rig.endpoint.will(chat_reply('{"n": 2', finish_reason="length"))
     assert uplink.complete(question(pointer=""), WAIT) == '{"n": 2'
+    rig.endpoint.will(chat_reply("2", finish_reason="length"))
+    with pytest.raises(Unavailable, match="cut its answer short"):
+        uplink.complete(question(pointer=""), WAIT)
 
 
 def test_a_silent_endpoint_times_out(rig, uplink):
