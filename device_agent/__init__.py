@@ -7,6 +7,7 @@ from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTo
 from device_agent.store.reader import Store, StoreError
 
 if TYPE_CHECKING:
+    from device_agent.generation.active import Pinned
     from device_agent.generation.generator import Generator
     from device_agent.generation.model import Model
     from device_agent.generation.result import Result, Step
@@ -19,6 +20,7 @@ __all__ = [
     "Generator",
     "Model",
     "ModelError",
+    "Pinned",
     "PromptTooLong",
     "Result",
     "Step",
@@ -33,6 +35,7 @@ __all__ = [
 _MODULES = {
     "Generator": ".generation.generator",
     "Model": ".generation.model",
+    "Pinned": ".generation.active",
     "Result": ".generation.result",
     "Step": ".generation.result",
     "Stream": ".generation.stream",

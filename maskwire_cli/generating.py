@@ -1,22 +1,21 @@
-"""Where a run's one version comes from: a device's store, or a schema file."""
+"""What `generate` and `extract` write under: one version, from a device's store or from a schema file."""
 
 import contextlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from device_agent.generation.generator import ActiveGrammars, Generator, Pinned
+from device_agent.generation.active import ActiveGrammars, Pinned
+from device_agent.generation.generator import Generator
 from device_agent.generation.model import DEFAULT_CONTEXT, Model
 from device_agent.generation.result import Result
 from device_agent.store.reader import Store
-from maskwire import Grammar, Vocabulary, jsontext
+from maskwire import Grammar, MaskwireError, Vocabulary, jsontext
 from maskwire.protocol import digest_of
-from maskwire_cli.extraction.text_files import InputError
 from maskwire_cli.output import progress
-from maskwire_cli.schema_files import read_schema
 
 
-def from_device(directory: Path, name: str, begun_with: str | None) -> Pinned:
+def from_device(directory: Path, name: str, begun_with: str | None = None) -> Pinned:
     """The active version; or the one that a resumed run began with, for as long as the device keeps it."""
     store = Store(directory)
     active = ActiveGrammars(store).get(name)
@@ -28,7 +27,7 @@ def from_device(directory: Path, name: str, begun_with: str | None) -> Pinned:
             progress(f"The device now runs {name} {active.version}; this run began with {begun_with}, and keeps it.")
             grammar = Grammar.open(store.blob_path(kept.artifact.sha256), active.grammar.vocabulary)
             return Pinned(name, kept.version, grammar, active.model_path)
-    raise InputError(
+    raise MaskwireError(
         f"cannot resume: the device no longer holds {name} {begun_with}, which the run began with; use another --output"
     )
 
@@ -36,6 +35,7 @@ def from_device(directory: Path, name: str, begun_with: str | None) -> Pinned:
 def from_file(path: Path, model: Path) -> Pinned:
     """A file has no version, so its content's hash stands in for one."""
     from compiler_worker import compile_schema
+    from maskwire_cli.schema_files import read_schema
 
     schema, vocabulary = read_schema(path), Vocabulary.from_gguf(model)
     artifact = compile_schema(schema, vocabulary)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from device_agent.errors import UnknownSchema
-from device_agent.generation.generator import Generator, Pinned
+from device_agent.generation.active import Pinned
+from device_agent.generation.generator import Generator
 from device_agent.generation.model import Model
 from device_agent.generation.result import Origin, Rule
 from device_agent.server.constraints import Constraint, answer_constraint, tool_constraints

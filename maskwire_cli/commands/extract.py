@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from maskwire_cli.output import json_option, progress
+from maskwire_cli.rules import rule_option
 
 if TYPE_CHECKING:
     from device_agent.generation.result import Result
@@ -33,6 +34,7 @@ _path = click.Path(path_type=Path)
 @click.option("--id-field", metavar="NAME", help="The column or member with the id. Default: id, or the row's number.")
 @click.option("--expected", type=_path, metavar="FILE", help="Score each field against these documents.")
 @click.option("--threshold", type=click.FloatRange(0, 1), help="Fail if a field's accuracy is lower. Default: 0.9.")
+@rule_option
 @click.option("--cloud", is_flag=True, help="Let the cloud see a row's text, if the schema allows asking it.")
 @click.option("--share", is_flag=True, help="Let documents go to the webhook and be uploaded, if the schema allows.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish each document within this many tokens.")
@@ -108,16 +110,17 @@ def _extract(
     name: str, rows: list["Row"], earlier: list[dict[str, Any]], options: dict[str, Any]
 ) -> Iterator[dict[str, Any]]:
     """The results for the rows that `earlier` lacks, all under the version that it has."""
-    from maskwire_cli.extraction import run, sources
+    from maskwire_cli.extraction import run
     from maskwire_cli.extraction.journal import line_for
     from maskwire_cli.extraction.text_files import InputError
+    from maskwire_cli.generating import from_device, from_file, generating
 
     directory, done = options["directory"], len(earlier)
     begun = (earlier[0]["schema"], earlier[0]["version"]) if earlier else None
     if directory:
-        pinned = sources.from_device(directory, name, begun[1] if begun and begun[0] == name else None)
+        pinned = from_device(directory, name, begun[1] if begun and begun[0] == name else None)
     else:
-        pinned = sources.from_file(options["schema"], options["model"])
+        pinned = from_file(options["schema"], options["model"])
     if begun and begun != (pinned.name, pinned.version):
         now = f"{pinned.name} {pinned.version}"
         raise InputError(f"cannot resume: the run began with {begun[0]} {begun[1]}, not {now}; give another --output")
@@ -125,11 +128,11 @@ def _extract(
         progress(f"Resuming: {done:,} of {len(rows):,} rows are done.")
     if done == len(rows):
         return
-    with sources.generating(pinned, directory, options["model"], options["context"], options["threads"]) as generate:
+    with generating(pinned, directory, options["model"], options["context"], options["threads"]) as generate:
 
         def one(text: str) -> "Result":
-            cloud_text = text if options["cloud"] else None
-            return generate(text, max_tokens=options["max_tokens"], cloud_text=cloud_text, share=options["share"])
+            passed = {name: options[name] for name in ("max_tokens", "rules", "share")}
+            return generate(text, cloud_text=text if options["cloud"] else None, **passed)
 
         for row, outcome in run.outcomes(rows, done, one):
             yield line_for(row, pinned.name, pinned.version, outcome)

@@ -2,14 +2,12 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from maskwire_cli.output import json_option, progress
-
-if TYPE_CHECKING:
-    from maskwire import Grammar
+from maskwire_cli.rules import rule_option
 
 NEEDS_REVIEW = 3
 MAX_INPUT_SIZE = 16 * 1024 * 1024
@@ -26,6 +24,7 @@ _path = click.Path(path_type=Path)
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="The default, 0, is greedy.")
 @click.option("--seed", type=click.IntRange(min=0), help="Makes sampling repeatable.")
 @click.option("--reasoning-tokens", type=click.IntRange(min=0), default=0, help="Let the model think first.")
+@rule_option
 @click.option("--cloud-text", metavar="TEXT", help="What the cloud may be shown, if the schema allows asking it.")
 @click.option("--share", is_flag=True, help="Let the document go to the webhook and be uploaded, if the schema allows.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
@@ -39,7 +38,7 @@ def command(
     context: int | None,
     threads: int | None,
     as_json: bool,
-    **sampling: Any,
+    **options: Any,
 ) -> None:
     """Print a document for PROMPT that is valid under a schema. A PROMPT of - is read from standard input.
 
@@ -52,22 +51,20 @@ def command(
     from_store = directory and not schema and len(arguments) == 2
     if not from_store and not (schema and model and not directory and len(arguments) == 1):
         raise click.UsageError("give NAME PROMPT --dir DIR, or --schema FILE --model GGUF PROMPT (quote the prompt)")
+    if schema and (options["cloud_text"] is not None or options["share"]):
+        raise click.UsageError("--cloud-text and --share go through the registry, so they need --dir")
 
-    from device_agent.generation.generator import ActiveGrammars, Generator
-    from device_agent.generation.model import DEFAULT_CONTEXT, Model
-    from device_agent.store.reader import Store
     from maskwire import jsontext
+    from maskwire_cli.generating import from_device, from_file, generating
 
     prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]
     if directory:
-        ActiveGrammars(Store(directory)).get(arguments[0])  # a wrong name should not wait for the model to load
-        with Generator(directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads) as generator:
-            result = generator.generate(arguments[0], prompt, **sampling)
+        pinned = from_device(directory, arguments[0])
     else:
         assert schema and model
-        grammar = _compile(schema, model)
-        with Model(model, context=context or DEFAULT_CONTEXT, threads=threads) as loaded:
-            result = loaded.generate(grammar, prompt, **sampling)
+        pinned = from_file(schema, model)
+    with generating(pinned, directory, model, context, threads) as generate:
+        result = generate(prompt, **options)
     if as_json:
         click.echo(jsontext.dumps(result.as_dict(), indent=2))
     else:
@@ -88,16 +85,3 @@ def _standard_input() -> str:
     if len(data) > MAX_INPUT_SIZE:
         raise click.ClickException(f"standard input is larger than the limit of {MAX_INPUT_SIZE >> 20} MiB")
     return data.decode("utf-8-sig", errors="surrogateescape").rstrip("\r\n")
-
-
-def _compile(schema_path: Path, model: Path) -> "Grammar":
-    from compiler_worker import compile_schema
-    from maskwire import Grammar, Vocabulary
-    from maskwire_cli.schema_files import read_schema
-
-    schema = read_schema(schema_path)
-    vocabulary = Vocabulary.from_gguf(model)
-    artifact = compile_schema(schema, vocabulary)
-    for warning in artifact.warnings:
-        progress(f"warning: {warning}")
-    return Grammar.from_bytes(artifact.data, vocabulary)

@@ -1,6 +1,5 @@
 """`maskwire agent serve`: an OpenAI-compatible server on the device."""
 
-import pkgutil
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ import click
 
 from maskwire_cli.commands.agent._options import dir_option
 from maskwire_cli.output import progress
+from maskwire_cli.rules import load_rule
 
 if TYPE_CHECKING:
     from device_agent.generation.result import Rule
@@ -77,12 +77,7 @@ def _load_rules(given: tuple[str, ...]) -> dict[str, list["Rule"]]:
     rules: dict[str, list[Rule]] = {}
     for text in given:
         name, _, target = text.partition("=")
-        try:
-            rule = pkgutil.resolve_name(target)
-        except (ValueError, ImportError, AttributeError) as error:
-            reason = f"{text!r} is not NAME=MODULE:FUNCTION with a module on PYTHONPATH ({error})"
-            raise click.BadParameter(reason, param_hint="--rule") from None
-        if not callable(rule):
-            raise click.BadParameter(f"{target} is not a function", param_hint="--rule")
-        rules.setdefault(name, []).append(rule)
+        if not (name and target):
+            raise click.BadParameter(f"{text!r} is not NAME=MODULE:FUNCTION", param_hint="--rule")
+        rules.setdefault(name, []).append(load_rule(target))
     return rules

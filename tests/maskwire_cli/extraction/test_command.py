@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
+from device_agent import Violation
 from maskwire_cli.commands.extract import command
 from maskwire_cli.extraction import run
 from tests.support.rig import Rig
@@ -43,6 +44,21 @@ def test_a_schema_file_with_bad_rows_and_a_threshold(q4_model, tmp_path):
 
     schema.write_text('{"enum": ["Paris"]}')
     assert "cannot resume: the run began with city sha256:" in str(extract(*arguments).exception)
+
+
+def never_tokyo(city):
+    return [Violation("", "closed", "no office there")] * (city == "Tokyo")
+
+
+def test_a_rule_judges_each_row(q4_model, tmp_path):
+    schema, inputs = tmp_path / "city.json", tmp_path / "in.txt"
+    schema.write_text('{"const": "Tokyo"}')
+    inputs.write_text("a")
+    arguments = ("--schema", schema, "--model", q4_model, inputs, "--rule")
+    judged = extract(*arguments, f"{__name__}:never_tokyo")
+    (row,) = lines(judged.stdout)
+    assert (judged.exit_code, row["status"], row["violations"][0]["keyword"]) == (3, "needs_review", "closed")
+    assert "is not MODULE:FUNCTION" in extract(*arguments, "absent:rule").stderr
 
 
 def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path, monkeypatch):
