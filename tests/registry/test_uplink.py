@@ -127,6 +127,9 @@ def test_a_failing_endpoint_is_named_and_never_quoted(rig, uplink, caplog):
             uplink.complete(question(), WAIT)
         assert len(rig.endpoint.requests) == 1
         assert "sk-secret" not in f"{refusal.value}{caplog.text}"
+
+
+def test_an_answer_that_was_cut_short_is_only_of_use_as_a_draft(rig, uplink):
     rig.endpoint.will(chat_reply('{"n": 2', finish_reason="length"))
     assert uplink.complete(question(pointer=""), WAIT) == '{"n": 2'
     rig.endpoint.will(chat_reply("2", finish_reason="length"))
