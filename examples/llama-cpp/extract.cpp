@@ -23,18 +23,29 @@ void require(bool condition, const std::string &message) {
     if (!condition) throw std::runtime_error(message);
 }
 
+// Only the template's own text may hold control tokens. In the schema and the user's text, "<|im_end|>" stays text.
 std::vector<llama_token> prompt_for(const llama_model *model, const std::string &schema, const std::string &text) {
-    const std::string instruction = "Answer in JSON, by this schema: " + schema;
-    const llama_chat_message messages[] = {{"system", instruction.c_str()}, {"user", text.c_str()}};
+    const llama_chat_message messages[] = {{"system", "\x01"}, {"user", "\x02"}};
     const char *chat = llama_model_chat_template(model, nullptr);
     const int32_t size = llama_chat_apply_template(chat, messages, 2, true, nullptr, 0);
     require(size > 0, "llama.cpp does not know this model's chat template");
-    std::string prompt(static_cast<size_t>(size), '\0');
-    llama_chat_apply_template(chat, messages, 2, true, &prompt[0], size);
+    std::string frame(static_cast<size_t>(size), '\0');
+    llama_chat_apply_template(chat, messages, 2, true, &frame[0], size);
+
     std::vector<llama_token> tokens(CONTEXT);
-    const int32_t count = llama_tokenize(llama_model_get_vocab(model), prompt.data(), size, tokens.data(), CONTEXT, true, true);
-    require(count > 0, "the prompt is longer than the context of " + std::to_string(CONTEXT) + " tokens");
-    tokens.resize(static_cast<size_t>(count));
+    int32_t used = 0;
+    const auto add = [&](const std::string &piece, bool is_frame) {
+        const int32_t count = llama_tokenize(llama_model_get_vocab(model), piece.data(), static_cast<int32_t>(piece.size()),
+                                             tokens.data() + used, static_cast<int32_t>(CONTEXT) - used, is_frame && !used, is_frame);
+        require(count >= 0, "the prompt is longer than the context of " + std::to_string(CONTEXT) + " tokens");
+        used += count;
+    };
+    for (size_t from = 0, mark = 0; mark != std::string::npos; from = mark + 1) {
+        mark = frame.find_first_of("\x01\x02", from);
+        add(frame.substr(from, mark - from), true);
+        if (mark != std::string::npos) add(frame[mark] == '\x01' ? "Answer in JSON, by this schema: " + schema : text, false);
+    }
+    tokens.resize(static_cast<size_t>(used));
     return tokens;
 }
 
