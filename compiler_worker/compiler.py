@@ -12,6 +12,7 @@ from compiler_worker.backend.nodes import Choice
 from compiler_worker.backend.plan import EVERY_BYTE, Plan
 from compiler_worker.diagnosis import Diagnosis
 from compiler_worker.frontend.lowering import BRANCHING, Lowering
+from compiler_worker.frontend.multimodal_doubts import warn_of_doubts
 from compiler_worker.ir.algebra import TOO_MANY_ALTERNATIVES
 from compiler_worker.languages import regex, spelling
 from compiler_worker.languages.dfa import Dfa, of_strings, repeated
@@ -154,6 +155,7 @@ def _why_empty(lowering: Lowering, options: Options) -> SchemaError:
 
 
 def _warnings(lowering: Lowering, plan: Plan) -> tuple[str, ...]:
+    warn_of_doubts(lowering)
     try:
         for dead in Diagnosis(lowering).dead_branches(plan):
             lowering.warn(f"a branch is never generated, as {dead.reason}", dead.pointer)

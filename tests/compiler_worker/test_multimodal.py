@@ -213,6 +213,30 @@ def test_refusals(schema, message, pointer):
     assert caught.value.pointer == pointer
 
 
+LIGHT = {"properties": {"label": {"enum": ["car"]}, "parts": {"type": "array"}, "at": {"$ref": "#"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "warning"),
+    [
+        ({"items": {"type": "number", "format": "bbox_xyxy"}}, "on the array itself (at /items/format)"),
+        ({"type": ["object", "null"], "timed_segments": True}, "on the array itself (at /timed_segments)"),
+        ({"type": "array", **rule({"property": "a", "eq": 1}, [])}, "on the object itself"),
+        ({"timed_segments": True, "items": {"required": ["start", "stop"]}}, 'set "end" to one of start, stop'),
+        (LIGHT | rule([], {"property": "at.lable", "required": True}), "'lable', which is not one of label, parts"),
+        (LIGHT | rule([{"property": "parts.a", "eq": 1}], []), "through an array"),
+        (LIGHT | rule({"property": "label", "in": ["car", "Car"]}, []), "'Car', which the enum lacks"),
+    ],
+)
+def test_a_keyword_that_cannot_do_what_was_meant_gets_a_warning(schema, warning):
+    (found,) = compile_schema(schema, byte_vocabulary()).warnings
+    assert warning in found
+
+
+def test_the_examples_get_no_warning():
+    assert [compile_schema(schema, byte_vocabulary()).warnings for schema in (DETECTIONS, TRANSCRIPT)] == [(), ()]
+
+
 def test_what_the_registers_cannot_express_can_be_deferred():
     assert compile_schema(BOX | {"uniqueItems": False}, byte_vocabulary(), defer=["format"]).deferred == ()
     assert compile_schema({"not": BOX}, byte_vocabulary(), defer=["format"]).deferred == ("/not/format",)
