@@ -38,7 +38,7 @@ def read_schema_file(path: str | Path, check_forms: bool = False) -> SchemaFile:
     is_named = colon and (Path(file).is_file() or Path(file).suffix in LANGUAGES) and not Path(path).is_file()
     path, chosen = (Path(file), name or None) if is_named else (Path(path), None)
     if path.suffix.lower() in LANGUAGES:
-        return SchemaFile(*read_type(path, chosen))
+        return SchemaFile(*read_type(path, chosen, check_forms))
     bundle = Bundle(unwrapped(read_source(path), chosen))
     if check_forms:
         refuse_malformed(bundle.visited)

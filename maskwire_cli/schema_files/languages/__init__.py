@@ -30,7 +30,8 @@ _MODULES = {
 }
 
 
-def read_type(path: Path, name: str | None) -> tuple[Any, Origin]:
+def read_type(path: Path, name: str | None, is_final: bool) -> tuple[Any, Origin]:
+    """`is_final` is for a caller that will not compile the schema, and so would not see the compiler's warnings."""
     language = LANGUAGES[path.suffix.lower()]
     read_text(path)
     if not all(map(importlib.util.find_spec, _MODULES[language])):
@@ -41,19 +42,22 @@ def read_type(path: Path, name: str | None) -> tuple[Any, Origin]:
         raise SchemaFileError(f"{path}: the type is defined by itself, or nested too deeply") from None
     for warning in dict.fromkeys(converted.warnings):
         progress(f"warning: {warning}")
-    _refuse_unenforceable(converted)
+    warnings = _check(converted)
+    for warning in warnings if is_final else ():
+        progress(f"warning: {path}: {warning}")
     return converted.schema, _origin(language, path, converted)
 
 
-def _refuse_unenforceable(converted: Converted) -> None:
+def _check(converted: Converted) -> tuple[str, ...]:
     """The compiler would refuse it later too, but only here is it known which line a JSON Pointer came from."""
     from compiler_worker.build import check_schema
 
     try:
-        check_schema(converted.schema)
+        return check_schema(converted.schema)
     except SchemaError as error:
         if not error.pointer.endswith("/$ref"):  # only a registry can resolve a reference that the author added
             raise converted.place_of(error.pointer).fault(error.reason) from None
+        return ()
 
 
 def _origin(language: Language, entry: Path, converted: Converted) -> Origin:

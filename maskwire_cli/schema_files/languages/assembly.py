@@ -64,7 +64,7 @@ class _Writer:
         return schema
 
     def _define(self, part: Part) -> None:
-        stem = re.sub(r"[^\w.-]+", "_", part.name or "Recursive", flags=re.ASCII).strip("_") or "Type"
+        stem = re.sub(r"[^\w.-]+", "_", part.name or "Recursive").strip("_") or "Type"
         name = next(name for n in count(1) if (name := stem if n == 1 else f"{stem}-{n}") not in self._defined)
         self._defined[name], self._references[part] = part, f"#/$defs/{name}"
         self._waiting.append(name)

@@ -9,6 +9,7 @@ from compiler_worker.build import check_schema
 from compiler_worker.frontend.keywords import ASSERTIONS, is_number
 from compiler_worker.languages.formats import FORMATS
 from maskwire import jsontext
+from maskwire_cli.schema_files.languages.numerals import NUMBER_TYPES
 from maskwire_cli.schema_files.languages.parts import KINDS, NOTES, Place, Schema, extended, kinds
 
 # The JSON type that each constraint is about.
@@ -22,22 +23,15 @@ _TEXTS = {"pattern", "format", "title", "description", "modality"}
 _FLAGS = {"uniqueItems", "deprecated", "required", "integer"}
 _TYPE_TAGS = {"type", "asType", "TJS-type"}
 _KNOWN = {*SUBJECTS, *_TEXTS, *_FLAGS, *_TYPE_TAGS, "default", "defaultValue", "example", "examples", "schema"}
+# What follows these belongs to the description.
+_DESCRIBING = {"remarks", "summary", "note"}
 _PROSE = {
-    *(
-        "alpha",
-        "author",
-        "beta",
-        "category",
-        "copyright",
-        "experimental",
-        "group",
-        "inheritDoc",
-        "interface",
-        "internal",
-    ),
-    *("license", "link", "note", "param", "privateRemarks", "property", "public", "readonly", "remarks", "returns"),
-    *("see", "since", "summary", "template", "todo", "typeParam", "typedef", "version"),
+    *("alpha", "author", "beta", "category", "copyright", "experimental", "group", "inheritDoc", "interface"),
+    *("internal", "license", "link", "param", "privateRemarks", "property", "public", "readonly", "returns", "see"),
+    *("since", "template", "todo", "typeParam", "typedef", "version"),
 }
+# The text of these runs on to the next tag. After any other tag, the next line is description again.
+_RUNNING = {"schema", "description", "example", "examples", "deprecated", "privateRemarks", "param", "returns", "todo"}
 _CONSTRAINING = re.compile(r"(min|max|items?\.|length|range|regex|size|nonempty|positive|negative|int$|is[A-Z])")
 _MARKERS = re.compile(r"^\s*(/\*+|//+|\*+(?!/))?|\*+/\s*$")
 _FOR_TOOLS = re.compile(r"@ts-|eslint-|prettier-|biome-|tslint:|buf:lint|protolint:|#(end)?region|<reference")
@@ -51,11 +45,12 @@ class Comment:
     keywords: dict[str, Any] = field(default_factory=dict)
     is_required: bool = False
     is_integer: bool = False
+    limits: dict[str, Any] = field(default_factory=dict)  # those of a format such as int32
     warnings: list[str] = field(default_factory=list)
 
     @property
     def constrains(self) -> bool:
-        return self.is_required or self.is_integer or not self.keywords.keys() <= NOTES
+        return self.is_required or self.is_integer or bool(self.limits) or not self.keywords.keys() <= NOTES
 
     def applied(self, schema: Schema) -> Schema:
         """A constraint on another type than the one it is about would have no effect, so it is refused."""
@@ -63,6 +58,8 @@ class Comment:
         subjects = {name: SUBJECTS[name] for name in keywords if name in SUBJECTS}
         if str(keywords.get("format")) in FORMATS:
             subjects["format"] = "string"
+        if self.limits:
+            subjects["format"] = "number"
         if self.is_integer:
             subjects["integer"] = "number"
             keywords.setdefault(
@@ -71,7 +68,7 @@ class Comment:
         for name, subject in subjects.items():
             if subject not in kinds(schema):
                 raise self.place.fault(f"@{name} is about {subject}s, and this type has none")
-        return extended(schema, keywords, self.place)
+        return extended(extended(schema, keywords, self.place), self.limits, self.place)
 
 
 def enforced_format(name: str, place: Place) -> str:
@@ -85,22 +82,28 @@ def read_comment(text: str, place: Place) -> Comment:
     """`place` is that of the first line."""
     comment = Comment(place)
     prose: list[str] = []
-    tags: list[tuple[Place, list[str]]] = []
+    tags: list[tuple[Place, str, list[str]]] = []
+    running = prose
     for offset, raw in enumerate(text.split("\n")):
         line = _MARKERS.sub("", raw).strip()
         if _FOR_TOOLS.match(line):
             continue
         starts = [match.start() for match in _TAG.finditer(line)]
         before, *pieces = (line[start:end] for start, end in zip([0, *starts], [*starts, len(line)], strict=True))
-        (tags[-1][1] if tags and tags[-1][1][0].startswith(("@schema", "@description", "@example")) else prose).append(
-            before
-        )
-        tags += [(Place(place.path, place.line + offset), [piece]) for piece in pieces]
+        running += [before] * bool(before or not pieces)
+        for piece in pieces:
+            name, argument = re.findall(r"@([\w.-]*):?\s*(.*)", piece)[0]
+            lines = prose if name in _DESCRIBING else []
+            lines += [argument] * bool(argument)
+            if name not in _DESCRIBING:
+                tags.append((Place(place.path, place.line + offset), name, lines))
+            running = lines if name in _RUNNING and (argument or name not in _FLAGS) else prose
+        if raw.rstrip().endswith("*/"):
+            running = prose
     if description := "\n".join(prose).strip():
         comment.keywords["description"] = description
-    for tag_place, lines in tags:
-        name, argument = re.findall(r"@([\w.-]*):?\s*(.*)", "\n".join(lines).strip(), re.DOTALL)[0]
-        _read_tag(comment, name, argument, tag_place)
+    for tag_place, name, lines in tags:
+        _read_tag(comment, name, "\n".join(lines).strip(), tag_place)
     return comment
 
 
@@ -126,6 +129,9 @@ def _read_tag(comment: Comment, name: str, argument: str, place: Place) -> None:
         if not isinstance(value, dict) or (value.keys() & keywords.keys()) - NOTES:
             raise place.fault("@schema takes a JSON object, of keywords that no other tag gives")
         keywords |= value
+    elif name == "format" and argument in NUMBER_TYPES:
+        comment.is_integer |= NUMBER_TYPES[argument]["type"] == "integer"
+        comment.limits = {keyword: bound for keyword, bound in NUMBER_TYPES[argument].items() if keyword != "type"}
     elif name in _TEXTS:
         text = value if isinstance(value, str) else argument
         if name == "pattern" and re.fullmatch(r"/\^.*/[a-z]*|/.*\$/[a-z]*", text):

@@ -15,6 +15,22 @@ def integer_range(bits: int, is_signed: bool) -> tuple[int, int]:
     return (-(1 << bits - 1), (1 << bits - 1) - 1) if is_signed else (0, (1 << bits) - 1)
 
 
+# By the names that typia's Type tag and OpenAPI's formats give them.
+NUMBER_TYPES: dict[Any, dict[str, Any]] = {
+    "double": {"type": "number"},
+    "float": {"type": "number", "minimum": -LARGEST_FLOAT32, "maximum": LARGEST_FLOAT32},
+    **{
+        f"{'u' * (not is_signed)}int{bits}": {
+            "type": "integer",
+            "minimum": max(integer_range(bits, is_signed)[0], -SAFE_INTEGER),
+            "maximum": min(integer_range(bits, is_signed)[1], SAFE_INTEGER),
+        }
+        for bits in (8, 16, 32, 64)
+        for is_signed in (False, True)
+    },
+}
+
+
 def integers_within(keywords: dict[str, Any], low: int, high: int) -> tuple[int, int]:
     """The least and greatest integer from `low` to `high` that the bounds among the keywords allow."""
     low = max(low, math.ceil(keywords.get("minimum", low)), math.floor(keywords.get("exclusiveMinimum", low - 1)) + 1)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from compiler_worker.frontend.multimodal import BOX_FORMATS
 from maskwire_cli.schema_files.source import SchemaFileError
 
 KINDS = ("string", "number", "boolean", "array", "object", "null")
@@ -126,6 +127,11 @@ def extended(schema: Schema, keywords: dict[str, Any], place: Place) -> Schema:
         schema = resolved(schema)
         if not isinstance(schema, dict):
             raise place.fault("additionalProperties must be on one object type")
+    if (keywords.get("format") in BOX_FORMATS or keywords.get("timed_segments")) and "type" not in keywords:
+        if "array" not in (held := kinds(schema)):
+            raise place.fault("a box or timed segments must be an array")
+        if held == {"array", "null"}:  # with no type beside them, these keywords would rule out the null
+            keywords = {"type": ["array", "null"], **keywords}
     if not isinstance(schema, dict):
         return AllOf([schema, keywords])
     clashes = {name: value for name, value in keywords.items() if name in schema and name not in NOTES}

@@ -135,6 +135,10 @@ def test_what_cannot_be_expressed_is_refused_at_its_line(compiled, index):
         ('syntax = "proto3";\nmessage M {\n Missing HERE = 1; }', '"Missing" is not defined'),
         ('syntax = "proto3";\nimport "HERE.proto";', "MASKWIRE_PROTO_PATH"),
         ('syntax = "proto3";\nmessage M {\n\n // @minimum 1\n\n int32 HERE = 1; }', "blank line"),
+        (
+            'syntax = "proto3";\nmessage M {\n int32 a = 1; // @minimum 1\n\n /* HERE\t@minimum 1 */\n}',
+            "no effect here",
+        ),
     ],
 )
 def test_a_bad_file(tmp_path, source, reason):

@@ -1,6 +1,6 @@
 import re
 import sys
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -126,6 +126,8 @@ CASES = [
     (p.EmailStr, ["li.lei@example.com"], ["a@b", "a@b.test"]),
     (tuple[IPv4Address, p.IPvAnyAddress], [["10.0.0.1", "::1"]], [["::1", "::1"]]),
     (tuple[p.SecretStr, Path, p.JsonValue], [["a", "b/c", [None]]], [[1, "b", 1]]),
+    (tuple[p.Base64Bytes, Counter[str]], [["AQ==", {"a": 2}]], [["A", {}], ["", {"a": "b"}]]),
+    (p.confloat(multiple_of=0.01, ge=-4e6, le=4e6), [3999999.99], [0.001]),
     (p.conbytes(max_length=2), ["ab"], ["中"]),
 ]
 
@@ -208,6 +210,7 @@ HEAD = (
             "not a function",
         ),
         ("class M(BaseModel):  # HERE\n    b: 'Missing'", "Missing"),
+        ("from pydantic import v1\nclass M(v1.BaseModel): pass  # HERE", "pydantic.v1"),
         ("import not_installed  # HERE", "ModuleNotFoundError"),
         ("raise SystemExit(0)  # HERE", "SystemExit"),
         ("    b: = 1  # HERE", "not valid Python"),
@@ -236,6 +239,13 @@ def test_code_that_the_author_marks_is_left_out_with_a_warning(tmp_path, capsys)
     assert read_schema(tmp_path / "a.py")["properties"] == {"a": {"type": "integer"}, "b": {"type": "integer"}}
     warned = re.findall(r"(\S+) is not enforced.*line (\d+)", capsys.readouterr().err)
     assert sorted(warned) == [("M.odd", "9"), ("abs", "6"), ("model_post_init", "13")]
+
+
+@pytest.mark.parametrize(("step", "bound", "count"), [(0.01, None, 1), (0.01, 1000, 0), (0.25, None, 0)])
+def test_a_step_that_pydantic_tests_inexactly_gets_a_warning(step, bound, count):
+    reader, core = Reader(Sources()), TypeAdapter(p.confloat(multiple_of=step, ge=0, le=bound)).core_schema
+    assemble("T", reader.root(core, Place(Path(__file__), 1)))
+    assert len(reader.warnings) == count
 
 
 def test_a_package_with_its_imports(tmp_path, capfd):

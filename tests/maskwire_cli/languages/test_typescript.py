@@ -30,6 +30,9 @@ enum Colour { Red = "红", Blue = 'b\\x6cue' }
 const MODES = ["cool", "heat"] as const;
 const CODES = { ok: 200, gone: -0x19a } as const;
 interface Base { readonly id: number; note?: string }
+const FROZEN = Object.freeze({ a: 1 } as const);
+type Corners = [number, number, number, number];
+type 单位 = "米";
 interface Base { flag?: boolean }
 interface Page<T, N = null> { items: T[]; next: Page<T, N> | N }
 type Shape = { kind: "dot" } | { kind: "circle"; radius: number } | { kind: "box"; sides: [number, number] };
@@ -76,6 +79,9 @@ CASES = [
         [{"a": 1.5, "b": "中", "c": ["C"]}],
         [{"a": 3, "b": "", "c": ["C"]}, {"a": 1, "b": "ab", "c": ["C"]}, {"a": 1, "b": "", "c": []}],
     ),
+    ("{\n /** @format bbox_xyxy */\n a: Corners | null }", [{"a": None}, {"a": [0, 0, 1, 1]}], [{"a": [1, 0, 1, 1]}]),
+    ("{\n /** @format uint8 @minimum 2 */\n a: number | null }", [{"a": None}, {"a": 255}], [{"a": 1}, {"a": 256}]),
+    ("= keyof typeof FROZEN | 单位", ["a", "米"], ["b"]),
     ("{\n a: number // @TJS-type integer\n /** @additionalProperties false */\n b?: Pet }", [{"a": 1}], [{"a": 1.5}]),
 ]
 
@@ -105,6 +111,9 @@ def test_comments_and_the_source_that_is_kept(tmp_path, capsys):
         import type { Unit } from "./lib/unit"; import { unused } from "./lib/user"; import React from "react";
         /**
          * 温度, for a@b.example.
+         * @remarks Indoors.
+         * @todo Check
+         *   this.
          * @see elsewhere
          * @schema {"x-maskwire":
          *   {"whitespace": "fixed"}}
@@ -120,7 +129,7 @@ def test_comments_and_the_source_that_is_kept(tmp_path, capsys):
     schema, origin = read_schema_file(tmp_path / "a.ts")
     assert schema == {
         "title": "Reading",
-        "description": "温度, for a@b.example.",
+        "description": "温度, for a@b.example.\nIndoors.",
         "type": "object",
         "properties": {
             "unit": {"description": "the scale", "$ref": "#/$defs/Unit", "default": "C", "deprecated": True},
@@ -131,7 +140,7 @@ def test_comments_and_the_source_that_is_kept(tmp_path, capsys):
         "$defs": {"Unit": {"enum": ["C", "F"]}},
     }
     assert origin.files == {"a.ts": source, "lib/unit.d.ts": FILES["lib/unit.d.ts"]}
-    assert capsys.readouterr().err == f"warning: {tmp_path}/a.ts: the tag @colour has no effect (line 14)\n"
+    assert capsys.readouterr().err == f"warning: {tmp_path}/a.ts: the tag @colour has no effect (line 17)\n"
 
 
 def test_a_union_of_thousands(tmp_path):
@@ -175,6 +184,7 @@ def test_a_union_of_thousands(tmp_path):
         ("interface T {}\ndeclare global {\n interface T { a: 1 } // HERE\n}", "from outside"),
         ("interface T {\n a: 1\n b: ; // HERE\n}", "cannot read"),
         ("interface T {\n /** HERE @minLength 1 */\n a: number }", "about strings"),
+        ("interface T {\n /** HERE @format bbox_xyxy */\n a: string }", "must be an array"),
         ("interface T {\n /** Text\n * @minimun HERE\n */\n a: number }", "did you mean @minimum"),
         ("interface T {\n /** @minimum HERE */\n a: number }", "takes a number"),
         ("interface T {\n a: 1\n /** HERE @minimum 1 */\n}", "no effect here"),

@@ -63,6 +63,7 @@ class Reader:
 
     def _message(self, message: Any) -> Schema:
         place = self._compiled.place(message)
+        self._compiled.refuse_lost_tags(message)
         choices = [(oneof.fields, self._is_required(oneof)) for oneof in _choices(message)]
         rules = self._options(message, "buf.validate.message").get("buf.validate.message")
         for name, value in set_fields(rules).items() if rules else ():

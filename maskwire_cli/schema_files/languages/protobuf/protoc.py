@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -15,11 +16,13 @@ from google.type import date_pb2
 
 from maskwire_cli.schema_files.languages.comments import Comment, read_comment
 from maskwire_cli.schema_files.languages.parts import Place
+from maskwire_cli.schema_files.reading import read_text
 from maskwire_cli.schema_files.source import SchemaFileError
 
 MAX_SECONDS = 120
 _PROTOC = "import sys; from grpc_tools.protoc import main; sys.exit(main(sys.argv))"
 _COMPLAINT = re.compile(r"(.+?):(\d+):\d+: (?!warning)(.*)")
+_COMMENT = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|(//.*|/\*(?s:.*?)\*/)""")
 _NESTED = ("message_type", "nested_type", "enum_type", "field", "oneof_decl")
 
 
@@ -34,12 +37,20 @@ class Compiled:
         self._roots = [self._folder, *self._folder.parents, *given, *standard]
         self._pool = descriptor_pool.DescriptorPool()
         self._locations: dict[str, tuple[Path, Any]] = {}
+        self._comment_lines: dict[Path, list[str]] = {}
         self.paths: list[Path] = []
         for proto in descriptor_pb2.FileDescriptorSet.FromString(self._run(path.resolve())).file:
             self.entry: Any = self._pool.AddSerializedFile(proto.SerializeToString())
             source = next(root / proto.name for root in self._roots if (root / proto.name).is_file())
             self.paths += [source] * (not proto.name.startswith(("google/", "buf/validate/", "validate/")))
             locations = {tuple(location.path): location for location in proto.source_code_info.location}
+            self._comment_lines[source] = [
+                line
+                for each in proto.source_code_info.location
+                for text in (each.leading_comments, each.trailing_comments, *each.leading_detached_comments)
+                for line in _bare_lines(text)
+                if "@" in line
+            ]
             self._locations |= {name: (source, locations.get(at)) for name, at in _named(proto, proto.package, ())}
 
     def _run(self, path: Path) -> bytes:
@@ -77,6 +88,20 @@ class Compiled:
         self.warnings += comment.warnings
         return comment
 
+    def refuse_lost_tags(self, message: Any) -> None:
+        """protoc drops a comment that it can give to no declaration, such as one after a message's last field."""
+        path, location = self._locations[message.full_name]
+        if location is None or path not in self.paths:
+            return
+        first, last = location.span[0], location.span[2 if len(location.span) > 3 else 0]
+        text = "\n".join(read_text(path).split("\n")[first : last + 1])
+        kept = Counter(self._comment_lines[path])
+        for match in (match for match in _COMMENT.finditer(text) if match[1]):
+            for number, line in enumerate(_bare_lines(match[1]), first + 1 + text.count("\n", 0, match.start())):
+                kept[line] -= 1
+                if kept[line] < 0 and read_comment(line, place := Place(path, number)).constrains:
+                    raise place.fault("a tag has no effect here; put it right above a field, or at the end of its line")
+
     def options(self, descriptor: Any) -> dict[str, Any]:
         """The custom options, by full name."""
         options = descriptor.GetOptions()
@@ -88,6 +113,10 @@ class Compiled:
             return {}  # no file imports descriptor.proto, so none declares an option
         fields = message_factory.GetMessageClass(with_extensions).FromString(data).ListFields()
         return {field.full_name: value for field, value in fields if field.is_extension}
+
+
+def _bare_lines(comment: str) -> list[str]:
+    return [line.strip("/* \t\r") for line in comment.split("\n")]
 
 
 def _named(proto: Any, name: str, at: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:

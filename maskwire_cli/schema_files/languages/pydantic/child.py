@@ -28,6 +28,8 @@ def convert_here(path: Path, name: str | None) -> Converted:
         module = _imported(path.absolute(), sources)
         name, annotation = _chosen(module, path, name)
         place = sources.of_name(path.absolute(), name)
+        if _is_from_version_1(annotation):
+            raise place.fault(f"{name} is a pydantic.v1 model; only those of Pydantic 2 are read")
         adapter: TypeAdapter[Any] = TypeAdapter(annotation)
         adapter.rebuild(_types_namespace=vars(module))
         converted = assemble(name, reader.root(adapter.core_schema, place))
@@ -76,11 +78,17 @@ def _imported(path: Path, sources: Sources) -> ModuleType:
     return module
 
 
+def _is_from_version_1(value: Any) -> bool:
+    return isinstance(value, type) and any(base.__module__ == "pydantic.v1.main" for base in value.__mro__)
+
+
 def _chosen(module: ModuleType, path: Path, name: str | None) -> tuple[str, Any]:
     names = [
         key
         for key, value in vars(module).items()
-        if isinstance(value, type) and issubclass(value, BaseModel) and value.__module__ == module.__name__
+        if isinstance(value, type)
+        and (issubclass(value, BaseModel) or _is_from_version_1(value))
+        and value.__module__ == module.__name__
     ]
     if name is None and len(names) != 1:
         raise no_such_type(path, None, names)

@@ -12,7 +12,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import Base64Encoder, BaseModel
 from pydantic.json_schema import Examples, SkipJsonSchema, WithJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -33,7 +33,16 @@ from maskwire_cli.schema_files.languages.parts import (
     tuple_of,
 )
 from maskwire_cli.schema_files.languages.pydantic.places import MARK, Sources
-from maskwire_cli.schema_files.languages.pydantic.scalars import BOUNDS, EMAIL, SCALARS, Core, bounds, lengths
+from maskwire_cli.schema_files.languages.pydantic.scalars import (
+    BOUNDS,
+    EMAIL,
+    EXACT_MULTIPLES,
+    SCALARS,
+    Core,
+    bounds,
+    is_rounded_multiple,
+    lengths,
+)
 
 _HARMLESS = {"type", "ref", "metadata", "serialization", "strict", "fail_fast"} | {
     f"custom_error_{name}" for name in ("type", "message", "context")
@@ -80,6 +89,7 @@ class Reader:
             **dict.fromkeys(("set", "frozenset"), (self._set, {"items_schema", *_SIZED})),
             **dict.fromkeys(("dict", "ordered-dict"), (self._dict, {"keys_schema", "values_schema", *_SIZED})),
             **{f"function-{mode}": (self._function, {"function", "schema"}) for mode in ("before", "after", "wrap")},
+            "counter": (self._dict, {"keys_schema", "values_schema", *_SIZED}),
             "function-plain": (self._function, {"function"}),
             "tuple": (self._tuple, {"items_schema", "variadic_item_index", *_SIZED}),
             "named-tuple": (self._named_tuple, {"cls", "fields"}),
@@ -143,6 +153,13 @@ class Reader:
         for key in core.keys() - known - _HARMLESS:
             if core[key] is not None:
                 raise place.fault(f"the constraint {key}={core[key]!r:.80} on a {core['type']} cannot be expressed")
+        if core["type"] == "float" and is_rounded_multiple(core):
+            self.warnings.append(
+                place.said(
+                    f"Pydantic tests multiple_of in floats, and rejects some multiples beyond ±{EXACT_MULTIPLES:,}; "
+                    "give the field bounds, or make it a Decimal"
+                )
+            )
         if "cls" in core:
             schema = self._with_class_notes(schema, core["cls"], place)
         return self._with_notes(schema, core, place)
@@ -184,6 +201,8 @@ class Reader:
         is_getter = isinstance(function, attrgetter) or (_is_pydantics(function) and name == "<lambda>")
         if is_getter and core["type"] == "function-after" and self._is_constant(core["schema"]):
             return inner  # use_enum_values
+        if getattr(getattr(function, "__self__", None), "encoder", None) is Base64Encoder and name.endswith(".decode"):
+            return AllOf([inner, {"contentEncoding": "base64"}])
         if _is_pydantics(function) and name in _OWN_VALIDATORS:
             known = _OWN_VALIDATORS[name]
             return inner if known is True else AllOf([inner, known])

@@ -19,6 +19,7 @@ BOUNDS = {
     "lt": "exclusiveMaximum",
     "multiple_of": "multipleOf",
 }
+EXACT_MULTIPLES = 4_000_000  # up to here, two steps between doubles are within Pydantic's tolerance of 1e-9
 _CLOCK = r"([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d{1,6})?)?"
 _ZONE = r"(Z|[+-]([01]\d|2[0-3]):[0-5]\d)"
 _ASCII = r"^[\x00-\x7f]*$"
@@ -40,6 +41,14 @@ def bounds(core: Core, place: Place) -> dict[str, Any]:
         if value != (-math.inf if key.startswith("g") else math.inf):
             keywords[keyword] = value
     return keywords
+
+
+def is_rounded_multiple(core: Core) -> bool:
+    """Whether a float has a step that no double holds, and may be too large for Pydantic to see that it is on it."""
+    if (step := core.get("multiple_of")) is None or Decimal(str(step)) == Decimal(step):
+        return False
+    low, high = core.get("ge", core.get("gt", -math.inf)), core.get("le", core.get("lt", math.inf))
+    return bool(max(-low, high) > EXACT_MULTIPLES)
 
 
 def lengths(core: Core, noun: str) -> dict[str, Any]:

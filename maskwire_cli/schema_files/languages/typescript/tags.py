@@ -4,22 +4,8 @@ from typing import Any
 
 from compiler_worker.frontend.multimodal import BOX_FORMATS
 from maskwire_cli.schema_files.languages.comments import SUBJECTS, enforced_format
-from maskwire_cli.schema_files.languages.numerals import LARGEST_FLOAT32, SAFE_INTEGER, integer_range
+from maskwire_cli.schema_files.languages.numerals import NUMBER_TYPES
 from maskwire_cli.schema_files.languages.parts import Place, Schema
-
-_NUMBERS: dict[Any, dict[str, Any]] = {
-    "double": {"type": "number"},
-    "float": {"type": "number", "minimum": -LARGEST_FLOAT32, "maximum": LARGEST_FLOAT32},
-    **{
-        f"{'u' * (not is_signed)}int{bits}": {
-            "type": "integer",
-            "minimum": max(integer_range(bits, is_signed)[0], -SAFE_INTEGER),
-            "maximum": min(integer_range(bits, is_signed)[1], SAFE_INTEGER),
-        }
-        for bits in (8, 16, 32, 64)
-        for is_signed in (False, True)
-    },
-}
 
 
 def tag(name: str, arguments: list[Any], place: Place) -> Schema:
@@ -28,8 +14,8 @@ def tag(name: str, arguments: list[Any], place: Place) -> Schema:
     value = arguments[0] if len(arguments) == 1 else True if not arguments and keyword == "uniqueItems" else None
     if keyword in SUBJECTS and value is not None:
         return {"type": SUBJECTS[keyword], keyword: value}
-    if keyword == "type" and value in _NUMBERS:
-        return _NUMBERS[value]
+    if keyword == "type" and value in NUMBER_TYPES:
+        return NUMBER_TYPES[value]
     if keyword == "format" and value in BOX_FORMATS:
         return {"type": "array", "format": value}
     if keyword == "format" and isinstance(value, str):

@@ -90,6 +90,8 @@ def value_of(node: Node, scope: Scope, known: dict[str, Any], is_const: bool = F
             return of(inner[0])
         case "as_expression" if has_token(node, "const"):
             return value_of(inner[0], scope, known, is_const=True)
+        case "call_expression" if text_of(inner[0]) == "Object.freeze" and len(children(inner[-1])) == 1:
+            return of(children(inner[-1])[0])
         case "identifier" | "member_expression":
             return known[text_of(node)] if text_of(node) in known else named_value(dotted(node), scope, node)
         case "unary_expression" if node.children[0].type in ("-", "+") and type(value := of(inner[0])) in (int, float):
