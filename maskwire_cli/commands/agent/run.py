@@ -29,9 +29,9 @@ def command(
     choices = dataclasses.replace(choices, registry=url)
     with contextlib.ExitStack() as stack:
         if metrics_port:
-            from device_agent import Store
             from device_agent.store import metrics
+            from device_agent.store.reader import Store
 
             stack.enter_context(metrics.serving(Store(directory), metrics_port))
         return_large_buffers()
-    run_until_signalled(lambda stop: run_agent(directory, choices, mqtt_url, stop))
+        run_until_signalled(lambda stop: run_agent(directory, choices, mqtt_url, stop))
