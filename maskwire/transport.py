@@ -45,7 +45,10 @@ class BrokerError(MaskwireError):
 def parse_broker_url(url: str) -> tuple[str, int, bool]:
     """The host, the port, and whether to use TLS."""
     if "@" in url:
-        raise BrokerError("a broker's URL takes no credentials: set MASKWIRE_MQTT_USERNAME and MASKWIRE_MQTT_PASSWORD")
+        raise BrokerError(
+            "a broker's URL takes no credentials: set MASKWIRE_MQTT_USERNAME and MASKWIRE_MQTT_PASSWORD for a gateway, "
+            "or MASKWIRE_DEVICE_MQTT_USERNAME and MASKWIRE_DEVICE_MQTT_PASSWORD for a device"
+        )
     try:
         parts = urlsplit(url)
         if parts.scheme in _DEFAULT_PORTS and parts.hostname and parts.hostname.encode("idna"):
@@ -74,15 +77,16 @@ class BrokerSettings:
         _, _, tls = parse_broker_url(self.url)
         if not tls and (self.ca_file or self.cert_file or self.key_file):
             raise BrokerError(f"TLS files are set, but {self.url} does not use TLS: write mqtts://")
-        if self.key_file and not self.cert_file:
-            raise BrokerError("MASKWIRE_MQTT_KEY_FILE is set without MASKWIRE_MQTT_CERT_FILE")
-        if self.password and not self.username:
-            raise BrokerError("MASKWIRE_MQTT_PASSWORD is set without MASKWIRE_MQTT_USERNAME")
 
     @classmethod
-    def from_environment(cls, url: str) -> Self:
+    def from_environment(cls, url: str, prefix: str) -> Self:
+        """Gateways and devices each have a prefix, so that neither logs in as the other from a shared shell."""
         names = ("username", "password", "ca_file", "cert_file", "key_file")
-        return cls(url, **{name: os.environ.get(f"MASKWIRE_MQTT_{name.upper()}") or None for name in names})
+        given = {name: os.environ.get(f"{prefix}_{name.upper()}") or None for name in names}
+        for name, needed in (("key_file", "cert_file"), ("password", "username")):
+            if given[name] and not given[needed]:
+                raise BrokerError(f"{prefix}_{name.upper()} is set without {prefix}_{needed.upper()}")
+        return cls(url, **given)
 
     def tls_context(self) -> ssl.SSLContext:
         try:

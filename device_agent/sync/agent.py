@@ -22,6 +22,7 @@ from maskwire.protocol import Channel, topic
 from maskwire.threads import in_daemon_thread
 from maskwire.transport import BrokerError, BrokerSettings, Connection, parse_broker_url
 
+BROKER_VARIABLES = "MASKWIRE_DEVICE_MQTT"
 LAST_REPORT_SECONDS = 5.0
 # The date may jump and the link may drop, so the wait for new credentials is worked out again this often.
 RECHECK_SECONDS = 60.0
@@ -60,7 +61,7 @@ class Agent:
         )
         # Settings that can never work end the agent here, and not in a log of retries.
         if url := broker_url or self.device.identity.broker:
-            given = BrokerSettings.from_environment(url)
+            given = BrokerSettings.from_environment(url, BROKER_VARIABLES)
             if given.ca_file or given.cert_file:
                 given.tls_context()
 
@@ -90,7 +91,7 @@ class Agent:
         """What the environment sets comes first, for a broker that is run by others."""
         if not (url := self._broker_url or self.device.identity.broker):
             raise BrokerError("the device has yet to enrol")
-        settings, admission = BrokerSettings.from_environment(url), self._admission()
+        settings, admission = BrokerSettings.from_environment(url, BROKER_VARIABLES), self._admission()
         if parse_broker_url(url)[2] and admission and self.device.credentials:
             if admission.certificate and not settings.cert_file:
                 certificate, key = self._store.client_files(admission.certificate)

@@ -43,7 +43,7 @@ def trusted_proxies() -> list[str]:
 
 
 def gateway_broker() -> BrokerSettings:
-    return BrokerSettings.from_environment(_broker_url("MASKWIRE_MQTT_URL"))
+    return BrokerSettings.from_environment(_broker_url("MASKWIRE_MQTT_URL"), "MASKWIRE_MQTT")
 
 
 def device_broker_url() -> str:

@@ -7,13 +7,13 @@ import signal
 import subprocess
 from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 from click.testing import CliRunner
 from cryptography import x509
 from msgspec.structs import replace
 
-from device_agent import Store
-from device_agent.store.reader import read_record
+from device_agent.store.reader import Store, read_record
 from device_agent.store.records import Credentials
 from device_agent.store.status import read_status
 from device_agent.store.writer import Writer
@@ -120,9 +120,10 @@ def test_bad_messages_on_the_real_broker_are_counted_and_the_version_stays(stack
         with Peer(as_device(stack, folder), device, [topic(device, Channel.STATE)]) as peer:
             states.append(stack.wait_until(lambda peer=peer: peer.heard, "a state")[0][1])
             peer.publish(topic(device, Channel.REPORT), forged_report(one))
-    agent = stack.start_agent(one)
+    agent = stack.start_agent(one, "--metrics-port", port := free_port())
     stack.api.roll_out_to_all("ticket", "1.1.0")
     running = stack.wait_for_version(one, "ticket", "1.1.0")
+    assert 'version="1.1.0"' in httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
     old = Envelope.decode(states[0])
     unsigned = SigningKey().sign(replace(old.unverified(DesiredState), sequence=10**6)).encode()
     with Peer(as_gateway(stack), "sender", ["#"]) as sender:
@@ -226,7 +227,8 @@ def test_a_fleet_converges_through_kills_a_lost_broker_a_rotation_and_a_restore(
     token = api.create_enrolment_token("simulated", uses=SIMULATED + 1, labels={"fleet": "simulated"}).token
     stack.env["MASKWIRE_ENROLL_TOKEN"], usual = token, stack.env["MASKWIRE_ENROLL_TOKEN"]
     options = "--devices", SIMULATED, "--model", small_gguf, "--break", "ticket@1.2.0", "--json"
-    simulator = stack.spawn("simulate", "simulate", *options, env=stack.env)
+    # As from the shell that started the gateway, whose certificate is not for devices.
+    simulator = stack.spawn("simulate", "simulate", *options, env=stack.env | stack.gateway_env)
 
     def wait_for_all(version, count=SIMULATED, ahead=False):
         def check():

@@ -50,7 +50,7 @@ def test_a_username_and_password_from_the_environment(tmp_path, monkeypatch, cap
     monkeypatch.setenv("MASKWIRE_MQTT_USERNAME", "till")
     monkeypatch.setenv("MASKWIRE_MQTT_PASSWORD", "s3cret")
     with Mosquitto(tmp_path, [f"password_file {passwords}"]) as broker:
-        assert_echoes(BrokerSettings.from_environment(broker.url))
+        assert_echoes(BrokerSettings.from_environment(broker.url, "MASKWIRE_MQTT"))
         assert_complains(BrokerSettings(broker.url, "till", "wrong"), "Not authorized", caplog)
 
 
