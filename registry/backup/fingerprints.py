@@ -54,8 +54,12 @@ def check(named: Fingerprints | None, given: PublicKeys) -> None:
         )
     _compare("root key", named.root, "MASKWIRE_KEY_LIST_FILE", then.root)
     _compare("online key", ", ".join(named.online), "MASKWIRE_KEY_LIST_FILE", ", ".join(then.online))
-    if named.authority and then.authority:
-        _compare("authority", named.authority, "MASKWIRE_AUTHORITY_FILE", then.authority)
+    if named.authority and then.authority not in (None, named.authority):
+        # Nothing links one authority to the next, so a replaced one looks like a stranger's.
+        raise ExportRefused(
+            f"the export names the authority {named.authority}, but MASKWIRE_AUTHORITY_FILE has {then.authority}: "
+            "if it was replaced after the export, import without that variable"
+        )
     if given.online and given.online not in (newest := given.chain[-1].unverified(KeyList)).online:
         found = key_fingerprint(given.online)
         raise ExportRefused(f"MASKWIRE_ONLINE_KEY_FILE has the key {found}, which is not in key list {newest.number}")

@@ -335,7 +335,7 @@ def test_other_keys_are_refused_and_rotated_ones_are_not(source, tmp_path):
         (PublicKeys(other_chain), "names the root key"),
         (PublicKeys(source.chain[:1]), "names key list 3, .* ends at list 1"),
         (PublicKeys(later_chain, source.online_key.public), "MASKWIRE_ONLINE_KEY_FILE .* not in key list 4"),
-        (PublicKeys(source.chain, None, read_certificates(other / keys.AUTHORITY)), "names the authority"),
+        (PublicKeys(source.chain, None, read_certificates(other / keys.AUTHORITY)), "the authority .* if it was"),
     ]:
         with pytest.raises(ExportRefused, match=message):
             check_export(io.BytesIO(source.export), given)
