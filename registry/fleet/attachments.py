@@ -1,7 +1,7 @@
 """Further files that every device with a vocabulary holds beside its pack, such as token maps."""
 
 import msgspec
-from sqlalchemy import delete, func, select
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import MAX_ATTACHMENTS, AttachmentName
@@ -21,9 +21,3 @@ async def attach(session: AsyncSession, vocabulary_id: int, name: str, data: byt
     sha256 = await blobs.put_file(session, data, compressed)
     await session.merge(Attachment(vocabulary_id=vocabulary_id, name=name, sha256=sha256))
     return sha256
-
-
-async def detach(session: AsyncSession, vocabulary_id: int, name: str) -> None:
-    """Devices remove their copies."""
-    await revisions.advance(session)
-    await session.execute(delete(Attachment).filter_by(vocabulary_id=vocabulary_id, name=name))

@@ -88,10 +88,8 @@ async def revoke_all(session: AsyncSession, which: ColumnElement[bool]) -> int:
 
 
 async def revocation_list(session: AsyncSession) -> str:
-    authority, revocations = (await session.execute(select(Issuer.authority, Issuer.revocations))).first() or (
-        None,
-        None,
-    )
+    found = await session.execute(select(Issuer.authority, Issuer.revocations))
+    authority, revocations = found.first() or (None, None)
     if authority is None:
         raise NotFound("the gateway issues no certificates: MASKWIRE_AUTHORITY_FILE is not set for it")
     if revocations is None:

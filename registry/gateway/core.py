@@ -217,9 +217,8 @@ class Gateway:
                 if await enrolment.readmit(session, Envelope.decode(shown)) != sender:
                     raise Refused("other_device", "the admission that it shows is another device's")
         except Refused as refusal:
-            if (note := f"{sender} {refusal.code}") not in self._strangers and len(
-                self._strangers
-            ) < MAX_STRANGERS_NAMED:
+            note = f"{sender} {refusal.code}"
+            if note not in self._strangers and len(self._strangers) < MAX_STRANGERS_NAMED:
                 self._strangers.add(note)
                 log.warning("device %s is not enrolled here: %s", sender, refusal)
             return False
