@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.fleet.scale import Stack
-from device_agent import Store
+from device_agent.store.reader import Store
 
 SETTLE_SECONDS = 2.0
 IDLE_SECONDS = 20.0

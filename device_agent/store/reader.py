@@ -1,4 +1,4 @@
-"""A device's folder, as applications read it. Any number of processes may read while the agent writes."""
+"""A device's folder, as Maskwire's own code reads it. Any number of processes may read while the agent writes."""
 
 import hashlib
 import os

@@ -33,7 +33,7 @@ def test_it_flags_a_narrowed_enum_passes_an_optional_field_and_changes_no_output
     with Generator(store.directory, context=512, threads=1) as generator:
         results = []
         for candidate in (None, "added", "narrowed"):
-            manifest = store.manifest()
+            manifest = Writer(store.directory).manifest()
             entry = replace(manifest.schemas["order"], shadow=candidate and manifest.schemas[candidate].active)
             with Writer(store.directory) as writer:
                 writer.save(Ledger(STORE_FORMAT, Anchor(bytes(32), 1, ())))
