@@ -10,12 +10,17 @@ from maskwire.formats import Buffer, as_words
 from maskwire.vocabulary import Vocabulary
 
 _WORDS_A_LINE = 16
-_RUNTIME_PREFACE = """\
+_RUNTIME = Template("""\
 /* Written by `maskwire export`. Compile it as C, with -fno-strict-aliasing. */
+#ifdef __cplusplus
+#error "compile the .c files as C (with cc -c, or after -x c); only the headers are for C++"
+#else
 #if defined(__GNUC__) && !defined(__clang__)
 #pragma GCC optimize("no-strict-aliasing")
 #endif
-"""
+$source
+#endif
+""")
 _HEADER = Template("""\
 /* Written by `maskwire export`. Each mw_data_open function returns NULL, or what is wrong. */
 #ifndef MASKWIRE_DATA_H
@@ -95,7 +100,7 @@ def export_c(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> dict[str
 
 
 def runtime_files() -> dict[str, bytes]:
-    source = _RUNTIME_PREFACE + with_includes(RUNTIME / "maskwire.c")
+    source = _RUNTIME.substitute(source=with_includes(RUNTIME / "maskwire.c"))
     return {"maskwire.h": (RUNTIME / "maskwire.h").read_bytes(), "maskwire.c": source.encode()}
 
 

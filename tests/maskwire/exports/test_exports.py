@@ -104,6 +104,12 @@ def wasm_export(corpus, tmp_path_factory):
     return written(tmp_path_factory.mktemp("wasm"), export_wasm(*corpus[:2], find_program("clang", "LLVM", [])))
 
 
+def test_a_cpp_compiler_is_told_that_the_runtime_is_c(c_export):
+    command = [find_program("c++", "A C++ compiler", []), "-fsyntax-only", "-xc++", "maskwire.c"]
+    said = subprocess.run(command, cwd=c_export, capture_output=True, text=True).stderr
+    assert said.count("error:") == 1 and "compile the .c files as C" in said
+
+
 @pytest.mark.parametrize("target", ["C++", "aarch64"])
 def test_the_c_export(corpus, c_export, target):
     _, artifacts, walks = corpus
