@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from device_agent.store.outbox import sending
+from device_agent.store.reader import KEY
 from device_agent.store.records import STORE_FORMAT, Credentials
 from device_agent.sync import factory, renewal
 from device_agent.sync.device import Device
@@ -33,18 +34,22 @@ log = logging.getLogger(__name__)
 async def run_agent(directory: Path, choices: Choices, broker_url: str | None, stop: asyncio.Event) -> None:
     """Syncs until `stop` is set. The choices are the device's for good."""
     with factory.open_store(directory) as store, sending(directory):
-        agent = Agent(store, broker_url, factory.factory_token(directory))
+        agent = Agent(store, broker_url, factory.factory_token(directory), store.directory / KEY)
         await apply_choices(agent.device, choices)
         log.info("device %s is running", agent.device.identity.device)
         await agent.run(stop, watch_model(agent.device))
 
 
 class Agent:
-    """`token` is a factory image's, with which the device enrols itself."""
+    """`token` is a factory image's, with which the device enrols itself. Given its `key_file`, the device asks for
+    credentials from a child process, and otherwise from a thread, which suits a process with thousands of devices.
+    """
 
-    def __init__(self, store: Storage, broker_url: str | None = None, token: str | None = None) -> None:
+    def __init__(
+        self, store: Storage, broker_url: str | None = None, token: str | None = None, key_file: Path | None = None
+    ) -> None:
         self.device = Device(store, self._send)
-        self._store, self._broker_url, self._token = store, broker_url, token
+        self._store, self._broker_url, self._token, self._key_file = store, broker_url, token, key_file
         self._topics = {channel: topic(self.device.identity.device, channel) for channel in Channel}
         self._channels = {self._topics[channel]: channel for channel in (Channel.STATE, Channel.CHUNK)}
         self._loop = asyncio.get_running_loop()
@@ -121,7 +126,10 @@ class Agent:
     async def _renew(self) -> None:
         device, before = self.device, self.device.credentials
         try:
-            answer = await in_daemon_thread(renewal.fetch, device.identity, device.key, before, self._token)
+            if self._key_file:
+                answer = await renewal.fetch_apart(device.identity, self._key_file, before, self._token)
+            else:
+                answer = await in_daemon_thread(renewal.fetch, device.identity, device.key, before, self._token)
             parse_broker_url(answer.broker)
             if answer.admission is not None:
                 credentials = Credentials(STORE_FORMAT, answer.admission, answer.broker_authority)

@@ -3,16 +3,15 @@
 Reading a tokenizer takes more memory than the whole agent, so a running agent has this module do it in a child process.
 """
 
-import asyncio
 import hashlib
-import sys
 from pathlib import Path
 
 import msgspec
 
 from device_agent.store.records import ModelFile
 from device_agent.store.writer import stamp_of
-from maskwire.errors import MaskwireError, VocabularyError
+from device_agent.sync import apart
+from maskwire.errors import VocabularyError
 
 
 class ModelFacts(msgspec.Struct, frozen=True):
@@ -51,24 +50,8 @@ def examine(model: Path, *, tokenizer: bool) -> ModelFacts:
 
 
 async def examine_apart(model: Path, *, tokenizer: bool) -> ModelFacts:
-    pipe, what = asyncio.subprocess.PIPE, "tokenizer" if tokenizer else "hash"
-    child = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", __name__, what, model, stdout=pipe, stderr=pipe
-    )
-    try:
-        output, complaints = await child.communicate()
-    finally:
-        if child.returncode is None:
-            child.kill()
-            await child.wait()
-    if child.returncode:
-        last = complaints.decode(errors="replace").strip().rpartition("\n")[2]
-        raise VocabularyError(last or f"reading the model {model} ended with status {child.returncode}")
-    return msgspec.json.decode(output, type=ModelFacts)
+    return await apart.ask(__name__, (storable(model), tokenizer), ModelFacts, f"reading the model {model}")
 
 
 if __name__ == "__main__":
-    try:
-        sys.stdout.buffer.write(msgspec.json.encode(examine(Path(sys.argv[2]), tokenizer=sys.argv[1] == "tokenizer")))
-    except MaskwireError as failure:
-        sys.exit(str(failure))
+    apart.answer(tuple[str, bool], lambda order: examine(Path(order[0]), tokenizer=order[1]))

@@ -20,7 +20,7 @@ async def apply_choices(device: Device, choices: Choices) -> None:
     identity = device.identity
     limit = choices.store_limit or identity.store_limit
     identity = replace(identity, accepts=identity.accepts | dict(choices.accepts), store_limit=limit)
-    if choices.registry is not None:
+    if choices.registry is not None and choices.registry != identity.registry:
         from maskwire.client.device import DeviceClient
 
         with DeviceClient(choices.registry, device.key) as checked:

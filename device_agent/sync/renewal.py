@@ -1,18 +1,20 @@
 """When and how a device gets new credentials. It asks over HTTP with its key, so an expired certificate is no bar."""
 
 import math
+import os
 import random
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from pathlib import Path
+
+import msgspec
 
 from device_agent.store.records import Credentials, Identity
+from device_agent.sync import apart
 from device_agent.sync.enrolment import signed_request
 from maskwire.backoff import Backoff
 from maskwire.messages import Admission
+from maskwire.resources.devices import DeviceCredentials
 from maskwire.signing import SigningKey
-
-if TYPE_CHECKING:
-    from maskwire.resources.devices import DeviceCredentials
 
 FIRST_WAIT_SECONDS = 0.5
 MAX_WAIT_SECONDS = 600.0
@@ -54,7 +56,7 @@ class Schedule:
             self._moved_at = now + MAX_WAIT_SECONDS * random.uniform(0.5, 1)
 
 
-def fetch(identity: Identity, key: SigningKey, held: Credentials | None, token: str | None) -> "DeviceCredentials":
+def fetch(identity: Identity, key: SigningKey, held: Credentials | None, token: str | None) -> DeviceCredentials:
     """A device that the registry does not know shows its admission, or else enrols with its image's token."""
     from maskwire.client import Client, RegistryError
     from maskwire.client.device import DeviceClient
@@ -76,3 +78,26 @@ def fetch(identity: Identity, key: SigningKey, held: Credentials | None, token: 
         with Client(identity.registry, token) as enroller:
             enroller.enrol(signed_request(key, token, identity))
         return client.credentials()
+
+
+class _Order(msgspec.Struct):
+    identity: Identity
+    key_file: bytes
+    held: Credentials | None
+    token: str | None
+
+
+async def fetch_apart(
+    identity: Identity, key_file: Path, held: Credentials | None, token: str | None
+) -> DeviceCredentials:
+    """The HTTP client would add a fifth to the agent's memory for good, to be used once in two months."""
+    order = _Order(identity, os.fsencode(key_file), held, token)
+    return await apart.ask(__name__, order, DeviceCredentials, "asking the registry")
+
+
+def _carry_out(order: _Order) -> DeviceCredentials:
+    return fetch(order.identity, SigningKey.load(Path(os.fsdecode(order.key_file))), order.held, order.token)
+
+
+if __name__ == "__main__":
+    apart.answer(_Order, _carry_out)

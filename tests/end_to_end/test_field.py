@@ -148,9 +148,10 @@ def test_an_expired_certificate_is_renewed_and_a_revoked_one_is_refused(stack, t
         expired = Authority.load(stack.keys / "authority.pem").for_device(store.key().public, long_ago, timedelta(90))
         admission = replace(held.admission.unverified(Admission), certificate=pem(expired))
         store.save(replace(held, admission=SigningKey.load(stack.keys / "online.key").sign(admission)))
-    agent = stack.start_agent(folder)
+    agent = stack.spawn("agent", "agent", "run", "--dir", folder, env={"PYTHONPROFILEIMPORTTIME": "1"})
     stack.wait_for_version(folder, "ticket", "1.0.0")
     assert "no link to the broker" in agent.log and "new credentials" in agent.log
+    assert "import time:" in agent.log and "httpx" not in agent.log, "an idle agent has no room for the HTTP client"
 
     command(stack, "devices", "revoke", device[:12])
     stack.wait_until(lambda: "revoked" in [p.code for p in read_status(Store(folder)).problems], "the revocation")
