@@ -134,12 +134,21 @@ class Agent:
             if answer.admission is not None:
                 credentials = Credentials(STORE_FORMAT, answer.admission, answer.broker_authority)
                 device.take_credentials(credentials, answer.keys, answer.broker)
-            device.note("credentials", None)
+            device.note("credentials", self._unsigned_move(answer.broker))
         except (MaskwireError, OSError) as error:
             device.note("credentials", f"the device cannot get new credentials: {error}")
         if device.credentials != before:
             log.info("the device has new credentials")
             self.connection.hurry()
+
+    def _unsigned_move(self, named: str) -> str | None:
+        """Otherwise the device would wait at the old address for ever, and nothing would say why."""
+        if self._broker_url or self.connection.is_up or self.device.identity.broker in (None, named):
+            return None
+        return (
+            f"the API names the broker {named}, but no gateway has signed that address: "
+            "set MASKWIRE_DEVICE_MQTT_URL for the gateways"
+        )
 
     def _send(self, channel: Channel, message: bytes) -> None:
         self.connection.publish(self._topics[channel], message)

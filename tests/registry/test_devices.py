@@ -1,5 +1,6 @@
 """Enrolment tokens, labels, proofs, revocation, readmission, rotation and mixed fleets, with real devices on a rig."""
 
+import asyncio
 import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,11 @@ from datetime import timedelta
 
 import httpx
 import pytest
+from msgspec.structs import replace
 from sqlalchemy import delete, select, update
 
 from device_agent.sync import device as device_module
+from device_agent.sync.agent import Agent
 from device_agent.sync.device import FORMATS
 from maskwire.client import Client, RegistryError
 from maskwire.client import device as device_client
@@ -201,6 +204,19 @@ def test_a_device_follows_a_broker_that_moves_only_if_the_new_address_is_signed(
     device.renew()
     rig.settle()
     assert device.store.identity().broker == moved.broker
+
+
+def test_a_device_says_why_it_does_not_follow_an_unsigned_move(device):
+    device.store.save(replace(device.store.identity(), broker="mqtt://127.0.0.1:2"))
+
+    async def renew():
+        agent = Agent(device.store)
+        await agent._renew()
+        agent.device.advance(0.0)
+
+    asyncio.run(renew())
+    [found] = device.store.ledger().problems
+    assert "broker mqtt://127.0.0.1:1, but no gateway has signed" in found.detail
 
 
 def test_each_vocabulary_and_each_agent_gets_what_it_can_read_and_a_failed_build_holds_back_its_own(
