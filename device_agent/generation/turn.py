@@ -6,7 +6,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,6 +29,12 @@ class Predictor(Protocol):
     def cached(self, tokens: list[int]) -> int: ...
 
     def logits_after(self, tokens: list[int], between: Callable[[], None] | None = None) -> Logits: ...
+
+
+class FreeText(NamedTuple):
+    text: str  # without the stop
+    ended: bool  # by itself or at a stop, and not for want of tokens
+    stop: str | None
 
 
 def least_budget(grammar: Grammar) -> int:
@@ -135,9 +141,11 @@ class Turn:
         on_text: Callable[[str], None] | None = None,
         stops: Sequence[str] = (),
         ends: Collection[int] = (),
-    ) -> tuple[str, bool]:
-        """Add at most `most` tokens under no mask. Gives the text before any stop, and whether it ended by itself."""
+    ) -> FreeText:
+        """Add at most `most` tokens under no mask."""
         utf8, text, sent, ended = codecs.getincrementaldecoder("utf-8")("replace"), "", 0, False
+        lengths: list[int] = []  # of the text, after each token
+        found = None
         ends = [*ends, *self.speller.eos_ids]
         stop = re.compile("|".join(map(re.escape, stops)) or "(?!)")
         for _ in range(min(most, self.left)):
@@ -151,15 +159,17 @@ class Turn:
             text += utf8.decode(self.speller.bytes_of(token))
             if found := stop.search(text, sent):
                 text, ended = text[: found.start()], True
+                del self.tokens[len(self.tokens) - sum(length > len(text) for length in lengths) :]
                 break
             self.tokens.append(token)
+            lengths.append(len(text))
             safe = len(text) - _begun(text, stops)
             if on_text and safe > sent:
                 on_text(text[sent:safe])
             sent = max(sent, safe)
         if on_text and text[sent:]:
             on_text(text[sent:])
-        return text, ended
+        return FreeText(text, ended, found[0] if found else None)
 
     def reason(self, most: int, markers: Mapping[str, int], on_text: Callable[[str], None] | None = None) -> None:
         """Let the model think aloud. What follows keeps what it needs, and half of the rest up to the default.
@@ -180,7 +190,7 @@ class Turn:
         if (most := min(most, spare - min(math.ceil(spare / 2), DEFAULT_MAX_TOKENS))) > 0:
             before = len(self.tokens)
             self.tokens += opening
-            self.reasoning = self.write_freely(most, on_text, stops, ends)[0]
+            self.reasoning = self.write_freely(most, on_text, stops, ends).text
             self.reasoning_tokens = len(self.tokens) + len(closing) - before
             self.tokens += closing
         elif ends and opened and spare >= 0:

@@ -16,7 +16,7 @@ from device_agent.generation.turn import Turn, least_budget
 from device_agent.generation.writing import may_be_revised, write_document
 from device_agent.server.errors import ApiError
 from device_agent.server.job import Job, Target
-from device_agent.server.prompts import END_OF_CALLS, call_opening, messages_for
+from device_agent.server.prompts import END_OF_CALLS, START_OF_CALLS, call_opening, messages_for
 
 MAX_CALLS = 16
 
@@ -55,10 +55,14 @@ def answer(job: Job, emit: Callable[[Delta], None], cancel: threading.Event) -> 
         elif job.answer:
             ending = _document(job.answer, turn, options, emit)
         else:
-            stops = [request.stop] if isinstance(request.stop, str) else request.stop
-            ended = turn.write_freely(turn.left, lambda text: emit({"content": text}), stops)[1]
-            emit({"content": ""})
-            ending = Ending("stop" if ended else "length")
+            # A call that begins later must not pass for text: nothing would check it, and nothing would run it.
+            stops = [*request.stops, *[START_OF_CALLS] * bool(job.tools)]
+            said = turn.write_freely(turn.left, lambda text: emit({"content": text}), stops)
+            if job.tools and said.stop == START_OF_CALLS:
+                ending = _calls(job, turn, least, options, emit)
+            else:
+                emit({"content": ""})
+                ending = Ending("stop" if said.ended else "length")
     ending.usage = {
         "prompt_tokens": turn.prompt_tokens,
         "completion_tokens": len(turn.tokens) - turn.prompt_tokens,

@@ -7,7 +7,7 @@ from device_agent.server.job import Job, Target
 from device_agent.server.request import ChatRequest
 from maskwire import jsontext
 
-END_OF_CALLS = "}]"
+START_OF_CALLS, END_OF_CALLS = '[{"name":', "}]"
 
 _CALLING = "Answer a request by calling its functions, in a JSON list. Make only the calls that it asks for."
 _OPTIONAL = "If no function is needed, answer without one."

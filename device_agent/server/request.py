@@ -27,7 +27,7 @@ _EFFORT = {"none": 0, "minimal": 32, "low": 128, "medium": 512, "high": 2048, "x
 
 _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
-_Stop = Annotated[str, Meta(min_length=1, max_length=256)]
+_Stop = Annotated[str, Meta(max_length=256)]
 _Schema = dict[str, Any] | bool
 
 
@@ -138,6 +138,10 @@ class ChatRequest(Struct):
     guided_choice: list[str] | None = None
     structured_outputs: StructuredOutputs = msgspec.field(default_factory=StructuredOutputs)
     maskwire: Extension = msgspec.field(default_factory=Extension)
+
+    @property
+    def stops(self) -> list[str]:
+        return list(filter(None, [self.stop] if isinstance(self.stop, str) else self.stop))
 
     @property
     def reasoning_tokens(self) -> int:

@@ -29,8 +29,9 @@ def test_a_penalty_grows_with_each_use():
 
 def test_free_text_comes_in_whole_characters_and_never_shows_part_of_a_stop():
     sent = []
-    assert turn_of(Scripted("冷 <e 热<end>!")).write_freely(99, sent.append, ["<end>"]) == ("冷 <e 热", True)
-    assert "".join(sent) == "冷 <e 热"
+    turn = turn_of(Scripted("冷 <e 热<end>!"))
+    assert turn.write_freely(99, sent.append, ["<end>"]) == ("冷 <e 热", True, "<end>")
+    assert "".join(sent) == b"".join(map(turn.speller.bytes_of, turn.tokens)).decode() == "冷 <e 热"
 
 
 def test_reasoning_ends_where_json_begins_and_leaves_the_document_its_room():
