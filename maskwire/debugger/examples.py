@@ -1,5 +1,6 @@
 """Small documents that an artifact accepts, and near misses that it rejects."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -7,15 +8,17 @@ from typing import Any
 
 from maskwire import jsontext
 from maskwire.debugger.feeding import Feeder
+from maskwire.debugger.graph import declared_keys
 from maskwire.debugger.reasons import Reason
-from maskwire.grammar import Grammar
+from maskwire.grammar import Grammar, Matcher
 from maskwire.validator import Validator
 
 MAX_REJECTED = 6
 _MAX_EXTRAS = 24
 _MAX_DEPTH = 4
 _MAX_TRIALS = 400
-_OTHER_VALUES: tuple[Any, ...] = ("x" * 40, "", -1, 100_000, 0.5, None, [])
+_OTHER_VALUES: tuple[Any, ...] = ("x", "", -1, 100_000, 0.5, None, [], "x" * 41)
+_STRING_OR_SEPARATOR = re.compile(r'("(?:[^"\\]|\\.)*+")|([,:]) ?')
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,24 @@ def examples(grammar: Grammar) -> Examples:
     feeder, validator = Feeder(grammar), Validator(grammar.schema, grammar.references)
     texts = dict.fromkeys([grammar.matcher().shortest_completion(), _fuller(feeder)])
     documents = {text: jsontext.loads(text, last_key_wins=True) for text in texts}
-    accepted = {text.decode(): document for text, document in documents.items() if validator.is_valid(document)}
+    accepted = {
+        _spaced(text.decode()): document for text, document in documents.items() if validator.is_valid(document)
+    }
     rejected: dict[str, Rejected] = {}
     for changed in (each for document in accepted.values() for each in islice(_changed(document), _MAX_TRIALS)):
         if len(causes := validator.causes(changed)) == 1 and len(rejected) < MAX_REJECTED:
             reason = Reason(causes[0].keyword, causes[0].message, causes[0].pointer, causes[0].schema_pointer)
-            rejected.setdefault(reason.keyword, Rejected(jsontext.dumps(changed), reason))
+            rejected.setdefault(reason.keyword, Rejected(_spaced(jsontext.dumps(changed)), reason))
     return Examples(list(accepted), list(rejected.values()))
 
 
+def _spaced(text: str) -> str:
+    """With ", " and ": ", which every setting of `whitespace` takes."""
+    return _STRING_OR_SEPARATOR.sub(lambda match: match[1] or f"{match[2]} ", text)
+
+
 def _fuller(feeder: Feeder) -> bytes:
-    """The shortest completion, but with a further key where an object would end, and an item in an empty array."""
+    """The shortest completion, but with the optional keys too, and an item in an empty array."""
     matcher, text, extras = feeder.grammar.matcher(), b"", 0
     while rest := matcher.shortest_completion():
         step = rest[:1]
@@ -55,10 +65,19 @@ def _fuller(feeder: Feeder) -> bytes:
             openers = (b'"', b"{", b"[", b"t", b"0", b"1") if text[-1:] in b"[{" else (b",",) * (step == b"}")
             if more := next((opener for opener in openers if feeder.takes(matcher, opener)), None):
                 step, extras = more, extras + 1
+        elif step == b'"' and text.rstrip()[-1:] in (b"{", b",") and not _is_in_string(text):
+            key = _first_key(feeder, matcher) if matcher.pointer.count("/") <= _MAX_DEPTH else None
+            if key and not rest.startswith(key):
+                step, extras = key, extras + 1
         if not feeder.feed(matcher, step):
             return text + rest
         text += step
     return text
+
+
+def _first_key(feeder: Feeder, matcher: Matcher) -> bytes | None:
+    keys = (jsontext.dumps(name).encode() for name in declared_keys(feeder.grammar, matcher._nodes()))
+    return next((key for key in keys if feeder.takes(matcher, key)), None)
 
 
 def _is_in_string(text: bytes) -> bool:

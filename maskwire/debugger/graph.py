@@ -83,9 +83,9 @@ def state_graph(grammar: Grammar) -> Graph:
     return Graph(nodes, [edge for edge in dict.fromkeys(edges) if edge.target in shown], len(queue) <= MAX_NODES)
 
 
-def declared_keys(grammar: Grammar, objects: Iterable[int]) -> list[str]:
+def declared_keys(grammar: Grammar, nodes: Iterable[int]) -> list[str]:
     records = _Records(grammar)
-    return [name for node in objects for name in records.keys(node).values()]
+    return [name for node in nodes if records[node][0] == _OBJECT for name in records.keys(node).values()]
 
 
 class _Records:

@@ -135,9 +135,11 @@ class Blame:
         if violations:
             return _blaming(violations, member)
         if meant:
-            return self._option(
-                "key_order", f"keys come in their declared order, so {key!r:.80} cannot be next", lexeme
-            )
+            earlier_keys = declared[: declared.index(key)]
+            due = next((name for name in value if name in earlier_keys and name not in written), None)
+            missing = "" if due is None else f": {due!r:.80} is needed before it"
+            message = f"keys come in their declared order, so {key!r:.80} cannot be next{missing}"
+            return self._option("key_order", message, lexeme)
         return self._option("extra_keys", f"{key!r:.80} is valid here, but only declared keys are generated", lexeme)
 
     def _completion(self, lexeme: Lexeme) -> Any:

@@ -87,6 +87,11 @@ def test_names_what_forbids_a_text(grammar, accepted, refused, keyword, pointer,
     )
 
 
+def test_a_key_that_skips_a_required_one_is_told_which(grammar):
+    assert explain(grammar, '{"to"').reason.message.endswith("'动作' is needed before it")
+    assert explain(grammar, START + '"id": "ab", "to"').reason.message.endswith("'to' cannot be next")
+
+
 def test_shows_the_path_and_what_may_follow(grammar):
     text = START + '"to": 2'
     found, labels = explain(grammar, text), {node.id: node.label for node in state_graph(grammar).nodes}
@@ -110,6 +115,16 @@ def test_a_document_that_only_a_deferred_keyword_refuses_is_not_called_good(tmp_
     runs = [CliRunner().invoke(command, [str(file), text, "--json"]) for text in ("[1, 2]", "[1, 1", "[1, 1]")]
     assert [run.exit_code for run in runs] == [0, 0, 1]
     assert json.loads(runs[2].output)["deferred"]["schema_pointer"] == "/uniqueItems"
+
+
+@pytest.mark.parametrize("whitespace", ["bounded", "fixed"])
+def test_examples_show_optional_keys_and_are_refused_for_the_reason_given(whitespace):
+    fields = {"a": {"type": "null"}, "b, c": {"enum": ["x:y"]}, "d": {"type": "null"}}
+    grammar = grammar_of({"type": "object", "properties": fields, "required": ["a", "d"]}, whitespace=whitespace)
+    shown = examples(grammar)
+    assert shown.accepted == ['{"a": null, "d": null}', '{"a": null, "b, c": "x:y", "d": null}']
+    blamed = {each.reason.keyword: explain(grammar, each.text).reason.keyword for each in shown.rejected}
+    assert (blamed["type"], blamed["enum"]) == ("type", "enum")
 
 
 def test_the_graph_has_an_edge_for_each_key(grammar):
