@@ -11,7 +11,8 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from registry.errors import Invalid
 from registry.tables.base import now
-from registry.tables.fleet import Deployment, Device
+from registry.tables.fleet import IN_PROGRESS, Deployment, Device, Rollout
+from registry.tables.schemas import Schema, Version
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,13 @@ async def spread(session: AsyncSession, schemas: Collection[str] | None = None) 
         name: sorted(shares, key=lambda share: semver.Version.parse(share.version), reverse=True)
         for name, shares in sorted(found.items())
     }
+
+
+async def rolling_out(session: AsyncSession, schemas: Collection[str]) -> dict[tuple[str, str], int]:
+    """The ids of the rollouts in progress, by schema and version."""
+    query = select(Schema.name, Version.version, Rollout.id).select_from(Rollout).join(Schema).join(Rollout.version)
+    rows = await session.execute(query.where(Rollout.state.in_(IN_PROGRESS), Schema.name.in_(schemas)))
+    return {(name, version): rollout for name, version, rollout in rows}
 
 
 def _by_device() -> dict[str, ColumnElement[bool]]:

@@ -21,8 +21,9 @@ _VERSION = "/schemas/{name:str}/versions/{version:str}"
 async def schemas_page(db: Db, visit: Visit) -> Html:
     async with db.read() as session:
         found = await versions.list_schemas(session, visit.after, PAGE_ITEMS, visit.query.filter("search"), False)
-        spread = await census.spread(session, [each.name for each in found.items])
-    return visit.page("schemas", schemas=found, spread=spread)
+        names = [each.name for each in found.items]
+        spread, going = await census.spread(session, names), await census.rolling_out(session, names)
+    return visit.page("schemas", schemas=found, spread=spread, going=going)
 
 
 @get(_SCHEMA)
@@ -31,8 +32,8 @@ async def schema_page(db: Db, visit: Visit, name: FromPath[str]) -> Html:
         schema = await versions.describe_schema(session, name)
         history = await versions.list_versions(session, name, visit.after, PAGE_ITEMS, True, newest_first=True)
         shares = (await census.spread(session, [name])).get(name, [])
-        pins = await rollouts.list_pins(session, name)
-    return visit.page("schema", schema=schema, history=history, shares=shares, pins=pins, modes=list(Mode))
+        pins, going = await rollouts.list_pins(session, name), await census.rolling_out(session, [name])
+    return visit.page("schema", schema=schema, history=history, shares=shares, pins=pins, going=going, modes=list(Mode))
 
 
 @get(_VERSION)
