@@ -90,7 +90,8 @@ class Tour:
             return devices > sum(_SITES.values())
 
         self._shell.wait_until(has_arrived, "the simulated devices")
-        self._command("rollout", "start", "ticket", "1.1.0", "--soak", "30s")
+        sites = (part for site in _SITES for part in ("--label", f"site={site}"))
+        self._command("rollout", "start", "ticket", "1.1.0", "--soak", "30s", *sites)
         return {"ui": f"{environment['MASKWIRE_URL']}/ui", "token": environment["MASKWIRE_TOKEN"]}
 
     def _start_registry(self) -> None:

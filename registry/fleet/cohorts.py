@@ -16,7 +16,7 @@ POSITIONS = 2**48
 
 
 class Reach(Struct, frozen=True):
-    """Positions below `cutoff`, and the `scouts`, which keep a stage from having no device that is online."""
+    """Positions below `cutoff`, and the `scouts`, which keep a stage from having no device that can judge it."""
 
     shadow: bool = False
     cutoff: int = 0
@@ -27,9 +27,17 @@ class Reach(Struct, frozen=True):
 
 
 class Member(NamedTuple):
+    """Every device is sent every schema, so many hold one that they have never `used`."""
+
     position: int
     device: str
     online: bool
+    used: bool = False
+
+    @property
+    def worth(self) -> tuple[bool, bool]:
+        """How much it can tell a gate."""
+        return self.online, self.online and self.used
 
 
 def position(name: str, version: str, device: str) -> int:
@@ -41,7 +49,7 @@ def matches(selector: Mapping[str, Sequence[str]], labels: Mapping[str, str]) ->
 
 
 def draw(audience: Sequence[Member], share: float, before: Reach) -> Reach:
-    """Widens `before` to `share` percent of the audience, rounded down, and to one that is online at least."""
+    """Widens `before` to `share` percent of the audience, rounded down, and to one of the greatest worth at least."""
     if share >= 100:
         return Reach(before.shadow, POSITIONS)
     fraction, ranked = Fraction(str(share)) / 100, sorted(audience)
@@ -50,8 +58,8 @@ def draw(audience: Sequence[Member], share: float, before: Reach) -> Reach:
     room = max(0, max(1, int(len(ranked) * fraction)) - len(inside))
     added, scouts = outside[:room], before.scouts
 
-    scout = next((member for member in outside if member.online), None)
-    if scout and not any(member.online for member in (*inside, *added)):
+    scout = max(outside, key=lambda member: member.worth, default=None)
+    if scout and all(member.worth < scout.worth for member in (*inside, *added)):
         added, scouts = added[:-1], (*scouts, scout.device)
     # A lone device may sit anywhere, and a cutoff there would let in most of those that enrol later.
     if len(added) == 1 and not inside and added[0].position >= POSITIONS * fraction:

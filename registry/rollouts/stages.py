@@ -64,7 +64,7 @@ async def begin(session: AsyncSession, rollout: Rollout, plan: Plan, number: int
 
 
 async def top_up(session: AsyncSession, rollout: Rollout, name: str, plan: Plan, seen: Sequence[Seen]) -> None:
-    """Gives a cohort that has gone offline another device.
+    """Gives a cohort that is offline or idle another device.
 
     The controller never does this within a stage: a version that takes devices down would get them one by one.
     """

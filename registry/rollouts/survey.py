@@ -24,12 +24,17 @@ from registry.tables.fleet import Deployment, Device, Pack, Vocabulary
 BATCH_DEVICES = 2000
 
 
+class _Used(Struct):
+    schema: str
+
+
 class _Stated(Struct):
     """The part of a report or an enrolment request that matters here."""
 
     formats: Formats
     accepts: dict[str, str] = {}
     problems: tuple[Problem, ...] = ()
+    usage: tuple[_Used, ...] = ()
 
 
 class Seen(NamedTuple):
@@ -44,6 +49,7 @@ class Seen(NamedTuple):
     shadow: str | None
     failed: bool
     blames_schema: bool
+    used: bool
 
     @property
     def model(self) -> str:
@@ -104,7 +110,10 @@ async def read_fleet(session: AsyncSession, name: str, at: datetime) -> list[See
             desired, active, desired_shadow, shadow = hashes
             online = online_until is not None and online_until > at
             blames = any(problem.schema == name for problem in stated.problems)
-            fleet.append(Seen(facts, title, online, desired, active, desired_shadow, shadow, bool(failed), blames))
+            used = any(each.schema == name for each in stated.usage)
+            fleet.append(
+                Seen(facts, title, online, desired, active, desired_shadow, shadow, bool(failed), blames, used)
+            )
     return fleet
 
 
@@ -130,7 +139,7 @@ def audience_of(
         if why_not:
             audience.left_out[why_not] += 1
         else:
-            member = Member(cohorts.position(name, rollout.version, facts.id), facts.id, seen.online)
+            member = Member(cohorts.position(name, rollout.version, facts.id), facts.id, seen.online, seen.used)
             audience.devices.append(Addressee(member, seen, artifact))
     return audience
 

@@ -29,7 +29,7 @@ def test_the_demo_patches_extracts_rolls_back_and_stays_up(q4_model, tmp_path):
         try:
             shown = json.loads("".join(itertools.takewhile(lambda line: line != "}\n", demo.stdout)) + "}")
             with Visitor(shown["ui"].removesuffix("/ui"), shown["token"]) as visitor:
-                assert re.search(r"Devices 31 .* ticket 1\.1\.0 running", visitor.read(""))
+                assert re.search(r"Devices 31 .* ticket 1\.1\.0 site= ?berlin or shenzhen running", visitor.read(""))
         finally:
             demo.send_signal(signal.SIGINT)
     assert demo.returncode == 0

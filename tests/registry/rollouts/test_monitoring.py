@@ -21,6 +21,7 @@ from registry.api import app, requests
 from registry.errors import SetupError
 from registry.rollouts.webhooks import SECRET_VARIABLE, URL_VARIABLE, Announcer, Webhook
 from registry.tables.base import now
+from registry.tables.fleet import Deployment
 from registry.tables.rollouts import Decision, FieldTotal
 from tests.support.processes import free_port
 from tests.support.registry import shared_rig
@@ -140,6 +141,13 @@ def test_the_commands_start_and_steer_a_rollout(rig):
     assert "with site=a|b" in run(rig, rollout, "pin", "cli", "1.0.0", "--label", "site=b", "--label", "site=a").stdout
     with pytest.raises(MaskwireError, match="not a gate's setting"):
         run(rig, rollout, "start", *plan, "--gate", "speed=1")
+
+
+def test_waiting_for_a_rollout_to_all_fails_if_a_device_did(rig):
+    rig.deploy("blunt", ticket())
+    assert run(rig, rollout, "status", "blunt", "--wait").exit_code == 0
+    rig.write(lambda session: session.execute(update(Deployment).filter_by(name="blunt").values(failed=True)))
+    assert run(rig, rollout, "status", "blunt", "--wait").exit_code == 1
 
 
 def test_webhooks_are_signed_retried_and_kept_in_order(rig, monkeypatch):

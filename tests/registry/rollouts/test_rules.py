@@ -37,6 +37,15 @@ def test_each_cohort_has_exactly_its_share_contains_the_last_and_has_a_device_on
             before = cohort
 
 
+def test_a_cohort_has_a_device_that_uses_the_schema_and_no_more_than_its_share():
+    generator = random.Random(6)
+    for _ in range(50):
+        user, *idle = members(200, generator)
+        fleet = [user := user._replace(used=True), *idle]
+        cohort = inside(draw(fleet, 1, Reach()), fleet)
+        assert len(cohort) == 2 and user in cohort
+
+
 def test_devices_that_enrol_later_join_at_about_the_share_even_after_a_fleet_of_one():
     generator = random.Random(2)
     later = members(5000, generator)

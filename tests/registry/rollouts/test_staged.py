@@ -130,6 +130,17 @@ def test_without_evidence_it_pauses_and_an_operator_steers_it(rig):
         rig.client.steer(paused.id, "resume")
 
 
+def test_the_first_device_is_one_that_uses_the_schema(rig):
+    rig.deploy("idle", ticket())
+    request = RolloutRequest(rig.publish_version("idle", ticket("a")), stages=STAGES[1:])
+    by_position = rig.client.preview_rollout("idle", request).stages[0].examples
+    user = next(device for device in rig.devices.values() if device.id not in by_position)
+    with Spool(user.store.directory) as spool:
+        spool.add("idle", "1.0.0", {"generations": 1})
+    rig.settle(60)
+    assert list(rig.client.preview_rollout("idle", request).stages[0].examples) == [user.id]
+
+
 def test_resuming_replaces_a_cohort_that_has_gone_offline(rig):
     start(rig, "lost", STAGES[1:], patience_seconds=0)
     [canary] = [device for device in rig.devices.values() if device.id in on(rig, "lost", "1.1.0")]
