@@ -56,6 +56,7 @@ CASES = [
     ),
     ("\nint64 a = 1; // @minimum 16 @maximum 300\n", [{"a": "16"}, {"a": 300}], [{}, {"a": "15"}, {"a": 301}]),
     ("\n// @maxLength 1 @minItems 1\nrepeated string a = 1;", [{"a": ["x"]}], [{}, {"a": ["xy"]}]),
+    ("\n// @format uint8\nrepeated double a = 1;", [{}, {"a": [255]}], [{"a": [0.5]}, {"a": [256]}]),
     ("int32 a = 1 [V.int32 = {gt: 0, lte: 5, not_in: [3]}];", [{"a": 5}], [{}, {"a": 3}, {"a": 6}]),
     ("\n// @format bbox_xyxy_norm\nrepeated float a = 1;", [{"a": [0, 0, 0.5, 1]}], [{}, {"a": [1, 0, 0.5, 1]}]),
     ("google.type.Date a = 1 [(google.api.field_behavior) = REQUIRED];", [{"a": {"year": 2026}}], [{}]),

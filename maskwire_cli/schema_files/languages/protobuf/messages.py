@@ -149,7 +149,11 @@ class Reader:
         subject = (
             "string" if name == "string" else "number" if name[-1].isdigit() or name in ("float", "double") else None
         )
-        tags = []
+        tags: list[Keywords] = []
+        if subject == "number":
+            tags += [{"type": "integer"}] * (comment.is_integer and name in ("float", "double"))
+            tags += [comment.limits] * bool(comment.limits)
+            comment.is_integer, comment.limits = False, {}
         for keyword in list(comment.keywords):
             about = "string" if keyword == "format" and subject == "string" else SUBJECTS.get(keyword)
             if about in ("string", "number") and about != subject:
