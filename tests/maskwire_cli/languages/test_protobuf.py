@@ -19,12 +19,13 @@ VALIDATE = """syntax = "proto2"; package buf.validate; import "google/protobuf/d
     message Int { optional int64 gt = 1; optional int64 lte = 2; repeated int64 not_in = 3; }
     message Float { optional float gt = 1; optional float lt = 2; }
     message Text { optional uint64 min_len = 1; optional string pattern = 2; optional string prefix = 3;
-                   optional bool uuid = 4; optional uint64 max_bytes = 5; }
+                   optional bool uuid = 4; optional uint64 max_bytes = 5; optional uint64 min_bytes = 6; }
     message List { optional uint64 max_items = 1; optional bool unique = 2; optional Field items = 3; }
     message Map { optional Field keys = 1; optional Field values = 2; }
     message Field { repeated Cel cel = 1; optional bool required = 2; optional Ignore ignore = 3;
                     optional Int int32 = 4; optional Int int64 = 5; optional Int enum = 6; optional Float float = 7;
-                    optional Text string = 8; optional List repeated = 9; optional Map map = 10; }"""
+                    optional Text string = 8; optional List repeated = 9; optional Map map = 10;
+                    optional Text bytes = 11; }"""
 KNOWN = ["any", "duration", "empty", "field_mask", "struct", "timestamp", "wrappers"]
 HEAD = 'syntax = "proto3"; import "buf/validate/validate.proto"; enum E { NONE = 0; ONE = 1; TWO = 2; }' + "".join(
     f'import "google/protobuf/{name}.proto";' for name in KNOWN
@@ -60,6 +61,11 @@ CASES = [
     ("int32 a = 1 [V.int32 = {gt: 0, lte: 5, not_in: [3]}];", [{"a": 5}], [{}, {"a": 3}, {"a": 6}]),
     ("\n// @format bbox_xyxy_norm\nrepeated float a = 1;", [{"a": [0, 0, 0.5, 1]}], [{}, {"a": [1, 0, 0.5, 1]}]),
     ("google.type.Date a = 1 [(google.api.field_behavior) = REQUIRED];", [{"a": {"year": 2026}}], [{}]),
+    (
+        "string a = 1 [V.string.min_bytes = 1]; bytes b = 2 [V.bytes.min_len = 1];",
+        [{"a": "中", "b": "AA=="}],
+        [{"a": "", "b": "AA=="}, {"a": "x", "b": ""}, {"a": "x"}],
+    ),
     ("int64 a = 1 [V.int64.not_in = 3];", [{}, {"a": "4"}], [{"a": "3"}, {"a": 3}]),
     ("float a = 1 [V.float = {gt: 0, lt: 0.1}];", [{"a": 0.05}], [{"a": 1e-60}, {"a": 0.0999999999999}]),
     (

@@ -88,6 +88,9 @@ class Rules:
         for name, value in fields.items():
             if name in _WITHOUT_KEYWORD or (value is False and name != "const"):
                 continue
+            if (self._kind, name, value) in (("string", "min_bytes", 1), ("bytes", "min_len", 1)):
+                self.keywords.append({"minLength": 1})  # the one count of bytes that is also one of characters
+                continue
             if self._kind in ("bytes", "timestamp", "duration", "field_mask") or not (
                 keywords := self._rule(name, value)
             ):
