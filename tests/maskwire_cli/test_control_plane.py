@@ -167,6 +167,7 @@ def test_a_running_agent_follows_a_model_that_is_replaced_in_place(dev, tmp_path
     assert vocabulary.fingerprint == Vocabulary.from_gguf(model).fingerprint
     assert Grammar.open(snapshot.schemas["ticket"].path, vocabulary).schema == ticket()
     dev.wait_until(lambda: next(client.devices()).labels["model"] == digest_of(model.read_bytes()), "its new label")
+    dev.wait_until(lambda: not next(client.devices()).problems, "the report that the change is over")
 
     model.unlink()
     problems = dev.wait_until(lambda: next(client.devices()).problems, "the report")
