@@ -46,13 +46,13 @@ class Ladder:
             self._draft.turn.check_cancelled()
             if working is None or working[0] not in failing:
                 working = failing[0], self._draft.save(), self.violations
-            pointer = working[0]
+            pointer, before = working[0], self._scalars()
             if (step := next(rungs.setdefault(pointer, self._rungs(pointer)), None)) is None:
                 given_up.add(pointer)
                 self._draft.restore(working[1])
                 self.violations = working[2]
                 continue
-            self.steps.append(step)
+            self.steps.append(step := _with_side_effects(step, pointer, before, self._scalars()))
             if step.outcome == "fixed":  # so far it only changed something
                 at = len(self.steps) - 1
                 self._check()
@@ -206,9 +206,21 @@ class Ladder:
         span = self._draft.spans().get(pointer)
         return parse(self._draft.text[span.start : span.end]) if span else None
 
+    def _scalars(self) -> dict[str, bytes]:
+        text, spans = self._draft.text, self._draft.spans()
+        return {pointer: text[span.start : span.end] for pointer, span in spans.items() if not span.is_container}
+
     def _has_pattern(self, pointer: str, span: Span) -> bool:
         parts = self._gate.root.at(pointer).field.schemas
         return not span.is_container and any("pattern" in part or "format" in part for part in parts)
+
+
+def _with_side_effects(step: Step, pointer: str, before: dict[str, bytes], after: dict[str, bytes]) -> Step:
+    """A new value can make those after it illegal, and then the model writes them again."""
+    named = tuple(f"{each}/" for each in (pointer, *step.pointers))
+    changed = [each for each in before | after if before.get(each) != after.get(each)]
+    others = [each for each in changed if not f"{each}/".startswith(named)]
+    return dataclasses.replace(step, pointers=(*step.pointers, *others))
 
 
 def _nearest(pointer: str, spans: dict[str, Span]) -> str:

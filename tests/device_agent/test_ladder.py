@@ -77,6 +77,14 @@ def test_a_retry_finds_a_value_that_begins_like_the_rejected_one():
     assert result.text == air(20, "turn_off")
 
 
+def test_a_step_names_the_later_values_that_it_changed_too():
+    only_null = {"properties": {"temperature": {"type": "null"}}}
+    schema = AIR | {"if": {"properties": {"action": {"const": "turn_off"}}}, "then": only_null}
+    rules = [lambda document: [Violation("/action", "rule", "no")] * (document["action"] == "turn_on")]
+    result = write(grammar_of(schema), Scripted(air(20, "turn_on"), air("null", "turn_off")), rules=rules)
+    assert (result.text, trail(result)) == (air("null", "turn_off"), [("retry", "/action", "/temperature", "fixed")])
+
+
 OPTIONAL = {"type": "object", "properties": {name: {"type": "integer", "default": 7} for name in ("a", "温/度", "c")}}
 RUNGS = {
     "retry": {},
