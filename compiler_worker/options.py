@@ -19,6 +19,7 @@ class Options:
     key_order: str = "declared"
     whitespace: str = "bounded"
     defer: tuple[str, ...] = ()
+    distinct_keys: bool = False
     audit: bool = False
 
 
@@ -30,9 +31,9 @@ def _checked(name: str, value: Any) -> Any:
         if value not in _CHOICES[name]:
             raise MaskwireError(f"{name} must be {' or '.join(map(repr, _CHOICES[name]))}, not {value!r:.80}")
         return value
-    if name == "audit":
+    if name in ("distinct_keys", "audit"):
         if not isinstance(value, bool):
-            raise MaskwireError(f"audit must be true or false, not {value!r:.80}")
+            raise MaskwireError(f"{name} must be true or false, not {value!r:.80}")
         return value
     if name != "defer":
         raise MaskwireError(f"{name!r:.80} is not a setting; they are {', '.join(_KNOWN)}")

@@ -13,7 +13,14 @@ from compiler_worker.ir.algebra import Algebra
 from compiler_worker.ir.terms import Exists, Objects, Term, all_of
 from compiler_worker.languages import spelling
 from compiler_worker.languages.dfa import ANYTHING, Dfa, of_strings
-from compiler_worker.limits import MAX_ALTERNATIVES, MAX_DISTINCT_KEYS, MAX_WITNESSES, Refusal, check_time
+from compiler_worker.limits import (
+    MAX_ALTERNATIVES,
+    MAX_DISTINCT_KEYS,
+    MAX_WITNESSES,
+    USUAL_DISTINCT_KEYS,
+    Refusal,
+    check_time,
+)
 
 if TYPE_CHECKING:
     from compiler_worker.backend.plan import Plan
@@ -32,6 +39,12 @@ def object_nodes(plan: Plan, shape: Objects) -> Iterator[ObjectNode]:
         raise Refusal(f"minProperties over undeclared keys is above the limit of {MAX_DISTINCT_KEYS}")
     hashes = len(shape.exists) + (shape.least if counts else 0)
     classes = [(keys & offered, term) for keys, term in rest]
+    if plan.options.distinct_keys and (shape.exists or any(keys for keys, _ in classes)):
+        # The runtime keeps the hash of every undeclared key of an object that has room for all its members.
+        others = max(USUAL_DISTINCT_KEYS, shape.least) if shape.most is None else MAX_DISTINCT_KEYS
+        most = len(shape.named) + others
+        shape = replace(shape, most=most if shape.most is None else min(most, shape.most))
+        hashes = max(hashes, shape.most or 0)
     if hashes:
         languages = [keys for keys, _ in classes]
         for keys, _ in rest if shape.exists else ():

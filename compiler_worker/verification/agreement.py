@@ -17,7 +17,14 @@ from compiler_worker.frontend.lowering import Lowering
 from compiler_worker.ir.terms import Arrays, Objects
 from compiler_worker.languages.formats import FORMATS, format_named
 from compiler_worker.languages.regex_syntax import parse
-from compiler_worker.limits import MAX_NUMBER_CHARACTERS, MAX_ORDERED_NUMBER, Refusal, Unenforceable
+from compiler_worker.limits import (
+    MAX_NUMBER_CHARACTERS,
+    MAX_ORDERED_NUMBER,
+    USUAL_DISTINCT_KEYS,
+    Refusal,
+    Unenforceable,
+)
+from compiler_worker.options import options_for
 from compiler_worker.verification.mutation import canonical, mutated
 from compiler_worker.verification.sampling import BrokenMask, Sampler
 from maskwire import Grammar, MaskwireError, SchemaError, jsontext
@@ -79,6 +86,7 @@ class _Referee:
         self._validator = Validator(grammar.schema, grammar.references)
         self._source = jsontext.dumps([grammar.schema, grammar.references])
         self._lowering = Lowering(grammar.schema, grammar.references, ASSERTIONS)
+        self._has_distinct_keys = options_for(grammar.schema, {}).distinct_keys
         self._backtracks = any(map(_may_explode, {pattern for pattern, _ in self._lowering.patterns()}))
 
     def can_judge(self, text: bytes) -> bool:
@@ -126,6 +134,8 @@ class _Referee:
         formats = [format_named(name) for name in (*FORMATS, "base64") if f'"{name}"' in self._source]
         for part in _parts(value):
             if is_number(part) and len(canonical(part)) > MAX_NUMBER_CHARACTERS:
+                return True
+            if isinstance(part, dict) and len(part) > USUAL_DISTINCT_KEYS and self._has_distinct_keys:
                 return True
             if self._lowering.orders and is_number(part) and _is_past_a_register(part):
                 return True

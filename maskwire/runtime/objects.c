@@ -2,7 +2,8 @@
  *
  * While a key is written, one item stands for the declared names and one for each class of undeclared keys. A class
  * follows the declared names too, to refuse them. A witness class is one that must be met once. Where validity depends
- * on undeclared keys differing (a witness, or minProperties), their hashes are kept.
+ * on undeclared keys differing (a witness, or minProperties), their hashes are kept. An object with room for the hashes
+ * of all its members keeps them all, so that no key repeats.
  */
 
 #define DECLARED NONE
@@ -103,7 +104,7 @@ static inline void take_slot(const object_node *o, item *it, const level *l, uin
     if (slot >= o->usable) {
         uint32_t witness = slot_class(o, slot)->witness;
         it->marks |= witness;
-        if ((witness || l->count < o->min) && hashes_held(it) < o->hash_count) {
+        if ((witness || l->count < o->min || o->max <= o->hash_count) && hashes_held(it) < o->hash_count) {
             it->extra[seen_words(o) + hashes_held(it)] = l->hash;
             it->marks += 1u << MAX_WITNESSES;
         }

@@ -6,7 +6,6 @@ from random import Random
 import pytest
 
 from compiler_worker.verification.sampling import Sampler
-from maskwire import jsontext
 from maskwire.validator import Validator
 from maskwire_cli.schema_files import SchemaFileError, read_schema
 from tests.support.grammars import EFFORT, accepts, grammar_of
@@ -16,11 +15,6 @@ def sampled(schema, count):
     """Different documents from the masks, as text."""
     sampler = Sampler(grammar_of(schema, whitespace="fixed"), Random(0))
     return list(dict.fromkeys(sampler.document().decode() for _ in range(count * EFFORT)))
-
-
-def without_repeated_keys(text):
-    """The masks may write a key of a map twice, which some parsers do not take."""
-    return jsontext.dumps(jsontext.loads(text, last_key_wins=True))
 
 
 def check_verdicts(schema, valid, invalid):

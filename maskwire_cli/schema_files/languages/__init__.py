@@ -14,6 +14,7 @@ from maskwire.errors import MissingExtra, SchemaError
 from maskwire.resources.origin import Language, Origin
 from maskwire_cli.output import progress
 from maskwire_cli.schema_files.languages.assembly import Converted
+from maskwire_cli.schema_files.languages.maps import with_distinct_keys
 from maskwire_cli.schema_files.reading import read_text
 from maskwire_cli.schema_files.source import SchemaFileError
 
@@ -43,6 +44,8 @@ def read_type(path: Path, name: str | None, is_final: bool) -> tuple[Any, Origin
     for warning in dict.fromkeys(converted.warnings):
         progress(f"warning: {warning}")
     warnings = _check(converted)
+    if language != "pydantic":  # tsc and Protobuf's parsers refuse a repeated key
+        converted.schema = with_distinct_keys(converted.schema)
     for warning in warnings if is_final else ():
         progress(f"warning: {path}: {warning}")
     return converted.schema, _origin(language, path, converted)

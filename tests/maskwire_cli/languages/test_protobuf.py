@@ -3,9 +3,10 @@ from google.protobuf import json_format, message_factory
 
 from maskwire_cli.schema_files import SchemaFileError, read_schema_file
 from maskwire_cli.schema_files.languages.assembly import assemble
+from maskwire_cli.schema_files.languages.maps import with_distinct_keys
 from maskwire_cli.schema_files.languages.protobuf.messages import Reader
 from maskwire_cli.schema_files.languages.protobuf.protoc import Compiled
-from tests.support.converted import check_refusal, check_verdicts, sampled, without_repeated_keys, write_files
+from tests.support.converted import check_refusal, check_verdicts, sampled, write_files
 
 # Options with the names that protovalidate gives them. The reader goes by names, and not by numbers.
 VALIDATE = """syntax = "proto2"; package buf.validate; import "google/protobuf/descriptor.proto";
@@ -118,7 +119,7 @@ def compiled(tmp_path_factory):
 
 def schema_of(compiled, index):
     message = compiled.entry.message_types_by_name[f"M{index}"]
-    return assemble("M", Reader(compiled).message(message, compiled.place(message))).schema
+    return with_distinct_keys(assemble("M", Reader(compiled).message(message, compiled.place(message))).schema)
 
 
 @pytest.mark.parametrize("index", range(len(CASES)))
@@ -127,7 +128,7 @@ def test_the_json_parser_accepts_what_the_masks_write(compiled, index):
     check_verdicts(schema, *CASES[index][1:])
     message = message_factory.GetMessageClass(compiled.entry.message_types_by_name[f"M{len(REFUSALS) + index}"])
     for document in sampled(schema, 30):
-        json_format.Parse(without_repeated_keys(document), message())
+        json_format.Parse(document, message())
 
 
 @pytest.mark.parametrize("index", range(len(REFUSALS)))

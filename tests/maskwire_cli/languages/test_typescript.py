@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from maskwire_cli.schema_files import SchemaFileError, read_schema, read_schema_file
-from tests.support.converted import check_refusal, check_verdicts, sampled, without_repeated_keys, write_files
+from tests.support.converted import check_refusal, check_verdicts, sampled, write_files
 from tests.support.processes import find_program
 
 FILES = {
@@ -97,7 +97,7 @@ def test_tsc_accepts_what_the_masks_write(tmp_path):
     for n, (_, valid, invalid) in enumerate(CASES):
         schema = read_schema(f"{tmp_path}/check.ts:T{n}")
         check_verdicts(schema, valid, invalid)
-        lines += [f"is<T{n}>({without_repeated_keys(document)});" for document in sampled(schema, 15)]
+        lines += [f"is<T{n}>({document});" for document in sampled(schema, 15)]
     # If tsc were to pass everything, this line would fail it.
     lines += ["// @ts-expect-error", 'is<T0>({"kind": "circle"});', "declare function is<T>(value: T): void;"]
     write_files(tmp_path, {"check.ts": source + "\n".join(lines).replace("\u2028", "\\u2028")})
