@@ -47,7 +47,7 @@ def test_the_readme_leads_to_every_page():
 
 
 def test_every_table_of_figures_is_filled():
-    assert not [page.name for page in PAGES if re.search(r"<!-- [\w-]+ -->\s*<!-- end -->", prose(page))]
+    assert not [page.name for page in PAGES if re.search(r"<!-- [\w -]+ -->\s*<!-- end -->", prose(page))]
 
 
 def test_commands_and_options_exist():

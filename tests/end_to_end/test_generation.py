@@ -22,13 +22,14 @@ SENTENCE = "Please cancel order 553018, I bought the lamp by mistake."
 def stack(q4_model, tmp_path_factory):
     with ProductionStack(tmp_path_factory.mktemp("stack")) as stack:
         stack.run("vocab", "add", q4_model)
-        stack.device = stack.enrol(q4_model)
+        stack.device = stack.enrol(q4_model, "--accept", "letters@*")
         stack.agent = stack.start_agent(stack.device)
         yield stack
 
 
 def release(stack, name, schema):
     version = stack.publish(name, schema)["version"]
+    stack.run("mode", name, "NONE")  # later versions break this one on purpose
     stack.run("rollout", "start", name, version, "--all")
     stack.wait_for_version(stack.device, name, version)
     return version

@@ -121,7 +121,7 @@ def test_mistakes_get_one_clear_line_and_store_nothing(dev, tmp_path, small_gguf
         (("publish", "a/b", good), {}, "not a schema name"),
         (("publish", "bad", good), {"MASKWIRE_TOKEN": ""}, "MASKWIRE_TOKEN is not set"),
         (("publish", "bad", good), {"MASKWIRE_URL": f"http://127.0.0.1:{free_port()}"}, "cannot reach the registry"),
-        (("rollout", "start", "bad", "1.0.0"), {}, "pass --all"),
+        (("rollout", "start", "bad", "1.0.0"), {}, "no schema named 'bad'"),
         (("rollout", "status", "bad"), {}, "no schema named 'bad'"),
         (("vocab", "add", tmp_path / "missing.gguf"), {}, "missing.gguf"),
         ((*enroll, tmp_path / "missing.gguf"), {}, "missing.gguf"),

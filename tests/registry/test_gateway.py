@@ -60,7 +60,7 @@ def test_a_device_enrolled_before_its_vocabulary_is_told_so_and_converges_in_chu
     rig.add_vocabulary(model)
     rig.settle()
     assert device.versions == {"ticket": "1.0.0"} and rig.listed(device).in_sync
-    assert max(map(len, sent(rig, "chunk"))) == MAX_CHUNK_BYTES + 44
+    assert max(map(len, sent(rig, "chunk"))) == MAX_CHUNK_BYTES + 48
 
 
 def test_without_a_worker_the_whole_file_goes_after_a_wait(rig, device, monkeypatch):

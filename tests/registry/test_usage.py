@@ -16,9 +16,8 @@ def test_devices_bind_a_publish_and_a_deletion_and_get_the_references(rig, small
     rig.add_vocabulary(small_gguf)
     devices = [rig.add_device(small_gguf) for _ in range(2)]
     rig.deploy("run", first)
-    built = compile_schema(
-        first, Vocabulary.from_gguf(small_gguf), references={"maskwire:size@1.0.0": {"enum": ["S", "M"]}}
-    )
+    size = {"$schema": "https://json-schema.org/draft/2020-12/schema", "enum": ["S", "M"]}
+    built = compile_schema(first, Vocabulary.from_gguf(small_gguf), references={"maskwire:size@1.0.0": size})
     assert rig.client.version("run").builds[0].sha256 == digest_of(built.data)
     assert rig.client.version("run").devices == 2
 
