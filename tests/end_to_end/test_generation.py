@@ -22,14 +22,13 @@ SENTENCE = "Please cancel order 553018, I bought the lamp by mistake."
 def stack(q4_model, tmp_path_factory):
     with ProductionStack(tmp_path_factory.mktemp("stack")) as stack:
         stack.run("vocab", "add", q4_model)
-        stack.device = stack.enrol(q4_model, "--accept", "letters@*")
+        stack.device = stack.enrol(q4_model)
         stack.agent = stack.start_agent(stack.device)
         yield stack
 
 
 def release(stack, name, schema):
     version = stack.publish(name, schema)["version"]
-    stack.run("mode", name, "NONE")  # later versions break this one on purpose
     stack.run("rollout", "start", name, version, "--all")
     stack.wait_for_version(stack.device, name, version)
     return version
@@ -40,8 +39,9 @@ def generate(device, name, *options):
 
 
 def letter(name):
-    """Two versions of this accept no document in common, so a document shows which one wrote it."""
-    return {"type": "string", "pattern": f"^{name}{{30}}$"}
+    """Two versions of this are compatible, yet write no document in common, so a document shows which one wrote it."""
+    field = {"type": "string", "pattern": f"^{name}{{30}}$"}
+    return {"type": "object", "properties": {name: field}, "minProperties": 1}
 
 
 def test_publish_extract_patch_extract_and_roll_back(stack):
@@ -56,6 +56,7 @@ def test_publish_extract_patch_extract_and_roll_back(stack):
         return stack.json("agent", "status", "--dir", stack.device)["schemas"]["ticket"]
 
     whole = extract(first, release(stack, "ticket", first))
+    stack.run("mode", "ticket", "FORWARD")
     patched = extract(second, release(stack, "ticket", second))
     assert patched["arrival"] == "patch"
     assert 0 < patched["transferred"] < whole["transferred"] / 2
@@ -83,8 +84,8 @@ def test_a_generation_ends_on_the_version_it_began_with_and_the_model_stays_load
         during = generator.generate("letters", "Write letters.", on_text=swap_once)
         after = generator.generate("letters", "Write letters.")
     assert len(written) > 1
-    assert (during.version, during.document) == (old, "a" * 30)
-    assert (after.version, after.document) == (swaps[0], "b" * 30)
+    assert (during.version, during.document) == (old, {"a": "a" * 30})
+    assert (after.version, after.document) == (swaps[0], {"b": "b" * 30})
     assert len(loads) == 1
 
 
@@ -95,7 +96,7 @@ def test_a_restarted_device_generates_with_broker_and_registry_stopped(stack):
         stack.agent.kill()
         stack.agent = stack.start_agent(stack.device)
         stack.agent.wait_until(lambda: "broker" in stack.agent.log, "it found the broker gone")
-        assert json.loads(generate(stack.device, "offline").stdout) == "c" * 30
+        assert json.loads(generate(stack.device, "offline").stdout) == {"c": "c" * 30}
         assert stack.agent.popen.poll() is None
     finally:
         stack.start_servers()
