@@ -175,6 +175,8 @@ def upgrade() -> None:
     if op.get_bind().dialect.name == "postgresql":
         # Stored uncompressed, a chunk of a blob can be read without reading all that comes before it.
         op.execute("ALTER TABLE blobs ALTER COLUMN data SET STORAGE EXTERNAL")
+        # Every heartbeat rewrites a device's row. Whole, and with room on its page, it costs the least.
+        op.execute("ALTER TABLE devices SET (toast_tuple_target = 8160, fillfactor = 70)")
 
 
 def _create_enrolment_tables() -> None:

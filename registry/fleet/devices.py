@@ -15,6 +15,7 @@ from registry import audit
 from registry.database import page
 from registry.errors import Conflict, Invalid, NotFound
 from registry.fleet import revisions
+from registry.fleet.batches import DeviceRow
 from registry.tables.base import now
 from registry.tables.enrolment import DeviceAdmission, Issuer
 from registry.tables.fleet import Deployment, Device
@@ -97,7 +98,7 @@ async def revocation_list(session: AsyncSession) -> str:
     return revocations
 
 
-def is_online(device: Device, at: datetime) -> bool:
+def is_online(device: Device | DeviceRow, at: datetime) -> bool:
     return device.online_until is not None and device.online_until > at
 
 
@@ -110,7 +111,7 @@ def last_word(device: Device) -> Report | EnrolmentRequest:
     return last_report(device) or msgspec.json.decode(device.enrolment, type=EnrolmentRequest)
 
 
-def current_state(device: Device) -> DesiredState | None:
+def current_state(device: Device | DeviceRow) -> DesiredState | None:
     return msgspec.json.decode(device.state, type=DesiredState) if device.state else None
 
 

@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.counters import COUNTERS, FIELD_COUNTERS, VALUE_MARK
 from maskwire.messages import Usage
-from registry.tables.fleet import Device
+from registry.fleet.batches import DeviceRow
 from registry.tables.rollouts import FieldTotal, UsageTotal
 from registry.tables.schemas import Schema, Version
 
@@ -42,12 +42,12 @@ def model_of(labels: Mapping[str, str], vocabulary: str) -> str:
     return labels.get("model") or vocabulary
 
 
-def last_reports(devices: Iterable[Device]) -> dict[Device, bytes | None]:
+def last_reports(devices: Iterable[DeviceRow]) -> dict[DeviceRow, bytes | None]:
     """To pass to `absorb` once these devices' new reports are recorded."""
     return {device: device.report for device in devices}
 
 
-async def absorb(session: AsyncSession, before: Mapping[Device, bytes | None]) -> None:
+async def absorb(session: AsyncSession, before: Mapping[DeviceRow, bytes | None]) -> None:
     usage, fields = _Growth(), _Growth()
     for device, old in before.items():
         if device.report is not old and (new := _usage_text(device.report)) != (was := _usage_text(old)):

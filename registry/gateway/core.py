@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from typing import Protocol, Self
 
 import msgspec
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import raiseload
 
 from maskwire.messages import Chunk, DesiredState, KeyList, Refused, Report, Summons
 from maskwire.protocol import Channel, brief, parse_topic, topic
@@ -19,13 +18,13 @@ from maskwire.signing import Envelope, SigningKey, key_fingerprint
 from registry import audit, blobs, rollouts
 from registry.database import Database
 from registry.errors import SetupError
-from registry.fleet import enrolment, keys, revisions, telemetry
+from registry.fleet import batches, enrolment, keys, revisions, telemetry
+from registry.fleet.batches import DeviceRow
 from registry.fleet.catalog import load_catalog
 from registry.fleet.desired import Catalog
 from registry.fleet.errands import AnyErrand, ReportErrand, StarterErrand
 from registry.gateway import admissions, sharing
 from registry.gateway.admissions import Issuing
-from registry.gateway.flushing import flush_devices
 from registry.gateway.planning import plan, plan_starter
 from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import Transfers
@@ -106,9 +105,10 @@ class Gateway:
             if self._catalog and self._catalog.revision > revision:
                 self._catalog = None
             stale = Device.planned_revision < revision
-            batch = await _lock_devices(session, stale & (Device.number > after), BATCH_DEVICES)
+            locked = await batches.lock(session, stale & (Device.number > after), BATCH_DEVICES)
+            batch = locked.devices
             changed = await self._plan(session, batch, await self._current_catalog(session)) if batch else []
-            await flush_devices(session, batch)
+            await locked.save()
         self._send(changed, outlet)
         goes_on = len(batch) == BATCH_DEVICES and any(device.planned_revision for device in batch)
         return batch[-1].number if goes_on else None
@@ -116,9 +116,8 @@ class Gateway:
     async def resend_unanswered(self, outlet: Outlet, after: int = 0) -> int | None:
         """For a new connection: the broker may have lost states, and reports came while nobody listened."""
         behind = (Device.reported_sequence < Device.sequence) | (Device.reported_key_list < self._key_list)
-        query = select(Device).where(behind, Device.number > after).options(raiseload(Device.deployments))
         async with self._database.read() as session:
-            batch = (await session.scalars(query.order_by(Device.number).limit(BATCH_DEVICES))).all()
+            batch = await batches.read(session, behind & (Device.number > after), BATCH_DEVICES)
         self._send(batch, outlet)
         return batch[-1].number if len(batch) == BATCH_DEVICES else None
 
@@ -164,9 +163,10 @@ class Gateway:
 
     async def _answer_report(self, session: AsyncSession, request: ReportErrand) -> bytes | None:
         """None while a patch is awaited. A file may be delivered twice or late, so an old report is answered too."""
-        if not (found := await _lock_devices(session, Device.id == request.device, 1)):
+        locked = await batches.lock(session, Device.id == request.device, 1)
+        if not locked.devices:
             raise Refused("unknown", f"device {request.device} is not enrolled here")
-        device, catalog = found[0], await self._current_catalog(session)
+        device, catalog = locked.devices[0], await self._current_catalog(session)
         before = telemetry.last_reports([device])
         try:
             if request.report is not None:
@@ -174,8 +174,10 @@ class Gateway:
         except Refused as refusal:
             record_refusal(device, refusal, now())
             if refusal.code not in ("stale", "revoked"):
+                await locked.save()
                 raise
         await self._plan(session, [device], catalog)
+        await locked.save()
         await telemetry.absorb(session, before)
         if device.state is None or not device.planned_revision:
             return None
@@ -184,7 +186,8 @@ class Gateway:
     async def _take_reports(self, reports: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
         strangers, at = [], now()
         async with self._database.write() as session:
-            rows = await _lock_devices(session, Device.id.in_({sender for sender, _ in reports}), len(reports))
+            locked = await batches.lock(session, Device.id.in_({sender for sender, _ in reports}), len(reports))
+            rows = locked.devices
             known, catalog, due = {row.id: row for row in rows}, await self._current_catalog(session), set()
             before = telemetry.last_reports(rows)
             for sender, message in reports:
@@ -201,7 +204,7 @@ class Gateway:
                     if record_refusal(device, refusal, at):
                         due.add(device)
             due.update(await self._plan(session, rows, catalog))
-            await flush_devices(session, rows)
+            await locked.save()
             await telemetry.absorb(session, before)
         self._send(list(due), outlet)
         if readmitted := [each for each in dict(strangers).items() if await self._meet_stranger(*each, outlet)]:
@@ -227,8 +230,8 @@ class Gateway:
 
     async def _serve_fetches(self, fetches: Sequence[tuple[str, bytes]], outlet: Outlet) -> None:
         async with self._database.read() as session:
-            query = select(Device).where(Device.id.in_({sender for sender, _ in fetches}))
-            known = {row.id: row for row in await session.scalars(query.options(raiseload(Device.deployments)))}
+            senders = {sender for sender, _ in fetches}
+            known = {row.id: row for row in await batches.read(session, Device.id.in_(senders), len(senders))}
             parts: dict[tuple[str, int, int], bytes | None] = {}
             for sender, message in fetches:
                 if sender not in known:
@@ -245,29 +248,21 @@ class Gateway:
 
     async def _current_catalog(self, session: AsyncSession) -> Catalog:
         """Call this with the devices already locked, so that no other gateway has planned them from a newer one."""
-        with session.no_autoflush:
-            if self._catalog is None or self._catalog.revision != await revisions.current(session):
-                self._catalog = await load_catalog(session)
+        if self._catalog is None or self._catalog.revision != await revisions.current(session):
+            self._catalog = await load_catalog(session)
         return self._catalog
 
-    async def _plan(self, session: AsyncSession, batch: Sequence[Device], catalog: Catalog) -> list[Device]:
+    async def _plan(self, session: AsyncSession, batch: Sequence[DeviceRow], catalog: Catalog) -> list[DeviceRow]:
         transfers = Transfers(session)
-        with session.no_autoflush:
-            return [device for device in batch if await plan(device, catalog, transfers, self._heartbeat_seconds)]
+        return [device for device in batch if await plan(device, catalog, transfers, self._heartbeat_seconds)]
 
     def _unseen(self, seen: int) -> list[Envelope]:
         return [envelope for number, envelope in self._chain if number > seen]
 
-    def _send(self, batch: Sequence[Device], outlet: Outlet) -> None:
+    def _send(self, batch: Sequence[DeviceRow], outlet: Outlet) -> None:
         for device in batch:
             if device.state is not None:
                 unseen = self._unseen(device.reported_key_list)
                 envelope = self._key.sign_bytes(DesiredState.payload_type, device.state, unseen)
                 outlet.publish(topic(device.id, Channel.STATE), envelope.encode(), retain=True)
                 metrics.STATES.inc()
-
-
-async def _lock_devices(session: AsyncSession, which: ColumnElement[bool], limit: int) -> Sequence[Device]:
-    # Every gateway locks in the same order, so two cannot deadlock. The lock lets rows that refer to a device be added.
-    query = select(Device).where(which).order_by(Device.number).limit(limit).with_for_update(key_share=True)
-    return (await session.scalars(query)).all()

@@ -2,21 +2,33 @@
 
 import msgspec
 
-from maskwire.messages import Assignment, Blob, DesiredState, File, Refused, Release, Report, Starter
+from maskwire.messages import Assignment, Blob, DesiredState, File, Formats, Refused, Release, Starter
 from maskwire.protocol import MAX_INLINE_TOTAL_BYTES, digest_of
-from registry.fleet import devices
+from registry.fleet.batches import DeploymentRow, DeviceRow
 from registry.fleet.desired import Catalog, Choice, DeviceFacts, Target, desired_target, left_alone, milliseconds
 from registry.fleet.errands import StarterErrand
 from registry.gateway.transfers import Transfers, limit_inline
 from registry.tables.base import now
-from registry.tables.fleet import Deployment, Device
 
 
-async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat_seconds: int) -> bool:
+class _Applied(msgspec.Struct):
+    version: str
+    sha256: str
+
+
+class _Stated(msgspec.Struct):
+    """What planning reads of a stored report, or of the request to enrol. Checking it all again would cost more."""
+
+    formats: Formats
+    accepts: dict[str, str] = {}
+    schemas: dict[str, _Applied] = {}
+    held: set[str] = set()
+
+
+async def plan(device: DeviceRow, catalog: Catalog, transfers: Transfers, heartbeat_seconds: int) -> bool:
     """Whether the device has a new desired state. One that waits for a patch stays unplanned, and is tried again."""
-    stated = devices.last_word(device)
-    report = stated if isinstance(stated, Report) else None
-    running = {name: applied.version for name, applied in report.schemas.items()} if report else {}
+    stated = msgspec.json.decode(device.report or device.enrolment, type=_Stated)
+    running = {name: applied.version for name, applied in stated.schemas.items()}
     revoked = device.revoked_at is not None
     facts = DeviceFacts(
         device.vocabulary,
@@ -36,7 +48,7 @@ async def plan(device: Device, catalog: Catalog, transfers: Transfers, heartbeat
     if digest == device.target_digest:
         device.planned_revision = catalog.revision
         return False
-    files = await _files(target, report, transfers)
+    files = await _files(target, stated.held, stated.schemas, transfers)
     if files is None:
         device.planned_revision = 0
         return False
@@ -64,7 +76,7 @@ async def plan_starter(errand: StarterErrand, catalog: Catalog, transfers: Trans
     target = desired_target(DeviceFacts(errand.vocabulary, errand.formats, errand.accepts, {}), catalog)
     if target.pack is None:
         raise Refused(target.lacking[0].code, target.lacking[0].detail)
-    files = await _files(target, None, transfers)
+    files = await _files(target, set(), {}, transfers)
     assert files is not None
     attachments = {name: files[blob] for name, blob in target.attachments.items()}
     return Starter(errand.vocabulary, files[target.pack], _assignments(target, files), target.lacking, attachments)
@@ -80,8 +92,9 @@ def _assignments(target: Target, files: dict[Blob, File]) -> dict[str, Assignmen
     }
 
 
-async def _files(target: Target, report: Report | None, transfers: Transfers) -> dict[Blob, File] | None:
-    held, applied = (set(report.held), report.schemas) if report else (set(), {})
+async def _files(
+    target: Target, held: set[str], applied: dict[str, _Applied], transfers: Transfers
+) -> dict[Blob, File] | None:
     bases: dict[Blob, str | None] = {}
     for name, choice in target.schemas.items():
         base = applied[name].sha256 if name in applied else None
@@ -103,9 +116,9 @@ async def _files(target: Target, report: Report | None, transfers: Transfers) ->
     return files
 
 
-def _record_target(device: Device, target: Target) -> None:
+def _record_target(device: DeviceRow, target: Target) -> None:
     for name in target.schemas.keys() - device.deployments.keys():
-        device.deployments[name] = Deployment(name=name)
+        device.deployments[name] = DeploymentRow()
     for name, row in device.deployments.items():
         choice = target.schemas.get(name)
         wanted = (choice.version, choice.artifact.sha256) if choice else (None, None)

@@ -6,8 +6,8 @@ from maskwire.messages import Fetch, Problem, Refused, Report
 from maskwire.protocol import MAX_RESUMED_NUMBER, digest_of
 from maskwire.signing import Envelope
 from registry.fleet import devices
+from registry.fleet.batches import DeploymentRow, DeviceRow
 from registry.fleet.desired import milliseconds
-from registry.tables.fleet import Deployment, Device
 
 HEARTBEATS_UNTIL_OFFLINE = 3
 # Gateways that share the reports take them out of order, so one that is only this late is dropped and not counted.
@@ -22,7 +22,7 @@ class _Revoked(Refused):
         self.is_told = is_told
 
 
-def record_report(device: Device, message: bytes, key_list: int, heartbeat_seconds: int, now: datetime) -> bool:
+def record_report(device: DeviceRow, message: bytes, key_list: int, heartbeat_seconds: int, now: datetime) -> bool:
     """Whether the device must be sent its desired state again."""
     envelope = Envelope.decode(message)
     report = envelope.verify(Report, [device.public_key])
@@ -57,7 +57,7 @@ def record_report(device: Device, message: bytes, key_list: int, heartbeat_secon
     return (report.sequence < device.sequence or report.key_list < key_list) and not report.stopping
 
 
-def record_refusal(device: Device, refusal: Refused, now: datetime) -> bool:
+def record_refusal(device: DeviceRow, refusal: Refused, now: datetime) -> bool:
     """Whether the device must be sent its desired state again.
 
     Old reports from a device that is otherwise silent may mean that its store was restored. They are never believed,
@@ -76,7 +76,7 @@ def record_refusal(device: Device, refusal: Refused, now: datetime) -> bool:
     return True
 
 
-def check_fetch(device: Device, message: bytes) -> Fetch:
+def check_fetch(device: DeviceRow, message: bytes) -> Fetch:
     """A device may fetch only what its current desired state offers."""
     fetch = Envelope.decode(message).verify(Fetch, [device.public_key])
     if fetch.device != device.id:
@@ -91,21 +91,21 @@ def check_fetch(device: Device, message: bytes) -> Fetch:
     return fetch
 
 
-def _is_overtaken(device: Device, report: Report, now: datetime) -> bool:
+def _is_overtaken(device: DeviceRow, report: Report, now: datetime) -> bool:
     recent = device.reported_at is not None and now - device.reported_at < OVERTAKEN_WITHIN
     return recent and devices.is_online(device, now) and 0 < device.counter - report.counter <= OVERTAKEN_BY_AT_MOST
 
 
-def _is_ahead(device: Device, report: Report) -> bool:
+def _is_ahead(device: DeviceRow, report: Report) -> bool:
     """The device has accepted a state that this database never issued, so the database was restored."""
     if report.sequence == device.sequence and device.state is not None:
         return report.state != digest_of(device.state)
     return report.sequence > device.sequence
 
 
-def _record_schemas(device: Device, report: Report) -> None:
+def _record_schemas(device: DeviceRow, report: Report) -> None:
     for name in report.schemas.keys() - device.deployments.keys():
-        device.deployments[name] = Deployment(name=name)
+        device.deployments[name] = DeploymentRow()
     # A schema's problem is about the state that the device had, which may since have been replaced.
     current = report.sequence == device.sequence
     troubled = {problem.schema for problem in report.problems if _hinders(problem, current)}
