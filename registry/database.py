@@ -22,6 +22,7 @@ from sqlalchemy.orm import InstrumentedAttribute
 from maskwire.protocol import brief
 from registry.errors import SetupError
 from registry.lookups import Lookups
+from registry.recent import RecentCounts
 from registry.tables.base import Base
 
 CONNECT_SECONDS = 10
@@ -57,7 +58,8 @@ class Database:
             self.local_queue = PgQueuer.in_memory()
             # SQLite has no row locks; one writer at a time gives what FOR UPDATE gives on PostgreSQL.
             self._write_lock = asyncio.Lock()
-        shared: dict[str, object] = {LOCAL_QUEUE: self.local_queue, RECENT_COUNTS: {}}
+        self._recent = RecentCounts(self.read)
+        shared: dict[str, object] = {LOCAL_QUEUE: self.local_queue, RECENT_COUNTS: self._recent}
         self._sessions = async_sessionmaker(self.engine, expire_on_commit=False, info=shared)
         self.lookups = Lookups(self.engine, self._connect if self.url else None)
 
@@ -70,6 +72,7 @@ class Database:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
+        await self._recent.settle()
         await self.engine.dispose()
 
     def read(self) -> AsyncSession:

@@ -27,7 +27,7 @@ def main(parts: tuple[str, ...], data: Path, devices: int, rounds: int, logs: Pa
     model = (data / QWEN2).resolve()
     measures = {
         "chaos": lambda folder: chaos.measure(folder, model, devices, "mosquitto"),
-        "nats": lambda folder: chaos.measure(folder, model, devices, "nats"),
+        "nats": lambda folder: chaos.measure(folder, model, devices // 5, "nats"),
         "reads": lambda folder: reads.measure(folder, model, rounds),
         "workers": lambda folder: workers.measure(folder, model, data, rounds),
         "growth": lambda folder: growth.measure(folder, model, rounds),

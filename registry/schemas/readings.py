@@ -15,8 +15,8 @@ from maskwire.protocol import check_name, check_version
 from maskwire.resources.schemas import VersionDetail
 from registry.database import Database
 from registry.lookups import Lookup
+from registry.recent import LARGE_FLEET, RECOUNT_SECONDS
 from registry.schemas import versions
-from registry.schemas.usage import LARGE_FLEET, RECOUNT_SECONDS
 from registry.tables.fleet import Build, Deployment, Device
 from registry.tables.schemas import Schema, Version
 
@@ -61,7 +61,7 @@ class Readings:
         self._size = 0
 
     async def describe(self, name: str, version: str, *, deleted: bool) -> VersionDetail:
-        """What `versions.describe` gives, but in a large fleet with a count that is up to RECOUNT_SECONDS old."""
+        """What `versions.describe` gives, but in a large fleet with a count that is used for RECOUNT_SECONDS."""
         check_name(name)
         number = None if version == versions.LATEST else check_version(version)
         key, at, recount = (name, version, deleted), time.monotonic(), False

@@ -1,6 +1,5 @@
 """Which versions the fleet uses: all that the rules on schemas need to know of devices and rollouts."""
 
-import time
 from collections.abc import Collection
 
 from sqlalchemy import delete, func, select
@@ -9,12 +8,10 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from registry import audit
 from registry.database import RECENT_COUNTS
 from registry.fleet import decisions, revisions
+from registry.recent import RecentCounts
 from registry.tables.fleet import STANDS, Deployment, Rollout, RolloutState
 from registry.tables.rollouts import Pin
 from registry.tables.schemas import Version
-
-LARGE_FLEET = 200
-RECOUNT_SECONDS = 5.0
 
 
 async def running(session: AsyncSession, name: str) -> dict[str, int]:
@@ -24,19 +21,9 @@ async def running(session: AsyncSession, name: str) -> dict[str, int]:
 
 
 async def running_lately(session: AsyncSession, name: str) -> dict[str, int]:
-    """`running`, to show and not to decide by. Counting takes time for each device, so a large count is used again."""
-    recent: dict[str, tuple[float, dict[str, int]]] = session.info[RECENT_COUNTS]
-    if (kept := recent.get(name)) and time.monotonic() < kept[0]:
-        return kept[1]
-    if kept:
-        # While this request counts again, the others need not.
-        recent[name] = time.monotonic() + RECOUNT_SECONDS, kept[1]
-    counts = await running(session, name)
-    if sum(counts.values()) >= LARGE_FLEET:
-        recent[name] = time.monotonic() + RECOUNT_SECONDS, counts
-    else:
-        recent.pop(name, None)
-    return counts
+    """`running`, to show and not to decide by."""
+    recent: RecentCounts = session.info[RECENT_COUNTS]
+    return await recent.get(session, name, running)
 
 
 async def needing(session: AsyncSession, name: str, versions: Collection[str]) -> int:

@@ -1,10 +1,14 @@
 """The short cuts that reads take must give what the long way gives."""
 
+from types import SimpleNamespace
+
 import msgspec
 from sqlalchemy import update
 
-from registry.schemas import readings, usage, versions
+from registry import recent
+from registry.schemas import readings, versions
 from registry.tables.fleet import Deployment, Device
+from tests.support.processes import wait_until
 from tests.support.registry import problem
 from tests.support.rig import Rig
 from tests.support.tickets import ticket
@@ -27,7 +31,8 @@ def test_a_repeated_read_shows_each_change_at_once(rig, small_gguf, monkeypatch)
     long_way = []
     monkeypatch.setattr(versions, "describe", counted)
     monkeypatch.setattr(readings, "RECOUNT_SECONDS", 3600)
-    monkeypatch.setattr(usage, "RECOUNT_SECONDS", 3600)
+    clock = SimpleNamespace(monotonic=lambda: 0.0)
+    monkeypatch.setattr(recent, "time", clock)
     rig.publish_version("ticket", ticket())
     assert read()["builds"] == []
     rig.add_vocabulary(small_gguf)
@@ -45,16 +50,23 @@ def test_a_repeated_read_shows_each_change_at_once(rig, small_gguf, monkeypatch)
     assert read()["devices"] == 1
 
     # In a large fleet a count is used again until its time is up.
-    monkeypatch.setattr(usage, "LARGE_FLEET", 1)
+    monkeypatch.setattr(recent, "LARGE_FLEET", 1)
     assert next(rig.client.versions("ticket")).devices == 1
     rig.write(lambda session: session.execute(update(Deployment).values(version=None)))
     assert next(rig.client.versions("ticket")).devices == 1
     rig.write(lambda session: session.execute(Device.__table__.insert().from_select(*another_device(500))))
     assert read()["devices"] == 1
-    later = type("Clock", (), {"monotonic": lambda: float("inf")})
-    monkeypatch.setattr(usage, "time", later)
-    monkeypatch.setattr(readings, "time", later)
+    clock.monotonic = lambda: recent.MAX_AGE_SECONDS
+    monkeypatch.setattr(readings, "time", SimpleNamespace(monotonic=lambda: float("inf")))
     assert rig.client.version("ticket").devices == next(rig.client.versions("ticket")).devices == 0
+
+    # One that is only due is answered at once, and renewed behind the answer.
+    rig.write(lambda session: session.execute(update(Deployment).values(version="1.0.0")))
+    assert next(rig.client.versions("ticket")).devices == 1
+    rig.write(lambda session: session.execute(update(Deployment).values(version=None)))
+    clock.monotonic = lambda: recent.MAX_AGE_SECONDS + recent.RECOUNT_SECONDS
+    assert next(rig.client.versions("ticket")).devices == 1
+    wait_until(lambda: next(rig.client.versions("ticket")).devices == 0, "the new count", str)
 
 
 def another_device(number):
