@@ -14,7 +14,8 @@ from device_agent.generation.result import Options, Origin, Result
 from device_agent.generation.stream import Stream
 from device_agent.generation.telemetry import Observer
 from device_agent.recovery.uplink import Uplink
-from device_agent.store.reader import Store
+from device_agent.store import reader
+from device_agent.store.public import Store
 from device_agent.store.spool import Spool
 from maskwire.counters import QUALITY_PARTS
 
@@ -34,7 +35,7 @@ class Generator:
         threads: int | None = None,
     ) -> None:
         self.store = Store(directory)
-        self._grammars, self._spool = ActiveGrammars(self.store), Spool(directory)
+        self._grammars, self._spool = ActiveGrammars(reader.Store(directory)), Spool(directory)
         self._outside = Uplink(directory)
         self._observer = Observer(self._spool, self.store.directory)
         self._follows_device, self._context, self._threads = model is None, context, threads

@@ -10,6 +10,7 @@ from litestar.handlers import HTTPRouteHandler
 from device_agent.generation.generator import Generator
 from device_agent.server.errors import ApiError
 from device_agent.store import metrics
+from device_agent.store.reader import Store
 from maskwire.protocol import InvalidName, check_name, check_version
 
 _Request = Request[Any, Any, Any]
@@ -25,7 +26,7 @@ class _Score(msgspec.Struct, forbid_unknown_fields=True):
 def routes(generator: Generator, read_body: Callable[[_Request], Awaitable[bytes]]) -> list[HTTPRouteHandler]:
     @get("/metrics", sync_to_thread=True)
     def read_metrics() -> Response[bytes]:
-        return Response(metrics.render(generator.store), headers={"Content-Type": metrics.MEDIA_TYPE})
+        return Response(metrics.render(Store(generator.store.directory)), headers={"Content-Type": metrics.MEDIA_TYPE})
 
     @post("/v1/scores", status_code=204)
     async def add_score(request: _Request) -> None:

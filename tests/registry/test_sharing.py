@@ -186,5 +186,7 @@ def test_devices_sync_through_a_nats_cluster_while_gateways_take_over(
             wait_until(lambda: "is standing by" in caplog.text, "a standby")
             rig.call(end(*first))
             roll_out(new)
+            # NATS can deliver reports before it confirms the subscription, and the role is logged only then.
+            wait_until(lambda: caplog.text.count("is the elected reader") >= 2, "a takeover", lambda: caplog.text)
             assert rig.call(end(*fleet)).schemas == {"ticket": {new: 3}}
-    assert caplog.text.count("is the elected reader") >= 2 and "is sharing" not in caplog.text
+    assert "is sharing" not in caplog.text
