@@ -38,6 +38,8 @@ SCHEMAS = [
     {"type": "object", "minProperties": 3, "properties": {"a": {}}, "additionalProperties": {"type": "boolean"}},
     {"type": "object", "minProperties": 3, "propertyNames": {"pattern": "^[abx]{1,2}$"}},
     {"type": "object", "patternProperties": {"^a": {"type": "integer"}, "b$": {"minimum": 2}}, "maxProperties": 3},
+    RECORD | {"x-maskwire": {"distinct_keys": True}},
+    {"type": "object", "propertyNames": {"pattern": "^[ab]{1,2}$"}, "x-maskwire": {"distinct_keys": True}},
     # Witnesses: some undeclared key must have a value that is not an integer.
     {"type": "object", "not": {"properties": {"a": {}}, "additionalProperties": {"type": "integer"}}},
     {"type": "array", "uniqueItems": True, "minItems": 2, "items": {"enum": ["a", "ab", 1, 10, True]}},

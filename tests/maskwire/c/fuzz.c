@@ -15,7 +15,7 @@
 
 /* Word offsets in a file's header and in an entry of its section table. */
 enum { CHECKSUM = 2, SIZE = 4, SECTION_COUNT = 5, TABLE = 14, ENTRY_WORDS = 4, OFFSET = 2, LENGTH = 3 };
-enum { HANG_SECONDS = 30, MOST_STEPS = 60, LONG_COMPLETION = 1 << 12 };
+enum { HANG_SECONDS = 15, MOST_STEPS = 60, LONG_COMPLETION = 1 << 12 };
 
 typedef struct { uint32_t *words; size_t size; } file;
 
@@ -130,6 +130,12 @@ static file mutated(file original) {
 
 /* ---- Running ---- */
 
+/* The runtime bounds the work of each call, so the limit is on loading, and on each step. */
+static void restart_timer(void) {
+    const struct itimerval limit = {{0, 0}, {HANG_SECONDS, 0}};
+    setitimer(ITIMER_PROF, &limit, NULL);
+}
+
 static int allows(const uint32_t *mask, uint32_t token) { return mask[token / 32] >> token % 32 & 1; }
 
 /* The tests' vocabularies begin with the 256 bytes. */
@@ -166,6 +172,7 @@ static void run(const mw_vocabulary *v, const mw_grammar *g, int sound) {
     }
     for (uint32_t left = 1 + below(MOST_STEPS); left && !is_long(g, m); left--, steps++) {
         int towards_end = -1;
+        restart_timer();
         mw_fill_mask(g, m, mask);
         switch (below(12)) {
         case 0: mw_apply(g, m, logits, count); break;
@@ -227,8 +234,7 @@ int main(int argc, char **argv) {
     require(!mw_vocabulary_open(&v, files[0].words, files[0].size), "the pack loads");
     setvbuf(stdout, NULL, _IOLBF, 0);
     for (uint64_t number = first; number < first + count; number++) {
-        const struct itimerval limit = {{0, 0}, {HANG_SECONDS, 0}};
-        setitimer(ITIMER_PROF, &limit, NULL);
+        restart_timer();
         printf("%llu\n", (unsigned long long)number);
         random_state = number;
         run_case(files[0], &v, files[1 + below((uint64_t)file_count - 1)]);

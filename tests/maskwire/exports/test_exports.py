@@ -74,6 +74,7 @@ def corpus(shared_data):
     paths = sorted((shared_data / "maskbench").glob("*.json"))
     schemas = [json.loads(path.read_bytes())["schema"] for path in random.sample(paths, min(110 * EFFORT, len(paths)))]
     schemas += [json.loads((EXAMPLES / name).read_bytes()) for name in ("detections.json", "transcript.json")]
+    schemas.append({"type": "object", "additionalProperties": {"const": 1}, "x-maskwire": {"distinct_keys": True}})
     artifacts, walks = {}, []
     for number, schema in enumerate(schemas):
         with contextlib.suppress(SchemaError):
