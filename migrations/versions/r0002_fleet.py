@@ -175,8 +175,11 @@ def upgrade() -> None:
     if op.get_bind().dialect.name == "postgresql":
         # Stored uncompressed, a chunk of a blob can be read without reading all that comes before it.
         op.execute("ALTER TABLE blobs ALTER COLUMN data SET STORAGE EXTERNAL")
-        # Every heartbeat rewrites a device's row. Whole, and with room on its page, it costs the least.
-        op.execute("ALTER TABLE devices SET (toast_tuple_target = 8160, fillfactor = 70)")
+        # Every heartbeat rewrites a device's row. One of up to half a page stays whole, with room for its next version.
+        # A larger one keeps its desired state apart, so that a heartbeat does not log it. Compression costs too much.
+        op.execute("ALTER TABLE devices SET (toast_tuple_target = 4064, fillfactor = 70)")
+        for column in ("enrolment", "state", "report"):
+            op.execute(f"ALTER TABLE devices ALTER COLUMN {column} SET STORAGE EXTERNAL")
 
 
 def _create_enrolment_tables() -> None:
