@@ -1,3 +1,4 @@
+import logging
 import os
 import tempfile
 from functools import partial
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from maskwire_cli.services import OWN_PACKAGES
 from tests.support import models
 from tests.support.mosquitto import Mosquitto
 from tests.support.postgres import Postgres
@@ -43,6 +45,17 @@ def pytest_terminal_summary(terminalreporter):
                 find()
             except pytest.skip.Exception as lack:
                 terminalreporter.write_line(f"Lacked: {lack.msg}", yellow=True)
+
+
+@pytest.fixture(autouse=True)
+def _logging_is_left_alone():
+    """Commands run in this process, and one that left the log silent would fail whichever later test reads it."""
+    yield
+    was_disabled = logging.root.manager.disable
+    logging.disable(logging.NOTSET)
+    assert not was_disabled
+    for package in OWN_PACKAGES:
+        logging.getLogger(package).setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

@@ -66,12 +66,15 @@ def stack(q4_model, tmp_path_factory):
         tap.loop_stop()
 
 
-def needs_a_temperature(command):
-    if command["temperature"] is None:
-        yield Violation("/temperature", "rule", "a temperature is needed")
-
-
 def ask(stack, name, cloud_text):
+    seen = []
+
+    def needs_a_temperature(command):
+        """The wish names no number. Whether the model writes null or guesses differs between processors."""
+        seen.append(command)
+        if command["temperature"] is None or len(seen) == 1:
+            yield Violation("/temperature", "rule", "a temperature is needed")
+
     result = stack.generator.generate(name, WISH, rules=[needs_a_temperature], cloud_text=cloud_text)
     return result, [(step.action, *step.pointers, step.outcome) for step in result.steps]
 

@@ -30,7 +30,10 @@ def command(folder: Path, directory: Path, choices: "Choices", as_json: bool) ->
 
     # The result says it all.
     logging.disable(logging.WARNING)
-    done = visit(directory, folder, choices)
+    try:
+        done = visit(directory, folder, choices)
+    finally:
+        logging.disable(logging.NOTSET)
     status = read_status(Store(directory))
     lines = [f"{name} {schema.version}" for name, schema in status.schemas.items()] or ["no schemas yet"]
     lines += [f"problem: {problem.detail}" for problem in status.problems]
