@@ -1,4 +1,4 @@
-"""A schema's recovery, sampling and privacy settings, under "x-maskwire". By default nothing leaves the device."""
+"""A schema's settings for generating, under "x-maskwire". By default nothing leaves the device."""
 
 import dataclasses
 import re
@@ -13,6 +13,7 @@ from maskwire.jsontools.pointers import join_pointer, split_pointer
 SETTINGS_KEY = "x-maskwire"
 MAX_PRIVATE = 256
 MAX_REPORTED = 32
+MAX_INSTRUCTIONS_CHARS = 8000
 
 _POINTER = re.compile(r"(?:/(?:[^/~]|~[01])*+)++")
 _Section = TypeVar("_Section", "Recovery", "Privacy", "Sampling")
@@ -79,6 +80,12 @@ class Settings:
     recovery: Recovery = Recovery()
     sampling: Sampling = Sampling()
     privacy: Privacy = Privacy()
+    instructions: str = _setting(
+        "",
+        f"a text of at most {MAX_INSTRUCTIONS_CHARS:,} characters",
+        lambda value: isinstance(value, str) and len(value) <= MAX_INSTRUCTIONS_CHARS,
+    )
+    precision: float = _number(0.95, 0.5, 1)  # the share of unflagged values that should be right
 
     @classmethod
     def parse(cls, settings: Any) -> Self:
@@ -97,7 +104,9 @@ class Settings:
             for private in (each for each in privacy.private if _may_be_within(pointer, each)):
                 reason = f"the values of {pointer!r:.200} cannot be reported: {private!r:.200} is private"
                 raise SchemaError(reason, where)
-        return cls(_section(Recovery, settings), _section(Sampling, settings), privacy)
+        plain = [each for each in dataclasses.fields(cls) if each.metadata and each.name in settings]
+        values = {each.name: _checked(each, settings[each.name], each.name) for each in plain}
+        return cls(_section(Recovery, settings), _section(Sampling, settings), privacy, **values)
 
     @classmethod
     def of(cls, schema: Any) -> Self:
@@ -119,11 +128,15 @@ def _section(kind: type[_Section], settings: dict[str, Any]) -> _Section:
     given, known = settings.get(section, {}), {each.name: each for each in dataclasses.fields(kind)}
     if not isinstance(given, dict):
         raise SchemaError(f"{section} must be an object, not {given!r:.80}", join_pointer("", SETTINGS_KEY, section))
-    for name, value in given.items():
-        where = join_pointer("", SETTINGS_KEY, section, name)
-        if name not in known:
-            raise SchemaError(f"{name!r:.80} is not a {section} setting; the settings are {', '.join(known)}", where)
-        if not known[name].metadata["accepts"](value):
-            raise SchemaError(f"{name} must be {known[name].metadata['expected']}, not {value!r:.80}", where)
-    types: dict[str, Any] = {name: type(each.default) for name, each in known.items()}
-    return kind(**{name: types[name](value) for name, value in given.items()})
+    for name in (name for name in given if name not in known):
+        reason = f"{name!r:.80} is not a {section} setting; the settings are {', '.join(known)}"
+        raise SchemaError(reason, join_pointer("", SETTINGS_KEY, section, name))
+    return kind(**{name: _checked(known[name], value, section, name) for name, value in given.items()})
+
+
+def _checked(setting: dataclasses.Field[Any], value: Any, *steps: str) -> Any:
+    if not setting.metadata["accepts"](value):
+        reason = f"{setting.name} must be {setting.metadata['expected']}, not {value!r:.80}"
+        raise SchemaError(reason, join_pointer("", SETTINGS_KEY, *steps))
+    convert: Any = type(setting.default)
+    return convert(value)

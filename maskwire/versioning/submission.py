@@ -77,6 +77,8 @@ def _check_size(size: int) -> None:
 def _settings_of(schema: object) -> dict[str, Any]:
     """Returns the schema's `x-maskwire` object. Its size is limited, because every desired state carries it."""
     settings = schema.get("x-maskwire", {}) if isinstance(schema, dict) else {}
+    if isinstance(settings, dict):  # the instructions may be long, and devices read them from the artifact
+        settings = {name: value for name, value in settings.items() if name != "instructions"}
     text = jsontext.dumps(settings).encode()
     if len(text) > MAX_SETTINGS_BYTES:
         raise SchemaError(f"x-maskwire takes {len(text)} bytes; the limit is {MAX_SETTINGS_BYTES}", "/x-maskwire")

@@ -1,0 +1,1 @@
+"""Labelled texts: the examples that teach a model a schema, and the measures of its results against labels."""
