@@ -77,6 +77,12 @@ def q4_model():
 
 
 @pytest.fixture(scope="session")
+def granite():
+    """The path of a model that is good enough to test the values of an extraction, in English and Chinese."""
+    return models.granite()
+
+
+@pytest.fixture(scope="session")
 def small_gguf(tmp_path_factory):
     """The path of a small vocabulary-only GGUF."""
     return models.small_vocabulary_gguf(tmp_path_factory.mktemp("vocabulary") / "small.gguf")

@@ -1,17 +1,26 @@
-"""Real models for tests. The `q4_model` and `small_gguf` fixtures hand them out."""
+"""Real models for tests. The `q4_model`, `granite` and `small_gguf` fixtures hand them out."""
 
 import pytest
 
 
 def q4_model():
     """SmolLM2-135M-Instruct in Q4_0, fetched and converted once into the user's cache folder."""
+    return _from_hub(lambda models: models.smollm2("135M", print))
+
+
+def granite():
+    """Granite 4.0 350M in Q4_K_M, fetched and converted once into the user's cache folder."""
+    return _from_hub(lambda models: models.granite(print))
+
+
+def _from_hub(fetch):
     pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
-    from maskwire_cli.dev.demo.models import ModelUnavailableError, smollm2
+    from maskwire_cli.dev.demo import models
 
     try:
-        return smollm2("135M", print)
-    except ModelUnavailableError as error:
-        pytest.skip(f"needs SmolLM2 from the Hugging Face hub: {error}")
+        return fetch(models)
+    except models.ModelUnavailableError as error:
+        pytest.skip(f"needs a model from the Hugging Face hub: {error}")
 
 
 def small_vocabulary_gguf(path, extra_words=()):

@@ -1,37 +1,49 @@
-"""Converts SmolLM2 from safetensors to a Q4_0 GGUF, without torch."""
+"""Converts SmolLM2 or Granite 4.0 (without Mamba layers) from safetensors to a quantised GGUF, without torch."""
 
 import ctypes
 import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 from gguf.utility import SafetensorsLocal
+from numpy.typing import NDArray
 
 from device_agent.llama.bindings import last_error, llama
 from maskwire.errors import MaskwireError
 
 SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
+TEMPLATE_FILE = "chat_template.jinja"
 
 
-def convert_smollm2(source: Path, target: Path) -> None:
-    """Convert the SOURCE_FILES in the folder `source`. While it runs, a 16-bit copy is kept beside `target`."""
+def convert(source: Path, target: Path, name: str, quantisation: str) -> None:
+    """Convert the SOURCE_FILES in the folder `source`. While it runs, a 16-bit copy is kept beside `target`.
+
+    `quantisation` is llama.cpp's name, such as Q4_K_M. A chat template that is not in the tokenizer's configuration
+    is read from TEMPLATE_FILE.
+    """
     config, tokenizer, tokenizer_config = (json.loads((source / name).read_bytes()) for name in SOURCE_FILES[:3])
+    is_granite = config["model_type"].startswith("granite")
     unquantised = target.with_suffix(".f16")
     try:
-        writer = gguf.GGUFWriter(unquantised, "llama")
+        writer = gguf.GGUFWriter(unquantised, "granite" if is_granite else "llama")
+        writer.add_name(name)
         _add_dimensions(writer, config)
+        if is_granite:
+            _add_granite_scales(writer, config)
+        writer.add_tokenizer_pre("dbrx" if is_granite else "smollm")
         _add_tokenizer(writer, tokenizer, config)
-        writer.add_chat_template(tokenizer_config["chat_template"])
+        writer.add_chat_template(tokenizer_config.get("chat_template") or (source / TEMPLATE_FILE).read_text("utf-8"))
         _add_tensors(writer, source / SOURCE_FILES[3], config)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
         parameters = llama.llama_model_quantize_default_params()
-        parameters.ftype = llama.LLAMA_FTYPE_MOSTLY_Q4_0
+        parameters.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{quantisation}")
         if llama.llama_model_quantize(os.fsencode(unquantised), os.fsencode(target), ctypes.pointer(parameters)):
             raise MaskwireError(f"llama.cpp could not quantise {source}: {last_error()}")
     finally:
@@ -39,7 +51,6 @@ def convert_smollm2(source: Path, target: Path) -> None:
 
 
 def _add_dimensions(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_name("SmolLM2 Instruct")
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -53,31 +64,51 @@ def _add_dimensions(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
 
 
+def _add_granite_scales(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
+
+
 def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: dict[str, Any]) -> None:
-    ids = tokenizer["model"]["vocab"]
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    added = {
+        token["content"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([added.get(token, gguf.TokenType.NORMAL) for token in tokens])
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
 
 
+def _weights(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield the tensors under Llama's names. Granite keeps a layer's gate and up projections in one tensor."""
+    with SafetensorsLocal(path) as tensors:
+        for name, tensor in tensors.items():
+            if tensor.dtype != "BF16":
+                raise MaskwireError(f"{path}: the tensor {name} is {tensor.dtype}, and only BF16 can be converted")
+            # BF16 is the upper half of a 32-bit float.
+            weights = (tensor.mmap_bytes().view("<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
+            if "shared_mlp.input_linear" in name:
+                for part, half in zip(("mlp.gate_proj", "mlp.up_proj"), np.split(weights, 2), strict=True):
+                    yield name.replace("shared_mlp.input_linear", part), half
+            else:
+                yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weights
+
+
 def _add_tensors(writer: gguf.GGUFWriter, path: Path, config: dict[str, Any]) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    with SafetensorsLocal(path) as tensors:
-        for name, tensor in tensors.items():
-            gguf_name = names.get_name(name, try_suffixes=(".weight",))
-            if tensor.dtype != "BF16" or gguf_name is None:
-                raise MaskwireError(f"{path}: SmolLM2 has no {tensor.dtype} tensor named {name}")
-            # BF16 is the upper half of a 32-bit float.
-            weights = (tensor.mmap_bytes().view("<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
-            if heads := rotary_heads.get(name.split(".")[-2]):
-                # Rotary pairs lie half a head apart in this layout, and side by side in llama.cpp's.
-                weights = weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-            writer.add_tensor(gguf_name, np.array(weights, dtype=np.float16 if weights.ndim > 1 else np.float32))
+    for name, weights in _weights(path):
+        if (gguf_name := names.get_name(name, try_suffixes=(".weight",))) is None:
+            raise MaskwireError(f"{path}: llama.cpp has no place for the tensor {name}")
+        if heads := rotary_heads.get(name.split(".")[-2]):
+            # Rotary pairs lie half a head apart in this layout, and side by side in llama.cpp's.
+            weights = weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
+        writer.add_tensor(gguf_name, np.array(weights, dtype=np.float16 if weights.ndim > 1 else np.float32))

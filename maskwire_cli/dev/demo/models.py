@@ -1,14 +1,14 @@
 """Fetches the demo's model from the Hugging Face hub, once."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import huggingface_hub
 import platformdirs
 
 from maskwire.errors import MaskwireError
-from maskwire_cli.dev.demo.convert import SOURCE_FILES, convert_smollm2
+from maskwire_cli.dev.demo.convert import SOURCE_FILES, TEMPLATE_FILE, convert
 
 QWEN_REPOSITORY = "Qwen/Qwen2.5-0.5B-Instruct-GGUF"
 QWEN_FILE = "qwen2.5-0.5b-instruct-q4_0.gguf"
@@ -19,30 +19,40 @@ class ModelUnavailableError(MaskwireError):
 
 
 def demo_model(progress: Callable[[str], None]) -> Path:
-    """Return the path of the demo's model: Qwen, or SmolLM2 if Qwen cannot be fetched."""
+    """Return the path of the demo's model: Qwen, or Granite if Qwen cannot be fetched."""
     progress(f"Fetching {QWEN_REPOSITORY} (about 430 MB, once)")
     try:
         return _download(QWEN_REPOSITORY, QWEN_FILE)
     except ModelUnavailableError as error:
-        progress(f"{error}. Using SmolLM2 instead, which is weaker, above all at Chinese.")
+        progress(f"{error}. Using Granite 350M instead.")
     try:
-        return smollm2("360M", progress)
+        return granite(progress)
     except ModelUnavailableError as error:
         raise ModelUnavailableError(f"{error}; give a model with --model GGUF, or use --no-model") from None
 
 
+def granite(progress: Callable[[str], None]) -> Path:
+    """Return the path of Granite 4.0 350M in Q4_K_M. In Q4_0, its answers are much less reliable."""
+    return _converted("ibm-granite/granite-4.0-350m", (*SOURCE_FILES, TEMPLATE_FILE), "Q4_K_M", progress)
+
+
 def smollm2(size: str, progress: Callable[[str], None]) -> Path:
-    """Return SmolLM2-`size`-Instruct in Q4_0. It is converted on first use, and kept in the user's cache folder."""
-    name = f"SmolLM2-{size}-Instruct"
-    target = platformdirs.user_cache_path("maskwire") / "models" / f"{name}-Q4_0.gguf"
+    """Return the path of SmolLM2-`size`-Instruct in Q4_0, for tests and benchmarks. `size` is 135M, 360M or 1.7B."""
+    return _converted(f"HuggingFaceTB/SmolLM2-{size}-Instruct", SOURCE_FILES, "Q4_0", progress)
+
+
+def _converted(repository: str, files: Sequence[str], quantisation: str, progress: Callable[[str], None]) -> Path:
+    """Convert a model on first use, and keep it in the user's cache folder."""
+    name = repository.partition("/")[2]
+    target = platformdirs.user_cache_path("maskwire") / "models" / f"{name}-{quantisation}.gguf"
     if target.exists():
         return target
-    progress(f"Fetching HuggingFaceTB/{name}")
-    files = [_download(f"HuggingFaceTB/{name}", file) for file in SOURCE_FILES]
-    progress(f"Converting it to {target} (under a minute, once)")
+    progress(f"Fetching {repository}")
+    paths = [_download(repository, file) for file in files]
+    progress(f"Converting it to {target} (once)")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        convert_smollm2(files[0].parent, Path(scratch, target.name))
+        convert(paths[0].parent, Path(scratch, target.name), name, quantisation)
         Path(scratch, target.name).replace(target)
     return target
 
