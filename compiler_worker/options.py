@@ -7,8 +7,10 @@ from typing import Any
 from compiler_worker.frontend.keywords import ASSERTIONS
 from maskwire import MaskwireError, SchemaError
 from maskwire.inspection.private_fields import check_nested_settings, check_private_fields
+from maskwire.inspection.sources import check_source
 from maskwire.jsontools.pointers import join_pointer
 from maskwire.settings import SECTIONS, SETTINGS_KEY
+from maskwire.versioning.inspection import subschemas
 
 _CHOICES = {"extra_keys": ("declared", "spec"), "key_order": ("declared", "any"), "whitespace": ("bounded", "fixed")}
 
@@ -24,7 +26,7 @@ class CompileOptions:
     audit: bool = False
 
 
-_KNOWN = (*CompileOptions.__dataclass_fields__, *SECTIONS)
+_KNOWN = (*CompileOptions.__dataclass_fields__, *SECTIONS, "source")
 # Stored schemas have this setting. It has no effect, because no key ever repeats.
 _RETIRED = "distinct_keys"
 
@@ -55,9 +57,11 @@ def options_for(schema: Any, arguments: Mapping[str, Any]) -> CompileOptions:
     check_private_fields(schema)  # which reads, and so checks, all the sections
     if "privacy" in settings:
         check_nested_settings(schema, (*_KNOWN, _RETIRED))
+    for part, pointer in subschemas(schema):
+        check_source(part, pointer)
     chosen = {}
     for name, value in settings.items():
-        if name in (*SECTIONS, _RETIRED):
+        if name in (*SECTIONS, "source", _RETIRED):
             continue
         try:
             chosen[name] = _checked(name, value)

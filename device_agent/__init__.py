@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from device_agent.generation.generator import Generator
     from device_agent.generation.model import Model
     from device_agent.generation.stream import Stream
-    from device_agent.results import Result, Step
+    from device_agent.results import FieldResult, Result, Step
     from maskwire.validator import Violation
 
 __all__ = ["Cancelled", "GenerationError", "ModelError", "PromptTooLong", "Store", "StoreError", "UnknownSchema"]
-__all__ += ["Generator", "Model", "Pinned", "Result", "Step", "Stream", "Violation"]
+__all__ += ["FieldResult", "Generator", "Model", "Pinned", "Result", "Step", "Stream", "Violation"]
 __all__ += ["ExtractedRow", "InputError", "extract"]
 
 # Imported on first use, so that the agent syncs without llama.cpp.
@@ -28,6 +28,7 @@ _MODULES = {
     "Generator": ".generation.generator",
     "Model": ".generation.model",
     "Pinned": ".generation.active_grammars",
+    "FieldResult": ".results",
     "Result": ".results",
     "Step": ".results",
     "Stream": ".generation.stream",

@@ -2,17 +2,20 @@
 
 import dataclasses
 import math
+import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from maskwire.settings import Settings
 
 if TYPE_CHECKING:
+    from maskwire.labels.examples import Example
     from maskwire.validator import Violation
 
-Rule = Callable[[Any], "Iterable[Violation] | None"]
+Rule = Callable[[Any], "Iterable[Violation] | None"] | Callable[[Any, str], "Iterable[Violation] | None"]
 StepAction = Literal["retry", "cloud", "default", "relax", "review", "webhook", "upload"]
 StepOutcome = Literal["fixed", "failed", "refused", "unavailable", "skipped", "done"]
 
@@ -33,6 +36,9 @@ class GenerationOptions(TypedDict, total=False):
     on_text: Callable[[str], None] | None
     cancel: threading.Event | None
     settings: Settings | None
+    examples: "Sequence[Example] | str | os.PathLike[str] | None"
+    reference_time: datetime | None
+    on_progress: Callable[[str, int, int], None] | None
 
 
 class GeneratedToken(NamedTuple):
@@ -57,6 +63,31 @@ class Step:
     detail: str = ""
 
 
+@dataclass(frozen=True)
+class FieldResult(Mapping[str, Any]):
+    """What was found for one leaf of a document. Read it by attribute or by key: `.value` or `["value"]`."""
+
+    value: Any  # the best guess, or None if the text does not state it
+    span: tuple[int, int] | None  # where the text says it, in characters
+    confidence: float  # from 0 to 1
+    review: bool  # whether a person should check it
+    reason: str | None = None  # why it is flagged, as one word
+    message: str = ""  # the same, as a sentence
+
+    def __getitem__(self, name: str) -> Any:
+        return list(self.span) if name == "span" and self.span else vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+    def flagged(self, reason: str, message: str) -> "FieldResult":
+        """Returns a copy that is marked for review."""
+        return dataclasses.replace(self, review=True, reason=reason, message=message)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result:
     """The outcome of one generation.
@@ -67,6 +98,7 @@ class Result:
     status: Literal["valid", "needs_review"]
     text: str
     document: Any  # the text parsed, or the text itself for a regex or a list of choices
+    fields: dict[str, FieldResult] = field(default_factory=dict)  # every leaf, by its JSON Pointer
     parsed: Any = None  # the document as an instance of `into`
     partial: Any = None
     violations: tuple["Violation", ...] = ()
@@ -85,5 +117,6 @@ class Result:
 
     def as_dict(self) -> dict[str, Any]:
         """Returns every field except `parsed`, as JSON values."""
-        fields = {name: value for name, value in vars(self).items() if name != "parsed"}
-        return fields | {name: list(map(dataclasses.asdict, fields[name])) for name in ("violations", "steps")}
+        values = {name: value for name, value in vars(self).items() if name != "parsed"}
+        values["fields"] = {pointer: dict(leaf) for pointer, leaf in self.fields.items()}
+        return values | {name: list(map(dataclasses.asdict, values[name])) for name in ("violations", "steps")}

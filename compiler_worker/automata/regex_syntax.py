@@ -8,7 +8,7 @@ from compiler_worker.automata import ranges
 from compiler_worker.automata.ranges import EVERYTHING, Ranges, inverted, merged
 from compiler_worker.errors import CompileError, UnenforceableError
 from maskwire import SchemaError
-from maskwire.inspection.patterns import code_points, normalise_pattern
+from maskwire.patterns import code_points, normalise_pattern
 
 
 @dataclass(frozen=True)

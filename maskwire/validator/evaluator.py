@@ -56,7 +56,7 @@ class Evaluator:
         names = ["$ref"] if dialect.ref_hides_siblings and "$ref" in self.schema else self.schema
         self.active = {name: self.schema[name] for name in names if name in dialect.keywords}
         self._steps = [(name, dialect.keywords[name], argument) for name, argument in self.active.items()]
-        self._is_false = schema is False
+        self.is_false = schema is False
         self._is_nullable = self.schema.get("nullable") is True or self.schema.get("x-nullable") is True
         self._resolver = resolver
         self._children: dict[int | str, Evaluator] = {}
@@ -76,7 +76,7 @@ class Evaluator:
     def iter_errors(self, value: Any) -> Errors:
         if value is None and self._is_nullable:
             return
-        if self._is_false:
+        if self.is_false:
             yield ValidationError("no value is allowed here")
         for name, keyword, argument in self._steps:
             for error in keyword(self, argument, value, self.schema) or ():

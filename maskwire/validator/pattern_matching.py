@@ -17,7 +17,7 @@ from typing import Any
 import re2
 import regex
 
-from maskwire.inspection.patterns import PATTERN_TOKEN, code_points, normalise_pattern
+from maskwire.patterns import PATTERN_TOKEN, code_points, normalise_pattern
 
 MAX_SECONDS = 1.0  # of CPU time, for all the matches in one document
 _MAX_LINEAR_STEPS = 50_000_000  # RE2 cannot be stopped, and at worst takes a step for each instruction and character

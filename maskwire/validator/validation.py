@@ -55,7 +55,7 @@ class Validator:
             base = (root.id() or _ROOT_URI).partition("#")[0]
             registry = METASCHEMAS.with_resources([*others, (base, root)])
             self._documents = {"": schema} | {f"{uri}#": other.contents for uri, other in others}
-            self._root = Evaluator(schema, dialect, registry.resolver(base), {})
+            self.root = Evaluator(schema, dialect, registry.resolver(base), {})
 
     def is_valid(self, value: Any) -> bool:
         """Whether the value is valid. It is not if its patterns run out of time."""
@@ -65,7 +65,7 @@ class Validator:
         """Whether the value is valid, or None if its patterns ran out of time."""
         try:
             with _one_document():
-                return self._root.is_valid(values.exact(value))
+                return self.root.is_valid(values.exact(value))
         except PatternTimeoutError:
             return None
 
@@ -80,7 +80,7 @@ class Validator:
     def _violations(self, value: Any, describe: Callable[[Errors], Iterable[Violation]]) -> list[Violation]:
         try:
             with _one_document():
-                return list(describe(self._root.iter_errors(values.exact(value))))
+                return list(describe(self.root.iter_errors(values.exact(value))))
         except PatternTimeoutError as error:
             return [Violation("", TIMEOUT, str(error))]
 
@@ -98,6 +98,15 @@ class Validator:
                 children = part.items() if isinstance(part, dict) else enumerate(part)
                 waiting += ((join_pointer(pointer, step), child) for step, child in children)
         return pointers
+
+
+def first_cause(evaluator: Evaluator, value: Any) -> Violation | None:
+    """Returns the first way in which `value` breaks one subschema. A union is explained by its closest branch."""
+    try:
+        with _one_document():
+            return next(map(_violation, _innermost(evaluator.iter_errors(values.exact(value)))), None)
+    except PatternTimeoutError as error:
+        return Violation("", TIMEOUT, str(error))
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from maskwire.inspection.sources import source_of
 from maskwire.jsontools import jsontext
 from maskwire.settings import SETTINGS_KEY
 from maskwire.versioning.inspection import subschemas
@@ -25,6 +26,9 @@ def differences(old: _Linked, new: _Linked, *, equivalent: bool) -> list[str]:
         return len({jsontext.dumps(values) for values in sides}) > 1
 
     found = [words for keyword, words in _KEYWORDS.items() if differ(keyword)]
+    nested = [place for place in places if place != ("", "")]  # the root's is one of its settings
+    if any(source_of(before.get(place, {})) != source_of(after.get(place, {})) for place in nested):
+        found.append("the sources of its fields")
     settings = _settings(old[0]), _settings(new[0])
     found += [f"the setting {name}" for name in settings[0] | settings[1] if len({s.get(name) for s in settings}) > 1]
     if equivalent and not found and _text(before) != _text(after):

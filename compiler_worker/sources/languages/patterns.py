@@ -11,7 +11,7 @@ from typing import Literal
 from compiler_worker.errors import UnenforceableError
 from compiler_worker.sources.languages.lazy_schema import SourceLine
 from maskwire import SchemaError
-from maskwire.inspection.patterns import CLASS_MEMBER, PATTERN_TOKEN, normalise_pattern
+from maskwire.patterns import CLASS_MEMBER, PATTERN_TOKEN, normalise_pattern
 
 RegexEngine = Literal["rust", "python", "re2"]
 

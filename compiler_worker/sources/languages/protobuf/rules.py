@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler_worker.sources.languages.lazy_schema import SourceLine
 from compiler_worker.sources.languages.patterns import translate_pattern
-from maskwire.inspection.patterns import escape_pattern
+from maskwire.patterns import escape_pattern
 
 Keywords = dict[str, Any]
 

@@ -10,7 +10,7 @@ from compiler_worker.automata.formats import DATE
 from compiler_worker.sources.languages.lazy_schema import LazyAll, LazyAny, Schema, SourceLine
 from compiler_worker.sources.languages.numbers import integer_pattern, with_inclusive_bounds
 from compiler_worker.sources.languages.patterns import ANY_SPACE, translate_pattern
-from maskwire.inspection.patterns import escape_pattern
+from maskwire.patterns import escape_pattern
 
 Core = Mapping[str, Any]
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from compiler_worker.sources.languages import lazy_schema as lazy
 from compiler_worker.sources.languages.lazy_schema import LazyAll, LazyAny, LazySchema, Schema, SourceLine
-from maskwire.inspection.patterns import escape_pattern
 from maskwire.jsontools import jsontext
+from maskwire.patterns import escape_pattern
 
 MAX_TEMPLATE_STRINGS = 1_000
 _NUMERAL = r"(0|-?[1-9][0-9]{0,14})"

@@ -13,7 +13,7 @@ from compiler_worker.audit import audit
 from compiler_worker.automata import regex
 from maskwire import Grammar, SchemaError
 from maskwire.debugger import examples
-from maskwire.inspection.patterns import normalise_pattern
+from maskwire.patterns import normalise_pattern
 from maskwire.validator import TIMEOUT, Validator, pattern_matching
 from tests.support.grammars import EFFORT, accepts, byte_vocabulary, grammar_of
 from tests.support.servers.processes import find_program
