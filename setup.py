@@ -18,7 +18,7 @@ setup(
         Extension(
             "maskwire._native",
             ["maskwire/_native.c"],
-            depends=sorted(path.as_posix() for path in Path("maskwire/runtime").rglob("*.[ch]")),
+            depends=sorted(path.as_posix() for path in Path("maskwire").rglob("*.[ch]")),
             define_macros=[("Py_LIMITED_API", "0x030B0000")],
             extra_compile_args=["-std=c99", "-O3", "-fno-strict-aliasing", "-fvisibility=hidden"],
             py_limited_api=True,

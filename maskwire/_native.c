@@ -70,6 +70,8 @@ static PyObject *automaton_survey(Automaton *self, PyObject *args) {
     return result;
 }
 
+#include "_native_source.c"
+
 /* ---- Matcher. Rolling back replays the tokens, from a snapshot that the previous rollback left. ---- */
 
 enum { SNAPSHOT_LAG = 32 };
@@ -305,7 +307,11 @@ static PyObject *lock(PyObject *Py_UNUSED(module), PyObject *source) {
 
 static PyMethodDef automaton_methods[] = {{"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
 static PyGetSetDef automaton_properties[] = {{"matcher_size", (getter)automaton_matcher_size, NULL, NULL, NULL}, {NULL, NULL, NULL, NULL, NULL}};
-static PyMethodDef functions[] = {{"lock", lock, METH_O, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef functions[] = {
+    {"lock", lock, METH_O, NULL},
+    {"word_spans", word_spans, METH_O, "word_spans($module, text, /)\n--\n\nThe start and end of each word, in characters."},
+    {NULL, NULL, 0, NULL},
+};
 
 static PyType_Slot pack_slots[] = {{Py_tp_new, pack_new}, {Py_tp_dealloc, pack_free}, {0, NULL}};
 static PyType_Slot automaton_slots[] = {
@@ -330,7 +336,9 @@ PyMODINIT_FUNC PyInit__native(void) {
     int ready = module && (FormatError = PyObject_GetAttrString(errors, "FormatError")) &&
                 (TokenRejected = PyObject_GetAttrString(errors, "TokenRejected")) &&
                 (BudgetError = PyObject_GetAttrString(errors, "BudgetError")) && (PackType = add_type(module, &pack_spec)) &&
-                (AutomatonType = add_type(module, &automaton_spec)) && add_type(module, &matcher_spec);
+                (AutomatonType = add_type(module, &automaton_spec)) && add_type(module, &matcher_spec) &&
+                (SourceTextError = PyObject_GetAttrString(errors, "SourceTextError")) &&
+                (SourceType = add_type(module, &source_spec)) && (CursorType = add_type(module, &cursor_spec));
     Py_XDECREF(errors);
     if (!ready) Py_CLEAR(module);
     return module;

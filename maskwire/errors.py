@@ -29,6 +29,10 @@ class TokenRejected(MaskwireError):
     """The mask does not allow a token. The matcher has not moved."""
 
 
+class SourceTextError(MaskwireError):
+    """Strings cannot be copied from a text: it is too long, or it is not valid Unicode."""
+
+
 class BudgetError(MaskwireError):
     """The token budget is too small for any document. `needed` is a budget that is large enough."""
 

@@ -19,3 +19,7 @@
 #include "masks/budget.c"
 #include "masks/apply.c"
 #include "matcher.c"
+
+#include "copy/word_classes.c"
+#include "copy/words.c"
+#include "copy/source.c"

@@ -70,6 +70,20 @@ size_t mw_completion(const mw_grammar *grammar, mw_matcher *matcher, uint8_t *te
 /* The longest token of the text that must come next, or MW_NO_TOKEN if a legal token reaches past that text. */
 uint32_t mw_forced_token(const mw_grammar *grammar, mw_matcher *matcher);
 
+/* ---- The copy mask: a matcher's free strings must be spans of a source text. A span is one or more whole words. ---- */
+
+#define MW_MAX_SOURCE_BYTES (1u << 22)
+#define MW_MAX_SPAN_BYTES 2048u /* as JSON spells it */
+
+/* An index of a text. Its fields belong to the runtime. It never changes, so matchers and threads may share it. */
+typedef struct { struct mw_word *words; uint32_t *ends; uint8_t *text; uint32_t size, word_count; } mw_source;
+
+/* The bytes of memory that mw_source_open needs for this text. */
+size_t mw_source_size(const char *text, size_t size);
+
+/* Indexes UTF-8 text into `memory`, which is aligned to 4. The text is not read again. Returns NULL or what is wrong. */
+const char *mw_source_open(mw_source *source, const char *text, size_t size, void *memory, size_t capacity);
+
 #ifdef __cplusplus
 }
 #endif
