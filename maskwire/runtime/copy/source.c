@@ -119,7 +119,9 @@ static inline void visit_continuations(const mw_vocabulary *v, const mw_source *
         uint8_t byte = (uint8_t)byte_after(s, o.low, o.length);
         uint32_t child = find_child(v, node, byte);
         o.low = same.high = occurrences_above(s, o, byte);
-        if (child == NONE || (same = follow_byte(s, same, byte)).low == same.high) continue;
+        if (child == NONE) continue;
+        same = follow_byte(s, same, byte);
+        if (same.low == same.high) continue;
         for (uint32_t at = first_entry(v, child); at < first_entry(v, child + 1); at++) visit_token(context, TOKEN_OF(v->entries[at]));
         visit_continuations(v, s, same, child, visit_token, context);
     }
