@@ -14,8 +14,8 @@ from registry.db.database import DATABASE_ERRORS, Database, describe_error, know
 from registry.db.tables.base import Base, now
 from registry.errors import SetupError
 
-# A restore must not revive browser sign-ins, and no one will still be waiting for a signing request.
-LEFT_EMPTY = ("logins", "errands")
+# A restore must not revive browser sign-ins, and no one will still be waiting for a request's answer.
+LEFT_EMPTY = ("logins", "errands", "playground_requests")
 
 
 async def export_registry(database: Database, file: IO[bytes]) -> ExportSummary:

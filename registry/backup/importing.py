@@ -19,11 +19,12 @@ from registry.backup.fingerprints import PublicKeys
 from registry.db.database import DATABASE_ERRORS, Database, describe_error, known_revisions, lock_migrations, upgrade
 from registry.db.tables.base import Base, now
 from registry.db.tables.enrolment import CertificateIssuer
+from registry.db.tables.evaluation import ModelWorker
 from registry.db.tables.fleet import FleetRevision, SignedKeyList
 
 LOCK_SECONDS = 30
-# Migrating and starting a gateway write to these tables, so rows in them do not count as data to protect.
-_WRITTEN_AT_SET_UP = (FleetRevision.__tablename__, SignedKeyList.__tablename__, CertificateIssuer.__tablename__)
+# Migrating and starting the services write to these tables, so rows in them do not count as data to protect.
+_WRITTEN_AT_SET_UP = tuple(row.__tablename__ for row in (FleetRevision, SignedKeyList, CertificateIssuer, ModelWorker))
 _REVISION_TABLE = "alembic_version"
 _TABLES = ", ".join(f'"{table.name}"' for table in Base.metadata.sorted_tables)
 

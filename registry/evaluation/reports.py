@@ -1,0 +1,146 @@
+"""Reports a version's scores, and decides whether its rollout needs a reason. Nothing here writes."""
+
+import asyncio
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol.definitions import sha256_hex
+from maskwire.resources.evaluation import Evaluation, ScoreReport, ScoreState
+from registry.db.tables.evaluation import LabelledText, Prediction, ScoreJob
+from registry.db.tables.schemas import Schema, Version
+from registry.evaluation import model_workers, score_jobs
+from registry.evaluation.comparison import ScoredCase, ScoredRun, compare
+from registry.schemas import references, usage, versions
+
+CACHED_REPORTS = 64
+
+# Live pages ask for the same report every second or two. A key covers all that its report depends on.
+_cache: dict[Hashable, ScoreReport] = {}
+
+
+class _Subject(NamedTuple):
+    """A version, or a checked file, which has no number."""
+
+    version: str | None
+    sha256: str
+
+    @property
+    def title(self) -> str:
+        return self.version or "this file"
+
+
+class _Cases(NamedTuple):
+    schema: Schema
+    total: int
+    digest: str
+
+
+async def evaluate(session: AsyncSession, name: str, version: str, against: Sequence[str] | None = None) -> Evaluation:
+    """Returns a version's scores beside each version in `against`, which are those that it would replace.
+
+    By default they are the versions that devices run, and the version before is shown too.
+    """
+    row = await versions.find(session, name, version, deleted=True)
+    schema = await session.get_one(Schema, row.schema_id)
+    return await _evaluate(session, schema, _Subject(row.version, row.sha256), row.previous, against)
+
+
+async def evaluate_file(session: AsyncSession, name: str, sha256: str, previous: str | None) -> Evaluation:
+    """Returns the scores of a file that was checked, as if it had been published after `previous`."""
+    if (schema := await versions.lookup(session, name)) is None:
+        return Evaluation(name=name, version=None, sha256=sha256, cases=0)
+    query = select(Version.version).where(Version.schema_id == schema.id, Version.sha256 == sha256)
+    if published := await session.scalar(query.limit(1)):
+        return await evaluate(session, name, published)
+    return await _evaluate(session, schema, _Subject(None, sha256), previous, None)
+
+
+async def _evaluate(
+    session: AsyncSession, schema: Schema, subject: _Subject, previous: str | None, against: Sequence[str] | None
+) -> Evaluation:
+    labels = select(LabelledText.sha256, LabelledText.version_id).where(LabelledText.schema_id == schema.id)
+    rows = (await session.execute(labels.where(score_jobs.IS_CASE).order_by(LabelledText.id))).all()
+    found = Evaluation(name=schema.name, version=subject.version, sha256=subject.sha256, cases=len(rows))
+    if not rows:
+        return found
+    cases = _Cases(schema, len(rows), sha256_hex(repr([tuple(row) for row in rows]).encode()))
+    if not await model_workers.running(session):
+        found.warning = f"no worker with a model is running, so no case is being scored: {model_workers.HOW_TO_START}"
+
+    replaced = list(await usage.cached_device_counts(session, schema.name) if against is None else against)
+    replaced = [each for each in replaced if each != subject.version]
+    shown = replaced if against and replaced else [previous, *replaced]
+    query = select(Version.version, Version.sha256).where(Version.schema_id == schema.id)
+    hashes = dict((await session.execute(query.where(Version.version.in_(shown)))).all())
+    baselines = [[_Subject(each, hashes[each])] for each in dict.fromkeys(shown) if each and each in hashes]
+    for model, model_name in (await model_workers.models(session)).items():
+        for baseline in baselines or [[]]:
+            number = baseline[0].version if baseline else None
+            blank = ScoreReport(model=model, model_name=model_name, baseline=number, state="ready", summary="")
+            found.scores.append(await _report(session, cases, blank, [subject, *baseline]))
+
+    found.pending = any(report.state == "pending" for report in found.scores)
+    gated = [report for report in found.scores if report.baseline in replaced]
+    title = f"{schema.name} {subject.version}" if subject.version else subject.title
+    if worse := next((report for report in gated if report.verdict == "worse"), None):
+        found.objection = f"{title} is {worse.summary}; to roll it out anyway, give a reason"
+    elif unknown := next((report for report in gated if report.state != "ready"), None):
+        cause = unknown.summary + (f"; {found.warning}" if found.warning else "")
+        found.objection = (
+            f"{title} is not yet compared with {unknown.baseline}: {cause}; to roll it out anyway, give a reason"
+        )
+    return found
+
+
+async def _report(session: AsyncSession, cases: _Cases, blank: ScoreReport, subjects: list[_Subject]) -> ScoreReport:
+    jobs, unfinished = list[ScoreJob](), list[tuple[ScoreState, str]]()
+    for subject in subjects:
+        query = select(ScoreJob).filter_by(schema_id=cases.schema.id, sha256=subject.sha256, model=blank.model)
+        job = await session.scalar(query)
+        done = await session.scalar(select(func.count()).where(Prediction.job_id == job.id)) if job else 0
+        command = f"maskwire score {cases.schema.name} {subject.version}" if subject.version else "maskwire check"
+        if job and done == cases.total:
+            jobs.append(job)
+        elif job and job.pending:
+            unfinished.append(("pending", f"{subject.title} is being scored ({done:,} of {cases.total:,} cases)"))
+        elif job and job.error:
+            unfinished.append(("failed", f"scoring {subject.title} failed: {job.error}; '{command}' tries again"))
+        else:
+            unfinished.append(("not_scored", f"{subject.title} is not scored on all the cases; run '{command}'"))
+    if unfinished:
+        state, summary = min(unfinished, key=lambda each: each[0] == "pending")
+        return replace(blank, state=state, summary=summary)
+
+    key = cases.digest, blank.model, blank.model_name, *subjects, *(job.release for job in jobs)
+    if (report := _cache.pop(key, None)) is None:
+        if (report := await _measure(session, cases, blank, subjects, jobs)) is None:
+            return replace(blank, state="pending", summary="the cases have just changed")
+        if len(_cache) >= CACHED_REPORTS:
+            del _cache[next(iter(_cache))]
+    _cache[key] = report
+    return report
+
+
+async def _measure(
+    session: AsyncSession, cases: _Cases, blank: ScoreReport, subjects: list[_Subject], jobs: list[ScoreJob]
+) -> ScoreReport | None:
+    """Returns None if the cases changed after they were counted."""
+    query = select(LabelledText).where(LabelledText.schema_id == cases.schema.id, score_jobs.IS_CASE)
+    rows = (await session.scalars(query.order_by(LabelledText.id))).all()
+    if sha256_hex(repr([(row.sha256, row.version_id) for row in rows]).encode()) != cases.digest:
+        return None
+    runs = []
+    for subject, job in zip(subjects, jobs, strict=True):
+        stored = select(Prediction.case_id, Prediction.extraction).where(Prediction.job_id == job.id)
+        extractions = dict((await session.execute(stored)).all())
+        if any(row.id not in extractions for row in rows):
+            return None
+        schema = (await score_jobs.read_subject(session, job)).schema
+        runs.append(ScoredRun(subject.title, schema, [extractions[row.id] for row in rows]))
+    labelled_for = await references.sources(session, {row.version_id for row in rows})
+    scored = [ScoredCase(row.line, row.version_id) for row in rows]
+    return await asyncio.to_thread(compare, blank, scored, labelled_for, runs)
