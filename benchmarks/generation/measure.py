@@ -13,9 +13,7 @@ from compiler_worker import compile_schema
 from device_agent import Model
 from device_agent.generation.decoding.turn import minimum_budget
 from maskwire import Grammar, Vocabulary
-from maskwire.jsontools.pointers import join_pointer
 from maskwire.settings import Recovery, Sampling, Settings
-from maskwire.validator import Violation
 
 MAX_TOKENS = 192
 TIGHT_SPARE = 5
@@ -60,7 +58,6 @@ class Bench:
                 runs[method]["cpu"] = process_time() - started
         with _remembering(self._model, rows):
             runs["tight"] = self._generate(case, self._default, max_tokens=self._tight)
-            runs["rule"] = self._generate(case, self._default, rules=[partial(_uncopied, self._suite, case.text)])
             for method, settings in SETTINGS.items():
                 runs[method] = self._generate(case, self._default, settings=settings, seed=len(case.text))
         return record | {"runs": runs}
@@ -92,12 +89,3 @@ def _remembering(model: Model, rows: dict[tuple[int, ...], Any]) -> Iterator[Non
         yield
     finally:
         del model.engine.logits_after
-
-
-def _uncopied(suite: Suite, text: str, value: Any, pointer: str = "") -> Iterator[Violation]:
-    """A business rule that needs no labels: a copied value must stand in the text."""
-    for name, member in value.items():
-        if isinstance(member, dict):
-            yield from _uncopied(suite, text, member, join_pointer(pointer, name))
-        elif name in suite.copied and member is not None and not (member and member in text):
-            yield Violation(join_pointer(pointer, name), "copied", "the text does not say this")

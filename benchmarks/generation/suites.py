@@ -23,22 +23,20 @@ class Case:
 
 @dataclass(frozen=True)
 class Suite:
-    """`copied` names the members whose values must stand in the text word for word."""
-
     name: str
     folder: Path
-    copied: tuple[str, ...]
 
     @property
     def schema(self) -> Any:
-        return json.loads((self.folder / f"{self.name}.json").read_bytes())
+        """The model writes every value, as it does for the other methods. benchmarks/accuracy measures extraction."""
+        return json.loads((self.folder / f"{self.name}.json").read_bytes()) | {"x-maskwire": {"source": "written"}}
 
     @property
     def cases(self) -> list[Case]:
         return [Case(**json.loads(line)) for line in (CASES / f"{self.name}.jsonl").read_bytes().splitlines()]
 
     def prompt(self, text: str) -> str | list[dict[str, str]]:
-        """An extraction gets Maskwire's own prompt. A function call gets the functions and two worked examples."""
+        """A text gets Maskwire's own prompt. A function call gets the functions and two worked examples."""
         if not (branches := self.schema.get("anyOf")):
             return text
         functions = []
@@ -53,10 +51,10 @@ class Suite:
 
 
 SUITES = (
-    Suite("ticket", EXAMPLES, ("name", "phone", "order_id")),
-    Suite("ticket-zh", EXAMPLES, ("姓名", "电话", "订单号")),
-    Suite("meeting", CASES, ("city",)),
-    Suite("expense-zh", CASES, ("城市",)),
-    Suite("calls", CASES, ("city", "room", "to", "text")),
-    Suite("calls-zh", CASES, ("city", "room", "to", "text")),
+    Suite("ticket", EXAMPLES),
+    Suite("ticket-zh", EXAMPLES),
+    Suite("meeting", CASES),
+    Suite("expense-zh", CASES),
+    Suite("calls", CASES),
+    Suite("calls-zh", CASES),
 )

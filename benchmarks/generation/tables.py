@@ -12,7 +12,7 @@ import numpy as np
 from benchmarks.generation.measure import BASELINES, SETTINGS
 from benchmarks.generation.suites import SUITES
 from benchmarks.report import Table, duration, figure, share, size
-from device_agent.extraction.scoring import compare
+from maskwire.labels.measures import leaves, same_value
 
 NAMES = {
     "free": "No constraint",
@@ -27,7 +27,6 @@ VARIANTS = {
     "bias 1": "`structural_bias` 1",
     "bias 3": "`structural_bias` 3",
     "doubt": "`min_probability` 0.3",
-    "rule": "The rule that copied values stand in the text",
 }
 RESAMPLES = 10_000
 
@@ -62,7 +61,8 @@ def _scores(records: list[dict[str, Any]], method: str) -> Scores:
             document = json.loads(fenced[1] if (fenced := _FENCE.search(run["text"])) else run["text"])
         except ValueError:
             document = None
-        valid, fields = document is not None and validator.is_valid(document), list(compare(expected, document))
+        valid, found = document is not None and validator.is_valid(document), dict(leaves(document))
+        fields = [same_value(label, found.get(pointer)) for pointer, label in leaves(expected)]
         cases.append(
             Counter(
                 {name: run.get(name, 0) for name in ("tokens", "forced_tokens", "cpu", "seconds", "mask_seconds")},
@@ -71,9 +71,7 @@ def _scores(records: list[dict[str, Any]], method: str) -> Scores:
                 valid=valid,
                 valid_if_tight=valid and run["tokens"] <= record["tight_budget"],
                 fields=len(fields),
-                right=sum(field.right for field in fields) if document is not None else 0,
-                absent=sum(field.expected is None for field in fields),
-                invented=sum(field.expected is None and field.found is not None for field in fields),
+                right=sum(fields) if document is not None else 0,
                 troubled=bool(run.get("steps")),
                 recovered=bool(run.get("steps")) and valid,
                 closed=run.get("closed_by_budget", False),
@@ -95,9 +93,9 @@ def _gain(ours: Scores, theirs: Scores) -> str:
 
 
 def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
-    scores = {method: _scores(records, method) for method in (*NAMES, *SETTINGS, "tight", "rule")}
+    scores = {method: _scores(records, method) for method in (*NAMES, *SETTINGS, "tight")}
     times = {method: _scores([each for each in records if each["timed"]], method) for method in (*NAMES, "replay")}
-    quality = Table("quality", ("", "Valid", "Valid, tight budget", "Fields right", "Values invented", "Recovered"))
+    quality = Table("quality", ("", "Valid", "Valid, tight budget", "Fields right", "Recovered"))
     cost = Table("cost", ("", "Tokens", "Time per token", "Masking", "Time per case", "With the prompt", "Peak memory"))
     for method, name in NAMES.items():
         each, count = scores[method], len(records)
@@ -108,7 +106,6 @@ def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
                 share(each["valid"], count),
                 "not run" if method == "fixed" else share(tight, count),
                 each.rate("right", "fields"),
-                each.rate("invented", "absent"),
                 "has no recovery" if method in BASELINES else each.rate("recovered", "troubled"),
             )
         )
@@ -124,7 +121,7 @@ def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
                 size(peaks[method]),
             )
         )
-    return [_targets(scores, times), quality, cost, _by_suite(records), _settings(scores)]
+    return [_targets(scores, times), quality, cost, _settings(scores)]
 
 
 def _targets(scores: dict[str, Scores], times: dict[str, Scores]) -> Table:
@@ -150,27 +147,8 @@ def _targets(scores: dict[str, Scores], times: dict[str, Scores]) -> Table:
     )
 
 
-def _by_suite(records: list[dict[str, Any]]) -> Table:
-    table = Table("suites", ("Cases", "Count", *NAMES.values()))
-    for suite in SUITES:
-        if own := [record for record in records if record["id"].rpartition("-")[0] == suite.name]:
-            scores = [_scores(own, method) for method in NAMES]
-            table.rows.append(
-                (f"`{suite.name}`", len(own), *(f"{each['right'] / each['fields']:.1%}" for each in scores))
-            )
-    return table
-
-
 def _settings(scores: dict[str, Scores]) -> Table:
-    header = (
-        "",
-        "Valid",
-        "Fields right",
-        "Against the defaults",
-        "Values invented",
-        "Closed by the budget",
-        "Recovered",
-    )
+    header = ("", "Valid", "Fields right", "Against the defaults", "Closed by the budget", "Recovered")
     table = Table("settings", header)
     for method, name in VARIANTS.items():
         each = scores[method]
@@ -180,7 +158,6 @@ def _settings(scores: dict[str, Scores]) -> Table:
                 each["valid"],
                 f"{each['right'] / each['fields']:.1%}",
                 "" if method == "maskwire" else _gain(each, scores["maskwire"]),
-                each["invented"],
                 each["closed"],
                 each.rate("recovered", "troubled"),
             )
