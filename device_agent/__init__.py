@@ -7,13 +7,13 @@ from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTo
 from device_agent.store.reader import Store, StoreError
 
 if TYPE_CHECKING:
-    from device_agent.extraction.lines import InputError
     from device_agent.extraction.run import ExtractedRow, extract
     from device_agent.generation.active_grammars import Pinned
     from device_agent.generation.generator import Generator
     from device_agent.generation.model import Model
     from device_agent.generation.stream import Stream
     from device_agent.results import FieldResult, Result, Step
+    from maskwire.tables.lines import InputError
     from maskwire.validator import Violation
 
 __all__ = ["Cancelled", "GenerationError", "ModelError", "PromptTooLong", "Store", "StoreError", "UnknownSchema"]
@@ -23,7 +23,7 @@ __all__ += ["ExtractedRow", "InputError", "extract"]
 # Imported on first use, so that the agent syncs without llama.cpp.
 _MODULES = {
     "ExtractedRow": ".extraction.run",
-    "InputError": ".extraction.lines",
+    "InputError": "maskwire.tables.lines",
     "extract": ".extraction.run",
     "Generator": ".generation.generator",
     "Model": ".generation.model",

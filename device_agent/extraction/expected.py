@@ -6,12 +6,12 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from device_agent.extraction.field_names import DOCUMENT_FIELDS, ID_FIELDS, find_name
 from device_agent.extraction.inputs import FileRows, id_of
-from device_agent.extraction.lines import InputError, InputRecord, open_lines
-from device_agent.extraction.records import RecordFile
 from maskwire.jsontools import jsontext
 from maskwire.system.text_files import UNREADABLE
+from maskwire.tables.field_names import DOCUMENT_FIELDS, ID_FIELDS, find_name
+from maskwire.tables.lines import InputError, InputRecord, open_lines
+from maskwire.tables.records import RecordFile
 
 
 class CsvCell(str):

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from device_agent.extraction.field_names import ID_FIELDS, NAME_THE_TEXT, TEXT_FIELDS, find_name
-from device_agent.extraction.lines import InputError, InputRecord, open_lines
-from device_agent.extraction.records import RecordFile
 from maskwire.system.text_files import UNREADABLE
+from maskwire.tables.field_names import ID_FIELDS, NAME_THE_TEXT, TEXT_FIELDS, find_name
+from maskwire.tables.lines import InputError, InputRecord, open_lines
+from maskwire.tables.records import RecordFile
 
 MAX_ID_LENGTH = 1024
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from device_agent.extraction.inputs import InputRow
-from device_agent.extraction.lines import InputError
 from maskwire.jsontools import jsontext
 from maskwire.protocol.definitions import one_line
+from maskwire.tables.lines import InputError
 
 STATUSES = ("valid", "needs_review", "failed")
 

@@ -10,12 +10,12 @@ from typing import Any, Literal, Unpack
 
 from device_agent.errors import PromptTooLong
 from device_agent.extraction.inputs import InputRow, open_rows, rows_from_values
-from device_agent.extraction.lines import InputError
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.model import Model
 from device_agent.results import GenerationOptions, Result
 from maskwire import Grammar
+from maskwire.tables.lines import InputError
 
 
 @dataclass(frozen=True)

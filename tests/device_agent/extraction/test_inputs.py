@@ -5,11 +5,11 @@ import random
 
 import pytest
 
-from device_agent.extraction.field_names import TEXT_FIELDS
 from device_agent.extraction.inputs import FileRows
-from device_agent.extraction.lines import InputError, open_lines
-from device_agent.extraction.records import RecordFile
 from maskwire import MaskwireError
+from maskwire.tables.field_names import TEXT_FIELDS
+from maskwire.tables.lines import InputError, open_lines
+from maskwire.tables.records import RecordFile
 
 TEXTS = ["我叫张伟，耳机坏了，要退款。", 'He said "no", twice; 𠮷\u2028é']
 
@@ -130,7 +130,7 @@ def test_a_quote_in_csv_that_may_swallow_rows_needs_a_choice(read):
 
 @pytest.mark.parametrize("indent", [None, 1])
 def test_an_array_is_read_item_by_item(read, monkeypatch, indent):
-    monkeypatch.setattr("device_agent.extraction.records._CHUNK_SIZE", 7)
+    monkeypatch.setattr("maskwire.tables.records._CHUNK_SIZE", 7)
     items = [{"id": n * 1234567, "text": '],"' * n + "a"} for n in range(30)]
     assert read("a.json", json.dumps(items, indent=indent)) == [(item["id"], item["text"]) for item in items]
 

@@ -4,12 +4,12 @@ import tracemalloc
 import pytest
 
 from device_agent.extraction.expected import open_expected
-from device_agent.extraction.field_names import ID_FIELDS, TEXT_FIELDS
 from device_agent.extraction.inputs import FileRows, InputRow
-from device_agent.extraction.lines import InputError, open_lines
-from device_agent.extraction.records import RecordFile
 from device_agent.extraction.results_file import ResultsFile, line_for
 from device_agent.extraction.scoring import RunSummary
+from maskwire.tables.field_names import ID_FIELDS, TEXT_FIELDS
+from maskwire.tables.lines import InputError, open_lines
+from maskwire.tables.records import RecordFile
 
 ROWS = [InputRow("一", 1, "a", None), InputRow(2, 2, "b", None), InputRow(3, 3, "c", None)]
 RUN = {"schema": "s", "version": "1.0.0", "settings": {"model": "a"}}

@@ -11,11 +11,12 @@ import logging
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import dropwhile, islice
+from itertools import dropwhile, islice, takewhile
 from typing import NamedTuple
 
-from device_agent.extraction.field_names import ID_FIELDS, NAME_THE_TEXT, find_name
-from device_agent.extraction.lines import MAX_ROW_SIZE, InputError, InputRecord, TextLines
+from maskwire.tables.cell_text import without_formula_guard
+from maskwire.tables.field_names import ID_FIELDS, NAME_THE_TEXT, find_name, is_marked
+from maskwire.tables.lines import MAX_ROW_SIZE, InputError, InputRecord, TextLines
 
 MAX_ROWS_ABOVE_HEADER = 20
 MAX_LINES_IN_ROW = 10_000
@@ -36,30 +37,46 @@ class CsvFile:
 
     def __init__(self, file: TextLines, wanted: Sequence[str], quotes: str | None, id_field: str | None) -> None:
         csv.field_size_limit(MAX_ROW_SIZE)
-        self._file, self._quotes = file, quotes
+        self._file = file
         self._header, self._delimiter = _header(file, wanted)
-        self._names = [cell.strip() for cell in self._header.cells or ()]
+        self._is_marked = is_marked(self._header.cells or ())
+        self._quotes = quotes or ("cells" if self._is_marked else None)
+        self.header = self._texts(self._header.cells or ())
+        self._names = [cell.strip() for cell in self.header]
         if repeated := [name for name in self._names if find_name([name], wanted) and self._names.count(name) > 1]:
             raise InputError(f"{file.path}, line {self._header.line}: two columns are named {repeated[0]!r}")
         self._is_tsv = self._delimiter == "\t" or (len(self._names) == 1 and file.path.suffix.lower() == ".tsv")
         id_name = find_name(self._names, (id_field,) if id_field else ID_FIELDS)
         self._id_column = self._names.index(id_name) if id_name else None
-        if quotes is None:
+        if self._quotes is None:
             self._detect_quoting()
+
+    @property
+    def delimiter(self) -> str:
+        return self._delimiter
+
+    def rows_above(self) -> list[list[str]]:
+        """Returns the rows above the header, such as a title."""
+        rows = _parsed(takewhile(lambda each: each[0] < self._header.line, self._file), self._delimiter, None)
+        return [self._texts(row.cells or self._split(row.lines[0])) for row in rows if row.lines[0][:4] != "sep="]
 
     def __iter__(self) -> Iterator[InputRecord]:
         names = self._names
         for line, cells, lines in self._rows():
             if cells is None and not self._is_tsv:
-                yield InputRecord(line, error=_UNPAIRED)
+                yield InputRecord(line, error=_UNPAIRED, cells=self._split(lines[0]))
                 continue
-            cells = self._split(lines[0]) if cells is None else [re.sub("\r\n?", "\n", cell) for cell in cells]
+            cells = self._split(lines[0]) if cells is None else self._texts(cells)
             members = {name: cell for name, cell in zip(names, cells, strict=False) if name}
             if any(cell.strip() for cell in cells[len(names) :]):
                 advice = f"put quotes around a cell that contains {self._delimiter!r}"
-                yield InputRecord(line, members, f"it has {len(cells)} cells but the header has {len(names)}: {advice}")
+                error = f"it has {len(cells)} cells but the header has {len(names)}: {advice}"
+                yield InputRecord(line, members, error, cells)
             elif [cell.strip() for cell in cells] != names:  # files that were joined repeat their header
-                yield InputRecord(line, members)
+                yield InputRecord(line, members, cells=cells)
+
+    def _texts(self, cells: Iterable[str]) -> list[str]:
+        return [re.sub("\r\n?", "\n", without_formula_guard(cell) if self._is_marked else cell) for cell in cells]
 
     def _rows(self) -> Iterator[_CsvRow]:
         body = dropwhile(lambda each: each[0] < self._header.line + len(self._header.lines), self._file)
@@ -129,19 +146,24 @@ def _shape(text: str) -> str:
     return re.sub(r"(?a)\w*\d\w*", "0", text)
 
 
+def is_header(names: Sequence[str], wanted: Sequence[str], widest_above: int) -> bool:
+    """A header has a wanted column. It must be wider than the rows above it, unless it has an id column."""
+    is_wide = sum(map(bool, names)) > widest_above
+    return bool(find_name(names, wanted) and (is_wide or find_name(names, ID_FIELDS)))
+
+
 def _header(file: TextLines, wanted: Sequence[str]) -> tuple[_CsvRow, str]:
-    """Finds the header and the delimiter. It must be wider than the rows above it, unless it has an id column."""
+    """Finds the header and the delimiter."""
     found, widest = [], list[str]()
     for delimiter in _DELIMITERS:
         above = 0
         for row in islice(_parsed(file, delimiter, None), MAX_ROWS_ABOVE_HEADER + 1):
             names = [cell.strip() for cell in row.cells or []]
             widest = max(widest, names, key=len)
-            width = sum(map(bool, names))
-            if find_name(names, wanted) and (width > above or find_name(names, ["id"])):
+            if is_header(names, wanted, above):
                 found.append((row, delimiter if len(names) > 1 else _NO_DELIMITER))
                 break
-            above = max(above, width)
+            above = max(above, sum(map(bool, names)))
     if not found:
         seen = f" (its columns may be {', '.join(map(repr, widest))!s:.300})" if widest else ""
         raise InputError(f"{file.path} has no header with a column {wanted[0]!r}{seen}: {NAME_THE_TEXT}")

@@ -3,15 +3,15 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from io import TextIOWrapper
+from io import BytesIO, TextIOWrapper
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
-from maskwire import MaskwireError
+from maskwire.errors import MaskwireError
 from maskwire.jsontools import jsontext
 from maskwire.system.text_files import open_text
 
@@ -36,6 +36,7 @@ class InputRecord:
     line: int
     value: Any = None  # a CSV row is a dict of its cells
     error: str | None = None
+    cells: Sequence[Any] = ()  # all the cells of a table's row, also those with no header
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,8 @@ class TextLines:
 
 
 @contextmanager
-def open_lines(path: Path, encoding: str | None, option: str) -> Iterator[TextLines]:
-    """Opens a file, or standard input for `-`. A pipe is copied to disk. Errors suggest `option` for the encoding."""
+def open_seekable(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file, or standard input for `-`. A pipe is copied to disk."""
     with ExitStack() as stack:
         try:
             file = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
@@ -72,11 +73,19 @@ def open_lines(path: Path, encoding: str | None, option: str) -> Iterator[TextLi
                 shutil.copyfileobj(file, copy := stack.enter_context(tempfile.TemporaryFile()))
                 file = cast(BinaryIO, copy)
             file.seek(0)
-            start = file.read(8)
-            file.seek(0)
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from None
+        yield file
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str | None, option: str, data: bytes | None = None) -> Iterator[TextLines]:
+    """Opens a file as text, or `data` if it has been read. Errors suggest `option` for the encoding."""
+    with open_seekable(path) if data is None else BytesIO(data) as file:
+        start = file.read(8)
+        file.seek(0)
         for magic, kind in _NOT_TEXT.items():
             if start.startswith(magic):
-                raise InputError(f"{path} is {kind}: save it as CSV, JSON Lines or text")
-        yield TextLines(path, stack.enter_context(open_text(file, path, encoding, option)))
+                raise InputError(f"{path} is {kind}: save it as .xlsx, CSV, JSON Lines or text")
+        with open_text(file, path, encoding, option) as text:
+            yield TextLines(path, text)

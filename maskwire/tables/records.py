@@ -6,12 +6,15 @@ No file is held in memory. It is read once to count and check its records, and a
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 
-from device_agent.extraction.csv_files import CsvFile
-from device_agent.extraction.lines import MAX_ROW_SIZE, InputError, InputRecord, TextLines
 from maskwire.jsontools import jsontext
 from maskwire.system.text_files import UNREADABLE
+from maskwire.tables.csv_files import CsvFile
+from maskwire.tables.lines import MAX_ROW_SIZE, InputError, InputRecord, TextLines, open_lines
+from maskwire.tables.workbooks import WORKBOOK_SUFFIXES, WorkbookFile
 
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".csv": "csv", ".tsv": "csv", ".txt": "text"}
 MAX_NAMES = 10_000
@@ -31,10 +34,12 @@ class RecordFile:
         self.encoding = file.text.encoding.upper().removesuffix("-SIG")
         self.format = format or FORMATS.get(file.path.suffix.lower())
         if not self.format:
-            raise InputError(f"cannot tell the format of {self.path}: set format (--format) to jsonl, csv or text")
+            raise InputError(
+                f"cannot tell the format of {self.path}: set format (--format) to xlsx, csv, jsonl or text"
+            )
         if not (start := file.rewound().read(_CHUNK_SIZE).lstrip()):
             raise InputError(f"{self.path} has no rows")
-        self._table = CsvFile(file, wanted, quotes, id_field) if self.format == "csv" else None
+        self.table = CsvFile(file, wanted, quotes, id_field) if self.format == "csv" else None
         self._layout = _json_layout(file, start) if self.format == "jsonl" else None
         self.count, self.first, names = 0, list[str](), dict[str, None]()
         for record in self:
@@ -45,14 +50,40 @@ class RecordFile:
         self.names = list(names)
 
     def __iter__(self) -> Iterator[InputRecord]:
-        if self._table:
-            return iter(self._table)
+        if self.table:
+            return iter(self.table)
         if self._layout == "array":
             return (_json_record(number, item) for number, item in enumerate(_items(self._file), 1))
         if self._layout == "object":
             return iter([_json_record(1, self._file.rewound().read(MAX_ROW_SIZE + 1))])
         record = _json_record if self._layout else InputRecord
         return (record(number, line.strip()) for number, line in self._file if line.strip())
+
+
+Records = RecordFile | WorkbookFile
+
+
+@contextmanager
+def open_records(
+    path: Path,
+    wanted: Sequence[str],
+    *,
+    data: bytes | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    encoding_option: str = "--encoding",
+    quotes: str | None = None,
+    id_field: str | None = None,
+    sheet: str | None = None,
+) -> Iterator[Records]:
+    """Opens a file, or `data` if it has been read. A table's header is the first row with a column among `wanted`."""
+    if format == "xlsx" or (not format and path.suffix.lower() in WORKBOOK_SUFFIXES):
+        yield WorkbookFile(path, data, wanted, sheet)
+    elif sheet is not None:
+        raise InputError(f"{path} is not a workbook, so it has no sheet {sheet!r}")
+    else:
+        with open_lines(path, encoding, encoding_option, data) as lines:
+            yield RecordFile(lines, format, wanted, quotes, id_field)
 
 
 def _json_record(number: int, text: str) -> InputRecord:
