@@ -8,8 +8,12 @@ import math
 from typing import Generic, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from maskwire.errors import MaskwireError
+from maskwire.protocol.definitions import sha256_hex
+from maskwire.resources.checks import CheckReport
+from maskwire.versioning.examples import ExamplesChange
 from maskwire.versioning.history import PairVerdict, PastVersion, VersionHistory
 from maskwire.versioning.submission import SchemaText
 
@@ -52,10 +56,41 @@ class PackTask(Task[BuiltFile]):
 
 
 class BuildTask(Task[BuiltArtifact]):
-    """Compiles a schema for a vocabulary pack, and verifies the artifact."""
+    """Compiles a schema for a vocabulary pack, and verifies the artifact. It names the version's `files` by hash."""
 
     schema: SchemaText
     pack: bytes
+    files: dict[str, str] = {}
+
+
+class ExamplesFile(Struct):
+    """A version's examples, as JSON Lines and compressed. With a `refusal`, the version cannot be published."""
+
+    data: bytes = b""
+    compressed: bytes = b""
+    count: int = 0
+    warnings: list[str] = []
+    refusal: str | None = None
+
+    @property
+    def sha256(self) -> str:
+        """The hash of the file, or "" if there are no examples."""
+        return sha256_hex(self.data) if self.data else ""
+
+    def added_to(self, report: CheckReport) -> CheckReport:
+        """Completes a schema's report. A fault in the schema comes first, as it may be why the examples do not fit."""
+        if self.refusal and report.pointer is None:
+            return CheckReport(admitted=False, reason=self.refusal, mode=report.mode)
+        return replace(report, warnings=report.warnings + self.warnings, examples=self.count)
+
+
+class ExamplesTask(Task[ExamplesFile]):
+    """Makes a new version's examples from the `current` ones, which the version `source` has."""
+
+    schema: SchemaText
+    current: bytes
+    source: str
+    change: ExamplesChange | None
 
 
 class PatchTask(Task[bytes | None]):
@@ -85,7 +120,8 @@ class CheckTask(Task[tuple[bytes, ProofCache]]):
 
     `past_schemas` has the versions that `history.relevant` names. `lost` has the versions that the registry lost in a
     restore, each with the (vocabulary, artifact) pairs that devices reported; `packs` has those vocabularies.
-    After the amount of work that `proof_seconds` stands for, the remaining verdicts are "unknown".
+    After the amount of work that `proof_seconds` stands for, the remaining verdicts are "unknown". `examples` is the
+    hash of the new version's examples, and `examples_sent` says whether the author asked to change them.
     """
 
     schema: SchemaText
@@ -97,6 +133,8 @@ class CheckTask(Task[tuple[bytes, ProofCache]]):
     packs: dict[str, bytes] = {}
     cache: ProofCache = field(default_factory=ProofCache)
     proof_seconds: float = math.inf
+    examples: str = ""
+    examples_sent: bool = False
 
 
 class DiffTask(Task[bytes]):

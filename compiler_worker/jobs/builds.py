@@ -3,6 +3,8 @@
 from compiler_worker import patches
 from compiler_worker.build import build_artifact
 from maskwire import TokenMap, Vocabulary
+from maskwire.jsontools import jsontext
+from maskwire.matching.file_format import with_optional_section
 from maskwire.protocol.definitions import MAX_BLOB_BYTES
 from maskwire.tasks import BuildTask, BuiltArtifact, BuiltFile, PackTask, PatchTask, TaskError, TokenMapTask
 
@@ -16,7 +18,11 @@ def make_artifact(task: BuildTask) -> BuiltArtifact:
     """Runs a build job: compiles a schema for one vocabulary, and verifies the artifact."""
     (schema, references), vocabulary = task.schema.load(), Vocabulary.from_bytes(task.pack)
     build = build_artifact(schema, vocabulary, references)
-    forms = _both_forms("artifact", bytes(build.artifact.data))
+    data = bytes(build.artifact.data)
+    if task.files:
+        # An artifact's hash then stands for all that a device runs, also where two versions differ only in examples.
+        data = with_optional_section(data, "FILE", jsontext.dumps(dict(sorted(task.files.items()))).encode())
+    forms = _both_forms("artifact", data)
     return BuiltArtifact(*forms, vocabulary.fingerprint, build.artifact.states, build.samples, build.artifact.warnings)
 
 

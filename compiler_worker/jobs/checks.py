@@ -1,5 +1,6 @@
 """The tasks that check a schema against its history, and that compare two versions."""
 
+from collections.abc import Sequence
 from math import inf
 from typing import Any
 
@@ -8,14 +9,17 @@ import msgspec
 from compiler_worker.build import check_schema
 from compiler_worker.compatibility import check_compatibility, is_equivalent, privacy_relaxations
 from compiler_worker.compatibility.definitions import unchecked_definitions
+from compiler_worker.jobs.examples import make_examples
 from compiler_worker.jobs.lost_versions import avoid_lost_versions
 from compiler_worker.limits import STEPS_PER_SECOND, work_limit
 from maskwire import MaskwireError, SchemaError
 from maskwire.inspection.other_documents import document_kind, require_json_schema
 from maskwire.jsontools import jsontext
+from maskwire.labels.examples import Example
 from maskwire.resources.checks import CheckReport, DiffReport, Mode, PrivacyLoosening
-from maskwire.tasks import CheckTask, DiffTask, ProofCache
+from maskwire.tasks import CheckTask, DiffTask, ExamplesFile, ExamplesTask, ProofCache
 from maskwire.versioning import changes, prompt_changes
+from maskwire.versioning.examples import ExamplesChange
 from maskwire.versioning.history import PairVerdict, PastVersion, VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 
@@ -31,7 +35,7 @@ def check(task: CheckTask) -> tuple[bytes, ProofCache]:
         warnings = list(check_schema(schema, references)) if task.cache.warnings is None else task.cache.warnings
     except SchemaError as error:
         return msgspec.json.encode(task.history.refuse(error)), task.cache
-    report = task.history.decide(task.sha256, task.stated, comparer)
+    report = task.history.decide(task.sha256, task.stated, comparer, task.examples, task.examples_sent)
     report.warnings = warnings + report.warnings
     if report.previous:
         previous = comparer.load(report.previous)
@@ -59,9 +63,16 @@ def diff(task: DiffTask) -> bytes:
 
 
 def check_against(
-    name: str, schema: object, stated: str | None, old_file: str, old_schema: object, old_version: str, mode: Mode
+    name: str,
+    schema: object,
+    stated: str | None,
+    old_file: str,
+    old_schema: object,
+    old_version: str,
+    mode: Mode,
+    examples: Sequence[Example] = (),
 ) -> CheckReport:
-    """Decides as a registry would if its history had only `old_schema`. It needs no registry."""
+    """Decides as a registry would if its history had only `old_schema`, with no examples. It needs no registry."""
     try:
         old = _without_pins(SubmittedSchema.of(name, old_schema))
         check_schema(old_schema)
@@ -72,8 +83,11 @@ def check_against(
         new = _without_pins(SubmittedSchema.of(name, schema))
     except SchemaError as error:
         return history.refuse(error)
-    report, _ = check(CheckTask(SchemaText(new.text), new.sha256, stated, history, {old_version: SchemaText(old.text)}))
-    return msgspec.json.decode(report, type=CheckReport)
+    text, change = SchemaText(new.text), ExamplesChange.of(examples, add=False)
+    file = make_examples(ExamplesTask(text, b"", "", change)) if examples else ExamplesFile()
+    task = CheckTask(text, new.sha256, stated, history, {old_version: SchemaText(old.text)})
+    report, _ = check(msgspec.structs.replace(task, examples=file.sha256, examples_sent=bool(examples)))
+    return file.added_to(msgspec.json.decode(report, type=CheckReport))
 
 
 def _without_pins(schema: SubmittedSchema) -> SubmittedSchema:

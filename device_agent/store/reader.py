@@ -4,6 +4,7 @@ import hashlib
 import os
 import zlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +12,9 @@ import msgspec
 
 from device_agent.store import records
 from device_agent.store.records import DeviceIdentity, InstalledArtifact, Ledger, Manifest, StoredRecord
-from maskwire.errors import MaskwireError
+from maskwire.errors import FormatError, MaskwireError
+from maskwire.labels.examples import Example, parse_examples
+from maskwire.protocol.definitions import EXAMPLES, sha256_hex
 from maskwire.protocol.messages import Blob
 from maskwire.protocol.signing import SigningKey
 from maskwire.system.files import ignore_in_git
@@ -55,6 +58,32 @@ class ActiveSchema:
     size: int
     settings: dict[str, Any]
     shadow: "ActiveSchema | None" = None
+    examples_path: Path | None = None  # of JSON Lines
+
+    def examples(self) -> tuple[Example, ...]:
+        """Reads the version's examples. Raises FormatError if their file is damaged, or is gone after an update."""
+        return StoredExamples(self.examples_path).items if self.examples_path else ()
+
+
+class StoredExamples:
+    """A version's examples. The file is read and verified at once, as the agent may remove it, and parsed when used."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises FormatError if the file is missing or damaged."""
+        self.sha256 = path.name
+        try:
+            self._data = path.read_bytes()
+        except OSError as error:
+            raise FormatError(f"cannot open the examples {path}: {error.strerror}") from error
+        if sha256_hex(self._data) != self.sha256:
+            raise FormatError(f"the examples {path} are damaged; the agent fetches them again")
+
+    def __len__(self) -> int:
+        return self._data.count(b"\n")
+
+    @cached_property
+    def items(self) -> tuple[Example, ...]:
+        return tuple(parse_examples(self._data))
 
 
 @dataclass(frozen=True)
@@ -95,7 +124,9 @@ class Store:
 
     def _active(self, installed: InstalledArtifact, shadow: InstalledArtifact | None = None) -> ActiveSchema:
         blob, candidate = installed.artifact, self._active(shadow) if shadow else None
-        return ActiveSchema(installed.version, self._path(blob), blob.sha256, blob.size, installed.settings, candidate)
+        examples = self._path(installed.files[EXAMPLES]) if EXAMPLES in installed.files else None
+        facts = blob.sha256, blob.size, installed.settings
+        return ActiveSchema(installed.version, self._path(blob), *facts, candidate, examples)
 
     def _read(self, kind: type[_File]) -> _File:
         if not (self.directory / IDENTITY).is_file():

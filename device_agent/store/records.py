@@ -45,13 +45,17 @@ class DeviceIdentity(StoredRecord, frozen=True):
 
 
 class InstalledArtifact(WireRecord, frozen=True):
-    """An artifact that passed every check, and how it arrived."""
+    """An artifact that passed every check, how it arrived, and its version's other `files`, by kind."""
 
     version: VersionText
     artifact: Blob
     arrival: str
     transferred: int
     settings: dict[str, Any] = field(default_factory=dict)
+    files: dict[str, Blob] = field(default_factory=dict)
+
+    def blobs(self) -> list[Blob]:
+        return [self.artifact, *self.files.values()]
 
 
 class ManifestEntry(WireRecord, frozen=True):
@@ -80,10 +84,12 @@ class Manifest(StoredRecord, frozen=True):
         return [each.artifact for entry in self.schemas.values() for each in (entry.active, entry.shadow) if each]
 
     def blobs_in_use(self) -> list[Blob]:
-        return [*filter(None, [self.pack]), *self.artifacts_in_use(), *self.attachments.values()]
+        files = [blob for entry in self.schemas.values() for blob in entry.active.files.values()]
+        return [*filter(None, [self.pack]), *self.artifacts_in_use(), *files, *self.attachments.values()]
 
     def all_blobs(self) -> list[Blob]:
-        return [*self.blobs_in_use(), *(old.artifact for entry in self.schemas.values() for old in entry.previous)]
+        kept = [blob for entry in self.schemas.values() for old in entry.previous for blob in old.blobs()]
+        return [*self.blobs_in_use(), *kept]
 
 
 class TrustAnchor(WireRecord, frozen=True):

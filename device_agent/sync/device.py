@@ -19,12 +19,12 @@ from device_agent.sync import trust
 from device_agent.sync.updater import BlobSource, Updater
 from maskwire.matching.file_format import ARTIFACT_FORMAT, PACK_FORMAT
 from maskwire.protocol import messages, multipart
-from maskwire.protocol.definitions import DEFAULT_HEARTBEAT_SECONDS, MAX_RESUMED_NUMBER, Channel, one_line
+from maskwire.protocol.definitions import DEFAULT_HEARTBEAT_SECONDS, EXAMPLES, MAX_RESUMED_NUMBER, Channel, one_line
 from maskwire.protocol.messages import Chunk, DesiredState, FetchRequest, Problem, ProtocolError, Report
 from maskwire.protocol.signing import Envelope
 from maskwire.protocol.version_ranges import effective_range
 
-FORMATS = messages.Formats(artifact=(ARTIFACT_FORMAT,), pack=(PACK_FORMAT,), parts=True)
+FORMATS = messages.Formats(artifact=(ARTIFACT_FORMAT,), pack=(PACK_FORMAT,), parts=True, files=(EXAMPLES,))
 # A flood of repeated or old states is answered no more often than this.
 ANSWER_GAP_SECONDS = 1.0
 STORAGE_RETRY_SECONDS = 2.0
@@ -237,6 +237,7 @@ class DeviceSync:
                 entry.active.arrival,
                 entry.active.transferred,
                 entry.shadow.artifact.sha256 if entry.shadow else None,
+                {kind: blob.sha256 for kind, blob in entry.active.files.items()},
             )
             for name, entry in planner.manifest.schemas.items()
         }

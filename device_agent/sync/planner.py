@@ -1,14 +1,15 @@
 """Decides what a device must do next to reach its desired state. It does no I/O: the caller runs each step.
 
-A desired state names files: the vocabulary pack, each schema's active and shadow artifacts, and attachments.
-Each file moves through these states on its own, so one failure does not block the others:
+A desired state names files: the vocabulary pack, each schema's active and shadow artifacts, the other files of each
+active version (its examples), and attachments. Each file moves through these states on its own, so one failure does not
+block the others:
 
     not held --ObtainStep, by each transfer in turn--> held --InstallStep--> in the manifest
         ^  all transfers failed: wait, try again         |  failed its checks: wait, try again
         +--------------- found damaged ------------------+
 
-A new pack is the exception, as after a change of model. Artifacts work only with their own pack, so all of them are
-installed together with it, in one new manifest.
+There are two exceptions. A version is installed together with its other files, so it waits until all are held. And
+artifacts work only with their own pack, so after a change of model all are installed with it, in one new manifest.
 """
 
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from device_agent.store.records import DeviceIdentity, InstalledArtifact, Manifest, ManifestEntry
-from maskwire.protocol.definitions import MAX_SCHEMAS, PREVIOUS_ARTIFACTS_KEPT, one_line
+from maskwire.protocol.definitions import MAX_BLOB_BYTES, MAX_SCHEMAS, PREVIOUS_ARTIFACTS_KEPT, one_line
 from maskwire.protocol.messages import BSDIFF4, ZLIB, Blob, DesiredFile, DesiredState, Problem, Release, Transfer
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.system.backoff import backoff_seconds
@@ -32,25 +33,28 @@ class FileRole(Enum):
 
     PACK = auto()
     ACTIVE = auto()
+    VERSION_FILE = auto()
     SHADOW = auto()
     ATTACHMENT = auto()
 
 
 class WantedFile(NamedTuple):
-    """A file that the desired state names. `name` is the schema's or the attachment's."""
+    """A file that the desired state names. `name` is the schema's or the attachment's; `kind` is a version file's."""
 
     role: FileRole
     file: DesiredFile
     name: str = ""
     release: Release | None = None
+    kind: str = ""
 
     @property
-    def slot(self) -> tuple[FileRole, str]:
-        return self.role, self.name
+    def slot(self) -> tuple[FileRole, str, str]:
+        return self.role, self.name, self.kind
 
     @property
     def title(self) -> str:
-        return f"{self.name} {self.release.version}" if self.release else self.name or "the vocabulary pack"
+        title = f"{self.name} {self.release.version}" if self.release else self.name or "the vocabulary pack"
+        return f"the {self.kind} of {title}" if self.kind else title
 
 
 class ObtainStep(NamedTuple):
@@ -91,7 +95,7 @@ class UpdatePlanner:
         self._state = state = state if state and state.vocabulary == identity.vocabulary else None
         self._wanted = [WantedFile(FileRole.PACK, state.pack)] if state and state.pack else []
         self._declined: list[Problem] = []
-        self._retries: dict[tuple[FileRole, str], _RetryState] = {}
+        self._retries: dict[tuple[FileRole, str, str], _RetryState] = {}
         self._arrivals: dict[str, tuple[str, int]] = {}
         if state is None:
             return
@@ -108,6 +112,8 @@ class UpdatePlanner:
                 self._declined.append(Problem("too_many_schemas", detail, name))
                 continue
             self._wanted.append(WantedFile(FileRole.ACTIVE, assignment.active.artifact, name, assignment.active))
+            for kind, file in assignment.active.files.items():
+                self._wanted.append(WantedFile(FileRole.VERSION_FILE, file, name, assignment.active, kind))
             if assignment.shadow:
                 self._wanted.append(WantedFile(FileRole.SHADOW, assignment.shadow.artifact, name, assignment.shadow))
         self._wanted += [WantedFile(FileRole.ATTACHMENT, file, name) for name, file in state.attachments.items()]
@@ -155,7 +161,8 @@ class UpdatePlanner:
 
     def installed(self, step: InstallStep) -> None:
         self.manifest = step.manifest
-        self._arrivals.pop(step.want.file.blob.sha256, None)
+        for file in step.want.release.all_files() if step.want.release else [step.want.file]:
+            self._arrivals.pop(file.blob.sha256, None)
         self._retries.pop(step.want.slot, None)
         if step.want.role is FileRole.PACK:
             for want in self._wanted:
@@ -181,10 +188,11 @@ class UpdatePlanner:
             *(blob.sha256 for blob in (*self.manifest.blobs_in_use(), *(w.file.blob for w in self._wanted))),
         }
         spare = [
-            (age, old.artifact.sha256)
+            (age, blob.sha256)
             for entry in self.manifest.schemas.values()
             for age, old in enumerate(entry.previous)
-            if old.artifact.sha256 in self.held and old.artifact.sha256 not in needed
+            for blob in old.blobs()
+            if blob.sha256 in self.held and blob.sha256 not in needed
         ]
         if spare:
             self.mark_lost(max(spare)[1])
@@ -192,7 +200,8 @@ class UpdatePlanner:
 
     def problems(self) -> tuple[Problem, ...]:
         """Returns at most one problem for each schema, and one of each kind for the device."""
-        in_use = [(None, self.manifest.pack), *((n, e.active.artifact) for n, e in self.manifest.schemas.items())]
+        active = [(name, blob) for name, entry in self.manifest.schemas.items() for blob in entry.active.blobs()]
+        in_use = [(None, self.manifest.pack), *active]
         found = [*self._declined, *(retry.problem for retry in self._retries.values() if retry.problem)]
         found += [
             Problem("damaged", f"the stored copy of {name or 'the vocabulary pack'} is damaged", name)
@@ -217,7 +226,10 @@ class UpdatePlanner:
         return next((t for t in want.file.transfers if t.encoding in (ZLIB, BSDIFF4) and t not in failed), None)
 
     def _ready(self) -> dict[str, WantedFile]:
-        return {w.name: w for w in self._wanted if w.role is FileRole.ACTIVE and w.file.blob.sha256 in self.held}
+        return {w.name: w for w in self._wanted if w.role is FileRole.ACTIVE and self._is_complete(w)}
+
+    def _is_complete(self, want: WantedFile) -> bool:
+        return want.release is not None and all(file.blob.sha256 in self.held for file in want.release.all_files())
 
     def _manifest_with(self, want: WantedFile) -> Manifest | None:
         """Returns the manifest with `want` added, or None if it is already there or must wait for another file."""
@@ -230,6 +242,8 @@ class UpdatePlanner:
             if manifest.attachments.get(want.name) == blob:
                 return None
             return replace(manifest, attachments={**manifest.attachments, want.name: blob})
+        if want.role is FileRole.VERSION_FILE or not self._is_complete(want):
+            return None
         before = manifest.schemas.get(want.name)
         entry = self._entry(want, before)
         if entry is None or entry is before:
@@ -240,7 +254,10 @@ class UpdatePlanner:
         assert want.release is not None and self._state is not None
         blob = want.file.blob
         arrival, transferred = self._arrivals.get(blob.sha256, ("held", 0))
-        fresh = InstalledArtifact(want.release.version, blob, arrival, transferred, want.release.settings)
+        files = {kind: file.blob for kind, file in want.release.files.items()}
+        transferred += sum(self._arrivals.get(each.sha256, ("held", 0))[1] for each in files.values())
+        transferred = min(transferred, MAX_BLOB_BYTES)
+        fresh = InstalledArtifact(want.release.version, blob, arrival, transferred, want.release.settings, files)
         if want.role is FileRole.SHADOW:
             return entry if entry is None or _same(entry.shadow, fresh) else replace(entry, shadow=fresh)
         if entry is None:
@@ -264,11 +281,9 @@ class UpdatePlanner:
 
         ready = self._ready()
         late = before.schemas.keys() - ready.keys()
-        coming = {
-            want.name
-            for want in self._wanted
-            if want.role is FileRole.ACTIVE and not self._retries.get(want.slot, _RetryState()).problem
-        }
+        needed = [want for want in self._wanted if want.role in (FileRole.ACTIVE, FileRole.VERSION_FILE)]
+        failing = {want.name for want in needed if self._retries.get(want.slot, _RetryState()).problem}
+        coming = {want.name for want in needed} - failing
         if late & coming or (late and moving and self.old_model_works):
             return None
         schemas = {} if moving else dict(before.schemas)

@@ -163,7 +163,8 @@ class Updater:
         # A new pack must suit every artifact that stays.
         known = set(before.artifacts_in_use()) if before.pack == after.pack else set()
         artifacts = {blob for blob in after.artifacts_in_use() if blob not in known}
-        for blob in {after.pack, step.want.file.blob, *artifacts}:
+        files = set(after.blobs_in_use()) - set(before.blobs_in_use())
+        for blob in {after.pack, step.want.file.blob, *artifacts, *files}:
             if damage := self._store.damage(blob):
                 if blob.sha256 not in self.planner.held:
                     raise MaskwireError(damage)

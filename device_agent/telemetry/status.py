@@ -2,14 +2,15 @@
 
 import msgspec
 
-from device_agent.store.reader import StoreReader
+from device_agent.store.reader import StoredExamples, StoreReader
 from device_agent.uplink.outbox import Outbox
-from maskwire.protocol.definitions import one_line
+from maskwire import FormatError
+from maskwire.protocol.definitions import EXAMPLES, one_line
 from maskwire.protocol.messages import DesiredState, Problem, Usage
 
 
 class StoredSchemaStatus(msgspec.Struct):
-    """One installed schema. `arrival` is "patch", "whole" or "held", and `transferred` is in bytes."""
+    """One installed schema. `arrival` is "patch", "whole" or "held". `transferred` is in bytes, with the examples."""
 
     version: str
     path: str
@@ -19,6 +20,8 @@ class StoredSchemaStatus(msgspec.Struct):
     transferred: int
     previous_version: str | None
     shadow_version: str | None
+    examples: int
+    examples_path: str | None
 
 
 class StoreStatus(msgspec.Struct):
@@ -49,6 +52,17 @@ def read_status(store: StoreReader) -> StoreStatus:
             problems.append(
                 Problem("damaged", one_line(f"{what} is damaged, and the agent will fetch it again: {damage}"), name)
             )
+    examples = {
+        n: store.blob_path(e.active.files[EXAMPLES].sha256)
+        for n, e in manifest.schemas.items()
+        if EXAMPLES in e.active.files
+    }
+    counts = {}
+    for name, path in examples.items():
+        try:
+            counts[name] = len(StoredExamples(path))
+        except FormatError as error:
+            problems.append(Problem("damaged", one_line(f"{name}: {error}"), name))
     problems += [problem for problem in ledger.problems if problem.code != "damaged"]
     problems += [Problem("results_set_aside", one_line(each)) for each in Outbox(store.directory).problems()]
     return StoreStatus(
@@ -69,6 +83,8 @@ def read_status(store: StoreReader) -> StoreStatus:
                 transferred=entry.active.transferred,
                 previous_version=entry.previous[0].version if entry.previous else None,
                 shadow_version=entry.shadow.version if entry.shadow else None,
+                examples=counts.get(name, 0),
+                examples_path=str(examples[name]) if name in examples else None,
             )
             for name, entry in manifest.schemas.items()
         },

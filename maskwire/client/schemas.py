@@ -1,17 +1,23 @@
 """The client's calls for schemas and vocabularies. A call that returns a job has only started it: see `wait`."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from maskwire.client.connection import RegistryConnection, schema_path
 from maskwire.jsontools import jsontext
+from maskwire.labels.examples import Example, example_from_json, parse_examples, read_examples
 from maskwire.protocol.definitions import check_version
 from maskwire.resources import schemas as bodies
 from maskwire.resources.checks import Mode
 from maskwire.resources.common import JobInfo, Page
 from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.vocabularies import MAX_VOCABULARY_BYTES, VocabularyInfo, VocabularyRequest
+
+_Examples = Sequence[Example | dict[str, Any]] | str | Path | None
+_MAX_PLACE_CHARS = 160
 
 
 class SchemaCalls(RegistryConnection):
@@ -24,14 +30,31 @@ class SchemaCalls(RegistryConnection):
         version: str | None = None,
         reason: str | None = None,
         origin: SchemaOrigin | None = None,
+        *,
+        examples: _Examples = None,
+        add_examples: _Examples = None,
     ) -> JobInfo:
-        """Start to publish. The job's result has `version`. If the schema is refused, `wait` raises PublishRefused."""
-        body = bodies.PublishRequest(_raw_json(schema), version, reason, origin)
+        """Start to publish. The job's result has `version`. If the schema is refused, `wait` raises PublishRefused.
+
+        The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
+        Each is a list of `Example`s or of dicts, or the path of a JSON Lines file. Examples reach every device.
+        """
+        sent, added = _example_bodies(examples), _example_bodies(add_examples)
+        body = bodies.PublishRequest(_raw_json(schema), version, reason, origin, examples=sent, add_examples=added)
         return self._post(f"{schema_path(name)}/versions", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
-    def check(self, name: str, schema: object, version: str | None = None) -> JobInfo:
+    def check(
+        self,
+        name: str,
+        schema: object,
+        version: str | None = None,
+        *,
+        examples: _Examples = None,
+        add_examples: _Examples = None,
+    ) -> JobInfo:
         """Start a dry run of `publish`. The job's result has `check`, even if the schema would be refused."""
-        body = bodies.CheckRequest(_raw_json(schema), version)
+        sent, added = _example_bodies(examples), _example_bodies(add_examples)
+        body = bodies.CheckRequest(_raw_json(schema), version, examples=sent, add_examples=added)
         return self._post(f"{schema_path(name)}/checks", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
     def diff(self, name: str, old: str, new: str = "latest") -> JobInfo:
@@ -57,6 +80,11 @@ class SchemaCalls(RegistryConnection):
     def origin(self, name: str, version: str = "latest", *, deleted: bool = False) -> SchemaOrigin:
         """Read the source code that a version was converted from."""
         return self._get(f"{_version_path(name, version)}/origin", SchemaOrigin, deleted=deleted)
+
+    def examples(self, name: str, version: str = "latest") -> list[Example]:
+        """Read a version's examples."""
+        found = self._get(f"{_version_path(name, version)}/examples", bodies.VersionExamples)
+        return parse_examples(b"\n".join(found.examples), f"the examples of {name} {version}")
 
     def set_mode(self, name: str, mode: Mode) -> bodies.SchemaInfo:
         """Set a schema's compatibility mode."""
@@ -84,6 +112,18 @@ class SchemaCalls(RegistryConnection):
     def vocabularies(self) -> Iterator[VocabularyInfo]:
         """List the vocabularies."""
         return self._pages("/v1/vocabularies", Page[VocabularyInfo])
+
+
+def _example_bodies(given: _Examples) -> list[bodies.ExampleBody] | None:
+    if given is None:
+        return None
+    found = []
+    for number, each in enumerate(read_examples(given) if isinstance(given, str | Path) else given, 1):
+        example = each if isinstance(each, Example) else example_from_json(each, f"example {number}")
+        time = example.reference_time.isoformat() if example.reference_time else None
+        place = example.place[-_MAX_PLACE_CHARS:] or None
+        found.append(bodies.ExampleBody(example.text, _raw_json(example.document), time, place))
+    return found
 
 
 def _raw_json(schema: object) -> msgspec.Raw:

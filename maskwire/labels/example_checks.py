@@ -1,5 +1,7 @@
 """Checks examples against a schema. What a text does not state is never a fault, even if the schema requires it."""
 
+import copy
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -30,6 +32,30 @@ class ExampleChecker:
     def unknown_fields(self, document: Any) -> dict[str, str]:
         """Returns the pointer of each stated member that the schema does not name, with a message."""
         return dict(_unknown_fields(stated(document), self._root, ""))
+
+    def without_unknown_fields(self, document: Any) -> tuple[Any, set[str]]:
+        """Returns a document without the members that the schema does not name, and the fields that had a value."""
+        if unknown := [pointer for pointer, _ in _unknown_fields(document, self._root, "")]:
+            document = copy.deepcopy(document)
+        fields = set()
+        for pointer in unknown:
+            if stated(_at(document, pointer.rpartition("/")[0]).pop(split_pointer(pointer)[-1])) is not None:
+                fields.add(re.sub(r"/[0-9]+(?=/)", "/*", pointer))
+        return document, fields
+
+    def unmentioned_fields(self, documents: Sequence[Any]) -> list[str]:
+        """Returns the fields that no document has, not even as null. The items of an array are one field, `*`."""
+        found, waiting = [], [(documents, self._root, "")]
+        for values, field, pointer in waiting:
+            if items := [item for value in values if isinstance(value, list) for item in value]:
+                waiting.append((items, field.child("*"), f"{pointer}/*"))
+            objects = [value for value in values if isinstance(value, dict)]
+            for name in field.names() if objects else ():
+                if members := [value[name] for value in objects if name in value]:
+                    waiting.append((members, field.child(name), join_pointer(pointer, name)))
+                else:
+                    found.append(join_pointer(pointer, name))
+        return found
 
     def check(self, example: Example) -> tuple[list[str], list[str]]:
         """Returns an example's faults and its warnings, each with its pointer."""

@@ -12,10 +12,10 @@ from typing import Any
 
 from maskwire.errors import MaskwireError
 from maskwire.jsontools import jsontext
+from maskwire.protocol.definitions import MAX_EXAMPLES_BYTES
 from maskwire.system.text_files import UNREADABLE, open_text
 
 MAX_EXAMPLES = 20_000
-MAX_EXAMPLES_BYTES = 16 * 1024 * 1024
 
 _FORM = 'write {"text": "...", "document": {...}}'
 

@@ -50,6 +50,17 @@ def write_sections(
     return magic + pack_words([zlib.crc32(checked)]) + checked
 
 
+def with_optional_section(data: bytes, tag: str, content: bytes) -> bytes:
+    """Return a validated file with one more optional section."""
+    version, _, count, _ = _HEADER.unpack_from(data, _CHECKED_FROM)
+    table = data[_CHECKED_FROM + _HEADER.size :][: count * _ENTRY.size]
+    is_required = {name.decode("latin-1"): flag for name, flag, _, _ in _ENTRY.iter_unpack(table)}
+    fingerprint, sections = read_sections(data)
+    required = {name: bytes(section) for name, section in sections.items() if is_required[name]}
+    optional = {name: bytes(section) for name, section in sections.items() if not is_required[name]}
+    return write_sections(data[: len(ARTIFACT_MAGIC)], version, fingerprint, required, {**optional, tag: content})
+
+
 def read_sections(data: Buffer) -> tuple[str, dict[str, memoryview]]:
     """Return the vocabulary fingerprint and the sections of a file that has already been validated."""
     view = memoryview(data)

@@ -18,6 +18,8 @@ MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_ENVELOPE_BYTES = 16 * 1024 * 1024
 MAX_BLOB_BYTES = 256 * 1024 * 1024
 MAX_SETTINGS_BYTES = 4 * 1024
+MAX_EXAMPLES_BYTES = 16 * 1024 * 1024
+MAX_VERSION_FILES = 4
 MAX_SCHEMAS = 500
 MAX_ATTACHMENTS = 64
 MAX_LABELS = 32
@@ -31,6 +33,8 @@ PREVIOUS_ARTIFACTS_KEPT = 4
 DEFAULT_HEARTBEAT_SECONDS = 60
 PROOF_SCHEME = "Maskwire-Device"
 PROOF_SECONDS = 120
+# A kind of file that belongs to a version.
+EXAMPLES = "examples"
 
 # A name goes into URLs and command lines, so it starts with a letter or digit (of any script) and holds no separator.
 _NAME = r"^[^\W_][\w.-]{0,127}$(?!\n)"

@@ -13,7 +13,16 @@ from msgspec import Meta, Struct, field
 from maskwire.errors import MaskwireError
 from maskwire.protocol import definitions
 from maskwire.protocol.counters import FIELD_COUNTERS, MAX_FIELD_CHARS, MAX_FIELD_VALUES, MAX_FIELDS, MAX_VALUE_CHARS
-from maskwire.protocol.definitions import MAX_SCHEMAS, Count, DeviceId, Digest, Label, SchemaName, VersionText
+from maskwire.protocol.definitions import (
+    MAX_SCHEMAS,
+    MAX_VERSION_FILES,
+    Count,
+    DeviceId,
+    Digest,
+    Label,
+    SchemaName,
+    VersionText,
+)
 
 PublicKey = Annotated[bytes, Meta(min_length=32, max_length=32)]
 Code = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,31}$(?!\n)")]
@@ -81,12 +90,16 @@ Attachments = Annotated[dict[definitions.AttachmentName, DesiredFile], Meta(max_
 
 
 class Release(WireRecord, frozen=True):
-    """One build of one version, with that version's settings."""
+    """One build of one version, with that version's settings, and its other files by kind, such as "examples"."""
 
     version: VersionText
     build: Count
     artifact: DesiredFile
     settings: dict[str, Any] = field(default_factory=dict)
+    files: Annotated[dict[Code, DesiredFile], Meta(max_length=MAX_VERSION_FILES)] = field(default_factory=dict)
+
+    def all_files(self) -> list[DesiredFile]:
+        return [self.artifact, *self.files.values()]
 
 
 class Assignment(WireRecord, frozen=True):
@@ -143,7 +156,7 @@ def _files(
     pack: DesiredFile | None, schemas: dict[str, Assignment], attachments: dict[str, DesiredFile]
 ) -> list[DesiredFile]:
     releases = [release for each in schemas.values() for release in (each.active, each.shadow) if release]
-    return [*filter(None, [pack]), *(release.artifact for release in releases), *attachments.values()]
+    return [*filter(None, [pack]), *(file for each in releases for file in each.all_files()), *attachments.values()]
 
 
 class AdmissionRequest(SignedMessage, frozen=True):
@@ -155,11 +168,12 @@ class AdmissionRequest(SignedMessage, frozen=True):
 
 
 class Formats(WireRecord, frozen=True):
-    """The file formats that a device reads, and whether it reads a desired state that is split into `parts`."""
+    """The formats and the kinds of a version's `files` that a device reads, and whether it reads a state in `parts`."""
 
     artifact: _FormatList
     pack: _FormatList
     parts: bool = False
+    files: Annotated[tuple[Code, ...], Meta(max_length=32)] = ()
 
 
 class AppliedVersion(WireRecord, frozen=True):
@@ -170,6 +184,7 @@ class AppliedVersion(WireRecord, frozen=True):
     arrival: Code
     transferred: Annotated[int, Meta(ge=0, le=definitions.MAX_BLOB_BYTES)]
     shadow: Digest | None = None
+    files: Annotated[dict[Code, Digest], Meta(max_length=MAX_VERSION_FILES)] = field(default_factory=dict)
 
 
 class Usage(WireRecord, frozen=True):
@@ -182,7 +197,8 @@ class Usage(WireRecord, frozen=True):
 
 
 Usages = Annotated[tuple[Usage, ...], Meta(max_length=definitions.MAX_COUNTED_VERSIONS)]
-_MAX_HELD = MAX_SCHEMAS * (definitions.PREVIOUS_ARTIFACTS_KEPT + 4) + 2 * definitions.MAX_ATTACHMENTS + 2
+_HELD_PER_SCHEMA = (definitions.PREVIOUS_ARTIFACTS_KEPT + 4) * (1 + MAX_VERSION_FILES)
+_MAX_HELD = MAX_SCHEMAS * _HELD_PER_SCHEMA + 2 * definitions.MAX_ATTACHMENTS + 2
 
 
 class Report(SignedMessage, frozen=True):

@@ -62,7 +62,8 @@ class CheckReport(Struct, kw_only=True):
 
     `checked` maps each compared version to the number of devices that run it, and `findings` has the comparisons that
     failed. If the schema itself is invalid, `pointer` is the place at fault. Any `loosenings` make it a major version.
-    `results_may_change` names the changes to the prompt and the settings.
+    `results_may_change` names the changes to the prompt, the settings and the examples. `examples` is the number of
+    examples that the new version has.
     """
 
     admitted: bool
@@ -78,6 +79,7 @@ class CheckReport(Struct, kw_only=True):
     results_may_change: list[str] = []
     changes: list[SchemaChange] = []
     warnings: list[str] = []
+    examples: int = 0
 
 
 class DiffReport(Struct):

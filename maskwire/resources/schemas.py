@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 
-from maskwire.protocol.definitions import InvalidNameError
+from maskwire.protocol.definitions import MAX_EXAMPLES_BYTES, InvalidNameError
 from maskwire.resources.checks import Mode, Step
 from maskwire.resources.origin import MAX_ORIGIN_BYTES, SchemaOrigin
 from maskwire.resources.vocabularies import BuildInfo
 
 MAX_SCHEMA_BYTES = 4 * 1024 * 1024
-# Room for a schema, and for its origin once that is escaped as JSON.
-MAX_PUBLISH_BYTES = MAX_SCHEMA_BYTES + 2 * MAX_ORIGIN_BYTES
+# Room for a schema, for its origin once that is escaped as JSON, and for examples with their places.
+MAX_PUBLISH_BYTES = MAX_SCHEMA_BYTES + 2 * MAX_ORIGIN_BYTES + MAX_EXAMPLES_BYTES * 5 // 4
 MAX_NOTE_CHARS = 2000
 MAX_SUBJECT_CHARS = 512
 
@@ -32,8 +32,32 @@ def check_subject(name: str) -> str:
     return name
 
 
-class CheckRequest(Struct, forbid_unknown_fields=True):
-    """A schema to check. Without `version`, the registry computes the version number."""
+class ExampleBody(Struct, omit_defaults=True):
+    """A text with its right document. Messages about it name `read_from`, such as "a.jsonl, line 3"."""
+
+    text: str
+    document: Any
+    reference_time: str | None = None
+    read_from: Annotated[str, Meta(max_length=MAX_NOTE_CHARS)] | None = None
+
+
+class VersionExamples(Struct):
+    """The examples of a version, each as {"text", "document"} with an optional "reference_time"."""
+
+    examples: list[Raw]
+
+
+class _WithExamples(Struct, kw_only=True):
+    examples: list[ExampleBody] | None = None
+    add_examples: list[ExampleBody] | None = None
+
+
+class CheckRequest(_WithExamples, forbid_unknown_fields=True):
+    """A schema to check. Without `version`, the registry computes the version number.
+
+    The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
+    Examples reach every device that runs the version.
+    """
 
     schema: Any
     version: str | None = None
@@ -77,7 +101,7 @@ class VersionInfo(Struct):
     """A version. `step` is the real size of the change from `previous`, whatever the version number says.
 
     `reason` is the author's note. `breaks` says why the version had to be a major one. `language` is that of its
-    origin, if it has one.
+    origin, if it has one. `sha256` is the hash of the schema, and `examples` is the number of its examples.
     """
 
     id: int
@@ -98,6 +122,8 @@ class VersionInfo(Struct):
     references: list[SchemaReference]
     warnings: list[str]
     builds: list[BuildInfo]
+    examples: int
+    examples_sha256: str | None
 
 
 class VersionDetail(VersionInfo):

@@ -22,6 +22,7 @@ from msgspec import Raw, Struct
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol.definitions import check_version
 from maskwire.resources.checks import CheckReport, CompatibilityFinding, Direction, Mode, PrivacyLoosening, Status
+from maskwire.versioning.examples import EXAMPLES_CHANGED
 
 MAX_VERSIONS = 10_000
 MAX_FINDINGS = 20
@@ -59,12 +60,13 @@ class VersionComparer(Protocol):
 
 
 class PastVersion(Struct, frozen=True):
-    """A version that was published, and the number of devices that run it."""
+    """A version that was published, and the number of devices that run it. `examples` is their hash, if any."""
 
     version: str
     sha256: str
     deleted: bool = False
     devices: int = 0
+    examples: str = ""
 
     @property
     def number(self) -> semver.Version:
@@ -84,9 +86,15 @@ class VersionHistory(Struct, frozen=True):
     versions: list[PastVersion]
     revision: int = 0
 
-    def find_duplicate(self, sha256: str, stated: str | None) -> str | None:
-        """Returns the version that already has this content, if any. Raises if the stated number cannot be used."""
-        same = next((past.version for past in self.versions if past.sha256 == sha256 and not past.deleted), None)
+    def find_duplicate(self, sha256: str, stated: str | None, examples: str | None = None) -> str | None:
+        """Returns the version that already has this content, if any. Raises if the stated number cannot be used.
+
+        With the hash of `examples`, those must be the same too. Of the versions that have the schema, only the stated
+        or else the highest one counts, so that an author can return to earlier examples, or to none.
+        """
+        alike = [past for past in self.versions if past.sha256 == sha256 and not past.deleted]
+        best = max(alike, key=lambda past: (past.version == stated, past.number), default=None)
+        same = best.version if best and examples in (None, best.examples) else None
         if same is not None and stated not in (None, same):
             raise VersionConflictError(f"this content is already {self.name} {same}, so it cannot also be {stated}")
         if same is None and len(self.versions) >= MAX_VERSIONS:
@@ -110,10 +118,22 @@ class VersionHistory(Struct, frozen=True):
         running = sorted((past for past in self.versions if past.devices), key=lambda past: -past.devices)
         return list(dict.fromkeys([major[0], *running, *major]))
 
-    def decide(self, sha256: str, stated: str | None, comparer: VersionComparer) -> CheckReport:
+    def examples_source(self, stated: str | None) -> PastVersion | None:
+        """Returns the version whose examples a new version starts from: the previous one that is not deleted."""
+        candidates = [*self._major_versions(stated), self._latest()] if self.versions else []
+        return next((past for past in candidates if not past.deleted), None)
+
+    def decide(
+        self,
+        sha256: str,
+        stated: str | None,
+        comparer: VersionComparer,
+        examples: str = "",
+        examples_sent: bool = False,
+    ) -> CheckReport:
         """Applies the rules to the content with this hash. `stated` is the number that the author asked for."""
         try:
-            same = self.find_duplicate(sha256, stated)
+            same = self.find_duplicate(sha256, stated, examples if examples_sent else None)
         except VersionConflictError as conflict:
             return CheckReport(admitted=False, reason=str(conflict), mode=self.mode)
         if same is not None:
@@ -135,6 +155,7 @@ class VersionHistory(Struct, frozen=True):
         unreadable = next((each for each in failed if each.direction == "forward" and each.version in of_major), None)
         loosenings = self._loosenings(stated, comparer)
         prompt_changes = comparer.prompt_changes(previous.version, equivalent)
+        prompt_changes = [*prompt_changes, EXAMPLES_CHANGED] if examples != previous.examples else prompt_changes
         step: _Step = "major" if unreadable or loosenings else "patch" if equivalent else "minor"
         if loosenings:
             cause = f"it loosens privacy: {', '.join(each.description for each in loosenings)}"

@@ -2,6 +2,7 @@
 
 import sys
 import traceback
+from pathlib import Path
 
 import click
 
@@ -11,6 +12,7 @@ from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire.versioning.history import FIRST_VERSION
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.schema_files import read_schema_file, schema_options
+from maskwire_cli.commands._shared.version_examples import examples_options, read_sent_examples
 from maskwire_cli.render.checks import describe_check, summarise
 from maskwire_cli.render.jobs import timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_error, print_result, print_warnings, printable
@@ -25,6 +27,7 @@ COULD_NOT_CHECK = 2
 @click.option("--against", type=click.Path(), help="Compare with this file, and use no registry.")
 @click.option("--against-version", metavar="VERSION", help=f"The --against file's version. Default: {FIRST_VERSION}.")
 @click.option("--mode", type=click.Choice(Mode, case_sensitive=False), help=f"For --against. Default: {DEFAULT_MODE}.")
+@examples_options
 @timeout_option
 @schema_options
 @json_option
@@ -34,6 +37,9 @@ def command(
     against: str | None,
     against_version: str | None,
     mode: Mode | None,
+    examples: Path | None,
+    add_examples: Path | None,
+    no_examples: bool,
     timeout: int,
     encoding: str | None,
     defer: tuple[str, ...],
@@ -53,7 +59,8 @@ def command(
         schema = read_schema_file(file, encoding, defer, library=True).schema
         if against is None:
             client = connect()
-            result = wait_for_job(client, client.check(name, schema, version), timeout).result
+            sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
+            result = wait_for_job(client, client.check(name, schema, version, **sent), timeout).result
             assert result is not None and result.check is not None
             report = result.check
         else:
@@ -61,10 +68,14 @@ def command(
 
             old, stated = check_version(against_version or FIRST_VERSION), version and check_version(version)
             old_schema = read_schema_file(against, encoding, defer, library=True).schema
-            report = check_against(name, schema, stated, against, old_schema, old, mode or DEFAULT_MODE)
+            sent = read_sent_examples(examples, add_examples, no_examples, schema, None)
+            given = sent.get("examples") or sent.get("add_examples") or []
+            report = check_against(name, schema, stated, against, old_schema, old, mode or DEFAULT_MODE, given)
     except (MaskwireError, OSError) as error:
         print_error(error)
         sys.exit(COULD_NOT_CHECK)
+    except click.UsageError:
+        raise
     except Exception:
         # Python's own status for a crash is 1, which a CI job would take for a verdict.
         traceback.print_exc()
@@ -72,6 +83,7 @@ def command(
 
     print_warnings(report.warnings)
     lines = describe_check(report, name, against)
+    lines += [f"Examples: {report.examples:,}"] if report.examples else []
     print_result(as_json, report, "\n".join([*lines, printable(_conclusion(report))]))
     sys.exit(0 if report.admitted else REFUSED)
 

@@ -1,11 +1,15 @@
 """`maskwire publish` publishes a file as a new version of a schema."""
 
+from pathlib import Path
+
 import click
 import msgspec
 
 from maskwire.client import PublishRefused
+from maskwire.jsontools import jsontext
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.schema_files import read_schema_file, schema_options
+from maskwire_cli.commands._shared.version_examples import examples_options, read_sent_examples
 from maskwire_cli.render.checks import describe_check
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_result, print_warnings, printable, progress
@@ -13,17 +17,21 @@ from maskwire_cli.render.output import json_option, print_result, print_warnings
 
 @click.command("publish")
 @click.argument("name")
-@click.argument("file", type=click.Path(), metavar="FILE[:TYPE]")
+@click.argument("file", type=click.Path(), required=False, metavar="[FILE[:TYPE]]")
 @click.option("--version", help="Its version number. A new major allows a breaking change. Default: automatic.")
 @click.option("--reason", help="Why you publish it. This is stored with the version.")
+@examples_options
 @timeout_option
 @schema_options
 @json_option
 def command(
     name: str,
-    file: str,
+    file: str | None,
     version: str | None,
     reason: str | None,
+    examples: Path | None,
+    add_examples: Path | None,
+    no_examples: bool,
     timeout: int,
     encoding: str | None,
     defer: tuple[str, ...],
@@ -31,12 +39,21 @@ def command(
 ) -> None:
     """Publish FILE as a version of the schema NAME, and wait for its builds.
 
-    No device gets it until a rollout starts.
+    To change only the examples of the latest version, leave out FILE. No device gets a version until a rollout starts.
     """
-    source = read_schema_file(file, encoding, defer, library=True)
+    if file is None and (defer or not (examples or add_examples or no_examples)):
+        raise click.UsageError("give FILE, unless you change only the examples")
+    source = read_schema_file(file, encoding, defer, library=True) if file is not None else None
     client = connect()
+    if source is not None:
+        schema, origin = source.schema, source.origin
+    else:
+        latest = client.version(name)
+        schema = jsontext.loads(bytes(latest.schema))
+        origin = client.origin(name, latest.version) if latest.language else None
+    sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
     try:
-        job = client.publish(name, source.schema, version, reason or None, source.origin)
+        job = client.publish(name, schema, version, reason or None, origin, **sent)
         job = wait_for_job(client, job, timeout)
     except PublishRefused as refused:
         if as_json:
@@ -53,6 +70,8 @@ def command(
     lines = [f"{'Published' if job.result.created else 'Already published as'} {name} {detail.version}"]
     if report.previous:
         lines.append(printable(f"breaking: {detail.breaks}" if detail.breaks else f"{report.step}: {report.reason}"))
+    if detail.examples:
+        lines.append(f"examples: {detail.examples:,}")
     lines += map(describe_build, detail.builds)
     if not detail.builds:
         lines.append("no builds yet: add a vocabulary with 'maskwire vocab add'")

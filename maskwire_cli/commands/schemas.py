@@ -1,6 +1,7 @@
 """`maskwire schemas` lists schemas and versions."""
 
 import click
+import msgspec
 
 from maskwire.jsontools import jsontext
 from maskwire.resources.origin import SchemaOrigin
@@ -17,15 +18,24 @@ from maskwire_cli.render.tables import format_table
 @click.option("--search", metavar="WORDS", help="Search the names, titles, descriptions and fields of schemas.")
 @click.option("--deleted", is_flag=True, help="Include deleted schemas and versions.")
 @click.option("--origin", is_flag=True, help="Print the source code that the version was converted from.")
+@click.option("--examples", is_flag=True, help="Print the version's examples as JSON Lines.")
 @json_option
 def command(
-    name: str | None, version: str | None, search: str | None, deleted: bool, origin: bool, as_json: bool
+    name: str | None,
+    version: str | None,
+    search: str | None,
+    deleted: bool,
+    origin: bool,
+    examples: bool,
+    as_json: bool,
 ) -> None:
     """List the schemas, list the versions of NAME, or print one VERSION (or "latest")."""
     if search is not None and name is not None:
         raise click.UsageError("--search looks through all schemas, so it takes no NAME")
-    if origin and name is None:
-        raise click.UsageError("--origin needs NAME")
+    if (origin or examples) and name is None:
+        raise click.UsageError(f"{'--origin' if origin else '--examples'} needs NAME")
+    if origin and examples:
+        raise click.UsageError("give --origin or --examples, but not both")
     client = connect()
     if name is None:
         found = list(client.schemas(search, deleted=deleted))
@@ -33,6 +43,14 @@ def command(
         empty = "No schema matches." if search else "No schemas. Publish one with 'maskwire publish NAME FILE'."
         header = ("NAME", "VERSIONS", "LATEST", "ROLLED OUT", "MODE", "TITLE")
         print_result(as_json, {"schemas": found}, format_table(header, rows, empty))
+    elif examples:
+        rows_of_json = [jsontext.dumps(each.to_json()) for each in client.examples(name, version or "latest")]
+        if not rows_of_json:
+            progress(printable(f"{name} {version or 'latest'} has no examples"))
+        if as_json:
+            print_result(as_json, {"examples": [msgspec.Raw(row) for row in rows_of_json]}, "")
+        else:
+            click.echo("".join(f"{row}\n" for row in rows_of_json).encode(), nl=False)
     elif origin:
         source = client.origin(name, version or "latest", deleted=deleted)
         print_result(as_json, source, _describe_origin(source))
@@ -54,6 +72,7 @@ def _describe(version: VersionInfo) -> str:
         "reason": version.reason,
         "breaking": version.breaks,
         "refers to": ", ".join(f"{each.name} {each.version}" for each in version.references),
+        "examples": version.examples and f"{version.examples:,}",
         "devices": version.devices and f"{version.devices:,}",
     }
     heading = f"{version.version}  {version.created_at:%F %T} UTC  by {version.published_by}"

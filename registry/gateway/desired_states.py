@@ -29,6 +29,7 @@ class _AppliedSchema(msgspec.Struct):
     version: str
     sha256: str
     shadow: str | None = None
+    files: dict[str, str] = {}
 
 
 class _PlanningInput(msgspec.Struct):
@@ -47,7 +48,8 @@ class _PlanningInput(msgspec.Struct):
 
     def is_applied(self, name: str, choice: ChosenRelease) -> bool:
         shadow = choice.shadow.artifact.sha256 if choice.shadow else None
-        wanted = _AppliedSchema(choice.version, choice.artifact.sha256, shadow)
+        files = {kind: blob.sha256 for kind, blob in choice.files.items()}
+        wanted = _AppliedSchema(choice.version, choice.artifact.sha256, shadow, files)
         return self.schemas.get(name) == wanted and self.held >= {wanted.sha256, shadow or wanted.sha256}
 
 
@@ -137,7 +139,8 @@ async def plan_starter(
 
 def _assignments(target: DeviceTarget, files: dict[Blob, DesiredFile]) -> dict[str, Assignment]:
     def release(choice: ChosenRelease) -> Release:
-        return Release(choice.version, choice.build, files[choice.artifact], choice.settings)
+        others = {kind: files[blob] for kind, blob in choice.files.items()}
+        return Release(choice.version, choice.build, files[choice.artifact], choice.settings, others)
 
     return {
         name: Assignment(release(choice), release(choice.shadow) if choice.shadow else None)
@@ -153,6 +156,9 @@ async def _files(
         base = applied[name].sha256 if name in applied else None
         for each in filter(None, (choice, choice.shadow)):
             bases[each.artifact] = base if base in held and each.artifact.sha256 not in held else None
+        for kind, blob in choice.files.items():
+            base = applied[name].files.get(kind) if name in applied else None
+            bases[blob] = base if base in held and blob.sha256 not in held else None
     bases |= dict.fromkeys(filter(None, (target.pack, *target.attachments.values())))
 
     # Every file is looked up before giving up, so that all the missing patches are requested at once.

@@ -13,6 +13,7 @@ from registry.db import blobs
 from registry.db.database import insert_if_new
 from registry.db.tables.base import now
 from registry.db.tables.fleet import BlobEncoding, Build, StoredBlob
+from registry.db.tables.schemas import VersionFile
 
 # A busy or absent worker delays an update by no more than this; after it, devices get the whole file.
 PATCH_WAIT = timedelta(seconds=20)
@@ -52,8 +53,9 @@ class TransferPlanner:
         return DesiredFile(target, tuple(transfers))
 
     async def _request_patch(self, base: str, target: str) -> bool:
-        # A device may run an artifact that this database never held, after a restore.
-        if not await self._session.scalar(select(exists().where(Build.sha256 == base))):
+        # A device may hold a file that this database never held, after a restore.
+        is_known = exists().where(Build.sha256 == base) | exists().where(VersionFile.sha256 == base)
+        if not await self._session.scalar(select(is_known)):
             return False
         if await insert_if_new(self._session, BlobEncoding, target=target, base=base, finished=False):
             await jobs.submit(self._session, [jobs.PatchJob(base, target)])

@@ -16,7 +16,7 @@ from registry.jobs import queue
 from registry.jobs.context import JobContext
 from registry.jobs.inputs import BuildJob, JobInput, PatchJob, TokenMapJob, VocabularyJob
 from registry.planning import attachments
-from registry.schemas import builds, references, vocabularies
+from registry.schemas import builds, examples, references, vocabularies
 
 
 async def add_vocabulary(context: JobContext, job: VocabularyJob) -> None:
@@ -39,7 +39,9 @@ async def build(context: JobContext, job: BuildJob) -> None:
             return
     async with context.database.read() as session:
         schema = (await references.sources(session, [job.version_id]))[job.version_id]
-        task = BuildTask(schema, await _read_pack(session, job.vocabulary_id))
+        files = (await examples.files_of(session, [job.version_id]))[job.version_id]
+        hashes = {kind: file.sha256 for kind, file in files.items()}
+        task = BuildTask(schema, await _read_pack(session, job.vocabulary_id), hashes)
     artifact = await context.run_task(task)
     async with context.database.write() as session:
         await queue.finish(session, context.job_id)

@@ -7,6 +7,7 @@ import msgspec
 
 from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.schemas import SchemaReference
+from maskwire.versioning.examples import ExamplesChange
 
 
 class JobInput(msgspec.Struct, frozen=True, tag_field="kind"):
@@ -24,6 +25,7 @@ class PublishJob(JobInput, frozen=True, tag="publish"):
     aliases: Sequence[SchemaReference] = ()
     reason: str | None = None
     origin: SchemaOrigin | None = None
+    examples: ExamplesChange | None = None
 
 
 class CheckJob(JobInput, frozen=True, tag="check"):
@@ -34,6 +36,7 @@ class CheckJob(JobInput, frozen=True, tag="check"):
     version: str | None = None
     aliases: Sequence[SchemaReference] = ()
     against: str | None = None
+    examples: ExamplesChange | None = None
 
 
 class DiffJob(JobInput, frozen=True, tag="diff"):

@@ -3,6 +3,7 @@
 import asyncio
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -11,16 +12,17 @@ from maskwire.jsontools import jsontext
 from maskwire.matching.file_format import PACK_FORMAT
 from maskwire.resources.checks import CheckReport, DiffReport
 from maskwire.resources.common import JobError, JobResult
-from maskwire.tasks import CheckTask, DiffTask, ProofCache
-from maskwire.versioning.history import PastVersion, VersionHistory
-from maskwire.versioning.submission import SubmittedSchema
+from maskwire.tasks import CheckTask, DiffTask, ExamplesFile, ExamplesTask, ProofCache
+from maskwire.versioning.examples import EXAMPLES_CHANGED
+from maskwire.versioning.history import VersionHistory
+from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.db import revisions
 from registry.db.tables.fleet import StoredVocabulary
 from registry.fleet import lost_versions
 from registry.jobs import queue
 from registry.jobs.context import JobContext
 from registry.jobs.inputs import BuildJob, CheckJob, DiffJob, PublishJob
-from registry.schemas import publishing, references, versions, vocabularies
+from registry.schemas import examples, publishing, references, versions, vocabularies
 
 
 async def publish(context: JobContext, job: PublishJob) -> None:
@@ -29,7 +31,7 @@ async def publish(context: JobContext, job: PublishJob) -> None:
     while True:
         async with context.database.read() as session:
             history = await publishing.read_history(session, job.name)
-        report, cache = await _run_check(context, schema, job.version, history, cache)
+        report, file, cache = await _run_check(context, schema, job, history, cache)
         async with context.database.write() as session:
             if not await queue.is_open(session, context.job_id):
                 return
@@ -39,9 +41,12 @@ async def publish(context: JobContext, job: PublishJob) -> None:
             await revisions.lock(session)
             if created := report.step != "none":
                 actor = await queue.actor_of(session, context.job_id)
-                stored = await publishing.allocate(session, schema, history, report, actor, job.reason, job.origin)
+                stored = await publishing.allocate(
+                    session, schema, file, history, report, actor, job.reason, job.origin
+                )
             else:
-                stored = await publishing.precheck(session, job.name, schema, job.version) == report.version
+                sent = file.sha256 if job.examples else None
+                stored = await publishing.precheck(session, job.name, schema, job.version, sent) == report.version
             if stored:
                 version = await versions.find(session, job.name, report.version)
                 builds = [BuildJob(version.id, each) for each in await session.scalars(select(StoredVocabulary.id))]
@@ -54,10 +59,10 @@ async def check(context: JobContext, job: CheckJob) -> None:
     async with context.database.read() as session:
         history = await publishing.read_history(session, job.name)
     if job.against is not None:
-        only = [PastVersion(past.version, past.sha256) for past in history.versions if past.version == job.against]
+        only = [replace(past, deleted=False, devices=0) for past in history.versions if past.version == job.against]
         history = VersionHistory(history.name, history.mode, only)
     try:
-        report, _ = await _run_check(context, await _parse(job), job.version, history, ProofCache())
+        report, _, _ = await _run_check(context, await _parse(job), job, history, ProofCache())
     except SchemaError as error:
         report = history.refuse(error)
     async with context.database.write() as session:
@@ -68,10 +73,13 @@ async def diff(context: JobContext, job: DiffJob) -> None:
     async with context.database.read() as session:
         history = await publishing.read_history(session, job.name)
         schemas = await publishing.read_sources(session, job.name, [job.old, job.new])
-    old = next(past for past in history.versions if past.version == job.old)
-    report = await context.run_task(DiffTask(old, schemas[job.old], job.new, schemas[job.new]))
+    old, new = (next(past for past in history.versions if past.version == each) for each in (job.old, job.new))
+    encoded = await context.run_task(DiffTask(old, schemas[job.old], job.new, schemas[job.new]))
+    report = msgspec.json.decode(encoded, type=DiffReport)
+    if old.examples != new.examples:
+        report.results_may_change.append(EXAMPLES_CHANGED)
     async with context.database.write() as session:
-        await queue.finish(session, context.job_id, JobResult(diff=msgspec.json.decode(report, type=DiffReport)))
+        await queue.finish(session, context.job_id, JobResult(diff=report))
 
 
 async def _parse(job: PublishJob | CheckJob) -> SubmittedSchema:
@@ -79,18 +87,36 @@ async def _parse(job: PublishJob | CheckJob) -> SubmittedSchema:
 
 
 async def _run_check(
-    context: JobContext, schema: SubmittedSchema, stated: str | None, history: VersionHistory, cache: ProofCache
-) -> tuple[CheckReport, ProofCache]:
+    context: JobContext, schema: SubmittedSchema, job: PublishJob | CheckJob, history: VersionHistory, cache: ProofCache
+) -> tuple[CheckReport, ExamplesFile, ProofCache]:
+    stated = job.version
     async with context.database.read() as session:
         resolved = await references.resolve(session, schema)
         text = await references.with_references(session, schema, resolved)
         past = await publishing.read_sources(session, history.name, [each.version for each in history.relevant(stated)])
         lost = await lost_versions.find(session, history.name)
         packs = await _read_packs(session, {vocabulary for pairs in lost.values() for vocabulary, _ in pairs})
-    encoded, cache = await context.run_task(CheckTask(text, schema.sha256, stated, history, past, lost, packs, cache))
+    file = await _make_examples(context, text, job, history)
+    task = CheckTask(text, schema.sha256, stated, history, past, lost, packs, cache)
+    encoded, cache = await context.run_task(replace(task, examples=file.sha256, examples_sent=bool(job.examples)))
     report = msgspec.json.decode(encoded, type=CheckReport)
+    if job.examples or report.step != "none":
+        report = file.added_to(report)
     report.warnings += resolved.warnings
-    return report, cache
+    return report, file, cache
+
+
+async def _make_examples(
+    context: JobContext, schema: SchemaText, job: PublishJob | CheckJob, history: VersionHistory
+) -> ExamplesFile:
+    current, title = b"", ""
+    if (source := history.examples_source(job.version)) and source.examples:
+        async with context.database.read() as session:
+            row = await versions.find(session, job.name, source.version, deleted=True)
+            current, title = await examples.read_bytes(session, row.id), f"{job.name} {source.version}"
+    if not (current or job.examples):
+        return ExamplesFile()
+    return await context.run_task(ExamplesTask(schema, current, title, job.examples))
 
 
 async def _read_packs(session: AsyncSession, fingerprints: set[str]) -> dict[str, bytes]:

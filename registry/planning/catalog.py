@@ -20,7 +20,7 @@ from registry.db.tables.fleet import (
     StoredVocabulary,
 )
 from registry.db.tables.rollouts import Pin
-from registry.db.tables.schemas import Schema, Version
+from registry.db.tables.schemas import Schema, Version, VersionFile
 from registry.planning.cohorts import Cohort
 from registry.planning.targets import BuildFacts, RolloutCatalog, RolloutFacts, SchemaFacts, milliseconds
 
@@ -91,14 +91,23 @@ async def load_builds(session: AsyncSession, version_ids: Collection[int]) -> di
     builds: dict[int, _Builds] = defaultdict(list)
     ids = list(version_ids)
     for start in range(0, len(ids), _IDS_PER_QUERY):
+        batch, files = ids[start : start + _IDS_PER_QUERY], defaultdict[int, dict[str, Blob]](dict)
+        for file, size in await session.execute(
+            select(VersionFile, StoredBlob.size)
+            .join(StoredBlob)
+            .where(VersionFile.version_id.in_(batch))
+            .order_by(VersionFile.kind)
+        ):
+            files[file.version_id][file.kind] = Blob(file.sha256, size)
         for build, fingerprint, size in await session.execute(
             select(Build, StoredVocabulary.fingerprint, StoredBlob.size)
             .join(StoredVocabulary, StoredVocabulary.id == Build.vocabulary_id)
             .outerjoin(StoredBlob, StoredBlob.sha256 == Build.sha256)
-            .where(Build.version_id.in_(ids[start : start + _IDS_PER_QUERY]))
+            .where(Build.version_id.in_(batch))
         ):
             artifact = Blob(build.sha256, size) if build.sha256 else None
-            builds[build.version_id].append((fingerprint, BuildFacts(build.id, build.format, artifact, build.error)))
+            facts = BuildFacts(build.id, build.format, artifact, build.error, files[build.version_id])
+            builds[build.version_id].append((fingerprint, facts))
     return builds
 
 

@@ -42,12 +42,13 @@ class DeviceFacts:
 
 @dataclass(frozen=True)
 class BuildFacts:
-    """One build. A failed build has an `error` and no `artifact`."""
+    """One build. A failed build has an `error` and no `artifact`. `files` has its version's other files, by kind."""
 
     id: int
     format: int
     artifact: Blob | None
     error: str | None = None
+    files: Mapping[str, Blob] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class ChosenRelease:
     artifact: Blob
     settings: dict[str, Any]
     shadow: "ChosenRelease | None" = None
+    files: Mapping[str, Blob] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -202,7 +204,7 @@ def choose_release(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple
     major = max(rollout.major for rollout in reached)
     choice, problem = _first_built(device, name, [rollout for rollout in reached if rollout.major == major])
     if choice and (shadow := _shadow(device, name, schema, accepted, major)):
-        choice = replace(choice, shadow=shadow)
+        choice = replace(choice, shadow=replace(shadow, files={}))  # shadow mode uses only the masks
     return choice, problem
 
 
@@ -242,7 +244,8 @@ def _first_built(
         readable = sorted((b for b in builds if b.format in device.formats.artifact), key=lambda build: -build.format)
         for build in readable:
             if build.artifact:
-                return ChosenRelease(rollout.version, build.id, build.artifact, rollout.settings), problem
+                files = {kind: blob for kind, blob in build.files.items() if kind in device.formats.files}
+                return ChosenRelease(rollout.version, build.id, build.artifact, rollout.settings, files=files), problem
         if problem is None and readable:
             problem = Problem("build_failed", one_line(f"{title} failed to build: {readable[0].error}"), name)
         elif problem is None:

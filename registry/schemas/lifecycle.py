@@ -14,7 +14,7 @@ from registry.db.database import insert_if_new
 from registry.db.tables.base import now
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError
-from registry.schemas import references, usage, versions
+from registry.schemas import examples, references, usage, versions
 
 _MAX_REFERRERS_SHOWN = 5
 
@@ -56,6 +56,7 @@ async def delete(session: AsyncSession, actor: str, name: str, version: str | No
     if need := await _why_needed(session, schema, to_delete, is_all=not left):
         raise VersionInUseError(f"{name if version is None else f'{name} {version}'} cannot be deleted: {need}")
     await usage.withdraw(session, [row.id for row in to_delete])
+    await examples.remove(session, [row.id for row in to_delete])
     for row in to_delete:
         row.deleted_at = now()
         audit.record(session, actor, "version.delete", name, version=row.version)

@@ -7,18 +7,19 @@ import semver
 from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import check_name, check_version, one_line
+from maskwire.protocol.definitions import EXAMPLES, check_name, check_version, one_line
 from maskwire.resources.checks import CheckReport
 from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.schemas import check_subject
+from maskwire.tasks import ExamplesFile
 from maskwire.versioning.history import PastVersion, VersionConflictError, VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.auth import audit
 from registry.db import revisions
 from registry.db.database import insert_if_new
-from registry.db.tables.schemas import Schema, Version
+from registry.db.tables.schemas import Schema, Version, VersionFile
 from registry.errors import ConflictError
-from registry.schemas import references, usage, versions
+from registry.schemas import examples, references, usage, versions
 
 
 def check_name_and_version(name: str, stated: str | None) -> None:
@@ -33,13 +34,16 @@ async def check_new_name(session: AsyncSession, name: str) -> None:
         check_name(name)
 
 
-async def precheck(session: AsyncSession, name: str, schema: SubmittedSchema, stated: str | None) -> str | None:
-    """Makes the checks that need no compiler. Returns the version that already has this content, if any."""
+async def precheck(
+    session: AsyncSession, name: str, schema: SubmittedSchema, stated: str | None, examples_sha256: str | None = None
+) -> str | None:
+    """Makes the checks that need no compiler. Returns the version that has this schema and these examples."""
     check_name_and_version(name, stated)
     await check_new_name(session, name)
     await references.resolve(session, schema)
+    history = await read_history(session, name, with_devices=False)
     try:
-        return (await read_history(session, name, with_devices=False)).find_duplicate(schema.sha256, stated)
+        return history.find_duplicate(schema.sha256, stated, examples_sha256)
     except VersionConflictError as error:
         raise ConflictError(str(error)) from error
 
@@ -50,9 +54,16 @@ async def read_history(session: AsyncSession, name: str, *, with_devices: bool =
     if (schema := await versions.lookup(session, name)) is None:
         return VersionHistory(name, versions.mode_of(None), [])
     running = await usage.device_counts(session, name) if with_devices else {}
-    query = select(Version.version, Version.sha256, Version.deleted_at).where(Version.schema_id == schema.id)
-    rows = await session.execute(query.order_by(Version.ordinal))
-    past = [PastVersion(row.version, row.sha256, bool(row.deleted_at), running.get(row.version, 0)) for row in rows]
+    rows = await session.execute(
+        select(Version.version, Version.sha256, Version.deleted_at, VersionFile.sha256)
+        .outerjoin(VersionFile, (VersionFile.version_id == Version.id) & (VersionFile.kind == EXAMPLES))
+        .where(Version.schema_id == schema.id)
+        .order_by(Version.ordinal)
+    )
+    past = [
+        PastVersion(version, sha256, bool(deleted_at), running.get(version, 0), file or "")
+        for version, sha256, deleted_at, file in rows
+    ]
     return VersionHistory(name, versions.mode_of(schema), past, schema.revision)
 
 
@@ -66,6 +77,7 @@ async def read_sources(session: AsyncSession, name: str, wanted: Sequence[str]) 
 async def allocate(
     session: AsyncSession,
     schema: SubmittedSchema,
+    file: ExamplesFile,
     history: VersionHistory,
     report: CheckReport,
     actor: str,
@@ -111,6 +123,14 @@ async def allocate(
     session.add(row)
     await session.flush()
     references.store(session, row.id, resolved)
-    facts = {"version": row.version, "step": row.step, "mode": history.mode, "reason": row.reason, "breaks": breaks}
+    await examples.store(session, row.id, file)
+    facts: dict[str, object] = {
+        "version": row.version,
+        "step": row.step,
+        "mode": history.mode,
+        "reason": row.reason,
+        "breaks": breaks,
+    }
+    facts["examples"] = file.count or None
     audit.record(session, actor, "version.publish", history.name, **{k: v for k, v in facts.items() if v is not None})
     return True

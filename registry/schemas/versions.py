@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import check_version
+from maskwire.protocol.definitions import EXAMPLES, check_version
 from maskwire.resources.checks import DEFAULT_MODE, Mode
 from maskwire.resources.common import Page
 from maskwire.resources.origin import SchemaOrigin
@@ -14,7 +14,7 @@ from maskwire.resources.schemas import SchemaInfo, VersionDetail, VersionInfo, c
 from registry.db.database import fetch_page
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import NotFoundError
-from registry.schemas import builds, references, usage
+from registry.schemas import builds, examples, references, usage
 
 LATEST = "latest"
 
@@ -126,10 +126,16 @@ async def _schema_infos(session: AsyncSession, rows: Sequence[Schema]) -> list[S
 async def _version_infos(session: AsyncSession, name: str, rows: Sequence[Version]) -> list[VersionInfo]:
     ids = [row.id for row in rows]
     built, pinned = await builds.describe(session, ids), await references.direct(session, ids)
-    running = await usage.cached_device_counts(session, name)
+    running, files = await usage.cached_device_counts(session, name), await examples.files_of(session, ids)
 
     def info(row: Version) -> VersionInfo:
-        related = {"references": [reference for reference, _ in pinned[row.id]], "builds": built[row.id]}
+        file = files[row.id].get(EXAMPLES)
+        related = {
+            "references": [reference for reference, _ in pinned[row.id]],
+            "builds": built[row.id],
+            "examples": file.item_count if file else 0,
+            "examples_sha256": file.sha256 if file else None,
+        }
         # The other fields are the row's columns of the same names.
         return msgspec.convert(dict(vars(row), name=name, devices=running.get(row.version, 0), **related), VersionInfo)
 

@@ -13,12 +13,13 @@ from maskwire.jsontools import jsontext
 from maskwire.resources import schemas as bodies
 from maskwire.resources.common import JobInfo, Page
 from maskwire.resources.origin import SchemaOrigin
+from maskwire.versioning.examples import ExamplesChange
 from maskwire.versioning.submission import SubmittedSchema, refuse_oversized
 from registry import jobs
 from registry.api.etags import check_if_match
 from registry.api.routing import Actor, After, Db, Filter, Limit, Session, for_authors, for_readers
 from registry.db import revisions
-from registry.schemas import lifecycle, publishing, versions
+from registry.schemas import examples, lifecycle, publishing, versions
 from registry.schemas.version_cache import VersionCache
 
 WithDeleted = Annotated[bool, QueryParameter(description="Whether to include deleted ones.")]
@@ -88,6 +89,13 @@ async def read_origin(
     return await versions.read_origin(session, name, version, deleted)
 
 
+@for_readers.get(f"{_VERSION}/examples", errors=[404])
+async def read_examples(session: Session, name: FromPath[str], version: FromPath[str]) -> bodies.VersionExamples:
+    """Read a version's examples."""
+    data = await examples.read_bytes(session, (await versions.find(session, name, version)).id)
+    return bodies.VersionExamples([msgspec.Raw(line) for line in data.splitlines()])
+
+
 @for_authors.patch(_VERSION, errors=[404, 412, 413])
 async def update_version(
     db: Db,
@@ -131,9 +139,12 @@ _WITH_SCHEMA: dict[str, Any] = {"request_max_body_size": bodies.MAX_PUBLISH_BYTE
 async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodies.PublishRequest]) -> JobInfo:
     """Publish a new version. The answer is a job, and the version exists when that job has succeeded."""
     draft = await asyncio.to_thread(SubmittedSchema.of, name, data.schema)
+    change = await asyncio.to_thread(ExamplesChange.requested, data)
+    publishing.check_name_and_version(name, data.version)
     async with db.write() as session:
-        await publishing.precheck(session, name, draft, data.version)
-        order = jobs.PublishJob(name, draft.text, data.version, reason=data.reason, origin=data.origin)
+        # Only the job can tell whether a stated version already has the examples that result.
+        await publishing.precheck(session, name, draft, None if change else data.version)
+        order = jobs.PublishJob(name, draft.text, data.version, reason=data.reason, origin=data.origin, examples=change)
         return await jobs.start(session, order, actor)
 
 
@@ -142,9 +153,10 @@ async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodies
     """Find out what publishing a schema would do. The answer is a job, whose result has the report."""
     publishing.check_name_and_version(name, data.version)
     text = await asyncio.to_thread(jsontext.dumps, data.schema)
+    change = await asyncio.to_thread(ExamplesChange.requested, data)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
-        return await jobs.start(session, jobs.CheckJob(name, text, data.version), actor)
+        return await jobs.start(session, jobs.CheckJob(name, text, data.version, examples=change), actor)
 
 
 @for_readers.post(f"{_SCHEMA}/diffs", status_code=202, errors=[404, 413])

@@ -68,3 +68,14 @@ class VersionReference(Base):
     uri: Mapped[str] = mapped_column(primary_key=True)
     target_id: Mapped[int] = mapped_column(ForeignKey("versions.id"), index=True)
     direct: Mapped[bool]
+
+
+class VersionFile(Base):
+    """A file that devices get with a version's artifact. For examples, `item_count` is their number."""
+
+    __tablename__ = "version_files"
+
+    version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"), primary_key=True)
+    kind: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(ForeignKey("blobs.sha256"), index=True)
+    item_count: Mapped[int]
