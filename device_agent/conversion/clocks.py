@@ -30,27 +30,39 @@ _PERIOD = {name: pattern(source) for name, source in _PERIODS.items()}
 _CHINESE_PERIOD = "|".join(word for source in _PERIODS.values() for word in source.split("|") if not word.isascii())
 _BEFORE = rf"(?:(?P<period>{_CHINESE_PERIOD})的?~)?"
 _MARK = r"[ap](?:\.m\.|\.?m\b)"
-_AFTER = rf"(?:~(?P<mark>{_MARK})| (?:in the|at|this|(?=tonight))~(?P<part>morning|afternoon|evening|night|tonight)\b)?"
+_PART_OF_DAY = "(?:morning|afternoon|evening|night|tonight)"
+_AFTER = rf"(?:~(?P<mark>{_MARK})| (?:in the|at|this|(?=tonight))~(?P<part>{_PART_OF_DAY})\b)?"
 _HOUR = rf"(?P<hour>\d\d?(?!\d)|\b(?:{ONES}|ten|eleven|twelve)\b)"
 _SPOKEN_MINUTE = rf"(?:[-\s](?P<minute>oh[-\s]{ONES}\b|(?={TENS}|{TEENS}){BELOW_100}|[0-5]\d\b))?"
 _NO_DIGIT_BEFORE = r"(?<![\d$])(?<!\d[:.,/])"
-_WHOLE_HOUR = (
+_NO_NOUN_AFTER = (
     r"(?![\d%/]|[.,:]\d|-?~(?!(?:on|in|at|to|and|or|for|if|so|but|then|please|sharp|this|next|every|with|until"
+    r"|today|tonight|tomorrow|[ap]\.?m|o'?clock|[a-z]{3,6}day)\b)[a-z])"
 )
-_WHOLE_HOUR += r"|today|tonight|tomorrow|[ap]\.?m|o'?clock|[a-z]{3,6}day)\b)[a-z])"
 _CLOCKS = [
     pattern(source)
     for source in (
-        rf"{_BEFORE}{_NO_DIGIT_BEFORE}(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d{{1,6}})?))?(?!\d){_AFTER}",
-        rf"{_BEFORE}(?:差(?P<short>{SMALL}分?|一刻)钟?)?(?<![\d第百千])(?<!\d\.)(?!(?<=[周期拜])[一二三四五六])(?P<hour>{SMALL})~(?:点钟?|时(?![间候代期尚]))"
+        # 15:30, 下午3:30, 3:30:15 pm
+        rf"{_BEFORE}{_NO_DIGIT_BEFORE}(?P<hour>\d\d?):(?P<minute>\d\d)"
+        rf"(?::(?P<second>\d\d(?:\.\d{{1,6}})?))?(?!\d){_AFTER}",
+        # 下午三点半, 差五分三点, 15时30分; but not the 三 of 周三十点, or 一点五万
+        rf"{_BEFORE}(?:差(?P<short>{SMALL}分?|一刻)钟?)?(?<![\d第百千])(?<!\d\.)(?!(?<=[周期拜])[一二三四五六])"
+        rf"(?P<hour>{SMALL})~(?:点钟?|时(?![间候代期尚]))"
         rf"(?:~(?:(?P<fraction>半|[一三13]刻)|整|差(?P<short_after>一刻|{SMALL}分?)|过?(?P<minute>{SMALL})"
-        rf"(?:~分(?!钟)(?:(?P<second>{SMALL})秒)?|(?<=[\d十零].|.十)(?![个人位块元号万])))|(?![\d一二三四五六七八九][万亿%倍元米]|建议|意见|要求|[点儿]))",
+        rf"(?:~分(?!钟)(?:(?P<second>{SMALL})秒)?|(?<=[\d十零].|.十)(?![个人位块元号万])))"
+        r"|(?![\d一二三四五六七八九][万亿%倍元米]|建议|意见|要求|[点儿]))",
+        # half past three, ten to five
         rf"\b(?:(?:a )?(?P<fraction>half|quarter)|(?P<minute>\d\d?|{BELOW_100})(?P<unit> min(?:ute)?s?)?)"
         rf"[-\s](?P<direction>past|after|to|till|before)[-\s](?:{_HOUR}(?!:)|(?P<name>noon|midnight)){_AFTER}",
-        rf"{_NO_DIGIT_BEFORE}\b{_HOUR}(?:\.(?P<dotted>[0-5]\d)|{_SPOKEN_MINUTE})(?:~o'?\s?clock\b|(?=~{_MARK}"
-        rf"| in the (?:morning|afternoon|evening)| (?:at |to)night| this (?:morning|afternoon|evening))){_AFTER}",
+        # 3pm, 9.30am, seven thirty in the evening, five o'clock
+        rf"{_NO_DIGIT_BEFORE}\b{_HOUR}(?:\.(?P<dotted>[0-5]\d)|{_SPOKEN_MINUTE})"
+        rf"(?:~o'?\s?clock\b|(?=~{_MARK}| (?:in the|at|this|(?=tonight))~{_PART_OF_DAY})){_AFTER}",
+        # 730am
         rf"{_NO_DIGIT_BEFORE}\b(?P<hour>\d\d?)(?P<minute>[0-5]\d)~(?P<mark>{_MARK})",
-        rf"(?:(?<=\bat\s)|(?<=\bby\s)|(?<=\buntil\s)|(?<=\baround\s)|(?<=alarm\sfor\s)){_HOUR}{_SPOKEN_MINUTE}{_WHOLE_HOUR}",
+        # at 7
+        r"(?:(?<=\bat\s)|(?<=\bby\s)|(?<=\buntil\s)|(?<=\baround\s)|(?<=alarm\sfor\s))"
+        rf"{_HOUR}{_SPOKEN_MINUTE}{_NO_NOUN_AFTER}",
+        # The start of a range: 3-5pm, 下午三到五点
         rf"{_NO_DIGIT_BEFORE}\b(?P<hour>\d\d?)(?={RANGE}\d\d?(?::\d\d)?~(?:{_MARK}|点))",
         rf"(?P<period>{_CHINESE_PERIOD})~(?P<hour>{SMALL})(?={RANGE}{SMALL}点)",
         r"\b(?:12~)?(?P<name>noon|midday|midnight)\b|(?P<chinese_name>中午|正午|午夜)",
@@ -62,11 +74,12 @@ _ZONE = pattern(
     r"(?:~(?:utc|gmt)|(?<=:\d\d)\s?(?=\+\d\d)|(?<=:\d\d:\d\d)|(?<=\.\d{3})|(?<=\.\d{6}))"
     r"(?P<sign>[-+])(?P<hours>0?\d|1[0-4])(?::?(?P<minutes>[0-5]\d))?(?![\d:])|(?P<utc>z|~(?:utc|gmt))\b"
     rf"|~\(?(?:(?P<region>[ecmp][sd]?t|eastern|central|pacific)|(?P<fixed>{'|'.join(_OFFSETS)})"
-    r"|(?P<unknown>ist|bst|(?!(?:on|in|this|that|the|next|last|local|my|your|our|any|each|every)\b)[a-z]{2,12} time))\b\)?"
+    r"|(?P<unknown>ist|bst|(?!(?:this|that|next|last|local|our|any|each|every|dinner|lunch|start|pickup)\b)"
+    r"[a-z]{3,12} time))\b\)?"
 )
 _ZONE_BEFORE = pattern(r"(北京|香港|台北|东京|伦敦|纽约|美东|美西|美国|英国|日本)时间[^，。,;]{0,16}\Z")
-_PERIOD_BEFORE = pattern(r"\b(morning|afternoon|evening|night|tonight),? (?:at |by |around |from )?\Z")
-_PERIOD_AFTER = pattern(r" (?:on )?(?:tomorrow|yesterday|[a-z]{3,6}day) (morning|afternoon|evening|night)\b")
+_PERIOD_BEFORE = pattern(rf"\b({_PART_OF_DAY}),? (?:at |by |around |from )?\Z")
+_PERIOD_AFTER = pattern(rf" (?:on )?(?:tomorrow|last|[a-z]{3, 6}day) ({_PART_OF_DAY})\b")
 _RANGE = pattern(RANGE)
 _FRACTIONS = {"半": 30, "half": 30, "quarter": 15, "一刻": 15, "1刻": 15, "三刻": 45, "3刻": 45}
 _NO_PERIOD = "the text does not say whether this is before or after noon"
@@ -74,8 +87,8 @@ _NO_PERIOD = "the text does not say whether this is before or after noon"
 
 def find_clocks(text: str) -> list[Clock]:
     """The times of day in a text. One end of a range takes a missing period ("pm") from the other end."""
-    candidates = ((match, None) for regex in _CLOCKS for match in regex.finditer(text) if _is_a_time(match))
-    found = [_read(match) for match, _ in without_overlaps(candidates)]
+    candidates = ((*match.span(), match) for regex in _CLOCKS for match in regex.finditer(text) if _is_a_time(match))
+    found = [_read(match) for _, _, match in without_overlaps(candidates)]
     for index in range(1, len(found)):
         first, last = found[index - 1 : index + 1]
         if first.since_midnight is None or last.since_midnight is None:

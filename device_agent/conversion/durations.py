@@ -13,13 +13,16 @@ _SPELLINGS = {
     "fortnights": r"fortnights?\b",
     "weeks": r"周(?![年岁])|星期|礼拜|(?:weeks?|wks?)\b",
     "workdays": r"工作[日天]|(?:business|working) days?\b",
-    "days": r"天|日(?=[内后]|[之以][内后])|days?\b|(?<=\d)d(?![a-z])",
+    "nights": r"晚(?![上点])|nights?\b",
+    "days": r"天(?!气)|日(?=[内后]|[之以][内后])|days?\b|(?<=\d)d(?![a-z])",
     "hours": r"小时|钟头|(?:hours?|hrs?|h)(?![a-z])",
     "quarter_hours": r"刻钟",
-    "minutes": r"分钟|分(?=\d\d?秒|[一二三四五六七八九十零]{1,3}秒|半)|(?:minutes?|mins?)(?![a-z])|(?<=\d)m(?=\s?\d\d?s\b)",
-    "seconds": r"秒钟?|(?:seconds?|secs?)\b|(?<=\d)(?<!\d{4})s\b",
+    "minutes": r"分钟|分(?=\d\d?秒|[一二三四五六七八九十零]{1,3}秒|半)"
+    r"|(?:minutes?|mins?)(?![a-z])|(?<=\d)m(?=\s?\d\d?s\b)",
+    "seconds": r"秒钟?|(?:seconds|second(?!(?<=\ba\ssecond)\s[a-z])|secs?)\b|(?<=\d)(?<!\d{4})s\b",
 }
 _MULTIPLES = {"quarters": ("months", 3), "fortnights": ("weeks", 2), "quarter_hours": ("minutes", 15)}
+_NEARLY_DAYS = {"workdays": "working days depend on a calendar of holidays", "nights": "nights are counted as days"}
 _CARRIES = {
     "years": ("months", 12),
     "months": ("days", 30),
@@ -62,15 +65,15 @@ def find_lengths(text: str) -> list[Length]:
     for match in _PART.finditer(text):
         start, end = match.span()
         unit = next(unit for unit in _SPELLINGS if match[unit])
-        is_rate_or_date = match["count"] in ("a", "an") or match[unit] in ("分", "日", "周")
+        is_rate_or_date = match["count"] in ("a", "an") or match[unit] in ("分", "日", "周", "晚")
         if _DATE_YEAR.match(text, start) or (found and start < found[-1].end):
             continue
         is_joined = bool(found and found[-1].amounts and _BETWEEN_PARTS.fullmatch(text, found[-1].end, start))
         if is_rate_or_date and not is_joined and ends_with(_NO_LENGTH, text, start):
             continue
         doubt = None
-        if unit == "workdays":
-            unit, doubt = "days", "working days depend on a calendar of holidays"
+        if unit in _NEARLY_DAYS:
+            unit, doubt = "days", _NEARLY_DAYS[unit]
         if match["more"] or match["more_after"] or ends_with(_IN_A_RANGE, text, start):
             doubt = "the text gives only an approximate length of time"
         unit, multiple = _MULTIPLES.get(unit, (unit, 1))
@@ -79,7 +82,7 @@ def find_lengths(text: str) -> list[Length]:
         except ValueError:
             found.append(Length(start, end, {}, "the text gives no single, exact length of time"))
             continue
-        if unit == "hours" and (minutes := _MINUTES_AFTER_HOURS.match(text, end)) and len(minutes[1]) < 4:
+        if unit == "hours" and (minutes := _MINUTES_AFTER_HOURS.match(text, end)):
             try:
                 end, amounts["minutes"] = minutes.end(), read_numeral(minutes[1])
             except ValueError:

@@ -1,23 +1,26 @@
 """Puts days, times of day and distances from now together, as RFC 3339 dates, times and date-times."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from datetime import UTC, date, datetime, time, tzinfo
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from fractions import Fraction
+from typing import Any
 
 from dateutil import tz
 from dateutil.relativedelta import relativedelta
 
 from device_agent.conversion.clocks import Clock, find_clocks
-from device_agent.conversion.days import NEEDS_REFERENCE, find_days
+from device_agent.conversion.days import CHANGED_BY_CONTEXT, NEEDS_REFERENCE, find_days
 from device_agent.conversion.durations import find_lengths
-from device_agent.conversion.mentions import Mention, ends_with, pattern
+from device_agent.conversion.mentions import Mention, ends_with, pattern, without_overlaps
 
-_FROM_NOW_BEFORE = pattern(r"(?:\b(?:in|within) (?:about )?|(?<![不超经通难错])再?过)\Z")
+_FROM_NOW_BEFORE = pattern(r"(?:\b(?:in|within) (?:about |\d\d?~(?:-|to|or)~)?|(?<![不超经通难错])再?过)\Z")
 _FROM_NOW_AFTER = pattern(r"[之以]?[后内]| (?:later|from (?:now|today))\b|(?P<back>[之以]?前| ago\b)")
 _NOW = pattern(r"\b(?:right )?now\b|现在|此刻")
-_DAY_THEN_CLOCK = pattern(
-    r"t|[,，]?~(?:的|(?:in the )?(?:morning|afternoon|evening|night),?)?~(?:at|@|by|around|from|-)?~"
-)
+_FROM_A_DAY = pattern(r" (?:after|from|(?P<back>before)) ")
+_PART_OF_DAY = pattern(r" (?:in the )?(?:morning|afternoon|evening|night)\b")
+_DAY_THEN_CLOCK = pattern(rf"t|(?:{_PART_OF_DAY.pattern}|的|晚上|夜里|上)?[,，]?~(?:at|@|by|around|from|-)?~")
+_NIGHT = pattern("night|晚|夜")
 _CLOCK_THEN_DAY = pattern(r",?~(?:on )?")
 _SAME_CLAUSE = pattern(r"[^,，。.;!?\n]{0,60}")
 _OUT_OF_RANGE = "this is outside the years 1 to 9999"
@@ -36,7 +39,7 @@ def find_times(text: str, reference: datetime | None) -> list[Mention]:
     for clock in clocks:
         day, _ = _day_of(clock, days, text)  # The offset depends on the day, where clocks change in summer.
         found.append(_combined(day.value if day and day.value else today, clock, reference))
-    found = _in_order([*found, *_distances(text, reference, of_days=False)])
+    found = without_overlaps([*found, *_distances(text, reference, of_days=False)])
     return [each._replace(value=each.value and each.value.isoformat().partition("T")[2]) for each in found]
 
 
@@ -49,10 +52,14 @@ def find_date_times(text: str, reference: datetime | None) -> list[Mention]:
         if day is None:
             mention = _next_occurrence(clock, reference)
         else:
+            is_night = is_adjacent and _NIGHT.search(text, day.start, max(day.end, clock.start + 1))
+            if is_night and clock.since_midnight is not None and clock.since_midnight < timedelta(hours=5):
+                clock = clock._replace(since_midnight=clock.since_midnight + timedelta(days=1))  # "tonight at 1am"
             mention = _combined(day.value, clock, reference) if day.value else Mention(clock.start, clock.end, None)
             doubt = day.doubt or mention.doubt
             if is_adjacent:
-                mention = mention._replace(start=min(day.start, clock.start), end=max(day.end, clock.end))
+                end = max(part.end() if (part := _PART_OF_DAY.match(text, day.end)) else day.end, clock.end)
+                mention = mention._replace(start=min(day.start, clock.start), end=end)
             elif not _SAME_CLAUSE.fullmatch(text, min(day.end, clock.end), max(day.start, clock.start)):
                 doubt = doubt or "the date comes from another part of the text"
             mention = mention._replace(doubt=doubt)
@@ -61,19 +68,11 @@ def find_date_times(text: str, reference: datetime | None) -> list[Mention]:
         midnight = value and datetime.combine(value, time(), _zone(reference))
         found.append(Mention(start, end, midnight, doubt or "the text gives no time of day"))
     found += [Mention(*now.span(), *_shifted(reference, relativedelta(), None)) for now in _NOW.finditer(text)]
-    return _written(_in_order(found))
+    return _written(without_overlaps(found))
 
 
 def _written(mentions: list[Mention]) -> list[Mention]:
     return [mention._replace(value=mention.value and mention.value.isoformat()) for mention in mentions]
-
-
-def _in_order(mentions: Iterable[Mention]) -> list[Mention]:
-    kept: list[Mention] = []
-    for mention in sorted(mentions, key=lambda each: (each.start, -each.end)):
-        if not kept or mention.start >= kept[-1].end:
-            kept.append(mention)
-    return kept
 
 
 def _zone(reference: datetime | None) -> tzinfo:
@@ -81,9 +80,17 @@ def _zone(reference: datetime | None) -> tzinfo:
 
 
 def _days(text: str, reference: datetime | None) -> list[Mention]:
+    days = {day.start: day for day in find_days(text, reference.date() if reference else None)}
     distances = _distances(text, reference, of_days=True)
-    dates = [mention._replace(value=mention.value and mention.value.date()) for mention in distances]
-    return _in_order([*find_days(text, reference.date() if reference else None), *dates])
+    found = [mention._replace(value=mention.value and mention.value.date()) for mention in distances]
+    for start, end, amounts, doubt in find_lengths(text):  # "two days before Christmas"
+        if (link := _FROM_A_DAY.match(text, end)) and (day := days.get(link.end())) and day.value and amounts:
+            shift = _shift(amounts, is_back=bool(link["back"]))
+            if not (shift.hours or shift.minutes or shift.seconds):
+                doubt = doubt or (None if day.doubt == CHANGED_BY_CONTEXT else day.doubt)
+                moment, doubt = _shifted(datetime.combine(day.value, time(), UTC), shift, doubt)
+                found.append(Mention(start, day.end, moment and moment.date(), doubt))
+    return without_overlaps([*days.values(), *found])
 
 
 def _distances(text: str, reference: datetime | None, *, of_days: bool) -> Iterator[Mention]:
@@ -93,11 +100,14 @@ def _distances(text: str, reference: datetime | None, *, of_days: bool) -> Itera
             continue
         before, after = ends_with(_FROM_NOW_BEFORE, text, start), _FROM_NOW_AFTER.match(text, end)
         if before or after:
-            sign = -1 if after and after["back"] else 1
-            whole = {unit: sign * int(amount) for unit, amount in amounts.items()}
-            shift = relativedelta(None, None, **whole)  # type: ignore[arg-type]
+            shift = _shift(amounts, is_back=bool(after and after["back"]))
             reading = _shifted(reference, shift, doubt) if amounts else (None, doubt)
             yield Mention(before.start() if before else start, after.end() if after else end, *reading)
+
+
+def _shift(amounts: dict[str, Fraction], *, is_back: bool) -> relativedelta:
+    whole: dict[str, Any] = {unit: int(-amount if is_back else amount) for unit, amount in amounts.items()}
+    return relativedelta(**whole)
 
 
 def _shifted(reference: datetime | None, shift: relativedelta, doubt: str | None) -> tuple[datetime | None, str | None]:

@@ -11,6 +11,7 @@ from device_agent.conversion.numerals import (
     CHINESE_DIGIT,
     ENGLISH,
     MAX_NUMERAL_LENGTH,
+    ONES,
     ORDINAL,
     read_numeral,
 )
@@ -21,25 +22,28 @@ _MEASURE = (
     "盏座站路班队室厅卫寸尺亩瓦伏股手册幅扇管板听扎提捆束壶锅笼勺滴段句行列步票局盆筐车房餐道例字孩等式平]|小时|公[斤里分升顷]"
     "|千[克米瓦卡]|[毫厘][米升克]|[美欧港英][元金币镑寸里尺]|摄氏|立方|加仑|刻钟|[大小中][杯份碗瓶包盒箱袋人孩]|[a-z%℃°])"
 )
+_UNIT_WORD = "(?:hundred|thousand|[mb]illion|dozen|point|and a half|hour|day|week|month|year|star|ticket|item|left)"
 # Words that contain a numeral, and state no number.
 _IDIOM = (
-    r"零下|一(?:下(?![午单])|点[点儿]|块儿|路(?![车公])|度(?![电])|等(?!奖)|行人|口气|部分|方面|系列|辈子|次性|家人|段时间|个劲|模一样|五一十|清二楚)"
+    r"零下|一(?:下(?![午单])|点[点儿]|块儿|路(?![车公])|度(?![电])|等(?!奖)|行人|口气|部分|方面"
+    r"|系列|辈子|次性|家人|段时间|个劲|模一样|五一十|清二楚)"
     r"|(?<![打给评得了是满负分差点])十分(?![钟之\d一二三四五六七八九])(?=[一-鿿])|十足|十字|三亚|三明治|三文鱼|三星(?=[手电平公])|三角"
     r"|四川|四处|五花|五金|五官|六安|七夕|八卦|八达岭|九江|九龙|九寨沟|二维码|二手|二胡|零[件钱食售花散]|乱七八糟|七上八下|三心二意"
     r"|十全十美|四面八方|独一无二|万一|千万(?=[别不要记注小])|半[导岛径夜途]|(?<=[点时])半|(?:星期|礼拜)[一二三四五六]"
     rf"|(?<!\d)周[一二三四五六](?![次天个遍回节百千]|小时|十(?![一二]?点))|(?:[统唯单专]一|张三|李四|王五|赵六)(?![十百千万]|{_MEASURE})"
     r"|(?<=[有快慢早晚多少大小高低好差这那])一点(?![半钟\d一二三四五六七八九十零])"
     r"|\b(?:no|any|some|every|this|that|which|the|another|each|other|new|old|same|last|next|right|wrong|only) one\b"
-    r"(?![-\s](?:hundred|thousand|million|billion|dozen|point|and a half|hour|day|week|month|year|star|ticket|item|left))"
+    rf"(?![-\s]{_UNIT_WORD})"
     r"|\bone(?= (?:another|of (?:the|my|our|your|his|her|their|these|those|them|us))\b)|\bat first\b"
     r"|\bfirst(?= (?:of all|name|aid)\b)|(?:(?<=\ba\s)|(?<=\bper\s)|(?<=\bone\s)|(?<=\d\s))second\b"
 )
 _UNIT = "(?:[十拾百佰仟万亿]|千(?![克瓦卡]))"
-_CHINESE_PART = rf"(?:[零〇一二三四五六七八九壹贰叁肆伍陆柒捌玖幺廿卅]|两(?={_UNIT})|(?<=[零万])两|{_UNIT})"
+_EACH = rf"(?<=[百千万])一(?![块元毛]){_MEASURE}"  # 三百一晚 is 300 a night more often than 310 nights.
+_CHINESE_PART = rf"(?!{_EACH})(?:[零〇一二三四五六七八九壹贰叁肆伍陆柒捌玖幺廿卅]|两(?={_UNIT})|(?<=[零万])两|{_UNIT})"
 _DIGITS = r"(?:\d++(?:[.,]\d++|，\d{3}(?!\d))*+|(?<![\w.一-鿿])\.\d++)"
 _CHINESE = (
     rf"(?:\d{{1,12}}(?:,\d{{3}}){{0,4}}(?:\.\d{{1,12}})?\s?(?!千米|百分)(?=[百千万亿]){_UNIT}|一?两|{_CHINESE_PART})"
-    rf"(?:{_CHINESE_PART}|(?<=[百千万亿零])\d{{1,8}}(?![\d.]))*+"
+    rf"(?:{_CHINESE_PART}|(?<=[百千万亿零])(?:\s?\d{{1,4}}\s?(?=[百千万])|\d{{1,8}}(?![\d.])))*+"
     rf"(?:点(?!零.分){CHINESE_DIGIT}++(?![十刻]){_UNIT}*+)?"
 )
 _NUMERAL = rf"(?:{_CHINESE}|{_DIGITS})"
@@ -50,10 +54,11 @@ _NUMBER = pattern(
     rf"|(?P<percent>[百千万]分之)(?P<share>{_NUMERAL}|百)"
     rf"|(?P<slashed>(?<![\d/])(?:(?P<whole>\d{{1,9}})[-\s])?(?P<over>\d{{1,2}})/(?P<under>[1-9]\d?)(?![\d/]))"
     rf"|(?P<glyph>(?:(?P<glyph_whole>\d{{1,9}})\s?)?[½¼¾])"
-    rf"|\b(?P<count>a|{BELOW_100})[-\s](?P<part>{'|'.join(_PARTS)})(?:s\b|\b(?<!a\sthird)(?<!ty.third)(?<!ty.f...th)(?<!ty.fifth))"
+    rf"|\b(?!{ORDINAL})(?P<count>a|{BELOW_100})[-\s](?P<part>{'|'.join(_PARTS)})s?\b(?<!a\sthird)"
     rf"|(?P<half>一?半|\bhalf\b(?! past)(?: a(?= (?:dozen|million|billion)))?)"
     rf"|(?P<word>[俩仨]|\b(?:once(?= (?:a|per|every|daily)\b)|twice|a couple|a(?= (?:dozen|grand)\b)|(?=dozen\b))\b)"
     rf"|(?P<ordinal>\d{{1,9}}(?:st|nd|rd|th)\b|\b(?:{ENGLISH} (?:and )?(?<=d\s))?{ORDINAL})"
+    r"|(?P<spaced>(?<![\d.,])[1-9]\d{0,2}(?:\x20\d{3}){0,3}\x200\d\d(?:\x20\d{3}){0,3}(?!\x20?\d))"
     rf"|(?P<exponent>\d{{1,9}}(?:\.\d{{1,20}})?e[-+]?\d{{1,2}}\b)"
     rf"|(?P<numeral>{_NUMERAL}|{ENGLISH})"
 )
@@ -84,7 +89,8 @@ _APPROXIMATE = pattern(r"[多余几]|来[个块斤人天]|\+(?!\d)|-?ish\b|-some
 _STANDS_ALONE = pattern(rf"~{_MEASURE}|[^一-鿿]|\Z|[到至或和比加减乘除的吧了呢啊吗就左以]")
 _HAS_CUE = pattern(r"[第到至为是成打给选按负下]\Z")
 
-_NOT_AMOUNTS = {
+# Where a number starts inside one of these, it gets the doubt.
+_DOUBTFUL_PLACES = {
     "these digits are part of a code": pattern(
         r"\b(?!(?:x|usd|eur|gbp|rmb|cny|hkd|jpy)\d+[km]?\b|\d+(?:x\d+){1,2}[a-z]*\b|\d+[a-z]+-\d+[a-z]+\b|\d+e-?\d\d?\b)"
         r"(?<![\w]-)(?=[\w-]{0,40}[a-z][-_]?\d)[\w-]++"
@@ -96,15 +102,20 @@ _NOT_AMOUNTS = {
     ),
     "this is part of a time of day": pattern(r"(?<!\d)\d{1,2}:\d\d(?::\d\d)?(?!\d)"),
     "this is part of a date": CALENDAR_DATES,
-    "the spaces may group the digits of one number": pattern(r"(?<![\d.,])\d{1,3}(?:[\x20]\d{3}){1,6}(?!\d)"),
+    "this may be a part of one longer number": pattern(
+        r"(?<![\d.,])\d{1,3}(?:\x20[1-9]\d\d){1,6}(?!\x20?\d)"  # 2 500
+        rf"|\b{BELOW_100} (?!{ONES}\b)(?:oh )?{BELOW_100}(?![-\s]{_UNIT_WORD})"  # nineteen ninety-nine
+    ),
+    "this may be a price for each, or one longer number": pattern(f"{CHINESE_DIGIT}{{0,2}}十?[百千万](?={_EACH})"),
+    "this may be a pronoun": pattern(rf"\b(?:the|an?|my|your) [a-z]{{2,20}} one\b(?![-\s](?:{_UNIT_WORD}|out of))"),
 }
 
 
 def find_numbers(text: str) -> list[Mention]:
     """The numbers of a text. Those inside a code, a phone number or a date have a doubt."""
     doubts: dict[int, str] = {}
-    for doubt, not_amount in _NOT_AMOUNTS.items():
-        for match in not_amount.finditer(text):
+    for doubt, place in _DOUBTFUL_PLACES.items():
+        for match in place.finditer(text):
             doubts.update((position, doubt) for position in range(*match.span()) if position not in doubts)
     found: list[Mention] = []
     for start, end, value, reason in _scan(text):
@@ -159,7 +170,7 @@ def _is_part_of_a_word(match: re.Match[str]) -> bool:
 
 def _read(match: re.Match[str]) -> tuple[Fraction, str | None]:
     if match["percent"]:
-        share = read_numeral(match["share"].replace("百", "一百") if match["share"] == "百" else match["share"])
+        share = read_numeral("一百" if match["share"] == "百" else match["share"])
         return share, None if match["percent"][0] == "百" else "this share is not a percentage"
     if match["slashed"]:
         over, under = int(match["over"]), int(match["under"])
@@ -171,6 +182,8 @@ def _read(match: re.Match[str]) -> tuple[Fraction, str | None]:
         return int(match["glyph_whole"] or 0) + Fraction("¼½¾".index(match[0][-1]) + 1, 4), None
     if match["part"]:
         return read_numeral(match["count"]) / _PARTS[match["part"]], None
+    if match["spaced"]:
+        return Fraction(match[0].replace(" ", "")), None
     if match["half"]:
         return Fraction(1, 2), None
     if match["word"] is not None:
@@ -239,6 +252,6 @@ def _with_sign(text: str, mention: Mention, earliest: int) -> Mention:
     if not match or (match["dash"] and (text[start - 1].isspace() or ends_with(_RANGE_START, text, match.start()))):
         return mention
     before = text[match.start() - 1 : match.start()]
-    if match["dash"] and before.isalpha() and before not in "是为到至成温度额了":
+    if match["dash"] and before.isalpha() and before not in "是为到至成温度额了剩有":
         doubt = doubt or "the dash may not be a minus sign"
     return Mention(match.start(), end, -value, doubt)

@@ -19,13 +19,17 @@ ORDINAL = (
     r"|(?:twen|thir|for|fif|six|seven|eigh|nine)tieth)\b"
 )
 _SCALE = r"(?:hundred|thousand|million|billion|trillion)\b"
+# "Between one hundred and two hundred" has two numbers.
+_NO_REPEATED_SCALE = "".join(
+    rf"(?!(?<={scale}) and {BELOW_100} {scale})" for scale in ("hundred", "thousand", "million")
+)
 ENGLISH = (
-    rf"\b(?:(?:{BELOW_100}|a(?= {_SCALE})|(?={_SCALE}))"
-    rf"(?:(?:-|~){_SCALE}(?:(?:,? and |, (?={ONES} hundred)|-| )(?!{ORDINAL}){BELOW_100})?){{1,10}}"
+    rf"\b(?:(?:{BELOW_100}|a(?= {_SCALE})|(?={_SCALE}))(?:(?:-|~){_SCALE}"
+    rf"(?:{_NO_REPEATED_SCALE}(?:,? and |, (?={ONES} hundred)|-| )(?!{ORDINAL}){BELOW_100})?){{1,10}}"
     rf"|{BELOW_100}|zero\b)(?: point(?: (?:{ONES}|zero|oh)\b){{1,16}})?"
 )
-# A whole number below 100, such as a month or an hour.
-SMALL = r"(?:\d{1,2}(?!\d)|[二三四五]?十[一二三四五六七八九]?|[廿卅][一二三四五六七八九]?|[零〇]?[一二两三四五六七八九]|[零〇])"
+# A whole number below 60 in Chinese, or below 100 in digits, such as a month or an hour.
+SMALL = rf"(?:\d\d?(?!\d)|(?:[二三四五]?十|[廿卅])[一二三四五六七八九]?|[零〇]?{CHINESE_DIGIT})"
 NO_NUMERAL_BEFORE = r"(?<![\d零〇一二两三四五六七八九十百千万几第])(?<!\d[.,])"
 
 _MULTIPLES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}

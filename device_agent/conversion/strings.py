@@ -1,15 +1,15 @@
 """Other spellings of a span, for strings that must fit a pattern. Each keeps every letter and digit, in order."""
 
 import re
+from string import ascii_lowercase, ascii_uppercase
 
 from device_agent.conversion.mentions import NARROW
 
 _CHINESE_DIGITS = str.maketrans("零〇○洞一幺二两兩三四五六七拐八九", "00001122234567789")
-_ENGLISH_DIGITS = {
-    word: str(digit)
-    for digit, word in enumerate(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
-}
-_ENGLISH_DIGITS["oh"] = "0"
+_ENGLISH_DIGITS = {"zero": "0", "oh": "0", "one": "1", "two": "2", "three": "3", "four": "4"}
+_ENGLISH_DIGITS |= {"five": "5", "six": "6", "seven": "7", "eight": "8", "nine": "9"}
+# Only ASCII letters change case: the upper case of ß is two letters.
+_CASES = str.maketrans(ascii_lowercase, ascii_uppercase), str.maketrans(ascii_uppercase, ascii_lowercase)
 _WORD = rf"(?:{'|'.join(_ENGLISH_DIGITS)})\b"
 # Two digits or more, and no multiple beside them: the 三五 of 三五百 is not 35.
 _SPOKEN_CHINESE = re.compile("(?<![十百千万萬])(?:[零〇○洞一幺二两兩三四五六七拐八九][ -]?){2,}+(?![十百千万萬])")
@@ -42,12 +42,7 @@ def string_forms(span_text: str) -> list[str]:
         for number, layouts in _PHONE_LAYOUTS.items():
             if match := re.fullmatch(number, joined):
                 forms += map(match.expand, layouts)
-    # Only ASCII letters change case: the upper case of ß is two letters.
-    forms += [
-        change(form.encode(errors="surrogatepass")).decode(errors="surrogatepass")
-        for change in (bytes.upper, bytes.lower)
-        for form in forms[1:]
-    ]
+    forms += [form.translate(case) for case in _CASES for form in forms[1:]]
     return list(dict.fromkeys([span_text, *filter(None, forms)]))
 
 
