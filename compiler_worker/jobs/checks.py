@@ -81,6 +81,8 @@ def check_against(
     history = VersionHistory(name, mode, [PastVersion(old_version, old.sha256)])
     try:
         new = _without_pins(SubmittedSchema.of(name, schema))
+        if examples:
+            check_schema(schema)  # only a schema that compiles has fields to check examples against
     except SchemaError as error:
         return history.refuse(error)
     text, change = SchemaText(new.text), ExamplesChange.of(examples, add=False)

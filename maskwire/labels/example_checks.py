@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from maskwire.inspection.field_tree import field_tree
 from maskwire.inspection.fields import SchemaField
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import join_pointer, split_pointer
@@ -26,6 +27,7 @@ class ExampleChecker:
 
     def __init__(self, schema: Any, references: Mapping[str, Any] | None = None) -> None:
         self._root = SchemaField.root(schema, references)
+        self._fields = field_tree(schema, references)
         self._strict = Validator(schema, references)
         self._relaxed = Validator(_relaxed(schema), {uri: _relaxed(each) for uri, each in (references or {}).items()})
 
@@ -73,7 +75,21 @@ class ExampleChecker:
                 warnings.append(f"{message}, so extraction would flag it")
             elif not (found is None or cause.keyword in (*_PRESENCE, "dependencies") or _matches_two(cause)):
                 faults.append(message)
-        return faults, warnings
+        return faults, warnings + [
+            f"{leaf!r:.80} is not in the text, so it cannot teach where to copy that value from (at {pointer:.200})"
+            for pointer, leaf in (() if faults else leaves(value))
+            if isinstance(leaf, str) and leaf not in example.text and self._is_copied(value, pointer)
+        ]
+
+    def _is_copied(self, value: Any, pointer: str) -> bool:
+        node = self._fields
+        for step in split_pointer(pointer):
+            if node.kind == "written":
+                return False
+            branch = node.branch(value.get(node.tag)) if node.tag and isinstance(value, dict) else None
+            key = int(step) if isinstance(value, list) else step
+            node, value = (branch or node).child(key), value[key]
+        return node.kind == "copied"
 
 
 def check_examples(examples: Sequence[Example], schema: Any, references: Mapping[str, Any] | None = None) -> list[str]:

@@ -1,7 +1,7 @@
 """Reads examples or labelled cases from JSON Lines, a workbook, CSV or TSV."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
@@ -33,6 +33,7 @@ class SheetOptions(TypedDict, total=False):
     time_field: str | None
     sheet: str | None
     encoding: str | None
+    warn: Callable[[str], None]  # gets each remark on the sheet; the default logs it
 
 
 def read_example_file(
@@ -66,18 +67,21 @@ def load_examples(
             if not file.count:
                 raise InputError(f"{name} has no rows")
             text_name, time_field = find_name(file.names, wanted[:-1]), options.get("time_field")
-            return list(_examples(file, field_tree(schema, references), text_name, time_field))
+            warn = options.get("warn", logging.getLogger(__name__).warning)
+            return list(_examples(file, field_tree(schema, references), text_name, time_field, warn))
     except InputError as error:
         raise ExamplesError(str(error).replace(NAME_THE_TEXT, "give the column of texts that name")) from None
 
 
-def _examples(file: Records, root: FieldNode, text_name: str | None, time_field: str | None) -> Iterator[Example]:
-    sheet = LabelSheet(file, root, text_name)
+def _examples(
+    file: Records, root: FieldNode, text_name: str | None, time_field: str | None, warn: Callable[[str], None]
+) -> Iterator[Example]:
+    sheet = LabelSheet(file, root, text_name, warn=warn)
     if sheet.text_name is None:
         raise InputError(f"{file.path} has no column 'text': {NAME_THE_TEXT}")
     if missing := [repr(name) for name in root.members if not any(path[0] == name for path in sheet.columns.values())]:
         listed = f"{', '.join(missing)!s:.300}"
-        logging.getLogger(__name__).warning(f"{file.path} has no column for {listed}, which counts as not stated.")
+        warn(f"{file.path} has no column for {listed}, which counts as not stated.")
     others = [name for name in file.names if name not in sheet.columns]
     times = find_time_column(file, others, find_name(others, [time_field]) if time_field else None)
     for record in sheet.rows():

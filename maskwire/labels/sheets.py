@@ -7,7 +7,7 @@ an edit after the sheet has been sorted, cut down or saved in another format.
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,8 +43,15 @@ class WrittenRow:
 class LabelSheet:
     """The labelled rows of a table. `text_name` is the column of texts, if it has one."""
 
-    def __init__(self, file: Records, root: FieldNode, text_field: str | None, id_name: str | None = None) -> None:
-        self._file, self._root = file, root
+    def __init__(
+        self,
+        file: Records,
+        root: FieldNode,
+        text_field: str | None,
+        id_name: str | None = None,
+        warn: Callable[[str], None] = log.warning,
+    ) -> None:
+        self._file, self._root, self.warn = file, root, warn
         names = [cell.strip() for cell in file.table.header if cell.strip()] if file.table else []
         added = (STATUS, TO_CHECK, CHECKED, AS_EXTRACTED) if field_names.is_marked(names) else ()
         self._added = {base: added_column(names, base) for base in added}
@@ -124,7 +131,7 @@ class LabelSheet:
             raise InputError(f"{self._file.path} has no column for any field of the schema, such as {fields}")
         usual = (*field_names.ID_FIELDS, *field_names.TIME_FIELDS)
         if not self._added and (unknown := [repr(name) for name in unknown if not find_name([name], usual)]):
-            log.warning(f"{self._file.path}: the schema has no field for the columns {', '.join(unknown)!s:.300}.")
+            self.warn(f"{self._file.path}: the schema has no field for the columns {', '.join(unknown)!s:.300}.")
         return {name: path for path, name in by_path.items()}
 
     def _reason(self, record: InputRecord) -> str:
@@ -157,7 +164,7 @@ class LabelSheet:
         message = f"{path}: took {reasons.total():,} of {reasons.total() + left:,} rows ({why})."
         if unchanged_flags:
             message += f" In {unchanged_flags:,} of the edited rows, a flagged cell is unchanged and counts as right."
-        log.warning(message + f" To take more, {advice}." * bool(left))
+        self.warn(message + f" To take more, {advice}." * bool(left))
 
 
 def _cell(record: InputRecord, name: str | None) -> str:

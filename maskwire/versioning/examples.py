@@ -37,12 +37,13 @@ class ExamplesChange(msgspec.Struct, frozen=True):
     data: bytes
     places: list[str]
     add: bool
+    remarks: Sequence[str] = ()  # from reading the file, to show with the warnings
 
     @classmethod
-    def of(cls, examples: Sequence[Example], *, add: bool) -> Self:
+    def of(cls, examples: Sequence[Example], *, add: bool, remarks: Sequence[str] = ()) -> Self:
         """Raises ExamplesError if the examples are over a limit."""
         places = [example.place or f"example {number}" for number, example in enumerate(examples, 1)]
-        return cls(dump_examples(examples), places, add)
+        return cls(dump_examples(examples), places, add, remarks)
 
     @classmethod
     def requested(cls, request: CheckRequest) -> Self | None:
@@ -66,7 +67,7 @@ def next_examples(
 ) -> tuple[list[Example], list[str]]:
     """Returns the new version's examples, and warnings. `source` names the version that has the `current` ones."""
     sent = change.examples() if change else []
-    warnings = check_examples(sent, schema, references)
+    warnings = [*(change.remarks if change else ()), *check_examples(sent, schema, references)]
     sent, checker = without_repeats(sent), ExampleChecker(schema, references)
     if change and not change.add:
         examples, texts = sent, {text_key(example.text) for example in sent}

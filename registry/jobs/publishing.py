@@ -12,7 +12,7 @@ from maskwire.jsontools import jsontext
 from maskwire.matching.file_format import PACK_FORMAT
 from maskwire.resources.checks import CheckReport, DiffReport
 from maskwire.resources.common import JobError, JobResult
-from maskwire.tasks import CheckTask, DiffTask, ExamplesFile, ExamplesTask, ProofCache
+from maskwire.tasks import CheckTask, DiffTask, ExamplesFile, ExamplesTask, ProofCache, TaskError
 from maskwire.versioning.examples import EXAMPLES_CHANGED
 from maskwire.versioning.history import VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
@@ -116,7 +116,11 @@ async def _make_examples(
             current, title = await examples.read_bytes(session, row.id), f"{job.name} {source.version}"
     if not (current or job.examples):
         return ExamplesFile()
-    return await context.run_task(ExamplesTask(schema, current, title, job.examples))
+    try:
+        return await context.run_task(ExamplesTask(schema, current, title, job.examples))
+    except TaskError as error:
+        # The schema is not checked yet. If it is malformed, its own report says more than this error.
+        return ExamplesFile(refusal=f"the examples could not be checked: {error}")
 
 
 async def _read_packs(session: AsyncSession, fingerprints: set[str]) -> dict[str, bytes]:

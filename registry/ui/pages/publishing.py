@@ -1,23 +1,28 @@
 """The pages for publishing, dry runs and diffs. Each starts a job, and the job's page follows it until it ends."""
 
 import asyncio
+import base64
 from typing import Annotated
 
 from litestar.params import FromPath, PathParameter
 
 from maskwire.jsontools import jsontext
+from maskwire.labels.example_files import load_examples
+from maskwire.protocol.definitions import MAX_EXAMPLES_BYTES
 from maskwire.resources.schemas import MAX_SCHEMA_BYTES, PublishRequest
+from maskwire.versioning.examples import ExamplesChange
 from maskwire.versioning.submission import SubmittedSchema, refuse_oversized
 from registry import jobs
 from registry.api.routing import Db
+from registry.errors import InvalidRequestError
 from registry.monitoring import drift
-from registry.schemas import publishing, versions
+from registry.schemas import publishing, references, versions
 from registry.ui import forms, json_display
 from registry.ui.pages import for_authors, for_readers
 from registry.ui.request_context import Html, InjectedContext, RequestContext, redirect_to
 
-# URL encoding makes three bytes of most punctuation, and of every byte of Chinese.
-MAX_FORM_BYTES = 3 * MAX_SCHEMA_BYTES
+# URL encoding makes three bytes of most punctuation, and of every byte of Chinese. The examples are in Base64.
+MAX_FORM_BYTES = 3 * MAX_SCHEMA_BYTES + 2 * MAX_EXAMPLES_BYTES
 
 
 @for_readers.get("/publish")
@@ -34,7 +39,8 @@ async def publish_page(db: Db, context: InjectedContext) -> Html:
 @for_readers.post("/checks", request_max_body_size=MAX_FORM_BYTES)
 async def dry_run(db: Db, context: InjectedContext) -> Html:
     name, request = await _read(context)
-    order = jobs.CheckJob(name, await asyncio.to_thread(jsontext.dumps, request.schema), request.version)
+    text, change = await asyncio.to_thread(jsontext.dumps, request.schema), await _examples(db, context, name, request)
+    order = jobs.CheckJob(name, text, request.version, examples=change)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
         job = await jobs.start(session, order, context.actor)
@@ -45,9 +51,10 @@ async def dry_run(db: Db, context: InjectedContext) -> Html:
 async def publish_version(db: Db, context: InjectedContext) -> Html:
     name, request = await _read(context)
     draft = await asyncio.to_thread(SubmittedSchema.of, name, request.schema)
+    change = await _examples(db, context, name, request)
     async with db.write() as session:
-        await publishing.precheck(session, name, draft, request.version)
-        order = jobs.PublishJob(name, draft.text, request.version, reason=request.reason)
+        await publishing.precheck(session, name, draft, None if change else request.version)
+        order = jobs.PublishJob(name, draft.text, request.version, reason=request.reason, examples=change)
         job = await jobs.start(session, order, context.actor)
     return redirect_to("schemas", name, "jobs", job.id)
 
@@ -80,3 +87,29 @@ async def _read(context: RequestContext) -> tuple[str, PublishRequest]:
     schema = await asyncio.to_thread(jsontext.loads, form["schema"].removeprefix("\ufeff"))
     values = {"schema": schema, "version": form.text("version"), "reason": form.text("reason")}
     return name, forms.body(PublishRequest, values)
+
+
+async def _examples(db: Db, context: RequestContext, name: str, request: PublishRequest) -> ExamplesChange | None:
+    """Reads the form's file of examples. Returns None if the version keeps the current ones."""
+    action, file = context.form["examples_action"], context.form["examples_name"][:160]
+    if action == "remove":
+        return ExamplesChange.of([], add=False)
+    if not file:
+        if action == "replace":
+            raise InvalidRequestError("choose the file of examples that replace the current ones")
+        return None
+    try:
+        data = base64.b64decode(context.form["examples_data"], validate=True)
+    except ValueError:
+        raise InvalidRequestError(f"{file} did not arrive whole: choose it again") from None
+    draft = await asyncio.to_thread(SubmittedSchema.of, name, request.schema)
+    async with db.read() as session:
+        text = await references.with_references(session, draft, await references.resolve(session, draft))
+
+    def read() -> ExamplesChange:
+        remarks = list[str]()
+        if not (examples := load_examples(data, file, *text.load(), warn=remarks.append)):
+            raise InvalidRequestError(f"{file} has no examples")
+        return ExamplesChange.of(examples, add=action != "replace", remarks=remarks)
+
+    return await asyncio.to_thread(read)

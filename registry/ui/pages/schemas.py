@@ -1,14 +1,22 @@
 """The pages for schemas, their history, and each version with its builds."""
 
+import asyncio
+from urllib.parse import quote
+
+from litestar import Response
 from litestar.params import FromPath
 
+from maskwire.jsontools import jsontext
+from maskwire.labels.example_checks import leaves
+from maskwire.labels.examples import Example, parse_examples
 from maskwire.resources.checks import Mode
+from maskwire.resources.common import Page
 from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
 from registry import rollouts
 from registry.api.routing import Db, Session
 from registry.monitoring import drift, fleet_stats
-from registry.schemas import lifecycle, versions, vocabularies
-from registry.ui import forms, json_display
+from registry.schemas import examples, lifecycle, versions, vocabularies
+from registry.ui import forms, json_display, rendering
 from registry.ui.pages import for_authors, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redirect_to
 
@@ -44,7 +52,26 @@ async def version_page(session: Session, context: InjectedContext, name: FromPat
     advice = None if found.deleted_at else await drift.advise(session, name, found.version)
     has_vocabulary = bool((await vocabularies.list_all(session, 0, 1)).items)
     text = json_display.indented(found.schema)
-    return context.page("version", version=found, text=text, origin=origin, drift=advice, has_vocabulary=has_vocabulary)
+    shown = await asyncio.to_thread(_page_of_examples, await examples.read_bytes(session, found.id), context.after)
+    return context.page(
+        "version", version=found, text=text, examples=shown, origin=origin, drift=advice, has_vocabulary=has_vocabulary
+    )
+
+
+@for_readers.get(f"{_VERSION}/examples")
+async def download_examples(session: Session, name: FromPath[str], version: FromPath[str]) -> Response[bytes]:
+    row = await versions.find(session, name, version)
+    saved_as = f"attachment; filename*=UTF-8''{quote(f'{name}-{row.version}.jsonl', safe='')}"
+    headers = rendering.HEADERS | {"Content-Disposition": saved_as, "Cache-Control": "no-store"}
+    return Response(await examples.read_bytes(session, row.id), media_type="application/jsonl", headers=headers)
+
+
+def _page_of_examples(data: bytes, after: int) -> Page[tuple[Example, list[tuple[str, str]]]]:
+    """Returns some examples, each with the pointer and the JSON of its values."""
+    lines, end = data.splitlines(), after + PAGE_ITEMS
+    shown = parse_examples(b"\n".join(lines[after:end]))
+    items = [(each, [(at, jsontext.dumps(value)) for at, value in leaves(each.document)]) for each in shown]
+    return Page(items, end if end < len(lines) else None)
 
 
 @for_authors.post(f"{_SCHEMA}/mode")

@@ -1,4 +1,4 @@
-// Keyboard shortcuts, copying, previews that follow their form, and reading a file into an editor.
+// Keyboard shortcuts, copying, previews that follow their form, and reading a file into a form.
 
 const CHORD_MS = 1500;
 let chordUntil = 0;
@@ -41,6 +41,19 @@ addEventListener("change", async ({ target }) => {
   document.getElementById(target.dataset.readInto).value = await file.text();
   target.form.elements.name.value ||= file.name.replace(/(\.schema)?\.json$/, "");
   target.value = "";
+});
+
+// Forms are sent URL-encoded, so a file travels in Base64, in the fields NAME_name and NAME_data.
+addEventListener("change", ({ target }) => {
+  if (!target.dataset.attachAs || !target.files.length) return;
+  const [file] = target.files;
+  const [name, data] = ["name", "data"].map((part) => target.form.elements[`${target.dataset.attachAs}_${part}`]);
+  const reader = new FileReader();
+  reader.onload = () => {
+    [name.value, data.value] = [file.name, reader.result.split(",")[1] ?? ""];
+    target.value = "";
+  };
+  reader.readAsDataURL(file);
 });
 
 document.querySelector(".side [aria-current]")?.parentElement.scrollTo({

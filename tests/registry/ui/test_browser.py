@@ -148,6 +148,27 @@ def test_a_dry_run_stores_nothing_and_a_publish_builds(page, rig):
     expect(page.get_by_role("table")).to_contain_text(f"{stored.builds[0].size / 1000:.1f} KB")
 
 
+def test_examples_are_published_from_files_shown_as_text_and_downloaded(page, rig):
+    rows = [{"text": f"{MARKUP} {number}", "document": {"note": MARKUP}} for number in range(60)]
+    files = {"first.jsonl": "\n".join(map(json.dumps, rows)), "改.csv": "text,note,age\n请退款,退款,30\n"}
+    page.goto("publish")
+    page.get_by_label("Name").fill("taught")
+    page.get_by_label("JSON Schema").fill('{"type": "object", "properties": {"note": {"type": "string"}}}')
+    for name, text in files.items():
+        page.get_by_label("Choose examples").set_input_files({"name": name, "mimeType": "", "buffer": text.encode()})
+        expect(page.get_by_label("The file of examples")).to_have_value(name)
+        expect(run_job(page, rig, "Publish")).to_contain_text("reach every device")
+    expect(page.locator("#outcome")).to_contain_text("改.csv: the schema has no field for the columns 'age'")
+
+    page.get_by_role("link", name="See the version").click()
+    expect(page.locator("#examples li").first).to_contain_text(f"{MARKUP} 0")
+    page.get_by_role("link", name="Next page").click()
+    expect(page.locator("#examples li").last).to_contain_text("请退款")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download 61 examples").click()
+    assert json.loads(download.value.path().read_text().splitlines()[59]) == rows[59]
+
+
 def test_a_refusal_shows_a_true_witness_and_so_does_the_diff(page, rig):
     rig.publish_version("narrowed", old := ticket())
     new = ticket()
