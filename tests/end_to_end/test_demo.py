@@ -39,7 +39,10 @@ def test_the_demo_patches_extracts_rolls_back_and_stays_up(q4_model, tmp_path):
     generated = next(step for step in steps if "maskwire generate" in step.get("command", ""))
     extractions = [step for step in steps if step.get("schema") == "ticket"]
     assert [step["version"] for step in extractions] == ["1.0.0", "1.0.0", "1.1.0"]
-    assert all("order_id" in json.loads(step["output"]) for step in [*extractions, generated])
+    for step in extractions:
+        assert "order_id" in json.loads(step["output"]) if step["status"] == "valid" else "/order_id" in step["fields"]
+    assert "order_id" in generated["output"]
+    assert sum("--examples" in step.get("command", "") for step in steps) == 4
     _, patched, restored = (step["output"] for step in steps if "agent status" in step.get("command", ""))
     assert "as a patch" in patched
     assert "already held, replacing 1.1.0" in restored

@@ -16,6 +16,7 @@ from maskwire.system import subprocesses
 
 TIMEOUT_SECONDS = 300
 STOP_SECONDS = 15
+NEEDS_REVIEW = 3  # an exit status of `generate`, which is a result and not a failure
 REGISTRY = ("dev", "--dir", "registry", "--port", "0", "--mqtt-port", "0")
 
 
@@ -41,6 +42,8 @@ class Shell:
             output, errors = (data.decode(errors="replace") for data in process.communicate(timeout=TIMEOUT_SECONDS))
         except subprocess.TimeoutExpired:
             self._fail(f"'{command_line(arguments)}' did not end within {TIMEOUT_SECONDS} s")
+        if process.returncode == NEEDS_REVIEW and arguments[0] == "generate":
+            return (output + errors).rstrip()
         if process.returncode:
             self._fail(f"'{command_line(arguments)}' failed: {_last_line(errors)}")
         return "\n".join([*output.splitlines(), *(line for line in errors.splitlines() if line.startswith("warning"))])

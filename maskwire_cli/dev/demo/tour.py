@@ -9,22 +9,29 @@ from pathlib import Path
 from typing import Any
 
 import device_agent
+from device_agent.results import FieldResult
 from device_agent.store.reader import StoreReader
 from maskwire_cli.dev.demo.shell import REGISTRY, Shell, command_line
 from maskwire_cli.render.output import progress
 
-_EXAMPLES = {"ticket": "ticket.json", "ticket-zh": "ticket-zh.json", "air-conditioner": "air-conditioner.json"}
-_SECOND_VERSION = "ticket-v2.json"
+_SCHEMAS = ("ticket", "ticket-zh", "air-conditioner")
+_SECOND_VERSION = "ticket-v2"
 _SITES = {"berlin": 12, "shenzhen": 18}
 
 _REPAIR = "My name is Priya Nair. My laptop will not turn on, please repair it. Call me on 020 7946 0958."
-_CANCEL = "Please cancel order 553018, I bought it by mistake."
-_SENTENCES = (
-    ("ticket", _REPAIR),
-    ("ticket", _CANCEL),
-    ("ticket-zh", "订单88231046的外套尺码太小，想换货。我是李娜。"),
-    ("air-conditioner", "Turn off AC-007."),
-)
+# The headings say what the texts are. Only the results say what the model made of them.
+_TEXTS = {
+    "Extract on the device. Each value has a confidence, and a doubtful one is flagged for review": (
+        ("ticket", _REPAIR),
+        ("ticket-zh", "订单88231046的外套尺码太小，想换货。我是李娜。"),
+        ("air-conditioner", "Turn off AC-007."),
+    ),
+    "These texts lack facts: they give no name and no phone number": (
+        ("ticket", "Please cancel order 553018."),
+        ("ticket-zh", "订单 553018 买错了，请帮我取消。"),
+    ),
+    "This text breaks the schema, which allows at most 30 degrees": (("air-conditioner", "Set AC-007 to 35 degrees."),),
+}
 
 
 class Tour:
@@ -36,8 +43,9 @@ class Tour:
         self._model = model.name if model.suffix == ".gguf" and model.name[0] != "-" else "model.gguf"
         if model.parent != shell.folder:
             (shell.folder / self._model).symlink_to(model.absolute())
-        for name in (*_EXAMPLES.values(), _SECOND_VERSION):
-            (shell.folder / name).write_bytes((files("maskwire_cli.examples") / name).read_bytes())
+        for stem in (*_SCHEMAS, _SECOND_VERSION):
+            for name in (f"{stem}.json", f"{stem}.examples.jsonl"):
+                (shell.folder / name).write_bytes((files("maskwire_cli.examples") / name).read_bytes())
         self._store = StoreReader(shell.folder / "device")
 
     def run(self) -> None:
@@ -48,17 +56,19 @@ class Tour:
         self._command("agent", "enroll", "--dir", "device", "--model", self._model, "--name", "kiosk")
         self._start("agent", "run", "--dir", "device")
 
-        self._heading("Publish schemas, and roll them out")
-        first = {name: self._release(name, file) for name, file in _EXAMPLES.items()}
+        self._heading("Publish schemas with their examples, and roll them out")
+        first = {name: self._release(name, name) for name in _SCHEMAS}
         self._command("agent", "status", "--dir", "device")
 
         with contextlib.ExitStack() as cleanup:
             generator = None
             if self._generate:
-                self._heading("Extract on the device. The masks guarantee the shape; the facts are up to the model")
+                self._heading("Load the model. At its first use of a version, it learns from that version's examples")
                 generator = cleanup.enter_context(self._load_model())
-                for name, sentence in _SENTENCES:
-                    self._extract(generator, name, sentence)
+                for heading, texts in _TEXTS.items():
+                    self._heading(heading)
+                    for name, text in texts:
+                        self._extract(generator, name, text)
 
             self._heading('Publish a second version, which adds the field "product". It travels as a patch')
             self._release("ticket", _SECOND_VERSION)
@@ -93,8 +103,8 @@ class Tour:
         self._command("rollout", "start", "ticket", "1.1.0", "--soak", "30s", *sites)
         return {"ui": f"{environment['MASKWIRE_URL']}/ui", "token": environment["MASKWIRE_TOKEN"]}
 
-    def _release(self, name: str, file: str) -> str:
-        self._command("publish", name, file)
+    def _release(self, name: str, stem: str) -> str:
+        self._command("publish", name, f"{stem}.json", "--examples", f"{stem}.examples.jsonl")
         version: str = json.loads(self._shell.run("schemas", name, "latest", "--json"))["version"]
         self._command("rollout", "start", name, version, "--all", quiet=True)
         self._wait_for_device(name, version)
@@ -112,13 +122,14 @@ class Tour:
         self._say('>>> generator = Generator("device")')
         return device_agent.Generator(self._store.directory)
 
-    def _extract(self, generator: "device_agent.Generator", name: str, sentence: str) -> None:
-        self._say(f'>>> generator.generate("{name}", "{sentence}")')
-        result = generator.generate(name, sentence)
-        closed = ", closed by the token budget" if result.closed_by_budget else ""
-        facts = f"({name} {result.version}, {result.tokens} tokens in {result.seconds:.1f} s{closed})"
-        self._say(textwrap.indent(f"{result.text}\n{facts}", "  "))
-        self.steps.append({"schema": name, "version": result.version, "prompt": sentence, "output": result.text})
+    def _extract(self, generator: "device_agent.Generator", name: str, text: str) -> None:
+        self._say(f'>>> generator.generate("{name}", "{text}")')
+        result = generator.generate(name, text)
+        lines = [_describe_field(pointer, field) for pointer, field in result.fields.items()]
+        lines.append(f"{result.status} ({name} {result.version}, {result.seconds:.1f} s)")
+        self._say(textwrap.indent("\n".join(lines), "  "))
+        outcome = {"status": result.status, "output": result.text, "fields": result.as_dict()["fields"]}
+        self.steps.append({"schema": name, "version": result.version, "prompt": text, **outcome})
 
     def _heading(self, text: str) -> None:
         self._say(f"\n== {text}")
@@ -138,3 +149,9 @@ class Tour:
             self._say(textwrap.indent(output, "  "))
         self.steps.append({"command": command_line(arguments), "output": output})
         return output
+
+
+def _describe_field(pointer: str, field: FieldResult) -> str:
+    value = "not stated" if field.value is None else json.dumps(field.value, ensure_ascii=False)
+    flag = f"  <- review: {field.message or field.reason}" if field.review else ""
+    return f"{pointer.removeprefix('/')}: {value} (confidence {field.confidence:.2f}){flag}"
