@@ -10,7 +10,7 @@ from compiler_worker.verification import verify
 from maskwire import Grammar, SchemaError, Vocabulary
 
 # Raise it whenever the same input would give other bytes.
-COMPILER_REVISION = 3
+COMPILER_REVISION = 4
 _References = Mapping[str, Any] | None
 
 

@@ -11,6 +11,7 @@ from compiler_worker.automata.dfa import of_strings, repeated
 from compiler_worker.automata.regex_syntax import END, START, Concat, parse
 from compiler_worker.backend.builder import NodeBuilder
 from compiler_worker.backend.emit import Emitter
+from compiler_worker.backend.exempt_fields import exempt_section
 from compiler_worker.backend.graph import EVERY_BYTE
 from compiler_worker.backend.nodes import ChoiceNode, NodeKind, string_lexer
 from compiler_worker.diagnostics.contradictions import ContradictionFinder
@@ -66,7 +67,8 @@ def compile_schema(
         emitter = Emitter(vocabulary, builder.separator)
         source = {"schema": schema, "references": lowering.documents.used, "deferred": deferred}
         source = {name: part for name, part in source.items() if part or name == "schema"}
-        data = emitter.artifact(root, jsontext.dumps(source).encode())
+        exempt = exempt_section(schema, lowering.documents.used)
+        data = emitter.artifact(root, {"EXMT": exempt, "SRCE": jsontext.dumps(source).encode()})
         return Artifact(_check_loads(data, vocabulary), _warnings(lowering, builder), deferred, emitter.states)
 
 
@@ -143,7 +145,7 @@ def _compile_text(shape: Strings, vocabulary: Vocabulary, name: str) -> Artifact
         is_possible = bool(string_lexer(shape.language, shape.least, shape.most))
         raise SchemaError(f"no text {'that this vocabulary can spell ' * is_possible}matches {name}")
     emitter = Emitter(vocabulary, separator=1)
-    data = emitter.artifact(replace(lexer, kind=NodeKind.RAW), None)
+    data = emitter.artifact(replace(lexer, kind=NodeKind.RAW), {})
     return Artifact(_check_loads(data, vocabulary), (), (), emitter.states)
 
 

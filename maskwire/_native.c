@@ -72,7 +72,8 @@ static PyObject *automaton_survey(Automaton *self, PyObject *args) {
 
 #include "_native_source.c"
 
-/* ---- Matcher. Rolling back replays the tokens, from a snapshot that the previous rollback left. ---- */
+/* ---- Matcher. Rolling back replays the tokens, from a snapshot that the previous rollback left, or with a copy mask
+ * from the start. ---- */
 
 enum { SNAPSHOT_LAG = 32 };
 
@@ -83,10 +84,14 @@ typedef struct {
     uint32_t *tokens;
     size_t count, capacity, snapshot_at, narrowed_at;
     uint32_t budget;
+    /* Only with a copy mask: its source, its exempt pointers, and (token number, pointer, span) for each value. */
+    mw_copy *copy;
+    PyObject *source, *exempt, *values;
 } Matcher;
 
 static void matcher_free(Matcher *self) {
-    free(self->m), free(self->snapshot), free(self->tokens);
+    free(self->m), free(self->snapshot), free(self->tokens), free(self->copy);
+    Py_XDECREF(self->source), Py_XDECREF(self->exempt), Py_XDECREF(self->values);
     Py_XDECREF((PyObject *)self->automaton);
     free_object((PyObject *)self);
 }
@@ -108,11 +113,28 @@ static Matcher *matcher_allocate(PyTypeObject *type, Automaton *automaton, uint3
     return (Matcher *)PyErr_NoMemory();
 }
 
+/* Takes over `values`, which is NULL after an error. */
+static int allocate_copy(Matcher *self, PyObject *source, PyObject *exempt, PyObject *values) {
+    self->source = Py_NewRef(source), self->exempt = Py_NewRef(exempt), self->values = values;
+    if (!values) return 0;
+    self->copy = malloc(mw_copy_size(&self->automaton->g, &((Source *)source)->s, (size_t)PyBytes_Size(exempt)));
+    return self->copy ? 1 : (PyErr_NoMemory(), 0);
+}
+
+static int start_copy(Matcher *self) {
+    const mw_source *source = &((Source *)self->source)->s;
+    const char *problem = mw_copy_start(self->copy, &self->automaton->g, source, PyBytes_AsString(self->exempt), (size_t)PyBytes_Size(self->exempt));
+    if (problem) PyErr_Format(PyExc_ValueError, "cannot copy from a text: %s", problem);
+    return !problem;
+}
+
 static PyObject *matcher_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     Automaton *automaton;
     unsigned int budget;
-    if (!PyArg_ParseTuple(args, "O!I", AutomatonType, &automaton, &budget)) return NULL;
+    PyObject *source = NULL, *exempt;
+    if (!PyArg_ParseTuple(args, "O!I|(O!S)", AutomatonType, &automaton, &budget, SourceType, &source, &exempt)) return NULL;
     Matcher *self = matcher_allocate(type, automaton, budget, 64);
+    if (self && source && !(allocate_copy(self, source, exempt, PyList_New(0)) && start_copy(self))) Py_CLEAR(self);
     if (!self || mw_start(&automaton->g, self->m, budget)) return (PyObject *)self;
     uint32_t needed = mw_distance(&automaton->g, self->m);
     Py_DECREF(self);
@@ -125,6 +147,8 @@ static PyObject *matcher_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 static PyObject *matcher_copy(Matcher *self, PyObject *Py_UNUSED(nothing)) {
     Matcher *copy = matcher_allocate(Py_TYPE((PyObject *)self), self->automaton, self->budget, self->count + 64);
     if (!copy) return NULL;
+    if (self->copy && !allocate_copy(copy, self->source, self->exempt, PySequence_List(self->values))) return Py_DECREF(copy), NULL;
+    if (self->copy) memcpy(copy->copy, self->copy, mw_copy_state_size(self->copy));
     memcpy(copy->m, self->m, mw_state_size(self->m));
     if (self->m->has_memo) {
         run from = run_of(&self->automaton->g, self->m), to = run_of(&self->automaton->g, copy->m);
@@ -170,7 +194,8 @@ static PyObject *matcher_fill_mask(Matcher *self, ARGUMENTS) {
     size_t used = 4 * (size_t)g->vocabulary->mask_words;
     Py_buffer view;
     if (!get_words(argument(args, count, names, "words"), &view, "iIlL", "words", "32-bit integers", g->vocabulary->mask_words)) return NULL;
-    mw_fill_mask(g, self->m, view.buf);
+    if (self->copy) mw_copy_fill_mask(self->copy, self->m, view.buf);
+    else mw_fill_mask(g, self->m, view.buf);
     if ((size_t)view.len > used) memset((char *)view.buf + used, 0, (size_t)view.len - used);
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
@@ -180,7 +205,8 @@ static PyObject *matcher_apply(Matcher *self, ARGUMENTS) {
     const mw_grammar *g = &self->automaton->g;
     Py_buffer view;
     if (!get_words(argument(args, count, names, "logits"), &view, "f", "logits", "float32", g->vocabulary->size)) return NULL;
-    mw_apply(g, self->m, view.buf, (size_t)view.len / 4);
+    if (self->copy) mw_copy_apply(self->copy, self->m, view.buf, (size_t)view.len / 4);
+    else mw_apply(g, self->m, view.buf, (size_t)view.len / 4);
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
 }
@@ -193,6 +219,22 @@ static PyObject *reject(const Matcher *self, PyObject *number, long long token) 
     return NULL;
 }
 
+static inline int take_token(Matcher *self, uint32_t token) {
+    return self->copy ? mw_copy_advance(self->copy, self->m, token) : mw_advance(&self->automaton->g, self->m, token);
+}
+
+static PyObject *keep_values(Matcher *self) {
+    const mw_span *span;
+    for (uint32_t i = 0; (span = mw_copy_span(self->copy, i)); i++) {
+        PyObject *place = span->found ? Py_BuildValue("II", span->start, span->end) : Py_NewRef(Py_None);
+        PyObject *value = Py_BuildValue("ny#N", (Py_ssize_t)self->count, span->pointer, (Py_ssize_t)span->pointer_size, place);
+        int failed = !value || PyList_Append(self->values, value) < 0;
+        Py_XDECREF(value);
+        if (failed) return NULL;
+    }
+    Py_RETURN_NONE;
+}
+
 static PyObject *matcher_advance(Matcher *self, ARGUMENTS) {
     PyObject *number = argument(args, count, names, "token");
     if (!number) return NULL;
@@ -200,10 +242,10 @@ static PyObject *matcher_advance(Matcher *self, ARGUMENTS) {
     long long token = PyLong_AsLongLongAndOverflow(number, &overflow);
     if (token == -1 && PyErr_Occurred()) return NULL;
     if (self->count == self->capacity && !reserve(self, 2 * self->capacity)) return NULL;
-    if (token < 0 || token >= MAX_TOKENS || !mw_advance(&self->automaton->g, self->m, (uint32_t)token)) return reject(self, number, token);
+    if (token < 0 || token >= MAX_TOKENS || !take_token(self, (uint32_t)token)) return reject(self, number, token);
     if (self->m->narrowed && self->narrowed_at == SIZE_MAX) self->narrowed_at = self->count;
     self->tokens[self->count++] = (uint32_t)token;
-    Py_RETURN_NONE;
+    return self->copy ? keep_values(self) : Py_NewRef(Py_None);
 }
 
 static PyObject *matcher_rollback(Matcher *self, ARGUMENTS) {
@@ -220,13 +262,18 @@ static PyObject *matcher_rollback(Matcher *self, ARGUMENTS) {
     size_t at = self->snapshot ? self->snapshot_at : 0;
     if (self->snapshot) memcpy(self->m, self->snapshot, mw_state_size(self->snapshot));
     else mw_start(g, self->m, self->budget);
+    if (self->copy) {
+        Py_ssize_t kept = PyList_Size(self->values);
+        while (kept && PyLong_AsSize_t(PyTuple_GetItem(PyList_GetItem(self->values, kept - 1), 0)) > self->count) kept--;
+        if (!start_copy(self) || PyList_SetSlice(self->values, kept, PY_SSIZE_T_MAX, NULL) < 0) return NULL;
+    }
     for (; at < self->count; at++) {
-        if (at + SNAPSHOT_LAG == self->count) {
+        if (at + SNAPSHOT_LAG == self->count && !self->copy) {
             free(self->snapshot);
             if ((self->snapshot = malloc(mw_state_size(self->m)))) memcpy(self->snapshot, self->m, mw_state_size(self->m));
             self->snapshot_at = at;
         }
-        mw_advance(g, self->m, self->tokens[at]);
+        take_token(self, self->tokens[at]);
     }
     if (self->narrowed_at >= self->count) self->narrowed_at = SIZE_MAX;
     self->m->narrowed = self->narrowed_at != SIZE_MAX;
@@ -241,7 +288,7 @@ static PyObject *matcher_completion(Matcher *self, PyObject *Py_UNUSED(nothing))
 }
 
 static PyObject *matcher_forced_token(Matcher *self, PyObject *Py_UNUSED(nothing)) {
-    uint32_t token = mw_forced_token(&self->automaton->g, self->m);
+    uint32_t token = self->copy ? mw_copy_forced_token(self->copy, self->m) : mw_forced_token(&self->automaton->g, self->m);
     return token == MW_NO_TOKEN ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(token);
 }
 
@@ -261,6 +308,8 @@ static PyObject *matcher_text(Matcher *self, PyObject *Py_UNUSED(nothing)) {
 static PyObject *matcher_is_complete(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_is_complete(&self->automaton->g, self->m)); }
 static PyObject *matcher_narrowed(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_narrowed(self->m)); }
 static PyObject *matcher_distance(Matcher *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(mw_distance(&self->automaton->g, self->m)); }
+
+static PyObject *matcher_values(Matcher *self, PyObject *Py_UNUSED(nothing)) { return self->copy ? PySequence_List(self->values) : PyList_New(0); }
 
 /* The nodes of the alternatives that are alive in the innermost value. */
 static PyObject *matcher_nodes(Matcher *self, PyObject *Py_UNUSED(nothing)) {
@@ -284,6 +333,7 @@ static PyMethodDef matcher_methods[] = {
     {"shortest_completion", (PyCFunction)matcher_completion, METH_NOARGS, "shortest_completion($self, /)\n--\n\nThe bytes that end the document soonest."},
     {"_forced_token", (PyCFunction)matcher_forced_token, METH_NOARGS, NULL},
     {"_nodes", (PyCFunction)matcher_nodes, METH_NOARGS, NULL},
+    {"_values", (PyCFunction)matcher_values, METH_NOARGS, NULL},
     {"_text", (PyCFunction)matcher_text, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

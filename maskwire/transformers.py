@@ -1,5 +1,7 @@
 """A logits processor for Hugging Face transformers. Nothing else in Maskwire imports this module, or torch."""
 
+from collections.abc import Iterable, Sequence
+
 import numpy as np
 
 from maskwire.errors import MaskwireError, MissingExtraError, TokenRejected
@@ -13,33 +15,43 @@ except ImportError:
 __all__ = ["GrammarLogitsProcessor"]
 
 _Tokens = tuple[int, ...]
+_Path = tuple[int, _Tokens]  # the number of a row's text to copy from, and the row's tokens
 
 
 class GrammarLogitsProcessor:
     """Applies a grammar's masks to one call of `model.generate`. Set `max_new_tokens` to at least `max_tokens`.
 
     A row's matcher is found by the row's tokens and not by its position in the batch, because beam search
-    reorders rows and assisted decoding takes tokens back.
+    reorders rows and assisted decoding takes tokens back. `copy_from` is one text, or one for each prompt.
     """
 
-    def __init__(self, grammar: Grammar, max_tokens: int | None = None) -> None:
+    def __init__(
+        self,
+        grammar: Grammar,
+        max_tokens: int | None = None,
+        *,
+        copy_from: str | Sequence[str] | None = None,
+        exempt: Iterable[str] = (),
+    ) -> None:
+        texts = [copy_from] if copy_from is None or isinstance(copy_from, str) else copy_from
+        exempt = exempt if isinstance(exempt, str) else list(exempt)
         self._vocabulary = grammar.vocabulary
         self._ends = list(self._vocabulary.eos_ids)
-        self._start = grammar.matcher(max_tokens)
+        self._starts = [grammar.matcher(max_tokens, copy_from=text, exempt=exempt) for text in texts]
         self._prompts: torch.Tensor | None = None
         self._longest = 0
-        self._previous: dict[_Tokens, Matcher | None] = {}
+        self._previous: dict[_Path, Matcher | None] = {}
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         width = scores.shape[-1]
-        rows = [self._until_end(row) for row in self._generated(input_ids)]
-        self._previous = {tokens: self._matcher(tokens) for tokens, _ in rows}
+        rows = self._paths(self._generated(input_ids))
+        self._previous = {path: self._matcher(*path) for path, _ in rows}
         if not any(self._previous.values()):
             raise TokenRejected("a token that the mask forbids was chosen: put this processor last in the list")
         words = np.zeros((len(rows), max(self._vocabulary.mask_words, (width + 31) // 32)), dtype="<u4")
         idle = []  # rows that have ended, and illegal beams that were kept because too few were legal
-        for index, (tokens, ended) in enumerate(rows):
-            if ended or (matcher := self._previous[tokens]) is None:
+        for index, (path, ended) in enumerate(rows):
+            if ended or (matcher := self._previous[path]) is None:
                 idle.append(index)
             else:
                 matcher.fill_mask(words[index])
@@ -56,20 +68,26 @@ class GrammarLogitsProcessor:
 
     def decode(self, sequences: torch.Tensor) -> list[str]:
         """Return the text of each generated sequence, without its prompt. Raises an error if one is incomplete."""
+        return [matcher._text().decode() for matcher in self._finished(sequences)]
+
+    def spans(self, sequences: torch.Tensor) -> list[dict[str, tuple[int, int] | None]]:
+        """Return `Matcher.spans` for each generated sequence. Raises an error if one is incomplete."""
+        return [matcher.spans for matcher in self._finished(sequences)]
+
+    def _finished(self, sequences: torch.Tensor) -> list[Matcher]:
         if self._prompts is None:
             raise MaskwireError("this processor has masked nothing: pass it to generate() in logits_processor")
-        texts = []
-        for index, row in enumerate(sequences[:, self._prompts.shape[1] :].tolist()):
-            tokens, _ = self._until_end(row)
-            if (matcher := self._matcher(tokens)) is None:
+        matchers = []
+        for index, (path, _) in enumerate(self._paths(sequences[:, self._prompts.shape[1] :].tolist())):
+            if (matcher := self._matcher(*path)) is None:
                 raise TokenRejected(f"sequence {index} holds a token that the mask forbids")
             if not matcher.is_complete:
                 raise MaskwireError(
                     f"sequence {index} stops before its document ends: "
                     "give the processor a max_tokens that is no larger than max_new_tokens"
                 )
-            texts.append(b"".join(map(self._vocabulary.token_bytes, tokens)).decode())
-        return texts
+            matchers.append(matcher)
+        return matchers
 
     def _generated(self, input_ids: torch.Tensor) -> list[list[int]]:
         if self._prompts is None:
@@ -84,14 +102,22 @@ class GrammarLogitsProcessor:
         rows: list[list[int]] = input_ids[:, start:].tolist()
         return rows
 
+    def _paths(self, rows: list[list[int]]) -> list[tuple[_Path, bool]]:
+        """Return each row's path, and whether it has ended. The beams or samples of one prompt are adjacent rows."""
+        texts = len(self._starts)
+        if not texts or len(rows) % texts:
+            raise MaskwireError(f"copy_from has {texts} texts for {len(rows)} rows: give one text for each prompt")
+        ends = map(self._until_end, rows)
+        return [((index * texts // len(rows), tokens), ended) for index, (tokens, ended) in enumerate(ends)]
+
     def _until_end(self, row: list[int]) -> tuple[_Tokens, bool]:
         """Return the text tokens, and whether an end token follows them. Anything after the end token is padding."""
         end = min((row.index(token) for token in self._ends if token in row), default=len(row))
         return tuple(row[:end]), end < len(row)
 
-    def _matcher(self, tokens: _Tokens) -> Matcher | None:
-        known = next((prefix for prefix in (tokens, tokens[:-1]) if prefix in self._previous), ())
-        if (matcher := self._previous.get(known, self._start)) is None or known == tokens:
+    def _matcher(self, text: int, tokens: _Tokens) -> Matcher | None:
+        known = next((prefix for prefix in (tokens, tokens[:-1]) if (text, prefix) in self._previous), ())
+        if (matcher := self._previous.get((text, known), self._starts[text])) is None or known == tokens:
             return matcher
         matcher = matcher.copy()
         try:

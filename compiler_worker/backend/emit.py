@@ -4,7 +4,7 @@ Nodes refer to one another by number, through an index, and hold nothing that de
 masks of patterns. So an edit to a schema moves bytes without changing many, and its patch is small.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from math import inf
 
@@ -41,13 +41,13 @@ def _bound(most: int | None) -> int:
 
 
 def _file(
-    vocabulary: Vocabulary, meta: Sequence[int], nodes: Sequence[bytes], source: bytes | None, needs: str = ""
+    vocabulary: Vocabulary, meta: Sequence[int], nodes: Sequence[bytes], optional: Mapping[str, bytes], needs: str = ""
 ) -> bytes:
     """Writes the file. `needs` names an empty section, which makes a runtime without that feature refuse it."""
     index = accumulate((len(node) // 4 for node in nodes), initial=0)
     sections = {"META": pack_words(meta), "INDX": pack_words(index), "NODE": b"".join(nodes)}
     sections |= {needs: b""} if needs else {}
-    optional = {} if source is None else {"SRCE": source}
+    optional = {tag: section for tag, section in optional.items() if section}
     return write_sections(ARTIFACT_MAGIC, ARTIFACT_FORMAT, vocabulary.fingerprint, sections, optional)
 
 
@@ -100,7 +100,7 @@ class Emitter:
         self._containers: list[ObjectNode | ArrayNode] = []
         self._extra_words = 0
 
-    def artifact(self, root: ChoiceNode | Lexer, source: bytes | None) -> bytes:
+    def artifact(self, root: ChoiceNode | Lexer, optional: Mapping[str, bytes]) -> bytes:
         number = self._choice(root) if isinstance(root, ChoiceNode) else self._number(root, "")
         while self._unwritten:
             node, pointer = self._unwritten.pop()
@@ -113,7 +113,7 @@ class Emitter:
             unique = any(isinstance(node, ArrayNode) and node.fresh_cost for node in self._containers)
             extra = self._extra_words + _REGISTER_WORDS * any(isinstance(node, OrderedNumber) for node in self._numbers)
             meta = [number, self._separator - 1, items, extra, *matcher_size.depths(self._containers), fresh_keys]
-            data = _file(self._vocabulary, meta, self._nodes, source, "UNIQ" * unique)
+            data = _file(self._vocabulary, meta, self._nodes, optional, "UNIQ" * unique)
             if len(data) > MAX_ARTIFACT_BYTES:
                 raise CompileError(f"the artifact is larger than the limit of {MAX_ARTIFACT_BYTES} bytes")
         return data
@@ -167,7 +167,7 @@ class Emitter:
             return unmasked
         if language not in self._masks:
             nodes = [_lexer_record(Lexer(lexer.kind, language), unmasked), pack_words([NodeKind.CHOICE, 0, 0, 0])]
-            alone = Grammar.from_bytes(_file(self._vocabulary, [1, 0, 1, 0, NONE, 1, 0], nodes, None), self._vocabulary)
+            alone = Grammar.from_bytes(_file(self._vocabulary, [1, 0, 1, 0, NONE, 1, 0], nodes, {}), self._vocabulary)
             masks = self._mask_maker.masks(alone, 0, language)
             self._masks[language] = [self._mask(mask) if mask else NONE for mask in masks]
         return self._masks[language]

@@ -32,7 +32,7 @@ class WitnessSearch:
 
     def within(self, difference: ChoiceNode) -> tuple[Any, Violation] | None:
         """Searches the difference. Its shortest document is a witness, unless a keyword was undecided."""
-        data = Emitter(byte_vocabulary(), separator=1).artifact(difference, None)
+        data = Emitter(byte_vocabulary(), separator=1).artifact(difference, {})
         return self._among(Grammar.from_bytes(data, byte_vocabulary()))
 
     def at_random(self) -> tuple[Any, Violation] | None:

@@ -1,6 +1,7 @@
 """`Grammar` is an opened artifact, and `Matcher` is one pass through it."""
 
 import operator
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from maskwire.errors import FormatError, MaskwireError
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import pointer_at_end
 from maskwire.matching.file_format import NONE, Buffer, map_file, read_sections
+from maskwire.matching.source_text import index_text, pack_pointers
 from maskwire.matching.vocabulary import Vocabulary, lock_in_memory
 from maskwire.system.files import StrPath
 
@@ -40,6 +42,14 @@ class Matcher(NativeMatcher):
     def pointer(self) -> str:
         """The JSON Pointer of the value being written."""
         return pointer_at_end(self._text())
+
+    @property
+    def spans(self) -> dict[str, tuple[int, int] | None]:
+        """With `copy_from`, the span of each finished value that had to be copied, by JSON Pointer, in characters.
+
+        None means that the value is not from the text: the schema needed a string, and no span satisfied it in time.
+        """
+        return {pointer.decode(errors="replace"): span for _, pointer, span in self._values()}
 
 
 class _TextMatcher(Matcher):
@@ -76,11 +86,19 @@ class Grammar:
         """Load an artifact from a copy of `data`. Raises FormatError."""
         return cls(bytes(data), vocabulary, "the artifact")
 
-    def matcher(self, max_tokens: int | None = None) -> Matcher:
-        """Start a document. With `max_tokens`, it is complete within that many text tokens, whichever are chosen."""
+    def matcher(
+        self, max_tokens: int | None = None, *, copy_from: str | None = None, exempt: Iterable[str] = ()
+    ) -> Matcher:
+        """Start a document. With `max_tokens`, it is complete within that many text tokens, whichever are chosen.
+
+        With `copy_from`, free strings must be spans of that text, except in the schema's written and converted fields,
+        and at or below the JSON Pointers in `exempt`, where the step `*` matches any. See `Matcher.spans`.
+        """
         if max_tokens is not None and operator.index(max_tokens) < 0:
             raise ValueError(f"max_tokens is {max_tokens}; it cannot be negative")
         budget = NONE if max_tokens is None else min(operator.index(max_tokens), NONE - 2)
+        if copy_from is not None:
+            return Matcher(self._automaton, budget, (index_text(copy_from), pack_pointers(exempt)))
         return (_TextMatcher if self._source_text is None else Matcher)(self._automaton, budget)
 
     @property

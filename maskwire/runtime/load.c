@@ -280,9 +280,9 @@ static uint64_t block_size(const mw_grammar *g, uint64_t texts) {
 }
 
 const char *mw_grammar_open(mw_grammar *g, const mw_vocabulary *v, const void *data, size_t size) {
-    enum { META, INDEX, NODES, UNIQUE, COUNT };
+    enum { META, INDEX, NODES, UNIQUE, EXEMPT, COUNT };
     section s[COUNT];
-    const char *problem = read_file(data, size, "MWARTIF\n", ARTIFACT_FORMAT, "METAINDXNODEUNIQ", s, COUNT, UNIQUE);
+    const char *problem = read_file(data, size, "MWARTIF\n", ARTIFACT_FORMAT, "METAINDXNODEUNIQEXMT", s, COUNT, UNIQUE);
     if (problem) return problem;
     if (memcmp(((const file_header *)data)->fingerprint, v->fingerprint, 32)) return "it was built for another vocabulary";
     if (s[META].count < 7 || s[INDEX].count < 2) return "its header is damaged";
@@ -298,6 +298,7 @@ const char *mw_grammar_open(mw_grammar *g, const mw_vocabulary *v, const void *d
     g->max_depth = meta[5];
     g->checksum = ((const file_header *)data)->checksum;
     g->index = s[INDEX].words, g->node_count = s[INDEX].count - 1, g->words = s[NODES].words;
+    g->exempt = s[EXEMPT].words, g->exempt_words = s[EXEMPT].count; /* its reader checks the bounds */
 
     if (g->index[g->node_count] > s[NODES].count) return "its node index is damaged";
     for (uint32_t node = 0; node < g->node_count; node++)

@@ -23,3 +23,7 @@
 #include "copy/word_classes.c"
 #include "copy/words.c"
 #include "copy/source.c"
+#include "copy/pointers.c"
+#include "copy/lookahead.c"
+#include "copy/rules.c"
+#include "copy/copy.c"

@@ -28,8 +28,8 @@ typedef struct {
 
 typedef struct {
     const mw_vocabulary *vocabulary;
-    const uint32_t *index, *words;
-    uint32_t node_count, root, fixed_whitespace, max_items, item_size, soft_depth, max_depth, checksum;
+    const uint32_t *index, *words, *exempt;
+    uint32_t exempt_words, node_count, root, fixed_whitespace, max_items, item_size, soft_depth, max_depth, checksum;
     uint32_t has_registers, has_wide_objects, skips_ahead, longest_fresh_text, matcher_size;
 } mw_grammar;
 
@@ -74,6 +74,8 @@ uint32_t mw_forced_token(const mw_grammar *grammar, mw_matcher *matcher);
 
 #define MW_MAX_SOURCE_BYTES (1u << 22)
 #define MW_MAX_SPAN_BYTES 2048u /* as JSON spells it */
+#define MW_MAX_POINTER_BYTES 512u
+#define MW_MAX_EXEMPT_BYTES (1u << 16)
 
 /* An index of a text. Its fields belong to the runtime. It never changes, so matchers and threads may share it. */
 typedef struct { struct mw_word *words; uint32_t *ends; uint8_t *text; uint32_t size, word_count; } mw_source;
@@ -83,6 +85,38 @@ size_t mw_source_size(const char *text, size_t size);
 
 /* Indexes UTF-8 text into `memory`, which is aligned to 4. The text is not read again. Returns NULL or what is wrong. */
 const char *mw_source_open(mw_source *source, const char *text, size_t size, void *memory, size_t capacity);
+
+/* One block of mw_copy_size bytes, aligned to 8, that goes with one matcher. It points to the grammar and the source. */
+typedef struct mw_copy mw_copy;
+
+/* Where a value came from. If `found` is 0, the value is NOT from the text: the schema needed a string there, and no
+ * span satisfied it within the budget. A pointer that is longer than the limit is cut. */
+typedef struct {
+    uint32_t found;
+    uint32_t start, end; /* in code points */
+    uint32_t start_byte, end_byte;
+    uint32_t pointer_size;
+    char pointer[MW_MAX_POINTER_BYTES + 4]; /* the value's JSON Pointer, and a zero byte */
+} mw_span;
+
+size_t mw_copy_size(const mw_grammar *grammar, const mw_source *source, size_t exempt_size);
+
+/* Call it with mw_start. Keys, enums and consts are never copied, nor the fields that the schema has as written or
+ * converted. `exempt` names more: JSON Pointers, each ended by a zero byte. A pointer covers the values below it, and a
+ * step that is one asterisk matches any key or index. Returns NULL or what is wrong. */
+const char *mw_copy_start(mw_copy *copy, const mw_grammar *grammar, const mw_source *source, const char *exempt, size_t exempt_size);
+
+/* Copying this many leading bytes into another block copies it. Copy its matcher too. */
+size_t mw_copy_state_size(const mw_copy *copy);
+
+/* Use these in place of mw_fill_mask, mw_apply, mw_advance and mw_forced_token, for every token of the document. */
+void mw_copy_fill_mask(mw_copy *copy, mw_matcher *matcher, uint32_t *words);
+void mw_copy_apply(mw_copy *copy, mw_matcher *matcher, float *logits, size_t count);
+int mw_copy_advance(mw_copy *copy, mw_matcher *matcher, uint32_t token);
+uint32_t mw_copy_forced_token(mw_copy *copy, mw_matcher *matcher);
+
+/* The values that the last token finished, from index 0, and then NULL. They are valid until the next token. */
+const mw_span *mw_copy_span(const mw_copy *copy, uint32_t index);
 
 #ifdef __cplusplus
 }

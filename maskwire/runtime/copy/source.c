@@ -113,7 +113,7 @@ static occurrences follow_byte(const mw_source *s, occurrences o, uint8_t byte) 
 }
 
 /* Visits each token below a trie node whose other bytes continue a span. */
-static inline void visit_continuations(const mw_vocabulary *v, const mw_source *s, occurrences o, uint32_t node, void (*visit_token)(void *, uint32_t), void *context) {
+static void visit_continuations(const mw_vocabulary *v, const mw_source *s, occurrences o, uint32_t node, void (*visit_token)(void *, uint32_t), void *context) {
     while (o.low < o.high && o.length < MW_MAX_SPAN_BYTES) {
         occurrences same = o;
         uint8_t byte = (uint8_t)byte_after(s, o.low, o.length);
@@ -130,7 +130,7 @@ static inline void visit_continuations(const mw_vocabulary *v, const mw_source *
 /* The size, in the caller's text, of the first `length` escaped bytes from a word. */
 typedef struct { uint32_t characters, bytes; } extent;
 
-static inline extent extent_of(const mw_source *s, uint32_t word, uint32_t length) {
+static extent extent_of(const mw_source *s, uint32_t word, uint32_t length) {
     level decoder = unbegun(IN_STRING);
     uint32_t bytes = 0;
     for (uint32_t i = 0; i < length; i++) {

@@ -20,7 +20,7 @@ enum { ENDS_WORD = 1, BEGINS_WORD = 2 };
 static int read_word_character(word_reader *w, uint32_t code) {
     uint32_t kind = word_class(code), before = w->word, joined = w->joined;
     w->joined = kind == W_JOINER;
-    if (kind == W_MARK || kind == W_JOINER) return 0;
+    if (kind == W_MARK || kind == W_JOINER) return w->word = before == W_FLAG ? W_SINGLE : before, 0;
     if (kind == W_FLAG && before == W_FLAG) return w->word = W_SINGLE, 0;
     w->word = kind;
     if (kind == W_LETTER ? before == W_LETTER : kind == W_SINGLE && before != W_SPACE && joined) return 0;

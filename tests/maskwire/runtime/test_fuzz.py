@@ -62,6 +62,7 @@ SCHEMAS = [
     {"type": "number", "minimum": -1.5, "exclusiveMaximum": 20, "multipleOf": 0.25},
     {"timed_segments": True, "minItems": 2, "items": {"properties": {"a": {"format": "bbox_xyxy_norm"}}}},
     {"format": "bbox_xyxy"},
+    {"properties": {"a": {"type": "string", "format": "date"}, "b": {"type": "array", "items": {"$ref": "#"}}}},
     {"oneOf": [RECORD, {"required": ["b"], "properties": {"b": {"type": "array", "items": RECORD}}}]},
 ]
 OPTIONS = [("spec", "declared", "bounded"), ("spec", "any", "fixed")]

@@ -207,6 +207,47 @@ done:
     free(m), free(mask), free(logits), free(text);
 }
 
+/* The same with a copy mask, on a random text that is sometimes not UTF-8. */
+static void run_copying(const mw_vocabulary *v, const mw_grammar *g, int sound) {
+    static const char *const pieces[] = {"a", "ab", "x", "0", " ", " ", "\"", "\\", "\n", "\x1f", ",", "}", "\xe4\xb8\xad", "\xcc\x81"};
+    static const char exempt[] = "/b/*/a\0/*/0";
+    size_t size = 0, exempt_size = below(2) ? 0 : below(sizeof exempt + 1);
+    char draft[128];
+    for (uint32_t left = below(40); left; left--) size += (size_t)sprintf(draft + size, "%s", below(200) ? pieces[below(14)] : "\xe4");
+    char *text = memcpy(malloc(size), draft, size);
+    size_t capacity = mw_source_size(text, size);
+    void *memory = malloc(capacity);
+    mw_source source;
+    const char *problem = mw_source_open(&source, text, size, memory, capacity);
+    size_t copy_size = problem ? 0 : mw_copy_size(g, &source, exempt_size);
+    mw_copy *c = malloc(copy_size);
+    mw_matcher *m = malloc(g->matcher_size);
+    uint32_t *mask = malloc(4 * (size_t)v->mask_words);
+    float *logits = calloc(v->size, sizeof *logits);
+    int going = !problem && !mw_copy_start(c, g, &source, exempt, exempt_size) && mw_start(g, m, below(2) ? MW_NO_BUDGET : below(60));
+    for (uint32_t left = 1 + below(MOST_STEPS / 2); going && left && !is_long(g, m); left--, steps++) {
+        restart_timer();
+        mw_copy_fill_mask(c, m, mask);
+        uint32_t token = pick(v, mask, -1), forced = below(8) ? MW_NO_TOKEN : mw_copy_forced_token(c, m);
+        require(!sound || allows(mask, token), "there is no dead end");
+        require(!sound || forced == MW_NO_TOKEN || allows(mask, forced), "a forced token is allowed");
+        if (!below(12)) mw_copy_apply(c, m, logits, v->size);
+        if (!below(12)) {
+            mw_copy *twin = memcpy(malloc(copy_size), c, mw_copy_state_size(c));
+            free(c);
+            c = twin;
+        }
+        if (!below(20)) token = below(v->size);
+        int moved = mw_copy_advance(c, m, token);
+        require(!sound || moved == allows(mask, token), "the copy mask and advance agree");
+        const mw_span *span;
+        for (uint32_t i = 0; (span = mw_copy_span(c, i)); i++)
+            require(span->found ? span->start_byte < span->end_byte && span->end_byte <= size : !span->end, "a span lies in the text");
+        going = !mw_is_complete(g, m);
+    }
+    free(text), free(memory), free(c), free(m), free(mask), free(logits);
+}
+
 static void run_case(file pack, const mw_vocabulary *sound_vocabulary, file artifact) {
     uint32_t choice = below(40);
     int change_pack = choice >= 30, change_artifact = choice && choice < 32;
@@ -219,7 +260,7 @@ static void run_case(file pack, const mw_vocabulary *sound_vocabulary, file arti
     require(!problem || (choice && *problem), "sound files load, and an error has words");
     require(!problem || !strstr(problem, "checksum"), "the checksum was repaired");
     if (problem) refused++;
-    else accepted++, run(&v, &g, !choice);
+    else accepted++, (below(6) ? run : run_copying)(&v, &g, !choice);
     if (change_pack) free(pack.words);
     if (change_artifact) free(artifact.words);
 }
