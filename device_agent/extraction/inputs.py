@@ -1,18 +1,21 @@
 """Reads the rows to extract from. Each row has an id and a text, or an error that says why it has no text."""
 
 import hashlib
+import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from datetime import datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from maskwire.system.text_files import UNREADABLE
-from maskwire.tables.field_names import ID_FIELDS, NAME_THE_TEXT, TEXT_FIELDS, find_name
-from maskwire.tables.lines import InputError, InputRecord, open_lines
-from maskwire.tables.records import RecordFile
+from maskwire.tables.field_names import DOCUMENT_FIELDS, ID_FIELDS, NAME_THE_TEXT, TEXT_FIELDS, added_column, find_name
+from maskwire.tables.lines import InputError, InputRecord
+from maskwire.tables.records import Records, open_records
+from maskwire.tables.row_times import TimeColumn, find_time_column
 
 MAX_ID_LENGTH = 1024
 
@@ -27,6 +30,8 @@ class InputRow:
     line: int
     text: str
     error: str | None
+    _: KW_ONLY
+    reference_time: datetime | None = None
 
     @property
     def digest(self) -> str:
@@ -50,10 +55,12 @@ class FileRows:
     A field has one name for the whole file, so that a row which lacks it is not read from some other field.
     """
 
-    def __init__(self, file: RecordFile, text_field: str | None, id_field: str | None) -> None:
+    def __init__(self, file: Records, text_field: str | None, id_field: str | None) -> None:
         if not file.count:
             raise InputError(f"{file.path} has no rows")
         self.file = file
+        self._times: TimeColumn | None = None
+        self._default_time: datetime | None = None
         self.text_name = find_name(file.names, (text_field,) if text_field else TEXT_FIELDS)
         self._id_name = find_name(file.names, (id_field,) if id_field else ID_FIELDS)
         fields = f"the first has {', '.join(map(repr, file.first))!s:.300}" if file.first else "its rows have no fields"
@@ -62,6 +69,21 @@ class FileRows:
         if self._id_name is None and id_field:
             raise InputError(f"no row of {file.path} has a field {id_field!r}; {fields}: set id_field (--id-field)")
 
+    def use_times(self, time_field: str | None, default: datetime | None, labels: Collection[str] = ()) -> None:
+        """Gives each row a reference time. With no `time_field` or `default`, a column's name may suggest one.
+
+        If the file also holds labels, `labels` names the fields. Their columns are not taken for the time.
+        """
+        names = self.file.names
+        if not time_field and not find_name(names, DOCUMENT_FIELDS):
+            answers = [added_column(names, label) or find_name(names, [label]) for label in labels]
+            names = [name for name in names if name not in answers]
+        self._times, self._default_time = find_time_column(self.file, names, time_field, guess=not default), default
+        if self._times and not self._times.is_named:
+            logging.getLogger(__name__).warning(
+                f"Dates such as 'tomorrow' are counted from the column {self._times.name!r} (see --time-field)."
+            )
+
     def __len__(self) -> int:
         return self.file.count
 
@@ -69,20 +91,26 @@ class FileRows:
         number = 0
         for number, record in enumerate(islice(self.file, len(self)), 1):
             row_id = number if self._id_name is None else id_of(record, self._id_name)
-            yield _row(row_id, record, self.text_name, f"{self.file.encoding} text: set encoding (--encoding)")
+            row = _row(row_id, record, self.text_name, f"{self.file.encoding} text: set encoding (--encoding)")
+            yield _with_time(row, record, self._times, self._default_time)
         if number < len(self):
             raise InputError(f"{self.file.path} changed during the run: it had {len(self):,} rows, and has {number:,}")
 
 
 @contextmanager
-def open_rows(path: Path, text_field: str | None, id_field: str | None, **layout: str | None) -> Iterator[FileRows]:
-    """Opens a file of rows, and checks all of it. `layout` has its `format`, `encoding` and `quotes`."""
-    with open_lines(path, layout["encoding"], "--encoding") as lines:
-        wanted = (text_field,) if text_field else TEXT_FIELDS
-        yield FileRows(RecordFile(lines, layout["format"], wanted, layout["quotes"], id_field), text_field, id_field)
+def open_rows(path: Path, text_field: str | None, id_field: str | None, **layout: Any) -> Iterator[FileRows]:
+    """Opens a file of rows, and checks all of it. `layout` has its `format`, `encoding`, `quotes` and `sheet`."""
+    with open_records(path, (text_field,) if text_field else TEXT_FIELDS, id_field=id_field, **layout) as file:
+        yield FileRows(file, text_field, id_field)
 
 
-def rows_from_values(values: Iterable[Any], text_field: str | None, id_field: str | None) -> Iterator[InputRow]:
+def rows_from_values(
+    values: Iterable[Any],
+    text_field: str | None,
+    id_field: str | None,
+    time_field: str | None,
+    default_time: datetime | None,
+) -> Iterator[InputRow]:
     """Yields a row for each text or mapping. The first mapping with a text decides the names of the text and the id."""
     text_name = id_name = None
     for number, value in enumerate(values, 1):
@@ -97,7 +125,20 @@ def rows_from_values(values: Iterable[Any], text_field: str | None, id_field: st
                 raise InputError(f"row {number} has no field {id_field!r}: give one of {names!s:.300} as id_field")
         row_id = value.get(id_name) if id_name and isinstance(value, Mapping) else number
         record = InputRecord(number, value, error)
-        yield value if isinstance(value, InputRow) else _row(row_id, record, text_name, "text")
+        if isinstance(value, InputRow):
+            yield replace(value, reference_time=value.reference_time or default_time)
+            continue
+        names = [name for name in value if isinstance(name, str)] if isinstance(value, Mapping) else []
+        has_field = number == 1 or not time_field or find_name(names, [time_field])
+        times = find_time_column([record], names, time_field, guess=not default_time) if has_field else None
+        yield _with_time(_row(row_id, record, text_name, "text"), record, times, default_time)
+
+
+def _with_time(row: InputRow, record: InputRecord, times: TimeColumn | None, default: datetime | None) -> InputRow:
+    try:
+        return replace(row, reference_time=(times.read(record.value) if times else None) or default)
+    except InputError as error:
+        return replace(row, error=row.error or str(error))
 
 
 def _row(row_id: Any, record: InputRecord, field: str | None, kind_of_text: str) -> InputRow:

@@ -1,10 +1,12 @@
 """The file of results, which is also the record of progress: one line for each input row, in order.
 
-It is only ever appended to. The one exception is a last line that a crash cut short, which is written again.
+It is only ever appended to. The exceptions are a last line that a crash cut short, which is written again, and the
+outdated results of a sheet that was deleted.
 """
 
 import fcntl
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -20,7 +22,8 @@ STATUSES = ("valid", "needs_review", "failed")
 
 def line_for(row: InputRow, run: dict[str, Any], outcome: dict[str, Any]) -> dict[str, Any]:
     """Returns a row's line in the file. `run` has the schema, its version and the settings."""
-    return {"id": row.id, "line": row.line, "input": row.digest, **run, **outcome}
+    time = {"reference_time": row.reference_time.isoformat()} if row.reference_time else {}
+    return {"id": row.id, "line": row.line, "input": row.digest, **run, **time, **outcome}
 
 
 class ResultsFile(AbstractContextManager["ResultsFile"]):
@@ -48,6 +51,18 @@ class ResultsFile(AbstractContextManager["ResultsFile"]):
         self._file.flush()
         os.fsync(self._file.fileno())
 
+    def clear_unless_current(self, rows: Iterable[InputRow], run: dict[str, Any]) -> None:
+        """Removes every result if the run cannot resume from them, so that it starts again."""
+        try:
+            deque(self.earlier(rows, run), maxlen=0)
+        except InputError:
+            self._file.truncate(0)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Yields every result. They must have been checked by `earlier`, or appended."""
+        self._file.seek(0)
+        return map(jsontext.loads, self._file)
+
     def __exit__(self, *_exception: object) -> None:
         self._file.close()
 
@@ -58,7 +73,7 @@ class ResultsFile(AbstractContextManager["ResultsFile"]):
         for number, line in enumerate(iter(lambda: self._file.readline(jsontext.MAX_TEXT_SIZE), b""), 1):
             if not (row := next(remaining, None)):
                 raise self._cannot_resume(number, f"is past the {number - 1} rows of the input")
-            head = jsontext.dumps(line_for(row, {}, {})).encode()[:-1]
+            head = jsontext.dumps({"id": row.id, "line": row.line, "input": row.digest}).encode()[:-1]
             if not line.endswith(b"\n") and head.startswith(line[: len(head)]):
                 self._file.truncate(self._file.tell() - len(line))
                 return
@@ -69,8 +84,12 @@ class ResultsFile(AbstractContextManager["ResultsFile"]):
             began, now = (one_line(f"{each['schema']} {each['version']}") for each in (result, run))
             if (result["schema"], result["version"]) != (run["schema"], run["version"]):
                 raise InputError(f"cannot resume: the run began with {began}, not {now}; give another --output")
-            if result.get("settings") != run["settings"] and not mix:
-                reason = _difference(result.get("settings"), run["settings"])
+            then, now_set = result.get("settings"), run["settings"]
+            if isinstance(then, dict) and "fields" in result:  # a result with no fields was made with no time
+                then = then | {"reference_time": result.get("reference_time")}
+                now_set = now_set | {"reference_time": line_for(row, {}, {}).get("reference_time")}
+            if then != now_set and not mix:
+                reason = _difference(then, now_set)
                 raise self._cannot_resume(number, reason, ", or --mix-settings to keep those results anyway")
             yield result
 

@@ -2,27 +2,40 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from posixpath import exists  # Path.exists raises on a name that is too long
-from typing import Any, Literal, Unpack
+from typing import Any, Literal, Unpack, cast
 
 from device_agent.errors import PromptTooLong
 from device_agent.extraction.inputs import InputRow, open_rows, rows_from_values
+from device_agent.extraction.results_file import line_for
+from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
+from device_agent.extraction.sheet_writers import InputTable
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.model import Model
-from device_agent.results import GenerationOptions, Result
+from device_agent.results import FieldResult, GenerationOptions, Result
 from maskwire import Grammar
+from maskwire.inspection.field_tree import FieldNode, field_tree
+from maskwire.jsontools.pointers import join_pointer
+from maskwire.labels.columns import column_paths
+from maskwire.labels.example_files import SheetOptions, read_example_file
 from maskwire.tables.lines import InputError
 
 
 @dataclass(frozen=True)
 class ExtractedRow(InputRow):
-    """A row and its outcome. `result` is the whole generation, or None if the row failed with an `error`."""
+    """A row and its outcome. `result` is the whole generation, or None if the row failed with an `error`.
 
-    result: Result | None = None
+    `fields` has each leaf by its JSON Pointer, whatever the status. In a failed row, all are null and flagged.
+    """
+
+    result: Result | None
+    fields: Mapping[str, FieldResult]
 
     @property
     def status(self) -> Literal["valid", "needs_review", "failed"]:
@@ -35,10 +48,12 @@ class ExtractedRow(InputRow):
         return self.result.document if self.result else None
 
     def outcome(self) -> dict[str, Any]:
-        """Returns the status, the document and any details, as JSON values."""
+        """Returns the status, the document, the fields and any details, as JSON values."""
         values = self.result.as_dict() if self.result else {"error": self.error}
         details = ("error", "partial", "violations", "steps", "closed_by_budget")
-        return {"status": self.status, "document": self.document} | {k: values[k] for k in details if values.get(k)}
+        fields = {pointer: dict(each) for pointer, each in self.fields.items()}
+        outcome = {"status": self.status, "document": self.document, "fields": fields}
+        return outcome | {name: values[name] for name in details if values.get(name)}
 
 
 def extract(
@@ -48,35 +63,72 @@ def extract(
     *,
     text_field: str | None = None,
     id_field: str | None = None,
-    format: Literal["jsonl", "csv", "text"] | None = None,
+    time_field: str | None = None,
+    format: Literal["xlsx", "csv", "jsonl", "text"] | None = None,
+    sheet: str | None = None,
     encoding: str | None = None,
     quotes: Literal["cells", "text"] | None = None,
+    output: str | os.PathLike[str] | None = None,
     cloud: bool = False,
     **options: Unpack[GenerationOptions],
 ) -> Iterator[ExtractedRow]:
     """Yields an ExtractedRow for each row, in order. A row is generated only when it is asked for.
 
     Give a Generator and a schema's name, or a Model and a Grammar. All rows get the version that is active at the call.
-    `rows` holds texts or mappings, or is the path of a file. `format`, `encoding` and `quotes` describe that file.
-    `text_field` and `id_field` name the members or columns, if they are not the usual ones such as "text" and "id".
+    `rows` holds texts or mappings, or is the path of a file. `format`, `sheet`, `encoding` and `quotes` describe it.
+    `text_field`, `id_field` and `time_field` name the members or columns, if they are not usual ones such as "text".
+    With `output`, a new .xlsx, .csv or .tsv file, all rows are generated at the call and written as a marked sheet.
     `cloud` lets the cloud see each row's text, if the schema allows it. The other options are those of `generate`.
 
     A bad row fails alone. Input that cannot be used at all raises InputError.
     """
-    generate = partial(bind_schema(generator, schema), **options)
+    if isinstance(generator, Generator) and isinstance(schema, str):
+        schema = generator.pin(schema)
+    generate = bind_schema(generator, schema)
     if isinstance(rows, Mapping | bytes) or hasattr(rows, "columns"):  # a data frame would give its column names
         raise TypeError(f"rows must be a path, or a list of texts or mappings, and not one {type(rows).__name__}")
+    grammar = cast(Grammar, schema.grammar if isinstance(schema, Pinned) else schema)
+    root, default_time = root_field(grammar), options.pop("reference_time", None)
+    if isinstance(examples := options.get("examples"), str | os.PathLike):
+        columns: SheetOptions = {"text_field": text_field, "time_field": time_field}
+        examples = read_example_file(examples, grammar.schema, grammar.references, **columns)
+    if examples is not None:
+        options["examples"] = tuple(examples)  # one object for all rows, so that they are learnt once
+    source = Path(rows) if isinstance(rows, str | os.PathLike) else None
+    marked = SheetFile(Path(output), is_resumable=False) if output is not None else None
+    if marked and not is_sheet_output(marked.path, source):
+        raise InputError(f"output must be an .xlsx, .csv or .tsv file, not {output}")
 
-    def inputs() -> Iterator[InputRow]:
+    def extracted() -> Iterator[ExtractedRow]:
         if isinstance(rows, str) and rows != "-" and not exists(rows):
             raise InputError(f"there is no file {rows!r:.200}; a string is read as a path, so put one text in a list")
-        if isinstance(rows, str | os.PathLike):
-            with open_rows(Path(rows), text_field, id_field, format=format, encoding=encoding, quotes=quotes) as file:
-                yield from file
-        else:
-            yield from rows_from_values(rows, text_field, id_field)
+        with ExitStack() as stack:
+            inputs: Iterable[InputRow]
+            if source:
+                layout = {"format": format, "sheet": sheet, "encoding": encoding, "quotes": quotes}
+                inputs = file = stack.enter_context(open_rows(source, text_field, id_field, **layout))
+                file.use_times(time_field, default_time)
+                table = InputTable.of_file(file.file, file.text_name) if marked else None
+            else:
+                values = cast(Iterable[Any], rows)
+                table = InputTable.of_values(values := list(values), text_field) if marked else None
+                inputs = rows_from_values(values, text_field, id_field, time_field, default_time)
+            if marked:
+                marked.check()
+            results = []
+            for row in inputs:
+                own = {"reference_time": row.reference_time} | ({"cloud_text": row.text} if cloud else {})
+                yield (done := _extract_row(row, partial(generate, **options | own), root))
+                results += [line_for(done, {}, done.outcome())] if marked else []
+            if marked and table:
+                marked.write(table, root, results)
 
-    return (_extract_row(row, partial(generate, cloud_text=row.text) if cloud else generate) for row in inputs())
+    return iter(list(extracted())) if marked else extracted()
+
+
+def root_field(grammar: Grammar) -> FieldNode:
+    """Returns the fields of a grammar's schema. A regex or a list of choices is one string."""
+    return field_tree({"type": "string"} if grammar.schema is None else grammar.schema, grammar.references)
 
 
 def bind_schema(generator: Generator | Model, schema: str | Pinned | Grammar) -> Callable[..., Result]:
@@ -88,8 +140,15 @@ def bind_schema(generator: Generator | Model, schema: str | Pinned | Grammar) ->
     raise TypeError("give a Generator and the name of a schema, or a Model and a Grammar")
 
 
-def _extract_row(row: InputRow, generate: Callable[[str], Result]) -> ExtractedRow:
+def _extract_row(row: InputRow, generate: Callable[[str], Result], root: FieldNode) -> ExtractedRow:
     try:
-        return ExtractedRow(row.id, row.line, row.text, row.error, None if row.error else generate(row.text))
-    except PromptTooLong as error:
-        return ExtractedRow(row.id, row.line, row.text, str(error))
+        result, error = None if row.error else generate(row.text), row.error
+    except PromptTooLong as too_long:
+        result, error = None, str(too_long)
+    fields = result.fields if result else _failed_fields(root)
+    return ExtractedRow(row.id, row.line, row.text, error, result, fields, reference_time=row.reference_time)
+
+
+def _failed_fields(root: FieldNode) -> dict[str, FieldResult]:
+    paths = (takewhile(lambda step: isinstance(step, str), path) for path in column_paths(root, []))
+    return {join_pointer("", *path): FieldResult(None, None, 0.0, True, "failed") for path in paths}

@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import sys
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,13 +11,16 @@ from typing import Any
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.model import DEFAULT_CONTEXT
 from maskwire.jsontools import jsontext
+from maskwire.labels.examples import Example, dump_examples
 from maskwire.protocol.definitions import sha256_hex
 from maskwire.tokenizers.gguf_shards import model_sha256
 
 _DIGITS = 12
 
 
-def settings_of(pinned: Pinned, model: Path, options: dict[str, Any]) -> dict[str, Any]:
+def settings_of(
+    pinned: Pinned, model: Path, options: dict[str, Any], examples: Sequence[Example] | None
+) -> dict[str, Any]:
     """Returns the settings. The schema is hashed, since another registry may reuse its name and version."""
     schema = jsontext.dumps([pinned.grammar.schema, pinned.grammar.references])
     return {
@@ -26,6 +30,7 @@ def settings_of(pinned: Pinned, model: Path, options: dict[str, Any]) -> dict[st
         **{name: options[name] for name in ("max_tokens", "cloud", "share")},
         "rules": [_rule(rule) for rule in options["rules"]],
         "maskwire": version("maskwire"),
+        **({} if examples is None else {"examples": sha256_hex(dump_examples(examples))[:_DIGITS]}),
     }
 
 

@@ -179,7 +179,7 @@ def _measures(groups: Counter[tuple[ValueCounts, ...]], cases: int, seed: int) -
 
 def _estimate(part: NDArray[np.int64], whole: NDArray[np.int64]) -> Estimate | None:
     """The first row is the cases themselves, and the others are resamples. A second column is the baseline."""
-    defined = whole.all(axis=1)
+    defined = whole.min(axis=1) > 0
     if not defined[0]:
         return None
     shares = part[defined] / whole[defined]

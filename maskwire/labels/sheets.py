@@ -47,7 +47,7 @@ class LabelSheet:
         self,
         file: Records,
         root: FieldNode,
-        text_field: str | None,
+        text_name: str | None,
         id_name: str | None = None,
         warn: Callable[[str], None] = log.warning,
     ) -> None:
@@ -56,8 +56,7 @@ class LabelSheet:
         added = (STATUS, TO_CHECK, CHECKED, AS_EXTRACTED) if field_names.is_marked(names) else ()
         self._added = {base: added_column(names, base) for base in added}
         recorded = next((each.text_column for record in file if added and (each := self.written(record))), None)
-        wanted = [text_field] if text_field else field_names.TEXT_FIELDS
-        self.text_name = find_name(names, [recorded, *wanted] if recorded else wanted)
+        self.text_name = recorded if recorded in names else text_name
         others = {self.text_name, id_name, *self._added.values()}
         self.columns = self._field_columns([name for name in names if name not in others])
         dates = [name for name, path in self.columns.items() if self._node(path, {}).target.startswith("date")]
@@ -168,7 +167,7 @@ class LabelSheet:
 
 
 def _cell(record: InputRecord, name: str | None) -> str:
-    return record.value.get(name, "") if name and isinstance(record.value, dict) else ""  # type: ignore[no-any-return]
+    return record.value.get(name, "") if name and isinstance(record.value, dict) else ""
 
 
 def _without_empty_items(value: Any, node: FieldNode) -> Any:

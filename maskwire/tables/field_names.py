@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 
-TEXT_FIELDS = ("text", "input", "prompt", "content", "message", "文本", "内容")
+TEXT_FIELDS: tuple[str, ...] = ("text", "input", "prompt", "content", "message", "文本", "内容")
 TEXT_FIELDS += ("消息", "消息内容", "客户消息", "留言", "留言内容", "客户留言", "正文", "原文")
 NAME_THE_TEXT = "name the field that has the text with --text-field (text_field in Python)"
 ID_FIELDS = ("id", "编号", "序号")
 DOCUMENT_FIELDS = ("document", "expected")
-TIME_FIELDS = ("reference_time", "timestamp", "datetime", "sent_at", "received_at", "created_at", "date", "time")
+TIME_FIELDS: tuple[str, ...] = ("reference_time", "timestamp", "datetime", "sent_at", "received_at", "created_at")
 TIME_FIELDS += ("sent", "received", "created", "发送时间", "接收时间", "留言时间", "消息时间", "提交时间", "创建时间")
-TIME_FIELDS += ("日期时间", "日期", "时间")
+TIME_FIELDS += ("date", "time", "日期时间", "日期", "时间")
 
 # The columns that `extract` adds after those of the fields.
 STATUS, TO_CHECK, CHECKED, AS_EXTRACTED = "status", "to check", "checked", "as extracted"

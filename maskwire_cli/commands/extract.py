@@ -5,14 +5,19 @@ import sys
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from maskwire.jsontools import jsontext
+from maskwire.tables.cell_text import read_time
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import defer_option
-from maskwire_cli.render.output import json_option, progress
+from maskwire_cli.render.output import json_option, print_warnings, progress
+
+if TYPE_CHECKING:
+    from maskwire import Grammar
+    from maskwire.labels.examples import Example
 
 DEFAULT_THRESHOLD = 0.9
 NOT_ALL_VALID = 3
@@ -25,9 +30,16 @@ _path = click.Path(path_type=Path)
 @click.option("--dir", "directory", type=_path, help="The device's folder; NAME is a schema that it holds.")
 @click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
 @click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the enrolled one.")
-@click.option("--output", "-o", type=_path, metavar="FILE", help="Append results here. The same command resumes.")
+@click.option(
+    "--output",
+    "-o",
+    type=_path,
+    metavar="FILE",
+    help="An .xlsx, .csv, .tsv or .jsonl file for the results. The same command resumes.",
+)
 @click.option("--mix-settings", is_flag=True, help="Resume although the model or the settings have changed.")
-@click.option("--format", type=click.Choice(["jsonl", "csv", "text"]), help="The format of INPUTS. Default: by name.")
+@click.option("--format", type=click.Choice(["xlsx", "csv", "jsonl", "text"]), help="Of INPUTS. Default: by its name.")
+@click.option("--sheet", metavar="NAME", help="The sheet of a workbook. Default: the first with a column of texts.")
 @click.option("--quotes", type=click.Choice(["cells", "text"]), help="Whether CSV quotes enclose cells or are text.")
 @click.option("--encoding", metavar="NAME", help="The encoding of INPUTS. Default: detected.")
 @click.option("--schema-encoding", metavar="NAME", help="The encoding of the --schema file. Default: detected.")
@@ -35,6 +47,9 @@ _path = click.Path(path_type=Path)
 @defer_option
 @click.option("--text-field", metavar="NAME", help="The column or member with the text. Default: text.")
 @click.option("--id-field", metavar="NAME", help="The column or member with the id. Default: id, or the row's number.")
+@click.option("--time-field", metavar="NAME", help="The column or member with the time when the text was written.")
+@click.option("--reference-time", metavar="TIME", help="When the texts were written, for rows that do not say.")
+@click.option("--examples", type=_path, metavar="FILE", help="Learn from these: JSON Lines, or a corrected sheet.")
 @click.option("--expected", type=_path, metavar="FILE", help="Score each field against these documents.")
 @click.option("--threshold", type=click.FloatRange(0, 1), help="Fail if a field's accuracy is lower. Default: 0.9.")
 @rule_option
@@ -45,13 +60,14 @@ _path = click.Path(path_type=Path)
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @json_option
 def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **options: Any) -> None:
-    """Extract a document from each row of INPUTS: JSON Lines, CSV, or text with one input a line.
+    """Extract a document from each row of INPUTS: a workbook, CSV, JSON Lines, or text with one input a line.
 
-    Each result is a line of JSON with the row's id, status, version and document. The exit status is 3 if a row is
-    not valid; with --expected it is 1 if a field is below the threshold, and otherwise 0.
+    A workbook or CSV output is the input with a column for each field, and with what to check. Otherwise each result
+    is a line of JSON. The exit status is 3 if a row is not valid; with --expected it is 1 if a field is below the
+    threshold, and otherwise 0.
 
     \b
-      maskwire extract NAME INPUTS --dir DIR -o results.jsonl
+      maskwire extract NAME INPUTS --dir DIR -o marked.xlsx
       maskwire extract --schema FILE --model GGUF INPUTS --expected FILE
     """
     directory, schema, threshold = options["directory"], options["schema"], options["threshold"]
@@ -70,34 +86,58 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from device_agent.extraction.expected import open_expected_file
     from device_agent.extraction.inputs import open_rows
     from device_agent.extraction.results_file import ResultsFile, line_for
+    from device_agent.extraction.run import root_field
     from device_agent.extraction.scoring import RunSummary
     from device_agent.extraction.settings import settings_of
+    from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
+    from device_agent.extraction.sheet_writers import InputTable
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file
-    from maskwire_cli.render.extraction import describe_summary, with_progress
+    from maskwire_cli.render.extraction import RunProgress, describe_summary
 
+    source, expected = Path(arguments[-1]), options["expected"]
+    sheet = SheetFile(output) if output and is_sheet_output(output, source) else None
+    if output and output.suffix.lower() in (".json", ""):
+        progress(f"Writing JSON Lines to {output}: one result a line.")
+    default_time = read_time(options["reference_time"]) if options["reference_time"] is not None else None
     with ExitStack() as stack:
-        reading = {name: options[name] for name in ("text_field", "id_field", "format", "encoding", "quotes")}
-        rows, labels = stack.enter_context(open_rows(Path(arguments[-1]), **reading)), None
-        if path := options["expected"]:  # checked now, so that an error in it does not wait for the end of the run
-            id_field, encoding = options["id_field"], options["expected_encoding"]
-            labels = stack.enter_context(open_expected_file(path, rows, id_field, encoding, options["quotes"]))
-        results = stack.enter_context(ResultsFile(output)) if output else None
+        reading = {name: options[name] for name in ("text_field", "id_field", "format", "sheet", "encoding", "quotes")}
+        rows, labels = stack.enter_context(open_rows(source, **reading)), None
+        if sheet and not (sheet.was_changed and sheet.results_path.exists()):  # a finished run may be scored again
+            sheet.check(len(rows))
+        results = stack.enter_context(ResultsFile(sheet.results_path if sheet else output)) if output else None
+        is_new = bool(sheet and sheet.was_removed)  # as when a file of results is deleted
         if directory:
-            pinned = pin_from_device(directory, arguments[0], results.version_of(arguments[0]) if results else None)
+            begun_with = results.version_of(arguments[0]) if results and not is_new else None
+            pinned = pin_from_device(directory, arguments[0], begun_with)
         else:
             pinned = pin_from_file(schema, options["model"], options["schema_encoding"], options["defer"])
+        root, examples = root_field(pinned.grammar), _read_examples(pinned.grammar, options)
+        has_labels = expected and expected.resolve() == source.resolve()
+        rows.use_times(options["time_field"], default_time, root.members if has_labels else ())
+        if expected:  # checked now, so that an error in it does not wait for the end of the run
+            layout = options["id_field"], options["expected_encoding"], options["quotes"]
+            labels = stack.enter_context(open_expected_file(expected, rows, root, *layout))
         model = Path(options["model"] or pinned.model_path or Store(directory).model_path())
-        run = {"schema": pinned.name, "version": pinned.version, "settings": settings_of(pinned, model, options)}
-        tally = RunSummary(run, labels)
+        settings = settings_of(pinned, model, options, examples)
+        run = {"schema": pinned.name, "version": pinned.version, "settings": settings}
+        if sheet and results and is_new:
+            results.clear_unless_current(rows, run)
+            sheet.forget()
+        if labels and examples and (seen := labels.count_texts(example.text for example in examples)):
+            print_warnings([f"{seen:,} of the labelled rows are also examples, so the scores are too high"])
+        tally = RunSummary(run, root, labels)
         for result in results.earlier(rows, run, options["mix_settings"]) if results else ():
             tally.add(result)
         if done := tally.rows:
             progress(f"Resuming: {done:,} of {len(rows):,} rows are done.")
         if done < len(rows):  # a finished run is scored again without loading the model
+            if sheet:
+                sheet.check(len(rows))
+            shown = RunProgress(islice(rows, done, None), done)
             stack.enter_context(generator := open_generator(directory, model, options["context"], options["threads"]))
             passed = {name: options[name] for name in ("max_tokens", "cloud", "share")}
-            extracted = extract(generator, pinned, islice(rows, done, None), rules=rules, **passed)
-            for row in with_progress(extracted, done, len(rows)):
+            passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
+            for row in shown.follow(extract(generator, pinned, islice(rows, done, None), **passed)):
                 result = line_for(row, run, row.outcome())
                 if results:
                     results.append(result)
@@ -107,6 +147,11 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
                 else:
                     click.echo(jsontext.dumps(result).encode())
                 tally.add(result)
+        if sheet and sheet.was_changed and done == len(rows):
+            progress(f"{output} has been changed since it was written, so it is left as it is.")
+        elif sheet and results:
+            sheet.write(InputTable.of_file(rows.file, rows.text_name), root, results)
+            progress(f"Wrote {output}; the column 'to check' says what to look at.")
     summary = tally.summary(DEFAULT_THRESHOLD if threshold is None else threshold)
     if as_json:
         text = jsontext.dumps(summary, indent=2)
@@ -118,3 +163,15 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
         sys.exit(1)
     if labels is None and summary["valid"] < len(rows):
         sys.exit(NOT_ALL_VALID)
+
+
+def _read_examples(grammar: "Grammar", options: dict[str, Any]) -> "tuple[Example, ...] | None":
+    from maskwire.labels.example_checks import check_examples
+    from maskwire.labels.example_files import read_example_file
+
+    if not options["examples"]:
+        return None
+    columns = {name: options[name] for name in ("text_field", "time_field")}
+    examples = read_example_file(options["examples"], grammar.schema, grammar.references, **columns)
+    print_warnings(check_examples(examples, grammar.schema, grammar.references))
+    return tuple(examples)

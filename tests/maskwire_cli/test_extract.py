@@ -103,12 +103,12 @@ def test_a_run_keeps_its_version_through_a_swap_and_a_resume(q4_model, tmp_path,
         rig.deploy("word", {"const": {"a": 1, "b": 2}})  # the order of the keys shows which version wrote a row
         arguments, outcome = ("word", inputs, "--dir", device.store.directory), run._extract_row
 
-        def swap_then_stop(row, generate):
+        def swap_then_stop(row, *others):
             if row.text == "b":
                 rig.deploy("word", {"const": {"b": 2, "a": 1}}, "1.1.0")
             if row.text == "c":
                 raise KeyboardInterrupt
-            return outcome(row, generate)
+            return outcome(row, *others)
 
         with monkeypatch.context() as patch:
             patch.setattr(run, "_extract_row", swap_then_stop)

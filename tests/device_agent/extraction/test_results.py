@@ -3,16 +3,19 @@ import tracemalloc
 
 import pytest
 
-from device_agent.extraction.expected import open_expected
-from device_agent.extraction.inputs import FileRows, InputRow
+from device_agent.extraction.expected import open_expected, open_expected_file
+from device_agent.extraction.inputs import FileRows, InputRow, open_rows
 from device_agent.extraction.results_file import ResultsFile, line_for
 from device_agent.extraction.scoring import RunSummary
-from maskwire.tables.field_names import ID_FIELDS, TEXT_FIELDS
+from maskwire.inspection.field_tree import field_tree
+from maskwire.tables.field_names import TEXT_FIELDS
 from maskwire.tables.lines import InputError, open_lines
 from maskwire.tables.records import RecordFile
 
 ROWS = [InputRow("一", 1, "a", None), InputRow(2, 2, "b", None), InputRow(3, 3, "c", None)]
 RUN = {"schema": "s", "version": "1.0.0", "settings": {"model": "a"}}
+TYPES = {"a": "string", "n": "number", "s": "string", "on": "boolean", "gap": "string"}
+ROOT = field_tree({"type": "object", "properties": {name: {"type": kind} for name, kind in TYPES.items()}})
 
 
 def results(*documents, status="valid"):
@@ -73,8 +76,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, name):
             with (tmp_path / "out").open("a") as out:
                 done = {"status": "valid", "document": {"a": text}}
                 out.writelines(json.dumps(line_for(row, RUN, done)) + "\n" for row in rows)
-            with open_expected(file, rows, None, "text") as labels:
-                tally = RunSummary(RUN, labels)
+            with open_expected(file, rows, ROOT, None) as labels:
+                tally = RunSummary(RUN, ROOT, labels)
                 for result in journal.earlier(rows, RUN):
                     tally.add(result)
             peak = tracemalloc.get_traced_memory()[1]
@@ -88,11 +91,12 @@ def test_memory_does_not_grow_with_the_file(tmp_path, name):
 def scores(tmp_path):
     def scores(name, content, found):
         (tmp_path / name).write_text(content, encoding="utf-8")
+        (tmp_path / "in.jsonl").write_text("\n".join(json.dumps({"id": row.id, "text": row.text}) for row in ROWS))
         with (
-            open_lines(tmp_path / name, None, "") as lines,
-            open_expected(RecordFile(lines, None, ID_FIELDS, None, None), ROWS, None) as labels,
+            open_rows(tmp_path / "in.jsonl", None, None) as rows,
+            open_expected_file(tmp_path / name, rows, ROOT, None, "utf-8", None) as labels,
         ):
-            tally = RunSummary(RUN, labels)
+            tally = RunSummary(RUN, ROOT, labels)
             for result in found:
                 tally.add(result)
         return {field: (each["right"], each["total"]) for field, each in tally.summary(1)["fields"].items()}
@@ -117,7 +121,7 @@ def test_a_row_that_is_not_valid_gets_no_credit_for_a_null(scores):
     assert scores("e.jsonl", '{"id": "一", "x": null}', results(None, status="failed")) == {"/x": (0, 1)}
 
 
-def test_cells_are_read_as_the_kind_that_was_found(scores):
+def test_cells_are_read_as_their_fields_types(scores):
     found = results({"n": 24, "s": "007", "on": True, "gap": None}, {"n": 1, "s": "7", "on": False, "gap": "x"})
     labels = "id,n,s,on,gap\n一,24.0,007,TRUE,\n2,one,007,TRUE,\n"
     assert scores("e.csv", labels, found) == dict.fromkeys(["/n", "/s", "/on", "/gap"], (1, 2))
