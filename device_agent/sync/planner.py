@@ -253,10 +253,10 @@ class UpdatePlanner:
     def _entry(self, want: WantedFile, entry: ManifestEntry | None) -> ManifestEntry | None:
         assert want.release is not None and self._state is not None
         blob = want.file.blob
-        arrival, transferred = self._arrivals.get(blob.sha256, ("held", 0))
+        arrivals = [found for file in want.release.all_files() if (found := self._arrivals.get(file.blob.sha256))]
+        arrival = arrivals[0][0] if arrivals else "held"
+        transferred = min(sum(size for _, size in arrivals), MAX_BLOB_BYTES)
         files = {kind: file.blob for kind, file in want.release.files.items()}
-        transferred += sum(self._arrivals.get(each.sha256, ("held", 0))[1] for each in files.values())
-        transferred = min(transferred, MAX_BLOB_BYTES)
         fresh = InstalledArtifact(want.release.version, blob, arrival, transferred, want.release.settings, files)
         if want.role is FileRole.SHADOW:
             return entry if entry is None or _same(entry.shadow, fresh) else replace(entry, shadow=fresh)

@@ -71,6 +71,10 @@ def load_examples(
             return list(_examples(file, field_tree(schema, references), text_name, time_field, warn))
     except InputError as error:
         raise ExamplesError(str(error).replace(NAME_THE_TEXT, "give the column of texts that name")) from None
+    except (TypeError, AttributeError) as error:
+        # `publish` and `check` read a sheet before the registry has checked the schema.
+        reason = f"the schema does not give the types of the cells of {name} ({error})"
+        raise ExamplesError(f"{reason}: check the schema alone first, because a keyword may be malformed") from error
 
 
 def _examples(

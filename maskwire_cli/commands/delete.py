@@ -14,7 +14,7 @@ from maskwire_cli.render.output import json_option, print_result
 def command(name: str, version: str | None, is_all: bool, as_json: bool) -> None:
     """Delete VERSION of the schema NAME, unless a device or a reference needs it.
 
-    It stays readable with 'maskwire schemas --deleted', and its number is never reused.
+    It stays readable with 'maskwire schemas --deleted', and its number is never reused. Its examples are deleted.
     """
     if is_all == (version is not None):
         raise click.UsageError("give either VERSION or --all")

@@ -19,7 +19,8 @@ from device_agent.store.writer import StoreWriter
 from device_agent.sync.device import FORMATS
 from device_agent.telemetry.status import read_status
 from maskwire import Vocabulary
-from maskwire.protocol.definitions import MAX_MESSAGE_BYTES, Channel, topic
+from maskwire.labels.examples import Example
+from maskwire.protocol.definitions import MAX_MESSAGE_BYTES, Channel, sha256_hex, topic
 from maskwire.protocol.messages import Admission, DesiredState, Report
 from maskwire.protocol.signing import Envelope, SigningKey
 from maskwire.protocol.transport import BrokerSettings
@@ -228,6 +229,14 @@ def test_a_device_that_never_has_a_network_enrols_and_syncs_by_files(stack, tmp_
     (stick / "torn.report").write_text('{"format": 1, "rep')
     assert "1 of 2 reports" in error_line(stack.attempt("devices", "sync", stick))
     assert opens_whole(StoreReader(device))["ticket"][0] == "1.4.0"
+
+    (stick / "torn.report").unlink()
+    examples = [Example(sha256_hex(b"%d" % number), {}) for number in range(300)]  # too many to ride in the state
+    stack.api.wait(stack.api.publish("taught", {"properties": {"a": {"type": "string"}}}, examples=examples))
+    stack.api.roll_out_to_all("taught", "1.0.0")
+    command(stack, "devices", "sync", stick)
+    command(stack, "agent", "sync", stick, "--dir", device)
+    assert list(StoreReader(device).snapshot().schemas["taught"].examples()) == examples
 
 
 def test_a_fleet_converges_through_kills_a_lost_broker_a_rotation_and_a_restore(stack, tmp_path, small_gguf):

@@ -112,6 +112,7 @@ def source(tmp_path_factory, small_gguf):
         rig.gateway = rig.call(Gateway.open(rig.database, rig.online_key, rig.chain, 60, issuing))
         rig.add_vocabulary(small_gguf)
         rig.device, revoked = rig.add_device(small_gguf), rig.add_device(small_gguf)
+        rig.finish(rig.client.publish("工单", ticket(), examples=[{"text": "你好", "document": {}}]))
         rig.deploy("工单", ticket())
         rig.deploy("工单", ticket("urgent"))
         rig.client.revoke_device(revoked.id)
@@ -134,6 +135,7 @@ def test_a_registry_moves_to_postgresql_and_its_device_goes_on(source, postgres,
         assert list(moved.client.versions("工单")) == list(source.client.versions("工单"))
         assert moved.finish(source.queued).result.version == "1.2.0"
         assert moved.client.version("工单").id > 1_000_002
+        assert [each.text for each in moved.client.examples("工单")] == ["你好"]
         moved.client.roll_back("工单")
         moved.settle()
         assert device.versions == {"工单": "1.0.0"}

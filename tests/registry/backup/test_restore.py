@@ -25,11 +25,12 @@ from tests.support.fleet.resumed import ResumedRig
 from tests.support.tickets import ticket
 
 LOST = ticket("urgent", "paid")
+EXAMPLES = [{"text": "你好", "document": {}}]
 
 
 @pytest.fixture(scope="module")
 def lost(tmp_path_factory, small_gguf):
-    """A backup with 工单 1.0.0. After it, the device ran 1.1.0, then 1.2.0, and a schema that the backup never had."""
+    """A backup with 工单 1.0.0. After it, the device ran 1.1.0, then 1.2.0, and schemas that the backup never had."""
     folder = tmp_path_factory.mktemp("lost")
     with shared_rig(folder / "registry.db", folder) as rig:
         rig.add_vocabulary(small_gguf)
@@ -44,6 +45,8 @@ def lost(tmp_path_factory, small_gguf):
         spool.close()
         rig.deploy("工单", LOST)
         rig.deploy("new", ticket())
+        rig.finish(rig.client.publish("taught", ticket(), examples=EXAMPLES))
+        rig.client.roll_out_to_all("taught", "1.0.0")
         rig.settle(120)
         rig.export, rig.versions = file.getvalue(), [*rig.client.versions("工单"), *rig.client.versions("new")]
         rig.last_rollout = rig.client.rollout("new").id
@@ -88,6 +91,12 @@ def test_the_lost_content_gets_its_numbers_back(restored):
     assert restored.publish_version("工单", LOST, "1.2.0") == "1.2.0"
     assert restored.publish_version("new", ticket()) == "1.0.0"
     assert restored.publish_version("工单", ticket("urgent", "paid", "more")) == "1.3.0"
+
+
+def test_a_lost_version_is_recognised_only_with_its_examples(restored):
+    with pytest.raises(MaskwireError, match="needs another number"):
+        restored.publish_version("taught", ticket(), "1.0.0")
+    assert restored.finish(restored.client.publish("taught", ticket(), examples=EXAMPLES)).result.version == "1.0.0"
 
 
 def test_a_revoked_device_holds_no_number(restored):

@@ -90,6 +90,7 @@ def test_examples_that_do_not_fit_are_refused_with_their_place(rig):
     assert list(rig.client.schemas()) == []
 
 
+@pytest.mark.slow
 def test_kept_examples_follow_a_new_schema_and_each_loss_is_named(rig):
     examples = [Example("2 pens", {"item": "pens", "count": 2}), Example("a cup", {"item": "cup", "count": None})]
     publish(rig, order(), examples=examples)
@@ -127,6 +128,7 @@ def test_ten_more_examples_travel_as_a_small_patch_and_roll_back(rig, device):
     assert held(device) == ("1.0.2", [])
 
 
+@pytest.mark.slow
 def test_a_version_waits_for_its_examples_and_damaged_ones_are_never_used(rig, device, monkeypatch):
     deploy(rig, examples=orders(2))
     rig.settle()
@@ -149,6 +151,7 @@ def test_a_version_waits_for_its_examples_and_damaged_ones_are_never_used(rig, d
     assert held(device) == ("1.0.1", orders(500, seed=1))
 
 
+@pytest.mark.slow
 def test_an_agent_that_reads_no_examples_syncs_and_gets_them_once_it_is_upgraded(rig, device, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(device_module, "FORMATS", Formats(artifact=(1,), pack=(1,)))
@@ -163,6 +166,7 @@ def test_an_agent_that_reads_no_examples_syncs_and_gets_them_once_it_is_upgraded
     assert held(device) == ("1.0.0", orders(2))
 
 
+@pytest.mark.slow
 def test_retention_keeps_examples_until_their_version_is_deleted(rig):
     publish(rig, order(), examples=orders(2))
     publish(rig, order(), examples=orders(2, seed=1))
@@ -176,6 +180,7 @@ def test_retention_keeps_examples_until_their_version_is_deleted(rig):
     assert rig.client.examples("order") == orders(2)
 
 
+@pytest.mark.slow
 def test_the_api_takes_the_rows_of_a_file_as_they_are(rig):
     row = '"text":"明天","document":{"kg":1.1000000000000000001},"reference_time":"2026-03-01T09:30:00+08:00"'
     schema = json.dumps({"properties": {"kg": {"type": "number"}}})
