@@ -44,7 +44,7 @@ _CLOCKS = [
     for source in (
         # 15:30, 下午3:30, 3:30:15 pm
         rf"{_BEFORE}{_NO_DIGIT_BEFORE}(?P<hour>\d\d?):(?P<minute>\d\d)"
-        rf"(?::(?P<second>\d\d(?:\.\d{{1,6}})?))?(?!\d){_AFTER}",
+        rf"(?::(?P<second>\d\d(?:\.\d{{1,9}})?))?(?!\d){_AFTER}",
         # 下午三点半, 差五分三点, 15时30分; but not the 三 of 周三十点, or 一点五万
         rf"{_BEFORE}(?:差(?P<short>{SMALL}分?|一刻)钟?)?(?<![\d第百千])(?<!\d\.)(?!(?<=[周期拜])[一二三四五六])"
         rf"(?P<hour>{SMALL})~(?:点钟?|时(?![间候代期尚]))"
@@ -71,7 +71,7 @@ _CLOCKS = [
 _REGIONS = {"e": "America/New_York", "c": "America/Chicago", "m": "America/Denver", "p": "America/Los_Angeles"}
 _OFFSETS = {"cet": 1, "cest": 2, "jst": 9, "kst": 9, "hkt": 8, "sgt": 8, "aest": 10}
 _ZONE = pattern(
-    r"(?:~(?:utc|gmt)|(?<=:\d\d)\s?(?=\+\d\d)|(?<=:\d\d:\d\d)|(?<=\.\d{3})|(?<=\.\d{6}))"
+    r"(?:~(?:utc|gmt)|(?P<bare>\s?(?=[-+]\d\d)))"
     r"(?P<sign>[-+])(?P<hours>0?\d|1[0-4])(?::?(?P<minutes>[0-5]\d))?(?![\d:])|(?P<utc>z|~(?:utc|gmt))\b"
     rf"|~\(?(?:(?P<region>[ecmp][sd]?t|eastern|central|pacific)|(?P<fixed>{'|'.join(_OFFSETS)})"
     r"|(?P<unknown>ist|bst|(?!(?:this|that|next|last|local|our|any|each|every|dinner|lunch|start|pickup)\b)"
@@ -79,7 +79,7 @@ _ZONE = pattern(
 )
 _ZONE_BEFORE = pattern(r"(北京|香港|台北|东京|伦敦|纽约|美东|美西|美国|英国|日本)时间[^，。,;]{0,16}\Z")
 _PERIOD_BEFORE = pattern(rf"\b({_PART_OF_DAY}),? (?:at |by |around |from )?\Z")
-_PERIOD_AFTER = pattern(rf" (?:on )?(?:tomorrow|last|[a-z]{3, 6}day) ({_PART_OF_DAY})\b")
+_PERIOD_AFTER = pattern(rf" (?:on )?(?:tomorrow|last|[a-z]{{3,6}}day) ({_PART_OF_DAY})\b")
 _RANGE = pattern(RANGE)
 _FRACTIONS = {"半": 30, "half": 30, "quarter": 15, "一刻": 15, "1刻": 15, "三刻": 45, "3刻": 45}
 _NO_PERIOD = "the text does not say whether this is before or after noon"
@@ -89,6 +89,7 @@ def find_clocks(text: str) -> list[Clock]:
     """The times of day in a text. One end of a range takes a missing period ("pm") from the other end."""
     candidates = ((*match.span(), match) for regex in _CLOCKS for match in regex.finditer(text) if _is_a_time(match))
     found = [_read(match) for _, _, match in without_overlaps(candidates)]
+    found = without_overlaps(found)  # An offset such as -05:00 looks like a time too.
     for index in range(1, len(found)):
         first, last = found[index - 1 : index + 1]
         if first.since_midnight is None or last.since_midnight is None:
@@ -99,6 +100,8 @@ def find_clocks(text: str) -> list[Clock]:
                 found[index] = last._replace(since_midnight=first.since_midnight + gap, doubt=None)
             elif not last.doubt and (first.doubt == _NO_PERIOD or text[first.start : first.end].isdigit()):
                 found[index - 1] = first._replace(since_midnight=last.since_midnight - gap, doubt=None)
+            elif first.since_midnight >= timedelta(hours=18) and last.since_midnight < timedelta(hours=12):
+                found[index] = last._replace(since_midnight=last.since_midnight + timedelta(days=1))
             found[index - 1] = found[index - 1]._replace(zone=first.zone or last.zone)
     return found
 
@@ -164,6 +167,9 @@ def _zone(text: str, start: int, end: int) -> tuple[tzinfo | None, str | None, i
     if not (match := _ZONE.match(text, end)):
         return None, None, end
     if match["sign"]:
+        is_timestamp = text.count(":", start, end) == 2 or text.endswith("t", 0, start)
+        if match["bare"] is not None and match["sign"] == "-" and not is_timestamp:
+            return None, None, end  # 10:00-11:00 is a range.
         offset = timedelta(hours=int(match["hours"]), minutes=int(match["minutes"] or 0))
         return timezone(-offset if match["sign"] == "-" else offset), None, match.end()
     if match["fixed"]:

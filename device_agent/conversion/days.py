@@ -50,7 +50,7 @@ def _steps(word: str) -> int:
 
 
 def _month_number(name: str) -> int:
-    return _NAMES.month(name[:3]) or read_whole(name)
+    return _NAMES.month(name[:3]) or read_whole(name.replace("元", "一"))
 
 
 def _calendar_date(parts: dict[str, str], context: _Context) -> _Reading:
@@ -179,7 +179,10 @@ _MONTH_NAME = (
 _MONTH = rf"(?P<month>{_MONTH_NAME})"
 _NTH = r"\d\d?(?:st|nd|rd|th)?"
 _DAY = rf"(?P<day>{_NTH}(?![\da-z]|[:.]\d|\s?[ap]\.?m\b)|{ORDINAL})"
-_YEAR = r"(?:(?:\.?,?~|-|/| of )(?P<year>(?:19|2[01])\d\d\b|(?<=[a-z][-/])\d\d\b)|,? (?P<years>next|last|this) year)?"
+_YEAR = (
+    r"(?:(?:\.?,?~'?|-|/| of )(?P<year>(?:19|2[01])\d\d\b|(?:(?<=[a-z][-/])|(?<='))\d\d\b)"
+    r"|,? (?P<years>next|last|this) year)?"
+)
 _CHINESE_YEAR = rf"(?:(?:(?P<year>(?:\d\d){{1,2}}|(?:{CHINESE_DIGIT}{{2}}){{1,2}})|(?P<years>[今明去前后]))~年的?~)?"
 _WHICH = "(?:上{1,3}|下{1,3}|这|本)"
 _WEEKDAY = (
@@ -198,7 +201,7 @@ _CALENDAR_RULES: dict[str, _Rule] = {
     rf"{_NO_DIGIT_BEFORE}(?P<first>\d\d?)(?P<mark>[-/.])(?P<second>\d\d?)[-/.]"
     r"(?P<year>[12]\d{3}|\d\d)(?![-/.]?\d)": _either_order,
     # 明年3月5号
-    rf"(?<!\d){_CHINESE_YEAR}(?P<month>{SMALL})~月份?~(?P<day>{SMALL})"
+    rf"(?<!\d){_CHINESE_YEAR}(?P<month>{SMALL}|元)~月份?~(?P<day>{SMALL})"
     r"(?:~[日号]|(?![\d十个元块万千百件次人天%点]))": _calendar_date,
     # Dec 28, 2026
     rf"\b{_MONTH}(?:\.?~|-)(?:the )?{_DAY}{_YEAR}": _calendar_date,
@@ -229,11 +232,11 @@ _OTHER_RULES: dict[str, _Rule] = {
         _day_of_month
     ),
     # the 5th, the first of next month
-    r"\b(?:the (?!(?:first|second|third) (?:to|and|or|is|i|we|in|for)\b)|(?<=on\s)(?=\d))"
+    r"\b(?:the (?!(?:first|second|third) (?:to|and|or|is|i|we|in|for)\b)|(?:(?<=on\s)|(?<=day\s))(?=\d))"
     rf"(?P<day>\d\d?(?:st|nd|rd|th)|{ORDINAL})"
     rf"(?: of (?:the|(?P<months>next|last|this)) month\b|{_NO_NOUN_AFTER})": _day_of_month,
     # 月底, the end of March
-    rf"(?:(?P<months>{_WHICH})个?|(?<!\d){_CHINESE_YEAR}(?P<month>{SMALL}))?月[底末]": _end_of_month,
+    rf"(?:(?P<months>{_WHICH})个?|(?<!\d){_CHINESE_YEAR}(?P<month>{SMALL}))?月(?:[底末]|的?最后一天)": _end_of_month,
     rf"\b(?:the )?(?:end|last day) of (?:(?:the|(?P<months>next|last|this)) month\b|{_MONTH}{_YEAR})": _end_of_month,
     # 明天, 大后天, 昨晚
     r"(?P<days>(?<![如说证聪])[今明昨]|(?<![以之然最目提])(?:大{0,2}[前后](?=天)|前(?=[日晚])))"
@@ -245,7 +248,8 @@ _OTHER_RULES: dict[str, _Rule] = {
     # 下周, 三月初, next month, May 2026
     rf"{_WHICH}个?(?:周末?|星期|礼拜|月[初中]?)|周末|(?<!\d){_CHINESE_YEAR}{SMALL}月(?:份|初|[上中下]旬)?"
     rf"|\b(?:next|last|this) (?:weekend|week|month|year)\b|\b{_MONTH_NAME},? (?:19|20)\d\d\b": _no_single_day,
-    rf"(?:[农阴]历~{SMALL}|(?:[农阴]历)?[正腊])月初?{SMALL}[日号]?|{SMALL}月初{SMALL}|春节|除夕|中秋节?|端午节?": _lunar,
+    rf"(?:[农阴]历~{SMALL}|(?:[农阴]历)?[正腊])月初?{SMALL}[日号]?|{SMALL}月初{SMALL}"
+    "|春节|除夕|中秋节?|端午节?": _lunar,
 }
 _RULES = {pattern(source): rule for source, rule in (_CALENDAR_RULES | _OTHER_RULES).items()}
 CALENDAR_DATES = pattern(re.sub(r"\(\?P<\w+>", "(?:", "|".join(_CALENDAR_RULES)))

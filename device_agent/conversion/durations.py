@@ -109,7 +109,7 @@ def _count(groups: dict[str, str]) -> Fraction:
 def _carried(length: Length) -> Length:
     amounts, doubt = dict(length.amounts), length.doubt
     for unit, (smaller, size) in _CARRIES.items():
-        if part := amounts.get(unit, 0) % 1:
+        if part := amounts.get(unit, Fraction()) % 1:
             amounts[unit] -= part
             amounts[smaller] = amounts.get(smaller, 0) + part * size
             if unit == "months":

@@ -30,7 +30,7 @@ _SIMPLIFIED = str.maketrans(
 )
 _LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _GROUP_SEPARATOR = re.compile(r"(?<=[０-９])，(?=[０-９]{3})|(?<=\d)[\xa0\u2009\u202f'’](?=\d{3}(?!\d))")
-_FINANCIAL_THREE = re.compile("参(?=[拾佰仟万])|(?<=[拾佰仟])参")
+_FINANCIAL_THREE = re.compile("参(?=[拾佰仟万亿元圆角])|(?<=[拾佰仟])参|(?<=[佰仟万]零)参")
 
 RANGE = r"~(?:-|\x7e|—{1,2}|到|至|to|till|until|through|thru)~"
 

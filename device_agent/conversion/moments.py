@@ -23,12 +23,14 @@ _DAY_THEN_CLOCK = pattern(rf"t|(?:{_PART_OF_DAY.pattern}|的|晚上|夜里|上)?
 _NIGHT = pattern("night|晚|夜")
 _CLOCK_THEN_DAY = pattern(r",?~(?:on )?")
 _SAME_CLAUSE = pattern(r"[^,，。.;!?\n]{0,60}")
+_CLOCK_UNITS = {"hours", "minutes", "seconds"}
 _OUT_OF_RANGE = "this is outside the years 1 to 9999"
 
 
 def find_dates(text: str, reference: datetime | None) -> list[Mention]:
     """The dates of a text, such as 2026-12-28."""
-    return _written(_days(text, reference))
+    hours_away = map(_as_day, _distances(text, reference, of_days=False))
+    return _written(without_overlaps([*_days(text, reference), *hours_away]))
 
 
 def find_times(text: str, reference: datetime | None) -> list[Mention]:
@@ -67,7 +69,7 @@ def find_date_times(text: str, reference: datetime | None) -> list[Mention]:
     for start, end, value, doubt in days:
         midnight = value and datetime.combine(value, time(), _zone(reference))
         found.append(Mention(start, end, midnight, doubt or "the text gives no time of day"))
-    found += [Mention(*now.span(), *_shifted(reference, relativedelta(), None)) for now in _NOW.finditer(text)]
+    found += [Mention(*now.span(), *_shifted(reference, {}, None)) for now in _NOW.finditer(text)]
     return _written(without_overlaps(found))
 
 
@@ -81,44 +83,44 @@ def _zone(reference: datetime | None) -> tzinfo:
 
 def _days(text: str, reference: datetime | None) -> list[Mention]:
     days = {day.start: day for day in find_days(text, reference.date() if reference else None)}
-    distances = _distances(text, reference, of_days=True)
-    found = [mention._replace(value=mention.value and mention.value.date()) for mention in distances]
+    found = list(_distances(text, reference, of_days=True))
     for start, end, amounts, doubt in find_lengths(text):  # "two days before Christmas"
-        if (link := _FROM_A_DAY.match(text, end)) and (day := days.get(link.end())) and day.value and amounts:
-            shift = _shift(amounts, is_back=bool(link["back"]))
-            if not (shift.hours or shift.minutes or shift.seconds):
-                doubt = doubt or (None if day.doubt == CHANGED_BY_CONTEXT else day.doubt)
-                moment, doubt = _shifted(datetime.combine(day.value, time(), UTC), shift, doubt)
-                found.append(Mention(start, day.end, moment and moment.date(), doubt))
-    return without_overlaps([*days.values(), *found])
+        link = _FROM_A_DAY.match(text, end)
+        if link and (day := days.get(link.end())) and day.value and amounts and not amounts.keys() & _CLOCK_UNITS:
+            doubt = doubt or (None if day.doubt == CHANGED_BY_CONTEXT else day.doubt)
+            origin = datetime.combine(day.value, time(), UTC)
+            found.append(Mention(start, day.end, *_shifted(origin, amounts, doubt, is_back=bool(link["back"]))))
+    return without_overlaps([*days.values(), *map(_as_day, found)])
+
+
+def _as_day(moment: Mention) -> Mention:
+    return moment._replace(value=moment.value and moment.value.date())
 
 
 def _distances(text: str, reference: datetime | None, *, of_days: bool) -> Iterator[Mention]:
     """Moments such as "in two weeks" (`of_days`), or such as 半小时后, which fix the time of day too."""
     for start, end, amounts, doubt in find_lengths(text):
-        if of_days == bool(amounts.keys() & {"hours", "minutes", "seconds"}):
+        if of_days == bool(amounts.keys() & _CLOCK_UNITS):
             continue
         before, after = ends_with(_FROM_NOW_BEFORE, text, start), _FROM_NOW_AFTER.match(text, end)
         if before or after:
-            shift = _shift(amounts, is_back=bool(after and after["back"]))
-            reading = _shifted(reference, shift, doubt) if amounts else (None, doubt)
+            is_back = bool(after and after["back"])
+            reading = _shifted(reference, amounts, doubt, is_back=is_back) if amounts else (None, doubt)
             yield Mention(before.start() if before else start, after.end() if after else end, *reading)
 
 
-def _shift(amounts: dict[str, Fraction], *, is_back: bool) -> relativedelta:
-    whole: dict[str, Any] = {unit: int(-amount if is_back else amount) for unit, amount in amounts.items()}
-    return relativedelta(**whole)
-
-
-def _shifted(reference: datetime | None, shift: relativedelta, doubt: str | None) -> tuple[datetime | None, str | None]:
-    if reference is None:
+def _shifted(
+    origin: datetime | None, amounts: dict[str, Fraction], doubt: str | None, *, is_back: bool = False
+) -> tuple[datetime | None, str | None]:
+    if origin is None:
         return None, NEEDS_REFERENCE
-    zone = _zone(reference)
-    now = reference.replace(tzinfo=zone, microsecond=0)
+    zone = _zone(origin)
+    origin = origin.replace(tzinfo=zone, microsecond=0)
+    shift: dict[str, Any] = {unit: int(-amount if is_back else amount) for unit, amount in amounts.items()}
     try:
-        if shift.hours or shift.minutes or shift.seconds:  # Elapsed time, whatever the clocks do meanwhile.
-            return (now.astimezone(UTC) + shift).astimezone(zone), doubt
-        return now + shift, doubt
+        if amounts.keys() & _CLOCK_UNITS:  # Elapsed time, whatever the clocks do meanwhile.
+            return (origin.astimezone(UTC) + relativedelta(**shift)).astimezone(zone), doubt
+        return origin + relativedelta(**shift), doubt
     except (ValueError, OverflowError):
         return None, _OUT_OF_RANGE
 
@@ -127,18 +129,16 @@ def _day_of(clock: Clock, days: list[Mention], text: str) -> tuple[Mention | Non
     """The day that a time belongs to, and whether the two stand side by side."""
     index = bisect_left(days, clock.start + 1, key=lambda day: day.start)
     before, after = days[index - 1] if index else None, days[index] if index < len(days) else None
-    if before and (before.end > clock.start or _DAY_THEN_CLOCK.fullmatch(text, before.end, clock.start)):
+    # Only English puts the day after the time. In "3pm Monday, 4pm Tuesday", the comma decides.
+    follows = after and text[after.start].isascii() and _CLOCK_THEN_DAY.fullmatch(text, clock.end, after.start)
+    leads = before and _DAY_THEN_CLOCK.fullmatch(text, before.end, clock.start)
+    if (before and before.end > clock.start) or (leads and not (follows and "," in leads[0] and "," not in follows[0])):
         return before, True
-    if after and (after.start < clock.end or (after.start - clock.end < 8 and _joins(text, clock, after))):
+    if follows or (after and after.start < clock.end):
         return after, True
     if after and not (before and _SAME_CLAUSE.fullmatch(text, before.end, clock.start)):
         return (after if _SAME_CLAUSE.fullmatch(text, clock.end, after.start) else before or after), False
     return before, False
-
-
-def _joins(text: str, clock: Clock, day: Mention) -> bool:
-    # Only English puts the day after the time.
-    return text[day.start].isascii() and bool(_CLOCK_THEN_DAY.fullmatch(text, clock.end, day.start))
 
 
 def _combined(day: date, clock: Clock, reference: datetime | None) -> Mention:

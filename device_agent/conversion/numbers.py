@@ -29,7 +29,7 @@ _IDIOM = (
     r"|系列|辈子|次性|家人|段时间|个劲|模一样|五一十|清二楚)"
     r"|(?<![打给评得了是满负分差点])十分(?![钟之\d一二三四五六七八九])(?=[一-鿿])|十足|十字|三亚|三明治|三文鱼|三星(?=[手电平公])|三角"
     r"|四川|四处|五花|五金|五官|六安|七夕|八卦|八达岭|九江|九龙|九寨沟|二维码|二手|二胡|零[件钱食售花散]|乱七八糟|七上八下|三心二意"
-    r"|十全十美|四面八方|独一无二|万一|千万(?=[别不要记注小])|半[导岛径夜途]|(?<=[点时])半|(?:星期|礼拜)[一二三四五六]"
+    r"|十全十美|四面八方|独一无二|万一|双十[一二]|千万(?=[别不要记注小])|半[导岛径夜途]|(?<=[点时])半|(?:星期|礼拜)[一二三四五六]"
     rf"|(?<!\d)周[一二三四五六](?![次天个遍回节百千]|小时|十(?![一二]?点))|(?:[统唯单专]一|张三|李四|王五|赵六)(?![十百千万]|{_MEASURE})"
     r"|(?<=[有快慢早晚多少大小高低好差这那])一点(?![半钟\d一二三四五六七八九十零])"
     r"|\b(?:no|any|some|every|this|that|which|the|another|each|other|new|old|same|last|next|right|wrong|only) one\b"
@@ -39,7 +39,10 @@ _IDIOM = (
 )
 _UNIT = "(?:[十拾百佰仟万亿]|千(?![克瓦卡]))"
 _EACH = rf"(?<=[百千万])一(?![块元毛]){_MEASURE}"  # 三百一晚 is 300 a night more often than 310 nights.
-_CHINESE_PART = rf"(?!{_EACH})(?:[零〇一二三四五六七八九壹贰叁肆伍陆柒捌玖幺廿卅]|两(?={_UNIT})|(?<=[零万])两|{_UNIT})"
+_CHINESE_PART = (
+    rf"(?!{_EACH}|(?<=[百千万][二三四五六七八九])一{_MEASURE})"
+    rf"(?:[零〇一二三四五六七八九壹贰叁肆伍陆柒捌玖幺廿卅]|两(?={_UNIT})|(?<=[零万])两|{_UNIT})"
+)
 _DIGITS = r"(?:\d++(?:[.,]\d++|，\d{3}(?!\d))*+|(?<![\w.一-鿿])\.\d++)"
 _CHINESE = (
     rf"(?:\d{{1,12}}(?:,\d{{3}}){{0,4}}(?:\.\d{{1,12}})?\s?(?!千米|百分)(?=[百千万亿]){_UNIT}|一?两|{_CHINESE_PART})"
@@ -67,7 +70,7 @@ _SCALES = {"hundred": 100, "thousand": 1000, "k": 1000, "grand": 1000, "dozen": 
 _SCALES |= {"million": 10**6, "mn": 10**6, "m": 10**6, "billion": 10**9, "bn": 10**9, "b": 10**9, "trillion": 10**12}
 _SCALES |= {"亿": 10**8}
 _SCALE = pattern(
-    r"(?:-|~)(hundred|thousand|grand|dozen|[mb]illion|trillion|bn|mn)\b|([kwmb])\b|(打)(?![开印电折算车扫包字球给到])|多([万亿])"
+    r"(?:-|~)(hundred|thousand|grand|dozen|[mb]illion|trillion|bn|mn)\b|([kwmb])\b|(打)(?![开印电折算车扫包字球给到])|[多个]([万亿])"
 )
 _AND_A_HALF = pattern(r" and a half\b|[个斤天年岁米块倍吨周杯]半")
 _FRACTION_OF = pattern(rf"分之({_NUMERAL})")
@@ -76,7 +79,7 @@ _NO_MORE = rf"(?![\d十百千万]|{CHINESE_DIGIT}|(?!左右){_MEASURE}|[共起�
 _SMALL_CHANGE = pattern(
     rf"[块元圆]零?(?:(?P<tenths>{_ONE_DIGIT}|[壹贰叁肆伍陆柒捌玖])[毛角]|(?=.分))"
     rf"(?:(?P<hundredths>{_ONE_DIGIT}|[壹贰叁肆伍陆柒捌玖])(?:分(?!钟)|{_NO_MORE}))?"
-    rf"|[块元米度](?P<decimals>{_ONE_DIGIT}{{1,2}})(?:(?=钱)|{_NO_MORE})"
+    rf"|[块元米度](?P<decimals>{_ONE_DIGIT}{{1,2}}?)(?:(?=钱|一{_MEASURE})|{_NO_MORE})"
     rf"|~(?:dollars?|euros?|bucks) (?:and )?(?P<cents>\d\d?|{BELOW_100}) cents?\b"
 )
 _PERCENT = pattern(r"~%")
@@ -89,6 +92,7 @@ _APPROXIMATE = pattern(r"[多余几]|来[个块斤人天]|\+(?!\d)|-?ish\b|-some
 _STANDS_ALONE = pattern(rf"~{_MEASURE}|[^一-鿿]|\Z|[到至或和比加减乘除的吧了呢啊吗就左以]")
 _HAS_CUE = pattern(r"[第到至为是成打给选按负下]\Z")
 
+_LEADING_ZERO = "a number would lose the leading zero"
 # Where a number starts inside one of these, it gets the doubt.
 _DOUBTFUL_PLACES = {
     "these digits are part of a code": pattern(
@@ -104,6 +108,7 @@ _DOUBTFUL_PLACES = {
     "this is part of a date": CALENDAR_DATES,
     "this may be a part of one longer number": pattern(
         r"(?<![\d.,])\d{1,3}(?:\x20[1-9]\d\d){1,6}(?!\x20?\d)"  # 2 500
+        r"|(?<!\d)\d{1,3} (?:thousand|million) (?:and )?\d"  # 4 thousand 500
         rf"|\b{BELOW_100} (?!{ONES}\b)(?:oh )?{BELOW_100}(?![-\s]{_UNIT_WORD})"  # nineteen ninety-nine
     ),
     "this may be a price for each, or one longer number": pattern(f"{CHINESE_DIGIT}{{0,2}}十?[百千万](?={_EACH})"),
@@ -197,6 +202,8 @@ def _read(match: re.Match[str]) -> tuple[Fraction, str | None]:
         return digits
     if re.fullmatch(f"{CHINESE_DIGIT}{{2}}", numeral):
         raise ValueError("三四 means three or four")
+    if re.fullmatch(f"[零〇]{CHINESE_DIGIT}+", numeral):
+        return read_numeral(numeral), _LEADING_ZERO
     if len(numeral) == 1 and not _STANDS_ALONE.match(text, match.end()) and not _SCALE.match(text, match.end()):
         return read_numeral(numeral), None if ends_with(_HAS_CUE, text, match.start()) else "this may be part of a word"
     return read_numeral(numeral), None
@@ -205,7 +212,7 @@ def _read(match: re.Match[str]) -> tuple[Fraction, str | None]:
 def _read_digits(digits: str) -> tuple[Fraction, str | None] | None:
     """The value of digits with points and commas, and a doubt. None if they are not one number."""
     if re.fullmatch(r"0\d+", digits):
-        return Fraction(digits), "a number would lose the leading zero"
+        return Fraction(digits), _LEADING_ZERO
     if re.fullmatch(r"(\d*|[1-9]\d{0,2}(,\d{3})+|[1-9]\d?(,\d\d)+,\d{3})(\.\d+)?", digits):
         return read_numeral(digits), None
     if re.fullmatch(r"[1-9]\d{0,2}(，\d{3})+(\.\d+)?", digits):

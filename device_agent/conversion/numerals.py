@@ -73,4 +73,7 @@ def _read_chinese(numeral: str) -> Fraction:
         return read_numeral(whole) + Fraction(f"0.{cn2an(decimals, 'direct')}")
     if re.fullmatch(r".+亿[^十拾]", numeral):
         numeral += "千万"
-    return Fraction(cn2an(numeral, "smart"))
+    try:
+        return Fraction(cn2an(numeral, "smart"))
+    except KeyError as error:  # How cn2an refuses some malformed numerals.
+        raise ValueError("this is not a Chinese numeral") from error
