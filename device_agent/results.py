@@ -36,7 +36,7 @@ class GenerationOptions(TypedDict, total=False):
     on_text: Callable[[str], None] | None
     cancel: threading.Event | None
     settings: Settings | None
-    examples: "Sequence[Example] | str | os.PathLike[str] | None"
+    examples: "Sequence[Example | Mapping[str, Any]] | str | os.PathLike[str] | None"
     reference_time: datetime | None
     on_progress: Callable[[str, int, int], None] | None
 
@@ -51,6 +51,7 @@ class GeneratedToken(NamedTuple):
     margin: float = math.inf  # how far its logit was above that of the next best legal token
     narrowed: bool = False  # without the token budget, the model might have picked another token
     overruled: bool = False  # the mask forbade the model's first choice
+    logprob: float = 0.0  # the log of the probability that the model gave to this token
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,14 @@ class Result:
     document: Any  # the text parsed, or the text itself for a regex or a list of choices
     fields: dict[str, FieldResult] = field(default_factory=dict)  # every leaf, by its JSON Pointer
     parsed: Any = None  # the document as an instance of `into`
-    partial: Any = None
+    partial: Any = None  # with needs_review: the values that are not flagged
+    best_guess: Any = None  # with needs_review: all values, flagged or not; it may break the schema
     violations: tuple["Violation", ...] = ()
     steps: tuple[Step, ...] = ()
     reasoning: str = ""
     name: str | None = None  # the schema and its version, when they came from a device's store
     version: str | None = None
-    closed_by_budget: bool  # the budget overruled the model: the document is valid, but may say less than it would have
+    closed_by_budget: bool  # the token budget cut a value short, so that value is flagged
     prompt_tokens: int
     cached_tokens: int
     tokens: int

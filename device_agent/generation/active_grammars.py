@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from device_agent.errors import UnknownSchema
-from device_agent.store.reader import ActiveSchema, Snapshot, StoreReader
+from device_agent.store.reader import ActiveSchema, Snapshot, StoredExamples, StoreReader
 from device_agent.telemetry.observer import ShadowCandidate
 from maskwire import FormatError, Grammar, Vocabulary
+from maskwire.labels.examples import Example
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class Pinned:
     grammar: Grammar
     model_path: Path | None = None
     shadow: ShadowCandidate | None = None
+    stored_examples: StoredExamples | None = None
+
+    @property
+    def examples(self) -> tuple[Example, ...]:
+        """The examples that were published with this version."""
+        return () if self.stored_examples is None else self.stored_examples.items
 
 
 class ActiveGrammars:
@@ -29,6 +36,7 @@ class ActiveGrammars:
         self._lock = threading.Lock()
         self._vocabulary: tuple[Path, Vocabulary] | None = None
         self._open: dict[Path, Grammar] = {}
+        self._examples: dict[Path, StoredExamples] = {}
 
     def get(self, name: str) -> Pinned:
         """Returns the active version of the schema `name`, or raises UnknownSchema."""
@@ -55,7 +63,12 @@ class ActiveGrammars:
             self._open = {path: grammar for path, grammar in self._open.items() if path in in_use}
             self._open[active.path] = Grammar.open(active.path, self._vocabulary[1])
         shadow = self._candidate(active.shadow, self._vocabulary[1]) if active.shadow else None
-        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow)
+        if (path := active.examples_path) and path not in self._examples:
+            wanted = {schema.examples_path for schema in snapshot.schemas.values()}
+            self._examples = {other: examples for other, examples in self._examples.items() if other in wanted}
+            self._examples[path] = StoredExamples(path)
+        examples = self._examples[path] if path else None
+        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow, examples)
 
     def _candidate(self, shadow: ActiveSchema, vocabulary: Vocabulary) -> ShadowCandidate | None:
         try:

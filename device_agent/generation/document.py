@@ -3,15 +3,22 @@
 import codecs
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from device_agent.generation.decoding.draft import DocumentDraft
+from device_agent.generation.decoding.draft import DocumentDraft, FinishedDraft
 from device_agent.generation.decoding.turn import Turn
+from device_agent.generation.flags import Fields, fields_of_draft, flag_unasked, flag_violations, without
+from device_agent.generation.prompt import Prompt
+from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions, Result, Step
 from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
 from maskwire.settings import Settings
+
+if TYPE_CHECKING:
+    from device_agent.generation.recovery.ladder import RecoveryLadder
+    from maskwire.validator import Violation
 
 
 def may_be_revised(grammar: Grammar, options: GenerationOptions) -> bool:
@@ -32,58 +39,105 @@ def write_document(
     options: GenerationOptions,
     origin: RegisteredSchema | None = None,
     *,
+    prompt: Prompt = (),
     on_change: Callable[[bytes], None] | None = None,
 ) -> Result:
-    """Writes a document in `turn`. `on_change` receives every draft, even one that recovery later replaces."""
+    """Writes a document in `turn`. `on_change` receives every draft, even one that recovery later replaces.
+
+    Rules get the user's part of `prompt`. For a text, the author must have asked for written values.
+    """
     settings = options.get("settings") or Settings.of(grammar.schema)
     checked = may_be_revised(grammar, options)
+    flags_written = isinstance(prompt, str) and grammar.schema is not None and tree_of(grammar).source != "written"
     send = _text_emitter(options.get("on_text"))
 
     def changed(text: bytes) -> None:
         if on_change:
             on_change(text)
-        if not checked:  # text that was sent cannot be taken back, so otherwise it waits for the checks
+        if not (checked or flags_written):  # text that was sent cannot be taken back, so otherwise it waits
             send(text)
 
     draft = DocumentDraft(turn, grammar, settings, jump=options.get("jump", True), revisable=checked, on_change=changed)
     draft.finish()
-    gate, steps = PrivacyGate(grammar, settings, options, origin), list[Step]()
-    verdict: dict[str, Any] = {}
+    gate, ladder = PrivacyGate(grammar, settings, options, origin), None
     if checked:
-        # Imported here, because it loads the validator, which most schemas do not need.
-        from device_agent.generation.recovery.ladder import RecoveryLadder
+        # Imported here, because it loads the validator, which most conversations do not need.
+        from device_agent.generation.recovery.written_ladder import WrittenLadder
 
-        ladder = RecoveryLadder(draft, settings, options, gate)
-        if not ladder.run():
-            verdict = {"status": "needs_review", "text": "", "document": None, "partial": ladder.partial_document()}
-            verdict["violations"] = tuple(ladder.violations)
-        steps = ladder.steps
-    if not verdict:
-        text = draft.text.decode()
-        verdict = {"status": "valid", "text": text, "document": draft.document()}
-        verdict["parsed"] = options["into"].model_validate_json(text) if options.get("into") else None
+        said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
+        (ladder := WrittenLadder(draft, "\n\n".join(said), settings, options, gate)).run()
+    fields = flag_unasked(fields_of_draft(draft), grammar) if flags_written else fields_of_draft(draft)
+    measures = {
+        "reasoning": turn.reasoning,
+        "prompt_tokens": turn.prompt_tokens,
+        "cached_tokens": turn.cached_tokens,
+        "tokens": len(turn.tokens) + len(draft.pieces) - turn.prompt_tokens,
+        "forced_tokens": sum(piece.forced for piece in draft.pieces),
+        "prompt_seconds": turn.prompt_seconds,
+        "mask_seconds": turn.mask_seconds,
+    }
+    result = conclude(draft, fields, ladder, options, gate, measures, turn.started)
+    turn.tokens += draft.tokens
+    if result.status == "valid":
         send(draft.text)
+    return result
+
+
+def conclude(
+    draft: FinishedDraft,
+    fields: Fields,
+    ladder: "RecoveryLadder[Any] | None",
+    options: GenerationOptions,
+    gate: PrivacyGate,
+    measures: dict[str, Any],
+    started: float,
+) -> Result:
+    """Builds the result of a draft that has been checked, uploads it if it is valid, and counts it."""
+    settings, origin = options.get("settings") or Settings.of(draft.grammar.schema), gate.origin
+    flagged = flag_violations(fields, ladder.reasons if ladder else {})
+    steps, verdict = ladder.steps if ladder else [], dict[str, Any]()
+    if any(field.review for field in flagged.values()):
+        verdict = _review(draft, fields, flagged, ladder, steps)
+    else:
+        verdict = {"status": "valid", "text": draft.text.decode(), "document": draft.document()}
+        verdict["parsed"] = options["into"].model_validate_json(draft.text) if options.get("into") else None
         if settings.privacy.upload:
             steps.append(gate.upload(verdict["document"]))
-    turn.tokens += draft.tokens
     result = Result(
         **verdict,
+        **measures,
+        fields=flagged,
         steps=tuple(steps),
-        reasoning=turn.reasoning,
         name=origin.name if origin else None,
         version=origin.version if origin else None,
-        closed_by_budget=draft.closed_by_budget,
-        prompt_tokens=turn.prompt_tokens,
-        cached_tokens=turn.cached_tokens,
-        tokens=len(turn.tokens) - turn.prompt_tokens,
-        forced_tokens=sum(piece.forced for piece in draft.pieces),
-        seconds=time.perf_counter() - turn.started,
-        prompt_seconds=turn.prompt_seconds,
-        mask_seconds=turn.mask_seconds,
+        closed_by_budget=any(field.reason == "budget" for field in flagged.values()),
+        seconds=time.perf_counter() - started,
     )
     if origin and origin.on_result:
         origin.on_result(result, draft.pieces, options.get("share", False))
     return result
+
+
+def _review(
+    draft: FinishedDraft, fields: Fields, flagged: Fields, ladder: "RecoveryLadder[Any] | None", steps: list[Step]
+) -> dict[str, Any]:
+    """Returns the members of a result that needs review. `fields` has the flags from before the checks."""
+    from maskwire.validator import Violation
+
+    reasons, failing = (ladder.reasons, ladder.failing_pointers()) if ladder else ({}, [])
+    # A value that is flagged for one reason is not listed again for what follows from it.
+    violations = [each for each, reason in reasons.items() if reason == "rule" or _agrees(flagged, each, reason)]
+    listed = {each.pointer for each in violations}
+    own = [pointer for pointer, field in fields.items() if field.review]
+    violations += (Violation(at, fields[at].reason or "", fields[at].message) for at in own if at not in listed)
+    partial = without(draft.document(), {*failing, *own}, ladder.relaxed_values() if ladder else {})
+    steps.append(Step("review", tuple(dict.fromkeys([*failing, *own])), "done"))
+    verdict = {"status": "needs_review", "text": "", "document": None, "violations": tuple(violations)}
+    return verdict | {"partial": partial, "best_guess": draft.document()}
+
+
+def _agrees(flagged: Fields, violation: "Violation", reason: str) -> bool:
+    return violation.pointer not in flagged or flagged[violation.pointer].reason == reason
 
 
 def _text_emitter(on_text: Callable[[str], None] | None) -> Callable[[bytes], None]:

@@ -8,10 +8,11 @@ from typing import Unpack
 
 from device_agent.errors import GenerationError
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
-from device_agent.generation.model import DEFAULT_CONTEXT, Model, Prompt
+from device_agent.generation.model import DEFAULT_CONTEXT, Model
+from device_agent.generation.prompt import Prompt
 from device_agent.generation.stream import Stream
 from device_agent.results import GenerationOptions, Result
-from device_agent.store.reader import Store, StoreReader
+from device_agent.store.reader import LEARNED, Store, StoreReader
 from device_agent.store.spool import Spool
 from device_agent.telemetry.observer import DocumentObserver
 from device_agent.uplink.client import RegistryUplink
@@ -22,7 +23,8 @@ from maskwire.protocol.counters import QUALITY_PARTS
 class Generator(AbstractContextManager["Generator"]):
     """Generates documents with the device's model. Each uses the schema version that is active when it starts.
 
-    It needs neither the agent nor a network, and writes only counters to the store. Threads may share it.
+    It needs neither the agent nor a network. It writes only counters, and what it learns from examples, to the store.
+    Threads may share it.
     """
 
     def __init__(
@@ -71,7 +73,8 @@ class Generator(AbstractContextManager["Generator"]):
     def origin(self, pinned: Pinned) -> RegisteredSchema:
         """Returns the `origin` argument that makes a `Model` count and share results under this version."""
         observe = functools.partial(self._observer.observe, pinned.grammar, pinned.shadow)
-        return RegisteredSchema(pinned.name, pinned.version, self._uplink, observe)
+        learned = self.store.directory / LEARNED
+        return RegisteredSchema(pinned.name, pinned.version, self._uplink, observe, lambda: pinned.examples, learned)
 
     def score(self, result: Result, quality: float) -> None:
         """Records the application's score for a result, from 0 (useless) to 1. A rollout's quality gate uses it."""

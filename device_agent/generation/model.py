@@ -4,17 +4,19 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from datetime import datetime
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Unpack
+from typing import TYPE_CHECKING, Unpack
 
 import device_agent.llama.bindings  # noqa: F401 (first, so that a missing extra is named)
-from device_agent.errors import GenerationError, ModelError, PromptTooLong
+from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
-from device_agent.generation.prompt import build_messages, describe_schema, normalize_conversation
+from device_agent.generation.prompt import Prompt, build_messages, describe_schema, normalize_conversation
+from device_agent.generation.schema_cache import tree_of
 from device_agent.generation.stream import Stream
 from device_agent.llama.chat_template import ChatMessage, ChatTemplate
 from device_agent.llama.engine import LlamaEngine
@@ -26,12 +28,13 @@ from maskwire.tokenizers.gguf import tokens_from_metadata
 from maskwire.tokenizers.gguf_header import read_header
 from maskwire.tokenizers.gguf_shards import count_tensors, shard_paths
 
+if TYPE_CHECKING:
+    from device_agent.generation.finders import FinderCache
+
 DEFAULT_CONTEXT = 4096
 MAX_THREADS = 256
 
 _ROLES = ("system", "user", "assistant")
-
-Prompt = str | Sequence[ChatMessage]
 
 
 class Model(AbstractContextManager["Model"]):
@@ -75,7 +78,7 @@ class Model(AbstractContextManager["Model"]):
         **options: Unpack[GenerationOptions],
     ) -> Result:
         """Generates a document. `prompt` is a text to fill the schema from, or a conversation to continue."""
-        return self._generate(grammar, prompt, origin, options, None)
+        return self._generate(grammar, prompt, origin, options, None, None)
 
     def stream(
         self,
@@ -97,7 +100,7 @@ class Model(AbstractContextManager["Model"]):
         """Returns the chat messages for `prompt`, with the schema and `guidance` added to the instructions."""
         if isinstance(prompt, str):
             if grammar is not None:
-                return build_messages(grammar, prompt, system_role=self._chat.has_system_role)
+                return build_messages(grammar, prompt, guidance, system_role=self._chat.has_system_role)
             prompt = [{"role": "user", "content": prompt}]
         if not prompt or not all(map(_is_message, prompt)):
             raise GenerationError(f"the prompt must be a string, or messages with content and a role in {_ROLES}")
@@ -122,18 +125,42 @@ class Model(AbstractContextManager["Model"]):
     ) -> Iterator[Turn]:
         """Locks the model for the caller, and yields a `Turn` that answers `messages`."""
         _check_options(options)
-        reasoning_tokens = options.get("reasoning_tokens", 0)
         with self._exclusively():
-            yield Turn(
-                self.engine,
-                self.codec,
-                self._tokens(messages, thinking=reasoning_tokens > 0),
-                sampler,
-                needed=needed,
-                max_tokens=options.get("max_tokens"),
-                reasoning_tokens=reasoning_tokens,
-                cancel=options.get("cancel"),
-            )
+            yield self._new_turn(messages, sampler, needed, options)
+
+    def fill(
+        self,
+        grammar: Grammar,
+        text: str,
+        sampler: TokenSampler,
+        options: GenerationOptions,
+        origin: RegisteredSchema | None = None,
+        *,
+        instructions: str = "",
+        on_change: Callable[[bytes], None] | None = None,
+        check_open: Callable[[], None] | None = None,
+    ) -> Result:
+        """Fills a schema for which `finds_values` is true from `text`. `instructions` add to those of the schema."""
+        from device_agent.generation.from_text import TextExtraction
+
+        def open_turn(max_tokens: int) -> Turn:
+            messages, own = self.messages(grammar, text, instructions), options | {"max_tokens": max_tokens}
+            turn = self._new_turn(messages, sampler, minimum_budget(grammar), own)
+            turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
+            return turn
+
+        def check_cancelled() -> None:
+            if check_open:
+                check_open()
+            if (cancel := options.get("cancel")) and cancel.is_set():
+                raise Cancelled("the generation was cancelled")
+
+        _check_options(options)
+        _check_unicode("the prompt", text + instructions)
+        with self._exclusively():
+            finder = self._finders.get(grammar, options, origin)
+            extraction = TextExtraction(grammar, text, options, origin, self.codec, open_turn, check_cancelled)
+            return extraction.run(finder, instructions, on_change)
 
     def close(self) -> None:
         """Frees the model. It first waits for any generation in another thread."""
@@ -168,12 +195,37 @@ class Model(AbstractContextManager["Model"]):
         origin: RegisteredSchema | None,
         options: GenerationOptions,
         on_change: Callable[[bytes], None] | None,
+        check_open: Callable[[], None] | None,
     ) -> Result:
         self.check_vocabulary(grammar)
         sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
+        if isinstance(prompt, str) and finds_values(grammar):
+            return self.fill(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
         with self.turn(self.messages(grammar, prompt), sampler, minimum_budget(grammar), options) as turn:
             turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
-            return write_document(turn, grammar, options, origin, on_change=on_change)
+            return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
+
+    def _new_turn(
+        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions
+    ) -> Turn:
+        reasoning_tokens = options.get("reasoning_tokens", 0)
+        return Turn(
+            self.engine,
+            self.codec,
+            self._tokens(messages, thinking=reasoning_tokens > 0),
+            sampler,
+            needed=needed,
+            max_tokens=options.get("max_tokens"),
+            reasoning_tokens=reasoning_tokens,
+            cancel=options.get("cancel"),
+        )
+
+    @cached_property
+    def _finders(self) -> "FinderCache":
+        from device_agent.fields import ModelParts
+        from device_agent.generation.finders import FinderCache
+
+        return FinderCache(ModelParts(engine=self.engine, chat=self._chat, codec=self.codec, key=self.fingerprint))
 
     def _tokens(self, messages: Sequence[ChatMessage], *, thinking: bool) -> list[int]:
         # No real text averages this many characters a token, and tokenizing a huge one takes long.
@@ -182,6 +234,15 @@ class Model(AbstractContextManager["Model"]):
         for message in messages:
             _check_unicode("the prompt", message["content"])
         return self._chat.tokens(messages, thinking=thinking)
+
+
+def finds_values(grammar: Grammar) -> bool:
+    """Returns whether a text has values to be found for `grammar`. If not, the model writes the whole document."""
+    import importlib.util
+
+    if not importlib.util.find_spec("device_agent.fields"):
+        return False
+    return grammar.schema is not None and tree_of(grammar).kind != "written"
 
 
 def _default_threads() -> int:
@@ -208,6 +269,8 @@ def _check_options(options: GenerationOptions) -> None:
         raise GenerationError("reasoning_tokens cannot be negative")
     if options.get("into") is not None and not hasattr(options["into"], "model_validate_json"):
         raise GenerationError(f"into must be a Pydantic model's class, not {options['into']!r:.80}")
+    if not isinstance(time := options.get("reference_time"), datetime | None):
+        raise GenerationError(f"reference_time must be a datetime, not {time!r:.80}")
     _check_unicode("cloud_text", options.get("cloud_text") or "")
 
 

@@ -12,6 +12,9 @@ from device_agent.errors import Cancelled
 from device_agent.results import Result
 from maskwire.jsontools.spans import close_partial, parse_generated
 
+# It takes a function for each new text, and one that raises Cancelled once the stream is closed.
+_Generate = Callable[[Callable[[bytes], None], Callable[[], None]], Result]
+
 
 class Stream(AbstractContextManager["Stream"]):
     """Yields the document so far, with its open brackets closed. Read `result` after the loop.
@@ -19,7 +22,7 @@ class Stream(AbstractContextManager["Stream"]):
     A partial document is not checked, and recovery may later change it. Leaving the loop early cancels the generation.
     """
 
-    def __init__(self, generate: Callable[[Callable[[bytes], None]], Result], *, is_json: bool) -> None:
+    def __init__(self, generate: _Generate, *, is_json: bool) -> None:
         self._texts: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._outcome: Future[Result] = Future()
         self._closed, self._is_json = threading.Event(), is_json
@@ -57,14 +60,17 @@ class Stream(AbstractContextManager["Stream"]):
             return [codecs.getincrementaldecoder("utf-8")().decode(text)]
         return [parse_generated(whole)] if (whole := close_partial(text)) else []
 
-    def _changed(self, text: bytes) -> None:
+    def _check_open(self) -> None:
         if self._closed.is_set():
             raise Cancelled("the stream was closed")
+
+    def _changed(self, text: bytes) -> None:
+        self._check_open()
         self._texts.put(text)
 
-    def _run(self, generate: Callable[[Callable[[bytes], None]], Result]) -> None:
+    def _run(self, generate: _Generate) -> None:
         try:
-            self._outcome.set_result(generate(self._changed))
+            self._outcome.set_result(generate(self._changed, self._check_open))
         except BaseException as error:  # handed to the thread that reads
             self._outcome.set_exception(error)
         finally:

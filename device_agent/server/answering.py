@@ -13,10 +13,21 @@ from typing import Any
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import may_be_revised, write_document
+from device_agent.generation.model import finds_values
+from device_agent.generation.prompt import Prompt
 from device_agent.results import GenerationOptions, Result
 from device_agent.server.errors import OpenAIError
 from device_agent.server.preparation import OutputGrammar, PreparedRequest
-from device_agent.server.prompts import END_OF_CALLS, START_OF_CALLS, call_opening, messages_for
+from device_agent.server.prompts import (
+    END_OF_CALLS,
+    START_OF_CALLS,
+    SourceText,
+    call_opening,
+    messages_for,
+    prompt_of,
+    source_text,
+)
+from maskwire.jsontools import jsontext
 
 MAX_CALLS = 16
 
@@ -44,8 +55,11 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
         "reasoning_tokens": request.reasoning_tokens,
         "cloud_text": request.maskwire.cloud_text,
         "share": request.maskwire.share,
+        "reference_time": request.maskwire.read_reference_time(),
         "cancel": cancel,
     }
+    if prepared.answer and (source := source_text(prepared)) and finds_values(prepared.answer.grammar):
+        return _filled(prepared, prepared.answer, source, options, emit)
     # Every function must fit, or the budget would choose which one is called.
     needs = [
         len(model.codec.tokenize(call_opening(name, first=True).encode())) + minimum_budget(tool.grammar)
@@ -58,7 +72,7 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
         if prepared.must_call or (prepared.tools and _wants_to_call(prepared, turn)):
             summary = _calls(prepared, turn, options, emit)
         elif prepared.answer:
-            summary = _document(prepared.answer, turn, options, emit)
+            summary = _document(prepared.answer, prompt_of(prepared), turn, options, emit)
         else:
             # A call that begins later must not pass for text: nothing would check it, and nothing would run it.
             stops = [*request.stops, *[START_OF_CALLS] * bool(prepared.tools)]
@@ -68,14 +82,36 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
             else:
                 emit({"content": ""})
                 summary = ReplySummary("stop" if free_text.ended else "length")
-    summary.usage = {
-        "prompt_tokens": turn.prompt_tokens,
-        "completion_tokens": len(turn.tokens) - turn.prompt_tokens,
-        "total_tokens": len(turn.tokens),
-        "prompt_tokens_details": {"cached_tokens": turn.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": turn.reasoning_tokens},
-    }
+    written = len(turn.tokens) - turn.prompt_tokens
+    summary.usage = _usage(turn.prompt_tokens, turn.cached_tokens, written, turn.reasoning_tokens)
     return summary
+
+
+def _filled(
+    prepared: PreparedRequest, target: OutputGrammar, source: SourceText, options: GenerationOptions, emit: _Emit
+) -> ReplySummary:
+    """Finds the values in the text. Any of them may be flagged, so the document is sent only when it is whole."""
+    model, own = prepared.model, options | {"rules": target.rules}
+    result = model.fill(
+        target.grammar, source.text, _sampler(prepared), own, target.origin, instructions=source.instructions
+    )
+    emit({"role": "assistant"})
+    if result.reasoning:
+        emit({"reasoning_content": result.reasoning})
+    emit({"content": result.text} if result.status == "valid" else _refusal(result))
+    reasoned = len(model.codec.tokenize(result.reasoning.encode()))
+    usage = _usage(result.prompt_tokens, result.cached_tokens, result.tokens, reasoned)
+    return ReplySummary(document=result, usage=usage)
+
+
+def _usage(prompt: int, cached: int, completion: int, reasoning: int) -> dict[str, Any]:
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": cached},
+        "completion_tokens_details": {"reasoning_tokens": reasoning},
+    }
 
 
 def _sampler(prepared: PreparedRequest) -> TokenSampler:
@@ -99,17 +135,30 @@ def _wants_to_call(prepared: PreparedRequest, turn: Turn) -> bool:
     return token in special_tokens or turn.codec.bytes_of(token).lstrip().startswith(openings)
 
 
-def _document(target: OutputGrammar, turn: Turn, options: GenerationOptions, emit: _Emit) -> ReplySummary:
-    own: GenerationOptions = {**options, "rules": target.rules, "on_text": lambda text: emit({"content": text})}
-    result = write_document(turn, target.grammar, own, target.origin)
-    emit({"content": ""} if result.status == "valid" else _refusal(result))
-    return ReplySummary("length" if result.closed_by_budget and result.status == "valid" else "stop", document=result)
+def _document(
+    target: OutputGrammar, prompt: Prompt, turn: Turn, options: GenerationOptions, emit: _Emit
+) -> ReplySummary:
+    sent: list[str] = []
+
+    def send(text: str) -> None:
+        sent.append(text)
+        emit({"content": text})
+
+    own: GenerationOptions = {**options, "rules": target.rules, "on_text": send}
+    result = write_document(turn, target.grammar, own, target.origin, prompt=prompt)
+    # Only the budget flags a text that was sent as it grew. OpenAI's clients know that by the finish reason "length".
+    if result.status != "valid" and not sent:
+        emit(_refusal(result))
+        return ReplySummary("stop", document=result)
+    emit({"content": ""})
+    return ReplySummary("length" if result.closed_by_budget else "stop", document=result)
 
 
 def _calls(prepared: PreparedRequest, turn: Turn, options: GenerationOptions, emit: _Emit) -> ReplySummary:
     # If one call needs review, none is returned: an application would run the others without it.
     held: list[Delta] = []
     holds = any(may_be_revised(tool.grammar, {**options, "rules": tool.rules}) for tool in prepared.tools.values())
+    prompt = prompt_of(prepared)
     send, summary = held.append if holds else emit, ReplySummary("tool_calls")
     for index in range(MAX_CALLS + 1 if prepared.several_calls else 1):
         openings = {call_opening(name, first=not index): name for name in prepared.tools}
@@ -128,8 +177,8 @@ def _calls(prepared: PreparedRequest, turn: Turn, options: GenerationOptions, em
         function = {"name": name, "arguments": ""}
         send(_call(index, id=f"call_{secrets.token_hex(12)}", type="function", function=function))
         own: GenerationOptions = {**options, "rules": tool.rules, "on_text": _arguments_sender(send, index)}
-        summary.calls.append(result := write_document(turn, tool.grammar, own, tool.origin))
-        if result.status != "valid":
+        summary.calls.append(result := write_document(turn, tool.grammar, own, tool.origin, prompt=prompt))
+        if result.status != "valid" and may_be_revised(tool.grammar, own):
             emit(_refusal(result, f" in the call to {name}"))
             return ReplySummary("stop", calls=summary.calls)
         if result.closed_by_budget:
@@ -149,4 +198,7 @@ def _call(index: int, **fields: Any) -> Delta:
 
 
 def _refusal(result: Result, where: str = "") -> Delta:
-    return {"refusal": f"needs_review{where}: {'; '.join(map(str, result.violations))}"}
+    fields = result.fields.items()
+    guesses = {at: f", best guess {jsontext.dumps(each.value)}" for at, each in fields if each.value is not None}
+    reasons = (f"{each}{guesses.get(each.pointer, '')}" for each in result.violations)
+    return {"refusal": f"needs_review{where}: {'; '.join(reasons)}"}

@@ -1,8 +1,9 @@
 """Builds the messages for a request. Function calls are a JSON list, which needs no support from the template."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from device_agent.generation.prompt import describe_fields
+from device_agent.generation.prompt import Prompt, describe_fields
 from device_agent.server.preparation import OutputGrammar, PreparedRequest
 from device_agent.server.request import ChatRequest
 from maskwire.jsontools import jsontext
@@ -33,11 +34,34 @@ def call_opening(name: str, *, first: bool) -> str:
     return ("[" if first else "}, ") + f'{{"name": {jsontext.dumps(name)}, "arguments":'
 
 
+class SourceText(NamedTuple):
+    """A text to fill a registered schema from, and what the request's system messages say."""
+
+    text: str
+    instructions: str
+
+
+def source_text(prepared: PreparedRequest) -> SourceText | None:
+    """Returns the text if the request is one user message to a registered schema. Otherwise it is a conversation."""
+    messages = prepared.request.messages
+    spoken = [message for message in messages if message.role not in ("system", "developer")]
+    if not (prepared.answer and prepared.answer.origin) or prepared.tools or [each.role for each in spoken] != ["user"]:
+        return None
+    return SourceText(spoken[0].text, "\n\n".join(each.text for each in messages if each is not spoken[0]))
+
+
+def prompt_of(prepared: PreparedRequest) -> Prompt:
+    """Returns what the user said, as `generate` would have been given it."""
+    if source := source_text(prepared):
+        return source.text
+    return [{"role": message.role, "content": message.text} for message in prepared.request.messages]
+
+
 def messages_for(prepared: PreparedRequest) -> list[dict[str, str]]:
     """Returns the messages for the model, with a description of the request's schema and tools."""
     messages, answer = list(_plain_messages(prepared.request)), None if prepared.must_call else prepared.answer
-    if answer and answer.origin and not prepared.tools and [message["role"] for message in messages] == ["user"]:
-        return prepared.model.messages(answer.grammar, messages[0]["content"])  # as `maskwire generate` has it
+    if answer and (source := source_text(prepared)):
+        return prepared.model.messages(answer.grammar, *source)
     guidance = [answer.description] if answer else []
     if prepared.tools:
         guidance.insert(0, _CALLING if prepared.must_call else f"{_CALLING} {_OPTIONAL}")

@@ -9,7 +9,7 @@ from device_agent.results import Result
 from device_agent.server.answering import Delta, ReplySummary
 from device_agent.server.preparation import PreparedRequest
 
-_REPORTED = ("status", "name", "version", "closed_by_budget", "steps", "violations", "partial")
+_REPORTED = ("status", "name", "version", "closed_by_budget", "steps", "violations", "partial", "best_guess", "fields")
 
 
 class ReplyBuilder:

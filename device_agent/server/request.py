@@ -5,6 +5,7 @@ change its shape, is refused: ignoring it would pass unconstrained text for cons
 """
 
 import re
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +13,8 @@ from msgspec import Meta, Struct
 
 from device_agent.server.errors import OpenAIError
 from maskwire.jsontools import jsontext
+from maskwire.tables.cell_text import read_given_time
+from maskwire.tables.lines import InputError
 
 MAX_MESSAGES = 4096
 MAX_TOOLS = 128
@@ -120,6 +123,13 @@ class MaskwireOptions(Struct, forbid_unknown_fields=True):
     cloud_text: str | None = None
     share: bool = False
     reasoning_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+    reference_time: Annotated[str, Meta(max_length=100)] | None = None
+
+    def read_reference_time(self) -> datetime | None:
+        try:
+            return None if self.reference_time is None else read_given_time(self.reference_time)
+        except InputError as error:
+            raise OpenAIError(f"maskwire.reference_time: {error}", "maskwire.reference_time") from None
 
 
 class ChatRequest(Struct):

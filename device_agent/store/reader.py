@@ -23,6 +23,7 @@ IDENTITY = "device.json"
 KEY = "device.key"
 BLOBS = "blobs"
 SPOOL = "spool"
+LEARNED = "learned"  # what applications learned from examples; it may be deleted at any time
 FACTORY = "factory"
 FILES: dict[type[StoredRecord], str] = {
     DeviceIdentity: IDENTITY,
@@ -32,7 +33,8 @@ FILES: dict[type[StoredRecord], str] = {
     records.StoredCredentials: "credentials.json",
     records.FactoryImage: f"{FACTORY}/factory.json",
 }
-_ALL_NAMES = (*FILES.values(), KEY, BLOBS, SPOOL, FACTORY, "device.crt", "incoming", "local-only", "lock", "outbox")
+_OTHER_NAMES = ("device.crt", "incoming", "local-only", "lock", "outbox")
+_ALL_NAMES = (*FILES.values(), KEY, BLOBS, SPOOL, LEARNED, FACTORY, *_OTHER_NAMES)
 # One wrong bit in a trusted key would cut a device off for good, and nothing else would show it.
 _CHECKSUMMED = (Ledger, records.SpareCopy, records.StoredCredentials)
 _ENROL_FIRST = "run 'maskwire agent enroll' first"

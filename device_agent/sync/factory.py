@@ -10,7 +10,18 @@ from pathlib import Path
 import msgspec
 
 from device_agent.store import records
-from device_agent.store.reader import BLOBS, FACTORY, FILES, IDENTITY, KEY, SPOOL, StoreError, StoreReader, read_record
+from device_agent.store.reader import (
+    BLOBS,
+    FACTORY,
+    FILES,
+    IDENTITY,
+    KEY,
+    LEARNED,
+    SPOOL,
+    StoreError,
+    StoreReader,
+    read_record,
+)
 from device_agent.store.records import STORE_FORMAT, DeviceIdentity, FactoryImage, Ledger, Manifest
 from device_agent.store.writer import CERTIFICATE, INCOMING, LOCK, StoreWriter
 from device_agent.sync import trust
@@ -81,7 +92,7 @@ def _wipe(store: StoreWriter) -> None:
     names = (KEY, CERTIFICATE, *(FILES[kind] for kind in (Ledger, Manifest, records.StoredCredentials)))
     for path in (*(store.directory / name for name in names), *store.leftovers()):
         path.unlink(missing_ok=True)
-    for folder in (BLOBS, INCOMING, SPOOL):
+    for folder in (BLOBS, INCOMING, LEARNED, SPOOL):
         if (store.directory / folder).exists():
             shutil.rmtree(store.directory / folder)
     sync_folder(store.directory)

@@ -8,7 +8,7 @@ import bisect
 import itertools
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,8 +40,10 @@ class FieldCounter:
         self._last: dict[str, int] = {}
         self._lock = threading.Lock()
 
-    def count(self, tokens: Sequence[GeneratedToken], *, share: bool = False) -> dict[str, dict[str, int]]:
-        """Returns one document's counters, by field name."""
+    def count(
+        self, tokens: Sequence[GeneratedToken], refused: Collection[str] = (), *, share: bool = False
+    ) -> dict[str, dict[str, int]]:
+        """Returns one document's counters, by field name. The values at `refused` count as forced by the masks."""
         text = b"".join(token.data for token in tokens)
         offsets = itertools.accumulate((len(token.data) for token in tokens), initial=0)
         overruled = [offset for offset, token in zip(offsets, tokens, strict=False) if token.overruled]
@@ -61,7 +63,8 @@ class FieldCounter:
                     counts[name]["at_cap"] += cap is not None and len(value) >= cap
                 if not isinstance(value, list):
                     values[name].append(text[span.start : span.end])
-                    counts[name]["forced"] += _is_forced(span, overruled, quoted=isinstance(value, str))
+                    is_forced = pointer in refused or _is_forced(span, overruled, quoted=isinstance(value, str))
+                    counts[name]["forced"] += is_forced
                     if shown := self._gate.reportable(name, pointer, value, values[name][-1], document, share):
                         counts[name][VALUE_MARK + shown] += 1
             for name, written in values.items():

@@ -15,6 +15,10 @@ from device_agent.telemetry.shadow import ShadowQueue, ShadowRun
 from maskwire import Grammar
 from maskwire.protocol.counters import latency_counter
 
+# Reasons for a flag: those that leave the document valid under its schema, and those that show that it does not fit.
+_SCHEMA_IS_MET = {"uncertain", "written", "budget"}
+_DOES_NOT_FIT = ("not_allowed", "not_stated", "conflict")
+
 log = logging.getLogger(__name__)
 
 
@@ -45,9 +49,8 @@ class DocumentObserver:
         name, version = result.name, result.version
         assert name and version, "only the results of registered schemas are counted"
         self._spool.add(name, version, _result_counters(result))
-        if result.status != "valid":
-            return
-        if candidate:
+        reasons = {field.reason for field in result.fields.values() if field.review}
+        if candidate and reasons <= _SCHEMA_IS_MET:
             tokens, text = [piece.token for piece in pieces], b"".join(piece.data for piece in pieces)
             self._shadow.add(ShadowRun(name, candidate.version, grammar, candidate.grammar, tokens, text))
         try:
@@ -55,7 +58,8 @@ class DocumentObserver:
                 if grammar not in self._fields:
                     self._fields[grammar] = FieldCounter(grammar, self._directory)
                 counter = self._fields[grammar]
-            self._spool.add(name, version, {}, counter.count(pieces, share=share))
+            refused = {pointer for pointer, field in result.fields.items() if field.reason in _DOES_NOT_FIT}
+            self._spool.add(name, version, {}, counter.count(pieces, refused, share=result.status == "valid" and share))
         except Exception:
             if (name, version) not in self._failure_logged:
                 self._failure_logged.add((name, version))

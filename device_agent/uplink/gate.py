@@ -23,7 +23,7 @@ class PrivacyGate:
     def __init__(
         self, grammar: Grammar, settings: Settings, options: GenerationOptions, origin: RegisteredSchema | None
     ) -> None:
-        self._grammar, self._settings, self._options, self._origin = grammar, settings, options, origin
+        self._grammar, self._settings, self._options, self.origin = grammar, settings, options, origin
 
     @cached_property
     def root(self) -> FieldRedactor:
@@ -66,9 +66,9 @@ class PrivacyGate:
     def _require(self, allowed: bool) -> tuple[RegisteredSchema, interface.Uplink]:
         if not allowed:
             raise UplinkForbiddenError("the schema's privacy settings do not allow it")
-        if self._origin is None or self._origin.uplink is None:
+        if self.origin is None or self.origin.uplink is None:
             raise UplinkForbiddenError("the schema is not from a registry")
-        return self._origin, self._origin.uplink
+        return self.origin, self.origin.uplink
 
     def _shared(self, origin: RegisteredSchema, document: Any) -> interface.SharedDocument:
         if self._options.get("share") is not True:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from device_agent.results import GeneratedToken, Result, StepOutcome
 from maskwire.errors import MaskwireError
 
 if TYPE_CHECKING:
+    from maskwire.labels.examples import Example
     from maskwire.validator import Violation
 
 
@@ -64,3 +66,5 @@ class RegisteredSchema:
     version: str
     uplink: Uplink | None = None
     on_result: Callable[[Result, Sequence[GeneratedToken], bool], None] | None = None  # the last argument is `share`
+    examples: Callable[[], Sequence["Example"]] = tuple  # reads the version's examples
+    cache_dir: Path | None = None  # for what is learned from examples

@@ -74,6 +74,11 @@ class FieldNode:
         """Whether null is valid here."""
         return self.fault(None) is None
 
+    @property
+    def is_constant(self) -> bool:
+        """Whether every document has the same value here, so that the text need not be read for it."""
+        return self._own_kind == "chosen" and len(self.options) <= (self.required and not self.nullable)
+
     @cached_property
     def recursion(self) -> int:
         """How many containers above this one have the same subschemas. Use it to end a walk of the whole tree."""
@@ -235,7 +240,7 @@ class FieldNode:
                     queue += [*node.members.values(), *node.prefix, *filter(None, [node.item])]
             elif node._own_kind == "written":
                 has_written = True
-            elif node._own_kind != "chosen" or len(node.options) > 1:
+            elif not node.is_constant:
                 return False
         return has_written
 

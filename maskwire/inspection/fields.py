@@ -1,8 +1,9 @@
 """Finds all subschemas that may apply to a place in a document. It chooses no branch, so it cannot validate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from typing import Any, Self
 from urllib.parse import unquote, urljoin
 
@@ -67,6 +68,25 @@ class SchemaField:
                 found += [*placed, *(map(part.get, _OTHER_ITEMS) if step == "*" or not placed else ())]
             sources += ((child, uri) for child in found)
         return self._expand(sources)
+
+    def declared_children(self, skipped: Collection[int] = ()) -> Iterator[tuple[str | None, Self]]:
+        """Yield each named member, and under None the items, except those of subschemas whose `id` is `skipped`."""
+        for name, sources in self._declared(skipped).items():
+            yield name, self._expand(sources)
+
+    @cached_property
+    def items(self) -> Self:
+        """The field that describes an array's items, at any position."""
+        return self._expand(self._declared(()).get(None, []))
+
+    def _declared(self, skipped: Collection[int]) -> dict[str | None, list[tuple[Any, str]]]:
+        declared: dict[str | None, list[tuple[Any, str]]] = {}
+        for part, uri in (each for each in self._parts if id(each[0]) not in skipped):
+            items = [*_list(part.get("prefixItems")), *(_list(part.get("items")) or [part.get("items", False)])]
+            for name, child in [*_mapping(part.get("properties")).items(), *((None, item) for item in items)]:
+                if child is not False:
+                    declared.setdefault(name, []).append((child, uri))
+        return declared
 
     def holding(self, keyword: str) -> Iterator[tuple[dict[str, Any], Self]]:
         """Yield each subschema that has `keyword`, here or in a referenced schema, with the field that it describes."""

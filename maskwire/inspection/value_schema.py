@@ -24,6 +24,8 @@ from maskwire.validator.values import TYPES, equality_key
 # Booleans are listed as constants, and null is tested with the validator.
 OPEN_TYPES = frozenset({"string", "integer", "number", "array", "object"})
 
+MAX_ALTERNATIVES = 1024  # a larger union is read as one object
+
 _BOOLEANS = (True, False)
 _IMPLIED_TYPES = {
     **dict.fromkeys(("properties", "required"), "object"),
@@ -100,31 +102,34 @@ class ValueSchema:
 
 class _Subschema(ValueSchema):
     def __init__(self, evaluator: Evaluator, known: dict[Evaluator, ValueSchema]) -> None:
-        self._evaluator, self._known, self._busy = evaluator, known, False
+        self._evaluator, self._known = evaluator, known
 
     def violation(self, value: Any) -> Violation | None:
         return first_cause(self._evaluator, value)
 
     @cached_property
     def summary(self) -> SchemaSummary:
-        if self._busy:  # a reference that loops without entering a value
-            return SchemaSummary()
-        self._busy, node = True, self._evaluator
-        try:
-            active, schema = node.active, node.schema
-            found = [subschema(node.follow(name), self._known).summary for name in REFERENCES if name in active]
-            found += (self._inner(each).summary for each in active.get("allOf", ()))
-            for name in (name for name in ("oneOf", "anyOf") if name in active):
-                found.append(either([self._inner(each).summary for each in active[name]], names_options=True))
-            outcomes = [(schema.get("then", True), schema.get("else", True))] if "if" in active else []
-            dependents = [*active.get("dependentSchemas", {}).values(), *active.get("dependencies", {}).values()]
-            outcomes += ((each, True) for each in dependents if isinstance(each, dict))
-            for pair in outcomes:
-                merged = either([self._inner(each).summary for each in pair])
-                found.append(dataclasses.replace(merged, alternatives=(), parts=()))
-            return reduce(_both, found, self._own_summary())
-        finally:
-            self._busy = False
+        node, own = self._evaluator, self._own_summary()
+        found, names = list[SchemaSummary](), list[str]()
+        for keyword, argument in node.active.items():
+            count = len(found)
+            if keyword in REFERENCES:
+                found.append(subschema(node.follow(keyword), self._known).summary)
+            elif keyword == "allOf":
+                found += (self._inner(each).summary for each in argument)
+            elif keyword in ("oneOf", "anyOf"):
+                found.append(either([self._inner(each).summary for each in argument], names_options=True))
+            names += argument if keyword == "properties" else (name for each in found[count:] for name in each.members)
+        schema, active = node.schema, node.active
+        outcomes = [(schema.get("then", True), schema.get("else", True))] if "if" in active else []
+        dependents = [*active.get("dependentSchemas", {}).values(), *active.get("dependencies", {}).values()]
+        for pair in [*outcomes, *((each, True) for each in dependents if isinstance(each, dict))]:
+            merged = either([self._inner(each).summary for each in pair])
+            found.append(dataclasses.replace(merged, alternatives=(), parts=()))
+            names += merged.members
+        whole = reduce(_both, found, own)
+        # As in the masks, keys come in the order written, and those that only `required` names come last.
+        return dataclasses.replace(whole, members={name: whole.members[name] for name in [*names, *whole.members]})
 
     def _inner(self, schema: Any) -> ValueSchema:
         return subschema(self._evaluator.evolve(schema), self._known)
@@ -225,6 +230,7 @@ def either(summaries: Sequence[SchemaSummary], *, names_options: bool = False) -
     length = max((len(each.prefix) for each in arrays), default=0)
     limits = [each.max_items for each in arrays]
     alternatives = [inner for each in objects for inner in each.alternatives or [each]]
+    is_union = 1 < len(alternatives) <= MAX_ALTERNATIVES and all(each.members for each in alternatives)
     return SchemaSummary(
         types=frozenset[str]().union(*(each.likely_types for each in summaries)),
         constants=constants,
@@ -236,7 +242,7 @@ def either(summaries: Sequence[SchemaSummary], *, names_options: bool = False) -
         item=_any_of([each.item for each in arrays]),
         min_items=min((each.min_items for each in arrays), default=0),
         max_items=None if None in limits else max(filter(None, limits), default=0),
-        alternatives=alternatives if len(alternatives) > 1 and all(each.members for each in alternatives) else (),
+        alternatives=alternatives if is_union else (),
     )
 
 

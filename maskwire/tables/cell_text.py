@@ -89,6 +89,11 @@ def read_time(text: str, day_first: bool | None = None) -> datetime:
     raise InputError(f"{text!r:.60} {problem}: write it as 2026-03-01 or 2026-03-01 09:30")
 
 
+def read_given_time(text: str) -> datetime:
+    """Reads a reference time that a caller typed. "now" is this machine's local time."""
+    return datetime.now().astimezone() if text.strip().lower() == "now" else read_time(text)
+
+
 def is_day_first(cells: Iterable[str]) -> bool | None:
     """Says whether a column writes the day before the month, if some of its dates show it and none disagrees."""
     orders = set[bool]()

@@ -1,6 +1,8 @@
 """`maskwire generate` generates one document, from a device's store or from a schema file."""
 
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,14 @@ import click
 
 from device_agent.results import Result
 from maskwire.jsontools import jsontext
+from maskwire.tables.cell_text import read_given_time
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import schema_options
-from maskwire_cli.render.output import json_option, progress
+from maskwire_cli.render.output import json_option, printable, progress
 
 NEEDS_REVIEW = 3
 MAX_INPUT_SIZE = 16 * 1024 * 1024
+PROGRESS_SECONDS = 3
 
 _path = click.Path(path_type=Path)
 
@@ -23,6 +27,8 @@ _path = click.Path(path_type=Path)
 @click.option("--dir", "directory", type=_path, help="The device's folder; NAME is a schema that it holds.")
 @click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
 @click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the enrolled one.")
+@click.option("--examples", type=_path, metavar="FILE", help="Learn from these: JSON Lines, or a corrected sheet.")
+@click.option("--reference-time", metavar="TIME", help='When the text was written, for "tomorrow": a time, or now.')
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish the document within this many tokens.")
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="The default, 0, is greedy.")
 @click.option("--seed", type=click.IntRange(min=0), help="Makes sampling repeatable.")
@@ -48,7 +54,7 @@ def command(
 ) -> None:
     """Print a document for PROMPT that is valid under a schema. A PROMPT of - is read from standard input.
 
-    If no valid document could be made, the exit status is 3, and --json shows the partial one.
+    If a value needs review, the exit status is 3. The best guesses are then shown on standard error, or by --json.
 
     \b
       maskwire generate NAME PROMPT --dir DIR
@@ -62,9 +68,11 @@ def command(
     if directory and (encoding or defer):
         raise click.UsageError("--encoding and --defer are for a schema file, so they cannot be used with --dir")
     options["rules"] = list(map(load_rule, options["rules"]))
+    if options["reference_time"] is not None:
+        options["reference_time"] = read_given_time(options["reference_time"])
 
     from device_agent.extraction.run import bind_schema
-    from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file
+    from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
 
     prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]
     if directory:
@@ -72,25 +80,49 @@ def command(
     else:
         assert schema and model
         pinned = pin_from_file(schema, model, encoding, defer)
+    options["examples"] = read_examples(options["examples"], pinned.grammar)
     with open_generator(directory, model, context, threads) as generator:
         generate = bind_schema(generator, pinned)
-        _show(generate(prompt, **options), as_json)  # closing the model may wait for a shadow version
+        result = generate(prompt, on_progress=_progress_lines(), **options)
+        _show(result, as_json)  # closing the model may wait for a shadow version
+
+
+def _progress_lines() -> Callable[[str, int, int], None]:
+    """Returns an `on_progress` that says when learning begins, and then prints a line every few seconds."""
+    due, is_learning = time.monotonic() + PROGRESS_SECONDS, False
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal due, is_learning
+        if stage == "learning" and not is_learning:
+            is_learning = True
+            progress(f"Learning from {total:,} examples. This is done once.")
+        elif time.monotonic() > due and done < total:
+            due = time.monotonic() + PROGRESS_SECONDS
+            progress(f"{stage.capitalize()}: {done:,} of {total:,} {'examples' if stage == 'learning' else 'tokens'}")
+
+    return report
 
 
 def _show(result: Result, as_json: bool) -> None:
     if as_json:
         click.echo(jsontext.dumps(result.as_dict(), indent=2))
     else:
-        for step in result.steps:
+        for step in (step for step in result.steps if step.action != "review"):
             places = ", ".join(pointer or "the document" for pointer in step.pointers)
             progress(f"{step.action} {places}: {step.outcome}" + (f" ({step.detail})" if step.detail else ""))
-    if result.status != "valid":
-        progress(f"needs review: {'; '.join(map(str, result.violations))}")
-        sys.exit(NEEDS_REVIEW)
+    if result.status == "valid":
+        if not as_json:
+            click.echo(result.text)
+        return
+    flagged = sum(field.review for field in result.fields.values())
+    progress(f"needs review: {flagged} of {len(result.fields)} values, marked with !")
+    for pointer, field in result.fields.items():
+        if field.review or not as_json:
+            line = f"{'!' if field.review else ' '} {pointer or 'the document'}: {jsontext.dumps(field.value)}"
+            progress(printable(f"{line}  ({field.reason}: {field.message})" if field.review else line))
     if result.closed_by_budget:
-        progress("warning: the token budget closed this document; it is valid, but may be cut short (see --max-tokens)")
-    if not as_json:
-        click.echo(result.text)
+        progress("The token budget was too small: see --max-tokens and --context.")
+    sys.exit(NEEDS_REVIEW)
 
 
 def _standard_input() -> str:

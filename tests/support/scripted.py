@@ -1,6 +1,7 @@
 """A model that writes what a test wants, so that every rung of the ladder can be reached exactly."""
 
 import zlib
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
+from device_agent.generation.from_text import TextExtraction
+from device_agent.results import FieldResult
 from device_agent.uplink.interface import RegisteredSchema, UplinkUnavailableError
 from maskwire import Grammar, Vocabulary
 
@@ -75,3 +78,31 @@ def turn_of(engine, needed=1, max_tokens=None):
 def write(grammar, engine, outside=None, **options):
     turn = turn_of(engine, minimum_budget(grammar), options.get("max_tokens"))
     return write_document(turn, grammar, options, RegisteredSchema("test", "1.0.0", outside))
+
+
+def sure(value, span=None):
+    return FieldResult(value, span, 0.99, False)
+
+
+class ScriptedFinder:
+    """Finds the given leaves in any text. A plain value stands for one that it is sure of."""
+
+    def __init__(self, found):
+        self.fields = {
+            pointer: each if isinstance(each, FieldResult) else sure(each) for pointer, each in found.items()
+        }
+        self.calls = []
+
+    def find(self, text, **options):
+        self.calls.append((text, options))
+        return SimpleNamespace(fields=self.fields, prompt_tokens=0, cached_tokens=0, prompt_seconds=0.0)
+
+
+def fill(grammar, found, engine=None, outside=None, *, text="", origin=None, **options):
+    """Puts a document together from `found`. Only written values need an `engine`."""
+
+    def open_turn(max_tokens):
+        return turn_of(engine, minimum_budget(grammar), max_tokens)
+
+    origin = origin or RegisteredSchema("test", "1.0.0", outside)
+    return TextExtraction(grammar, text, options, origin, CODEC, open_turn, lambda: None).run(ScriptedFinder(found))

@@ -7,7 +7,7 @@ no token reaches the KV cache without passing the automaton, whatever its source
 import math
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -23,6 +23,23 @@ MAX_VETOES = 256  # in one step
 
 # Given the text with a token added, whether that token is unwanted.
 Veto = Callable[[bytes], bool]
+
+
+class FinishedDraft(Protocol):
+    """A whole document, as the checks and the result read it."""
+
+    grammar: Grammar
+    is_json: bool
+    text: bytes
+    pieces: list[GeneratedToken]
+
+    def document(self) -> Any: ...
+
+    def spans(self) -> dict[str, Span]: ...
+
+    def save(self) -> Any: ...
+
+    def restore(self, state: Any, /) -> None: ...
 
 
 class DocumentDraft:
@@ -145,8 +162,9 @@ class DocumentDraft:
             return True
         split = self.pieces[count]
         self.keep_tokens(count)
-        parts = self.tokenize(split.data[: offset - start])
-        return self.extend(split._replace(token=p.token, data=p.data) for p in parts) and len(self.text) == offset
+        parts = [split._replace(token=p.token, data=p.data) for p in self.tokenize(split.data[: offset - start])]
+        parts[1:] = [part._replace(logprob=0.0) for part in parts[1:]]
+        return self.extend(parts) and len(self.text) == offset
 
     def tokens_after(self, offset: int) -> list[GeneratedToken]:
         """Returns the tokens of the text from `offset` on."""
@@ -202,9 +220,10 @@ class DocumentDraft:
         """Returns whether the budget forbade the model's first choice, or with a temperature, any token."""
         if not self._matcher.narrowed or self.turn.sampler.temperature or self._sampling.temperature_floor:
             return self._matcher.narrowed
-        self._matcher_without_budget().apply(self._unmasked)
-        self._adjust(self._unmasked)
-        return not math.isfinite(masked[self._unmasked.argmax()])
+        unbounded = self._unmasked.copy()
+        self._matcher_without_budget().apply(unbounded)
+        self._adjust(unbounded)
+        return not math.isfinite(masked[unbounded.argmax()])
 
     def _adjust(self, logits: Logits) -> None:
         self.turn.sampler.adjust(logits)
@@ -229,7 +248,7 @@ class DocumentDraft:
     def _sample(self, veto: Veto | None) -> GeneratedToken | None:
         turn = self.turn
         logits = turn.logits(self.tokens)
-        total = log_sum_exp(logits) if self._needs_probability else 0.0
+        total = log_sum_exp(logits)
         started = time.perf_counter()
         self._unmasked[:] = logits
         self._matcher.apply(logits)
@@ -244,6 +263,7 @@ class DocumentDraft:
             data = turn.codec.bytes_of(token)
             if not (veto and veto(self.text + data)):
                 lead = margin(logits, token) if self._revisable else math.inf
-                return GeneratedToken(token, data, False, legal, lead, narrowed, overruled)
+                logprob = float(self._unmasked[token]) - total
+                return GeneratedToken(token, data, False, legal, lead, narrowed, overruled, logprob)
             logits[token] = -np.inf
         return None

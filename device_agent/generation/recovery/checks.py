@@ -1,29 +1,16 @@
-"""The checks that run after the masks: deferred keywords, the `into` class, business rules and probabilities."""
+"""The checks that run after the schema's own: the `into` class, business rules and probabilities."""
 
+import inspect
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from device_agent.errors import GenerationError
-from device_agent.generation.decoding.draft import DocumentDraft
+from device_agent.generation.decoding.draft import DocumentDraft, FinishedDraft
 from device_agent.results import GenerationOptions
-from maskwire import Grammar
 from maskwire.jsontools.pointers import join_pointer
-from maskwire.validator import Validator, Violation
-
-_validators: WeakKeyDictionary[Grammar, Validator] = WeakKeyDictionary()
+from maskwire.validator import Violation
 
 
-def deferred_violations(draft: DocumentDraft) -> list[Violation]:
-    """Checks the keywords that the masks do not enforce."""
-    grammar = draft.grammar
-    if not grammar.deferred:
-        return []
-    if grammar not in _validators:
-        _validators[grammar] = Validator(grammar.schema, grammar.references)
-    return _validators[grammar].errors(draft.document())
-
-
-def _pydantic_violations(draft: DocumentDraft, into: Any) -> list[Violation]:
+def _pydantic_violations(draft: FinishedDraft, into: Any) -> list[Violation]:
     if into is None:
         return []
     from pydantic import ValidationError
@@ -43,17 +30,32 @@ def _pydantic_violations(draft: DocumentDraft, into: Any) -> list[Violation]:
     return []
 
 
-def rule_violations(draft: DocumentDraft, options: GenerationOptions) -> list[Violation]:
+def rule_violations(draft: FinishedDraft, source: str, options: GenerationOptions) -> list[Violation]:
     """Checks the document against `into`, and only if it fits, against the application's rules."""
     if violations := _pydantic_violations(draft, options.get("into")):
         return violations
     for rule in options.get("rules", ()):
-        verdict: Any = rule(draft.document())
+        verdict = _call_rule(rule, draft.document(), source)
         found = [] if verdict is None else list(verdict) if hasattr(verdict, "__iter__") else [verdict]
         if not all(isinstance(each, Violation) and each.pointer[:1] in ("", "/") for each in found):
             raise GenerationError(f"a rule must return Violations with JSON Pointers, or None, not {found!r:.200}")
         violations += found
     return violations
+
+
+def _call_rule(rule: Any, document: Any, source: str) -> Any:
+    """Passes the source text if the rule asks for it. A second parameter with a default of its own is left alone."""
+    try:
+        parameters = list(inspect.signature(rule).parameters.values())[1:2]
+    except ValueError:  # a function in C
+        parameters = []
+    for second in parameters:
+        if second.default is second.empty or (second.name == "text" and second.default in (None, "")):
+            if second.kind is second.KEYWORD_ONLY:
+                return rule(document, **{second.name: source})
+            if second.kind < second.VAR_POSITIONAL:
+                return rule(document, source)
+    return rule(document)
 
 
 def probability_violations(draft: DocumentDraft, least: float) -> list[Violation]:

@@ -85,6 +85,16 @@ def retry(draft: DocumentDraft, span: Span, rejected: set[bytes]) -> bool:
     return False
 
 
+def write_value(draft: DocumentDraft) -> bool:
+    """Lets the model write one value at the end of an unfinished draft, and nothing after it."""
+    return _write_another(draft, Span(len(draft.text), len(draft.text)), set())
+
+
+def drop_unfinished_value(draft: DocumentDraft, floor: int = 0) -> bool:
+    """Goes back to the end of the last whole value, or to `floor`, because half of a value must not steer the model."""
+    return draft.truncate(max([floor, *(span.end or 0 for span in draft.spans(finished=False).values())]))
+
+
 def write_unconstrained(draft: DocumentDraft, span: Span) -> str:
     """Returns the string that the model writes at `span` without a mask. The draft does not change."""
     turn, data = draft.turn, b""
@@ -132,11 +142,8 @@ def _edit(draft: DocumentDraft, span: Span, write_value: Callable[[], bool], sep
 
 def _continue(draft: DocumentDraft, tail: list[GeneratedToken]) -> None:
     end, with_value = len(draft.text), draft.save()
-    if not draft.extend(tail):
-        # Half of an old value must not steer the model, so go back to the end of the last whole one.
-        whole = max([end, *(span.end or 0 for span in draft.spans(finished=False).values())])
-        if not draft.truncate(whole):
-            draft.restore(with_value)
+    if not draft.extend(tail) and not drop_unfinished_value(draft, end):
+        draft.restore(with_value)
     end = len(draft.text)
     draft.finish(lambda text: text[end : end + 1] not in WHITESPACE + b",]}")  # a number must not grow
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Unpack
 
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.model import DEFAULT_CONTEXT, Model
-from device_agent.store.reader import StoreReader
+from device_agent.store.reader import StoredExamples, StoreReader
 from maskwire import Grammar, MaskwireError, Vocabulary
 from maskwire.jsontools import jsontext
-from maskwire.protocol.definitions import sha256_hex
+from maskwire.labels.example_checks import check_examples
+from maskwire.labels.example_files import SheetOptions, read_example_file
+from maskwire.labels.examples import Example
+from maskwire.protocol.definitions import EXAMPLES, sha256_hex
 from maskwire_cli.commands._shared.schema_files import read_schema_file
 from maskwire_cli.render.output import print_warnings, progress
 
@@ -25,7 +29,8 @@ def pin_from_device(directory: Path, name: str, begun_with: str | None = None) -
         if kept.version == begun_with:
             progress(f"The device now runs {name} {active.version}; this run began with {begun_with}, and keeps it.")
             grammar = Grammar.open(store.blob_path(kept.artifact.sha256), active.grammar.vocabulary)
-            return Pinned(name, kept.version, grammar, active.model_path)
+            examples = StoredExamples(store.blob_path(kept.files[EXAMPLES].sha256)) if EXAMPLES in kept.files else None
+            return Pinned(name, kept.version, grammar, active.model_path, stored_examples=examples)
     raise MaskwireError(
         f"cannot resume: the device no longer holds {name} {begun_with}, which the run began with; use another --output"
     )
@@ -40,6 +45,15 @@ def pin_from_file(path: Path, model: Path, encoding: str | None, defer: Collecti
     print_warnings(artifact.warnings)
     version = f"sha256:{sha256_hex(jsontext.dumps(schema).encode())[:12]}"
     return Pinned(path.stem.encode(errors="replace").decode(), version, Grammar.from_bytes(artifact.data, vocabulary))
+
+
+def read_examples(path: Path | None, grammar: Grammar, **sheet: Unpack[SheetOptions]) -> tuple[Example, ...] | None:
+    """Reads and checks the file of `--examples`, so that a fault in it does not wait for the model to load."""
+    if path is None:
+        return None
+    examples = tuple(read_example_file(path, grammar.schema, grammar.references, **sheet))
+    print_warnings(check_examples(examples, grammar.schema, grammar.references))
+    return examples
 
 
 def open_generator(
