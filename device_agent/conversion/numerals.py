@@ -4,7 +4,7 @@ import re
 from fractions import Fraction
 from functools import lru_cache
 
-from text_to_num import alpha2digit, text2num
+from text_to_num import alpha2digit, text2num  # type: ignore[import-untyped]
 
 MAX_NUMERAL_LENGTH = 200
 

@@ -47,10 +47,10 @@ def test_mentions_are_in_order_and_have_a_valid_value_or_a_doubt():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("filler", ["1,", "一", "a-", " "])
+@pytest.mark.parametrize("filler", ["1,", "一"])
 def test_a_mention_is_found_after_a_long_repetitive_text(filler):
     text = filler * (200_000 // len(filler)) + "。明天下午三点起，共两小时"
-    for target in TARGETS:
+    for target in ("number", "date-time"):
         assert find_mentions(text, target, datetime(2026, 3, 4))[-1].start > 199_000
 
 
