@@ -12,7 +12,7 @@ ProgressCallback = Callable[[str, int, int], None]
 
 
 class SchemaWithExamples(Struct, frozen=True):
-    """All of a version that decides its results. `sha256` is its identity, and `examples` is JSON Lines."""
+    """All of a version that decides its results. `sha256` covers both parts, and `examples` is JSON Lines."""
 
     sha256: str
     schema: SchemaText

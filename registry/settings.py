@@ -207,6 +207,8 @@ class ServerSettings:
     worker_jobs = _number(2, 1, 256, "how many jobs run at a time")
     job_seconds = _number(300, 1, 86_400, "the time limit of one job")
     job_megabytes = _number(4096, 256, 1 << 20, "the memory limit of one job")
+    worker_model = _optional(Path, "the fleet's GGUF file, for scores and the playground")
+    worker_model_threads = _number(0, 0, 256, "the threads of that model, or 0 for half the processors")
 
     def check(self, prefix: str) -> None:
         """Read every variable whose attribute starts with `prefix`, so that a wrong one raises now."""

@@ -67,7 +67,7 @@ def _run_child(channel: socket.socket, size: int, seconds: int, megabytes: int) 
         # The alarm's default action ends the process, even inside C code and even if the worker has died.
         signal.alarm(seconds)
         limit_this_process(megabytes)
-        reply = msgspec.msgpack.encode(_reply(pickle.loads(channel.makefile("rb").read(size))))
+        reply = msgspec.msgpack.encode(reply_to(pickle.loads(channel.makefile("rb").read(size))))
         message = LENGTH.pack(len(reply)) + reply
         # Once the reply is sent, another call may take the launcher, and this alarm must not end that call.
         signal.alarm(0)
@@ -82,7 +82,8 @@ def _run_child(channel: socket.socket, size: int, seconds: int, megabytes: int) 
         os._exit(1)
 
 
-def _reply(call: Callable[[], object]) -> Reply:
+def reply_to(call: Callable[[], object]) -> Reply:
+    """Makes a call, and returns its result or the error that is meant for the user."""
     try:
         return Reply(msgspec.msgpack.encode(call()))
     except SchemaError as error:

@@ -55,7 +55,7 @@ async def run(limits: SandboxLimits, function: Callable[[_Argument], Result], ar
     except BaseException as error:
         launcher.close()
         if isinstance(error, TimeoutError):
-            raise _exit_error(-signal.SIGALRM, "", limits) from None
+            raise exit_error(-signal.SIGALRM, "", limits) from None
         raise
     _idle.append(launcher)
     if reply.error is not None:
@@ -105,7 +105,7 @@ class _Launcher:
             reply = await self._receive(*child.LENGTH.unpack(await self._receive(child.LENGTH.size)))
         except (EOFError, ConnectionError):
             stderr = (await asyncio.to_thread(self._process.communicate))[1]
-            raise _exit_error(self._process.returncode, stderr.decode(errors="replace"), limits) from None
+            raise exit_error(self._process.returncode, stderr.decode(errors="replace"), limits) from None
         self._last_used = time.monotonic()
         return msgspec.msgpack.decode(reply, type=child.Reply)
 
@@ -127,7 +127,8 @@ class _Launcher:
         return received
 
 
-def _exit_error(status: int, stderr: str, limits: SandboxLimits) -> Exception:
+def exit_error(status: int, stderr: str, limits: SandboxLimits) -> Exception:
+    """Returns the error to raise for a child that ended with `status`."""
     if status == -signal.SIGALRM:
         return TaskError(f"the job ran past its time cap of {limits.seconds} s (MASKWIRE_JOB_SECONDS)")
     if status == child.OUT_OF_MEMORY:

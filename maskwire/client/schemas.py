@@ -39,7 +39,7 @@ class SchemaCalls(RegistryConnection):
         The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
         Each is a list of `Example`s or of dicts, or the path of a JSON Lines file. Examples reach every device.
         """
-        sent, added = _example_bodies(examples), _example_bodies(add_examples)
+        sent, added = example_bodies(examples), example_bodies(add_examples)
         body = bodies.PublishRequest(_raw_json(schema), version, reason, origin, examples=sent, add_examples=added)
         return self._post(f"{schema_path(name)}/versions", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
@@ -53,7 +53,7 @@ class SchemaCalls(RegistryConnection):
         add_examples: _Examples = None,
     ) -> JobInfo:
         """Start a dry run of `publish`. The job's result has `check`, even if the schema would be refused."""
-        sent, added = _example_bodies(examples), _example_bodies(add_examples)
+        sent, added = example_bodies(examples), example_bodies(add_examples)
         body = bodies.CheckRequest(_raw_json(schema), version, examples=sent, add_examples=added)
         return self._post(f"{schema_path(name)}/checks", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
@@ -114,7 +114,8 @@ class SchemaCalls(RegistryConnection):
         return self._pages("/v1/vocabularies", Page[VocabularyInfo])
 
 
-def _example_bodies(given: _Examples) -> list[bodies.ExampleBody] | None:
+def example_bodies(given: _Examples) -> list[bodies.ExampleBody] | None:
+    """Returns examples or cases as a request holds them."""
     if given is None:
         return None
     found = []

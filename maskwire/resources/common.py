@@ -29,13 +29,17 @@ class ErrorBody(Struct):
 
 
 class JobResult(Struct):
-    """A job's result, with the fields for its kind. `created` is false if the version or vocabulary already existed."""
+    """A job's result, with the fields for its kind. `created` is false if the version or vocabulary already existed.
+
+    For a check, `sha256` is the hash that the file's scores are stored under.
+    """
 
     created: bool = False
     version: str | None = None
     vocabulary: str | None = None
     check: CheckReport | None = None
     diff: DiffReport | None = None
+    sha256: str | None = None
 
 
 class JobError(Struct):

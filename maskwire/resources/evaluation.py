@@ -1,9 +1,11 @@
 """API bodies for labelled cases, and for the scores of versions on them."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Raw, Struct
+
+from maskwire.resources.schemas import ExampleBody
 
 MAX_CASES = 5000
 MAX_CASES_BYTES = 16 * 1024 * 1024
@@ -15,12 +17,9 @@ ScoreVerdict = Literal["better", "same", "worse"]
 
 
 class CasesRequest(Struct, forbid_unknown_fields=True):
-    """Labelled cases to add: objects with `text` and `document`, and optionally `reference_time` and `place`.
+    """Labelled cases to add, which must fit `version`. With `replace`, all other cases are removed."""
 
-    They must fit `version`. An error names a case by its `place`. With `replace`, all other cases are removed.
-    """
-
-    cases: list[Any]
+    cases: list[ExampleBody]
     version: str = "latest"
     replace: bool = False
 
@@ -99,7 +98,6 @@ class Evaluation(Struct, kw_only=True):
 
     name: str
     version: str | None
-    sha256: str
     cases: int
     pending: bool = False
     scores: list[ScoreReport] = []

@@ -1,12 +1,14 @@
-"""`maskwire check` shows what a publish would do, and stores nothing."""
+"""`maskwire check` shows what a publish would do, and publishes nothing."""
 
 import sys
 import traceback
 from pathlib import Path
 
 import click
+import msgspec
 
 from maskwire import MaskwireError, SchemaError
+from maskwire.client import DEFAULT_WAIT_SECONDS
 from maskwire.protocol.definitions import check_version
 from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire.versioning.history import FIRST_VERSION
@@ -16,6 +18,7 @@ from maskwire_cli.commands._shared.version_examples import examples_options, rea
 from maskwire_cli.render.checks import describe_check, summarise
 from maskwire_cli.render.jobs import timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_error, print_result, print_warnings, printable
+from maskwire_cli.render.scores import describe_evaluation, score_timeout_option, wait_for_scores
 
 REFUSED = 1
 COULD_NOT_CHECK = 2
@@ -29,6 +32,7 @@ COULD_NOT_CHECK = 2
 @click.option("--mode", type=click.Choice(Mode, case_sensitive=False), help=f"For --against. Default: {DEFAULT_MODE}.")
 @examples_options
 @timeout_option
+@score_timeout_option(DEFAULT_WAIT_SECONDS)
 @schema_options
 @json_option
 def command(
@@ -41,11 +45,12 @@ def command(
     add_examples: Path | None,
     no_examples: bool,
     timeout: int,
+    score_timeout: int,
     encoding: str | None,
     defer: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Find out what publishing FILE as the schema NAME would do, and store nothing.
+    """Find out what publishing FILE as the schema NAME would do, and how it scores on the labelled cases.
 
     Exits 0 if it would be admitted, 1 if it would be refused, and 2 if that could not be checked. With --against, NAME
     may be left out.
@@ -55,14 +60,16 @@ def command(
     if against is None and (mode or against_version):
         raise click.UsageError("--mode and --against-version need --against; without it, the registry supplies both")
     name, file = arguments[0] if len(arguments) == 2 else "schema", arguments[-1]
+    evaluation = None
     try:
         schema = read_schema_file(file, encoding, defer, library=True).schema
         if against is None:
             client = connect()
             sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
-            result = wait_for_job(client, client.check(name, schema, version, **sent), timeout).result
-            assert result is not None and result.check is not None
-            report = result.check
+            job = wait_for_job(client, client.check(name, schema, version, **sent), timeout)
+            assert job.result is not None and job.result.check is not None
+            if (report := job.result.check).admitted:
+                evaluation = wait_for_scores(lambda: client.check_scores(name, job.id), score_timeout)
         else:
             from compiler_worker.jobs.checks import check_against
 
@@ -84,7 +91,9 @@ def command(
     print_warnings(report.warnings)
     lines = describe_check(report, name, against)
     lines += [f"Examples: {report.examples:,}"] if report.examples else []
-    print_result(as_json, report, "\n".join([*lines, printable(_conclusion(report))]))
+    lines += describe_evaluation(evaluation, by_field=True)
+    facts = msgspec.structs.asdict(report) | {"evaluation": evaluation}
+    print_result(as_json, facts, "\n".join([*lines, printable(_conclusion(report))]))
     sys.exit(0 if report.admitted else REFUSED)
 
 

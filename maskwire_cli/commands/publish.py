@@ -13,6 +13,9 @@ from maskwire_cli.commands._shared.version_examples import examples_options, rea
 from maskwire_cli.render.checks import describe_check
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_result, print_warnings, printable, progress
+from maskwire_cli.render.scores import describe_evaluation, score_timeout_option, wait_for_scores
+
+SCORE_SECONDS = 60
 
 
 @click.command("publish")
@@ -22,6 +25,7 @@ from maskwire_cli.render.output import json_option, print_result, print_warnings
 @click.option("--reason", help="Why you publish it. This is stored with the version.")
 @examples_options
 @timeout_option
+@score_timeout_option(SCORE_SECONDS)
 @schema_options
 @json_option
 def command(
@@ -33,6 +37,7 @@ def command(
     add_examples: Path | None,
     no_examples: bool,
     timeout: int,
+    score_timeout: int,
     encoding: str | None,
     defer: tuple[str, ...],
     as_json: bool,
@@ -76,5 +81,10 @@ def command(
     if not detail.builds:
         lines.append("no builds yet: add a vocabulary with 'maskwire vocab add'")
     facts = {key: value for key, value in msgspec.structs.asdict(detail).items() if key != "schema"}
-    print_result(as_json, {**facts, "created": job.result.created, "check": report}, "\n  ".join(lines))
+    if not as_json:
+        click.echo("\n  ".join(lines))
+    evaluation = wait_for_scores(lambda: client.scores(name, detail.version), score_timeout)
+    if (scores := describe_evaluation(evaluation, by_field=True)) or as_json:
+        facts |= {"created": job.result.created, "check": report, "evaluation": evaluation}
+        print_result(as_json, facts, "\n".join(scores))
     raise_for_failed_builds(job)

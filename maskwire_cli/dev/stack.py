@@ -22,6 +22,7 @@ from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, Enrolm
 from maskwire.system import serving
 from maskwire.system.files import ignore_in_git, write_atomically
 from maskwire_cli.dev.broker import embedded_broker
+from maskwire_cli.scorer.model_worker import serving_model
 from registry import app
 from registry.auth import audit, tokens
 from registry.auth.tokens import Role
@@ -56,8 +57,12 @@ async def run_dev(
     mqtt_port: int | None,
     stop: asyncio.Event,
     on_ready: Callable[[str, str], object],
+    model: Path | None = None,
 ) -> None:
-    """Run the stack until `stop` is set. `on_ready` gets the URLs of the API and of the broker."""
+    """Run the stack until `stop` is set. `on_ready` gets the URLs of the API and of the broker.
+
+    With a `model`, the worker also scores versions and answers the playground.
+    """
     heartbeat = ServerSettings.heartbeat_seconds.get(HEARTBEAT_SECONDS)
     limits = SandboxLimits(settings.job_seconds, settings.job_megabytes)
     async with contextlib.AsyncExitStack() as stack:
@@ -83,6 +88,7 @@ async def run_dev(
             saved.tokens[role] = await _ensure_token(database, role, saved.tokens.get(role, ""))
         write_atomically(directory / "dev.json", msgspec.json.encode(saved), private=True)
         await stack.enter_async_context(embedded_broker(mqtt))
+        await stack.enter_async_context(serving_model(database, model or settings.worker_model, limits))
 
         starting = {"api", "gateway", "worker"}
 

@@ -3,12 +3,20 @@
 import time
 from collections.abc import Callable
 
+import click
+
 from maskwire.resources.evaluation import Evaluation, FieldScore, ScoreInterval, ScoreReport
 from maskwire_cli.render.output import printable, progress
 from maskwire_cli.render.tables import format_table
 
 POLL_SECONDS = 0.5
 PROGRESS_SECONDS = 5
+
+
+def score_timeout_option(default: int) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Returns the option `score_timeout`."""
+    meaning = "Seconds to wait for the score on the labelled cases. Scoring goes on after that."
+    return click.option("--score-timeout", type=click.IntRange(min=0), default=default, show_default=True, help=meaning)
 
 
 def wait_for_scores(read: Callable[[], Evaluation], timeout: int) -> Evaluation:
@@ -34,6 +42,10 @@ def describe_evaluation(evaluation: Evaluation | None, *, by_field: bool = False
         lines += (f"  {printable(note)}" for note in report.notes)
     if evaluation.warning and any(report.state != "ready" for report in evaluation.scores):
         lines.append(f"  {evaluation.warning}")
+    elif evaluation.pending and evaluation.version:
+        lines.append(printable(f"  wait for it with: maskwire score {evaluation.name} {evaluation.version}"))
+    if evaluation.objection and by_field:
+        lines.append("As it stands, a rollout needs a reason (--reason).")
     return lines
 
 

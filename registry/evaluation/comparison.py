@@ -7,6 +7,7 @@ was labelled before the field existed, because its absence from that label means
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
+from operator import add
 from typing import NamedTuple
 
 import msgspec
@@ -14,12 +15,14 @@ from msgspec.structs import replace
 
 from maskwire.extraction_tasks import Extraction
 from maskwire.inspection.field_tree import FieldNode, field_tree
-from maskwire.jsontools.pointers import split_pointer
+from maskwire.jsontools.pointers import join_pointer, split_pointer
 from maskwire.labels import measures
 from maskwire.labels.example_checks import first_few
 from maskwire.resources.evaluation import FieldScore, ScoreFigures, ScoreInterval, ScoreReport, ScoreVerdict
 from maskwire.versioning.submission import SchemaText
 from registry.evaluation.labelled_texts import read_line
+
+FEW_CASES = 20
 
 
 class ScoredCase(NamedTuple):
@@ -41,8 +44,8 @@ def compare(
     blank: ScoreReport, cases: Sequence[ScoredCase], labelled_for: Mapping[int, SchemaText], runs: Sequence[ScoredRun]
 ) -> ScoreReport:
     """Fills in a report. The first run is the version, and a second is its baseline."""
-    in_labels = {version_id: _field_test(schema) for version_id, schema in labelled_for.items()}
-    in_runs = [_field_test(run.schema) for run in runs]
+    in_labels = {version_id: _field_namer(schema) for version_id, schema in labelled_for.items()}
+    in_runs = [_field_namer(run.schema) for run in runs]
     counts: list[list[measures.CaseCounts]] = [[] for _ in runs]
     errors: list[list[str]] = [[] for _ in runs]
     not_shared, not_labelled = set[str](), set[str]()
@@ -55,17 +58,22 @@ def compare(
             own_errors += filter(None, [extraction.error])
             own_counts.append(kept := {})
             for field, count in measures.count_case(label, extraction.results()).items():
-                if not all(has(field) for has in in_runs):
-                    not_shared.add(field)
-                elif not (count.labelled or in_labels[case.version_id](field)):
-                    not_labelled.add(field)
+                *names, in_label = (declared(field) for declared in (*in_runs, in_labels[case.version_id]))
+                if (name := min((each for each in names if each is not None), key=len, default=in_label)) is None:
+                    continue
+                if None in names:
+                    not_shared.add(name)
+                elif in_label is None and not count.labelled:
+                    not_labelled.add(name)
                 else:
-                    kept[field] = count
+                    kept[name] = measures.ValueCounts(*map(add, kept.get(name, measures.ValueCounts()), count))
 
     report = replace(blank, cases=len(counts[0]), examples=len(cases) - len(counts[0]), notes=[])
     if report.examples:
         reason = "its text is" if report.examples == 1 else "their texts are"
         report.notes.append(f"{report.examples:,} of {len(cases):,} cases not scored: {reason} among the examples")
+    if 0 < report.cases < FEW_CASES:
+        report.notes.append(f"with fewer than {FEW_CASES} cases, the intervals are only rough")
     if not_shared:
         lacking = " or ".join(run.title for run in runs)
         report.notes.append(f"not scored, because {lacking} has no such field: {_listed(not_shared)}")
@@ -119,15 +127,19 @@ def _listed(fields: set[str]) -> str:
     return ", ".join(first_few(sorted(fields), "fields"))
 
 
-def _field_test(schema: SchemaText) -> Callable[[str], bool]:
-    return cache(partial(_has_field, field_tree(*schema.load())))
+def _field_namer(schema: SchemaText) -> Callable[[str], str | None]:
+    return cache(partial(_declared_name, field_tree(*schema.load())))
 
 
-def _has_field(root: FieldNode, field: str) -> bool:
-    nodes = [root]
+def _declared_name(root: FieldNode, field: str) -> str | None:
+    """Returns the field that the schema declares at or above `field`, if any.
+
+    The keys of a free-form object come from the cases' texts, which most readers of a report may not see.
+    """
+    nodes, name = [root], ""
     for step in split_pointer(field):
-        if any(node.kind == "written" for node in nodes):
-            return True
         items = [item for node in nodes for item in (*node.prefix, node.item) if item and step == "*"]
-        nodes = items + [node.members[step] for node in nodes if step in node.members]
-    return bool(nodes)
+        if not (children := items + [node.members[step] for node in nodes if step in node.members]):
+            return name if any(node.kind == "written" and not node.members for node in nodes) else None
+        nodes, name = children, join_pointer(name, step)
+    return name

@@ -1,6 +1,7 @@
 """Stores a schema's labelled cases, and the draft examples that wait for its next version."""
 
 import asyncio
+import dataclasses
 from collections.abc import Collection, Sequence
 
 import msgspec
@@ -19,7 +20,7 @@ from registry.db.tables.evaluation import LabelledText, LabelUse
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError, InvalidRequestError, NotFoundError
 from registry.evaluation import score_jobs
-from registry.schemas import references, versions
+from registry.schemas import examples, references, versions
 
 _NOUNS = {LabelUse.CASE: "labelled cases", LabelUse.DRAFT: "draft examples"}
 
@@ -101,14 +102,15 @@ async def list_all(session: AsyncSession, name: str, use: LabelUse, after: int, 
 
 async def read_drafts(session: AsyncSession, schema_id: int) -> list[Example]:
     query = select(LabelledText).where(LabelledText.schema_id == schema_id, LabelledText.use == LabelUse.DRAFT)
-    return [read_line(row.line) for row in await session.scalars(query.order_by(LabelledText.id))]
+    drafts = [read_line(row.line) for row in await session.scalars(query.order_by(LabelledText.id))]
+    return [dataclasses.replace(each, place=f"the draft {each.text[:40]!r}") for each in drafts]
 
 
 async def drop_published_drafts(session: AsyncSession, version: Version) -> None:
     """Removes the drafts that are now examples of `version`. One that was changed meanwhile stays."""
     own = LabelledText.schema_id == version.schema_id, LabelledText.use == LabelUse.DRAFT
     if drafts := dict((await session.execute(select(LabelledText.sha256, LabelledText.id).where(*own))).all()):
-        published = await asyncio.to_thread(_hashes, (await score_jobs.read_version(session, version)).examples)
+        published = await asyncio.to_thread(_hashes, await examples.read_bytes(session, version.id))
         await session.execute(
             delete(LabelledText).where(LabelledText.id.in_(map(drafts.get, drafts.keys() & published)))
         )
@@ -124,8 +126,8 @@ def _describe(row: LabelledText) -> CaseInfo:
     return CaseInfo(row.id, case.text, document, case.reference_time, row.added_by, row.added_at)
 
 
-def _hashes(examples: bytes) -> Collection[str]:
-    return {sha256_hex(_line(each)) for each in parse_examples(examples)}
+def _hashes(data: bytes) -> Collection[str]:
+    return {sha256_hex(_line(each)) for each in parse_examples(data)}
 
 
 def _key(case: Example) -> str:

@@ -31,6 +31,11 @@ async def running(session: AsyncSession) -> Sequence[ModelWorker]:
     return (await session.scalars(query)).all()
 
 
+def choose(workers: Sequence[ModelWorker], version_id: int) -> ModelWorker:
+    """Gives a version the same worker each time, so that the worker has it loaded."""
+    return workers[version_id % len(workers)]
+
+
 async def models(session: AsyncSession) -> dict[str, str]:
     """Returns the name of each model file by its hash.
 

@@ -1,7 +1,7 @@
 """Reports a version's scores, and decides whether its rollout needs a reason. Nothing here writes."""
 
 import asyncio
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,11 +9,13 @@ from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import sha256_hex
+from maskwire.resources.common import JobInfo
 from maskwire.resources.evaluation import Evaluation, ScoreReport, ScoreState
 from registry.db.tables.evaluation import LabelledText, Prediction, ScoreJob
-from registry.db.tables.schemas import Schema, Version
+from registry.db.tables.schemas import Schema
 from registry.evaluation import model_workers, score_jobs
 from registry.evaluation.comparison import ScoredCase, ScoredRun, compare
+from registry.evaluation.score_jobs import ScorableVersion
 from registry.schemas import references, usage, versions
 
 CACHED_REPORTS = 64
@@ -45,26 +47,37 @@ async def evaluate(session: AsyncSession, name: str, version: str, against: Sequ
     By default they are the versions that devices run, and the version before is shown too.
     """
     row = await versions.find(session, name, version, deleted=True)
+    known = await score_jobs.scorable_versions(session, row.schema_id)
+    if (own := known.get(row.version)) is None:
+        return Evaluation(name=name, version=row.version, cases=0)
     schema = await session.get_one(Schema, row.schema_id)
-    return await _evaluate(session, schema, _Subject(row.version, row.sha256), row.previous, against)
+    return await _evaluate(session, schema, known, _Subject(row.version, own.sha256), own.previous, against)
 
 
-async def evaluate_file(session: AsyncSession, name: str, sha256: str, previous: str | None) -> Evaluation:
-    """Returns the scores of a file that was checked, as if it had been published after `previous`."""
+async def evaluate_job(session: AsyncSession, name: str, job: JobInfo) -> Evaluation | None:
+    """Returns the scores of what a publish or a check admitted, or None if the job admitted nothing."""
+    if not (job.result and (report := job.result.check) and report.version):
+        return None
     if (schema := await versions.lookup(session, name)) is None:
-        return Evaluation(name=name, version=None, sha256=sha256, cases=0)
-    query = select(Version.version).where(Version.schema_id == schema.id, Version.sha256 == sha256)
-    if published := await session.scalar(query.limit(1)):
-        return await evaluate(session, name, published)
-    return await _evaluate(session, schema, _Subject(None, sha256), previous, None)
+        return Evaluation(name=name, version=None, cases=0)
+    known = await score_jobs.scorable_versions(session, schema.id)
+    same = [number for number, each in known.items() if each.sha256 == job.result.sha256]
+    if same or report.step == "none" or job.result.sha256 is None:
+        return await evaluate(session, name, same[-1] if same else report.version)
+    return await _evaluate(session, schema, known, _Subject(None, job.result.sha256), report.previous, None)
 
 
 async def _evaluate(
-    session: AsyncSession, schema: Schema, subject: _Subject, previous: str | None, against: Sequence[str] | None
+    session: AsyncSession,
+    schema: Schema,
+    known: Mapping[str, ScorableVersion],
+    subject: _Subject,
+    previous: str | None,
+    against: Sequence[str] | None,
 ) -> Evaluation:
     labels = select(LabelledText.sha256, LabelledText.version_id).where(LabelledText.schema_id == schema.id)
     rows = (await session.execute(labels.where(score_jobs.IS_CASE).order_by(LabelledText.id))).all()
-    found = Evaluation(name=schema.name, version=subject.version, sha256=subject.sha256, cases=len(rows))
+    found = Evaluation(name=schema.name, version=subject.version, cases=len(rows))
     if not rows:
         return found
     cases = _Cases(schema, len(rows), sha256_hex(repr([tuple(row) for row in rows]).encode()))
@@ -74,9 +87,7 @@ async def _evaluate(
     replaced = list(await usage.cached_device_counts(session, schema.name) if against is None else against)
     replaced = [each for each in replaced if each != subject.version]
     shown = replaced if against and replaced else [previous, *replaced]
-    query = select(Version.version, Version.sha256).where(Version.schema_id == schema.id)
-    hashes = dict((await session.execute(query.where(Version.version.in_(shown)))).all())
-    baselines = [[_Subject(each, hashes[each])] for each in dict.fromkeys(shown) if each and each in hashes]
+    baselines = [[_Subject(each, known[each].sha256)] for each in dict.fromkeys(shown) if each in known]
     for model, model_name in (await model_workers.models(session)).items():
         for baseline in baselines or [[]]:
             number = baseline[0].version if baseline else None

@@ -1,23 +1,60 @@
 """The queue of score jobs. A job belongs to a model file, so only a worker that has that file takes it."""
 
 from collections.abc import Collection, Sequence
+from datetime import timedelta
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import delete, exists, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.extraction_tasks import SchemaWithExamples
-from registry.db import blobs
+from maskwire.protocol.definitions import EXAMPLES, sha256_hex
+from maskwire.resources.checks import CheckReport
+from maskwire.tasks import ExamplesFile
+from maskwire.versioning.submission import SubmittedSchema
 from registry.db.database import insert_if_new
 from registry.db.tables.base import now
 from registry.db.tables.evaluation import LabelledText, LabelUse, ModelWorker, Prediction, ScoreJob
-from registry.db.tables.schemas import Schema, Version
+from registry.db.tables.schemas import Schema, Version, VersionFile
+from registry.errors import NotFoundError
 from registry.evaluation import model_workers
-from registry.schemas import references, usage
+from registry.schemas import examples, references, usage, versions
 
 MAX_UNPUBLISHED = 10
+KEEP_UNPUBLISHED = timedelta(days=1)
 
 IS_CASE = LabelledText.use == LabelUse.CASE
+
+
+class ScorableVersion(NamedTuple):
+    """A version that is not deleted, with the one before it. `sha256` covers its schema and its examples."""
+
+    id: int
+    previous: str | None
+    sha256: str
+
+
+def identity(schema_sha256: str, examples_sha256: str) -> str:
+    return sha256_hex(f"{schema_sha256} {examples_sha256}".encode())
+
+
+async def scorable_versions(session: AsyncSession, schema_id: int) -> dict[str, ScorableVersion]:
+    """Returns the versions by number, in the order of publishing. A deleted one has lost its examples."""
+    rows = await session.execute(
+        select(Version.id, Version.version, Version.previous, Version.deleted_at, Version.sha256, VersionFile.sha256)
+        .outerjoin(VersionFile, (VersionFile.version_id == Version.id) & (VersionFile.kind == EXAMPLES))
+        .where(Version.schema_id == schema_id)
+        .order_by(Version.ordinal)
+    )
+    found, in_place_of = dict[str, ScorableVersion](), dict[str | None, str | None]()
+    for version_id, number, previous, deleted_at, schema_sha256, examples_sha256 in rows:
+        previous = in_place_of.get(previous, previous)
+        if deleted_at:
+            in_place_of[number] = previous
+        else:
+            found[number] = ScorableVersion(version_id, previous, identity(schema_sha256, examples_sha256 or ""))
+    return found
 
 
 async def lock(session: AsyncSession, schema_id: int) -> None:
@@ -25,16 +62,24 @@ async def lock(session: AsyncSession, schema_id: int) -> None:
     await session.execute(select(Schema.id).where(Schema.id == schema_id).with_for_update(key_share=True))
 
 
-async def queue_versions(session: AsyncSession, schema: Schema, numbers: Collection[str | None]) -> None:
+async def queue_versions(
+    session: AsyncSession, schema: Schema, numbers: Collection[str | None], *, with_previous: bool = True
+) -> None:
     """Queues these versions, the version before each, and the versions that devices run, if there are cases."""
     await lock(session, schema.id)
     if not await _has_cases(session, schema.id):
         return
-    query = select(Version.version, Version.previous, Version.sha256).where(Version.schema_id == schema.id)
-    rows = (await session.execute(query.order_by(Version.ordinal.desc()))).all()
-    wanted = {*numbers, *(row.previous for row in rows if row.version in numbers)}
+    known = await scorable_versions(session, schema.id)
+    wanted = {*numbers, *(known[number].previous for number in numbers if number in known and with_previous)}
     wanted.update(await usage.device_counts(session, schema.name))
-    await _queue(session, schema.id, [row.sha256 for row in rows if row.version in wanted])
+    await _queue(session, schema.id, [each.sha256 for number, each in reversed(known.items()) if number in wanted])
+
+
+async def request(session: AsyncSession, name: str, wanted: Sequence[str]) -> list[str]:
+    """Queues the versions that a user named, and returns their numbers."""
+    numbers = [(await versions.find(session, name, each)).version for each in wanted]
+    await queue_versions(session, await versions.find_schema(session, name), numbers)
+    return numbers
 
 
 async def queue_current(session: AsyncSession, schema: Schema) -> None:
@@ -44,23 +89,36 @@ async def queue_current(session: AsyncSession, schema: Schema) -> None:
     await queue_versions(session, schema, {schema.latest, last})
 
 
-async def queue_unpublished(
-    session: AsyncSession, schema: Schema, file: SchemaWithExamples, previous: str | None
-) -> None:
-    """Queues a file that was checked. If it is published later, the version gets this score."""
-    await queue_versions(session, schema, [previous])
-    if await _has_cases(session, schema.id):
-        await _queue(session, schema.id, [file.sha256], msgspec.msgpack.encode(file))
-        kept = MAX_UNPUBLISHED * len(await model_workers.models(session))
-        checked = select(ScoreJob.id).where(ScoreJob.schema_id == schema.id, ScoreJob.unpublished.is_not(None))
-        oldest = (await session.scalars(checked.order_by(ScoreJob.queued_at.desc()).offset(kept))).all()
-        await session.execute(delete(ScoreJob).where(ScoreJob.id.in_(oldest)))
+async def queue_checked(
+    session: AsyncSession, name: str, submitted: SubmittedSchema, file: ExamplesFile, report: CheckReport
+) -> str:
+    """Queues a file that a check admitted, and returns its hash. If it is published later, it keeps this score."""
+    sha256, schema = identity(submitted.sha256, file.sha256), await versions.lookup(session, name)
+    if schema is None or not await _has_cases(session, schema.id):
+        return sha256
+    await lock(session, schema.id)
+    same = [number for number, each in (await scorable_versions(session, schema.id)).items() if each.sha256 == sha256]
+    if same or report.step == "none":
+        await queue_versions(session, schema, same or [report.version])
+        return sha256
+    text = await references.with_references(session, submitted, await references.resolve(session, submitted))
+    await _queue(session, schema.id, [sha256], msgspec.msgpack.encode(SchemaWithExamples(sha256, text, file.data)))
+    await queue_versions(session, schema, [report.previous], with_previous=False)
+    kept = MAX_UNPUBLISHED * len(await model_workers.models(session))
+    checked = select(ScoreJob.id).where(ScoreJob.schema_id == schema.id, ScoreJob.unpublished.is_not(None))
+    oldest = (await session.scalars(checked.order_by(ScoreJob.queued_at.desc()).offset(kept))).all()
+    await session.execute(delete(ScoreJob).where(ScoreJob.id.in_(oldest)))
+    return sha256
 
 
-async def queue_published(session: AsyncSession, schema: Schema, version: Version) -> None:
-    await queue_versions(session, schema, [version.version])
-    same = update(ScoreJob).where(ScoreJob.schema_id == schema.id, ScoreJob.sha256 == version.sha256)
-    await session.execute(same.values(unpublished=None))
+async def queue_published(session: AsyncSession, version: Version) -> None:
+    await queue_versions(session, await session.get_one(Schema, version.schema_id), [version.version])
+
+
+async def drop_unused(session: AsyncSession) -> None:
+    """Removes the scores of files that were checked long ago. Their examples may hold personal data."""
+    old = ScoreJob.unpublished.is_not(None), ScoreJob.queued_at < now() - KEEP_UNPUBLISHED
+    await session.execute(delete(ScoreJob).where(*old))
 
 
 async def renew(session: AsyncSession, schema: Schema, model: str, release: str) -> None:
@@ -103,18 +161,20 @@ async def release(session: AsyncSession, job: ScoreJob, error: str | None) -> No
     await session.execute(ended.values(pending=pending, error=error, worker=None, queued_at=now()))
 
 
-async def read_version(session: AsyncSession, version: Version) -> SchemaWithExamples:
-    schema = (await references.sources(session, [version.id]))[version.id]
-    examples = await blobs.read(session, version.examples_sha256) if version.examples_sha256 else b""
-    return SchemaWithExamples(version.sha256, schema, examples)
+async def read_version(session: AsyncSession, version_id: int) -> SchemaWithExamples:
+    version, data = await session.get_one(Version, version_id), await examples.read_bytes(session, version_id)
+    schema = (await references.sources(session, [version_id]))[version_id]
+    return SchemaWithExamples(identity(version.sha256, sha256_hex(data) if data else ""), schema, data)
 
 
 async def read_subject(session: AsyncSession, job: ScoreJob) -> SchemaWithExamples:
     """Returns the version or the checked file that a job scores."""
     if file := await session.scalar(select(ScoreJob.unpublished).where(ScoreJob.id == job.id)):
         return msgspec.msgpack.decode(file, type=SchemaWithExamples)
-    query = select(Version).where(Version.schema_id == job.schema_id, Version.sha256 == job.sha256)
-    return await read_version(session, (await session.scalars(query.limit(1))).one())
+    for version in (await scorable_versions(session, job.schema_id)).values():
+        if version.sha256 == job.sha256:
+            return await read_version(session, version.id)
+    raise NotFoundError("the version was deleted")
 
 
 async def _has_cases(session: AsyncSession, schema_id: int) -> bool:
@@ -125,7 +185,8 @@ async def _queue(session: AsyncSession, schema_id: int, hashes: Sequence[str], f
     for model in await model_workers.models(session):
         for sha256 in hashes:
             key = {"schema_id": schema_id, "sha256": sha256, "model": model}
-            await insert_if_new(session, ScoreJob, **key, unpublished=file, pending=True, queued_at=now())
+            await insert_if_new(session, ScoreJob, **key, pending=True, queued_at=now())
             job = (await session.scalars(select(ScoreJob).filter_by(**key))).one()
+            job.unpublished = file
             if not job.pending:
                 job.pending, job.error, job.queued_at = bool(await unscored_cases(session, job)), None, now()

@@ -18,6 +18,7 @@ from maskwire.versioning.history import VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.db import revisions
 from registry.db.tables.fleet import StoredVocabulary
+from registry.evaluation import labelled_texts, score_jobs
 from registry.fleet import lost_versions
 from registry.jobs import queue
 from registry.jobs.context import JobContext
@@ -51,6 +52,8 @@ async def publish(context: JobContext, job: PublishJob) -> None:
                 version = await versions.find(session, job.name, report.version)
                 builds = [BuildJob(version.id, each) for each in await session.scalars(select(StoredVocabulary.id))]
                 await queue.submit(session, builds, parent_id=context.job_id)
+                await labelled_texts.drop_published_drafts(session, version)
+                await score_jobs.queue_published(session, version)
                 await queue.finish(session, context.job_id, JobResult(created, report.version, check=report))
                 return
 
@@ -62,11 +65,14 @@ async def check(context: JobContext, job: CheckJob) -> None:
         only = [replace(past, deleted=False, devices=0) for past in history.versions if past.version == job.against]
         history = VersionHistory(history.name, history.mode, only)
     try:
-        report, _, _ = await _run_check(context, await _parse(job), job, history, ProofCache())
+        schema = await _parse(job)
+        report, file, _ = await _run_check(context, schema, job, history, ProofCache())
     except SchemaError as error:
         report = history.refuse(error)
     async with context.database.write() as session:
-        await queue.finish(session, context.job_id, JobResult(check=report))
+        is_scored = report.admitted and job.against is None
+        sha256 = await score_jobs.queue_checked(session, job.name, schema, file, report) if is_scored else None
+        await queue.finish(session, context.job_id, JobResult(check=report, sha256=sha256))
 
 
 async def diff(context: JobContext, job: DiffJob) -> None:

@@ -10,7 +10,7 @@ import msgspec
 from maskwire.protocol.definitions import check_label_key
 from registry.errors import InvalidRequestError
 
-MAX_FIELDS = 100
+MAX_FIELDS = 1000
 MAX_FILTER_CHARS = 256
 
 _Body = TypeVar("_Body")

@@ -46,12 +46,12 @@ def read_sent_examples(
         raise click.UsageError("give only one of --examples, --add-examples and --no-examples")
     if (path := examples or add_examples) is None:
         return {"examples": []} if no_examples else {}
-    if not (found := read_example_file(path, schema, _references(schema, client) if client else None)):
+    if not (found := read_example_file(path, schema, fetch_references(schema, client) if client else None)):
         raise ExamplesError(f"{path} has no examples; to remove a version's examples, give --no-examples")
     return {"examples": found} if examples else {"add_examples": found}
 
 
-def _references(schema: Any, client: Client) -> dict[str, Any]:
+def fetch_references(schema: Any, client: Client) -> dict[str, Any]:
     """Fetches the versions that a schema refers to, because they give the types of a sheet's cells."""
     found, pins = dict[str, Any](), list(inspection.pins(schema))
     for pin in pins:

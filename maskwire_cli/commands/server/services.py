@@ -67,15 +67,18 @@ def run_gateway() -> None:
 
 @click.command("worker")
 def run_worker() -> None:
-    """Check, compile and diff schemas."""
+    """Check, compile and diff schemas. With MASKWIRE_WORKER_MODEL, also score them and answer the playground."""
     from compiler_worker.jobs.worker import Worker
     from compiler_worker.sandbox.runner import SandboxLimits
+    from maskwire_cli.scorer.model_worker import serving_model
     from registry.settings import settings
 
     limits, slots = SandboxLimits(settings.job_seconds, settings.job_megabytes), settings.worker_jobs
+    settings.check("worker_model")
 
     async def main(service: "RunningService") -> None:
-        await Worker(service.database, limits, slots).run(service.stop, service.ready)
+        async with serving_model(service.database, settings.worker_model, limits):
+            await Worker(service.database, limits, slots).run(service.stop, service.ready)
 
     _run_service("worker", main)
 

@@ -47,7 +47,7 @@ class ModelWorker(Base):
 
 
 class ScoreJob(Numbered):
-    """The job of running one model over a schema's cases, with the version whose identity is `sha256`.
+    """The job of running one model over a schema's cases, with the schema and examples whose hash is `sha256`.
 
     It becomes `pending` again when cases are added. `worker` has taken it, and `release` is the Maskwire that ran it.
     For a file that was only checked, `unpublished` has the schema and its examples.

@@ -15,6 +15,7 @@ from maskwire.versioning.submission import SubmittedSchema, refuse_oversized
 from registry import jobs
 from registry.api.routing import Db
 from registry.errors import InvalidRequestError
+from registry.evaluation import reports
 from registry.monitoring import drift
 from registry.schemas import publishing, references, versions
 from registry.ui import forms, json_display
@@ -74,7 +75,7 @@ async def job_page(
     async with db.read() as session:
         job = await jobs.describe(session, job_id)
         if not (job.result and (diff := job.result.diff)):
-            return context.page("job", name=name, job=job)
+            return context.page("job", name=name, job=job, evaluation=await reports.evaluate_job(session, name, job))
         rows = [await versions.find(session, name, each, deleted=True) for each in (diff.old, diff.new)]
         old, new = [await versions.read_text(session, row.id) for row in rows]
     return context.page("job", name=name, job=job, lines=await asyncio.to_thread(json_display.compare, old, new))

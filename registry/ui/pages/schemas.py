@@ -14,6 +14,7 @@ from maskwire.resources.common import Page
 from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
 from registry import rollouts
 from registry.api.routing import Db, Session
+from registry.evaluation import reports
 from registry.monitoring import drift, fleet_stats
 from registry.schemas import examples, lifecycle, versions, vocabularies
 from registry.ui import forms, json_display, rendering
@@ -53,8 +54,9 @@ async def version_page(session: Session, context: InjectedContext, name: FromPat
     has_vocabulary = bool((await vocabularies.list_all(session, 0, 1)).items)
     text = json_display.indented(found.schema)
     shown = await asyncio.to_thread(_page_of_examples, await examples.read_bytes(session, found.id), context.after)
+    facts = {"origin": origin, "drift": advice, "evaluation": await reports.evaluate(session, name, found.version)}
     return context.page(
-        "version", version=found, text=text, examples=shown, origin=origin, drift=advice, has_vocabulary=has_vocabulary
+        "version", 200, version=found, text=text, examples=shown, has_vocabulary=has_vocabulary, **facts
     )
 
 

@@ -79,7 +79,8 @@ addEventListener("submit", async (event) => {
   const body = new URLSearchParams(new FormData(form, submitter));
   if (!submitter?.matches("[data-on-change]")) form.ariaBusy = "true";
   const { ok, page, url } = await load("POST", address, body);
-  if (turns.get(form) !== turn) return;
+  // A form that has left the page was replaced by a newer answer.
+  if (turns.get(form) !== turn || !form.isConnected) return;
   form.ariaBusy = null;
   for (const earlier of document.querySelectorAll(".problem")) earlier.remove();
   const fresh = ok && page?.getElementById(form.dataset.swap);

@@ -25,8 +25,9 @@ HOLDERS = {
 # What a route must ask for, whatever it declares; the first match holds.
 POLICY = [
     (r"\w+ /v1/(tokens|audit)\b.*", {"admin"}),
+    (r"\w+ /v1/schemas/{name}/cases\b.*", {"author"}),
     (r"GET /(v1/schemas|confluent)\b.*", {"reader"}),
-    (r"POST /v1/schemas/{name}/(checks|diffs|rollouts/preview)", {"reader"}),
+    (r"POST /v1/schemas/{name}/(checks|diffs|rollouts/preview|versions/{version}/scores)", {"reader"}),
     (r"POST /confluent/(compatibility/.*|subjects/{subject})", {"reader"}),
     (r"\w+ /(v1/schemas/{name}(/versions(/{version})?)?|confluent/.*)", {"author"}),
     (r"GET .*", {"reader", "operator", "admin", None}),

@@ -24,7 +24,8 @@ ROLES = ("reader", "author", "operator", "admin")
 POLICY = [
     (r"\w+ /ui/(tokens|audit)\b.*", {"admin"}),
     (r"\w+ /ui/(enrolment|rollouts/new)\b.*", {"operator", "admin"}),
-    (r"GET .*|POST /ui/(checks|debugger/.*|schemas/{name}/diffs)", set(ROLES)),
+    (r"\w+ /ui/(schemas/{name}/(cases|drafts)\b.*|playground/{name}/saving)", {"author", "admin"}),
+    (r"GET .*|POST /ui/(checks|debugger/.*|playground/.*|schemas/{name}/(diffs|scores))", set(ROLES)),
     (r"POST /ui/(publish|schemas/{name}/(mode|versions/.*))", {"author", "admin"}),
     (r"POST .*", {"operator", "admin"}),
 ]

@@ -1,0 +1,73 @@
+"""Extracts from a text with a version, as a device would. It keeps the model and the last few versions loaded."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple, get_args
+
+from compiler_worker import compile_schema
+from device_agent.conversion import find_mentions
+from device_agent.errors import GenerationError, ModelError
+from device_agent.generation.model import Model
+from maskwire import Grammar, Vocabulary
+from maskwire.extraction_tasks import ExtractedField, Extraction, ExtractionTask, ProgressCallback, SchemaWithExamples
+from maskwire.inspection.field_tree import FieldTarget
+from maskwire.jsontools import jsontext
+from maskwire.labels.examples import Example, parse_examples
+from maskwire.protocol.definitions import one_line
+from maskwire.tokenizers.gguf_shards import model_sha256
+
+KEPT_VERSIONS = 4
+
+_CONVERTED = [target for target in get_args(FieldTarget) if target != "string"]
+
+
+class _LoadedVersion(NamedTuple):
+    grammar: Grammar
+    examples: tuple[Example, ...]
+
+
+class ModelExtractor:
+    """Holds the model at `path`. Scores are stored under `sha256`, so it refuses a file that has changed."""
+
+    def __init__(self, path: Path, sha256: str, threads: int | None) -> None:
+        self._model, self._vocabulary = Model(path, threads=threads), Vocabulary.from_gguf(path)
+        self._is_same_file = model_sha256(path) == sha256
+        self._versions: dict[str, _LoadedVersion] = {}
+
+    def __call__(self, task: ExtractionTask, on_progress: ProgressCallback) -> Extraction:
+        if not self._is_same_file or self._model.is_stale():
+            raise ModelError(f"the model file {self._model.path.name} has changed: restart the worker")
+        version = self._load(task.version)
+        time = datetime.fromisoformat(task.reference_time) if task.reference_time else None
+        try:
+            result = self._model.generate(
+                version.grammar, task.text, examples=version.examples, reference_time=time, on_progress=on_progress
+            )
+        except ModelError:
+            raise
+        except GenerationError as error:
+            return Extraction(error=one_line(error))
+        fields = {
+            pointer: ExtractedField(jsontext.dumps(each.value), each.span, each.confidence, each.review, each.message)
+            for pointer, each in result.fields.items()
+        }
+        mentions = {
+            target: [
+                (each.start, each.end, jsontext.dumps(each.value))
+                for each in find_mentions(task.text, target, time)
+                if each.value is not None
+            ]
+            for target in (_CONVERTED if task.mentions else ())
+        }
+        return Extraction(fields, mentions=mentions)
+
+    def _load(self, version: SchemaWithExamples) -> _LoadedVersion:
+        if (loaded := self._versions.pop(version.sha256, None)) is None:
+            schema, references = version.schema.load()
+            artifact = compile_schema(schema, self._vocabulary, references=references)
+            grammar = Grammar.from_bytes(artifact.data, self._vocabulary)
+            loaded = _LoadedVersion(grammar, tuple(parse_examples(version.examples)))
+            if len(self._versions) >= KEPT_VERSIONS:
+                del self._versions[next(iter(self._versions))]
+        self._versions[version.sha256] = loaded
+        return loaded

@@ -1,0 +1,57 @@
+"""A worker's model service with rules in place of a model, so that a test knows every score beforehand."""
+
+import json
+import re
+
+from maskwire.extraction_tasks import ExtractedField, Extraction
+from maskwire.labels.examples import Example
+from maskwire.tasks import TaskError
+from registry.evaluation.service import ModelService
+
+PATTERNS = {"name": r"(?<=for )\w+", "count": r"\d+", "city": r"(?<=in )\w+"}
+
+
+def order(habit="", **more):
+    """A schema. Its description tells the rules how to behave: careless, cautious, blind or broken."""
+    properties = {"name": {"type": "string"}, "count": {"type": "integer"}, **more}
+    return {"type": "object", "description": habit, "properties": properties, "additionalProperties": False}
+
+
+def order_cases(total=24, first=0):
+    numbers = range(first, first + total)
+    return [
+        Example(f"{n} pens for 客户{chr(65 + n)} in Rome", {"name": f"客户{chr(65 + n)}", "count": n}) for n in numbers
+    ]
+
+
+class RuleWorker:
+    """`texts` has every text that it was asked about."""
+
+    def __init__(self, rig, model="a" * 64):
+        self.rig, self.texts = rig, []
+        self.service = ModelService(rig.database, model, "rules.gguf", self._extract, self._extract)
+        rig.call(self.service.start())
+
+    def work(self):
+        while self.rig.call(self.service.score_next()):
+            pass
+
+    async def _extract(self, task, on_progress):
+        schema, _ = task.version.schema.load()
+        habit = schema["description"]
+        if habit == "broken":
+            raise TaskError("the job ran past its time cap")
+        self.texts.append(task.text)
+        fields = {}
+        for name in schema["properties"]:
+            found = re.search(PATTERNS[name], task.text) if name in PATTERNS else None
+            if not found or (habit == "blind" and name == "name"):
+                fields[f"/{name}"] = ExtractedField("null", None, 0.9)
+                continue
+            is_wrong = habit in ("careless", "cautious") and name == "name"
+            value = int(found[0]) if name == "count" else found[0] + "?" * is_wrong
+            review = is_wrong and habit == "cautious"
+            confidence, message = (0.41, "the model is not sure") if review else (0.97, "")
+            fields[f"/{name}"] = ExtractedField(json.dumps(value), found.span(), confidence, review, message)
+        dozens = [(*each.span(), "12") for each in re.finditer("一打", task.text)]
+        return Extraction(fields, mentions={"integer": dozens})
