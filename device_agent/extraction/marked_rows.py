@@ -58,7 +58,7 @@ class MarkedColumns:
             ),
         ]
 
-    def cells(self, result: Mapping[str, Any], is_cut: bool = False) -> list[MarkedCell]:
+    def cells(self, result: Mapping[str, Any], *, is_cut: bool = False, is_csv: bool = False) -> list[MarkedCell]:
         """Returns one row's cells. `is_cut` says that a cell of the input has lost its end."""
         document, notes, summary = best_guess(result, self._root), defaultdict[str, list[str]](list), list[str]()
         for pointer, message in _problems(result):
@@ -73,7 +73,7 @@ class MarkedColumns:
         summary += filter(None, [result.get("error"), _CUT if is_cut else None])
         values = {name: value_at(document, path) for name, path in zip(self._fields, self._paths, strict=True)}
         written = WrittenRow(
-            self._text_name, result["status"], values, list(notes), result.get("reference_time"), is_cut
+            self._text_name, result["status"], values, list(notes), result.get("reference_time"), is_cut, is_csv
         )
         if len((record := jsontext.dumps(vars(written))).encode("utf-16")) > MAX_CELL_LENGTH:
             record = jsontext.dumps(vars(dataclasses.replace(written, values={}, flagged=[])))

@@ -81,7 +81,7 @@ def write_csv(
     for row in [*table.above, [*table.header, *(cell.value for cell in columns.header)]]:
         write(row)
     for record, result in zip(table.records, results, strict=False):
-        write([*table.cells(record), *(cell.value for cell in columns.cells(result))])
+        write([*table.cells(record), *(cell.value for cell in columns.cells(result, is_csv=True))])
     text.detach()
 
 
@@ -110,7 +110,7 @@ def write_workbook(
     for record, result in zip(table.records, results, strict=False):
         line = record.line if isinstance(source, WorkbookFile) else line + 1
         is_cut = not isinstance(source, WorkbookFile) and _put_all(sheet, line, table.cells(record))
-        for index, cell in enumerate(columns.cells(result, is_cut)):
+        for index, cell in enumerate(columns.cells(result, is_cut=is_cut)):
             comments += bool(cell.note)
             _mark(sheet.cell(line, width + 1 + index), cell, with_comment=comments <= MAX_COMMENTS)
             widths[index] = max(widths[index], _width(cell.value))

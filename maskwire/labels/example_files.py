@@ -7,7 +7,6 @@ from typing import Any, TypedDict, Unpack
 
 from maskwire.inspection.field_tree import FieldNode, field_tree
 from maskwire.labels.examples import (
-    MAX_EXAMPLES_BYTES,
     Example,
     ExamplesError,
     example_from_json,
@@ -15,6 +14,7 @@ from maskwire.labels.examples import (
     stated,
 )
 from maskwire.labels.sheets import LabelSheet
+from maskwire.protocol.definitions import MAX_EXAMPLES_BYTES
 from maskwire.system.files import StrPath
 from maskwire.tables.field_names import AS_EXTRACTED, NAME_THE_TEXT, TEXT_FIELDS, find_name
 from maskwire.tables.lines import InputError

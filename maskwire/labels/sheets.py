@@ -8,7 +8,7 @@ an edit after the sheet has been sorted, cut down or saved in another format.
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from maskwire.inspection.field_tree import FieldNode
@@ -18,7 +18,7 @@ from maskwire.labels.columns import FieldPath, document_of, path_of
 from maskwire.labels.examples import stated
 from maskwire.system.text_files import UNREADABLE
 from maskwire.tables import field_names
-from maskwire.tables.cell_text import is_day_first, lost_digits
+from maskwire.tables.cell_text import is_day_first, lost_digits, without_formula_guard
 from maskwire.tables.field_names import AS_EXTRACTED, CHECKED, STATUS, TO_CHECK, added_column, find_name, split_suffix
 from maskwire.tables.lines import InputError, InputRecord
 from maskwire.tables.records import Records
@@ -38,6 +38,7 @@ class WrittenRow:
     flagged: list[str] = field(default_factory=list)
     reference_time: str | None = None
     is_cut: bool = False  # the text was too long for its cell
+    is_csv: bool = False  # so an apostrophe stands before text that looks like a formula
 
 
 class LabelSheet:
@@ -72,13 +73,13 @@ class LabelSheet:
             row = WrittenRow(**jsontext.loads(_cell(record, self._added.get(AS_EXTRACTED))))
         except (jsontext.JSONTextError, TypeError):
             return None
-        kinds = zip(vars(row).values(), (str, str, dict, list, str | None, bool), strict=True)
+        kinds = zip(vars(row).values(), (str, str, dict, list, str | None, bool, bool), strict=True)
         return row if all(isinstance(value, kind) for value, kind in kinds) else None
 
     def rows(self) -> Iterator[InputRecord]:
         """Yields the rows that are labels, and logs which were left out. Raises InputError if there is none."""
         reasons, unchanged_flags = Counter[str](), 0
-        for record in self._file:
+        for record in map(self._as_written, self._file):
             reasons[reason := self._reason(record)] += 1
             if not reason:
                 continue
@@ -104,6 +105,12 @@ class LabelSheet:
             except InputError as error:
                 raise InputError(f"{self.place(record)}, column {name!r}: {error}") from None
         return _without_empty_items(document_of(values), self._root)
+
+    def _as_written(self, record: InputRecord) -> InputRecord:
+        """A CSV file that was saved as a workbook still has the apostrophes that guarded its text."""
+        if self._file.format != "xlsx" or not (written := self.written(record)) or not written.is_csv:
+            return record
+        return replace(record, value={name: without_formula_guard(cell) for name, cell in record.value.items()})
 
     def _node(self, path: FieldPath, values: dict[FieldPath, Any]) -> FieldNode:
         """Returns a column's field, in the branch of each union that an earlier cell has named."""

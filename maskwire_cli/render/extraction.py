@@ -17,6 +17,7 @@ from maskwire_cli.render.tables import format_table
 
 PROGRESS_SECONDS = 5
 MAX_ERRORS_SHOWN = 20
+FEW_CASES = 30
 
 _MEASURES = {"f1": "F1", "unflagged_right": "UNFLAGGED RIGHT", "coverage": "COVERAGE", "invented": "INVENTED"}
 
@@ -82,7 +83,8 @@ def describe_summary(summary: dict[str, Any]) -> str:
         measured = [each for each in [*fields, ("all fields", summary["measures"])] if "f1" in each[1]]
         cells = [(name, *(_estimate(each, measure) for measure in _MEASURES)) for name, each in measured]
         lines.append(format_table(("FIELD", *_MEASURES.values()), cells, ""))
-        lines.append(f"Labelled rows: {summary['measures']['cases']:,}. The ranges are 95% intervals.")
+        caveat = ", but with so few rows they are too narrow" * ((cases := summary["measures"]["cases"]) < FEW_CASES)
+        lines.append(f"Labelled rows: {cases:,}. The ranges are 95% intervals{caveat}.")
     return "\n".join(lines)
 
 

@@ -170,6 +170,12 @@ def test_saving_and_sorting_a_csv_in_excel_is_not_an_edit(model):
         documents("saved.csv")
     write_csv("saved.csv", [header, *([*row[:-2], "x", row[-1]] for row in rows[:3])])
     assert documents("saved.csv") == list(FOUND.values())
+    book = Workbook()
+    for row in read_csv("out.csv"):
+        book.active.append(row)
+    book.save("saved.xlsx")
+    with pytest.raises(ExamplesError, match="nobody has edited"):
+        documents("saved.xlsx")
     write_csv("saved.csv", [row[:-1] for row in [header, rows[1], rows[2]]])  # without the record of the guesses
     assert documents("saved.csv") == [FOUND[THIRD]]
 
