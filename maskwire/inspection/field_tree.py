@@ -130,10 +130,12 @@ class FieldNode:
     @cached_property
     def branches(self) -> Sequence[FieldNode]:
         """A union's branches. Each is an object at the same path, whose member `tag` lists its own options."""
-        return [
-            FieldNode(self._schema, self.path, required=self.required, parent=self, summary=summary)
-            for summary in self._tagged[1]
-        ]
+        return list(map(self._narrowed, self._tagged[1]))
+
+    @cached_property
+    def variants(self) -> Sequence[FieldNode]:
+        """The kinds of object that were merged into this one, because no tag tells them apart."""
+        return list(map(self._narrowed, self.summary.alternatives)) if self.tag is None else []
 
     @cached_property
     def options(self) -> tuple[Any, ...]:
@@ -188,6 +190,9 @@ class FieldNode:
             is_index = step.isascii() and step.isdigit() and len(step) < 10 and step not in node.members
             node = node.child(int(step) if is_index else step)
         return node
+
+    def _narrowed(self, summary: SchemaSummary) -> FieldNode:
+        return FieldNode(self._schema, self.path, required=self.required, parent=self, summary=summary)
 
     def _child(self, schema: ValueSchema, step: str | None, required: bool) -> FieldNode:
         return FieldNode(schema, (*self.path, step), required=required, parent=self)

@@ -59,7 +59,7 @@ class FoundDraft:
         if refused is not None or self.grammar.deferred:
             self.faults = self._schema_faults()
         if refused is not None and not self.faults and (refused := self._reorder_keys(refused)) is not None:
-            message = "the schema allows this value, but its masks do not, such as a number with too many digits"
+            message = "the schema allows this value, but its masks do not, as with a number of over 48 digits"
             self.faults = {Violation(self._pointer_at(refused), "masks", message): "not_allowed"}
         tokens = self.codec.tokenize(self.text)
         self.pieces = [GeneratedToken(token, self.codec.bytes_of(token)) for token in tokens]
@@ -181,6 +181,8 @@ def _placed(cause: Violation, value: Any, node: FieldNode) -> dict[Violation, st
     if cause.keyword == "uniqueItems":
         firsts = {equality_key(exact(item)): index for index, item in reversed([*enumerate(value)])}
         return at(sorted({*range(len(value))} - {*firsts.values()}), "conflict", "an earlier item has the same value")
+    if cause.keyword == "minProperties":
+        return at([], "not_stated", "the text states fewer of these values than the schema requires")
     if value is None:
         return at([], "not_stated", _NOT_STATED)
     return at([], "not_allowed" if not isinstance(value, dict | list) and node.fault(value) else "conflict")
@@ -190,7 +192,8 @@ def _ordered(value: Any, node: FieldNode) -> Any:
     if isinstance(value, list):
         return [_ordered(item, node.child(index)) for index, item in enumerate(value)]
     if isinstance(value, dict):
-        node = (node.tag in value and node.branch(value[node.tag])) or node
+        variant = next((each for each in node.variants if value.keys() <= each.members.keys()), node)
+        node = (node.tag in value and node.branch(value[node.tag])) or variant
         return {name: _ordered(value[name], node.child(name)) for name in {**node.members, **value} if name in value}
     return value
 

@@ -34,13 +34,16 @@ class _Part(NamedTuple):
 def lay_out(tree: FieldNode, found: Mapping[str, FieldResult], *, optional_nulls: bool = True) -> DocumentLayout:
     """Returns the document for `found`. Without `optional_nulls`, no optional key is given for an unstated value."""
     part = _LayoutBuilder(found, optional_nulls).part(tree, "")
-    return DocumentLayout(part.value, part.fields, part.unwritten)
+    # These belong to another branch of a union.
+    others = {pointer: field for pointer, field in found.items() if field.value is None and pointer not in part.fields}
+    return DocumentLayout(part.value, part.fields | others, part.unwritten)
 
 
 class _LayoutBuilder:
     def __init__(self, found: Mapping[str, FieldResult], optional_nulls: bool) -> None:
         self._found, self._optional_nulls = found, optional_nulls
         self._visited = {"", *(each for pointer in found for each in ancestors(pointer))}
+        self._stated = {each for pointer, field in found.items() if _is_stated(field) for each in ancestors(pointer)}
 
     def part(self, node: FieldNode, pointer: str) -> _Part:
         if node.kind == "written":
@@ -60,23 +63,35 @@ class _LayoutBuilder:
             return _Part(None, False, absent, [], is_left_out=True)
         if node.nullable and (node.path or node.kind not in ("object", "array")):
             return _Part(None, False, absent, [])
-        if node.required or (part.value == [] and not node.min_items):
+        if node.required or (part.value == [] and not node.fault([])):
             return part
         return _Part(None, False, absent, [], is_left_out=True)
 
     def _leaf(self, node: FieldNode, pointer: str) -> _Part:
-        if node.is_constant:
+        if node.is_constant and pointer not in self._stated:
             value = node.options[0] if node.options else None
             return _Part(value, False, {pointer: FieldResult(value, None, 1.0, False)}, [])
         field = self._found.get(pointer, _UNDECIDED)
-        return _Part(field.value, field.value is not None or field.span is not None, {pointer: field}, [])
+        return _Part(field.value, _is_stated(field), {pointer: field}, [])
 
     def _object(self, node: FieldNode, pointer: str) -> _Part:
         members, tag = node.members, self._found.get(join_pointer(pointer, node.tag or ""))
         if node.tag is not None and tag and tag.value is not None and (branch := node.branch(tag.value)):
             members = {**branch.members, node.tag: node.members[node.tag]}
+        elif variant := self._variant(node, pointer):
+            members = variant.members
         parts = {name: self.part(member, join_pointer(pointer, name)) for name, member in members.items()}
         return _joined({name: part.value for name, part in parts.items() if not part.is_left_out}, [*parts.values()])
+
+    def _variant(self, node: FieldNode, pointer: str) -> FieldNode | None:
+        """Returns the kind of object that has every stated member, and lacks the fewest required ones."""
+        stated = {name for name in node.members if join_pointer(pointer, name) in self._stated}
+
+        def lacking(variant: FieldNode) -> list[bool]:
+            unstated = [member for name, member in variant.members.items() if member.required and name not in stated]
+            return sorted((not (member.nullable or member.is_constant) for member in unstated), reverse=True)
+
+        return min((each for each in node.variants if stated <= each.members.keys()), key=lacking, default=None)
 
     def _array(self, node: FieldNode, pointer: str) -> _Part:
         count = len(node.prefix)
@@ -92,6 +107,10 @@ class _LayoutBuilder:
         if pointer in self._found or not parts:
             joined.fields[pointer] = self._found.get(pointer, _UNDECIDED)
         return joined
+
+
+def _is_stated(field: FieldResult) -> bool:
+    return field.value is not None or field.span is not None
 
 
 def _joined(value: Any, parts: list[_Part]) -> _Part:

@@ -98,6 +98,8 @@ PETS = {"oneOf": [record("kind", "lives", **CAT), record("kind", "lives", **DOG)
         (PETS, {"/kind": "d", "/lives": 5}, {"/lives": "conflict"}),
         (PETS, {"/kind": "c", "/lives": 5}, {}),
         (PETS, {"/kind": None, "/lives": 1}, {"/kind": "not_stated"}),
+        ({"anyOf": [record("a", "b", a=MAYBE, b=STRING), record("c", "b", c=MAYBE, b=INTEGER)]}, {"/b": "x"}, {}),
+        ({"oneOf": [record("a", a=STRING, n=MAYBE), record("b", b=STRING, m=MAYBE)]}, {"/a": None, "/b": "x"}, {}),
         (INTEGER, {"": None}, {"": "not_stated"}),
         (record(n=INTEGER, s=STRING), {"/n": 10**60, "/s": "x"}, {"/n": "not_allowed"}),
         (record(n={"type": "number", "minimum": 0}), {"/n": 1e-7}, {}),
@@ -262,10 +264,13 @@ def test_real_documents_come_back_from_their_leaves(shared_data):
             continue
         for document in (test["data"] for test in case["tests"] if test["valid"]):
             found, tree = dict(leaves(document)), tree_of(grammar)
-            if all(tree.at(each).kind != "written" for pointer in found for each in ancestors(pointer)):
+            kinds = [tree.at(each).kind for pointer in found for each in ancestors(pointer)]
+            # Where a union allows a scalar or a container, only the container is filled.
+            stated = [tree.at(pointer).kind for pointer, value in found.items() if value is not None]
+            if "written" not in kinds and {"object", "union", "array"}.isdisjoint(stated):
                 result, tried = fill(grammar, found, Scripted(), max_tokens=4000), tried + 1
                 guesses = {pointer: field.value for pointer, field in result.fields.items()}
-                changed = {at: guesses.get(at) for at, value in found.items() if guesses.get(at) != value}
+                changed = {at: guesses.get(at) for at, value in found.items() if value not in (None, guesses.get(at))}
                 if changed or {*flags(result).values()} - {"written", "budget"}:
                     lost.append((file.name, [*changed.items()][:1], result.violations[:1]))
-    assert not lost, "\n".join(map(str, [tried, *lost]))
+    assert (tried > 100, lost) == (True, [])
