@@ -3,7 +3,9 @@
 import ctypes
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +13,12 @@ from numpy.typing import NDArray
 
 from device_agent.errors import ModelError
 from device_agent.llama.bindings import last_error, llama
+from device_agent.llama.branches import BATCH, Branches
+from device_agent.llama.hidden_states import HiddenStates
 from device_agent.llama.tokenizer import LlamaTokenizer
 
-_BATCH = 256
+_BRANCHES = 48
+_RECURRENT_BRANCHES = 4  # each holds a whole copy of the model's state
 
 
 class LlamaEngine:
@@ -27,7 +32,9 @@ class LlamaEngine:
         self.context: int = min(context, llama.llama_model_n_ctx_train(model) or context)
         parameters = llama.llama_context_default_params()
         parameters.n_ctx = self.context
-        parameters.n_batch = parameters.n_ubatch = _BATCH
+        parameters.n_batch = parameters.n_ubatch = BATCH
+        self._can_rewind = not (llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+        parameters.n_seq_max, parameters.kv_unified = 1 + (_BRANCHES if self._can_rewind else _RECURRENT_BRANCHES), True
         parameters.n_threads = parameters.n_threads_batch = threads
         if llama.llama_model_has_encoder(model) or not (state := llama.llama_init_from_model(model, parameters)):
             reason = "it is not a decoder-only model" if llama.llama_model_has_encoder(model) else last_error()
@@ -35,12 +42,13 @@ class LlamaEngine:
             raise ModelError(f"llama.cpp cannot run {path}: {reason}")
         vocab = llama.llama_model_get_vocab(model)
         assert vocab, "a loaded model has a vocabulary"
-        self._state = state
+        self._model, self._state, self._threads = model, state, threads
+        self._states = [state]
         self.tokenizer = LlamaTokenizer(vocab)
         self._memory = llama.llama_get_memory(state)
         self._cached: list[int] = []  # the tokens whose keys and values the context holds
         self.size: int = llama.llama_vocab_n_tokens(vocab)
-        self.close = weakref.finalize(self, _free, state, model)
+        self.close = weakref.finalize(self, _free, self._states, model)
         self.close.atexit = False  # a daemon thread may still be decoding then
 
     def cached(self, tokens: list[int]) -> int:
@@ -62,12 +70,12 @@ class LlamaEngine:
         if not kept or (kept < len(previous) and not self._rewind(kept)):
             llama.llama_memory_clear(self._memory, False)
             kept = 0
-        for start in range(kept, len(tokens), _BATCH):
+        for start in range(kept, len(tokens), BATCH):
             if between and start > kept:
                 self._cached = tokens[:start]
                 between()
                 self._cached = []
-            batch = tokens[start : start + _BATCH]
+            batch = tokens[start : start + BATCH]
             array = (llama.llama_token * len(batch))(*batch)
             if status := llama.llama_decode(self._state, llama.llama_batch_get_one(array, len(batch))):
                 raise ModelError(f"llama.cpp failed to decode (status {status}): {last_error()}")
@@ -76,12 +84,30 @@ class LlamaEngine:
             raise ModelError("this model gives no logits, so it cannot generate text")
         return np.ctypeslib.as_array(ctypes.cast(row, ctypes.POINTER(ctypes.c_float)), (self.size,))
 
+    @contextmanager
+    def branches(self, prompt: list[int], between: Callable[[], None] | None = None) -> Iterator[Branches]:
+        """Decodes `prompt`, and yields a way to decode many continuations of it at once."""
+        self.logits_after(prompt, between)
+        branches = Branches(self._state, self.size, len(prompt), can_rewind=self._can_rewind)
+        try:
+            yield branches
+        finally:
+            branches.clear()
+
+    @cached_property
+    def hidden_states(self) -> HiddenStates:
+        """The reader of this model's hidden states. It takes memory only once it is used."""
+        reader = HiddenStates(self._model, self._threads)
+        self._states.append(reader.state)
+        return reader
+
     def _rewind(self, length: int) -> bool:
         # A recurrent model cannot rewind, and a sliding window may have dropped the start.
         whole = llama.llama_memory_seq_pos_min(self._memory, 0) == 0
         return bool(whole and llama.llama_memory_seq_rm(self._memory, 0, length, -1))
 
 
-def _free(state: llama.llama_context_p, model: llama.llama_model_p) -> None:
-    llama.llama_free(state)
+def _free(states: list[llama.llama_context_p], model: llama.llama_model_p) -> None:
+    for state in states:
+        llama.llama_free(state)
     llama.llama_model_free(model)

@@ -1,0 +1,57 @@
+"""Reads a model's hidden states, which tell a span tagger what each word means in its sentence."""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from device_agent.errors import ModelError
+from device_agent.llama.bindings import last_error, llama
+
+MAX_TOKENS = 512
+
+# The bindings do not wrap ggml. Its functions are found through libllama, which depends on it.
+_tensor_name = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("ggml_get_name", llama._lib))
+_tensor_bytes = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(("ggml_nbytes", llama._lib))
+_copy_tensor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+    ("ggml_backend_tensor_get", llama._lib)
+)
+
+
+class HiddenStates:
+    """A small context of its own, so that it leaves the prompt cache alone and never slows generation."""
+
+    def __init__(self, model: llama.llama_model_p, threads: int) -> None:
+        self.layers: int = llama.llama_model_n_layer(model)
+        self._wanted: dict[bytes, NDArray[np.float32] | None] = {}
+        self._callback = llama.ggml_backend_sched_eval_callback(self._observe)
+        parameters = llama.llama_context_default_params()
+        parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = MAX_TOKENS
+        parameters.n_threads = parameters.n_threads_batch = threads
+        parameters.cb_eval = self._callback
+        if not (state := llama.llama_init_from_model(model, parameters)):
+            raise ModelError(f"llama.cpp cannot read the model's hidden states: {last_error()}")
+        self.state = state
+
+    def read(self, tokens: Sequence[int], layers: Sequence[int]) -> list[NDArray[np.float32]]:
+        """Returns the output of each of `layers`, with a row for each token. Later layers are not computed."""
+        self._wanted = {f"l_out-{layer}".encode(): None for layer in layers}
+        llama.llama_memory_clear(llama.llama_get_memory(self.state), False)
+        array = (llama.llama_token * len(tokens))(*tokens)
+        if status := llama.llama_decode(self.state, llama.llama_batch_get_one(array, len(tokens))):
+            raise ModelError(f"llama.cpp failed to decode (status {status}): {last_error()}")
+        found = [self._wanted[f"l_out-{layer}".encode()] for layer in layers]
+        states = [each.reshape(len(tokens), -1) for each in found if each is not None and each.size % len(tokens) == 0]
+        if len(states) < len(layers):
+            raise ModelError("llama.cpp does not show this model's hidden states, so it cannot learn from examples")
+        return states
+
+    def _observe(self, tensor: int, ask: bool, _user_data: object) -> bool:
+        name = _tensor_name(tensor)
+        if ask:
+            return name in self._wanted
+        values = np.empty(_tensor_bytes(tensor) // 4, np.float32)
+        _copy_tensor(tensor, values.ctypes.data, 0, values.nbytes)
+        self._wanted[name] = values
+        return any(each is None for each in self._wanted.values())
