@@ -1,5 +1,6 @@
 """The `source` setting, with which an author says where a field's value comes from."""
 
+from difflib import get_close_matches
 from typing import Any, Literal, cast, get_args
 
 from maskwire.errors import SchemaError
@@ -28,7 +29,15 @@ def source_of(part: dict[str, Any]) -> Source | None:
 
 def check_source(part: dict[str, Any], pointer: str) -> None:
     """Refuses a source that does not exist, or that cannot fill the subschema at `pointer`."""
-    if not isinstance(settings := part.get(SETTINGS_KEY), dict) or "source" not in settings:
+    if (settings := part.get(SETTINGS_KEY)) in SOURCES:
+        raise SchemaError(f'write {{"source": "{settings}"}}', join_pointer(pointer, SETTINGS_KEY))
+    if not isinstance(settings, dict):
+        return
+    if "source" not in settings:
+        for name in get_close_matches("source", settings, 1, 0.8):
+            raise SchemaError(
+                f"{name!r} is not a setting; did you mean 'source'?", join_pointer(pointer, SETTINGS_KEY, name)
+            )
         return
     where = join_pointer(pointer, SETTINGS_KEY, "source")
     if (source := source_of(part)) is None:
