@@ -19,6 +19,12 @@ struct mw_generation {
     uint64_t began_ms;
     uint32_t *tokens; /* kept only for a candidate */
     size_t capacity;
+    /* Only with a copy mask. `index` is the source's memory. */
+    mw_source source;
+    void *index;
+    mw_copy *copy;
+    mw_span *spans;
+    size_t span_count, span_capacity;
 };
 
 static void close_pass(pass *p) {
@@ -96,15 +102,50 @@ mw_generation *mw_generation_begin(mw_store *store, const char *name, uint32_t m
 
 static const mw_grammar *grammar_of(const pass *p) { return &p->artifact->grammar; }
 
+int mw_generation_copy_from(mw_generation *g, const char *text, size_t size, const char *exempt, size_t exempt_size, mw_error *error) {
+    const mw_grammar *grammar = grammar_of(&g->active);
+    if (g->copy || g->active.counts[TOKENS]) return fail(error, MW_ERROR_ARGUMENT, "give the text to copy from once, before the first token"), 0;
+    size_t capacity = mw_source_size(text, size);
+    free(g->index);
+    if (!(g->index = allocate(capacity, error))) return 0;
+    const char *problem = mw_source_open(&g->source, text, size, g->index, capacity);
+    if (!problem && !(g->copy = allocate(mw_copy_size(grammar, &g->source, exempt_size), error))) return 0;
+    if (!problem && !(problem = mw_copy_start(g->copy, grammar, &g->source, exempt, exempt_size))) return 1;
+    free(g->copy), g->copy = NULL;
+    return fail(error, MW_ERROR_ARGUMENT, "cannot copy from the text of %zu bytes: %s", size, problem), 0;
+}
+
+const mw_span *mw_generation_span(const mw_generation *g, size_t index) { return index < g->span_count ? g->spans + index : NULL; }
+
+/* Makes room first, so that no value is ever written without its span. Each value ends with a quote of the token. */
+static int advance_copying(mw_generation *g, uint32_t token, size_t token_size) {
+    if (g->span_count + token_size > g->span_capacity) {
+        size_t capacity = 2 * g->span_count + token_size;
+        mw_span *more = realloc(g->spans, capacity * sizeof *more);
+        if (!more) return 0;
+        g->spans = more, g->span_capacity = capacity;
+    }
+    if (!mw_copy_advance(g->copy, g->active.matcher, token)) return 0;
+    for (uint32_t i = 0; mw_copy_span(g->copy, i); i++) g->spans[g->span_count++] = *mw_copy_span(g->copy, i);
+    return 1;
+}
+
 static const uint32_t *mask_of(pass *p) { return mw_fill_mask(grammar_of(p), p->matcher, p->mask), p->mask; }
 
 const char *mw_generation_version(const mw_generation *g) { return g->active.version; }
 const char *mw_generation_schema(const mw_generation *g) { return g->active.artifact->schema; }
 uint32_t mw_generation_vocabulary_size(const mw_generation *g) { return grammar_of(&g->active)->vocabulary->size; }
-const uint32_t *mw_generation_mask(mw_generation *g) { return mask_of(&g->active); }
-uint32_t mw_generation_forced_token(mw_generation *g) { return mw_forced_token(grammar_of(&g->active), g->active.matcher); }
 int mw_generation_is_complete(const mw_generation *g) { return mw_is_complete(grammar_of(&g->active), g->active.matcher); }
 int mw_generation_narrowed(const mw_generation *g) { return mw_narrowed(g->active.matcher); }
+
+const uint32_t *mw_generation_mask(mw_generation *g) {
+    if (!g->copy) return mask_of(&g->active);
+    return mw_copy_fill_mask(g->copy, g->active.matcher, g->active.mask), g->active.mask;
+}
+
+uint32_t mw_generation_forced_token(mw_generation *g) {
+    return g->copy ? mw_copy_forced_token(g->copy, g->active.matcher) : mw_forced_token(grammar_of(&g->active), g->active.matcher);
+}
 
 const uint8_t *mw_generation_token(const mw_generation *g, uint32_t token, size_t *size) {
     const mw_vocabulary *v = grammar_of(&g->active)->vocabulary;
@@ -113,9 +154,13 @@ const uint8_t *mw_generation_token(const mw_generation *g, uint32_t token, size_
 }
 
 int mw_generation_apply(mw_generation *g, float *logits, size_t count) {
-    if (count >= mw_generation_vocabulary_size(g)) return mw_apply(grammar_of(&g->active), g->active.matcher, logits, count), 1;
-    while (count) logits[--count] = -INFINITY;
-    return 0;
+    if (count < mw_generation_vocabulary_size(g)) {
+        while (count) logits[--count] = -INFINITY;
+        return 0;
+    }
+    if (g->copy) mw_copy_apply(g->copy, g->active.matcher, logits, count);
+    else mw_apply(grammar_of(&g->active), g->active.matcher, logits, count);
+    return 1;
 }
 
 /* With no memory for it, the document goes without its shadow. */
@@ -135,13 +180,13 @@ static void keep_token(mw_generation *g, uint32_t token) {
 
 int mw_generation_advance(mw_generation *g, uint32_t token) {
     size_t size;
-    if (!mw_advance(grammar_of(&g->active), g->active.matcher, token)) return 0;
     mw_generation_token(g, token, &size);
+    if (!(g->copy ? advance_copying(g, token, size) : mw_advance(grammar_of(&g->active), g->active.matcher, token))) return 0;
     if (size) keep_token(g, token), g->active.counts[TOKENS]++;
     return 1;
 }
 
-/* Starts the active matcher again, with no budget, so that the masks differ only where the schemas do. */
+/* Starts the active matcher again, with no budget or copy mask, so that the masks differ only where the schemas do. */
 static void run_shadow(mw_generation *g) {
     pass *active = &g->active, *shadow = &g->shadow;
     uint64_t *counts = shadow->counts;
@@ -187,5 +232,5 @@ void mw_generation_end(mw_generation *g) {
     if (is_complete) add_counts(g, &g->shadow), add_counts(g, &g->active), flush_if_due(g->store);
     close_pass(&g->active), close_pass(&g->shadow);
     pthread_mutex_unlock(&g->store->lock);
-    free(g->tokens), free(g);
+    free(g->tokens), free(g->index), free(g->copy), free(g->spans), free(g);
 }

@@ -19,7 +19,7 @@ typedef enum {
     MW_ERROR_NO_SCHEMA,     /* the device does not have it, or not yet */
     MW_ERROR_MODEL_CHANGED, /* the device has another vocabulary now: open the store again, and load its model */
     MW_ERROR_DEFERRED,      /* the version needs a validator or the rules webhook, which this API lacks */
-    MW_ERROR_ARGUMENT       /* a budget that no document fits in, or a score that cannot be counted */
+    MW_ERROR_ARGUMENT       /* a budget that no document fits in, a text that cannot be copied from, or a bad score */
 } mw_error_code;
 
 /* A function fills its `error` argument when it returns NULL or 0. The argument may be NULL. */
@@ -47,6 +47,13 @@ void mw_store_close(mw_store *store);
 /* Starts a document that will be complete within `max_tokens` text tokens. Pass MW_NO_BUDGET for no limit. */
 mw_generation *mw_generation_begin(mw_store *store, const char *name, uint32_t max_tokens, mw_error *error);
 
+/* Adds the copy mask: free strings must be spans of this UTF-8 text. Call it once, before the first token. `exempt` is
+ * as in mw_copy_start, and may be NULL if its size is 0. Neither is read after the call. */
+int mw_generation_copy_from(mw_generation *generation, const char *text, size_t size, const char *exempt, size_t exempt_size, mw_error *error);
+
+/* The copied values so far, from index 0, and then NULL. Check each one's `found`. They are valid until the next token. */
+const mw_span *mw_generation_span(const mw_generation *generation, size_t index);
+
 /* The results of these are valid until the generation ends. The schema is JSON text, for a prompt. */
 const char *mw_generation_version(const mw_generation *generation);
 const char *mw_generation_schema(const mw_generation *generation);
@@ -60,7 +67,7 @@ const uint32_t *mw_generation_mask(mw_generation *generation);
 /* Sets forbidden logits to minus infinity. If `count` is below the vocabulary size, forbids all and returns 0. */
 int mw_generation_apply(mw_generation *generation, float *logits, size_t count);
 
-/* Adds a token. If the mask forbids it, returns 0 and changes nothing. Always check the result. */
+/* Adds a token. If the mask forbids it, or memory runs out, returns 0 and changes nothing. Always check the result. */
 int mw_generation_advance(mw_generation *generation, uint32_t token);
 
 /* These work like mw_forced_token, mw_is_complete and mw_narrowed. */

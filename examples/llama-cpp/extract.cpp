@@ -1,6 +1,8 @@
-// Reads a text from each line of standard input, and prints {"version": ..., "document": ...} on one line for each.
+// Reads a text from each line of standard input, and prints {"version": ..., "document": ..., "spans": ...} on one line
+// for each. Strings are copied from the text. A span of null marks a required string that the text does not have.
 // docs/guides/export.md says how to build it.
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
@@ -89,6 +91,21 @@ class Decoder {
     std::vector<llama_token> cached_;
 };
 
+// Each copied value's JSON Pointer, with its start and end in characters.
+std::string spans_of(const mw_generation *generation) {
+    std::string json = "{";
+    for (size_t i = 0; const mw_span *span = mw_generation_span(generation, i); i++) {
+        json += i ? ", \"" : "\"";
+        for (const unsigned char byte : std::string(span->pointer, span->pointer_size)) {
+            char spelling[8];
+            std::snprintf(spelling, sizeof spelling, byte < ' ' || byte == '"' || byte == '\\' ? "\\u%04x" : "%c", byte);
+            json += spelling;
+        }
+        json += span->found ? "\": [" + std::to_string(span->start) + ", " + std::to_string(span->end) + "]" : "\": null";
+    }
+    return json + "}";
+}
+
 void extract(const char *directory, const char *name, uint32_t max_tokens, int threads) {
     mw_error error{};
     const owned<mw_store> store(mw_store_open(directory, &error), mw_store_close);
@@ -110,6 +127,8 @@ void extract(const char *directory, const char *name, uint32_t max_tokens, int t
         owned<mw_generation> generation(mw_generation_begin(store.get(), name, max_tokens, &error), mw_generation_end);
         require(generation != nullptr, error.message);
         require(fits = fits || maskwire_fits(generation.get(), vocab), "the model is not the one that the masks are for");
+        const bool copies = mw_generation_copy_from(generation.get(), text.data(), text.size(), nullptr, 0, &error);
+        require(copies, error.message);
         state = {generation.get(), false};
         std::vector<llama_token> tokens = prompt_for(model.get(), mw_generation_schema(generation.get()), text);
         require(tokens.size() + max_tokens <= CONTEXT, "the prompt and MAX_TOKENS do not fit in the context");
@@ -122,7 +141,8 @@ void extract(const char *directory, const char *name, uint32_t max_tokens, int t
         }
         // JSON has a raw line break only as white space.
         std::replace_if(document.begin(), document.end(), [](char c) { return c == '\n' || c == '\r'; }, ' ');
-        std::cout << "{\"version\": \"" << mw_generation_version(generation.get()) << "\", \"document\": " << document << "}\n";
+        std::cout << "{\"version\": \"" << mw_generation_version(generation.get()) << "\", \"document\": " << document
+                  << ", \"spans\": " << spans_of(generation.get()) << "}\n";
         generation.reset();
         if (!mw_store_flush(store.get(), &error)) std::cerr << "warning: " << error.message << "\n";
         std::cout.flush();

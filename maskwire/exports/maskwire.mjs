@@ -30,6 +30,10 @@ async function bytesOf(source) {
   return new Uint8Array(await response.arrayBuffer());
 }
 
+function decode(bytes) {
+  return new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
+}
+
 function isIndex(value, limit) {
   return Number.isInteger(value) && value >= 0 && value < limit;
 }
@@ -61,9 +65,83 @@ class Module {
     const fault = open(structure, data, bytes.length);
     if (!fault) return structure;
     this.free = before;
-    const text = this.view(Uint8Array, fault);
-    throw new MaskwireError(`cannot load the ${what}: ${new TextDecoder().decode(text.subarray(0, text.indexOf(0)))}`);
+    throw this.error(`cannot load the ${what}`, fault);
   }
+
+  error(context, fault) {
+    const text = this.view(Uint8Array, fault);
+    return new MaskwireError(`${context}: ${decode(text.subarray(0, text.indexOf(0)))}`);
+  }
+}
+
+// Memory that each text uses again. It moves, and loses its contents, when it must grow.
+class Region {
+  at = 0;
+  #size = 0;
+
+  constructor(module) {
+    this.module = module;
+  }
+
+  reserve(size) {
+    if (size > this.#size) [this.at, this.#size] = [this.module.take(2 * size), 2 * size];
+    return this.at;
+  }
+
+  put(bytes, size = bytes.length) {
+    this.reserve(size);
+    this.module.view(Uint8Array, this.at, bytes.length).set(bytes);
+    return this.at;
+  }
+}
+
+// The index of the text that a grammar's current matcher copies from, and the block of its copy mask.
+class CopyMemory {
+  #indexed = null;
+
+  constructor(module, grammar) {
+    [this.input, this.index, this.block] = [0, 1, 2].map(() => new Region(module));
+    Object.assign(this, { module, grammar, source: module.take(module.c.mw_sizeof_source()) });
+  }
+
+  /** Restores `state`, or without one starts the copy mask. */
+  load({ text, exempt }, state) {
+    const { module, grammar, source } = this, c = module.c;
+    const check = (fault) => {
+      if (fault) throw module.error("cannot copy from the text", fault);
+    };
+    if (this.#indexed !== text) {
+      const at = this.input.put(text), capacity = c.mw_source_size(at, text.length);
+      this.#indexed = null;
+      check(c.mw_source_open(source, at, text.length, this.index.reserve(capacity), capacity));
+      this.#indexed = text;
+    }
+    const block = this.block.put(state ?? [], c.mw_copy_size(grammar, source, exempt.length));
+    if (!state) check(c.mw_copy_start(block, grammar, source, this.input.put(exempt), exempt.length));
+  }
+
+  saved() {
+    return this.module.view(Uint8Array, this.block.at, this.module.c.mw_copy_state_size(this.block.at)).slice();
+  }
+
+  /** The values that the last token finished. Offsets count UTF-16 units, as JavaScript's strings do. */
+  *spans() {
+    const module = this.module, unitsBefore = (byte) => decode(this.#indexed.subarray(0, byte)).length;
+    for (let index = 0, at; (at = module.c.mw_copy_span(this.block.at, index)); index++) {
+      const [found, , , start, end, size] = module.view(Uint32Array, at, 6);
+      yield [decode(module.view(Uint8Array, at + 24, size)), found ? Object.freeze([start, end].map(unitsBefore)) : null];
+    }
+  }
+}
+
+function copySettings({ copyFrom, exempt = [] }) {
+  if (copyFrom == null) return null;
+  if (typeof copyFrom !== "string" || /\p{Cs}/u.test(copyFrom)) throw new TypeError("copyFrom must be a well-formed string");
+  if (!Array.isArray(exempt) || !exempt.every((pointer) => /^(\/[^\0]*)?$/.test(pointer))) {
+    throw new TypeError('exempt must be an array of JSON Pointers, such as ["/summary"]');
+  }
+  const encoder = new TextEncoder();
+  return { text: encoder.encode(copyFrom), exempt: encoder.encode(exempt.map((pointer) => `${pointer}\0`).join("")) };
 }
 
 class Vocabulary {
@@ -94,8 +172,9 @@ class Vocabulary {
     const open = (grammar, data, size) => c.mw_grammar_open(grammar, this.#at, data, size);
     const grammar = module.open("artifact", c.mw_sizeof_grammar(), bytes, open);
     const block = module.take(c.mw_matcher_size(grammar));
-    const shared = { module, c, grammar, block, buffer: this.#buffer, vocabulary: this, owner: null };
-    return Object.freeze({ matcher: (maxTokens) => Matcher.start(shared, maxTokens) });
+    const copying = new CopyMemory(module, grammar);
+    const shared = { module, c, grammar, block, copying, buffer: this.#buffer, vocabulary: this, owner: null };
+    return Object.freeze({ matcher: (maxTokens, options = {}) => Matcher.start(shared, maxTokens, copySettings(options)) });
   }
 }
 
@@ -104,15 +183,19 @@ class Vocabulary {
 class Matcher {
   #shared;
   #state;
+  #copy; // the text and the exempt pointers, or null
+  #spans;
 
-  constructor(shared, state) {
+  constructor(shared, state, copy, spans) {
     this.#shared = shared;
     this.#state = state;
+    this.#copy = copy;
+    this.#spans = spans;
   }
 
-  static start(shared, maxTokens) {
+  static start(shared, maxTokens, copy) {
     if (maxTokens != null && !isIndex(maxTokens, Infinity)) throw new RangeError("maxTokens must be a whole number");
-    const matcher = new Matcher(shared, new Uint8Array());
+    const matcher = new Matcher(shared, { schema: [] }, copy, []);
     const { c, grammar, block } = matcher.#enter();
     if (c.mw_start(grammar, block, maxTokens == null ? NONE : Math.min(maxTokens, NONE - 2))) return matcher;
     const needed = matcher.distance;
@@ -123,47 +206,60 @@ class Matcher {
     const shared = this.#shared;
     if (shared.owner !== this) {
       if (shared.owner) shared.owner.#state = shared.owner.#saved();
-      shared.module.view(Uint8Array, shared.block).set(this.#state);
+      shared.owner = null;
+      shared.module.view(Uint8Array, shared.block).set(this.#state.schema);
+      if (this.#copy) shared.copying.load(this.#copy, this.#state.copy);
       shared.owner = this;
     }
     return shared;
   }
 
   #saved() {
-    const { module, c, block } = this.#enter();
-    return module.view(Uint8Array, block, c.mw_state_size(block)).slice();
+    const { module, c, block, copying } = this.#enter();
+    return { schema: module.view(Uint8Array, block, c.mw_state_size(block)).slice(), copy: this.#copy && copying.saved() };
+  }
+
+  /** Calls mw_NAME, or with a copy mask mw_copy_NAME. */
+  #call(name, ...more) {
+    const { c, grammar, block, copying } = this.#enter();
+    return this.#copy ? c[`mw_copy_${name}`](copying.block.at, block, ...more) : c[`mw_${name}`](grammar, block, ...more);
   }
 
   copy() {
-    return new Matcher(this.#shared, this.#saved());
+    return new Matcher(this.#shared, this.#saved(), this.#copy, [...this.#spans]);
   }
 
   fillMask(words = new Uint32Array(this.#shared.vocabulary.maskWords)) {
-    const { module, c, grammar, block, buffer, vocabulary: { maskWords } } = this.#enter();
+    const { module, buffer, vocabulary: { maskWords } } = this.#enter();
     if (!(words instanceof Uint32Array || words instanceof Int32Array)) throw new TypeError("a mask is a Uint32Array");
     if (words.length < maskWords) throw new RangeError(`the mask has ${words.length} words, and needs ${maskWords}`);
-    c.mw_fill_mask(grammar, block, buffer);
+    this.#call("fill_mask", buffer);
     words.set(module.view(Uint32Array, buffer, maskWords));
     return words.fill(0, maskWords);
   }
 
   apply(logits) {
-    const { module, c, grammar, block, buffer, vocabulary: { size } } = this.#enter();
+    const { module, buffer, vocabulary: { size } } = this.#enter();
     if (!(logits instanceof Float32Array)) throw new TypeError("logits are a Float32Array");
     if (logits.length < size) throw new RangeError(`there are ${logits.length} logits for ${size} tokens`);
     const inside = module.view(Float32Array, buffer, size);
     inside.set(logits.subarray(0, size));
-    c.mw_apply(grammar, block, buffer, size);
+    this.#call("apply", buffer, size);
     logits.set(inside);
     return logits.fill(-Infinity, size);
   }
 
   advance(token) {
-    const { c, grammar, block, vocabulary } = this.#enter();
+    const { copying, vocabulary } = this.#enter();
     const id = typeof token === "bigint" ? Number(token) : token;
-    if (!isIndex(id, vocabulary.size) || !c.mw_advance(grammar, block, id)) {
+    if (!isIndex(id, vocabulary.size) || !this.#call("advance", id)) {
       throw new MaskwireError(`the mask does not allow token ${token}`);
     }
+    if (this.#copy) this.#spans.push(...copying.spans());
+  }
+
+  get spans() {
+    return Object.fromEntries(this.#spans);
   }
 
   get isComplete() {
@@ -182,8 +278,7 @@ class Matcher {
   }
 
   get forcedToken() {
-    const { c, grammar, block } = this.#enter();
-    const token = c.mw_forced_token(grammar, block) >>> 0;
+    const token = this.#call("forced_token") >>> 0;
     return token === NONE ? null : token;
   }
 }

@@ -23,6 +23,7 @@ void *mw_host_memory(void) { return &__heap_base; }
 
 size_t mw_sizeof_vocabulary(void) { return sizeof(mw_vocabulary); }
 size_t mw_sizeof_grammar(void) { return sizeof(mw_grammar); }
+size_t mw_sizeof_source(void) { return sizeof(mw_source); }
 uint32_t mw_matcher_size(const mw_grammar *g) { return g->matcher_size; }
 uint32_t mw_vocabulary_size(const mw_vocabulary *v) { return v->size; }
 uint32_t mw_end_token(const mw_vocabulary *v, uint32_t index) { return index < v->end_count ? v->ends[index] : MW_NO_TOKEN; }

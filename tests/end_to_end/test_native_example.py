@@ -22,10 +22,12 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "llama-cpp" / "extract.cpp"
 # llama-cpp-python installs llama.cpp's headers and libraries beside itself.
 LLAMA = Path(llama_cpp.__file__).parents[1]
 DOCUMENTS = 2
+TEXT = "Turn the air conditioner off."
 
 
 def command(*actions, **more):
-    return fields(["action"], action={"enum": list(actions)}, **more) | {"x-maskwire": {"whitespace": "fixed"}}
+    schema = fields(["action", "device"], action={"enum": list(actions)}, device="string", **more)
+    return schema | {"x-maskwire": {"whitespace": "fixed"}}
 
 
 def built(folder):
@@ -78,10 +80,11 @@ def test_the_example_generates_and_its_counters_decide_rollouts(q4_model, tmp_pa
 
             def generate(version):
                 for _ in range(DOCUMENTS):
-                    print("Turn the air conditioner off.", file=example.stdin, flush=True)
+                    print(TEXT, file=example.stdin, flush=True)
                     result = json.loads(example.stdout.readline())
                     assert result["version"] == version
                     jsonschema_rs.validate(schemas[version], result["document"])
+                    assert TEXT[slice(*result["spans"]["/device"])] == result["document"]["device"]
                 return result["document"]
 
             added = start(command("on", "off", fan="boolean"))

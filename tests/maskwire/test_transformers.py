@@ -85,6 +85,17 @@ def choices(*texts):
     return GrammarLogitsProcessor(Grammar.from_bytes(compile_choice(texts, vocabulary).data, vocabulary))
 
 
+def test_each_prompts_rows_copy_from_its_own_text():
+    processor = GrammarLogitsProcessor(grammar_of({"type": "string"}), copy_from=["a b", "c"])
+    allowed(processor, *[b"."] * 4)
+    assert allowed(processor, *[b'."'] * 4) == [list(b"ab"), list(b"ab"), list(b"c"), list(b"c")]
+    output = torch.tensor([list(row) for row in (b'."a"', b'."b"', b'."c"', b'."c"')])
+    assert processor.decode(output) == ['"a"', '"b"', '"c"', '"c"']
+    assert processor.spans(output) == [{"": (0, 1)}, {"": (2, 3)}, {"": (0, 1)}, {"": (0, 1)}]
+    with pytest.raises(MaskwireError, match="2 texts for 3 rows"):
+        processor.decode(output[:3])
+
+
 def allowed(processor, *rows, width=300, dtype=torch.float32):
     scores = processor(torch.tensor([list(row) for row in rows]), torch.zeros(len(rows), width, dtype=dtype))
     return [row.isfinite().nonzero().flatten().tolist() for row in scores]

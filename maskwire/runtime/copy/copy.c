@@ -1,12 +1,13 @@
 /* The copy mask's public functions. */
 
 static referee referee_of(mw_copy *c, const mw_matcher *m, int rules) {
-    referee f = {{run_of(c->grammar, m), c->source, (spelling *)(spans_of(c) + most_spans(c->grammar)), 0, 0}, c, rules, 0};
+    pattern_note *notes = (pattern_note *)(spans_of(c) + most_spans(c->grammar));
+    referee f = {{run_of(c->grammar, m), c->source, (spelling *)(notes + note_count(c->source)), notes, 0, 0, 0}, c, rules, 0};
     return f;
 }
 
 size_t mw_copy_size(const mw_grammar *g, const mw_source *source, size_t exempt_size) {
-    size_t scratch = most_spans(g) * sizeof(mw_span) + (g->vocabulary->longest_token + 3) * sizeof(spelling);
+    size_t scratch = most_spans(g) * sizeof(mw_span) + note_count(source) * sizeof(pattern_note) + (g->vocabulary->longest_token + 3) * sizeof(spelling);
     return sizeof(mw_copy) + bitmap_size(source) + padded(exempt_size) + scratch;
 }
 

@@ -35,6 +35,13 @@ class Error(ctypes.Structure):
     _fields_ = (("code", c_int), ("message", ctypes.c_char * 1024))
 
 
+class Span(ctypes.Structure):
+    _fields_ = (
+        *((name, c_uint32) for name in ("found", "start", "end", "start_byte", "end_byte", "pointer_size")),
+        ("pointer", ctypes.c_char * 516),
+    )
+
+
 SIGNATURES = {
     "store_open": (c_void_p, c_char_p, POINTER(Error)),
     "store_model": (c_char_p, c_void_p),
@@ -42,6 +49,8 @@ SIGNATURES = {
     "store_flush": (c_int, c_void_p, POINTER(Error)),
     "store_close": (None, c_void_p),
     "generation_begin": (c_void_p, c_void_p, c_char_p, c_uint32, POINTER(Error)),
+    "generation_copy_from": (c_int, c_void_p, c_char_p, c_size_t, c_char_p, c_size_t, POINTER(Error)),
+    "generation_span": (POINTER(Span), c_void_p, c_size_t),
     "generation_version": (c_char_p, c_void_p),
     "generation_schema": (c_char_p, c_void_p),
     "generation_mask": (POINTER(c_uint32), c_void_p),
@@ -143,6 +152,41 @@ def counted(c, store, writer):
         assert sum(buckets) == usage.counters.get("generations", 0)
         found[usage.version] = {name: count for name, count in usage.counters.items() if "latency" not in name}
     return found
+
+
+def test_the_copy_mask_and_its_spans_are_pythons(c, store, writer):
+    fields = {"a": {}, "b": {"pattern": "^x$"}, "c": {"format": "date"}, "d": {}}
+    properties = {name: {"type": "string"} | more for name, more in fields.items()}
+    schema, text = {"properties": properties, "required": list(fields)}, '😀 "张三" 到了'
+    swap(writer, "s", (1, schema))
+    grammar, data = grammar_of(schema), text.encode()
+    generation, matcher = c.generation_begin(store, b"s", 99, None), grammar.matcher(99, copy_from=text, exempt=["/d"])
+    assert "not valid UTF-8" in failure(c.generation_copy_from, generation, data, 2, None, 0)[1]
+    assert "slash" in failure(c.generation_copy_from, generation, data, len(data), b"d", 2)[1]
+    assert c.generation_copy_from(generation, data, len(data), b"/d", 3, None)
+    for token in r'{"a":"\"张三","b":"x","c":"2026-01-02","d":"free"}'.encode():
+        logits, options = np.zeros(257, np.float32), allowed(grammar, matcher)
+        assert c.generation_apply(generation, logits.ctypes.data, len(logits))
+        assert np.flatnonzero(logits == 0).tolist() == options
+        assert c.generation_mask(generation)[:9] == [
+            sum(1 << t % 32 for t in options if t // 32 == i) for i in range(9)
+        ]
+        assert c.generation_forced_token(generation) == [*matcher.forced_tokens(), NONE][0]
+        assert not c.generation_advance(generation, max({*range(32, 128)} - {*options}, default=0))
+        assert c.generation_advance(generation, token)
+        matcher.advance(token)
+    assert matcher.spans == {"/a": (2, 5), "/b": None}
+    first, second, third = (c.generation_span(generation, index) for index in range(3))
+    assert (first[0].pointer, first[0].start, first[0].end, first[0].start_byte, first[0].end_byte) == (
+        b"/a",
+        2,
+        5,
+        5,
+        12,
+    )
+    assert (first[0].found, second[0].pointer, second[0].found, bool(third)) == (1, b"/b", 0, False)
+    assert failure(c.generation_copy_from, generation, data, len(data), None, 0)[0] == ARGUMENT
+    c.generation_end(generation)
 
 
 def test_a_generation_keeps_its_version_and_the_next_takes_the_new_one(c, store, writer):

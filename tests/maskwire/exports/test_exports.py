@@ -1,7 +1,7 @@
 """Random walks on corpus schemas are recorded in Python, and replayed through each export.
 
-A walk's record is every mask, the logits after one `apply`, and every token's bytes. With MASKWIRE_TEST_EFFORT above
-1, there are that many times more schemas, on Qwen2's vocabulary.
+A walk's record is every mask, the logits after one `apply`, every token's bytes, and every copied value's span.
+With MASKWIRE_TEST_EFFORT above 1, there are that many times more schemas, on Qwen2's vocabulary.
 """
 
 import contextlib
@@ -32,6 +32,7 @@ from maskwire.matching.file_format import NONE
 from maskwire_cli.main import cli
 from tests.support.grammars import EFFORT, awkward_vocabulary, byte_vocabulary
 from tests.support.servers.processes import find_program
+from tests.support.spans import random_text
 
 pytestmark = pytest.mark.slow
 
@@ -44,19 +45,20 @@ STRICT = ["-pedantic", "-Wall", "-Wextra", "-Werror"]
 class Walk:
     name: str
     budget: int | None
+    text: str | None
     tokens: list[int]
     size: int
     sha256: str
 
 
-def recorded(name, grammar, budget, random):
-    vocabulary, matcher = grammar.vocabulary, grammar.matcher(budget)
+def recorded(name, grammar, budget, random, text=None):
+    vocabulary, matcher = grammar.vocabulary, grammar.matcher(budget, copy_from=text, exempt=["/*/1"])
     mask, steps = np.zeros(vocabulary.mask_words, np.uint32), []
     while len(steps) < 60 and not (steps and steps[-1][2] in vocabulary.eos_ids):
         matcher.fill_mask(mask)
         options = np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little"))
         picks = [int(random.choice(options)) for _ in range(random.choice([1, 3, 30]))]
-        token = min(picks, key=lambda pick: (text := vocabulary.token_bytes(pick)).isspace() * 2 + (b'"' not in text))
+        token = min(picks, key=lambda pick: (piece := vocabulary.token_bytes(pick)).isspace() * 2 + (b'"' not in piece))
         steps.append((mask.tobytes(), matcher.copy(), token))
         matcher.advance(token)
     logits = np.arange(len(vocabulary), dtype=np.float32)
@@ -65,12 +67,14 @@ def recorded(name, grammar, budget, random):
         mask + logits.tobytes() * (step == len(steps) // 2) + vocabulary.token_bytes(token)
         for step, (mask, _, token) in enumerate(steps)
     )
-    return Walk(name, budget, [token for _, _, token in steps], len(record), hashlib.sha256(record).hexdigest())
+    spans = matcher.spans.items()
+    record += "".join(f"{pointer}={text[slice(*span)] if span else ''};" for pointer, span in spans).encode()
+    return Walk(name, budget, text, [token for _, _, token in steps], len(record), hashlib.sha256(record).hexdigest())
 
 
 @pytest.fixture(scope="module")
 def corpus(shared_data):
-    """The vocabulary, the artifacts, and two walks through each: one with no budget, and one with a tight one."""
+    """The vocabulary, the artifacts, and walks through each: with no budget, a tight one, and a copy mask."""
     qwen2 = shared_data / "vocab" / "ggml-vocab-qwen2.gguf"
     vocabulary, random = Vocabulary.from_gguf(qwen2) if EFFORT > 1 else awkward_vocabulary(), Random(0)
     paths = sorted((shared_data / "maskbench").glob("*.json"))
@@ -86,6 +90,8 @@ def corpus(shared_data):
     for name, data in artifacts.items():
         grammar = Grammar.from_bytes(data, vocabulary)
         walks += [recorded(name, grammar, budget, random) for budget in (None, grammar.matcher().distance + 8)]
+        budget = random.choice([None, grammar.matcher().distance + 20])
+        walks.append(recorded(name, grammar, budget, random, random_text(random)))
     assert len(artifacts) >= 102
     print(f"{len(artifacts)} schemas, {len(walks)} walks, {sum(len(walk.tokens) for walk in walks)} masks")
     return vocabulary, artifacts, walks
@@ -128,7 +134,11 @@ def test_the_c_export(corpus, c_export, target):
     run([compiler, "maskwire.o", "maskwire_data.o", *language, *STRICT, "-I.", HERE / "replay.c", "-static", "-o", "a"])
     given = array("I")
     for walk in walks:
-        given.extend([list(artifacts).index(walk.name), walk.budget or NONE, len(walk.tokens), *walk.tokens])
+        text = (walk.text or "").encode()
+        size = NONE if walk.text is None else len(text)
+        given.extend([list(artifacts).index(walk.name), walk.budget or NONE, len(walk.tokens), size])
+        given.frombytes(text + bytes(-len(text) % 4))
+        given.extend(walk.tokens)
     (c_export / "walks").write_bytes(given)
     with (c_export / "walks").open("rb") as file:
         replay = subprocess.Popen([*runner, c_export / "a"], stdin=file, stdout=subprocess.PIPE)
@@ -159,7 +169,7 @@ def test_the_module_in_wasmtime(corpus, wasm_export):
     logits = np.arange(len(vocabulary), dtype=np.float32).tobytes()
     buffer, grammar = put(logits), put(bytes(call("sizeof_grammar")))
     mark = free
-    for walk in walks:
+    for walk in (walk for walk in walks if walk.text is None):
         free, digest, data = mark, hashlib.sha256(), artifacts[walk.name]
         assert call("grammar_open", grammar, words, put(data), len(data)) == 0
         matcher = put(bytes(call("matcher_size", grammar)))
@@ -185,18 +195,22 @@ def test_the_module_needs_simd(wasm_export):
 
 REPLAY = """async (walks) => {
   const vocabulary = await (await import("./maskwire.mjs")).load(), digests = [];
-  for (const { name, budget, tokens } of walks) {
+  for (const { name, budget, text, tokens } of walks) {
     const grammar = await vocabulary.grammar(`${name}.mwa`), parts = [];
-    let matcher = grammar.matcher(budget);
+    let matcher = grammar.matcher(budget, { copyFrom: text, exempt: ["/*/1"] });
     for (const [step, token] of tokens.entries()) {
       parts.push(matcher.fillMask());
       if (step === tokens.length >> 1) {
         parts.push(matcher.apply(Float32Array.from({ length: vocabulary.size }, (_, index) => index)));
         matcher = matcher.copy();
         grammar.matcher().advance(tokens[0]);  // another matcher of the grammar must not disturb this one
+        grammar.matcher(null, { copyFrom: "another text ".repeat(step) }).fillMask();
       }
       parts.push(vocabulary.tokenBytes(token));
       matcher.advance(token);
+    }
+    for (const [pointer, span] of Object.entries(matcher.spans)) {
+      parts.push(new TextEncoder().encode(`${pointer}=${span ? text.slice(...span) : ""};`));
     }
     const record = new Uint8Array(parts.reduce((size, part) => size + part.byteLength, 0));
     parts.reduce((at, part) => (record.set(new Uint8Array(part.buffer), at), at + part.byteLength), 0);
@@ -239,10 +253,13 @@ def test_the_loader_in_node_names_each_mistake(corpus, wasm_export):
           () => vocabulary.grammar("other.mwa"), () => vocabulary.grammar(new Uint8Array(3)), () => grammar.matcher(0),
           () => matcher.advance(vocabulary.endTokens[0]), () => matcher.advance(-1),
           () => matcher.apply(new Float32Array(1)), () => matcher.apply([]),
+          () => grammar.matcher(null, {{ copyFrom: "a".repeat(5e6) }}),
+          () => grammar.matcher(null, {{ copyFrom: "a", exempt: ["a"] }}),
         ]) try {{ await mistake() }} catch (error) {{ console.log(error.message) }}"""
     node = [find_program("node", "Node.js", []), "--input-type=module", "-e", script]
     lines = subprocess.check_output(node, cwd=wasm_export, text=True).splitlines()
     expected = ["vocabulary", "cannot load the artifact", "needs", "not allow", "not allow", "1 logits", "Float32Array"]
+    expected += ["4 MiB", "JSON Pointers"]
     assert all(words in line for words, line in zip(expected, lines, strict=True)), lines
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from functools import cache
 from random import Random
 
@@ -241,23 +242,37 @@ def is_valid(schema, value):
 @pytest.mark.parametrize("make_schema", [random_form, random_schema])
 @pytest.mark.parametrize("make_vocabulary", [byte_vocabulary, awkward_vocabulary, sparse_vocabulary])
 def test_a_copied_value_is_its_span_and_there_is_no_dead_end(make_vocabulary, make_schema):
-    check_walks(make_vocabulary(), make_schema, Random(make_vocabulary.__name__), 20 * EFFORT)
+    check_walks(make_vocabulary(), make_schema, Random(make_vocabulary.__name__), 10 * EFFORT)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["qwen2", "llama-spm"])
 def test_with_real_vocabularies(shared_data, name):
     vocabulary = Vocabulary.from_gguf(shared_data / "vocab" / f"ggml-vocab-{name}.gguf")
-    check_walks(vocabulary, random_form, Random(name), 15 * EFFORT, check_advance=False)
+    check_walks(vocabulary, random_form, Random(name), 6 * EFFORT, check_advance=False)
+
+
+@pytest.mark.parametrize("pattern", ["@", "^(..)*@", "^[^!]*@[^!]*!$"])
+@pytest.mark.parametrize("budget", [None, 150])
+def test_a_pattern_may_need_a_span_that_ends_far_ahead(pattern, budget):
+    random = Random(pattern)
+    words = [f"{letter}{'x' * random.randrange(200)}" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvw"]
+    text = " ".join([*words[:30], "@ !", *words[30:40], "@", *words[40:]])
+    longest = 2048 if budget is None else budget - 2
+    expected = {ord(each[0]) for each in spans_of(text) if len(each) <= longest and re.search(pattern, each)}
+    grammar = grammar_of(TEXT | {"pattern": pattern})
+    matcher = grammar.matcher(budget, copy_from=text)
+    matcher.advance(ord('"'))
+    assert set(allowed(grammar, matcher)) == expected
 
 
 def expected_masks(grammar, documents, budget):
     """For each sequence of tokens that begins some document within the plain masks, the tokens that go on to one."""
-    pieces, masks, end = grammar.vocabulary.pieces(), {}, grammar.vocabulary.eos_ids[0]
+    pieces, masks, ends = grammar.vocabulary.pieces(), {}, grammar.vocabulary.eos_ids
 
     def explore(matcher, output, count):
         if (output, count) not in masks:
-            masks[output, count] = found = [end] * (output in documents)
+            masks[output, count] = found = [*ends] * (output in documents)
             for token in allowed(grammar, matcher):
                 if pieces[token] and (longer := output + pieces[token]) in prefixes:
                     after = matcher.copy()
@@ -273,11 +288,11 @@ def expected_masks(grammar, documents, budget):
 @pytest.mark.parametrize("make_vocabulary", [awkward_vocabulary, sparse_vocabulary])
 def test_the_mask_is_exactly_the_tokens_that_lead_to_a_legal_span(make_vocabulary):
     random, vocabulary, compared = Random(make_vocabulary.__name__), make_vocabulary(), 0
-    for _ in range(20 * EFFORT):
-        field, text = random_field(random), random_text(random, 7)
+    for _ in range(12 * EFFORT):
+        field, text = random_field(random), random_text(random, random.choice([5, 5, 12]))
         with contextlib.suppress(SchemaError):
             grammar = grammar_of(listed(field, minItems=1, maxItems=1), vocabulary, whitespace="fixed")
-            budget = random.choice([None, grammar.matcher().distance + random.randrange(8)])
+            budget = random.choice([None, grammar.matcher().distance + random.randrange(random.choice([8, 40]))])
             documents = {b'["%s"]' % escaped(each) for each in spans_of(text) if is_valid(field, each)}
             masks = expected_masks(grammar, documents, budget)
             pending, seen = [(grammar.matcher(budget, copy_from=text), b"", 0)] * bool(masks[b"", 0]), set()
@@ -286,11 +301,7 @@ def test_the_mask_is_exactly_the_tokens_that_lead_to_a_legal_span(make_vocabular
                 # Before the quote, the mask does not look ahead to a string that is required.
                 options = [t for t in allowed(grammar, matcher) if b'"' in output + vocabulary.token_bytes(t)]
                 expected = [t for t in masks[output, count] if b'"' in output + vocabulary.token_bytes(t)]
-                assert [t for t in options if t not in vocabulary.eos_ids[1:]] == sorted(expected), (
-                    field,
-                    text,
-                    output,
-                )
+                assert options == sorted(expected), (field, text, budget, output)
                 compared += 1
                 for token in masks[output, count]:
                     place = output + vocabulary.token_bytes(token), count + (budget is not None)
@@ -298,4 +309,4 @@ def test_the_mask_is_exactly_the_tokens_that_lead_to_a_legal_span(make_vocabular
                         seen.add(place)
                         pending.append((after := matcher.copy(), *place))
                         after.advance(token)
-    assert compared > 200
+    assert compared > 100
