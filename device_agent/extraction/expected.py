@@ -4,6 +4,7 @@ import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,11 @@ def open_expected_file(
             ids = (id_field, "id") if id_field else ID_FIELDS
             wanted = (*ids, AS_EXTRACTED, rows.text_name or "text", *TEXT_FIELDS, *(root.members or [ROOT_HEADER]))
             layout: dict[str, Any] = {"format": format, "encoding": encoding, "quotes": quotes, "id_field": id_field}
-            file = stack.enter_context(open_records(path, wanted, encoding_option="--expected-encoding", **layout))
+            open_file = partial(open_records, path, wanted, encoding_option="--expected-encoding", **layout)
+            try:  # in a copy of the input's workbook, the labels are on the same sheet
+                file = stack.enter_context(open_file(sheet=getattr(rows.file, "sheet", None)))
+            except InputError:
+                file = stack.enter_context(open_file())
         yield stack.enter_context(open_expected(file, rows, root, id_field))
 
 

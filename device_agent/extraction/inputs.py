@@ -32,6 +32,7 @@ class InputRow:
     error: str | None
     _: KW_ONLY
     reference_time: datetime | None = None
+    offset: int = 0  # how many spaces were removed before the text
 
     @property
     def digest(self) -> str:
@@ -142,7 +143,7 @@ def _with_time(row: InputRow, record: InputRecord, times: TimeColumn | None, def
 
 
 def _row(row_id: Any, record: InputRecord, field: str | None, kind_of_text: str) -> InputRow:
-    text = record.value.get(field) if isinstance(record.value, Mapping) else record.value
+    text = whole = record.value.get(field) if isinstance(record.value, Mapping) else record.value
     if record.error or not isinstance(text, str):
         error = record.error or f"the row has no string in {field or 'text'!r}"
     elif not (text := text.rstrip("\0").strip()):  # fixed-width exports pad with NUL
@@ -150,5 +151,5 @@ def _row(row_id: Any, record: InputRecord, field: str | None, kind_of_text: str)
     elif _NOT_TEXT.search(text):
         error = f"the row holds bytes that are not {kind_of_text}"
     else:
-        return InputRow(row_id, record.line, text, None)
+        return InputRow(row_id, record.line, text, None, offset=str(whole).index(text))
     return InputRow(row_id, record.line, "", error)

@@ -48,10 +48,12 @@ class ExtractedRow(InputRow):
         return self.result.document if self.result else None
 
     def outcome(self) -> dict[str, Any]:
-        """Returns the status, the document, the fields and any details, as JSON values."""
+        """Returns the status, document, fields and any details as JSON values. Spans count the spaces before `text`."""
         values = self.result.as_dict() if self.result else {"error": self.error}
         details = ("error", "partial", "violations", "steps", "closed_by_budget")
         fields = {pointer: dict(each) for pointer, each in self.fields.items()}
+        for each in fields.values():
+            each["span"] = each["span"] and [at + self.offset for at in each["span"]]
         outcome = {"status": self.status, "document": self.document, "fields": fields}
         return outcome | {name: values[name] for name in details if values.get(name)}
 
@@ -146,7 +148,9 @@ def _extract_row(row: InputRow, generate: Callable[[str], Result], root: FieldNo
     except PromptTooLong as too_long:
         result, error = None, str(too_long)
     fields = result.fields if result else _failed_fields(root)
-    return ExtractedRow(row.id, row.line, row.text, error, result, fields, reference_time=row.reference_time)
+    return ExtractedRow(
+        row.id, row.line, row.text, error, result, fields, reference_time=row.reference_time, offset=row.offset
+    )
 
 
 def _failed_fields(root: FieldNode) -> dict[str, FieldResult]:

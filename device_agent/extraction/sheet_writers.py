@@ -29,6 +29,7 @@ MAX_COMMENTS = 10_000  # more would make Excel slow; the column "to check" has e
 _CUT = " [cut]"
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for bytes that were not text
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_BOLD = Font("Calibri", 11, bold=True)
 _FLAGGED = PatternFill("solid", "FFFFE699")
 _HEADER = PatternFill("solid", "FFDDEBF7")
 
@@ -100,13 +101,13 @@ def write_workbook(
         for line, values in enumerate([*table.above, table.header], 1):
             _put_all(sheet, line, values)
         for column, name in enumerate(table.header, 1):
-            sheet.cell(top, column).font = Font(bold=True)
+            sheet.cell(top, column).font = _BOLD
             sheet.column_dimensions[get_column_letter(column)].width = 60 if name.strip() == table.text_name else 14
         sheet.freeze_panes = f"A{top + 1}"
     widths, comments, line = [_width(cell.value) + 2 for cell in columns.header], 0, top
     for column, cell in enumerate(columns.header, width + 1):
         header = _mark(sheet.cell(top, column), cell, with_comment=True)
-        header.font, header.fill = Font(bold=True), _HEADER
+        header.font, header.fill = _BOLD, _HEADER
     for record, result in zip(table.records, results, strict=False):
         line = record.line if isinstance(source, WorkbookFile) else line + 1
         is_cut = not isinstance(source, WorkbookFile) and _put_all(sheet, line, table.cells(record))

@@ -89,7 +89,11 @@ def _examples(
     others = [name for name in file.names if name not in sheet.columns]
     times = find_time_column(file, others, find_name(others, [time_field]) if time_field else None)
     for record in sheet.rows():
-        place, text, written = sheet.place(record), record.value.get(sheet.text_name, "").strip(), sheet.written(record)
+        place, text, written = (
+            sheet.place(record),
+            record.value.get(sheet.text_name, "").rstrip("\0").strip(),
+            sheet.written(record),
+        )
         if written and written.is_cut:
             raise InputError(f"{place}: the text was too long for its cell, so the row cannot be an example; delete it")
         try:

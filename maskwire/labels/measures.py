@@ -8,14 +8,14 @@ the number of different counts and not on the number of cases.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from maskwire.jsontools.pointers import join_pointer, split_pointer
+from maskwire.jsontools.pointers import join_pointer, leaves, split_pointer
 from maskwire.validator.values import equality_key, exact
 
 RESAMPLES = 2000
@@ -64,15 +64,6 @@ class RunMeasures:
     cases: int
     overall: Measures
     fields: dict[str, Measures]
-
-
-def leaves(document: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
-    """Yields each scalar of a document with its pointer. An empty array or object is one leaf, with the value None."""
-    if isinstance(document, dict | list) and document:
-        for step, value in document.items() if isinstance(document, dict) else enumerate(document):
-            yield from leaves(value, join_pointer(pointer, step))
-    else:
-        yield pointer, None if isinstance(document, dict | list) else document
 
 
 def fields_of(document: Any, review: bool = False) -> dict[str, dict[str, Any]]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 from maskwire.tables.lines import InputError
@@ -28,6 +28,7 @@ _DAY_FORMS = [
         rf"{_MONTH} (?P<d>\d\d?)(?:,? (?P<y>\d{{4}}))?",
     )
 ]
+_EXCEL_EPOCH = datetime(1899, 12, 30)
 _NO_YEAR = 4  # a leap year that no cell can name
 
 
@@ -46,8 +47,11 @@ def without_formula_guard(text: str) -> str:
 
 
 def read_number(text: str) -> Decimal | None:
-    """Reads 1,200.50, 1.38E+10, 50%, ¥12 and the like. A decimal comma is read where it cannot separate thousands."""
-    text = _plain(text).strip("$¥€£ ")
+    """Reads 1,200.50, 1.38E+10, 50%, ¥12, (3) and the like. A decimal comma is read where it can mean nothing else."""
+    text = re.sub(r"\A\((.+)\)\Z|\A(.+)-\Z", r"-\1\2", _plain(text).replace("\u2212", "-"))
+    text = re.sub(r"\A(-?)[$¥€£] ?| ?[$¥€£元]\Z", r"\1", text)
+    if grouped := re.fullmatch(r"(-?[1-9][0-9]{0,2}(?:(?:\.[0-9]{3})+(?=,)|(?: [0-9]{3})+))(?:[,.]([0-9]+))?", text):
+        text = re.sub("[. ]", "", grouped[1]) + (f".{grouped[2]}" if grouped[2] else "")
     digits = re.sub(r"\A(-?[0-9]+),([0-9]{1,2}|[0-9]{4,}|[0-9]+E.*)\Z", r"\1.\2", text.removesuffix("%"))
     if not _NUMBER.fullmatch(digits):
         return None
@@ -109,7 +113,7 @@ def is_rewrite(cell: str, source: str) -> bool:
         return abs(number - original) < 10**lost if (lost := lost_digits(cell)) else number == original
     if (clock := read_clock(cell)) is not None:
         return clock == read_clock(source)
-    for new in _readings(cell):
+    for new in _readings(cell) if read_number(source) is None else ():
         for old in _readings(source):
             year = _NO_YEAR if _NO_YEAR in (new.year, old.year) else None
             if new.replace(year=year or new.year) in (old := old.replace(year=year or old.year), old.replace(second=0)):
@@ -123,6 +127,8 @@ def _plain(text: str) -> str:
 
 def _readings(text: str, day_first: bool | None = None) -> list[datetime]:
     plain, readings = _plain(text), set[datetime]()
+    if re.fullmatch(r"[34][0-9]{4}(\.[0-9]+)?", plain):  # a date cell that has lost its format, from 1982 to 2036
+        return [_EXCEL_EPOCH + timedelta(seconds=round(float(plain) * 86_400))]
     if not (found := next(filter(None, (form.fullmatch(plain) for form in _DAY_FORMS)), None)):
         return []
     parts = found.groupdict()

@@ -5,19 +5,15 @@ import sys
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from maskwire.jsontools import jsontext
-from maskwire.tables.cell_text import read_time
+from maskwire.tables.cell_text import read_given_time
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import defer_option
 from maskwire_cli.render.output import json_option, print_warnings, progress
-
-if TYPE_CHECKING:
-    from maskwire import Grammar
-    from maskwire.labels.examples import Example
 
 DEFAULT_THRESHOLD = 0.9
 NOT_ALL_VALID = 3
@@ -91,14 +87,14 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from device_agent.extraction.settings import settings_of
     from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
     from device_agent.extraction.sheet_writers import InputTable
-    from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file
+    from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
     from maskwire_cli.render.extraction import RunProgress, describe_summary
 
     source, expected = Path(arguments[-1]), options["expected"]
     sheet = SheetFile(output) if output and is_sheet_output(output, source) else None
     if output and output.suffix.lower() in (".json", ""):
         progress(f"Writing JSON Lines to {output}: one result a line.")
-    default_time = read_time(options["reference_time"]) if options["reference_time"] is not None else None
+    default_time = read_given_time(options["reference_time"]) if options["reference_time"] is not None else None
     with ExitStack() as stack:
         reading = {name: options[name] for name in ("text_field", "id_field", "format", "sheet", "encoding", "quotes")}
         rows, labels = stack.enter_context(open_rows(source, **reading)), None
@@ -111,7 +107,8 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             pinned = pin_from_device(directory, arguments[0], begun_with)
         else:
             pinned = pin_from_file(schema, options["model"], options["schema_encoding"], options["defer"])
-        root, examples = root_field(pinned.grammar), _read_examples(pinned.grammar, options)
+        columns = {name: options[name] for name in ("text_field", "time_field")}
+        root, examples = root_field(pinned.grammar), read_examples(options["examples"], pinned.grammar, **columns)
         has_labels = expected and expected.resolve() == source.resolve()
         rows.use_times(options["time_field"], default_time, root.members if has_labels else ())
         if expected:  # checked now, so that an error in it does not wait for the end of the run
@@ -163,15 +160,3 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
         sys.exit(1)
     if labels is None and summary["valid"] < len(rows):
         sys.exit(NOT_ALL_VALID)
-
-
-def _read_examples(grammar: "Grammar", options: dict[str, Any]) -> "tuple[Example, ...] | None":
-    from maskwire.labels.example_checks import check_examples
-    from maskwire.labels.example_files import read_example_file
-
-    if not options["examples"]:
-        return None
-    columns = {name: options[name] for name in ("text_field", "time_field")}
-    examples = read_example_file(options["examples"], grammar.schema, grammar.references, **columns)
-    print_warnings(check_examples(examples, grammar.schema, grammar.references))
-    return tuple(examples)

@@ -16,9 +16,9 @@ pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra
 
 from device_agent import InputError, Model, Pinned, Result, extract
 from device_agent.results import FieldResult
+from maskwire.jsontools.pointers import leaves
 from maskwire.labels.example_files import read_example_file
 from maskwire.labels.examples import ExamplesError, stated
-from maskwire.labels.measures import leaves
 from maskwire_cli.commands._shared import generating
 from maskwire_cli.commands.extract import command
 from tests.support.grammars import grammar_of
@@ -59,7 +59,7 @@ class ScriptedModel(Model):
         if options.get("on_progress"):
             options["on_progress"]("reading", 1, len(text))
         document = self.found.get(text, {})
-        fields = {pointer: FieldResult(value, None, 0.9, False) for pointer, value in leaves(document)}
+        fields = {pointer: FieldResult(value, (2, 4), 0.9, False) for pointer, value in leaves(document)}
         if text == FLAGGED:
             fields["/name"] = fields["/name"].flagged("uncertain", "it may be 王芳")
         status, document = ("needs_review", None) if text == FLAGGED else ("valid", document)
@@ -132,8 +132,15 @@ def test_a_workbook_keeps_its_content_and_gains_marked_columns(model):
     first, flagged, third, failed = (cells(book, line) for line in (3, 5, 6, 7))
     assert (book["Sheet"]["B1"].value, book["三月"]["A1"].font.italic) == ("=1+2", True)
     assert {name: cell.value for name, cell in first.items() if cell.value and name != "as extracted"} == {
-        "编号": "01", "内容": FIRST, "日期": datetime(2026, 3, 1, 9, 30), "name": "柜员", "card": "007",
-        "name (extracted)": "张伟", "due": "2026-03-02", "urgent": True, "status (maskwire)": "valid",
+        "编号": "01",
+        "内容": FIRST,
+        "日期": datetime(2026, 3, 1, 9, 30),
+        "name": "柜员",
+        "card": "007",
+        "name (extracted)": "张伟",
+        "due": "2026-03-02",
+        "urgent": True,
+        "status (maskwire)": "valid",
     }
     assert [name for name, cell in flagged.items() if cell.fill.fill_type] == ["name (extracted)", "status (maskwire)"]
     assert (flagged["name (extracted)"].value, flagged["name (extracted)"].comment.text) == ("李娜", "it may be 王芳")
@@ -238,6 +245,11 @@ def test_a_run_resumes_and_never_replaces_a_corrected_sheet(model):
     Path("out.xlsx").unlink()
     assert run(*arguments, "--examples", "corrected.xlsx").exit_code == 3
     assert [each.document["name"] for each in model.calls[5]["examples"]] == ["王芳"]
+
+
+def test_a_span_in_json_counts_the_spaces_before_the_text(model):
+    Path("in.jsonl").write_text(json.dumps({"text": f"\n {FIRST}"}))
+    assert json.loads(run("in.jsonl").stdout)["fields"]["/name"]["span"] == [4, 6]
 
 
 def test_results_without_fields_still_resume_and_score(model):
