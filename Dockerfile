@@ -1,12 +1,16 @@
-# The API, the gateway and the worker: `docker run IMAGE server api`. It has no llama.cpp, which only devices need.
+# The API, the gateway and the worker: `docker run IMAGE server api`.
+# A worker with a model needs llama.cpp: build with --build-arg EXTRAS=server,llama.
 ARG PYTHON=3.11
 
 FROM python:${PYTHON}-bookworm AS build
+ARG EXTRAS
+# The final image has no OpenMP, and may run on another processor than the one that built it.
+ENV CMAKE_ARGS="-DGGML_OPENMP=OFF -DGGML_NATIVE=OFF"
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/maskwire
 RUN /opt/maskwire/bin/pip wheel --no-cache-dir --no-deps --wheel-dir dist .
-RUN /opt/maskwire/bin/pip install --no-cache-dir --constraint constraints.txt "$(echo dist/maskwire-*.whl)[server]"
+RUN /opt/maskwire/bin/pip install --no-cache-dir --constraint constraints.txt "$(echo dist/maskwire-*.whl)[${EXTRAS:-server}]"
 
 FROM python:${PYTHON}-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin maskwire

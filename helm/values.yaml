@@ -90,6 +90,13 @@ worker:
   settings: {}
   envFrom: []
 
+# The fleet's model, with which workers score versions and answer the playground. The image needs the llama extra. Add
+# twice the file's size and a gigabyte to the workers' memory.
+model:
+  # A PersistentVolumeClaim that every worker can mount read-only, and the GGUF file's path in it.
+  claim: ""
+  file: ""
+
 migration:
   # Includes the wait for the database.
   deadlineSeconds: 900

@@ -37,6 +37,7 @@ securityContext:
 {{- $pod := deepCopy $values.pod -}}
 {{- range $key, $value := $own.pod }}{{ $_ := set $pod $key $value }}{{ end -}}
 {{- $secrets := include "maskwire.secretFiles" . | fromYaml -}}
+{{- $modelClaim := and (eq $component "worker") ($values.model).claim -}}
 metadata:
   labels:
     {{- merge (include "maskwire.labels" . | fromYaml) ($pod.labels | default dict) | toYaml | nindent 4 }}
@@ -116,12 +117,19 @@ spec:
       {{- include "maskwire.confinedContainer" . | nindent 6 }}
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
+        {{- if $modelClaim }}
+        - {name: model, mountPath: /models, readOnly: true}
+        {{- end }}
         {{- range $volume, $_ := $secrets }}
         - {name: {{ $volume }}, mountPath: /etc/maskwire/{{ $volume }}, readOnly: true}
         {{- end }}
   volumes:
     - name: tmp
       emptyDir: {sizeLimit: 1Gi}
+    {{- if $modelClaim }}
+    - name: model
+      persistentVolumeClaim: {claimName: {{ quote $modelClaim }}, readOnly: true}
+    {{- end }}
     {{- range $volume, $secret := $secrets }}
     - name: {{ $volume }}
       secret:

@@ -24,6 +24,11 @@ MASKWIRE_DRAIN_SECONDS: 5
 MASKWIRE_TRUSTED_PROXIES: {{ join "," $values.ingress.trustedProxies | quote }}
 {{- end }}
 {{- end }}
+{{- if and (eq $component "worker") ($values.model).claim }}
+MASKWIRE_WORKER_MODEL: {{ printf "/models/%s" (required "model.claim needs model.file" $values.model.file) | quote }}
+{{- else if and (eq $component "worker") ($values.model).file }}
+{{- fail "model.file needs model.claim" }}
+{{- end }}
 {{- if eq $component "gateway" }}
 MASKWIRE_MQTT_URL: {{ include "maskwire.brokerUrl" $root | quote }}
 MASKWIRE_ONLINE_KEY_FILE: /etc/maskwire/keys/online.key

@@ -17,7 +17,7 @@ from maskwire.errors import MaskwireError
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_SAFE_VARIABLES = ("PATH", "HOME", "LANG", "LC_", "TMPDIR", "PYTHON", "LD_", "DYLD_", "VIRTUAL_ENV")
+_SAFE_VARIABLES = ("PATH", "HOME", "XDG_CACHE_HOME", "LANG", "LC_", "TMPDIR", "PYTHON", "LD_", "DYLD_", "VIRTUAL_ENV")
 
 
 class ChildResult(NamedTuple):

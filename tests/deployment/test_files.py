@@ -33,6 +33,15 @@ def test_the_guide_s_production_values_bundle_nothing(tmp_path):
     assert "kind: Secret" not in result.stdout
 
 
+def test_only_the_workers_get_the_model(tmp_path):
+    result = render(tmp_path, "--set", "model.claim=models,model.file=small/a.gguf")
+    [worker] = [each for each in YAML(typ="safe").load_all(result.stdout) if "/models" in str(each)]
+    pod = worker["spec"]["template"]["spec"]
+    assert {"name": "MASKWIRE_WORKER_MODEL", "value": "/models/small/a.gguf"} in pod["containers"][0]["env"]
+    assert {"name": "model", "mountPath": "/models", "readOnly": True} in pod["containers"][0]["volumeMounts"]
+    assert {"name": "model", "persistentVolumeClaim": {"claimName": "models", "readOnly": True}} in pod["volumes"]
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
@@ -44,6 +53,8 @@ def test_the_guide_s_production_values_bundle_nothing(tmp_path):
         ("ingress.enabled=true", "needs ingress.host"),
         ("api.autoscaling.enabled=true,api.autoscaling.minReplicas=9", "above maxReplicas"),
         ("api.autoscaling.enabled=true,api.resources=null", "api.resources.requests.cpu"),
+        ("model.claim=models", "needs model.file"),
+        ("model.file=a.gguf", "needs model.claim"),
         ("settings.PGPASSWORD=plain", "comes from a Secret"),
     ],
 )

@@ -17,8 +17,9 @@ from maskwire.resources.rollouts import RolloutRequest
 from maskwire.system import serving
 from registry.app import create_app
 from registry.db.database import Database
+from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 from tests.support.fleet.registry import shared_rig
-from tests.support.servers.processes import PATIENCE_SECONDS, find_program
+from tests.support.servers.processes import PATIENCE_SECONDS, find_program, wait_until
 from tests.support.tickets import ticket
 
 pytestmark = pytest.mark.slow
@@ -260,7 +261,8 @@ def test_a_role_is_offered_only_what_it_may_do(page, rig, role, offered):
     rig.publish_version("roles", ticket())
     with signed_in_as(page, rig, role):
         page.goto("schemas/roles")
-        expect(page.locator("main :is(button, .button):visible")).to_have_text(["Debug", *offered])
+        tools = ["Playground", *["Labelled cases"] * (role == "author"), "Debug"]
+        expect(page.locator("main :is(button, .button):visible")).to_have_text([*tools, *offered])
         assert ("Enrolment" in (menu := page.get_by_label("Sections").inner_text())) == (role == "operator")
         assert "Tokens" not in menu
         assert page.goto("tokens").status == 403
@@ -297,6 +299,87 @@ def test_the_debugger_names_the_keyword_and_offers_the_next_tokens(page, rig):
     button(page, "p").click()
     expect(page.get_by_label("Partial output")).to_have_value('{"name": "李娜",\n"action": "rep')
     expect(page.locator(".ghost")).to_have_text('air"}')
+
+
+def extract(page, rig, worker, text):
+    page.get_by_label("Text", exact=True).fill(text)
+    with page.expect_response("**/playground/*"):
+        button(page, "Extract").click()
+        wait_until(lambda: rig.call(worker.service.answer_next()), "the text reached the worker", str)
+    expect(page.locator("#marked")).to_have_text(text)
+
+
+def select_words(page, words):
+    """Selects as the mouse does: by offsets into a text node, which count UTF-16 units."""
+    page.locator("#marked").evaluate(
+        """(marked, words) => {
+          const nodes = document.createTreeWalker(marked, NodeFilter.SHOW_TEXT);
+          while (!nodes.nextNode().data.includes(words));
+          const node = nodes.currentNode, start = node.data.indexOf(words);
+          getSelection().setBaseAndExtent(node, start, node, start + words.length);
+        }""",
+        words,
+    )
+
+
+def test_a_correction_in_the_playground_becomes_an_example_of_the_next_version(page, rig):
+    rig.publish_version("tried", order("cautious"))
+    page.goto("playground/tried")
+    expect(page.locator("main")).to_contain_text("No worker with a model is running")
+    worker, text = RuleWorker(rig), f"👨‍👩‍👧 𠮷 7 号 for 王先生，\n{MARKUP} 😀其实是李娜要一打"
+    extract(page, rig, worker, text)
+    expect(page.locator("mark")).to_have_text(["7", "王先生"])
+    assert [tag.get_attribute("data-label") for tag in page.locator(".tag").all()] == ["count 97%", "name 41%, review"]
+    expect(page.locator(".why")).to_have_text("The model is not sure.")
+    assert page.locator("main :is(img, script)").count() == 0
+
+    for field, words in ("name", "李娜"), ("count", "一打"):
+        select_words(page, words)
+        button(page, f"Use selection for {field}").click()
+        expect(page.locator("mark.info").last).to_have_text(words)
+    expect(page.get_by_label("count", exact=True)).to_have_value("12")
+    page.get_by_label("count", exact=True).fill("many")
+    button(page, "Save as an example").click()
+    expect(page.get_by_role("alert")).to_contain_text("at /count")
+    page.get_by_label("count", exact=True).fill("12")
+    button(page, "Save as an example").click()
+    expect(page.locator("#drafts")).to_contain_text("Examples reach every device")
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.set_viewport_size({"width": 1280, "height": 720})
+
+    expect(run_job(page, rig, "Publish as the next version")).to_contain_text("Published tried 1.0.1")
+    assert [(each.text, each.document) for each in rig.client.examples("tried")] == [
+        (text, {"name": "李娜", "count": 12})
+    ]
+    page.goto("playground/tried")
+    expect(button(page, "Publish as the next version")).to_have_count(0)
+
+
+def test_cases_from_a_sheet_and_from_the_playground_score_a_version(page, rig):
+    rig.deploy("scored", order())
+    worker = RuleWorker(rig)
+    page.goto("playground/scored")
+    page.get_by_label("Text", exact=True).fill("5 pens for Ana")
+    button(page, "Extract").click()
+    expect(page.locator("#waiting")).to_contain_text("Waiting for the worker")
+    rig.call(worker.service.answer_next())
+    button(page, "Save as a labelled case").click()
+    expect(page.locator("#result")).to_contain_text("Saved as a labelled case")
+
+    rows = "".join(f"{each.text},{each.document['name']},{each.document['count']}\r\n" for each in order_cases())
+    page.goto("schemas/scored/cases")
+    sheet = {"name": "标注.csv", "mimeType": "text/csv", "buffer": f"text,name,count\r\n{rows}".encode("gbk")}
+    page.locator("[type=file]").set_input_files(sheet)
+    expect(page.locator("[type=file]:valid")).to_have_count(1)
+    button(page, "Add the cases").click()
+    expect(page.locator("#cases")).to_contain_text(re.compile("24 added.*25 cases.*客户A", re.S))
+
+    page.goto(f"schemas/scored/versions/{rig.publish_version('scored', order('blind'))}")
+    expect(page.locator("#score")).to_contain_text("is being scored")
+    worker.work()
+    expect(page.locator("#score")).to_contain_text("Clearly worse than 1.0.0 on 25 labelled cases")
+    expect(page.locator("#score").get_by_role("row", name="/name")).to_contain_text("1.00 → 0.00")
 
 
 def test_markup_stays_text_and_every_page_fits_a_phone(page, rig):
