@@ -1,15 +1,15 @@
 """Labelled cases, the scores of versions on them, and what a rollout makes of those scores."""
 
 import itertools
+from datetime import timedelta
 
 import pytest
-from sqlalchemy import delete, update
+from sqlalchemy import delete
 
 from maskwire.client import RegistryError
 from maskwire.labels.examples import Example
-from registry.db.tables.base import now
 from registry.db.tables.evaluation import ModelWorker, Prediction, ScoreJob
-from tests.support.fleet.model_worker import RuleWorker, order, order_cases
+from tests.support.fleet.model_worker import RuleWorker, order, order_cases, set_lifetimes
 from tests.support.fleet.registry import shared_rig
 
 _numbers = itertools.count()
@@ -119,7 +119,7 @@ def test_an_unknown_score_is_an_objection_once_a_worker_has_had_a_model(rig, nam
     assert "failed: the job ran past its time cap" in rig.client.scores(name, version).objection
     assert rig.client.scores(name, version, start=True).pending
 
-    rig.write(lambda session: session.execute(update(ModelWorker).values(live_until=now())))
+    set_lifetimes(rig, timedelta(0))
     assert "no worker with a model" in rig.client.scores(name, version).objection
     RuleWorker(rig, "b" * 64).work()
     assert [report.model for report in rig.client.scores(name, version).scores] == ["b" * 64]

@@ -2,10 +2,15 @@
 
 import json
 import re
+from datetime import timedelta
+
+from sqlalchemy import update
 
 from maskwire.extraction_tasks import ExtractedField, Extraction
 from maskwire.labels.examples import Example
 from maskwire.tasks import TaskError
+from registry.db.tables.base import now
+from registry.db.tables.evaluation import ModelWorker
 from registry.evaluation.service import ModelService
 
 PATTERNS = {"name": r"(?<=for )\w+", "count": r"\d+", "city": r"(?<=in )\w+"}
@@ -24,13 +29,19 @@ def order_cases(total=24, first=0):
     ]
 
 
+def set_lifetimes(rig, lifetime):
+    rig.write(lambda session: session.execute(update(ModelWorker).values(live_until=now() + lifetime)))
+
+
 class RuleWorker:
-    """`texts` has every text that it was asked about."""
+    """It takes the place of any earlier worker. `texts` has every text that it was asked about."""
 
     def __init__(self, rig, model="a" * 64):
         self.rig, self.texts = rig, []
         self.service = ModelService(rig.database, model, "rules.gguf", self._extract, self._extract)
+        set_lifetimes(rig, timedelta(0))
         rig.call(self.service.start())
+        set_lifetimes(rig, timedelta(days=1))
 
     def work(self):
         while self.rig.call(self.service.score_next()):
