@@ -37,7 +37,8 @@ async def upload_cases(db: Db, context: InjectedContext, name: FromPath[str]) ->
         data = b""
     if not data:
         raise InvalidRequestError("choose a file that is not empty")
-    cases, notes = await case_files.read(data, context.form.filter("file_name") or "the file", schema)
+    file_name = context.form.filter("file_name") or "the file"
+    cases, notes = await case_files.read(data, file_name, schema, context.form.text("encoding"))
     replace = bool(context.form["replace"])
     change = await labelled_texts.add(db, context.actor, name, version.version, LabelUse.CASE, cases, replace=replace)
     return await _cases_page(db, context, name, change=change, notes=notes)

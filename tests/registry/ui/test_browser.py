@@ -372,6 +372,7 @@ def test_cases_from_a_sheet_and_from_the_playground_score_a_version(page, rig):
     sheet = {"name": "标注.csv", "mimeType": "text/csv", "buffer": f"text,name,count\r\n{rows}".encode("gbk")}
     page.locator("[type=file]").set_input_files(sheet)
     expect(page.locator("[type=file]:valid")).to_have_count(1)
+    page.get_by_label("Encoding").fill("gbk")
     button(page, "Add the cases").click()
     expect(page.locator("#cases")).to_contain_text(re.compile("24 added.*25 cases.*客户A", re.S))
 
