@@ -16,6 +16,7 @@ from benchmarks.corpus.standard_suite import suite_table
 from benchmarks.engines import NAMES, engine_named
 from benchmarks.masks.budgets import budget_table
 from benchmarks.masks.comparison import comparison, slowest_tables
+from benchmarks.masks.copying import copying_table
 from benchmarks.masks.costs import cost_tables
 from benchmarks.masks.plot import write_plot
 from benchmarks.masks.steps import time_steps
@@ -116,6 +117,13 @@ def budgets(data: Path, every: int, as_json: bool) -> None:
     """The time of a step under the budget that a generation gets by default."""
     with _workspace(data, every) as workspace:
         _report([budget_table(workspace)], [], as_json, every == 1)
+
+
+@main.command()
+@_common
+def copying(data: Path, every: int, as_json: bool) -> None:
+    """The time of a step with the copy mask, by the length of the text."""
+    _report([copying_table(data)], [], as_json, every == 1)
 
 
 @main.command()
