@@ -130,7 +130,8 @@ def shadow(model: Path, write: bool) -> None:
 
             def written(name: str = name) -> list[str]:
                 with Generator(device, threads=1) as generator:
-                    return [generator.generate(name, text, max_tokens=96).text for text in texts]
+                    results = [generator.generate(name, text, max_tokens=96) for text in texts]
+                    return [result.text or str(result.best_guess) for result in results]
 
             plain = plain or written()
             gates = Gates(min_documents=len(texts))

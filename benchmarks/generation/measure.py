@@ -13,6 +13,7 @@ from compiler_worker import compile_schema
 from device_agent import Model
 from device_agent.generation.decoding.turn import minimum_budget
 from maskwire import Grammar, Vocabulary
+from maskwire.jsontools import jsontext
 from maskwire.settings import Recovery, Sampling, Settings
 
 MAX_TOKENS = 192
@@ -71,7 +72,8 @@ class Bench:
     def _generate(self, case: Case, grammar: Grammar, **options: Any) -> dict[str, Any]:
         result = self._model.generate(grammar, self._suite.prompt(case.text), **{"max_tokens": MAX_TOKENS, **options})
         kept = ("text", "tokens", "forced_tokens", "seconds", "mask_seconds", "closed_by_budget", "status")
-        return {name: getattr(result, name) for name in kept} | {"steps": len(result.steps)}
+        cut = {"text": jsontext.dumps(result.best_guess)} if result.closed_by_budget else {}  # flagged, but whole
+        return {name: getattr(result, name) for name in kept} | cut | {"steps": len(result.steps)}
 
 
 @contextlib.contextmanager

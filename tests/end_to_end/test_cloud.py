@@ -21,7 +21,8 @@ from tests.support.servers.stack import DevStack
 pytestmark = pytest.mark.slow
 
 AIR = json.loads((Path(__file__).parents[2] / "examples" / "air-conditioner.json").read_bytes())
-ASKING = AIR | {"x-maskwire": {"privacy": {"cloud_completion": True}, "recovery": {"retries": 0, "timeout": 100}}}
+RECOVERY = {"privacy": {"cloud_completion": True}, "recovery": {"retries": 0, "timeout": 100}}
+ASKING = AIR | {"x-maskwire": {"source": "written", **RECOVERY}}
 WISH = "Set it to something comfortable"
 # The tests' model is too small to answer a wish with a number unless it must. Which number is its own choice.
 TWO_DIGITS = {"guided_regex": "[0-9]{2}"}
@@ -111,7 +112,7 @@ def test_by_default_no_text_crosses_the_broker_or_reaches_the_cloud(stack):
 
     asked, text = questions(stack), "Zanzibar suite: set AC-417 to 22 degrees, 谢谢王阿姨"
     result = stack.generator.generate("plain", text, cloud_text=text, share=True)
-    assert result.document["device_id"] == "AC-417"
+    assert result.fields["/device_id"].value == "AC-417"
     stack.generator.close()  # which leaves its counters for the agent
     stack.wait_until(lambda: re.search(rb'"plain"[^{}]*\{[^{}]*"generations":1\b', capture()), "the counters' report")
     for secret in ("Zanzibar", "AC-417", "王阿姨", WISH):

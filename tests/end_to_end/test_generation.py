@@ -43,7 +43,7 @@ def generate(device, name, *options):
 def letter(name):
     """Two versions of this are compatible, yet write no document in common, so a document shows which one wrote it."""
     field = {"type": "string", "pattern": f"^{name}{{30}}$"}
-    return {"type": "object", "properties": {name: field}, "minProperties": 1}
+    return {"type": "object", "properties": {name: field}, "minProperties": 1, "x-maskwire": {"source": "written"}}
 
 
 def test_publish_extract_patch_extract_and_roll_back(stack):
@@ -53,8 +53,9 @@ def test_publish_extract_patch_extract_and_roll_back(stack):
     def extract(schema, version):
         result = json.loads(generate(stack.device, "ticket", "--json").stdout)
         assert (result["name"], result["version"]) == ("ticket", version)
-        jsonschema_rs.validate(schema, result["document"])
-        assert list(result["document"]) == list(schema["properties"])
+        assert list(result["fields"]) == [f"/{name}" for name in schema["properties"]]
+        assert result["fields"]["/order_id"]["value"] == "553018"
+        jsonschema_rs.validate(schema, result["document"] or result["best_guess"])
         return stack.json("agent", "status", "--dir", stack.device)["schemas"]["ticket"]
 
     whole = extract(first, release(stack, "ticket", first))

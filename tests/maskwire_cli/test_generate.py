@@ -10,26 +10,29 @@ from tests.support.servers.stack import MASKWIRE, error_line, run_maskwire
 @pytest.fixture
 def schema(tmp_path):
     path = tmp_path / "schema.json"
-    path.write_text('{"type": "string", "pattern": "^温度[a-z ]{20,}$"}', encoding="utf-16")
+    path.write_text(
+        '{"type": "string", "pattern": "^温度[a-z ]{20,}$", "x-maskwire": {"source": "written"}}', encoding="utf-16"
+    )
     return path
 
 
 def test_a_schema_file_needs_no_server_and_a_closed_document_is_flagged(q4_model, schema):
     command = [*MASKWIRE, "generate", "--schema", schema, "--model", q4_model, "--max-tokens", "32", "--json", "-"]
-    run = subprocess.run(command, input="讲一个 long story\n".encode(), capture_output=True, check=True)
+    run = subprocess.run(command, input="讲一个 long story\n".encode(), capture_output=True)
     result = json.loads(run.stdout)
-    assert result["document"].startswith("温度")
+    assert (run.returncode, result["document"], result["best_guess"][:2]) == (3, None, "温度")
     assert (result["version"], result["closed_by_budget"]) == (None, True)
-    assert run.stderr.decode().startswith("warning: the token budget closed")
+    assert result["fields"][""]["reason"] == "budget" and "see --max-tokens" in run.stderr.decode()
 
 
 def test_a_document_that_needs_review_is_not_printed(q4_model, schema):
     never = {"type": "string", "minLength": 3, "maxLength": 3, "pattern": r"^(.)\1$"}
-    schema.write_text(json.dumps(never | {"x-maskwire": {"defer": ["pattern"]}}))
+    schema.write_text(json.dumps(never | {"x-maskwire": {"defer": ["pattern"], "source": "written"}}))
     result = run_maskwire("generate", "--schema", schema, "--model", q4_model, "--threads", 1, "hello")
     assert (result.returncode, result.stdout) == (3, "")
     assert result.stderr.splitlines()[0] == "retry the document: failed"
-    assert result.stderr.splitlines()[-1].startswith("needs review: ")
+    assert result.stderr.splitlines()[-2] == "needs review: 1 of 1 values, marked with !"
+    assert result.stderr.splitlines()[-1].startswith('! the document: "')
 
 
 def test_bad_input_gets_one_line(q4_model, schema, tmp_path):

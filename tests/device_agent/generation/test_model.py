@@ -19,6 +19,11 @@ from tests.support.models import install
 EXAMPLES = Path(__file__).parents[3] / "examples"
 TICKET = json.loads((EXAMPLES / "ticket.json").read_bytes())
 SENTENCE = "I'm Sara Kim and I need to cancel order D-20931. My number is 646-555-0101."
+WRITTEN = {"x-maskwire": {"source": "written"}}
+
+
+def chat(text):
+    return [{"role": "user", "content": text}]
 
 
 @pytest.fixture(scope="module")
@@ -46,10 +51,12 @@ def test_the_model_reads_the_prompt(model, grammar):
 @pytest.mark.parametrize("name", ["ticket", "ticket-zh", "air-conditioner"])
 def test_examples_give_valid_documents_and_stream_the_same_text(model, grammar, name):
     schema, streamed = json.loads((EXAMPLES / f"{name}.json").read_bytes()), []
-    result = model.generate(grammar(schema), SENTENCE + "我要退款", max_tokens=120, on_text=streamed.append)
+    result = model.generate(grammar(schema | WRITTEN), SENTENCE + "我要退款", on_text=streamed.append)
     jsonschema_rs.validate(schema, result.document)
-    assert "".join(streamed) == result.text
+    assert ("".join(streamed), len(streamed) > 5) == (result.text, True)
     assert json.loads(result.text) == result.document
+    assert {pointer[1:]: field.value for pointer, field in result.fields.items()} == result.document
+    assert all(field.span is None and 0 < field.confidence <= 1 for field in result.fields.values())
 
 
 def test_a_tight_budget_closes_the_document_and_says_so(model, grammar):
@@ -58,18 +65,22 @@ def test_a_tight_budget_closes_the_document_and_says_so(model, grammar):
         model.generate(ticket, SENTENCE, max_tokens=3)
     for seed in range(3):
         budget = caught.value.needed + 2 * seed
-        result = model.generate(ticket, SENTENCE, max_tokens=budget, temperature=3, seed=seed)
-        jsonschema_rs.validate(TICKET, result.document)
-        assert result.closed_by_budget
+        result = model.generate(ticket, chat(SENTENCE), max_tokens=budget, temperature=3, seed=seed)
+        jsonschema_rs.validate(TICKET, result.best_guess)
+        assert (result.closed_by_budget, result.status, result.fields["/reason"].reason) == (
+            True,
+            "needs_review",
+            "budget",
+        )
         assert result.tokens <= budget
-    assert not model.generate(grammar({"type": "boolean"}), "Is ice cold?").closed_by_budget
+    assert not model.generate(grammar({"type": "boolean"}), chat("Is ice cold?")).closed_by_budget
 
 
 def test_the_budget_fits_the_context(grammar, q4_model):
     with Model(q4_model, context=64, threads=1) as small:
         result = small.generate(grammar("[a-z ]{40,}", compile_regex), "Tell me a long story.", max_tokens=10_000)
         assert result.prompt_tokens + result.tokens <= 64
-        assert re.fullmatch("[a-z ]{40,}", result.text)
+        assert re.fullmatch("[a-z ]{40,}", result.fields[""].value)
         for prompt in ("word " * 100, "a" * 100_000):
             with pytest.raises(PromptTooLong, match="context of 64"):
                 small.generate(grammar(True), prompt)
@@ -130,7 +141,7 @@ def test_a_generator_follows_the_device_to_another_model(q4_model, grammar, tmp_
 def test_a_deferred_keyword_is_checked(model, grammar):
     def pair(items):
         schema = {"type": "array", "items": items, "minItems": 2, "maxItems": 2}
-        return grammar(schema | {"prefixItems": [{"const": "aa"}]}, defer=["pattern"])
+        return grammar(schema | WRITTEN | {"prefixItems": [{"const": "aa"}]}, defer=["pattern"])
 
     doubled = {"type": "string", "pattern": r"^(.)\1$"}
     assert pair(doubled).deferred
@@ -153,7 +164,7 @@ def test_the_model_survives_a_callback_that_fails(model, grammar):
 def test_a_row_with_no_finite_logit_gives_no_text(model, grammar, monkeypatch):
     monkeypatch.setattr(LlamaEngine, "logits_after", lambda self, *_: np.full(self.size, -np.inf, np.float32))
     with pytest.raises(ModelError, match="no finite logit"):
-        model.generate(grammar(TICKET), SENTENCE)
+        model.generate(grammar(TICKET), chat(SENTENCE))
 
 
 def test_rewinding_gives_the_logits_of_a_fresh_context(q4_model):
@@ -195,7 +206,9 @@ def test_a_bad_model_file_gets_one_line_and_no_noise(q4_model, small_gguf, tmp_p
 def test_a_real_model_writes_boxes_and_timed_segments(model, grammar):
     def items(name, text, member):
         schema = json.loads((EXAMPLES / f"{name}.json").read_bytes())
-        document = model.generate(grammar(schema), text, max_tokens=64).document
+        result = model.generate(grammar(schema), text, max_tokens=64)
+        assert {field.reason for field in result.fields.values()} <= {None, "budget"}
+        document = result.document or result.best_guess
         jsonschema_rs.validate(schema, document)
         return document[member]
 

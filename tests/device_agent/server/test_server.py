@@ -29,13 +29,17 @@ LIGHT = {
     "properties": {"room": {"enum": ["kitchen", "bedroom"]}, "on": {"type": "boolean"}},
     "required": ["room", "on"],
 }
+WRITTEN = {"x-maskwire": {"source": "written"}}
 SCHEMAS = {
-    "air": ("1.2.0", AIR),
-    "空调": ("2.0.0", {"properties": {"模式": {"enum": ["制冷", "制热"]}}, "required": ["模式"], "type": "object"}),
-    "refused": ("1.0.0", CITY),
-    "checked": ("1.0.0", CITY | {"x-maskwire": {"privacy": {"webhook": True}}}),
-    "held": ("1.0.0", {"type": "boolean"}),
-    "long": ("1.0.0", {"type": "string", "pattern": "^[0-9]{450}$"}),
+    "air": ("1.2.0", AIR | WRITTEN),
+    "空调": (
+        "2.0.0",
+        {"properties": {"模式": {"enum": ["制冷", "制热"]}}, "required": ["模式"], "type": "object"} | WRITTEN,
+    ),
+    "refused": ("1.0.0", CITY | WRITTEN),
+    "checked": ("1.0.0", CITY | {"x-maskwire": {"source": "written", "privacy": {"webhook": True}}}),
+    "held": ("1.0.0", {"type": "boolean"} | WRITTEN),
+    "long": ("1.0.0", {"type": "string", "pattern": "^[0-9]{450}$"} | WRITTEN),
 }
 TOOLS = [
     {
@@ -157,7 +161,9 @@ def test_every_mode_gives_valid_output_streamed_or_not_in_both_languages(client,
         whole, (streamed, _) = ask(client, text, **parameters), gather(client, text, **parameters)
         assert is_valid(whole.choices[0].message.content)
         assert is_valid(streamed.message.content)
-        assert whole.maskwire["status"] == "valid"
+        is_cut = whole.choices[0].finish_reason == "length"
+        assert whole.maskwire["status"] == ("needs_review" if is_cut else "valid")
+        assert "max_tokens" in parameters or not is_cut
         assert streamed.finish_reason in ("stop", "length")
 
 
@@ -183,7 +189,8 @@ def test_a_registered_schema_is_chosen_by_name_and_its_prefix_is_reused(client):
     tight = ask(client, "Set AC-101 to 22 degrees", model="air", max_completion_tokens=22)
     assert is_air(tight.choices[0].message.content)
     assert (tight.choices[0].finish_reason, tight.maskwire["closed_by_budget"]) == ("length", True)
-    assert tight.usage.completion_tokens <= 22
+    assert (tight.usage.completion_tokens <= 22, tight.maskwire["status"]) == (True, "needs_review")
+    assert tight.maskwire["fields"]["/device_id"]["reason"] == "budget"
 
 
 def test_the_client_parses_into_a_pydantic_model(client):
@@ -282,7 +289,9 @@ def test_a_document_that_needs_review_is_a_refusal_and_none_of_it_is_streamed(cl
     assert [step["action"] for step in reply.maskwire["steps"]] == ["review"]
     for choice in (reply.choices[0], gather(client, "Hello", model="refused")[0], gather(client, "Hello", **tools)[0]):
         assert (choice.message.content, choice.message.tool_calls) == (None, None)
-        assert re.fullmatch(r"needs_review.*: nobody is there \(closed, at /city\)", choice.message.refusal)
+        assert re.fullmatch(
+            r"needs_review.*: nobody is there \(closed, at /city\), best guess .+", choice.message.refusal
+        )
 
 
 def test_a_webhook_that_cannot_be_asked_is_a_refusal_too(client):

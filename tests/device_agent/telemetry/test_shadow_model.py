@@ -39,8 +39,8 @@ def test_it_flags_a_narrowed_enum_passes_an_optional_field_and_changes_no_output
                 writer.save(Ledger(STORE_FORMAT, TrustAnchor(bytes(32), 1, ())))
                 writer.save(replace(manifest, schemas=manifest.schemas | {"order": entry}))
             results.append(generator.generate("order", "I want a refund."))
-        assert [result.text for result in results] == [results[0].text] * 3
-        assert results[0].document == {"action": "refund"}
+        assert [result.status for result in results] == [results[0].status] * 3
+        assert [result.document or result.best_guess for result in results] == [{"action": "refund"}] * 3
 
         generator.score(results[0], 0.5)
         with TestClient(create_app(generator, None, RequestQueue(1), {}, None), base_url="http://127.0.0.1") as http:

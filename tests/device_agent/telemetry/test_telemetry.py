@@ -12,7 +12,7 @@ import pytest
 from compiler_worker.verification.sampling import DocumentSampler
 from device_agent.generation.decoding.turn import minimum_budget
 from device_agent.generation.document import write_document
-from device_agent.results import GeneratedToken
+from device_agent.results import FieldResult, GeneratedToken
 from device_agent.store import spool
 from device_agent.telemetry import shadow
 from device_agent.telemetry.drift import FieldCounter
@@ -24,7 +24,7 @@ from maskwire import SchemaError
 from maskwire.protocol.messages import Report, Usage
 from maskwire.settings import Settings
 from maskwire.validator import Validator
-from tests.support.scripted import Scripted, grammar_of, turn_of
+from tests.support.scripted import Scripted, fill, grammar_of, turn_of
 from tests.support.tickets import ticket
 
 
@@ -171,3 +171,18 @@ def test_what_a_device_buffers_stays_within_what_a_report_can_carry(tmp_path):
     deep = grammar_of({"type": "array", "items": {"$ref": "#"}})
     counted = FieldCounter(deep, tmp_path).count([GeneratedToken(0, b"[" * 100 + b"]" * 100)])
     assert msgspec.convert({"schema": "t", "version": "1.0.0", "counters": {}, "fields": counted}, Usage).fields
+
+
+def test_a_flagged_result_is_counted_without_its_values_and_shadowed_if_it_meets_the_schema(tmp_path):
+    schema = {"type": "object", "properties": {"n": {"type": "integer", "maximum": 30}}}
+    grammar, narrower = grammar_of(schema, privacy={"report_values": ["/n"]}), grammar_of({"const": {}})
+    with spool.Spool(tmp_path) as counts:
+        observer = DocumentObserver(counts, tmp_path)
+        observe = partial(observer.observe, grammar, ShadowCandidate("1.1.0", narrower))
+        for found in (21, 35, FieldResult(22, (0, 2), 0.3, True, "uncertain", "a doubt")):
+            fill(grammar, {"/n": found}, origin=RegisteredSchema("t", "1.0.0", on_result=observe), share=True)
+        observer.close()
+    active, candidate = spool.sum_usage((), spool.read_batch(next((tmp_path / "spool").iterdir())))
+    assert (active.counters["generations"], active.counters["needs_review"]) == (3, 2)
+    assert active.fields["/n"] == {"seen": 3, "forced": 1, "compared": 2, "=21": 1}
+    assert (candidate.counters["shadow_documents"], candidate.counters["shadow_invalid"]) == (2, 2)
