@@ -54,5 +54,6 @@ def _write_in_place(layout: DocumentLayout, draft: DocumentDraft) -> Iterator[st
     else:
         if draft.write(text[at:]) and draft.is_complete:
             return
+    draft.on_change = None  # so that nobody sees its stand-ins for the found values
     drop_unfinished_value(draft)
     draft.finish()

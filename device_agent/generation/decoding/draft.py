@@ -62,7 +62,7 @@ class DocumentDraft:
         self._narrowed_at_end = False
         self._matcher = grammar.matcher(max_tokens=turn.tokens_left)
         self._sampling, self._needs_probability = settings.sampling, bool(settings.recovery.min_probability)
-        self._jump, self._revisable, self._on_change = jump, revisable, on_change
+        self._jump, self._revisable, self.on_change = jump, revisable, on_change
         self._mask = np.empty(grammar.vocabulary.mask_words, np.uint32)
         self._unmasked = np.empty(len(turn.codec), np.float32)
 
@@ -114,8 +114,8 @@ class DocumentDraft:
                 return False
             if not self._append(piece):
                 raise ModelError(f"token {piece.token} was sampled, but the matcher rejects it")
-        if self._on_change:
-            self._on_change(self.text)
+        if self.on_change:
+            self.on_change(self.text)
         return True
 
     def tokenize(self, data: bytes) -> list[GeneratedToken]:

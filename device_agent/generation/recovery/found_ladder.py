@@ -34,8 +34,14 @@ class FoundLadder(RecoveryLadder[FoundDraft]):
         check_cancelled: Callable[[], None],
     ) -> None:
         super().__init__(draft, draft.codec, text, settings, options, gate, check_cancelled)
-        self._first = self._with_spans()
+        self._first = self._with_spans() if settings.privacy.cloud_completion else None
         self._cloud_draft: Any = _ABSENT
+
+    def run(self) -> bool:
+        if self._settings.privacy.cloud_completion or self._settings.recovery.defaults:
+            return super().run()
+        self._check()
+        return not self.reasons
 
     def _schema_violations(self) -> dict[Violation, str]:
         return self._draft.faults
