@@ -56,11 +56,7 @@ def example_from_json(value: Any, place: str) -> Example:
 
 def parse_examples(source: str | bytes, name: str = "the examples") -> list[Example]:
     """Parses JSON Lines, or one JSON array. Bytes may be in any common encoding. `name` is used in messages."""
-    if isinstance(source, bytes):
-        try:
-            source = source.decode()
-        except UnicodeDecodeError:
-            source = open_text(io.BytesIO(source), name, None).read()
+    source = _decode(source, name) if isinstance(source, bytes) else source
     if source.lstrip("\ufeff \t\r\n").startswith("["):
         items = _parse(source.removeprefix("\ufeff"), name)
         return [example_from_json(item, f"{name}, item {number}") for number, item in enumerate(items, 1)]
@@ -128,6 +124,13 @@ def stated(document: Any) -> Any:
         items = [stated(item) for item in document]  # a null item stays, because its position has a meaning
         return items if any(item is not None for item in items) else None
     return document
+
+
+def _decode(data: bytes, name: str) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return open_text(io.BytesIO(data), name, None).read()
 
 
 def _parse(text: str, place: str) -> Any:
