@@ -16,9 +16,11 @@ from maskwire.tables.field_names import DOCUMENT_FIELDS, ID_FIELDS, NAME_THE_TEX
 from maskwire.tables.lines import InputError, InputRecord
 from maskwire.tables.records import Records, open_records
 from maskwire.tables.row_times import TimeColumn, find_time_column
+from maskwire.tables.workbooks import WorkbookFile
 
 MAX_ID_LENGTH = 1024
 
+_NO_VALUE = "the row's text is a formula with no value: save the file in a spreadsheet program, or type it as text"
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # UNREADABLE is one of these
 
 
@@ -93,6 +95,12 @@ class FileRows:
         for number, record in enumerate(islice(self.file, len(self)), 1):
             row_id = number if self._id_name is None else id_of(record, self._id_name)
             row = _row(row_id, record, self.text_name, f"{self.file.encoding} text: set encoding (--encoding)")
+            if (
+                row.error
+                and isinstance(file := self.file, WorkbookFile)
+                and file.is_formula(row.line, str(self.text_name))
+            ):
+                row = replace(row, error=_NO_VALUE)
             yield _with_time(row, record, self._times, self._default_time)
         if number < len(self):
             raise InputError(f"{self.file.path} changed during the run: it had {len(self):,} rows, and has {number:,}")

@@ -31,7 +31,7 @@ def header_of(path: FieldPath, root: FieldNode) -> str:
     """Returns a column's name. It is a JSON Pointer where a name with dots would mean another field."""
     steps = (f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in path)
     header = "".join(steps).removeprefix(".") if path else ROOT_HEADER
-    return header if header == header.strip() and path_of(header, root) == path else join_pointer("", *path)
+    return header if header and header == header.strip() and path_of(header, root) == path else join_pointer("", *path)
 
 
 def path_of(header: str, root: FieldNode) -> FieldPath | None:

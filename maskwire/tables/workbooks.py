@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import cached_property
 from io import BytesIO
 from itertools import islice
 from pathlib import Path
@@ -65,6 +66,17 @@ class WorkbookFile:
     def rows_above(self) -> list[list[str]]:
         """Returns the rows above the header, such as a title."""
         return [cells for cells in self._above if cells]
+
+    def is_formula(self, line: int, name: str) -> bool:
+        """Whether a row's cell in the column `name` is a formula."""
+        return (line, self._columns.index(name) + 1) in self._formulas
+
+    @cached_property
+    def _formulas(self) -> set[tuple[int, int]]:
+        with self.open(read_only=True) as book:
+            sheet: Any = book[self.sheet]
+            sheet.reset_dimensions()
+            return {(cell.row, cell.column) for row in sheet.iter_rows() for cell in row if cell.data_type == "f"}
 
     @contextmanager
     def open(self, **options: bool) -> Iterator["Workbook"]:

@@ -24,7 +24,10 @@ def lines(text):
 
 def test_a_schema_file_with_bad_rows_and_a_threshold(q4_model, tmp_path):
     schema, inputs, labels, out = (tmp_path / name for name in ("city.json", "in.csv", "labels.jsonl", "out.jsonl"))
-    schema.write_text('{"description": "The city that the text names.", "enum": ["Paris", "Tokyo"]}')
+    written = {"x-maskwire": {"source": "written"}}  # so that a text can be too long for the model
+    schema.write_text(
+        json.dumps({"description": "The city that the text names.", "enum": ["Paris", "Tokyo"]} | written)
+    )
     inputs.write_text(
         f"id,text\n甲,I live in Tokyo.\n乙,{'很长' * 3000}\n丙,\n丁,I live in Paris.\n", encoding="gb18030"
     )

@@ -22,7 +22,8 @@ def model(q4_model):
 @pytest.fixture(scope="module")
 def grammar(q4_model):
     vocabulary = Vocabulary.from_gguf(q4_model)
-    return Grammar.from_bytes(compile_schema({"const": "Tokyo"}, vocabulary).data, vocabulary)
+    schema = {"const": "Tokyo", "x-maskwire": {"source": "written"}}  # so that a text can be too long for the model
+    return Grammar.from_bytes(compile_schema(schema, vocabulary).data, vocabulary)
 
 
 def test_a_bad_row_fails_alone(model, grammar):

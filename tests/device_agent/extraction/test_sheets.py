@@ -247,6 +247,11 @@ def test_a_run_resumes_and_never_replaces_a_corrected_sheet(model):
     assert [each.document["name"] for each in model.calls[5]["examples"]] == ["王芳"]
 
 
+def test_a_formula_that_was_never_calculated_is_named(model):
+    correct("in.xlsx", {(3, "内容"): "=A3"})
+    assert "line 3: the row's text is a formula with no value" in run("in.xlsx").stderr
+
+
 def test_a_span_in_json_counts_the_spaces_before_the_text(model):
     Path("in.jsonl").write_text(json.dumps({"text": f"\n {FIRST}"}))
     assert json.loads(run("in.jsonl").stdout)["fields"]["/name"]["span"] == [4, 6]
