@@ -102,8 +102,11 @@ class UpdatePlanner:
         free = MAX_SCHEMAS - len(self.manifest.schemas)
         for name, assignment in state.schemas.items():
             entry = self.manifest.schemas.get(name)
-            accepted = effective_range(identity.accepts.get(name), entry.active.version if entry else None)
-            if not range_accepts(accepted, assignment.active.version):
+            # A withdrawn version does not bind the device to its major, and the device may return to one that it ran.
+            running = entry.active.version if entry and name not in state.withdrawn else None
+            ran = [each.version for each in (entry.active, *entry.previous)] if entry and not running else []
+            accepted = effective_range(identity.accepts.get(name), running)
+            if assignment.active.version not in ran and not range_accepts(accepted, assignment.active.version):
                 detail = f"{name} {assignment.active.version} is outside {accepted}, which this device accepts"
                 self._declined.append(Problem("out_of_range", detail, name))
                 continue
@@ -121,6 +124,14 @@ class UpdatePlanner:
     @property
     def is_changing_model(self) -> bool:
         return self.manifest.vocabulary not in (None, self._identity.vocabulary)
+
+    def without_withdrawn(self) -> Manifest | None:
+        """Returns the manifest without the withdrawn schemas that nothing replaces, or None if it has none of them."""
+        state, schemas = self._state, self.manifest.schemas
+        if state is None or not (gone := (set(state.withdrawn) - state.schemas.keys()) & schemas.keys()):
+            return None
+        kept = {name: entry for name, entry in schemas.items() if name not in gone}
+        return replace(self.manifest, schemas=kept, sequence=state.sequence)
 
     def missing(self) -> list[Blob]:
         return [want.file.blob for want in self._wanted if want.file.blob.sha256 not in self.held]

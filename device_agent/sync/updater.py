@@ -60,6 +60,7 @@ class Updater:
             self.download.retry_now()
 
     def run_steps(self, now: float) -> None:
+        self._remove_withdrawn()
         while (step := self.planner.next_step(now)) is not None:
             try:
                 if isinstance(step, InstallStep):
@@ -97,6 +98,20 @@ class Updater:
             while self.planner.evict():
                 pass
             self._sweep()
+
+    def _remove_withdrawn(self) -> None:
+        if (after := self.planner.without_withdrawn()) is None:
+            return
+        try:
+            self._store.save(after)
+        except OSError as error:
+            log.warning("a withdrawn schema cannot be removed yet: %s", error)
+            self.free_space(error)
+            return
+        for name in self.planner.manifest.schemas.keys() - after.schemas.keys():
+            log.info("%s is withdrawn", name)
+        self.planner.manifest = after
+        self._sweep()
 
     def _check_old_model(self) -> None:
         if self.planner.is_changing_model:

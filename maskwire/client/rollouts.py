@@ -46,9 +46,27 @@ class RolloutCalls(RegistryConnection):
             f"/v1/rollouts/{rollout}/actions", bodies.RolloutInfo, bodies.ActionRequest(action, reason, stage)
         )
 
-    def roll_back(self, name: str, to: str | None = None, major: int | None = None) -> bodies.RolloutInfo:
-        """Return devices to the previous version, or to the version `to`."""
-        return self._post(f"{schema_path(name)}/rollbacks", bodies.RolloutInfo, bodies.RollbackRequest(to, major))
+    def rollout_devices(self, rollout: int, state: str | None = None) -> Iterator[bodies.RecordInfo]:
+        """List the devices that a rollout was sent to, with what each ran before and what it answered."""
+        return self._pages(f"/v1/rollouts/{rollout}/devices", Page[bodies.RecordInfo], status=state)
+
+    def roll_back(
+        self,
+        name: str,
+        to: str | None = None,
+        major: int | None = None,
+        *,
+        labels: dict[str, list[str]] | None = None,
+        withdraw: bool = False,
+        reason: str = "",
+    ) -> bodies.RolloutInfo:
+        """Undo the newest rollout, or return to the version `to`. With `labels`, only those devices return."""
+        request = bodies.RollbackRequest(to, major, labels or {}, withdraw=withdraw, reason=reason)
+        return self._post(f"{schema_path(name)}/rollbacks", bodies.RolloutInfo, request)
+
+    def preview_rollback(self, name: str, request: bodies.RollbackRequest) -> bodies.RollbackPreview:
+        """Show which versions a rollback would send devices to, and change nothing."""
+        return self._post(f"{schema_path(name)}/rollbacks/preview", bodies.RollbackPreview, request)
 
     def pin(self, name: str, request: bodies.PinRequest) -> bodies.PinInfo:
         """Hold one device, or the devices with certain labels, on a version."""

@@ -118,7 +118,10 @@ class Problem(WireRecord, frozen=True):
 
 
 class DesiredState(SignedMessage, frozen=True):
-    """What one device should run. A schema that it does not name stays as it is."""
+    """What one device should run. A schema that it does not name stays as it is.
+
+    The device gives up its version of each `withdrawn` schema: for the one in `schemas`, or else for none.
+    """
 
     payload_type = "application/vnd.maskwire.state.v1+json"
 
@@ -132,6 +135,7 @@ class DesiredState(SignedMessage, frozen=True):
     report_counter: Count = 0  # of the last accepted report, so that a store restored from a backup can continue
     issued: Count = 0  # the registry's time in milliseconds; the device echoes it, in case the registry was restored
     attachments: Attachments = field(default_factory=dict)
+    withdrawn: Annotated[tuple[SchemaName, ...], Meta(max_length=2 * MAX_SCHEMAS)] = ()
 
     def files(self) -> list[DesiredFile]:
         return _files(self.pack, self.schemas, self.attachments)

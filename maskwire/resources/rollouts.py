@@ -15,6 +15,7 @@ MAX_WAIT_SECONDS = 90 * 86_400
 DEFAULT_SOAK_SECONDS = 600
 
 Action = Literal["pause", "resume", "promote", "finish", "abort"]
+RecordState = Literal["pending", "offline", "shadow", "applied", "failed", "skipped"]
 GateVerdict = Literal["pass", "fail", "inconclusive", "skipped"]
 # A device matches if, for every key, its label is one of the values.
 Selector = Annotated[
@@ -23,6 +24,7 @@ Selector = Annotated[
 Reason = Annotated[str, Meta(max_length=400, pattern=r"^[^\x00-\x1f\x7f]*$(?!\n)")]
 _Seconds = Annotated[int, Meta(ge=0, le=MAX_WAIT_SECONDS)]
 _Fraction = Annotated[float, Meta(ge=0, le=1)]
+_Id = Annotated[int, Meta(ge=1, lt=2**53)]
 _Sample = Annotated[int, Meta(ge=0, le=10**9)]
 
 
@@ -69,6 +71,7 @@ class RolloutRequest(Struct, forbid_unknown_fields=True):
     """A request to roll a version out. With `all`, every matching device gets it at once, with no stages or gates.
 
     `patience_seconds` is how long after the soak time a gate may stay inconclusive before the rollout pauses.
+    `follows` is the id of a finished rollout of this version. The new one takes its builds, and by default its plan.
     """
 
     version: str
@@ -78,6 +81,8 @@ class RolloutRequest(Struct, forbid_unknown_fields=True):
     soak_seconds: _Seconds | None = None
     patience_seconds: _Seconds | None = None
     gates: Gates | None = None
+    follows: _Id | None = None
+    reason: Reason = ""
 
 
 class ActionRequest(Struct, forbid_unknown_fields=True):
@@ -92,10 +97,18 @@ class ActionRequest(Struct, forbid_unknown_fields=True):
 
 
 class RollbackRequest(Struct, forbid_unknown_fields=True):
-    """A request to return to the previous version, or to `to`. With `major`, only that major's rollouts count."""
+    """A request to undo the newest rollout or the one with the id `rollout`, or to return to the version `to`.
+
+    With `major`, only that major's rollouts count. With `labels`, only those devices are rolled back. Undoing the only
+    finished rollout removes the schema from its devices, so it needs `withdraw`.
+    """
 
     to: str | None = None
     major: Annotated[int, Meta(ge=1, lt=10**9)] | None = None
+    labels: Selector = field(default_factory=dict)
+    rollout: _Id | None = None
+    withdraw: bool = False
+    reason: Reason = ""
 
 
 class PinRequest(Struct, forbid_unknown_fields=True):
@@ -116,6 +129,7 @@ class PinInfo(Struct):
     labels: dict[str, list[str]]
     pinned_by: str
     created_at: datetime
+    warnings: list[str] = []
 
 
 def describe_selector(labels: dict[str, list[str]]) -> str:
@@ -129,7 +143,7 @@ def describe_pinned(device: str | None, labels: dict[str, list[str]]) -> str:
 
 
 class DeviceCounts(Struct):
-    """Counts of devices by state. Those in `other` should stay on another version for now, or have no build."""
+    """Counts of devices by state. `other` has the rest, such as those that a stage has not reached yet."""
 
     total: int = 0
     applied: int = 0
@@ -184,7 +198,8 @@ class StageInfo(Struct):
 class DecisionInfo(Struct):
     """An event in a rollout. `actor` is a token's name, or "(system)". `stage` is the stage after the event.
 
-    `kind` is started, advanced, advised, paused, resumed, promoted, pinned, unpinned, done, aborted or rolled_back.
+    `kind` is started, advanced, advised, paused, resumed, promoted, pinned, unpinned, done, aborted or rolled_back. It
+    is narrowed if the rollout was rolled back for some labels only.
     """
 
     id: int
@@ -207,7 +222,10 @@ class SampleInfo(Struct):
 
 
 class RolloutSummary(Struct):
-    """A rollout. `state` is running, paused, done, aborted or rolled_back. `reason` is that of the last decision."""
+    """A rollout. `state` is running, paused, done, aborted or rolled_back. `reason` is that of the last decision.
+
+    It is for the devices that match `labels`, except those that match one of `excluded`, for which it was rolled back.
+    """
 
     id: int
     name: str
@@ -219,15 +237,19 @@ class RolloutSummary(Struct):
     stage_count: int
     stage_title: str
     labels: dict[str, list[str]]
+    excluded: list[dict[str, list[str]]]
     started_by: str
     started_at: datetime
     ended_at: datetime | None
 
 
 class RolloutInfo(RolloutSummary):
-    """A rollout in full. `devices`, `arrivals` and `builds` describe `current_version` over the whole fleet.
+    """A rollout in full. Its counts come from its own records, so they leave out the devices of other rollouts.
 
-    `current_version` is `version` until the rollout is undone. Then it is the version that devices return to, or null.
+    `answers` counts its devices by their answer to `version`, and `running` of them run it now. While the rollout is in
+    effect, `devices` is the same as `answers`. After it is undone, `devices` counts how far they are with returning.
+    `returns` then counts them by the version that they return to, and `withdrawn` of them have none to return to.
+    `current_version` is `version`, or after a rollback the version that most return to. `builds` are its builds.
     The gates compare with `previous_version`.
     """
 
@@ -237,6 +259,11 @@ class RolloutInfo(RolloutSummary):
     stages: list[StageInfo]
     decisions: list[DecisionInfo]
     devices: DeviceCounts
+    answers: DeviceCounts
+    running: int
+    returns: dict[str, int]
+    withdrawn: int
+    warnings: list[str]
     arrivals: dict[str, Arrivals]
     builds: list[BuildInfo]
 
@@ -245,6 +272,45 @@ class RolloutInfo(RolloutSummary):
         """When the soak time of the current stage ends."""
         started = self.stages[self.stage - 1].started_at
         return started and started + timedelta(seconds=self.soak_seconds)
+
+
+class RecordInfo(Struct):
+    """A rollout's record of one device: what it ran before, and what it answered.
+
+    `state` is pending or offline until the device answers. Then it is applied, failed, or shadow if the device only
+    tried the version. It is skipped if the device moved on without an answer. After a rollback, `returned` says whether
+    the device has left the version.
+    """
+
+    id: str
+    name: str
+    state: RecordState
+    error: str | None
+    previous_version: str | None
+    running_version: str | None
+    returned: bool | None
+    sent_at: datetime
+    answered_at: datetime | None
+
+
+class RollbackPreview(Struct):
+    """What a rollback would do now. It undoes `rollouts` for the devices with `labels`.
+
+    `returns` counts the devices by the version that they would get. `withdrawn` devices would lose the schema.
+    """
+
+    name: str
+    rollouts: list[RolloutSummary]
+    labels: dict[str, list[str]]
+    returns: dict[str, int]
+    withdrawn: int
+    warnings: list[str]
+
+
+def describe_returns(returns: dict[str, int], withdrawn: int) -> str:
+    """Say where devices go after a rollback, such as "12 to 1.1.0, 3 to no version"."""
+    parts = {**returns, "no version": withdrawn}
+    return ", ".join(f"{devices:,} to {version}" for version, devices in parts.items() if devices)
 
 
 class StagePreview(Struct):

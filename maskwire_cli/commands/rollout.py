@@ -3,20 +3,37 @@
 import itertools
 import re
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, get_args
 
 import click
 import msgspec
 
 from maskwire.client import Client, RegistryError
 from maskwire.errors import MaskwireError
-from maskwire.resources.rollouts import Action, Gates, PinRequest, RolloutInfo, RolloutRequest, Stage, parse_stages
+from maskwire.resources.rollouts import (
+    Action,
+    Gates,
+    PinRequest,
+    RecordState,
+    RolloutInfo,
+    RolloutRequest,
+    RolloutSummary,
+    Stage,
+    describe_selector,
+    parse_stages,
+)
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.durations import duration
 from maskwire_cli.commands._shared.labels import parse_labels
 from maskwire_cli.render import output
-from maskwire_cli.render.rollouts import describe_pin, describe_preview, describe_rollout
+from maskwire_cli.render.rollouts import (
+    describe_pin,
+    describe_preview,
+    describe_records,
+    describe_rollout,
+    describe_title,
+)
 
 POLL_SECONDS = 1.0
 # While waiting, a registry that is being restarted is asked again for this long.
@@ -26,10 +43,13 @@ _STATES = ("running", "paused", "done", "aborted", "rolled_back")
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 major_option = click.option("--major", type=click.IntRange(1, 10**9 - 1), help="Only rollouts of this major version.")
-_label_option = click.option(
+label_option = click.option(
     "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Only devices with this label. A key can repeat."
 )
-_reason_option = click.option("--reason", default="", help="A reason to record in the rollout's history.")
+reason_option = click.option("--reason", default="", help="A reason to record in the rollout's history.")
+_choice_option = click.option(
+    "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Choose the rollout that is for this label."
+)
 _wait_option = click.option(
     "--wait", is_flag=True, help="Wait until it ends or pauses. Exit with 1 unless it succeeds."
 )
@@ -50,7 +70,8 @@ def _gates(texts: tuple[str, ...]) -> Gates | None:
         raise MaskwireError(f"--gate is out of range: {error}") from error
 
 
-def _selector(texts: tuple[str, ...]) -> dict[str, list[str]]:
+def parse_selector(texts: tuple[str, ...]) -> dict[str, list[str]]:
+    """Reads --label options. A key can repeat."""
     selector: dict[str, list[str]] = {}
     for text in texts:
         [(key, value)] = parse_labels([text]).items()
@@ -70,10 +91,9 @@ def _plan_options(function: _Command) -> _Command:
         ),
         click.option("--soak", type=duration, metavar="TIME", help="The minimum time in each stage. Default: 10m."),
         click.option("--stages", type=parse_stages, metavar="PERCENTS", help="Default: shadow:10,1,10,50,100."),
-        _label_option,
+        label_option,
+        reason_option,
         click.option("--all", "everyone", is_flag=True, help="Send it to every device at once, with no gates."),
-        click.argument("version"),
-        click.argument("name"),
     ):
         function = option(function)
     return function
@@ -87,8 +107,11 @@ def _request(
     soak: int | None,
     patience: int | None,
     gates: tuple[str, ...],
+    reason: str,
+    follows: int | None = None,
 ) -> RolloutRequest:
-    return RolloutRequest(version, everyone, _selector(labels), stages, soak, patience, _gates(gates))
+    selector = parse_selector(labels)
+    return RolloutRequest(version, everyone, selector, stages, soak, patience, _gates(gates), follows, reason.strip())
 
 
 @click.group("rollout")
@@ -97,18 +120,33 @@ def command() -> None:
 
 
 @command.command()
+@click.argument("name")
+@click.argument("version")
 @_plan_options
 @_wait_option
 def start(name: str, wait: bool, as_json: bool, **plan: Any) -> None:
     """Roll out VERSION of the schema NAME. The rollout advances or rolls back automatically."""
+    _start(connect(), name, _request(**plan), wait, as_json)
+
+
+@command.command("next")
+@click.argument("name")
+@click.option("--from", "source", multiple=True, metavar="KEY=VALUE", help="Follow the rollout to this label.")
+@major_option
+@_plan_options
+@_wait_option
+def to_next(name: str, source: tuple[str, ...], major: int | None, wait: bool, as_json: bool, **plan: Any) -> None:
+    """Send the version of the newest rollout of NAME to the devices with --label, with the same builds and stages."""
     client = connect()
-    started = client.roll_out(name, _request(**plan))
-    if (reason := client.version(name, started.version).deprecation) is not None:
-        output.progress(f"warning: {name} {started.version} is deprecated: {reason}")
-    _show_or_follow(client, started, wait, as_json)
+    if not plan["labels"]:
+        raise MaskwireError("name the next devices with --label, such as --label env=production")
+    earlier = _newest(client, name, major, source)
+    _start(client, name, _request(earlier.version, **plan, follows=earlier.id), wait, as_json)
 
 
 @command.command()
+@click.argument("name")
+@click.argument("version")
 @_plan_options
 def preview(name: str, as_json: bool, **plan: Any) -> None:
     """Show which devices each stage would reach, and change nothing."""
@@ -119,12 +157,26 @@ def preview(name: str, as_json: bool, **plan: Any) -> None:
 @command.command()
 @click.argument("name")
 @major_option
+@_choice_option
 @_wait_option
 @output.json_option
-def status(name: str, major: int | None, wait: bool, as_json: bool) -> None:
+def status(name: str, major: int | None, labels: tuple[str, ...], wait: bool, as_json: bool) -> None:
     """Show the newest rollout of the schema NAME."""
     client = connect()
-    _show_or_follow(client, client.rollout(name, major), wait, as_json)
+    _show_or_follow(client, client.rollout_by_id(_newest(client, name, major, labels).id), wait, as_json)
+
+
+@command.command()
+@click.argument("name")
+@major_option
+@_choice_option
+@click.option("--state", type=click.Choice(get_args(RecordState)), help="Only devices in this state.")
+@output.json_option
+def devices(name: str, major: int | None, labels: tuple[str, ...], state: str | None, as_json: bool) -> None:
+    """List the devices that the newest rollout of NAME was sent to, with their answers and errors."""
+    client = connect()
+    found = list(client.rollout_devices(_newest(client, name, major, labels).id, state))
+    output.print_result(as_json, found, describe_records(found))
 
 
 @command.command("list")
@@ -135,7 +187,7 @@ def status(name: str, major: int | None, wait: bool, as_json: bool) -> None:
 def list_rollouts(name: str | None, state: str | None, limit: int, as_json: bool) -> None:
     """List rollouts, newest first."""
     found = list(itertools.islice(connect().rollouts(name, state), limit))
-    lines = [f"{each.started_at:%F %T}Z  {each.name} {each.version}  {each.state}: {each.reason}" for each in found]
+    lines = [f"{each.started_at:%F %T}Z  {describe_title(each)}  {each.state}: {each.reason}" for each in found]
     output.print_result(as_json, found, "\n".join(lines) or "no rollouts")
 
 
@@ -143,37 +195,41 @@ def _add_action_command(action: Action, summary: str) -> None:
     @command.command(action, help=summary)
     @click.argument("name")
     @major_option
-    @_reason_option
+    @_choice_option
+    @reason_option
     @output.json_option
-    def steer(name: str, major: int | None, reason: str, as_json: bool) -> None:
-        _send_action(name, major, action, reason, as_json)
+    def steer(name: str, major: int | None, labels: tuple[str, ...], reason: str, as_json: bool) -> None:
+        _send_action(name, major, labels, action, reason, as_json)
 
 
 _add_action_command("pause", "Keep the rollout of NAME in its stage. A gate that fails still rolls it back.")
 _add_action_command("resume", "Continue the paused rollout of NAME.")
-_add_action_command("abort", "End the rollout of NAME, and return its devices to the version before.")
+_add_action_command("abort", "End the rollout of NAME, and return each device to what it ran before.")
 
 
 @command.command()
 @click.argument("name")
 @click.option("--all", "everyone", is_flag=True, help="Skip every stage that is left.")
 @major_option
-@_reason_option
+@_choice_option
+@reason_option
 @output.json_option
-def promote(name: str, everyone: bool, major: int | None, reason: str, as_json: bool) -> None:
+def promote(name: str, everyone: bool, major: int | None, labels: tuple[str, ...], reason: str, as_json: bool) -> None:
     """Move the rollout of NAME to its next stage now, without waiting for its gates or its soak time."""
-    _send_action(name, major, "finish" if everyone else "promote", reason, as_json)
+    _send_action(name, major, labels, "finish" if everyone else "promote", reason, as_json)
 
 
 @command.command()
 @click.argument("name")
 @click.argument("version")
 @click.option("--device", metavar="ID", help="One device: its id, or the start of it.")
-@_label_option
+@label_option
 @output.json_option
 def pin(name: str, version: str, device: str | None, labels: tuple[str, ...], as_json: bool) -> None:
     """Keep devices on VERSION of the schema NAME, whatever is rolled out or rolled back."""
-    made = connect().pin(name, PinRequest(version, device, _selector(labels)))
+    made = connect().pin(name, PinRequest(version, device, parse_selector(labels)))
+    for warning in made.warnings:
+        output.progress(f"warning: {warning}")
     output.print_result(as_json, made, describe_pin(made))
 
 
@@ -201,15 +257,54 @@ def show_rollout(info: RolloutInfo, as_json: bool) -> None:
     output.print_result(as_json, info, describe_rollout(info))
 
 
-def _send_action(name: str, major: int | None, action: Action, reason: str, as_json: bool) -> None:
+def print_warnings(info: RolloutInfo) -> None:
+    """Prints a rollout's warnings to standard error, where a script that reads JSON still shows them."""
+    for warning in info.warnings:
+        output.progress(f"warning: {warning}")
+
+
+def _start(client: Client, name: str, request: RolloutRequest, wait: bool, as_json: bool) -> None:
+    started = client.roll_out(name, request)
+    if (reason := client.version(name, started.version).deprecation) is not None:
+        output.progress(f"warning: {name} {started.version} is deprecated: {reason}")
+    if as_json or wait:
+        print_warnings(started)
+    _show_or_follow(client, started, wait, as_json)
+
+
+def _matching(found: Iterable[RolloutSummary], major: int | None, labels: tuple[str, ...]) -> list[RolloutSummary]:
+    """Returns the rollouts that are for devices with these labels. A rollout to every device is one of them."""
+    wanted = parse_selector(labels)
+
+    def allows(rollout: RolloutSummary) -> bool:
+        return all(set(values) & set(rollout.labels.get(key, values)) for key, values in wanted.items())
+
+    allowing = [each for each in found if (major is None or each.version.startswith(f"{major}.")) and allows(each)]
+    return [each for each in allowing if each.labels.keys() >= wanted.keys() or each.labels.keys() <= wanted.keys()]
+
+
+def _newest(client: Client, name: str, major: int | None, labels: tuple[str, ...]) -> RolloutSummary:
+    if not labels:
+        return client.rollout(name, major)
+    if not (found := _matching(client.rollouts(name), major, labels)):
+        raise MaskwireError(
+            f"{name} has not been rolled out to devices with {describe_selector(parse_selector(labels))}"
+        )
+    return found[0]
+
+
+def _send_action(
+    name: str, major: int | None, labels: tuple[str, ...], action: Action, reason: str, as_json: bool
+) -> None:
     client = connect()
-    in_progress = [each for state in ("running", "paused") for each in client.rollouts(name, state)]
-    in_progress = [each for each in in_progress if major is None or each.version.startswith(f"{major}.")]
+    in_progress = _matching(
+        (each for state in ("running", "paused") for each in client.rollouts(name, state)), major, labels
+    )
     if len(in_progress) > 1:
-        versions = " and ".join(each.version for each in in_progress)
-        raise MaskwireError(f"{name} {versions} are each being rolled out: choose one with --major")
+        titles = " and ".join(map(describe_title, in_progress))
+        raise MaskwireError(f"{titles} are each being rolled out: choose one with --label or --major")
     # With none in progress, the registry says what became of the last.
-    chosen = in_progress[0] if in_progress else client.rollout(name, major)
+    chosen = in_progress[0] if in_progress else _newest(client, name, major, labels)
     stage = chosen.stage if action == "promote" else None
     show_rollout(client.steer(chosen.id, action, reason, stage), as_json)
 

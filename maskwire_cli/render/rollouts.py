@@ -1,17 +1,23 @@
 """Formats rollouts, previews and pins as text."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from maskwire.resources.rollouts import (
     DeviceCounts,
     PinInfo,
     Preview,
+    RecordInfo,
+    RollbackPreview,
     RolloutInfo,
+    RolloutSummary,
     StageInfo,
     describe_pinned,
+    describe_returns,
     describe_selector,
 )
 from maskwire_cli.render.jobs import describe_build
+from maskwire_cli.render.tables import format_table
 
 DECISIONS_SHOWN = 8
 _GROUPS = {"pending": "updating", "offline": "offline", "failed": "failed"}
@@ -21,20 +27,15 @@ _ARRIVALS = {"patch": "sent as a patch", "whole": "sent as a whole file", "held"
 def describe_rollout(info: RolloutInfo) -> str:
     """Describes a rollout's state, devices, builds, stages and latest decisions."""
     state = info.state.replace("_", " ")
-    if info.state == "rolled_back" and info.current_version:
+    if info.state == "rolled_back" and info.current_version and len(info.returns) + bool(info.withdrawn) <= 1:
         state += f" to {info.current_version}"
     elif info.staged and info.ended_at is None:
         state += f" in stage {info.stage} of {info.stage_count}"
     lines = [f"{info.name} {info.version}: {state}"]
     if info.labels:
         lines.append(f"for devices with {describe_selector(info.labels)}")
-    if info.current_version is None:
-        lines.append("no earlier version is rolled out, so devices that loaded this one keep it")
-    else:
-        counts = info.devices
-        others = [f"{counts.other:,} not reached or meant for another version"] if counts.other else []
-        running = f"{counts.applied:,} of {counts.total:,} devices run {info.current_version}"
-        lines.append(", ".join([running, *_not_applied(counts), *others]))
+    lines += [f"rolled back for devices with {describe_selector(each)}" for each in info.excluded]
+    lines += _progress(info)
     for way, each in info.arrivals.items():
         lines.append(f"{_ARRIVALS.get(way, way)}: {_devices(each.devices)}, {each.transferred:,} bytes in all")
     lines += map(describe_build, info.builds)
@@ -48,7 +49,38 @@ def describe_rollout(info: RolloutInfo) -> str:
             lines.append(f"this stage's soak {verb} at {info.soak_ends_at:%F %T}Z")
         lines.append("decisions:")
         lines += [f"  {each.at:%F %T}Z  {each.reason}" for each in info.decisions[-DECISIONS_SHOWN:]]
-    return "\n  ".join(lines)
+    return "\n  ".join([*lines, *(f"warning: {warning}" for warning in info.warnings)])
+
+
+def describe_title(rollout: RolloutSummary) -> str:
+    """Names a rollout, such as "ticket 1.1.0 for site=rome"."""
+    whom = f" for {describe_selector(rollout.labels)}" if rollout.labels else ""
+    return f"{rollout.name} {rollout.version}{whom}"
+
+
+def describe_records(records: Sequence[RecordInfo]) -> str:
+    """Lists a rollout's devices as a table."""
+    returned = {None: "", True: ", returned", False: ", not yet returned"}
+    rows = [
+        (
+            each.id[:12],
+            each.name,
+            each.state + returned[each.returned],
+            each.previous_version or "-",
+            each.running_version or "-",
+            each.error or "",
+        )
+        for each in records
+    ]
+    return format_table(("ID", "NAME", "STATE", "RAN BEFORE", "RUNS NOW", "ERROR"), rows, "no devices")
+
+
+def describe_rollback(preview: RollbackPreview) -> str:
+    """Describes what a rollback would do."""
+    whom = f", on devices with {describe_selector(preview.labels)}" if preview.labels else ""
+    lines = [f"would undo {' and '.join(map(describe_title, preview.rollouts))}{whom}"]
+    lines.append(f"devices that would change: {describe_returns(preview.returns, preview.withdrawn) or 'none'}")
+    return "\n  ".join([*lines, *(f"warning: {warning}" for warning in preview.warnings)])
 
 
 def describe_preview(preview: Preview) -> str:
@@ -71,6 +103,27 @@ def describe_pin(pin: PinInfo) -> str:
 
 def _devices(count: int) -> str:
     return f"{count:,} device{'s' * (count != 1)}"
+
+
+def _progress(info: RolloutInfo) -> list[str]:
+    answers, version = info.answers, info.version
+    if info.state in ("aborted", "rolled_back"):
+        back = info.devices
+        lines = [
+            f"sent to {_devices(answers.total)}: {answers.applied:,} applied it, and {answers.failed:,} failed",
+            ", ".join([f"{back.applied:,} of {back.total:,} are back", *_not_applied(back)]),
+        ]
+    else:
+        has_moved_on = info.running < answers.applied
+        loaded = f"{answers.applied:,} of {answers.total:,} devices {'applied' if has_moved_on else 'run'} {version}"
+        others = [f"{answers.other:,} not reached"] if answers.other else []
+        lines = [", ".join([loaded, *_not_applied(answers), *others])]
+        lines += [f"{info.running:,} still run it"] if has_moved_on else []
+    if info.returns or info.withdrawn:
+        lines.append(f"returning: {describe_returns(info.returns, info.withdrawn)}")
+    if answers.failed or info.devices.failed:
+        lines.append(f"to see the errors, run 'maskwire rollout devices {info.name}'")
+    return lines
 
 
 def _not_applied(counts: DeviceCounts) -> list[str]:

@@ -1,4 +1,4 @@
-"""Deletes old data: the samples of ended rollouts, finished jobs, and blobs that nothing uses.
+"""Deletes old data: the samples and records of ended rollouts, finished jobs, and blobs that nothing uses.
 
 Every gateway runs sweeps. A sweep is a series of short transactions, and is safe to repeat or to run twice at once.
 """
@@ -9,7 +9,7 @@ import random
 import re
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, and_, column, delete, exists, select, table, union, update
+from sqlalchemy import ColumnElement, and_, column, delete, exists, func, select, table, union, update
 from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from registry.db import blobs, revisions
@@ -17,7 +17,7 @@ from registry.db.database import DATABASE_ERRORS, Database, describe_error
 from registry.db.tables.base import Base, UtcTime, now
 from registry.db.tables.fleet import IN_PROGRESS, BlobEncoding, Deployment, Device, Rollout, StoredBlob
 from registry.db.tables.jobs import Job
-from registry.db.tables.rollouts import RolloutSample
+from registry.db.tables.rollouts import RecordAnswer, RolloutRecord, RolloutSample
 from registry.settings import settings
 
 FIRST_SWEEP_SECONDS = 60
@@ -51,6 +51,7 @@ async def sweep(database: Database, at: datetime) -> dict[str, int]:
     )
     removed = {
         "samples": await _remove(database, RolloutSample.id, too_old),
+        "records": await _remove_records(database, at - timedelta(settings.keep_telemetry_days)),
         "jobs": await _remove_jobs(database, at - timedelta(settings.keep_jobs_days)),
         "patches": await _retire_patches(database, at - timedelta(settings.keep_blobs_days)),
         "blobs": await _remove_blobs(database, at, at - timedelta(settings.keep_blobs_days)),
@@ -66,6 +67,20 @@ async def _remove(database: Database, key: InstrumentedAttribute[int], too_old: 
                 return total
             await session.execute(delete(key.class_).where(key.in_(keys)))
         total += len(keys)
+
+
+async def _remove_records(database: Database, before: datetime) -> int:
+    """Delete the records of rollouts that every device left long ago. Failures stay, to warn about their version."""
+    record = RolloutRecord
+    all_left = select(record.rollout_id).group_by(record.rollout_id)
+    all_left = all_left.having(func.count(record.closed_at) == func.count(), func.max(record.closed_at) < before)
+    async with database.read() as session:
+        rollouts, count = (await session.scalars(all_left)).all(), 0
+    for rollout in rollouts:
+        old = (record.rollout_id == rollout) & (record.closed_at < before) & (record.answer != RecordAnswer.FAILED)
+        async with database.write() as session:
+            count += len((await session.execute(delete(record).where(old).returning(record.device_number))).all())
+    return count
 
 
 async def _remove_jobs(database: Database, before: datetime) -> int:

@@ -1,6 +1,9 @@
 """Turns a device's target into its next desired state. The caller holds the device's row, and sends after commit."""
 
+from collections.abc import Mapping, Sequence
+
 import msgspec
+from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import multipart
 from maskwire.protocol.definitions import MAX_INLINE_TOTAL_BYTES, MAX_SENT_BYTES, sha256_hex
@@ -17,12 +20,14 @@ from maskwire.protocol.messages import (
 )
 from maskwire.protocol.signing import Envelope
 from registry.db.tables.base import now
-from registry.fleet.batches import DeploymentRow, DeviceRow
+from registry.fleet.batches import DeviceRow
+from registry.fleet.records import DeploymentRow
 from registry.gateway import paging
 from registry.gateway.transfers import TransferPlanner, limit_inline
 from registry.pki.signing_requests import StarterSigningRequest
 from registry.planning import targets
-from registry.planning.targets import ChosenRelease, DeviceFacts, DeviceTarget, RolloutCatalog, milliseconds
+from registry.planning.recalls import load_recalls
+from registry.planning.targets import ChosenRelease, DeviceFacts, DeviceTarget, Recall, RolloutCatalog, milliseconds
 
 
 class _AppliedSchema(msgspec.Struct):
@@ -54,12 +59,39 @@ class _PlanningInput(msgspec.Struct):
 
 
 async def plan(
-    device: DeviceRow,
+    session: AsyncSession,
+    devices: Sequence[DeviceRow],
     catalog: RolloutCatalog,
-    planner: TransferPlanner,
     heartbeat_seconds: int,
     *,
     by_file: bool = False,
+) -> list[DeviceRow]:
+    """Updates the devices' desired states, and returns those that changed."""
+    recalled = {each.number: (each.labels, names) for each in devices if (names := _recalled(each, catalog))}
+    recalls, planner = await load_recalls(session, catalog, recalled), TransferPlanner(session)
+    return [
+        each
+        for each in devices
+        if await _plan_one(each, catalog, recalls.get(each.number, {}), planner, heartbeat_seconds, by_file=by_file)
+    ]
+
+
+def _recalled(device: DeviceRow, catalog: RolloutCatalog) -> dict[str, bool]:
+    return {
+        name: row.withdrawn
+        for name, row in device.deployments.items()
+        if row.withdrawn or (row.rollout_id and catalog.takes_back(row.rollout_id, device.labels))
+    }
+
+
+async def _plan_one(
+    device: DeviceRow,
+    catalog: RolloutCatalog,
+    recalls: Mapping[str, Recall],
+    planner: TransferPlanner,
+    heartbeat_seconds: int,
+    *,
+    by_file: bool,
 ) -> bool:
     """Updates the device's desired state, and returns whether it changed. It does not while a patch is being made."""
     reported = _planning_input(device)
@@ -75,6 +107,7 @@ async def plan(
         device.id,
         device.deployments.keys(),
         device.copied,
+        recalls,
     )
     if device.ahead_since is not None and not targets.schemas_kept_after_restore(facts, catalog):
         device.ahead_since = None
@@ -104,6 +137,8 @@ async def plan(
         report_counter=device.counter,
         issued=milliseconds(now()),
         attachments={name: files[blob] for name, blob in target.attachments.items()},
+        # An agent that needs pages also ignores withdrawals, which would only take room.
+        withdrawn=target.withdrawn if reported.formats.parts else (),
     )
     device.state, device.target_digest, device.planned_revision = msgspec.json.encode(state), digest, catalog.revision
     _record_target(device, whole)
@@ -182,6 +217,15 @@ def _record_target(device: DeviceRow, target: DeviceTarget) -> None:
         choice = target.schemas.get(name)
         wanted = (choice.version, choice.artifact.sha256) if choice else (None, None)
         shadow = choice.shadow.artifact.sha256 if choice and choice.shadow else None
+        if choice or name in target.withdrawn:
+            row.rollout_id, row.withdrawn = (
+                choice.rollout if choice and choice.rollout else None,
+                name in target.withdrawn,
+            )
+        candidate = choice.shadow if choice else None
+        row.shadow_rollout_id, row.desired_shadow_version = (
+            (candidate.rollout, candidate.version) if candidate else (None, None)
+        )
         if wanted != (row.desired_version, row.desired_sha256) or shadow != row.desired_shadow:
             (row.desired_version, row.desired_sha256), row.desired_shadow = wanted, shadow
             row.failed = False

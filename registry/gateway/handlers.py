@@ -193,7 +193,7 @@ class Gateway:
             if refusal.code not in ("stale", "revoked"):
                 await locked.save()
                 raise
-        await plan(device, catalog, TransferPlanner(session), self._heartbeat_seconds, by_file=True)
+        await plan(session, [device], catalog, self._heartbeat_seconds, by_file=True)
         await locked.save()
         await telemetry.add_reports(session, before)
         await lost_versions.record(session, before)
@@ -283,8 +283,7 @@ class Gateway:
         return self._catalog
 
     async def _plan(self, session: AsyncSession, batch: list[DeviceRow], catalog: RolloutCatalog) -> list[DeviceRow]:
-        transfers = TransferPlanner(session)
-        return [device for device in batch if await plan(device, catalog, transfers, self._heartbeat_seconds)]
+        return await plan(session, batch, catalog, self._heartbeat_seconds)
 
     def _key_lists_after(self, seen: int) -> list[Envelope]:
         return [envelope for number, envelope in self._chain if number > seen]

@@ -6,7 +6,9 @@ from maskwire.protocol.definitions import MAX_RESUMED_NUMBER, sha256_hex
 from maskwire.protocol.messages import FetchRequest, Problem, ProtocolError, Report
 from maskwire.protocol.signing import Envelope
 from registry.fleet import devices
-from registry.fleet.batches import DeploymentRow, DeviceRow
+from registry.fleet.batches import DeviceRow
+from registry.fleet.profiles import encode_profile
+from registry.fleet.records import HARMLESS_PROBLEMS, DeploymentRow
 from registry.gateway import copy_detection
 from registry.planning.targets import milliseconds
 
@@ -14,7 +16,6 @@ HEARTBEATS_UNTIL_OFFLINE = 3
 # Several gateways can handle reports out of order. One that is only this late is dropped, and not counted as refused.
 OVERTAKEN_WITHIN = timedelta(seconds=10)
 OVERTAKEN_BY_AT_MOST = 8
-_HARMLESS_PROBLEMS = ("attachment", "broker", "changing_model", "credentials", "model_unreadable", "plain_http")
 
 
 class _RevokedError(ProtocolError):
@@ -53,6 +54,7 @@ def record_report(device: DeviceRow, envelope: Envelope, key_list: int, heartbea
     automatic = {"agent": report.agent} | ({"model": report.model} if report.model else {})
     if (labels := devices.editable_labels(device.labels) | automatic) != device.labels:
         device.labels = labels
+    device.profile = encode_profile(report)
     _record_schemas(device, report)
     return (report.sequence < device.sequence or report.key_list < key_list) and not report.stopping
 
@@ -108,7 +110,10 @@ def _record_schemas(device: DeviceRow, report: Report) -> None:
     failing = {problem.schema for problem in report.problems if _fails_schema(problem, current)}
     for name, row in list(device.deployments.items()):
         applied = report.schemas.get(name)
-        if applied is None and row.desired_version is None:
+        if current and (applied.version if applied else None) == row.desired_version:
+            row.withdrawn = False
+        # Until the device has the newest state, it may still load what an earlier one named.
+        if applied is None and row.desired_version is None and (current or not (row.rollout_id or row.withdrawn)):
             del device.deployments[name]
             continue
         row.version, row.sha256 = (applied.version, applied.sha256) if applied else (None, None)
@@ -119,4 +124,4 @@ def _record_schemas(device: DeviceRow, report: Report) -> None:
 
 def _fails_schema(problem: Problem, current: bool) -> bool:
     """Returns whether a problem marks schemas as failed. One of the whole device does, unless sync still works."""
-    return current if problem.schema else problem.code not in _HARMLESS_PROBLEMS
+    return current if problem.schema else problem.code not in HARMLESS_PROBLEMS

@@ -9,7 +9,7 @@ from sqlalchemy import case, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.metrics import gauge, render_metrics, usage_metrics
-from maskwire.resources.rollouts import GateInfo
+from maskwire.resources.rollouts import GateInfo, describe_selector
 from registry.db.database import DATABASE_ERRORS, Database
 from registry.db.tables.base import now
 from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Rollout, RolloutState
@@ -63,22 +63,23 @@ async def _rollouts(session: AsyncSession) -> list[Metric]:
     by_state = select(Rollout.state, func.count()).where(~Rollout.restores).group_by(Rollout.state)
     counts = dict((await session.execute(by_state)).all())
     in_progress = (
-        select(Schema.name, Version.version, Rollout.stage, RolloutStage.seen)
+        select(Schema.name, Version.version, Rollout.labels, Rollout.stage, RolloutStage.seen)
         .select_from(Rollout)
         .join(Schema)
         .join(Version, Version.id == Rollout.version_id)
         .join(RolloutStage, (RolloutStage.rollout_id == Rollout.id) & (RolloutStage.number == Rollout.stage))
         .where(Rollout.state.in_(IN_PROGRESS))
     )
-    stages, gates = [], []
-    for name, version, stage, snapshot in await session.execute(in_progress):
-        stages.append((name, version, stage))
+    keys, stages, gates = ["schema", "version", "devices"], [], []
+    for name, version, labels, stage, snapshot in await session.execute(in_progress):
+        which = (name, version, describe_selector(labels))
+        stages.append((*which, stage))
         results = msgspec.convert(snapshot.get("gates", []), list[GateInfo])
-        gates += [(name, version, gate.name, gate.verdict, 1) for gate in results]
+        gates += [(*which, gate.name, gate.verdict, 1) for gate in results]
     return [
         gauge("maskwire_rollouts", "Rollouts.", ["state"], [(state, counts.get(state, 0)) for state in RolloutState]),
-        gauge("maskwire_rollout_stage", "The stage of a rollout in progress.", ["schema", "version"], stages),
-        gauge("maskwire_rollout_gate", "1 for each gate's verdict.", ["schema", "version", "gate", "verdict"], gates),
+        gauge("maskwire_rollout_stage", "The stage of a rollout in progress.", keys, stages),
+        gauge("maskwire_rollout_gate", "1 for each gate's verdict.", [*keys, "gate", "verdict"], gates),
     ]
 
 

@@ -56,7 +56,7 @@ async def load_catalog(session: AsyncSession) -> RolloutCatalog:
 
 
 async def load_schemas(session: AsyncSession, name: str | None = None) -> dict[str, SchemaFacts]:
-    """Loads every schema that has a pin or a rollout in effect, or only the schema `name`."""
+    """Loads every schema that has a pin or has had a rollout, or only the schema `name`."""
     where = [] if name is None else [Schema.name == name]
     in_effect = select(Rollout, Schema.name).join(Schema).where(IS_IN_EFFECT, *where).order_by(Rollout.id.desc())
     rollouts = (await session.execute(in_effect)).all()
@@ -71,7 +71,9 @@ async def load_schemas(session: AsyncSession, name: str | None = None) -> dict[s
     for rollout, schema in rollouts:
         version, cohort = rollout.version, msgspec.convert(rollout.reach, Cohort | None)
         chosen = select_builds(builds[version.id], named[rollout.id])
-        facts = RolloutFacts(version.version, version.settings, chosen, rollout.labels, cohort, rollout.id)
+        facts = RolloutFacts(
+            version.version, version.settings, chosen, rollout.labels, cohort, rollout.id, rollout.excluded
+        )
         stacks[schema].append(facts)
     pinned: dict[str, list[RolloutFacts]] = defaultdict(list)
     # A pin of one device has priority over pins by label.
@@ -83,7 +85,7 @@ async def load_schemas(session: AsyncSession, name: str | None = None) -> dict[s
     deployed_at = {schema: milliseconds(moment) for schema, moment in times}
     for pin, schema in pins:
         deployed_at[schema] = max(deployed_at.get(schema, 0), milliseconds(pin.created_at))
-    return {schema: SchemaFacts(deployed_at[schema], stacks[schema], pinned[schema]) for schema in sorted(stacks)}
+    return {schema: SchemaFacts(deployed_at[schema], stacks[schema], pinned[schema]) for schema in sorted(deployed_at)}
 
 
 async def load_builds(session: AsyncSession, version_ids: Collection[int]) -> dict[int, _Builds]:
@@ -109,6 +111,15 @@ async def load_builds(session: AsyncSession, version_ids: Collection[int]) -> di
             facts = BuildFacts(build.id, build.format, artifact, build.error, files[build.version_id])
             builds[build.version_id].append((fingerprint, facts))
     return builds
+
+
+async def load_release(session: AsyncSession, name: str, number: str) -> RolloutFacts | None:
+    """Describes a version apart from any rollout. Returns None if it is deleted or unknown."""
+    query = select(Version).join(Schema).where(Schema.name == name, Version.version == number)
+    if (version := await session.scalar(query.where(Version.deleted_at.is_(None)))) is None:
+        return None
+    builds = (await load_builds(session, [version.id]))[version.id]
+    return RolloutFacts(version.version, version.settings, select_builds(builds, ()))
 
 
 def select_builds(builds: _Builds, named: Collection[int]) -> dict[str, list[BuildFacts]]:

@@ -5,14 +5,17 @@ position below a cutoff. So each cohort contains the one before, and a device th
 cutoff is chosen from the devices that exist, so 1% of 500 is at most 5 devices, not 5 on average.
 """
 
+import bisect
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
+from operator import itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 POSITIONS = 2**48
+BY_POSITION = itemgetter(0)
 
 
 class Cohort(Struct, frozen=True):
@@ -24,6 +27,15 @@ class Cohort(Struct, frozen=True):
 
     def includes(self, device: str, position: int) -> bool:
         return position < self.cutoff or device in self.extra_devices
+
+    def split(self, ranked: Sequence["AudienceMember"]) -> tuple[list["AudienceMember"], list["AudienceMember"]]:
+        """Returns the members that are inside, and those that are not. `ranked` is in the order of position."""
+        count = bisect.bisect_left(ranked, self.cutoff, key=BY_POSITION)
+        inside, outside = list(ranked[:count]), list(ranked[count:])
+        if extra := set(self.extra_devices):
+            inside += [member for member in outside if member.device in extra]
+            outside = [member for member in outside if member.device not in extra]
+        return inside, outside
 
 
 class AudienceMember(NamedTuple):
@@ -45,9 +57,8 @@ def position(name: str, version: str, device: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{name}@{version}/{device}".encode()).digest()[:6])
 
 
-def matches(selector: Mapping[str, Sequence[str]], labels: Mapping[str, str]) -> bool:
-    """Returns whether `labels` has one of the allowed values for every key of `selector`."""
-    return all(labels.get(key) in values for key, values in selector.items())
+def members(name: str, version: str, devices: Iterable[str], online: bool, used: bool) -> list[AudienceMember]:
+    return [AudienceMember(position(name, version, device), device, online, used) for device in devices]
 
 
 def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> Cohort:
@@ -57,15 +68,15 @@ def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> C
     """
     if share >= 100:
         return Cohort(before.shadow, POSITIONS)
-    fraction, ranked = Fraction(str(share)) / 100, sorted(audience)
-    inside = [member for member in ranked if before.includes(member.device, member.position)]
-    outside = [member for member in ranked if not before.includes(member.device, member.position)]
+    fraction, ranked = Fraction(str(share)) / 100, sorted(audience, key=BY_POSITION)
+    inside, outside = before.split(ranked)
     room = max(0, max(1, int(len(ranked) * fraction)) - len(inside))
     added, extra_devices = outside[:room], before.extra_devices
 
-    best = max(outside, key=lambda member: member.usefulness, default=None)
-    if best and all(member.usefulness < best.usefulness for member in (*inside, *added)):
-        added, extra_devices = added[:-1], (*extra_devices, best.device)
+    if not any(member.online and member.used for member in (*inside, *added)):
+        best = max(outside, key=lambda member: member.usefulness, default=None)
+        if best and all(member.usefulness < best.usefulness for member in (*inside, *added)):
+            added, extra_devices = added[:-1], (*extra_devices, best.device)
     # A single device can have a high position. A cutoff there would let in most of the devices that enrol later.
     if len(added) == 1 and not inside and added[0].position >= POSITIONS * fraction:
         added, extra_devices = [], (*extra_devices, added[0].device)

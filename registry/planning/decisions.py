@@ -21,6 +21,12 @@ def add_to_history(session: AsyncSession, rollout: Rollout, kind: str, actor: st
     session.add(RolloutDecision(rollout_id=rollout.id, announce_at=now(), **columns))
 
 
+def exclude(session: AsyncSession, rollout: Rollout, labels: dict[str, list[str]], actor: str, reason: str) -> None:
+    """Rolls a rollout back for the devices with `labels`. It stays in effect for the others."""
+    rollout.excluded, rollout.rolled_back_at = [*rollout.excluded, labels], now()
+    record(session, rollout, "narrowed", actor, reason)
+
+
 async def close_stage(session: AsyncSession, rollout: Rollout, outcome: str) -> None:
     running = select(RolloutStage).where(RolloutStage.rollout_id == rollout.id, RolloutStage.ended_at.is_(None))
     for stage in await session.scalars(running):

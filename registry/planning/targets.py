@@ -5,12 +5,16 @@ accepts, and choose the newest one in the highest major version. If its build fo
 the rollout before it. If the build is not finished, report that and assign nothing, so that the device does not stay on
 an old major version by accident. A rollout in its shadow stage adds a candidate beside the chosen version.
 
+If the rollout that gave a device its version is undone, and no other has a version for it, the device returns to what
+it ran before. If it ran nothing, the schema is withdrawn.
+
 A device has at most MAX_SCHEMAS schemas. It keeps those that it has, and is told which others are left out.
 """
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 from maskwire.protocol.definitions import MAX_SCHEMAS, one_line
@@ -18,6 +22,7 @@ from maskwire.protocol.messages import Blob, Formats, Problem
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from registry.planning import cohorts
 from registry.planning.cohorts import Cohort
+from registry.planning.selectors import LabelSelector, matches
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class DeviceFacts:
 
     `ahead_since` is set if the device has a newer state than a restored database: it is that state's time, in ms.
     `assigned` names the schemas that it was sent, reported or not. `copied` means that several agents run as it.
+    `recalls` has the schemas whose version is taken back from it.
     """
 
     vocabulary: str
@@ -38,6 +44,7 @@ class DeviceFacts:
     id: str = ""
     assigned: Collection[str] = ()
     copied: bool = False
+    recalls: Mapping[str, "Recall"] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class BuildFacts:
 
 @dataclass(frozen=True)
 class RolloutFacts:
-    """One rollout or pin. `builds` has at most one build for each vocabulary and format."""
+    """One rollout, or with `id` 0 a pin. `builds` has at most one build for each vocabulary and format."""
 
     version: str
     settings: dict[str, Any]
@@ -61,6 +68,7 @@ class RolloutFacts:
     labels: Mapping[str, Sequence[str]] = field(default_factory=dict)
     cohort: Cohort | None = None
     id: int = 0
+    excluded: Sequence[LabelSelector] = ()
 
     @property
     def major(self) -> int:
@@ -70,10 +78,30 @@ class RolloutFacts:
     def is_shadow(self) -> bool:
         return self.cohort is not None and self.cohort.shadow
 
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return matches(self.labels, labels) and not self.excludes(labels)
+
+    def excludes(self, labels: Mapping[str, str]) -> bool:
+        return any(matches(each, labels) for each in self.excluded)
+
     def reaches(self, device: DeviceFacts, name: str) -> bool:
-        return cohorts.matches(self.labels, device.labels) and (
+        return self.selects(device.labels) and (
             self.cohort is None or self.cohort.includes(device.id, cohorts.position(name, self.version, device.id))
         )
+
+
+@dataclass(frozen=True)
+class Recall:
+    """What a device's records say about a `version` that is taken back from it.
+
+    `previous` is what it ran before, if it can run that again. `failed` has the rollouts that it could not load.
+    With `is_withdrawn`, it has already been told to give the version up.
+    """
+
+    version: str | None
+    previous: RolloutFacts | None
+    failed: Collection[int] = ()
+    is_withdrawn: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,10 +122,18 @@ class RolloutCatalog:
     schemas: Mapping[str, SchemaFacts]
     attachments: Mapping[str, Mapping[str, Blob]] = field(default_factory=dict)
 
+    @cached_property
+    def in_effect(self) -> dict[int, RolloutFacts]:
+        return {rollout.id: rollout for schema in self.schemas.values() for rollout in schema.rollouts}
+
+    def takes_back(self, rollout: int, labels: Mapping[str, str]) -> bool:
+        """Returns whether a rollout has been undone for a device with these labels."""
+        return rollout not in self.in_effect or self.in_effect[rollout].excludes(labels)
+
 
 @dataclass(frozen=True)
 class ChosenRelease:
-    """The version and build of one schema that a device should run."""
+    """The version and build of one schema that a device should run. `rollout` is 0 if no rollout chose it."""
 
     version: str
     build: int
@@ -105,6 +141,7 @@ class ChosenRelease:
     settings: dict[str, Any]
     shadow: "ChosenRelease | None" = None
     files: Mapping[str, Blob] = field(default_factory=dict)
+    rollout: int = 0
 
 
 @dataclass(frozen=True)
@@ -115,6 +152,7 @@ class DeviceTarget:
     schemas: dict[str, ChosenRelease]
     lacking: tuple[Problem, ...]
     attachments: Mapping[str, Blob] = field(default_factory=dict)
+    withdrawn: tuple[str, ...] = ()
 
 
 COPIED = Problem(
@@ -144,20 +182,26 @@ def _target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget:
         detail = f"the vocabulary is in pack formats {sorted(packs)}, and this agent reads {list(device.formats.pack)}"
         return DeviceTarget(None, {}, (Problem("unreadable_format", one_line(detail)),))
 
-    chosen, lacking, kept = {}, [], schemas_kept_after_restore(device, catalog)
+    chosen, lacking, withdrawn, kept = {}, [], [], schemas_kept_after_restore(device, catalog)
     for name, schema in catalog.schemas.items():
-        if name not in kept:
+        if name in kept:
+            continue
+        if recall := device.recalls.get(name):
+            choice, problem, withdraws = choose_after_recall(device, name, schema, recall)
+            withdrawn += [name] if withdraws else []
+        else:
             choice, problem = choose_release(device, name, schema)
-            if choice:
-                chosen[name] = choice
-            if problem:
-                lacking.append(problem)
+        if choice:
+            chosen[name] = choice
+        if problem:
+            lacking.append(problem)
     if extra := _over_limit(device, chosen):
         detail = f"a device holds at most {MAX_SCHEMAS} schemas, so this one lacks {len(extra):,}: {', '.join(extra)}"
         lacking.insert(0, Problem("too_many_schemas", one_line(detail)))
         for name in extra:
             del chosen[name]
-    return DeviceTarget(packs[max(readable)], chosen, tuple(lacking), catalog.attachments.get(device.vocabulary, {}))
+    attachments = catalog.attachments.get(device.vocabulary, {})
+    return DeviceTarget(packs[max(readable)], chosen, tuple(lacking), attachments, tuple(withdrawn))
 
 
 def _over_limit(device: DeviceFacts, chosen: Collection[str]) -> list[str]:
@@ -194,7 +238,9 @@ def choose_release(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple
     accepted = effective_range(device.accepts.get(name), device.running.get(name))
     if pin := find_pin(device, name, schema):
         return _first_built(device, name, [pin])
-    in_range = [rollout for rollout in schema.rollouts if range_accepts(accepted, rollout.version)]
+    if not (selected := [rollout for rollout in schema.rollouts if rollout.selects(device.labels)]):
+        return None, None
+    in_range = [rollout for rollout in selected if range_accepts(accepted, rollout.version)]
     if not in_range:
         within = f" in {accepted}" if accepted else ""
         return None, Problem("out_of_range", f"no version of {name}{within} is rolled out", name)
@@ -206,6 +252,25 @@ def choose_release(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple
     if choice and (shadow := _shadow(device, name, schema, accepted, major)):
         choice = replace(choice, shadow=replace(shadow, files={}))  # shadow mode uses only the masks
     return choice, problem
+
+
+def choose_after_recall(
+    device: DeviceFacts, name: str, schema: SchemaFacts, recall: Recall
+) -> tuple[ChosenRelease | None, Problem | None, bool]:
+    """Like `choose_release`, for a device whose version is taken back. Also returns whether to withdraw that version.
+
+    A withdrawn version no longer binds the device to its major. If nothing replaces it, the device removes it.
+    """
+    as_before = replace(device, running={name: recall.previous.version} if recall.previous else {})
+    for facts in (device, as_before):
+        choice, problem = choose_release(facts, name, schema)
+        if choice and choice.rollout not in recall.failed:
+            keeps_major = facts is device and range_accepts(effective_range(None, recall.version), choice.version)
+            return choice, problem, recall.is_withdrawn or not keeps_major
+        if choice is None and problem and problem.code == "build_pending":
+            return None, problem, False
+    choice, _ = _first_built(device, name, [recall.previous] if recall.previous else [])
+    return choice, None, True
 
 
 def find_pin(device: DeviceFacts, name: str, schema: SchemaFacts) -> RolloutFacts | None:
@@ -245,7 +310,10 @@ def _first_built(
         for build in readable:
             if build.artifact:
                 files = {kind: blob for kind, blob in build.files.items() if kind in device.formats.files}
-                return ChosenRelease(rollout.version, build.id, build.artifact, rollout.settings, files=files), problem
+                chosen = ChosenRelease(
+                    rollout.version, build.id, build.artifact, rollout.settings, None, files, rollout.id
+                )
+                return chosen, problem
         if problem is None and readable:
             problem = Problem("build_failed", one_line(f"{title} failed to build: {readable[0].error}"), name)
         elif problem is None:

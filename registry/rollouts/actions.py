@@ -10,7 +10,7 @@ from registry.db.tables.fleet import IN_PROGRESS, RolloutState
 from registry.db.tables.rollouts import RolloutStage
 from registry.errors import ConflictError
 from registry.planning import decisions
-from registry.rollouts import audiences, stages, views
+from registry.rollouts import stages, views
 from registry.rollouts.plans import plan_of
 
 
@@ -34,8 +34,7 @@ async def apply_action(session: AsyncSession, actor: str, rollout_id: int, reque
     elif plan is None:
         raise ConflictError(f"{title} went to every device at once, so it can only be aborted or rolled back")
     elif action == "promote":
-        fleet = await audiences.read_fleet(session, name, now())
-        await stages.advance(session, rollout, plan, fleet, actor, reason("promoted"), "promoted")
+        await stages.advance(session, rollout, plan, actor, reason("promoted"), "promoted")
     elif action == "finish":
         await stages.finish(session, rollout, actor, reason("promoted to every device"), "promoted")
     elif (rollout.state == RolloutState.PAUSED) == (action == "pause"):
@@ -46,6 +45,6 @@ async def apply_action(session: AsyncSession, actor: str, rollout_id: int, reque
     else:
         rollout.state = RolloutState.RUNNING
         (await session.get_one(RolloutStage, (rollout.id, rollout.stage))).waiting_since = now()
-        await stages.add_device_if_idle(session, rollout, name, plan, await audiences.read_fleet(session, name, now()))
+        await stages.add_device_if_idle(session, rollout, name, plan)
         decisions.record(session, rollout, "resumed", actor, reason("resumed"))
     audit.record(session, actor, f"rollout.{action}", name, version=rollout.version.version, reason=request.reason)

@@ -1,186 +1,189 @@
 """Works out a rollout's *audience*: the devices that would get the version if the rollout reached everyone.
 
-It uses the same function that plans desired states. Cost: one row for each device.
+It uses the same function that plans desired states. The database groups the devices that look the same to that
+function, so the cost for each device is only its id and one hash.
 """
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, exists, func, select, true
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import MAX_SCHEMAS
-from maskwire.protocol.messages import Formats, Problem
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.resources.rollouts import Stage
-from registry.db.tables.fleet import Deployment, Device, StoredPack, StoredVocabulary
+from registry.db.tables.fleet import Deployment, Device, Rollout, StoredPack, StoredVocabulary
 from registry.db.tables.schemas import Schema
-from registry.monitoring import telemetry
-from registry.planning import cohorts
+from registry.fleet.profiles import DeviceProfile
+from registry.planning import cohorts, selectors
 from registry.planning.cohorts import POSITIONS, AudienceMember, Cohort
+from registry.planning.selectors import LabelSelector
 from registry.planning.targets import DeviceFacts, RolloutFacts, SchemaFacts, choose_release, find_pin
 
-BATCH_DEVICES = 2000
 
-
-class _UsedSchema(Struct):
-    schema: str
-
-
-class _ReportSummary(Struct):
-    """The fields of a report or an enrolment request that are needed here."""
-
-    formats: Formats
-    accepts: dict[str, str] = {}
-    problems: tuple[Problem, ...] = ()
-    usage: tuple[_UsedSchema, ...] = ()
-
-
-class DeviceSnapshot(NamedTuple):
-    """A device, and what it last reported about one schema.
-
-    If it has `failed` but not `blames_schema`, the whole device has a problem. If it `is_full`, the schema cannot fit.
-    """
+class DeviceGroup(NamedTuple):
+    """Devices that look the same to one schema's rollouts. `facts` describes the first of them."""
 
     facts: DeviceFacts
-    name: str
+    ids: list[str]
     online: bool
-    desired: str | None
-    active: str | None
-    desired_shadow: str | None
-    shadow: str | None
-    failed: bool
-    blames_schema: bool
     used: bool
     is_full: bool
-
-    @property
-    def model(self) -> str:
-        return telemetry.model_of(self.facts.labels, self.facts.vocabulary)
-
-
-Fleet = Sequence[DeviceSnapshot]
-
-
-class TargetDevice(NamedTuple):
-    """A device in the audience. `artifact` is what the rollout has for it, or None while that is being built."""
-
-    member: AudienceMember
-    snapshot: DeviceSnapshot
-    artifact: str | None
-
-    def status(self, *, shadow: bool) -> str:
-        """Returns the field of `DeviceCounts` that counts this device."""
-        snapshot = self.snapshot
-        desired, loaded = (snapshot.desired_shadow, snapshot.shadow) if shadow else (snapshot.desired, snapshot.active)
-        if self.artifact is not None and desired == self.artifact:
-            if snapshot.failed:
-                # A problem of the whole device, such as a full disk, says nothing about the version.
-                return "failed" if snapshot.blames_schema else "other"
-            if loaded == desired:
-                return "applied"
-        return "pending" if snapshot.online else "offline"
 
 
 @dataclass
 class Audience:
-    """The devices that a rollout can reach, and counts of the others by the reason why it cannot."""
+    """The devices that a rollout can reach, in the order in which its stages reach them.
 
-    devices: list[TargetDevice] = field(default_factory=list)
+    `running` counts them by the version that they run. `left_out` counts the other devices by the reason.
+    """
+
+    members: list[AudienceMember] = field(default_factory=list)
+    running: Counter[str | None] = field(default_factory=Counter)
     left_out: Counter[str] = field(default_factory=Counter)
 
     def cohort_for(self, stage: Stage, before: Cohort) -> Cohort:
         """Widens `before` to the stage's share. The first stage after a shadow stage starts with an empty cohort."""
         start = before if before.shadow == stage.shadow else Cohort(stage.shadow)
-        return cohorts.widen([each.member for each in self.devices], stage.share, start)
+        return cohorts.widen(self.members, stage.share, start)
 
-    def within(self, cohort: Cohort) -> list[TargetDevice]:
-        return [each for each in self.devices if cohort.includes(each.member.device, each.member.position)]
+    def within(self, cohort: Cohort) -> list[AudienceMember]:
+        return cohort.split(self.members)[0]
 
 
-async def read_fleet(session: AsyncSession, name: str, at: datetime) -> list[DeviceSnapshot]:
-    """Returns every device that is not revoked and whose vocabulary the registry has."""
-    row, known = Deployment, select(StoredVocabulary.fingerprint).join(StoredPack)
-    query = (
-        select(Device.number, Device.id, Device.name, Device.vocabulary, Device.labels, Device.online_until)
-        .add_columns(func.coalesce(Device.report, Device.enrolment), row.version, row.failed)
-        .add_columns(row.desired_sha256, row.sha256, row.desired_shadow, row.shadow)
-        .outerjoin(row, (row.device_number == Device.number) & (row.name == name))
-        .where(Device.revoked_at.is_(None), Device.vocabulary.in_(known))
-        .order_by(Device.number)
-        .limit(BATCH_DEVICES)
+async def read_groups(
+    session: AsyncSession, name: str, rules: Sequence[RolloutFacts], at: datetime
+) -> list[DeviceGroup]:
+    """Groups the devices that are not revoked and whose vocabulary the registry has. `rules` are rollouts and pins."""
+    is_full: ColumnElement[bool] = Device.number < 0
+    if (await session.scalars(select(func.count()).select_from(Schema))).one() > MAX_SCHEMAS:
+        others = select(Deployment.device_number).where(Deployment.name != name).group_by(Deployment.device_number)
+        is_full = Device.number.in_(others.having(func.count() >= MAX_SCHEMAS))
+    groups = []
+    for facts, used, joined, (online, full) in await _group(
+        session, name, rules, true(), lambda ids: func.aggregate_strings(ids, ","), Device.online_until > at, is_full
+    ):
+        ids = joined.split(",")
+        groups.append(DeviceGroup(replace(facts, id=ids[0]), ids, bool(online), used, bool(full)))
+    return groups
+
+
+async def count_groups(
+    session: AsyncSession,
+    name: str,
+    rules: Sequence[RolloutFacts],
+    chosen: ColumnElement[bool],
+    trait: ColumnElement[Any],
+) -> list[tuple[DeviceFacts, int, Any]]:
+    """Groups the `chosen` devices, also by `trait`. Returns each group's facts, its size, and its value of `trait`."""
+    groups = await _group(session, name, rules, chosen, func.count, trait)
+    return [(facts, devices, value) for facts, _, devices, (value,) in groups]
+
+
+async def _group(
+    session: AsyncSession,
+    name: str,
+    rules: Sequence[RolloutFacts],
+    chosen: ColumnElement[bool],
+    aggregate: Callable[[ColumnElement[str]], ColumnElement[Any]],
+    *more: ColumnElement[Any],
+) -> list[tuple[DeviceFacts, bool, Any, list[Any]]]:
+    """Returns each group's facts, whether it has used the schema, the aggregate of its ids, and its `more` values."""
+    keys = sorted({key for rule in rules for selector in (rule.labels, *rule.excluded) for key in selector})
+    stored = func.coalesce(Device.profile, Device.report, Device.enrolment)
+    traits = (Device.vocabulary, stored, Deployment.version, *(Device.labels[key].as_string() for key in keys), *more)
+    known = Device.vocabulary.in_(select(StoredVocabulary.fingerprint).join(StoredPack))
+    ids, *alike = (
+        select(Device.id, *(trait.label(f"trait_{index}") for index, trait in enumerate(traits)))
+        .outerjoin(Deployment, (Deployment.device_number == Device.number) & (Deployment.name == name))
+        .where(Device.revoked_at.is_(None), known, chosen)
+        .subquery()
+        .c
     )
-    full = await _full_devices(session, name)
-    fleet, after, decode = [], 0, msgspec.json.Decoder(_ReportSummary).decode
-    while batch := (await session.execute(query.where(Device.number > after))).all():
-        after = batch[-1][0]
-        for number, device, device_name, vocabulary, labels, online_until, message, version, failed, *hashes in batch:
-            summary, running = decode(message), {name: version} if version else {}
-            facts = DeviceFacts(vocabulary, summary.formats, summary.accepts, running, labels=labels, id=device)
-            desired, active, desired_shadow, shadow = hashes
-            online = online_until is not None and online_until > at
-            blames = any(problem.schema == name for problem in summary.problems)
-            used = any(each.schema == name for each in summary.usage)
-            found = (desired, active, desired_shadow, shadow, bool(failed), blames, used, number in full)
-            fleet.append(DeviceSnapshot(facts, device_name, online, *found))
-    return fleet
+    groups, decode = [], msgspec.json.Decoder(DeviceProfile).decode
+    for total, vocabulary, message, version, *values in await session.execute(
+        select(aggregate(ids), *alike).group_by(*alike)
+    ):
+        profile, running = decode(message), {name: version} if version else {}
+        labels = {key: value for key, value in zip(keys, values, strict=False) if value is not None}
+        facts = DeviceFacts(vocabulary, profile.formats, profile.accepts, running, labels=labels)
+        groups.append((facts, profile.has_used(name), total, values[len(keys) :]))
+    return groups
 
 
-async def _full_devices(session: AsyncSession, name: str) -> set[int]:
-    """Returns the numbers of the devices that already have the maximum number of other schemas."""
-    if (await session.scalars(select(func.count()).select_from(Schema))).one() <= MAX_SCHEMAS:
-        return set()
-    others = select(Deployment.device_number).where(Deployment.name != name).group_by(Deployment.device_number)
-    return set(await session.scalars(others.having(func.count() >= MAX_SCHEMAS)))
+async def overlaps(session: AsyncSession, rollout: Rollout, selector: LabelSelector) -> bool:
+    """Returns whether a rollout and a selector can mean the same devices.
+
+    Selectors with unrelated keys, such as site=rome and tier=canary, overlap only if some device matches both.
+    """
+    both = selectors.intersection(rollout.labels, selector)
+    if both is None or selectors.is_covered(both, rollout.excluded):
+        return False
+    if len(both) == max(len(rollout.labels), len(selector)):
+        return True
+    shared = exists().where(Device.revoked_at.is_(None), selectors.condition(both, rollout.excluded))
+    return bool(await session.scalar(select(shared)))
 
 
-def audience_of(fleet: Fleet, name: str, schema: SchemaFacts, rollout: RolloutFacts, *, shadow: bool) -> Audience:
+def audience_of(
+    groups: Sequence[DeviceGroup], name: str, schema: SchemaFacts, rollout: RolloutFacts, *, shadow: bool
+) -> Audience:
     """Returns the audience of `rollout`, which is one of the schema's or is about to start."""
     wide = replace(rollout, cohort=Cohort(shadow, POSITIONS) if shadow else None)
     stack = [wide if each.id == rollout.id else each for each in schema.rollouts]
     widened = replace(schema, rollouts=stack if any(each is wide for each in stack) else [wide, *stack])
-    partial = [each for each in (*widened.rollouts, *schema.pins) if each.labels or each.cohort]
+    partial = [each for each in (*widened.rollouts, *schema.pins) if each.cohort and each is not wide]
 
     audience = Audience()
-    # Devices that look the same to every rollout get the same answer, and a fleet has few kinds.
-    answers: dict[object, tuple[str | None, str | None]] = {}
-    for snapshot in fleet:
-        facts = snapshot.facts
-        reached = tuple(each.reaches(facts, name) for each in partial)
-        kind = (facts.vocabulary, facts.formats, facts.accepts.get(name), facts.running.get(name), reached)
-        if kind not in answers:
-            answers[kind] = _artifact_or_reason(facts, name, widened, wide)
-        artifact, why_not = answers[kind]
-        if why_not or snapshot.is_full:
-            audience.left_out[why_not or f"at the limit of {MAX_SCHEMAS} schemas"] += 1
-        else:
-            position = cohorts.position(name, rollout.version, facts.id)
-            member = AudienceMember(position, facts.id, snapshot.online, snapshot.used)
-            audience.devices.append(TargetDevice(member, snapshot, artifact))
+    for whole in groups:
+        if not wide.reaches(whole.facts, name):
+            audience.left_out["other labels"] += len(whole.ids)
+            continue
+        for group in _split(whole, name, partial):
+            why_not = _why_left_out(group.facts, name, widened, wide)
+            if why_not or group.is_full:
+                audience.left_out[why_not or f"at the limit of {MAX_SCHEMAS} schemas"] += len(group.ids)
+                continue
+            audience.running[group.facts.running.get(name)] += len(group.ids)
+            audience.members += cohorts.members(name, rollout.version, group.ids, group.online, group.used)
+    audience.members.sort(key=cohorts.BY_POSITION)
     return audience
 
 
-def _artifact_or_reason(
-    device: DeviceFacts, name: str, schema: SchemaFacts, rollout: RolloutFacts
-) -> tuple[str | None, str | None]:
-    """Returns the device's artifact, or the reason why the device is not in the audience."""
-    if not rollout.reaches(device, name):
-        return None, "other labels"
+def _split(group: DeviceGroup, name: str, partial: Sequence[RolloutFacts]) -> Iterator[DeviceGroup]:
+    """Splits a group by the pins of single devices and by the stages of other rollouts, which depend on the id."""
+    matching = [(each, each.cohort) for each in partial if each.cohort and each.selects(group.facts.labels)]
+    if not matching:
+        yield group
+        return
+    named = {device for _, cohort in matching for device in cohort.extra_devices}
+    cutoffs = [(each.version, cohort.cutoff) for each, cohort in matching if cohort.cutoff]
+    parts = defaultdict[object, list[str]](list)
+    for device in group.ids:
+        inside = tuple(cohorts.position(name, version, device) < cutoff for version, cutoff in cutoffs)
+        parts[device if device in named else inside].append(device)
+    for ids in parts.values():
+        yield group._replace(facts=replace(group.facts, id=ids[0]), ids=ids)
+
+
+def _why_left_out(device: DeviceFacts, name: str, schema: SchemaFacts, rollout: RolloutFacts) -> str | None:
     if find_pin(device, name, schema):
-        return None, "pinned"
+        return "pinned"
     builds = rollout.builds.get(device.vocabulary, ())
     choice, problem = choose_release(device, name, schema)
     offered = choice.shadow if choice and rollout.is_shadow else choice
-    if offered and offered.version == rollout.version and any(build.id == offered.build for build in builds):
-        return offered.artifact.sha256, None
+    if offered and offered.rollout == rollout.id:
+        return None
     in_range = range_accepts(effective_range(device.accepts.get(name), device.running.get(name)), rollout.version)
     if not builds and in_range and (choice if rollout.is_shadow else problem and problem.code == "build_pending"):
-        return None, None
+        return None
     if builds and not any(build.artifact and build.format in device.formats.artifact for build in builds):
-        return None, "no usable build"
-    return None, "on another major or range" if choice or not in_range else "no active version"
+        return "no usable build"
+    if offered and offered.rollout > rollout.id > 0 and offered.version.startswith(f"{rollout.major}."):
+        return "in a newer rollout"
+    return "on another major or range" if choice or not in_range else "no active version"

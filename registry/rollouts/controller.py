@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -23,13 +22,11 @@ from registry.db.database import DATABASE_ERRORS, Database, describe_error
 from registry.db.tables.base import now
 from registry.db.tables.fleet import IN_PROGRESS, Device, Rollout, RolloutState
 from registry.db.tables.rollouts import RolloutDecision, RolloutSample, RolloutStage
-from registry.db.tables.schemas import Schema
 from registry.monitoring import telemetry
 from registry.planning import decisions
 from registry.planning.cohorts import Cohort
 from registry.process import metrics
-from registry.rollouts import audiences, gates, stages, transitions, views
-from registry.rollouts.audiences import Fleet, TargetDevice
+from registry.rollouts import gates, progress, stages, transitions, views
 from registry.rollouts.plans import plan_of
 from registry.rollouts.stages import StageSnapshot
 from registry.rollouts.transitions import RolloutTransition, StageProgress
@@ -57,7 +54,6 @@ class RolloutObservation:
     widened: Cohort
     at: datetime
     snapshot: StageSnapshot
-    fleet: Fleet
 
 
 class RolloutController:
@@ -107,26 +103,28 @@ class RolloutController:
                 return None
             at, stage, cohort = now(), plan.stages[rollout.stage - 1], stages.cohort_of(rollout)
             stage_row = await session.get_one(RolloutStage, (rollout.id, rollout.stage))
-            fleet = await audiences.read_fleet(session, name, at)
-            audience = await stages.load_audience(session, rollout, name, fleet, stage.shadow)
+            audience = await stages.load_audience(session, rollout, name, stage.shadow)
+            devices = audience.within(cohort)
+            counts = await progress.count_stage(session, rollout, devices, shadow=stage.shadow)
+            elsewhere = await progress.failing_elsewhere(session, rollout, name)
             version = rollout.version.version
             totals = await telemetry.totals(session, rollout.schema_id, [version, plan.previous])
 
-        devices, previous = audience.within(cohort), plan.previous or ""
+        previous = plan.previous or ""
         gate_input = gates.GateInput(
-            stages.count(devices, shadow=stage.shadow),
-            _failing_elsewhere(fleet, devices),
+            counts,
+            elsewhere,
             new=_since(totals.get(version, {}), stage_row.totals.get(version, {})),
             # A new build of the version that devices run has only that version's past to compare with.
             old={} if previous == version else _since(totals.get(previous, {}), stage_row.totals.get(previous, {})),
             past=stage_row.totals.get(previous, {}),
         )
         results = gates.evaluate(gate_input, plan.gates, shadow=stage.shadow, breaking=plan.breaking)
-        wanted = max(1, int(len(audience.devices) * stage.share / 100))
+        wanted = max(1, int(len(audience.members) * stage.share / 100))
         too_small = rollout.state == RolloutState.RUNNING and len(devices) < WIDEN_BELOW * wanted
         wider = audience.cohort_for(stage, cohort) if too_small else cohort
-        snapshot = StageSnapshot(len(audience.devices), gate_input.devices, results)
-        return RolloutObservation(rollout.id, rollout.step, cohort, wider, at, snapshot, fleet)
+        snapshot = StageSnapshot(len(audience.members), gate_input.devices, results)
+        return RolloutObservation(rollout.id, rollout.step, cohort, wider, at, snapshot)
 
     async def act(self, observation: RolloutObservation) -> None:
         """Stores the observation, and makes the transition that it calls for."""
@@ -144,8 +142,8 @@ class RolloutController:
             stage.seen, stage.seen_at = msgspec.to_builtins(snapshot), at
             soaked, waited = ((at - since).total_seconds() for since in (stage.started_at, stage.waiting_since))
             paused = rollout.state == RolloutState.PAUSED
-            progress = StageProgress(rollout.stage, paused, soaked, waited, snapshot.gates)
-            transition, reason = transitions.next_transition(plan, progress, self._heartbeat_seconds)
+            reached = StageProgress(rollout.stage, paused, soaked, waited, snapshot.gates)
+            transition, reason = transitions.next_transition(plan, reached, self._heartbeat_seconds)
             await _record_sample(session, rollout, at, snapshot, always=transition is not RolloutTransition.WAIT)
             await _record_advice(session, rollout, snapshot)
 
@@ -155,7 +153,7 @@ class RolloutController:
                 await stages.replan(session, rollout)
                 audit.record(session, audit.SYSTEM, "rollout.roll_back", name, version=version, reason=reason)
             elif transition is RolloutTransition.ADVANCE:
-                await stages.advance(session, rollout, plan, observation.fleet, audit.SYSTEM, reason, "passed")
+                await stages.advance(session, rollout, plan, audit.SYSTEM, reason, "passed")
             elif transition is RolloutTransition.PAUSE:
                 rollout.state = RolloutState.PAUSED
                 decisions.record(session, rollout, "paused", audit.SYSTEM, reason)
@@ -177,10 +175,11 @@ async def finish_settled(session: AsyncSession) -> None:
     if await session.scalar(select(exists().where(Device.planned_revision < revision))):
         return
     for rollout in (await session.scalars(running)).all():
-        schema = await session.get_one(Schema, rollout.schema_id)
-        counts, _ = await views.count_devices(session, schema, rollout.version)
-        if not counts.pending:
+        if not await progress.is_waiting(session, rollout, revision):
+            counts = (await progress.count(session, rollout)).answers
             reason = f"every online device has answered: {counts.applied:,} applied it, and {counts.failed:,} failed"
+            if not counts.total:
+                reason = "it has reached no device; a device that can take it later will get it"
             await decisions.end_rollout(session, rollout, RolloutState.DONE, audit.SYSTEM, reason)
 
 
@@ -211,10 +210,3 @@ def _since(totals: gates.ByModel, start: gates.ByModel) -> gates.ByModel:
         model: {name: total - start.get(model, {}).get(name, 0) for name, total in counts.items()}
         for model, counts in totals.items()
     }
-
-
-def _failing_elsewhere(fleet: Fleet, devices: Sequence[TargetDevice]) -> float | None:
-    inside, models = {each.member.device for each in devices}, {each.snapshot.model for each in devices}
-    others = [each for each in fleet if each.online and each.desired and each.facts.id not in inside]
-    failed = [each.failed and each.blames_schema for each in others if each.model in models]
-    return sum(failed) / len(failed) if failed else None

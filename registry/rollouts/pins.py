@@ -1,5 +1,6 @@
 """Manages pins. A pin keeps devices on one version, whatever is rolled out or rolled back."""
 
+from msgspec.structs import replace
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -13,7 +14,7 @@ from registry.db.tables.rollouts import Pin
 from registry.errors import ConflictError, InvalidRequestError, NotFoundError
 from registry.fleet import devices
 from registry.planning import decisions
-from registry.rollouts import starting
+from registry.rollouts import failures, starting
 from registry.schemas import versions
 
 MAX_PINS = 1000
@@ -42,7 +43,7 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     schema.deployed_revision = revision
     audit.record(session, actor, "rollout.pin", name, version=version.version, device=device, labels=labels)
     await _add_to_history(session, row, "pinned", actor)
-    return _info(name, row)
+    return replace(_info(name, row), warnings=await failures.warnings_for(session, name, version.version))
 
 
 async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> PinInfo:

@@ -28,13 +28,14 @@ def plan_of(rollout: Rollout) -> RolloutPlan | None:
     return None if rollout.plan is None else msgspec.convert(rollout.plan, RolloutPlan)
 
 
-def plan_from_request(request: RolloutRequest) -> RolloutPlan | None:
+def plan_from_request(request: RolloutRequest, defaults: RolloutPlan | None = None) -> RolloutPlan | None:
     """Validates a request and returns its plan, or None for a rollout to all devices at once."""
+    defaults = defaults or RolloutPlan(DEFAULT_STAGES, DEFAULT_SOAK_SECONDS, None, Gates())
     if request.all:
         if (request.stages, request.soak_seconds, request.patience_seconds, request.gates) != (None,) * 4:
             raise InvalidRequestError("a rollout to all devices at once cannot set stages, soak, patience or gates")
         return None
-    stages = tuple(request.stages or DEFAULT_STAGES)
+    stages = tuple(request.stages or defaults.stages)
     if any(stage.shadow for stage in stages[1:]):
         raise InvalidRequestError("only the first stage can be a shadow stage")
     if stages[-1] != Stage(100):
@@ -46,5 +47,6 @@ def plan_from_request(request: RolloutRequest) -> RolloutPlan | None:
             raise InvalidRequestError(
                 f"each stage must be larger than the one before, but {after.title} follows {before.title}"
             )
-    soak = DEFAULT_SOAK_SECONDS if request.soak_seconds is None else request.soak_seconds
-    return RolloutPlan(stages, soak, request.patience_seconds, request.gates or Gates())
+    soak = defaults.soak_seconds if request.soak_seconds is None else request.soak_seconds
+    patience = defaults.patience_seconds if request.patience_seconds is None else request.patience_seconds
+    return RolloutPlan(stages, soak, patience, request.gates or defaults.gates)

@@ -1,104 +1,230 @@
-"""Rolls a schema back to an earlier version."""
+"""Undoes rollouts, for all of their devices or for those with some labels.
 
-import contextlib
+A device then runs the newest rollout in effect that reaches it. If there is none, `registry.planning.recalls` finds in
+its records what it ran before.
+"""
+
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import semver
+from sqlalchemy import exists, false, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.resources.rollouts import RolloutSummary
+from maskwire.resources.rollouts import RollbackPreview, RollbackRequest, RolloutInfo, describe_selector
 from registry.auth import audit
 from registry.db import revisions
-from registry.db.tables.fleet import RolloutState
+from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Rollout, RolloutState
+from registry.db.tables.rollouts import RolloutRecord
+from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError, InvalidRequestError
-from registry.planning import decisions
-from registry.rollouts import starting
+from registry.planning import catalog, decisions, selectors, targets
+from registry.planning.targets import Recall, RolloutFacts
+from registry.rollouts import audiences, failures, starting, views
 from registry.schemas import versions
+
+MAX_EXCLUDED = 100
 
 
 class RollbackPlan(NamedTuple):
-    """The `version` that `roll_back` returns to when it is called with this `major`."""
+    """The rollouts to undo, oldest first, for the devices with `labels`. `restored` needs a new rollout."""
 
-    major: int | None
-    version: str
+    schema: Schema
+    undone: list[Rollout]
+    labels: dict[str, list[str]]
+    restored: Version | None = None
+
+    def ends(self, rollout: Rollout) -> bool:
+        """Returns whether no device is left for the rollout. Otherwise it goes on without those with `labels`."""
+        return selectors.is_covered(rollout.labels, [*rollout.excluded, self.labels])
 
 
-async def roll_back(
-    session: AsyncSession, actor: str, name: str, to: str | None = None, major: int | None = None
-) -> int:
-    """Rolls back to the version `to`, or to the previous one. Returns the id of the newest rollout that it undid."""
+async def roll_back(session: AsyncSession, actor: str, name: str, request: RollbackRequest) -> RolloutInfo:
+    """Rolls back, and describes the newest rollout that it undid, with where all the devices now go."""
     revision = await revisions.advance(session)
-    schema = await versions.find_schema(session, name)
-    if to is not None and major not in (None, starting.major_of(await versions.find_version(session, schema, to))):
-        raise InvalidRequestError(f"{name} {to} is not a {major}.x version, but the rollback is for major {major}")
-    in_effect = await starting.rollouts_in_effect(session, schema, major)
-    history = [semver.Version.parse(rollout.version.version) for rollout in in_effect]
-    title = name if major is None else f"{name}@^{major}"
-    undone, restored = plan_rollback(title, history, None if to is None else semver.Version.parse(to))
-    remaining = [rollout for index, rollout in enumerate(in_effect) if index not in undone]
-    goal = restored or semver.Version.parse(remaining[-1].version.version)
-    last = next((rollout for rollout in reversed(remaining) if rollout.version.version == str(goal)), None)
-
-    # A version that is named goes to every device of its major, even if its own rollout reached only some.
-    if to is not None and (restored or (last and (last.labels or last.reach is not None))):
-        restored, last = goal, None
-        undone += [
-            index
-            for index, rollout in enumerate(in_effect)
-            if index not in undone and rollout.reach is not None and history[index].major == goal.major
-        ]
-    reason = f"rolled back to {goal} by {actor}"
-    for index in undone:
-        await decisions.end_rollout(session, in_effect[index], RolloutState.ROLLED_BACK, actor, reason)
-    if restored is not None:
-        version = await versions.find_version(session, schema, str(restored))
-        await starting.add(session, actor, schema, version, last.labels if last else {}, restores=True)
-    audit.record(session, actor, "rollout.roll_back", name, undone=[str(history[index]) for index in undone], to=to)
-    schema.deployed_revision = revision
-    return in_effect[max(undone)].id
+    plan = await _plan(session, name, request)
+    outcome = await _preview(session, plan, request.to)
+    goal, why = f" to {request.to}" if request.to else "", f": {request.reason}" if request.reason else ""
+    for rollout in plan.undone:
+        if plan.ends(rollout):
+            reason = f"rolled back{goal} by {actor}{why}"
+            await decisions.end_rollout(session, rollout, RolloutState.ROLLED_BACK, actor, reason)
+        else:
+            reason = f"rolled back{goal} for {describe_selector(plan.labels)} by {actor}{why}"
+            decisions.exclude(session, rollout, plan.labels, actor, reason)
+    if plan.restored:
+        restoring = await starting.add(session, actor, plan.schema, plan.restored, plan.labels, restores=True)
+        restoring.reason = f"restored by {actor}{why}"
+    details = {"undone": [each.version.version for each in plan.undone], "to": request.to}
+    optional = {key: value for key, value in (("labels", plan.labels), ("reason", request.reason)) if value}
+    audit.record(session, actor, "rollout.roll_back", name, **details, **optional)
+    plan.schema.deployed_revision = revision
+    info = await views.describe(session, plan.undone[-1].id)
+    info.returns, info.withdrawn, info.warnings = outcome.returns, outcome.withdrawn, outcome.warnings
+    if not plan.undone[-1].is_in_effect:
+        info.current_version = request.to or next(iter(outcome.returns), info.current_version)
+    return info
 
 
-async def preview_rollback(session: AsyncSession, rollout: RolloutSummary) -> RollbackPlan | None:
-    """Returns what undoing this rollout would do. None unless it is the newest of its major and has one before it."""
-    schema = await versions.find_schema(session, rollout.name, deleted=True)
-    for major in (semver.Version.parse(rollout.version).major, None):
-        stack = await starting.rollouts_in_effect(session, schema, major)
-        history = [semver.Version.parse(each.version.version) for each in stack]
-        if stack and stack[-1].id == rollout.id:
-            with contextlib.suppress(ConflictError):
-                undone, restored = plan_rollback(rollout.name, history, None)
-                remaining = [version for index, version in enumerate(history) if index not in undone]
-                return RollbackPlan(major, str(restored or remaining[-1]))
-    return None
+async def preview_rollback(session: AsyncSession, name: str, request: RollbackRequest) -> RollbackPreview:
+    """Returns where a rollback would send devices. It changes nothing."""
+    return await _preview(session, await _plan(session, name, request), request.to)
 
 
-def plan_rollback(
-    name: str, in_effect: Sequence[semver.Version], to: semver.Version | None
-) -> tuple[list[int], semver.Version | None]:
-    """Returns the indexes in `in_effect` (oldest first) to undo, and a version to roll out again if one is needed."""
-    if not in_effect:
-        raise ConflictError(f"{name} has not been rolled out, so there is nothing to roll back")
-    current = in_effect[-1]
-    if to == current:
+async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) -> RollbackPreview:
+    name = plan.schema.name
+    before = (await catalog.load_schemas(session, name))[name]
+    changed = {each.id for each in plan.undone}
+    stack = [
+        replace(each, excluded=[*each.excluded, plan.labels]) if each.id in changed else each
+        for each in before.rollouts
+    ]
+    if plan.restored:
+        builds = (await catalog.load_builds(session, [plan.restored.id]))[plan.restored.id]
+        stack.insert(0, RolloutFacts(plan.restored.version, {}, catalog.select_builds(builds, ()), plan.labels, id=-1))
+    after = replace(before, rollouts=[each for each in stack if not selectors.is_covered(each.labels, each.excluded)])
+
+    returns, undone = Counter[str | None](), {each.version.version for each in plan.undone}
+    holds = Deployment.rollout_id.in_(changed) | Deployment.shadow_rollout_id.in_(changed)
+    own = (RolloutRecord.device_number == Deployment.device_number) & (
+        RolloutRecord.rollout_id == Deployment.rollout_id
+    )
+    previous = select(RolloutRecord.previous).where(own).scalar_subquery()
+    chosen = selectors.condition(plan.labels) & (Device.revoked_at.is_(None) if plan.restored else holds)
+    for facts, devices, earlier in await audiences.count_groups(session, name, stack, chosen, previous):
+        own_release = None
+        if earlier and earlier not in undone:
+            own_release = await catalog.load_release(session, name, earlier)
+        recall = Recall(facts.running.get(name), own_release)
+        choice, _, _ = targets.choose_after_recall(facts, name, replace(after, pins=()), recall)
+        if not plan.restored or facts.running.get(name) in undone or (choice and choice.rollout == -1):
+            returns[choice.version if choice else None] += devices
+
+    known = await failures.failures_by_version(session, name)
+    warnings = [known[version] for version in dict.fromkeys([to, *returns]) if version in known]
+    withdrawn = returns.pop(None, 0)
+    by_version = {version: devices for version, devices in returns.most_common() if version}
+    summaries = [views.summary(each, name) for each in reversed(plan.undone)]
+    return RollbackPreview(name, summaries, plan.labels, by_version, withdrawn, warnings)
+
+
+async def current_rollouts(session: AsyncSession, name: str) -> list[Rollout]:
+    """Returns the rollouts in effect that no newer one has replaced for all of their devices, newest first."""
+    schema, current = await versions.find_schema(session, name, deleted=True), list[Rollout]()
+    for rollout in reversed(await starting.rollouts_in_effect(session, schema, None)):
+        major = starting.major_of(rollout.version)
+        whole = [each for each in current if each.reach is None and not each.excluded]
+        newer = [each.labels for each in whole if starting.major_of(each.version) == major]
+        if not selectors.is_covered(rollout.labels, [*newer, *rollout.excluded]):
+            current.append(rollout)
+    return current
+
+
+def undone_by_return(
+    name: str, stack: Sequence[semver.Version], to: semver.Version, reaches_all: Sequence[bool]
+) -> tuple[list[int], bool]:
+    """Returns the indexes in `stack` (oldest first) to undo for a return to `to`, and whether `to` must be restored.
+
+    `reaches_all` says which rollouts have reached every device that is rolled back.
+    """
+    last = max((index for index, each in enumerate(stack) if each == to and reaches_all[index]), default=None)
+    undone = [
+        index
+        for index, version in enumerate(stack)
+        if to.major < version.major <= stack[-1].major
+        or (version.major == to.major and version != to and (version > to if last is None else index > last))
+    ]
+    if undone:
+        return undone, last is None
+    if to in stack:
         raise ConflictError(f"{name} is already at {to}")
-    if to is None:
-        earlier = [index for index, version in enumerate(in_effect) if version != current]
-        if not earlier:
-            raise ConflictError(f"{name} {current} is the only version rolled out; choose one to return to with --to")
-        # Devices on another major never had this version, so their rollouts stay.
-        before = max(earlier, key=lambda index: (in_effect[index].major == current.major, index))
-        to = in_effect[before]
-        undone = [index for index in range(before + 1, len(in_effect)) if in_effect[index] == current]
-    elif to > current and to not in in_effect:
-        raise ConflictError(f"{name} {to} is newer than {current}, which is rolled out: start a rollout instead")
+    raise ConflictError(f"{name} {to} is newer than {stack[-1]}, which is rolled out: start a rollout instead")
+
+
+async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> RollbackPlan:
+    schema, labels = await versions.find_schema(session, name), selectors.normalised(request.labels)
+    to = None if request.to is None else await versions.find_version(session, schema, request.to)
+    if to is not None and request.major not in (None, starting.major_of(to)):
+        message = (
+            f"{name} {request.to} is not a {request.major}.x version, but the rollback is for major {request.major}"
+        )
+        raise InvalidRequestError(message)
+    if to is not None and request.rollout is not None:
+        raise InvalidRequestError("a rollback can name a version to return to, or a rollout to undo, but not both")
+    in_effect = await starting.rollouts_in_effect(session, schema, request.major)
+    stack = [each for each in in_effect if await audiences.overlaps(session, each, labels)]
+    if request.rollout is not None:
+        if not any(each.id == request.rollout for each in stack):
+            raise ConflictError(f"rollout {request.rollout} of {name} is not in effect, so there is nothing to undo")
+        stack = [each for each in stack if each.id <= request.rollout]
+    title = name if request.major is None else f"{name}@^{request.major}"
+    if not stack:
+        whom = f" to devices with {describe_selector(labels)}" if labels else ""
+        raise ConflictError(f"{title} has not been rolled out{whom}, so there is nothing to roll back")
+
+    if to is not None:
+        plan = _plan_return(schema, title, stack, labels, to)
     else:
-        last = max((index for index, version in enumerate(in_effect) if version == to), default=None)
-        undone = [
-            index
-            for index, version in enumerate(in_effect)
-            if to.major < version.major <= current.major
-            or (version.major in (to.major, current.major) and (version > to if last is None else index > last))
-        ]
-    remaining = [version for index, version in enumerate(in_effect) if index not in undone]
-    return undone, None if remaining[-1:] == [to] else to
+        plan = await _plan_undo(session, schema, stack, labels)
+        if not request.withdraw and await _leaves_nothing(session, plan):
+            whom = f" to devices with {describe_selector(plan.labels)}" if plan.labels else ""
+            raise ConflictError(
+                f"{name} {stack[-1].version.version} is the only version rolled out{whom}; choose one to return to "
+                "with --to, or remove the schema from these devices with --withdraw"
+            )
+    if any(len(each.excluded) >= MAX_EXCLUDED and not plan.ends(each) for each in plan.undone):
+        raise ConflictError(f"a rollout can be undone for at most {MAX_EXCLUDED} sets of labels: start a new rollout")
+    return plan
+
+
+def _plan_return(
+    schema: Schema, title: str, stack: Sequence[Rollout], labels: dict[str, list[str]], to: Version
+) -> RollbackPlan:
+    def reaches_all(rollout: Rollout) -> bool:
+        has_gap = any(selectors.intersection(each, labels) is not None for each in rollout.excluded)
+        return rollout.reach is None and not has_gap and selectors.is_covered(labels, [rollout.labels])
+
+    history = [semver.Version.parse(each.version.version) for each in stack]
+    indexes, restores = undone_by_return(
+        title, history, semver.Version.parse(to.version), list(map(reaches_all, stack))
+    )
+    # A restored version replaces every other of its major, so no rollout of that major may go on beneath it.
+    undone = [
+        each
+        for index, each in enumerate(stack)
+        if index in indexes or (restores and each.reach is not None and history[index].major == starting.major_of(to))
+    ]
+    return RollbackPlan(schema, undone, labels, to if restores else None)
+
+
+async def _plan_undo(
+    session: AsyncSession, schema: Schema, stack: Sequence[Rollout], labels: dict[str, list[str]]
+) -> RollbackPlan:
+    """Undoes the newest rollout. So that the version changes, earlier ones of it to the same devices go too."""
+    *earlier, newest = stack
+    scope, undone = labels or selectors.normalised(newest.labels), [newest]
+    for each in reversed(earlier):
+        if starting.major_of(each.version) == starting.major_of(newest.version) and (
+            await audiences.overlaps(session, each, scope)
+        ):
+            if each.version_id != newest.version_id:
+                break
+            if labels or selectors.normalised(each.labels) == scope:
+                undone.insert(0, each)
+    return RollbackPlan(schema, undone, scope)
+
+
+async def _leaves_nothing(session: AsyncSession, plan: RollbackPlan) -> bool:
+    """Returns whether a finished rollout is all that its devices ever had of the schema."""
+    if plan.undone[0].state in IN_PROGRESS:
+        return False
+    for each in await starting.rollouts_in_effect(session, plan.schema, None):
+        if each not in plan.undone and await audiences.overlaps(session, each, plan.labels):
+            return False
+    records = exists().where(RolloutRecord.rollout_id.in_([each.id for each in plan.undone]))
+    usable = select(Version.version).where(Version.schema_id == plan.schema.id, Version.deleted_at.is_(None))
+    had_another = records.where(RolloutRecord.previous != RolloutRecord.version, RolloutRecord.previous.in_(usable))
+    is_harmless = ~records if plan.labels else false()
+    return not await session.scalar(select(had_another | is_harmless))

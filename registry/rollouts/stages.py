@@ -1,8 +1,5 @@
 """Moves a staged rollout from one stage to the next. The caller holds the fleet lock."""
 
-from collections import Counter
-from collections.abc import Sequence
-
 import msgspec
 from msgspec import Struct, field
 from sqlalchemy.ext.asyncio import AsyncSession
@@ -16,8 +13,8 @@ from registry.db.tables.schemas import Schema
 from registry.monitoring import telemetry
 from registry.planning import catalog, cohorts, decisions
 from registry.planning.cohorts import Cohort
-from registry.rollouts import audiences
-from registry.rollouts.audiences import Audience, Fleet, TargetDevice
+from registry.rollouts import audiences, progress
+from registry.rollouts.audiences import Audience
 from registry.rollouts.plans import RolloutPlan
 
 
@@ -29,29 +26,28 @@ class StageSnapshot(Struct):
     gates: list[GateInfo] = []
 
 
-def count(devices: Sequence[TargetDevice], *, shadow: bool) -> DeviceCounts:
-    return DeviceCounts(total=len(devices), **Counter(each.status(shadow=shadow) for each in devices))
-
-
 def cohort_of(rollout: Rollout) -> Cohort:
     return msgspec.convert(rollout.reach, Cohort)
 
 
-async def load_audience(session: AsyncSession, rollout: Rollout, name: str, fleet: Fleet, shadow: bool) -> Audience:
+async def load_audience(session: AsyncSession, rollout: Rollout, name: str, shadow: bool) -> Audience:
     schema = (await catalog.load_schemas(session, name)).get(name)
-    facts = next((each for each in schema.rollouts if each.id == rollout.id), None) if schema else None
-    return audiences.audience_of(fleet, name, schema, facts, shadow=shadow) if schema and facts else Audience()
+    if schema is None or not (facts := next((each for each in schema.rollouts if each.id == rollout.id), None)):
+        return Audience()
+    groups = await audiences.read_groups(session, name, [*schema.rollouts, *schema.pins], now())
+    return audiences.audience_of(groups, name, schema, facts, shadow=shadow)
 
 
-async def begin(session: AsyncSession, rollout: Rollout, plan: RolloutPlan, number: int, fleet: Fleet) -> str:
+async def begin(session: AsyncSession, rollout: Rollout, plan: RolloutPlan, number: int) -> str:
     """Starts the stage `number`, and returns a phrase that describes it for the rollout's history."""
     stage, schema = plan.stages[number - 1], await session.get_one(Schema, rollout.schema_id)
-    audience = await load_audience(session, rollout, schema.name, fleet, stage.shadow)
+    audience = await load_audience(session, rollout, schema.name, stage.shadow)
     cohort = audience.cohort_for(stage, cohort_of(rollout))
     rollout.stage, rollout.state, rollout.reach = number, RolloutState.RUNNING, msgspec.to_builtins(cohort)
     schema.deployed_revision = await revisions.advance(session)
 
-    snapshot, at = StageSnapshot(len(audience.devices), count(audience.within(cohort), shadow=stage.shadow)), now()
+    counts = await progress.count_stage(session, rollout, audience.within(cohort), shadow=stage.shadow)
+    snapshot, at = StageSnapshot(len(audience.members), counts), now()
     totals = await telemetry.totals(session, schema.id, [rollout.version.version, plan.previous])
     times = {"started_at": at, "waiting_since": at, "seen_at": at}
     row = RolloutStage(rollout_id=rollout.id, number=number, state="running", totals=totals, **times)
@@ -60,29 +56,27 @@ async def begin(session: AsyncSession, rollout: Rollout, plan: RolloutPlan, numb
     return f"stage {stage.title} begins on {snapshot.devices.total:,} of {snapshot.audience:,} devices"
 
 
-async def add_device_if_idle(
-    session: AsyncSession, rollout: Rollout, name: str, plan: RolloutPlan, fleet: Fleet
-) -> None:
+async def add_device_if_idle(session: AsyncSession, rollout: Rollout, name: str, plan: RolloutPlan) -> None:
     """Adds a device to a cohort whose devices are all offline or idle.
 
     Only an operator's resume does this. If the controller did, a version that crashes devices would crash them all.
     """
     stage, before = plan.stages[rollout.stage - 1], cohort_of(rollout)
-    audience = await load_audience(session, rollout, name, fleet, stage.shadow)
+    audience = await load_audience(session, rollout, name, stage.shadow)
     if (cohort := audience.cohort_for(stage, before)) != before:
         rollout.reach = msgspec.to_builtins(cohort)
         await replan(session, rollout)
 
 
 async def advance(
-    session: AsyncSession, rollout: Rollout, plan: RolloutPlan, fleet: Fleet, actor: str, reason: str, outcome: str
+    session: AsyncSession, rollout: Rollout, plan: RolloutPlan, actor: str, reason: str, outcome: str
 ) -> None:
     """Starts the next stage, or ends the rollout. `outcome` is "passed", or "promoted" for an operator's action."""
     if rollout.stage == len(plan.stages):
         await finish(session, rollout, actor, reason, outcome)
         return
     await decisions.close_stage(session, rollout, outcome)
-    begun = await begin(session, rollout, plan, rollout.stage + 1, fleet)
+    begun = await begin(session, rollout, plan, rollout.stage + 1)
     decisions.record(session, rollout, "advanced" if outcome == "passed" else outcome, actor, f"{reason}; {begun}")
 
 

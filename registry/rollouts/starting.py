@@ -1,6 +1,6 @@
 """Starts a rollout, or previews what it would do."""
 
-from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -9,18 +9,27 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import InvalidNameError, check_name
-from maskwire.resources.rollouts import Preview, RolloutRequest, Selector, StagePreview
+from maskwire.resources.rollouts import Preview, RolloutRequest, Selector, StagePreview, describe_selector
 from registry.auth import audit
 from registry.db import revisions
 from registry.db.tables.base import now
-from registry.db.tables.fleet import IN_PROGRESS, IS_IN_EFFECT, Build, BuildState, Rollout, RolloutBuild, RolloutState
+from registry.db.tables.fleet import (
+    IN_PROGRESS,
+    IS_IN_EFFECT,
+    Build,
+    BuildState,
+    Device,
+    Rollout,
+    RolloutBuild,
+    RolloutState,
+)
 from registry.db.tables.schemas import Schema, Version
-from registry.errors import ConflictError
-from registry.planning import catalog, decisions
+from registry.errors import ConflictError, InvalidRequestError, NotFoundError
+from registry.planning import catalog, decisions, selectors
 from registry.planning.cohorts import Cohort
 from registry.planning.targets import RolloutFacts, SchemaFacts
-from registry.rollouts import audiences, plans, stages
-from registry.rollouts.audiences import Audience, Fleet
+from registry.rollouts import audiences, failures, plans, stages
+from registry.rollouts.audiences import Audience
 from registry.rollouts.plans import RolloutPlan
 from registry.schemas import versions
 
@@ -32,7 +41,6 @@ class _StartPlan(NamedTuple):
     """What a rollout would start with. `shadow_audience` is empty if no shadow stage was requested."""
 
     plan: RolloutPlan | None
-    fleet: Fleet
     audience: Audience
     shadow_audience: Audience
     previous: str | None
@@ -41,27 +49,30 @@ class _StartPlan(NamedTuple):
 
 async def start(session: AsyncSession, actor: str, name: str, request: RolloutRequest) -> int:
     """Starts a rollout, and returns its id."""
-    plan = plans.plan_from_request(request)
     revision = await revisions.advance(session)
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, request.version)
-    if conflict := await _conflict_reason(session, schema, target):
+    plan, builds = await _plan_and_builds(session, schema, target, request)
+    overlapping = await _overlapping(session, schema, target, request.labels)
+    if conflict := _conflict_reason(name, overlapping):
         raise ConflictError(conflict)
-    for earlier in await rollouts_in_effect(session, schema, major_of(target)):
+    for earlier in overlapping:
         if earlier.state == RolloutState.RUNNING:
             await decisions.end_rollout(session, earlier, RolloutState.DONE, actor, f"{target.version} follows it")
 
-    start_plan = None if plan is None else await _plan_start(session, schema, target, request, plan)
-    rollout = await add(session, actor, schema, target, request.labels, restores=False)
+    start_plan = None if plan is None else await _plan_start(session, schema, target, request.labels, plan, builds)
+    rollout = await add(session, actor, schema, target, request.labels, restores=False, builds=builds)
     schema.deployed_revision = revision
     reason = "started on every matching device at once" if request.labels else "started on every device at once"
     if start_plan and start_plan.plan:
         rollout.plan, rollout.reach = msgspec.to_builtins(start_plan.plan), msgspec.to_builtins(Cohort())
-        begun = await stages.begin(session, rollout, start_plan.plan, 1, start_plan.fleet)
-        reason = "; ".join([begun, *start_plan.notes])
+        reason = "; ".join([await stages.begin(session, rollout, start_plan.plan, 1), *start_plan.notes])
+    if request.reason:
+        reason += f"; the reason given is: {request.reason}"
     decisions.record(session, rollout, "started", actor, reason)
-    scope = {"labels": request.labels} if request.labels else {}
-    audit.record(session, actor, "rollout.start", name, version=target.version, **scope)
+    details = {"labels": request.labels, "follows": request.follows, "reason": request.reason}
+    given = {key: value for key, value in details.items() if value}
+    audit.record(session, actor, "rollout.start", name, version=target.version, **given)
     return rollout.id
 
 
@@ -69,22 +80,24 @@ async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> 
     """Returns the devices that each stage would reach. It changes nothing."""
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, request.version)
-    start_plan = await _plan_start(session, schema, target, request, plans.plan_from_request(request))
+    plan, builds = await _plan_and_builds(session, schema, target, request)
+    start_plan = await _plan_start(session, schema, target, request.labels, plan, builds)
 
     previews, cohort = [], Cohort()
     for stage in start_plan.plan.stages if start_plan.plan else plans.AT_ONCE:
         audience = start_plan.shadow_audience if stage.shadow else start_plan.audience
         before = cohort if cohort.shadow == stage.shadow else Cohort(stage.shadow)
         cohort = audience.cohort_for(stage, before)
-        devices = sorted(audience.within(cohort), key=lambda each: each.member)
-        added = [each for each in devices if not before.includes(each.member.device, each.member.position)]
-        examples = {each.member.device: each.snapshot.name for each in added[:EXAMPLES]}
-        online = sum(each.member.online for each in devices)
-        previews.append(StagePreview(stage.title, stage.share, stage.shadow, len(devices), online, examples))
+        members = audience.within(cohort)
+        added = [each.device for each in before.split(members)[1][:EXAMPLES]]
+        names = dict((await session.execute(select(Device.id, Device.name).where(Device.id.in_(added)))).all())
+        examples, online = {device: names[device] for device in added}, sum(each.online for each in members)
+        previews.append(StagePreview(stage.title, stage.share, stage.shadow, len(members), online, examples))
 
-    total, left_out = len(start_plan.audience.devices), dict(start_plan.audience.left_out.most_common())
+    total, left_out = len(start_plan.audience.members), dict(start_plan.audience.left_out.most_common())
     warnings = [
-        await _conflict_reason(session, schema, target),
+        _conflict_reason(name, await _overlapping(session, schema, target, request.labels)),
+        *await failures.warnings_for(session, name, target.version),
         None if total else "no device can take this version now; any that can take it later will join",
         None if target.deprecation is None else f"{name} {target.version} is deprecated: {target.deprecation}",
         *start_plan.notes,
@@ -117,10 +130,17 @@ async def newest_builds(session: AsyncSession, schema: Schema, version: Version)
 
 
 async def add(
-    session: AsyncSession, actor: str, schema: Schema, version: Version, labels: Selector, *, restores: bool
+    session: AsyncSession,
+    actor: str,
+    schema: Schema,
+    version: Version,
+    labels: Selector,
+    *,
+    restores: bool,
+    builds: Sequence[int] = (),
 ) -> Rollout:
-    """Inserts a rollout with the version's newest builds."""
-    builds = await newest_builds(session, schema, version)
+    """Inserts a rollout with these builds, or else with the version's newest."""
+    builds = builds or await newest_builds(session, schema, version)
     state = RolloutState.DONE if restores else RolloutState.RUNNING
     rollout = Rollout(schema_id=schema.id, version=version, state=state, restores=restores, started_by=actor)
     rollout.labels = dict(labels)
@@ -130,40 +150,71 @@ async def add(
     return rollout
 
 
-async def _conflict_reason(session: AsyncSession, schema: Schema, target: Version) -> str | None:
-    for other in await rollouts_in_effect(session, schema, major_of(target)):
-        if other.plan is not None and other.state in IN_PROGRESS:
+async def _plan_and_builds(
+    session: AsyncSession, schema: Schema, target: Version, request: RolloutRequest
+) -> tuple[RolloutPlan | None, Sequence[int]]:
+    """A rollout that follows another sends the very builds that the other one tested."""
+    if request.follows is None:
+        return plans.plan_from_request(request), await newest_builds(session, schema, target)
+    earlier, title = await session.get(Rollout, request.follows), f"{schema.name} {target.version}"
+    if earlier is None or earlier.version_id != target.id:
+        raise NotFoundError(f"{title} has no rollout {request.follows}")
+    whom = f" to {describe_selector(earlier.labels)}" if earlier.labels else ""
+    if earlier.state != RolloutState.DONE:
+        raise ConflictError(f"the rollout of {title}{whom} is {earlier.state.replace('_', ' ')}, and not done")
+    if not request.labels or selectors.is_covered(request.labels, [earlier.labels]):
+        raise InvalidRequestError(f"give the labels of the next devices: {title} is already rolled out{whom}")
+    builds = await session.scalars(select(RolloutBuild.build_id).where(RolloutBuild.rollout_id == earlier.id))
+    return plans.plan_from_request(request, plans.plan_of(earlier)), builds.all()
+
+
+async def _overlapping(session: AsyncSession, schema: Schema, target: Version, labels: Selector) -> list[Rollout]:
+    """Returns the rollouts in progress that are of the same major version, and for some of the same devices."""
+    same_major = await rollouts_in_effect(session, schema, major_of(target))
+    return [
+        each for each in same_major if each.state in IN_PROGRESS and await audiences.overlaps(session, each, labels)
+    ]
+
+
+def _conflict_reason(name: str, overlapping: Sequence[Rollout]) -> str | None:
+    for other in overlapping:
+        if other.plan is not None:
+            whom = f" to {describe_selector(other.labels)}" if other.labels else ""
             return (
-                f"the rollout of {schema.name} {other.version.version} is still {other.state}, and a major version "
-                "can have only one rollout at a time: abort it, or promote it to the end"
+                f"the rollout of {name} {other.version.version}{whom} is still {other.state}, and a device can be in "
+                "only one rollout of a major version at a time: choose other labels, abort it, or promote it to the end"
             )
     return None
 
 
 async def _plan_start(
-    session: AsyncSession, schema: Schema, target: Version, request: RolloutRequest, plan: RolloutPlan | None
+    session: AsyncSession,
+    schema: Schema,
+    target: Version,
+    labels: Selector,
+    plan: RolloutPlan | None,
+    named: Sequence[int],
 ) -> _StartPlan:
-    name, named = schema.name, await newest_builds(session, schema, target)
+    name = schema.name
     builds = catalog.select_builds((await catalog.load_builds(session, [target.id]))[target.id], named)
-    candidate = RolloutFacts(target.version, target.settings, builds, request.labels, id=-1)
+    candidate = RolloutFacts(target.version, target.settings, builds, labels, id=-1)
     facts = (await catalog.load_schemas(session, name)).get(name) or SchemaFacts(0, ())
-    fleet = await audiences.read_fleet(session, name, now())
-    audience, shadow_audience = audiences.audience_of(fleet, name, facts, candidate, shadow=False), Audience()
+    groups = await audiences.read_groups(session, name, [candidate, *facts.rollouts, *facts.pins], now())
+    audience, shadow_audience = audiences.audience_of(groups, name, facts, candidate, shadow=False), Audience()
     if plan and plan.stages[0].shadow:
-        shadow_audience = audiences.audience_of(fleet, name, facts, candidate, shadow=True)
+        shadow_audience = audiences.audience_of(groups, name, facts, candidate, shadow=True)
 
     # The gates compare with the version that most of the audience runs, or else with the newest rollout's.
-    earlier: list[str | None] = []
-    for devices in (audience.devices, shadow_audience.devices):
-        running = Counter(each.snapshot.facts.running.get(name) for each in devices)
-        earlier += [version for version, _ in running.most_common() if version not in (None, target.version)]
-    earlier += [each.version for each in sorted(facts.rollouts, key=lambda each: each.major != candidate.major)]
+    running = [version for each in (audience, shadow_audience) for version, _ in each.running.most_common()]
+    earlier = [version for version in running if version not in (None, target.version)]
+    stack = [each for each in facts.rollouts if selectors.intersection(each.labels, labels) is not None]
+    earlier += [each.version for each in sorted(stack, key=lambda each: each.major != candidate.major)]
     previous, notes = next(iter(earlier), None), []
     if plan is not None:
         # With no device at all, those that enrol later can still shadow what has been rolled out.
-        if plan.stages[0].shadow and not shadow_audience.devices and (audience.devices or not facts.rollouts):
+        if plan.stages[0].shadow and not shadow_audience.members and (audience.members or not stack):
             plan = replace(plan, stages=plan.stages[1:])
             notes.append(NO_SHADOW)
         crosses_major = previous is not None and not previous.startswith(f"{candidate.major}.")
         plan = replace(plan, previous=previous, breaking=crosses_major or target.breaks is not None)
-    return _StartPlan(plan, fleet, audience, shadow_audience, previous, notes)
+    return _StartPlan(plan, audience, shadow_audience, previous, notes)

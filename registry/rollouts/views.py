@@ -1,41 +1,42 @@
 """Describes rollouts for the API and the UI."""
 
+import operator
+from collections import Counter
+
 import msgspec
-from sqlalchemy import Select, case, exists, func, select
+from msgspec.structs import astuple
+from sqlalchemy import Select, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.common import Page
 from maskwire.resources.rollouts import (
-    Arrivals,
     DecisionInfo,
     DeviceCounts,
+    RecordInfo,
     RolloutInfo,
     RolloutSummary,
     SampleInfo,
     Stage,
     StageInfo,
+    describe_selector,
 )
 from registry.db.database import fetch_page
-from registry.db.tables.base import now
 from registry.db.tables.fleet import (
     IN_PROGRESS,
     IS_IN_EFFECT,
-    Build,
-    Deployment,
-    Device,
     Rollout,
     RolloutState,
-    StoredVocabulary,
 )
 from registry.db.tables.rollouts import RolloutDecision, RolloutSample, RolloutStage
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import InvalidRequestError, NotFoundError
+from registry.planning import selectors
+from registry.rollouts import failures, progress
 from registry.rollouts.plans import AT_ONCE, plan_of
 from registry.rollouts.stages import StageSnapshot
 from registry.schemas import builds, versions
 
 MAX_DECISIONS_SHOWN = 200
-_UNDONE = (RolloutState.ABORTED, RolloutState.ROLLED_BACK)
 
 
 async def find(session: AsyncSession, rollout_id: int) -> tuple[Rollout, str]:
@@ -59,31 +60,46 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
     """Describes a rollout, with its stages, decisions and device counts."""
     rollout, name = await find(session, rollout_id)
     schema, plan = await session.get_one(Schema, rollout.schema_id), plan_of(rollout)
-    current: Rollout | None = rollout
-    if rollout.state in _UNDONE:
-        major = int(rollout.version.version.partition(".")[0])
-        current = await session.scalar(_newest(schema.id, major).where(IS_IN_EFFECT))
-        current = current or await session.scalar(_newest(schema.id, None).where(IS_IN_EFFECT))
-    counts, arrivals = await count_devices(session, schema, current.version) if current else (DeviceCounts(), {})
+    counted = await progress.count(session, rollout)
+    answers, returns = counted.answers, Counter[str | None]() if rollout.is_in_effect else counted.returns
+    started = {row.number: row for row in await session.scalars(select(RolloutStage).filter_by(rollout_id=rollout.id))}
+    if rollout.reach is not None and rollout.is_in_effect:
+        _add_unreached(answers, msgspec.convert(started[rollout.stage].seen, StageSnapshot))
+    elif rollout.state == RolloutState.RUNNING:
+        waiting = await progress.count_waiting(session, rollout, schema.deployed_revision or 0)
+        answers = DeviceCounts(*map(operator.add, astuple(answers), astuple(waiting)))
+    withdrawn = returns.pop(None, 0)
+    by_version = {version: devices for version, devices in returns.most_common() if version}
+    current = rollout.version if rollout.is_in_effect else await _returned_to(session, rollout, by_version, withdrawn)
+
+    known = await failures.failures_by_version(session, name)
+    warnings = [
+        known[each] for each in ([rollout.version.version] if rollout.is_in_effect else by_version) if each in known
+    ]
+    if rollout.is_in_effect and rollout.labels and not answers.total:
+        warnings.append(f"no device with {describe_selector(rollout.labels)} can take this version now")
 
     history = select(RolloutDecision).filter_by(rollout_id=rollout.id).order_by(RolloutDecision.id.desc())
     decided = reversed((await session.scalars(history.limit(MAX_DECISIONS_SHOWN))).all())
     if plan is None:
-        infos = [_only_stage(rollout, counts if current is rollout else DeviceCounts())]
+        infos = [_only_stage(rollout, answers)]
     else:
-        rows = await session.scalars(select(RolloutStage).where(RolloutStage.rollout_id == rollout.id))
-        started = {row.number: row for row in rows}
         infos = [_stage(rollout, number, stage, started.get(number)) for number, stage in enumerate(plan.stages, 1)]
     return RolloutInfo(
-        **msgspec.structs.asdict(_summary(rollout, name)),
-        current_version=current.version.version if current else None,
+        **msgspec.structs.asdict(summary(rollout, name)),
+        current_version=current.version if current else None,
         previous_version=plan.previous if plan else None,
         soak_seconds=plan.soak_seconds if plan else 0,
         stages=infos,
         decisions=[DecisionInfo(row.id, row.at, row.kind, row.actor, row.stage, row.reason) for row in decided],
-        devices=counts,
-        arrivals=arrivals,
-        builds=(await builds.describe(session, [current.version_id]))[current.version_id] if current else [],
+        devices=answers if rollout.is_in_effect else counted.returning,
+        answers=answers,
+        running=counted.running,
+        returns=by_version,
+        withdrawn=withdrawn,
+        warnings=warnings,
+        arrivals=counted.arrivals,
+        builds=(await builds.describe(session, [current.id]))[current.id] if current else [],
     )
 
 
@@ -101,7 +117,7 @@ async def list_all(
     rows, cursor = await fetch_page(session, query, Rollout.id, after, limit, newest_first=True)
     named = select(Schema.id, Schema.name).where(Schema.id.in_({row.schema_id for row in rows}))
     names = dict((await session.execute(named)).all())
-    return Page([_summary(row, names[row.schema_id]) for row in rows], cursor)
+    return Page([summary(row, names[row.schema_id]) for row in rows], cursor)
 
 
 async def list_samples(session: AsyncSession, rollout_id: int) -> list[SampleInfo]:
@@ -111,12 +127,40 @@ async def list_samples(session: AsyncSession, rollout_id: int) -> list[SampleInf
     return [msgspec.convert({"at": row.at, **row.figures}, SampleInfo) for row in rows]
 
 
+async def list_devices(
+    session: AsyncSession, rollout_id: int, after: int, limit: int, state: str = ""
+) -> Page[RecordInfo]:
+    """Returns one page of the devices that a rollout was sent to. An empty `state` matches all."""
+    return await progress.list_records(session, (await find(session, rollout_id))[0], after, limit, state)
+
+
+def _add_unreached(answers: DeviceCounts, stage: StageSnapshot) -> None:
+    """Adds the devices of a staged rollout's audience that have no record yet."""
+    unreached = max(0, stage.audience - answers.total)
+    answers.total += unreached
+    answers.other += unreached
+
+
+async def _returned_to(
+    session: AsyncSession, rollout: Rollout, returns: dict[str, int], withdrawn: int
+) -> Version | None:
+    """Returns the version that most devices return to. With no device, it is the one that a new device would get."""
+    if returns or withdrawn:
+        query = select(Version).filter_by(schema_id=rollout.schema_id, version=next(iter(returns), ""))
+        return await session.scalar(query)
+    for major in (int(rollout.version.version.partition(".")[0]), None):
+        for each in await session.scalars(_newest(rollout.schema_id, major).where(IS_IN_EFFECT).limit(None)):
+            if selectors.intersection(each.labels, rollout.labels) is not None:
+                return each.version
+    return None
+
+
 def _newest(schema_id: int, major: int | None) -> Select[Rollout]:
     query = select(Rollout).where(Rollout.schema_id == schema_id).order_by(Rollout.id.desc()).limit(1)
     return query if major is None else query.where(Rollout.version.has(Version.version.startswith(f"{major}.")))
 
 
-def _summary(rollout: Rollout, name: str) -> RolloutSummary:
+def summary(rollout: Rollout, name: str) -> RolloutSummary:
     plan = plan_of(rollout)
     stages = plan.stages if plan else AT_ONCE
     return RolloutSummary(
@@ -130,6 +174,7 @@ def _summary(rollout: Rollout, name: str) -> RolloutSummary:
         stage_count=len(stages),
         stage_title=stages[rollout.stage - 1].title,
         labels=rollout.labels,
+        excluded=rollout.excluded,
         started_by=rollout.started_by,
         started_at=rollout.started_at,
         ended_at=rollout.ended_at,
@@ -146,40 +191,5 @@ def _stage(rollout: Rollout, number: int, stage: Stage, row: RolloutStage | None
 
 
 def _only_stage(rollout: Rollout, counts: DeviceCounts) -> StageInfo:
-    state = "stopped" if rollout.state in _UNDONE else "passed" if rollout.state == RolloutState.DONE else "running"
-    cohort = msgspec.structs.replace(counts, total=counts.total - counts.other, other=0)
-    return StageInfo(1, AT_ONCE[0].title, 100, False, state, rollout.started_at, rollout.ended_at, cohort, [])
-
-
-async def count_devices(
-    session: AsyncSession, schema: Schema, target: Version
-) -> tuple[DeviceCounts, dict[str, Arrivals]]:
-    """Counts all devices by their progress towards `target`, and those that run it by how it arrived."""
-    version = target.version
-    planned = Device.planned_revision >= (schema.deployed_revision or 0)
-    wanted = func.coalesce(Deployment.desired_version, "") == version
-    runs_it = (Deployment.version == version) & (~wanted | (Deployment.sha256 == Deployment.desired_sha256))
-    built = exists().where(Build.vocabulary_id == StoredVocabulary.id, Build.version_id == target.id)
-    building = Device.vocabulary.in_(select(StoredVocabulary.fingerprint).where(~built))
-    group = case(
-        (wanted & Deployment.failed, "failed"),
-        (runs_it, "applied"),
-        (planned & ~wanted & ~building, "other"),
-        (Device.online_until > now(), "pending"),
-        else_="offline",
-    )
-    devices = (
-        select(group.label("kind"), Deployment.arrival, Deployment.transferred)
-        .select_from(Device)
-        .outerjoin(Deployment, (Deployment.device_number == Device.number) & (Deployment.name == schema.name))
-        .where(Device.revoked_at.is_(None))
-        .subquery()
-    )
-    totals = select(devices.c.kind, devices.c.arrival, func.count(), func.sum(devices.c.transferred))
-    counts, arrivals = DeviceCounts(), {}
-    for kind, arrival, count, transferred in await session.execute(totals.group_by(devices.c.kind, devices.c.arrival)):
-        counts.total += count
-        setattr(counts, kind, getattr(counts, kind) + count)
-        if kind == "applied":
-            arrivals[arrival] = Arrivals(count, int(transferred))
-    return counts, arrivals
+    state = "stopped" if not rollout.is_in_effect else "passed" if rollout.state == RolloutState.DONE else "running"
+    return StageInfo(1, AT_ONCE[0].title, 100, False, state, rollout.started_at, rollout.ended_at, counts, [])

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import Text, cast, delete, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from registry.auth import audit
@@ -10,7 +10,7 @@ from registry.db import revisions
 from registry.db.count_cache import DeviceCountCache
 from registry.db.database import RECENT_COUNTS
 from registry.db.tables.fleet import IS_IN_EFFECT, Deployment, Rollout, RolloutState
-from registry.db.tables.rollouts import Pin
+from registry.db.tables.rollouts import Pin, RolloutRecord
 from registry.db.tables.schemas import Version
 from registry.planning import decisions
 
@@ -34,8 +34,9 @@ async def count_devices_needing(session: AsyncSession, name: str, versions: Coll
 
 
 async def rolled_out(session: AsyncSession, schema_ids: Collection[int]) -> dict[int, str]:
-    """Returns the version of each schema's newest rollout that is still in effect."""
-    in_effect = select(func.max(Rollout.id)).where(Rollout.schema_id.in_(schema_ids), IS_IN_EFFECT)
+    """Returns the version of each schema's newest rollout in effect. One whose labels matched no device is ignored."""
+    has_reached = (cast(Rollout.labels, Text) == "{}") | exists().where(RolloutRecord.rollout_id == Rollout.id)
+    in_effect = select(func.max(Rollout.id)).where(Rollout.schema_id.in_(schema_ids), IS_IN_EFFECT, has_reached)
     query = select(Version.schema_id, Version.version).join(Rollout, Rollout.version_id == Version.id)
     return dict((await session.execute(query.where(Rollout.id.in_(in_effect.group_by(Rollout.schema_id))))).all())
 

@@ -49,6 +49,14 @@ async def read_rollout(session: Session, rollout: FromPath[int]) -> bodies.Rollo
     return await rollouts.describe(session, rollout)
 
 
+@for_readers.get("/rollouts/{rollout:int}/devices", errors=[404])
+async def list_rollout_devices(
+    session: Session, rollout: FromPath[int], after: After = 0, limit: Limit = 100, status: Filter = ""
+) -> Page[bodies.RecordInfo]:
+    """List the devices that a rollout was sent to, with what each ran before and what it answered."""
+    return await rollouts.list_devices(session, rollout, after, limit, status)
+
+
 @for_readers.get("/rollouts/{rollout:int}/series", errors=[404])
 async def read_series(session: Session, rollout: FromPath[int]) -> list[bodies.SampleInfo]:
     """Read a rollout's progress and its gates' figures over time."""
@@ -71,7 +79,15 @@ async def roll_back(
 ) -> bodies.RolloutInfo:
     """Return devices to an earlier version. The answer is the newest rollout that was undone."""
     async with db.write() as session:
-        return await rollouts.describe(session, await rollouts.roll_back(session, actor, name, data.to, data.major))
+        return await rollouts.roll_back(session, actor, name, data)
+
+
+@for_readers.post("/schemas/{name:str}/rollbacks/preview", status_code=200, errors=[404, 409, 413])
+async def preview_rollback(
+    session: Session, name: FromPath[str], data: JSONBody[bodies.RollbackRequest]
+) -> bodies.RollbackPreview:
+    """Show which versions a rollback would send devices to. Nothing is changed."""
+    return await rollouts.preview_rollback(session, name, data)
 
 
 @for_readers.get("/schemas/{name:str}/pins", errors=[404])

@@ -4,7 +4,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey, UniqueConstraint, false
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, attribute_keyed_dict, mapped_column, relationship
 
 from registry.db.tables.base import NEVER_REUSE_IDS, Base, Numbered, now
@@ -116,6 +116,7 @@ class Rollout(Numbered):
     """The rollout of one version. With `restores`, a rollback made it, to return to a version with none in effect.
 
     A rollout to all devices at once has no `plan`. With no `reach`, it has reached every device that `labels` select.
+    `excluded` has the selectors for which it was rolled back.
     `step` rises with every decision, so that a controller can tell when its judgement is out of date.
     """
 
@@ -135,11 +136,17 @@ class Rollout(Numbered):
     step: Mapped[int] = mapped_column(default=0, server_default="0")
     reason: Mapped[str] = mapped_column(default="", server_default="")
     ended_at: Mapped[datetime | None]
+    excluded: Mapped[list[dict[str, list[str]]]] = mapped_column(JSON, default=list, server_default="[]")
 
     version: Mapped[Version] = relationship(lazy="joined", innerjoin=True)
 
+    @property
+    def is_in_effect(self) -> bool:
+        return self.state not in _UNDONE
 
-IS_IN_EFFECT = Rollout.state.not_in((RolloutState.ABORTED, RolloutState.ROLLED_BACK))
+
+_UNDONE = (RolloutState.ABORTED, RolloutState.ROLLED_BACK)
+IS_IN_EFFECT = Rollout.state.not_in(_UNDONE)
 IN_PROGRESS = (RolloutState.RUNNING, RolloutState.PAUSED)
 
 
@@ -153,7 +160,11 @@ class RolloutBuild(Base):
 
 
 class Deployment(Base):
-    """The desired and the reported version of one schema on one device, in a form that SQL can count."""
+    """The desired and the reported version of one schema on one device, in a form that SQL can count.
+
+    `rollout_id` is the rollout that last chose the version, and is empty for a pin. `withdrawn` is set from when the
+    device is told to give its version up, until it has.
+    """
 
     __tablename__ = "deployments"
 
@@ -168,6 +179,10 @@ class Deployment(Base):
     failed: Mapped[bool] = mapped_column(default=False)
     desired_shadow: Mapped[str | None]
     shadow: Mapped[str | None]
+    rollout_id: Mapped[int | None]
+    shadow_rollout_id: Mapped[int | None]
+    desired_shadow_version: Mapped[str | None]
+    withdrawn: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class Device(Base):
@@ -175,7 +190,7 @@ class Device(Base):
 
     A revoked device keeps its row, so that it cannot be readmitted, but has no deployments. `token_id` is empty for one
     that was readmitted after a restore that lost its token too.
-    `registry.gateway.copy_detection` keeps `agent_runs` and `copied`.
+    `registry.gateway.copy_detection` keeps `agent_runs` and `copied`. See `registry.fleet.profiles` for `profile`.
     """
 
     __tablename__ = "devices"
@@ -206,6 +221,7 @@ class Device(Base):
     online_until: Mapped[datetime | None]
     refused: Mapped[dict[str, Any]] = mapped_column(default=dict)
     agent_runs: Mapped[bytes | None]
+    profile: Mapped[bytes | None]
     copied: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     deployments: Mapped[dict[str, Deployment]] = relationship(

@@ -1,13 +1,50 @@
-"""Tables for a rollout's stages, decisions and samples, for pins, and for the totals of devices' counters."""
+"""Tables for a rollout's records, stages, decisions and samples, for pins, and for the totals of counters."""
 
 from datetime import datetime
+from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey
+from sqlalchemy import ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from registry.db.tables.base import Base, Numbered, now
 from registry.db.tables.schemas import Version
+
+
+class RecordAnswer(StrEnum):
+    """What a device has answered to a rollout."""
+
+    PENDING = "pending"
+    APPLIED = "applied"
+    FAILED = "failed"
+
+
+class RolloutRecord(Base):
+    """One rollout's record of one device: what it ran before, what it was sent, and what it answered.
+
+    `subject` is the name of what is rolled out. With `device_fault`, the error is the whole device's, such as a full
+    disk. `left_for` is the version that the device ran when the record closed. See `registry.fleet.records`.
+    """
+
+    __tablename__ = "rollout_records"
+    __table_args__ = (Index("ix_rollout_records_device_number", "device_number", "closed_at"),)
+
+    rollout_id: Mapped[int] = mapped_column(ForeignKey("rollouts.id"), primary_key=True)
+    device_number: Mapped[int] = mapped_column(ForeignKey("devices.number"), primary_key=True)
+    subject: Mapped[str]
+    version: Mapped[str]
+    sha256: Mapped[str]
+    shadow: Mapped[bool]
+    previous: Mapped[str | None]
+    sent_at: Mapped[datetime]
+    answer: Mapped[str]
+    error: Mapped[str | None]
+    device_fault: Mapped[bool]
+    arrival: Mapped[str | None]
+    transferred: Mapped[int | None]
+    answered_at: Mapped[datetime | None]
+    closed_at: Mapped[datetime | None]
+    left_for: Mapped[str | None]
 
 
 class RolloutStage(Base):

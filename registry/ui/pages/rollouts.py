@@ -11,6 +11,7 @@ from maskwire.resources.rollouts import (
     ActionRequest,
     Gates,
     PinRequest,
+    RollbackRequest,
     RolloutRequest,
     parse_stages,
 )
@@ -45,7 +46,11 @@ async def rollouts_page(session: Session, context: InjectedContext) -> Html:
 async def rollout_page(session: Session, context: InjectedContext, rollout_id: RolloutId) -> Html:
     rollout = await rollouts.describe(session, rollout_id)
     samples = await rollouts.list_samples(session, rollout_id)
-    rollback = await rollouts.preview_rollback(session, rollout)
+    rollback = None
+    if rollout.id in {each.id for each in await rollouts.current_rollouts(session, rollout.name)}:
+        rollback = await rollouts.preview_rollback(
+            session, rollout.name, RollbackRequest(rollout=rollout.id, withdraw=True)
+        )
     drawn = {"progress": charts.progress(rollout, samples), "gate_charts": charts.gates(rollout, samples)}
     return context.page("rollout", 200, rollout=rollout, rollback=rollback, now=now(), **drawn)
 
@@ -85,22 +90,30 @@ async def steer(db: Db, context: InjectedContext, rollout_id: RolloutId) -> Html
 
 @for_operators.post(f"{_ROLLOUT}/rollback")
 async def undo_rollout(db: Db, context: InjectedContext, rollout_id: RolloutId) -> Html:
-    """Rolls back only to the version that the button named, so a second click or an old page cannot go further."""
+    """Rolls back only to the versions that the page named, so a second click or an old page cannot go further."""
+    request = forms.body(RollbackRequest, {"rollout": rollout_id, "reason": context.form["reason"], "withdraw": True})
     async with db.write() as session:
         await revisions.lock(session)
-        rollout = await rollouts.describe(session, rollout_id)
-        rollback = await rollouts.preview_rollback(session, rollout)
-        if rollback is None or rollback.version != context.form["to"]:
-            raise ConflictError(f"the rollouts of {rollout.name} have changed since this page was shown; reload it")
-        await rollouts.roll_back(session, context.actor, rollout.name, None, rollback.major)
+        name = (await rollouts.describe(session, rollout_id)).name
+        if not set((await rollouts.preview_rollback(session, name, request)).returns) <= set(
+            context.form["to"].split()
+        ):
+            raise ConflictError(f"the rollouts of {name} have changed since this page was shown; reload it")
+        await rollouts.roll_back(session, context.actor, name, request)
     return redirect_to("rollouts", rollout_id, done="rolled_back")
 
 
 @for_operators.post("/schemas/{name:str}/rollbacks")
 async def roll_back_to(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
+    form = context.form
+    request = forms.body(
+        RollbackRequest, {"to": form["to"], "labels": form.selector("labels"), "reason": form["reason"]}
+    )
     async with db.write() as session:
-        undone = await rollouts.roll_back(session, context.actor, name, context.form["to"])
-    return redirect_to("rollouts", undone, done="rolled_back")
+        undone = await rollouts.roll_back(session, context.actor, name, request)
+        if undone.warnings and not form["despite_failures"]:
+            raise ConflictError(f"{'; '.join(undone.warnings)}. To send it anyway, tick the box")
+    return redirect_to("rollouts", undone.id)
 
 
 @for_operators.post("/schemas/{name:str}/pins")

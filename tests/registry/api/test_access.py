@@ -27,7 +27,10 @@ POLICY = [
     (r"\w+ /v1/(tokens|audit)\b.*", {"admin"}),
     (r"\w+ /v1/schemas/{name}/cases\b.*", {"author"}),
     (r"GET /(v1/schemas|confluent)\b.*", {"reader"}),
-    (r"POST /v1/schemas/{name}/(checks|diffs|rollouts/preview|versions/{version}/scores)", {"reader"}),
+    (
+        r"POST /v1/schemas/{name}/(checks|diffs|roll(outs|backs)/preview|versions/{version}/scores)",
+        {"reader"},
+    ),
     (r"POST /confluent/(compatibility/.*|subjects/{subject})", {"reader"}),
     (r"\w+ /(v1/schemas/{name}(/versions(/{version})?)?|confluent/.*)", {"author"}),
     (r"GET .*", {"reader", "operator", "admin", None}),

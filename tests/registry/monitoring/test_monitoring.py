@@ -20,8 +20,7 @@ from maskwire_cli.commands import drift, rollout
 from registry import app
 from registry.api import requests
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Deployment
-from registry.db.tables.rollouts import FieldTotal, RolloutDecision
+from registry.db.tables.rollouts import FieldTotal, RolloutDecision, RolloutRecord
 from registry.errors import SetupError
 from registry.rollouts.webhooks import RolloutWebhook, WebhookSender
 from tests.support.fleet.registry import shared_rig
@@ -147,7 +146,7 @@ def test_the_commands_start_and_steer_a_rollout(rig):
 def test_waiting_for_a_rollout_to_all_fails_if_a_device_did(rig):
     rig.deploy("blunt", ticket())
     assert run(rig, rollout, "status", "blunt", "--wait").exit_code == 0
-    rig.write(lambda session: session.execute(update(Deployment).filter_by(name="blunt").values(failed=True)))
+    rig.write(lambda session: session.execute(update(RolloutRecord).filter_by(subject="blunt").values(answer="failed")))
     assert run(rig, rollout, "status", "blunt", "--wait").exit_code == 1
 
 

@@ -8,61 +8,51 @@ from compiler_worker.sandbox.runner import SandboxLimits
 from maskwire.client import RegistryError
 from maskwire.resources.rollouts import DeviceCounts
 from registry.errors import ConflictError
-from registry.rollouts.rollback import plan_rollback
+from registry.rollouts.rollback import undone_by_return
 from tests.support.tickets import ticket
 
 
-def after_rollback(in_effect, to):
-    undone, added = plan_rollback("t", [Version.parse(each) for each in in_effect], to and Version.parse(to))
-    return [each for index, each in enumerate(in_effect) if index not in undone] + ([str(added)] if added else [])
+def after_return(in_effect, to):
+    stack = [Version.parse(each) for each in in_effect]
+    undone, restores = undone_by_return("t", stack, Version.parse(to), [True] * len(stack))
+    return [each for index, each in enumerate(in_effect) if index not in undone] + ([to] if restores else [])
 
 
 @pytest.mark.parametrize(
     ("in_effect", "to", "left"),
     [
-        ("1.0.0 1.1.0", None, "1.0.0"),
-        ("1.0.0 1.1.0 1.1.0", None, "1.0.0"),
-        ("1.1.0 1.0.0", None, "1.1.0"),
-        ("1.0.0 2.0.0", None, "1.0.0"),
-        ("1.0.0 2.0.0 1.1.0", None, "1.0.0 2.0.0 1.0.0"),
         ("1.0.0 1.1.0 1.2.0", "1.0.0", "1.0.0"),
         ("1.0.0 1.2.0", "1.1.0", "1.0.0 1.1.0"),
         ("1.1.0", "1.0.0", "1.0.0"),
+        ("1.1.0 1.0.0", "1.1.0", "1.1.0"),
         ("1.0.0 1.1.0 2.0.0", "1.0.0", "1.0.0"),
-        ("1.0.0 2.0.0 1.1.0", "1.0.0", "1.0.0 2.0.0 1.0.0"),
+        ("1.0.0 2.0.0 1.1.0", "1.0.0", "1.0.0 2.0.0"),
     ],
 )
-def test_what_a_rollback_leaves_in_effect(in_effect, to, left):
-    assert after_rollback(in_effect.split(), to) == left.split()
+def test_what_a_return_to_a_version_leaves_in_effect(in_effect, to, left):
+    assert after_return(in_effect.split(), to) == left.split()
 
 
 @pytest.mark.parametrize(
-    ("in_effect", "to", "reason"),
-    [
-        ("", None, "has not been rolled out"),
-        ("1.0.0 1.0.0", None, "only version"),
-        ("1.0.0 1.1.0", "1.1.0", "already at"),
-        ("1.0.0", "1.1.0", "start a rollout instead"),
-    ],
+    ("in_effect", "to", "reason"), [("1.0.0 1.1.0", "1.1.0", "already at"), ("1.0.0", "1.1.0", "start a rollout")]
 )
-def test_rollbacks_that_make_no_sense_are_refused(in_effect, to, reason):
+def test_returns_that_make_no_sense_are_refused(in_effect, to, reason):
     with pytest.raises(ConflictError, match=reason):
-        after_rollback(in_effect.split(), to)
+        after_return(in_effect.split(), to)
 
 
-def test_any_rollback_undoes_the_newest_rollout_and_ends_on_the_version_asked_for():
+def test_any_return_ends_on_the_version_asked_for():
     generator = random.Random(2)
     versions = [f"{major}.{minor}.0" for major in (1, 2, 3) for minor in range(3)]
     checked = 0
     for _ in range(2000):
-        in_effect, to = generator.choices(versions, k=generator.randint(1, 6)), generator.choice([None, *versions])
+        in_effect, to = generator.choices(versions, k=generator.randint(1, 6)), generator.choice(versions)
         try:
-            undone, _ = plan_rollback("t", [Version.parse(each) for each in in_effect], to and Version.parse(to))
+            left = after_return(in_effect, to)
         except ConflictError:
             continue
-        left = after_rollback(in_effect, to)
-        assert len(in_effect) - 1 in undone
-        assert left[-1] == to if to else left[-1] != in_effect[-1], (in_effect, to)
+        assert [each for each in left if each[0] == to[0]][-1] == to, (in_effect, to)
+        assert not any(to[0] < each[0] <= in_effect[-1][0] for each in left), (in_effect, to)
         checked += 1
     assert checked > 1000
 
@@ -89,7 +79,7 @@ def test_a_rollout_runs_until_the_online_devices_have_it_and_can_be_taken_back(r
     rig.settle()
     back = rig.client.rollout("ticket")
     assert (back.state, back.version, back.current_version) == ("rolled_back", "1.1.0", "1.0.0")
-    assert (device.versions, list(back.arrivals)) == ({"ticket": "1.0.0"}, ["held"])
+    assert (device.versions, device.active("ticket").arrival) == ({"ticket": "1.0.0"}, "held")
     assert [schema.rolled_out for schema in rig.client.schemas()] == ["1.0.0"]
 
 
@@ -112,13 +102,13 @@ def test_a_major_version_reaches_only_devices_that_are_ready_for_it(rig, small_g
     new = rig.add_device(small_gguf)
     rig.settle()
     assert [each.versions["ticket"] for each in (old, asking, new)] == ["1.0.0", "2.0.0", "2.0.0"]
-    assert rig.client.rollout("ticket").devices == DeviceCounts(total=3, applied=2, other=1)
+    assert rig.client.rollout("ticket").devices == DeviceCounts(total=2, applied=2)
 
     rig.deploy("ticket", ticket("b"), "1.1.0")
     assert rig.client.roll_back("ticket").current_version == "1.0.0"
     rig.settle()
     assert [each.versions["ticket"] for each in (old, asking, new)] == ["1.0.0", "2.0.0", "2.0.0"]
-    assert rig.client.rollout("ticket").devices == DeviceCounts(total=3, applied=1, other=2)
+    assert rig.client.rollout("ticket").devices == DeviceCounts(total=1, applied=1)
 
 
 def test_a_rollout_is_not_done_while_its_devices_wait_for_the_build(rig, small_gguf):

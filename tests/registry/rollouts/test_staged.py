@@ -61,7 +61,7 @@ def test_a_good_version_goes_through_the_stages_that_the_preview_showed(rig):
     preview = start(rig, "good")
     assert [stage.devices for stage in preview.stages] == [2, 1, 2, 4]
     assert (shadowing(rig, "good"), on(rig, "good", "1.1.0")) == (set(preview.stages[0].examples), set())
-    with pytest.raises(RegistryError, match="still running, and a major version can have only one rollout at a time"):
+    with pytest.raises(RegistryError, match="still running, and a device can be in only one rollout of a major"):
         rig.client.roll_out_to_all("good", "1.0.0")
     reached = set()
     for stage in preview.stages[1:]:
