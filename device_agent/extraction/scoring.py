@@ -31,7 +31,7 @@ class FieldComparison:
 
 
 @dataclass
-class FieldScore:
+class FieldHits:
     """How often one field was right, with the first few misses."""
 
     right: int = 0
@@ -68,7 +68,7 @@ class RunSummary:
         self._run, self._root, self._labels = run, root, labels
         self._measures = ScoreTally()
         self._counts = Counter[str]()
-        self._scores: dict[str, FieldScore] = {}
+        self._scores: dict[str, FieldHits] = {}
 
     def add(self, result: dict[str, Any]) -> None:
         self._counts[result["status"]] += 1
@@ -101,7 +101,7 @@ class RunSummary:
         counts = count_case(expected, fields)
         self._measures.add({name: each for name, each in counts.items() if self._is_labelled(name)})
         for each in compare(expected, guess):
-            entry = self._scores.setdefault(each.field, FieldScore())
+            entry = self._scores.setdefault(each.field, FieldHits())
             entry.total += 1
             if each.right and result["status"] != "failed":
                 entry.right += 1
