@@ -74,8 +74,9 @@ def flag_unasked(fields: Fields, grammar: Grammar) -> Fields:
     """Flags the values that the model wrote for a text, unless the author asked for that."""
     tree, flagged = tree_of(grammar), dict(fields)
     for pointer, field in fields.items():
-        node, is_empty = tree.at(pointer), field.value is None and field.confidence >= MIN_EMPTY_CONFIDENCE
-        if not (field.review or is_empty or node.source == "written" or node.is_constant):
+        is_empty = field.value is None and field.confidence >= MIN_EMPTY_CONFIDENCE
+        is_asked = tree.at(pointer).source == "written" or any(tree.at(each).is_constant for each in ancestors(pointer))
+        if not (field.review or is_empty or is_asked):
             flagged[pointer] = field.flagged("written", _UNASKED)
     return flagged
 

@@ -100,6 +100,8 @@ PETS = {"oneOf": [record("kind", "lives", **CAT), record("kind", "lives", **DOG)
         (PETS, {"/kind": None, "/lives": 1}, {"/kind": "not_stated"}),
         ({"anyOf": [record("a", "b", a=MAYBE, b=STRING), record("c", "b", c=MAYBE, b=INTEGER)]}, {"/b": "x"}, {}),
         ({"oneOf": [record("a", a=STRING, n=MAYBE), record("b", b=STRING, m=MAYBE)]}, {"/a": None, "/b": "x"}, {}),
+        ({"const": {"a": 1, "b": [2.5]}}, {}, {}),
+        (record(a={"enum": [{"b": 1}, [2]]}), {"/a": [2]}, {}),
         (INTEGER, {"": None}, {"": "not_stated"}),
         (record(n=INTEGER, s=STRING), {"/n": 10**60, "/s": "x"}, {"/n": "not_allowed"}),
         (record(n={"type": "number", "minimum": 0}), {"/n": 1e-7}, {}),
