@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Raw, Struct, field
 
 from maskwire.protocol.definitions import MAX_LABELS, Label, LabelKey
+from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.vocabularies import BuildInfo
 
 MAX_STAGES = 20
@@ -250,7 +251,7 @@ class RolloutInfo(RolloutSummary):
     effect, `devices` is the same as `answers`. After it is undone, `devices` counts how far they are with returning.
     `returns` then counts them by the version that they return to, and `withdrawn` of them have none to return to.
     `current_version` is `version`, or after a rollback the version that most return to. `builds` are its builds.
-    The gates compare with `previous_version`.
+    The gates compare with `previous_version`. `evaluation` has the scores on the labelled cases.
     """
 
     current_version: str | None
@@ -266,6 +267,7 @@ class RolloutInfo(RolloutSummary):
     warnings: list[str]
     arrivals: dict[str, Arrivals]
     builds: list[BuildInfo]
+    evaluation: Evaluation | None = None
 
     @property
     def soak_ends_at(self) -> datetime | None:
@@ -334,6 +336,7 @@ class Preview(Struct):
     left_out: dict[str, int]
     stages: list[StagePreview]
     warnings: list[str]
+    evaluation: Evaluation | None = None
 
 
 class FieldAdvice(Struct):

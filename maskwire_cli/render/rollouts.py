@@ -17,6 +17,7 @@ from maskwire.resources.rollouts import (
     describe_selector,
 )
 from maskwire_cli.render.jobs import describe_build
+from maskwire_cli.render.scores import describe_evaluation
 from maskwire_cli.render.tables import format_table
 
 DECISIONS_SHOWN = 8
@@ -38,7 +39,7 @@ def describe_rollout(info: RolloutInfo) -> str:
     lines += _progress(info)
     for way, each in info.arrivals.items():
         lines.append(f"{_ARRIVALS.get(way, way)}: {_devices(each.devices)}, {each.transferred:,} bytes in all")
-    lines += map(describe_build, info.builds)
+    lines += [*map(describe_build, info.builds), *describe_evaluation(info.evaluation)]
     if info.staged:
         width = max(len(stage.title) for stage in info.stages)
         lines.append(f"stages, each for {info.soak_seconds:,} s at least:")
@@ -92,6 +93,7 @@ def describe_preview(preview: Preview) -> str:
     for stage in preview.stages:
         examples = f"; such as {', '.join(stage.examples.values())}" if stage.examples else ""
         lines.append(f"{stage.title:>{width}}  {_devices(stage.devices)}, {stage.online:,} online{examples}")
+    lines += describe_evaluation(preview.evaluation)
     return "\n  ".join([*lines, *(f"warning: {warning}" for warning in preview.warnings)])
 
 

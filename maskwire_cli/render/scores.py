@@ -63,7 +63,7 @@ def _cells(row: FieldScore, is_compared: bool) -> list[str]:
         return [_interval(row.score.f1, ".2f"), *shares]
     f1s = [f"{each.f1.value:.2f}" if each and each.f1 else "-" for each in (row.baseline, row.score)]
     shares = [
-        f"{_share(getattr(row.baseline, name, None))} -> {_share(getattr(row.score, name))}"
+        f"{_share(getattr(row.baseline, name, None))} -> {_share(getattr(row.score, name))}".replace("- -> -", "-")
         for name in ("unflagged_right", "coverage", "invented")
     ]
     return [*f1s, _interval(row.difference.f1 if row.difference else None, "+.2f"), *shares]

@@ -16,7 +16,7 @@ from registry.db.tables.schemas import Schema
 from registry.evaluation import model_workers, score_jobs
 from registry.evaluation.comparison import ScoredCase, ScoredRun, compare
 from registry.evaluation.score_jobs import ScorableVersion
-from registry.schemas import references, usage, versions
+from registry.schemas import references, versions
 
 CACHED_REPORTS = 64
 
@@ -44,10 +44,11 @@ class _Cases(NamedTuple):
 async def evaluate(session: AsyncSession, name: str, version: str, against: Sequence[str] | None = None) -> Evaluation:
     """Returns a version's scores beside each version in `against`, which are those that it would replace.
 
-    By default they are the versions that devices run, and the version before is shown too.
+    By default they are the versions in use, and the version before is shown too.
     """
     row = await versions.find(session, name, version, deleted=True)
-    known = await score_jobs.scorable_versions(session, row.schema_id)
+    has_cases = await score_jobs.has_cases(session, row.schema_id)
+    known = await score_jobs.scorable_versions(session, row.schema_id) if has_cases else {}
     if (own := known.get(row.version)) is None:
         return Evaluation(name=name, version=row.version, cases=0)
     schema = await session.get_one(Schema, row.schema_id)
@@ -84,7 +85,7 @@ async def _evaluate(
     if not await model_workers.running(session):
         found.warning = f"no worker with a model is running, so no case is being scored: {model_workers.HOW_TO_START}"
 
-    replaced = list(await usage.cached_device_counts(session, schema.name) if against is None else against)
+    replaced = await score_jobs.in_use(session, schema) if against is None else against
     replaced = [each for each in replaced if each != subject.version]
     shown = replaced if against and replaced else [previous, *replaced]
     baselines = [[_Subject(each, known[each].sha256)] for each in dict.fromkeys(shown) if each in known]
@@ -98,12 +99,10 @@ async def _evaluate(
     gated = [report for report in found.scores if report.baseline in replaced]
     title = f"{schema.name} {subject.version}" if subject.version else subject.title
     if worse := next((report for report in gated if report.verdict == "worse"), None):
-        found.objection = f"{title} is {worse.summary}; to roll it out anyway, give a reason"
+        found.objection = f"{title} is {worse.summary}"
     elif unknown := next((report for report in gated if report.state != "ready"), None):
         cause = unknown.summary + (f"; {found.warning}" if found.warning else "")
-        found.objection = (
-            f"{title} is not yet compared with {unknown.baseline}: {cause}; to roll it out anyway, give a reason"
-        )
+        found.objection = f"{title} is not yet compared with {unknown.baseline}: {cause}"
     return found
 
 

@@ -57,6 +57,12 @@ async def scorable_versions(session: AsyncSession, schema_id: int) -> dict[str, 
     return found
 
 
+async def in_use(session: AsyncSession, schema: Schema) -> list[str]:
+    """Returns the versions that devices run, and the one that was rolled out last."""
+    rolled_out = (await usage.rolled_out(session, [schema.id])).values()
+    return list(dict.fromkeys([*await usage.cached_device_counts(session, schema.name), *rolled_out]))
+
+
 async def lock(session: AsyncSession, schema_id: int) -> None:
     """Takes the schema's lock, which every change to its cases and its score jobs holds."""
     await session.execute(select(Schema.id).where(Schema.id == schema_id).with_for_update(key_share=True))
@@ -67,11 +73,11 @@ async def queue_versions(
 ) -> None:
     """Queues these versions, the version before each, and the versions that devices run, if there are cases."""
     await lock(session, schema.id)
-    if not await _has_cases(session, schema.id):
+    if not await has_cases(session, schema.id):
         return
     known = await scorable_versions(session, schema.id)
     wanted = {*numbers, *(known[number].previous for number in numbers if number in known and with_previous)}
-    wanted.update(await usage.device_counts(session, schema.name))
+    wanted.update(await in_use(session, schema))
     await _queue(session, schema.id, [each.sha256 for number, each in reversed(known.items()) if number in wanted])
 
 
@@ -94,7 +100,7 @@ async def queue_checked(
 ) -> str:
     """Queues a file that a check admitted, and returns its hash. If it is published later, it keeps this score."""
     sha256, schema = identity(submitted.sha256, file.sha256), await versions.lookup(session, name)
-    if schema is None or not await _has_cases(session, schema.id):
+    if schema is None or not await has_cases(session, schema.id):
         return sha256
     await lock(session, schema.id)
     same = [number for number, each in (await scorable_versions(session, schema.id)).items() if each.sha256 == sha256]
@@ -177,7 +183,7 @@ async def read_subject(session: AsyncSession, job: ScoreJob) -> SchemaWithExampl
     raise NotFoundError("the version was deleted")
 
 
-async def _has_cases(session: AsyncSession, schema_id: int) -> bool:
+async def has_cases(session: AsyncSession, schema_id: int) -> bool:
     return bool(await session.scalar(select(exists().where(LabelledText.schema_id == schema_id, IS_CASE))))
 
 

@@ -25,6 +25,7 @@ from registry.db.tables.fleet import (
 )
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError, InvalidRequestError, NotFoundError
+from registry.evaluation import reports, score_jobs
 from registry.planning import catalog, decisions, selectors
 from registry.planning.cohorts import Cohort
 from registry.planning.targets import RolloutFacts, SchemaFacts
@@ -35,16 +36,21 @@ from registry.schemas import versions
 
 EXAMPLES = 5
 NO_SHADOW = "the shadow stage is left out, because no device has an earlier version to compare with"
+HOW_TO_OVERRIDE = "to roll it out anyway, give a reason (--reason)"
 
 
 class _StartPlan(NamedTuple):
-    """What a rollout would start with. `shadow_audience` is empty if no shadow stage was requested."""
+    """What a rollout would start with. `shadow_audience` is empty if no shadow stage was requested.
+
+    `replaced` has the versions that the audience runs, or else the one that it would get without this rollout.
+    """
 
     plan: RolloutPlan | None
     audience: Audience
     shadow_audience: Audience
     previous: str | None
     notes: list[str]
+    replaced: list[str]
 
 
 async def start(session: AsyncSession, actor: str, name: str, request: RolloutRequest) -> int:
@@ -60,7 +66,12 @@ async def start(session: AsyncSession, actor: str, name: str, request: RolloutRe
         if earlier.state == RolloutState.RUNNING:
             await decisions.end_rollout(session, earlier, RolloutState.DONE, actor, f"{target.version} follows it")
 
-    start_plan = None if plan is None else await _plan_start(session, schema, target, request.labels, plan, builds)
+    start_plan, objection = None, None
+    if plan or await score_jobs.has_cases(session, schema.id):
+        start_plan = await _plan_start(session, schema, target, request.labels, plan, builds)
+        objection = (await reports.evaluate(session, name, target.version, start_plan.replaced)).objection
+    if objection and not request.reason.strip():
+        raise ConflictError(f"{objection}; {HOW_TO_OVERRIDE}")
     rollout = await add(session, actor, schema, target, request.labels, restores=False, builds=builds)
     schema.deployed_revision = revision
     reason = "started on every matching device at once" if request.labels else "started on every device at once"
@@ -70,7 +81,7 @@ async def start(session: AsyncSession, actor: str, name: str, request: RolloutRe
     if request.reason:
         reason += f"; the reason given is: {request.reason}"
     decisions.record(session, rollout, "started", actor, reason)
-    details = {"labels": request.labels, "follows": request.follows, "reason": request.reason}
+    details = {"labels": request.labels, "follows": request.follows, "reason": request.reason, "despite": objection}
     given = {key: value for key, value in details.items() if value}
     audit.record(session, actor, "rollout.start", name, version=target.version, **given)
     return rollout.id
@@ -95,14 +106,17 @@ async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> 
         previews.append(StagePreview(stage.title, stage.share, stage.shadow, len(members), online, examples))
 
     total, left_out = len(start_plan.audience.members), dict(start_plan.audience.left_out.most_common())
+    evaluation = await reports.evaluate(session, name, target.version, start_plan.replaced)
     warnings = [
         _conflict_reason(name, await _overlapping(session, schema, target, request.labels)),
+        evaluation.objection and f"{evaluation.objection}; {HOW_TO_OVERRIDE}",
         *await failures.warnings_for(session, name, target.version),
         None if total else "no device can take this version now; any that can take it later will join",
         None if target.deprecation is None else f"{name} {target.version} is deprecated: {target.deprecation}",
         *start_plan.notes,
     ]
-    return Preview(name, target.version, start_plan.previous, total, left_out, previews, list(filter(None, warnings)))
+    given = list(filter(None, warnings))
+    return Preview(name, target.version, start_plan.previous, total, left_out, previews, given, evaluation)
 
 
 async def rollouts_in_effect(session: AsyncSession, schema: Schema, major: int | None) -> list[Rollout]:
@@ -217,4 +231,5 @@ async def _plan_start(
             notes.append(NO_SHADOW)
         crosses_major = previous is not None and not previous.startswith(f"{candidate.major}.")
         plan = replace(plan, previous=previous, breaking=crosses_major or target.breaks is not None)
-    return _StartPlan(plan, audience, shadow_audience, previous, notes)
+    replaced = [version for version, _ in audience.running.most_common() if version] or list(filter(None, [previous]))
+    return _StartPlan(plan, audience, shadow_audience, previous, notes, replaced)

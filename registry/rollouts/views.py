@@ -30,6 +30,7 @@ from registry.db.tables.fleet import (
 from registry.db.tables.rollouts import RolloutDecision, RolloutSample, RolloutStage
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import InvalidRequestError, NotFoundError
+from registry.evaluation import reports
 from registry.planning import selectors
 from registry.rollouts import failures, progress
 from registry.rollouts.plans import AT_ONCE, plan_of
@@ -85,6 +86,7 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
         infos = [_only_stage(rollout, answers)]
     else:
         infos = [_stage(rollout, number, stage, started.get(number)) for number, stage in enumerate(plan.stages, 1)]
+    replaced = [plan.previous] if plan and plan.previous else []
     return RolloutInfo(
         **msgspec.structs.asdict(summary(rollout, name)),
         current_version=current.version if current else None,
@@ -100,6 +102,7 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
         warnings=warnings,
         arrivals=counted.arrivals,
         builds=(await builds.describe(session, [current.id]))[current.id] if current else [],
+        evaluation=await reports.evaluate(session, name, rollout.version.version, replaced),
     )
 
 

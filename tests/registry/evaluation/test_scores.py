@@ -8,6 +8,7 @@ from sqlalchemy import delete
 
 from maskwire.client import RegistryError
 from maskwire.labels.examples import Example
+from maskwire.resources.rollouts import RolloutRequest
 from registry.db.tables.evaluation import ModelWorker, Prediction, ScoreJob
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases, set_lifetimes
 from tests.support.fleet.registry import shared_rig
@@ -123,6 +124,32 @@ def test_an_unknown_score_is_an_objection_once_a_worker_has_had_a_model(rig, nam
     assert "no worker with a model" in rig.client.scores(name, version).objection
     RuleWorker(rig, "b" * 64).work()
     assert [report.model for report in rig.client.scores(name, version).scores] == ["b" * 64]
+
+
+def test_a_worse_version_rolls_out_only_with_a_reason_and_rolls_back_without(rig, name):
+    worker = RuleWorker(rig)
+    scored(rig, worker, name, order("blind"))
+    # It is no worse than the version before it, but the device runs the one before that.
+    version = scored(rig, worker, name, order("blind") | {"title": "Again"}).version
+    preview = rig.client.preview_rollout(name, RolloutRequest(version))
+    assert [(report.baseline, report.verdict) for report in preview.evaluation.scores] == [("1.0.0", "worse")]
+    for request in RolloutRequest(version), RolloutRequest(version, all=True, reason=" "):
+        with pytest.raises(RegistryError, match=r"clearly worse than 1\.0\.0.*give a reason"):
+            rig.client.roll_out(name, request)
+    assert rig.client.rollout(name).version == "1.0.0"
+
+    rig.client.roll_out(name, RolloutRequest(version, all=True, reason="Names are no longer used"))
+    rig.settle()
+    assert rig.device.versions[name] == version
+    details = next(iter(rig.client.audit_log(action="rollout.start"))).details
+    assert details["reason"] == "Names are no longer used" and "clearly worse than 1.0.0" in details["despite"]
+
+    rig.client.add_cases(name, order_cases(1, 6))
+    with pytest.raises(RegistryError, match="not scored on all the cases; run 'maskwire score"):
+        rig.client.roll_out_to_all(name, "1.0.0")
+    rig.client.roll_back(name)
+    rig.settle()
+    assert rig.device.versions[name] == "1.0.0"
 
 
 def test_bad_cases_change_nothing(rig, name):
