@@ -103,7 +103,7 @@ def _serve(seconds: int, megabytes: int, niceness: int) -> None:
     os.dup2(2, 1)
     os.nice(niceness)
     limit_this_process(megabytes)
-    functions = []
+    function: Callable[[object, ProgressCallback], object] | None = None
 
     def send(message: _Message) -> None:
         signal.alarm(0 if isinstance(message, child.Reply) else seconds)
@@ -112,9 +112,11 @@ def _serve(seconds: int, megabytes: int, niceness: int) -> None:
         answers.flush()
 
     def handle(pickled: bytes) -> object:
-        if not functions:
-            return functions.append(pickle.loads(pickled)())
-        return functions[0](pickle.loads(pickled), lambda *report: send(report))
+        nonlocal function
+        if function is None:
+            function = pickle.loads(pickled)()
+            return None
+        return function(pickle.loads(pickled), lambda stage, done, total: send((stage, done, total)))
 
     while header := sys.stdin.buffer.read(child.LENGTH.size):
         signal.alarm(seconds)

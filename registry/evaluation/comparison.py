@@ -8,7 +8,7 @@ was labelled before the field existed, because its absence from that label means
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from operator import add
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -23,6 +23,8 @@ from maskwire.versioning.submission import SchemaText
 from registry.evaluation.labelled_texts import read_line
 
 FEW_CASES = 20
+
+_Columns: Any = list[ScoreFigures | None]
 
 
 class ScoredCase(NamedTuple):
@@ -56,7 +58,7 @@ def compare(
         for own_counts, own_errors, encoded in zip(counts, errors, stored, strict=True):
             extraction = msgspec.msgpack.decode(encoded, type=Extraction)
             own_errors += filter(None, [extraction.error])
-            own_counts.append(kept := {})
+            own_counts.append(kept := dict[str, measures.ValueCounts]())
             for field, count in measures.count_case(label, extraction.results()).items():
                 *names, in_label = (declared(field) for declared in (*in_runs, in_labels[case.version_id]))
                 if (name := min((each for each in names if each is not None), key=len, default=in_label)) is None:
@@ -118,9 +120,7 @@ def _change(measure: str, score: ScoreInterval, change: ScoreInterval) -> str:
 
 def _field_score(columns: Sequence[measures.Measures | None]) -> FieldScore:
     assert columns[0] is not None
-    figures = [each and msgspec.convert(each, ScoreFigures, from_attributes=True) for each in columns[1:]]
-    score = msgspec.convert(columns[0], ScoreFigures, from_attributes=True)
-    return FieldScore(columns[0].counts.labelled, score, *figures)
+    return FieldScore(columns[0].counts.labelled, *msgspec.convert(columns, _Columns, from_attributes=True))
 
 
 def _listed(fields: set[str]) -> str:

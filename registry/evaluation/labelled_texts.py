@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.jsontools import jsontext
 from maskwire.labels.example_checks import check_examples
-from maskwire.labels.examples import Example, example_from_json, parse_examples, text_key
+from maskwire.labels.examples import Example, ExamplesError, example_from_json, parse_examples, text_key
 from maskwire.protocol.definitions import sha256_hex
 from maskwire.resources.common import Page
 from maskwire.resources.evaluation import MAX_CASES, MAX_CASES_BYTES, CaseInfo, CasesChange
@@ -42,7 +42,13 @@ async def add(
     async with database.read() as session:
         target = await versions.find(session, name, version)
         text = (await references.sources(session, [target.id]))[target.id]
-    await asyncio.to_thread(lambda: check_examples(labelled, *text.load()))
+    try:
+        await asyncio.to_thread(lambda: check_examples(labelled, *text.load()))
+    except ExamplesError as error:
+        faults = str(error).partition(": ")[2]
+        raise InvalidRequestError(
+            f"nothing was saved, because a label does not fit {target.version}: {faults}"
+        ) from None
     lines = await asyncio.to_thread(lambda: {_key(each): _line(each) for each in labelled})
 
     async with database.write() as session:

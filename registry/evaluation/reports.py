@@ -88,7 +88,7 @@ async def _evaluate(
     replaced = await score_jobs.in_use(session, schema) if against is None else against
     replaced = [each for each in replaced if each != subject.version]
     shown = replaced if against and replaced else [previous, *replaced]
-    baselines = [[_Subject(each, known[each].sha256)] for each in dict.fromkeys(shown) if each in known]
+    baselines = [[_Subject(each, known[each].sha256)] for each in dict.fromkeys(shown) if each and each in known]
     for model, model_name in (await model_workers.models(session)).items():
         for baseline in baselines or [[]]:
             number = baseline[0].version if baseline else None

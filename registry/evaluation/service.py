@@ -136,7 +136,7 @@ class ModelService:
                 continue
             case, encoded = read_line(line), None
             if _plain(case.text) not in examples:
-                task = ExtractionTask(subject, case.text, case.reference_time and case.reference_time.isoformat())
+                task = ExtractionTask(subject, case.text, case.to_json().get("reference_time"))
                 encoded = msgspec.msgpack.encode(await self._scorer(task, lambda *report: None))
             async with self._database.write() as session:
                 await score_jobs.record(session, job, case_id, encoded)

@@ -64,12 +64,7 @@ class PlaygroundEditor:
         self._root, self.text, self.extraction = root, text, extraction
 
     def rows(self) -> list[EditorRow]:
-        steps = defaultdict[str, dict[str, None]](dict)
-        for pointer in self.extraction.fields:
-            path = split_pointer(pointer)
-            for depth, step in enumerate(path):
-                steps[join_pointer("", *path[:depth])][step] = None
-        return list(islice(self._rows(self._root, "", steps), MAX_ROWS))
+        return list(islice(self._rows(self._root, "", self._steps()), MAX_ROWS))
 
     def pieces(self) -> list[TextPiece]:
         spans = [(*row.field.span, row) for row in self.rows() if row.field and row.field.span]
@@ -108,14 +103,23 @@ class PlaygroundEditor:
 
     def document(self) -> Any:
         """Returns the stated values as a document. An array closes up over the items that were emptied."""
-        holder: dict[str, Any] = {}
+        holder, containers = dict[str, Any](), self._steps()
         for pointer, field in self.extraction.fields.items():
-            if (value := stated(jsontext.loads(field.value))) is not None:
+            if pointer not in containers and (value := stated(jsontext.loads(field.value))) is not None:
                 parent, (*path, last) = holder, ["", *split_pointer(pointer)]
                 for step in path:
                     parent = parent.setdefault(step, {})
                 parent[last] = _Leaf(value)
         return _assemble(self._root, holder[""]) if holder else [] if _is_array(self._root) else {}
+
+    def _steps(self) -> dict[str, dict[str, None]]:
+        """Returns the keys or indexes that the extraction has in each container, by the container's pointer."""
+        steps = defaultdict[str, dict[str, None]](dict)
+        for pointer in self.extraction.fields:
+            path = split_pointer(pointer)
+            for depth, step in enumerate(path):
+                steps[join_pointer("", *path[:depth])][step] = None
+        return steps
 
     def _rows(self, node: FieldNode, pointer: str, steps: Mapping[str, Mapping[str, None]]) -> Iterator[EditorRow]:
         present, field = steps.get(pointer, {}), self.extraction.fields.get(pointer)

@@ -85,4 +85,4 @@ async def _cases_page(db: Database, context: RequestContext, name: str, **outcom
     async with db.read() as session:
         cases = await labelled_texts.list_all(session, name, LabelUse.CASE, context.after, PAGE_ITEMS)
         evaluation = await reports.evaluate(session, name, versions.LATEST)
-    return context.page("cases", name=name, cases=cases, evaluation=evaluation, **{"change": None} | outcome)
+    return context.page("cases", 200, name=name, cases=cases, evaluation=evaluation, **{"change": None} | outcome)

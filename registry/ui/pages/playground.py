@@ -43,8 +43,7 @@ async def extract_text(db: Db, context: InjectedContext, name: FromPath[str]) ->
     if not (ticket := context.form["ticket"]):
         async with db.read() as session:
             version = await versions.find(session, name, _version(context))
-        time = typed.reference_time and typed.reference_time.isoformat()
-        ticket = await playground.submit(db, version.id, typed.text, time)
+        ticket = await playground.submit(db, version.id, typed.text, typed.to_json().get("reference_time"))
     extraction, progress = await playground.wait(db, ticket, WAIT_SECONDS)
     if extraction is None:
         return await _page(db, context, name, ticket=ticket, progress=progress)
@@ -111,6 +110,7 @@ async def _page(
     rows, pieces = await asyncio.to_thread(lambda: (editor.rows(), editor.pieces())) if editor else ([], [])
     return context.page(
         "playground",
+        200,
         schema=schema,
         version=version.version,
         numbers=numbers[::-1],
