@@ -21,11 +21,11 @@ from device_agent.server.preparation import OutputGrammar, PreparedRequest
 from device_agent.server.prompts import (
     END_OF_CALLS,
     START_OF_CALLS,
-    SourceText,
+    RequestText,
     call_opening,
     messages_for,
     prompt_of,
-    source_text,
+    request_text,
 )
 from maskwire.jsontools import jsontext
 
@@ -58,7 +58,7 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
         "reference_time": request.maskwire.read_reference_time(),
         "cancel": cancel,
     }
-    if prepared.answer and (source := source_text(prepared)) and finds_values(prepared.answer.grammar):
+    if prepared.answer and (source := request_text(prepared)) and finds_values(prepared.answer.grammar):
         return _filled(prepared, prepared.answer, source, options, emit)
     # Every function must fit, or the budget would choose which one is called.
     needs = [
@@ -88,7 +88,7 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
 
 
 def _filled(
-    prepared: PreparedRequest, target: OutputGrammar, source: SourceText, options: GenerationOptions, emit: _Emit
+    prepared: PreparedRequest, target: OutputGrammar, source: RequestText, options: GenerationOptions, emit: _Emit
 ) -> ReplySummary:
     """Finds the values in the text. Any of them may be flagged, so the document is sent only when it is whole."""
     model, own = prepared.model, options | {"rules": target.rules}

@@ -34,25 +34,25 @@ def call_opening(name: str, *, first: bool) -> str:
     return ("[" if first else "}, ") + f'{{"name": {jsontext.dumps(name)}, "arguments":'
 
 
-class SourceText(NamedTuple):
+class RequestText(NamedTuple):
     """A text to fill a registered schema from, and what the request's system messages say."""
 
     text: str
     instructions: str
 
 
-def source_text(prepared: PreparedRequest) -> SourceText | None:
+def request_text(prepared: PreparedRequest) -> RequestText | None:
     """Returns the text if the request is one user message to a registered schema. Otherwise it is a conversation."""
     messages = prepared.request.messages
     spoken = [message for message in messages if message.role not in ("system", "developer")]
     if not (prepared.answer and prepared.answer.origin) or prepared.tools or [each.role for each in spoken] != ["user"]:
         return None
-    return SourceText(spoken[0].text, "\n\n".join(each.text for each in messages if each is not spoken[0]))
+    return RequestText(spoken[0].text, "\n\n".join(each.text for each in messages if each is not spoken[0]))
 
 
 def prompt_of(prepared: PreparedRequest) -> Prompt:
     """Returns what the user said, as `generate` would have been given it."""
-    if source := source_text(prepared):
+    if source := request_text(prepared):
         return source.text
     return [{"role": message.role, "content": message.text} for message in prepared.request.messages]
 
@@ -60,7 +60,7 @@ def prompt_of(prepared: PreparedRequest) -> Prompt:
 def messages_for(prepared: PreparedRequest) -> list[dict[str, str]]:
     """Returns the messages for the model, with a description of the request's schema and tools."""
     messages, answer = list(_plain_messages(prepared.request)), None if prepared.must_call else prepared.answer
-    if answer and (source := source_text(prepared)):
+    if answer and (source := request_text(prepared)):
         return prepared.model.messages(answer.grammar, *source)
     guidance = [answer.description] if answer else []
     if prepared.tools:
