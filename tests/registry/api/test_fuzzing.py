@@ -48,6 +48,6 @@ def test_schemathesis_finds_no_server_error(postgres, tmp_path):
         assert run.returncode == 0
         operations = sum(map(len, rig.http.get(description).json()["paths"].values()))
         assert int(re.search(r"Tested: (\d+)", run.stdout)[1]) == operations
-        assert rig.client.schema("ticket").versions, "the fuzzer's token still works"
+        assert list(rig.client.schemas(deleted=True)), "the fuzzer's token still works"
         errors = str(rig.rows(select(Job.error)))
         assert "internal error" not in errors and "crashed" not in errors
