@@ -14,6 +14,7 @@ from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
+from maskwire.jsontools import jsontext
 from maskwire.labels.example_checks import check_examples
 from maskwire.labels.example_files import read_example_file
 from maskwire.labels.examples import Example, example_from_json, without_repeats
@@ -43,10 +44,12 @@ class FinderCache:
             finder = FieldFinder(
                 self._parts,
                 tree_of(grammar),
+                grammar.vocabulary,
                 instructions=settings.instructions,
                 examples=without_repeats(examples),
                 precision=settings.precision,
                 cache_dir=(origin and origin.cache_dir) or Path(platformdirs.user_cache_dir("maskwire"), "learned"),
+                schema_text=jsontext.dumps([grammar.schema, dict(grammar.references)]),
             )
         kept[:] = [(key, finder), *(each for each in kept if each[1] is not finder)][:MAX_FINDERS]
         return finder

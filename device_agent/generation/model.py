@@ -225,7 +225,7 @@ class Model(AbstractContextManager["Model"]):
         from device_agent.fields import ModelParts
         from device_agent.generation.finders import FinderCache
 
-        return FinderCache(ModelParts(engine=self.engine, chat=self._chat, codec=self.codec, key=self.fingerprint))
+        return FinderCache(ModelParts(self.engine, self._chat, self.codec, f"{self.path.resolve()} {self._stamp}"))
 
     def _tokens(self, messages: Sequence[ChatMessage], *, thinking: bool) -> list[int]:
         # No real text averages this many characters a token, and tokenizing a huge one takes long.
@@ -238,10 +238,6 @@ class Model(AbstractContextManager["Model"]):
 
 def finds_values(grammar: Grammar) -> bool:
     """Returns whether a text has values to be found for `grammar`. If not, the model writes the whole document."""
-    import importlib.util
-
-    if not importlib.util.find_spec("device_agent.fields"):
-        return False
     return grammar.schema is not None and tree_of(grammar).kind != "written"
 
 

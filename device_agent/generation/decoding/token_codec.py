@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
+from cachetools import LRUCache
 from numpy.typing import NDArray
 
 from maskwire.matching.vocabulary import MAX_TOKEN_BYTES
@@ -22,6 +23,7 @@ class TokenCodec:
         self._text = b"".join(pieces)
         self._offsets = np.cumsum([0, *map(len, pieces)], dtype=np.uint32)
         self._tokenize = tokenize
+        self._starting_with = LRUCache[bytes, NDArray[np.intp]](4096)
 
     def __len__(self) -> int:
         return len(self._offsets) - 1
@@ -45,6 +47,15 @@ class TokenCodec:
         for length in range(1, min(len(data), MAX_TOKEN_BYTES) + 1):
             if (token := self._by_bytes.get(data[:length])) is not None:
                 yield token
+
+    def starting_with(self, data: bytes) -> NDArray[np.intp]:
+        """Returns the tokens whose bytes begin with `data`."""
+        if data not in self._starting_with:
+            text, tokens = np.frombuffer(self._text, np.uint8), np.flatnonzero(np.diff(self._offsets) >= len(data))
+            for at, byte in enumerate(data):
+                tokens = tokens[text[self._offsets[tokens] + at] == byte]
+            self._starting_with[data] = tokens
+        return self._starting_with[data]
 
     @cached_property
     def structural(self) -> NDArray[np.intp]:

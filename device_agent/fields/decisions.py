@@ -1,0 +1,108 @@
+"""Takes each slot's most likely value, and flags the ones that a person should check."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from device_agent.fields.joint import SharedSpans, may_conflict
+from device_agent.fields.slots import Candidate, ItemList, MemberMap, Reading, Slot, ValueSet, overlap, slots_of
+from device_agent.results import FieldResult
+from maskwire.jsontools.pointers import join_pointer
+
+GUESS = 0.3  # a value that is less likely is not offered, even flagged
+SURE_OF_ABSENCE = 0.5
+
+
+@dataclass
+class FieldDecider:
+    """Decides the slots of one document, which must have been weighed."""
+
+    threshold: float
+    shared: SharedSpans = ()
+    exact_spans: bool = False  # examples have shown where values begin and end
+
+    def decide(self, reading: Reading) -> dict[str, FieldResult]:
+        """Returns a result for each leaf, by its pointer."""
+        self._taken = self._assign(reading)
+        return self._results(reading, "")
+
+    def _assign(self, reading: Reading) -> dict[Slot, tuple[Candidate, float]]:
+        """Gives out the candidates, the most likely first, so that one span does not fill two slots."""
+        offers = []
+        for group in _rival_groups(reading):
+            rivals = [each for slot in group for each in slot.candidates if each.probability > 0.005]
+            for slot in group:
+                likely = (each for each in slot.candidates if each.probability > 0.05)
+                offers += [(slot, each, self._confidence(slot, each, rivals)) for each in likely]
+        taken: dict[Slot, tuple[Candidate, float]] = {}
+        holders = defaultdict[int, list[Slot]](list)  # by character
+        for slot, candidate, confidence in sorted(offers, key=lambda offer: -offer[1].probability):
+            characters = range(*candidate.span or (0, 0))
+            others = {other for at in characters for other in holders[at] if may_conflict(slot, other, self.shared)}
+            # A part of another value, such as the order number in a complaint, needs evidence enough of its own.
+            is_nested = all(taken[other][0].span != candidate.span and other.node is not slot.node for other in others)
+            if slot not in taken and confidence >= GUESS and (not others or (is_nested and confidence > 0.6)):
+                taken[slot] = candidate, confidence
+                for at in characters:
+                    holders[at].append(slot)
+        return taken
+
+    def _confidence(self, slot: Slot, candidate: Candidate, rivals: list[Candidate]) -> float:
+        """Adds up the places of one value. With no examples to follow, a word more or less is half as good."""
+        own = [each for each in slot.candidates if each is candidate or (each.value == candidate.value is not None)]
+        confidence = sum(each.probability for each in own)
+        if not self.exact_spans and slot.node.kind == "copied" and not slot.node.has_pattern:
+            confidence += (
+                sum(each.probability for each in rivals if each not in own and overlap(each.span, candidate.span)) / 2
+            )
+        return min(1.0, confidence)
+
+    def _results(self, reading: Reading, pointer: str) -> dict[str, FieldResult]:
+        if isinstance(reading, Slot):
+            return {pointer: self._result(reading)}
+        if isinstance(reading, MemberMap):
+            parts = [(join_pointer(pointer, name), part) for name, part in reading.members.items()]
+            return {at: result for place, part in parts for at, result in self._results(part, place).items()}
+        fixed = len(reading.node.prefix)
+        given: list[Reading] = [*reading.items] if isinstance(reading, ItemList) else [*reading.slots]
+        items = sorted((item for item in given[fixed:] if self._is_stated(item)), key=self._start)
+        if isinstance(reading, ValueSet) and reading.node.item and reading.node.item.kind != "converted":
+            values = {repr(self._taken[slot][0].value): slot for item in reversed(items) for slot in slots_of(item)}
+            items = [item for item in items if item in values.values()]  # to say a thing twice is not two things
+        results = {}
+        for index, item in enumerate([*given[:fixed], *items]):
+            results |= self._results(item, join_pointer(pointer, index))
+        return results or {pointer: _absent(min((slot.absent for slot in slots_of(reading)), default=1.0))}
+
+    def _is_stated(self, item: Reading) -> bool:
+        return any(slot in self._taken for slot in slots_of(item))
+
+    def _start(self, item: Reading) -> float:
+        spans = (self._taken[slot][0].span for slot in slots_of(item) if slot in self._taken)
+        return next((span[0] for span in spans if span), float("inf"))
+
+    def _result(self, slot: Slot) -> FieldResult:
+        if slot not in self._taken:
+            return _absent(slot.absent)
+        candidate, confidence = self._taken[slot]
+        result = FieldResult(candidate.value, candidate.span, round(confidence, 4), False)
+        if candidate.problem:
+            return result.flagged(*candidate.problem)
+        if confidence < self.threshold:
+            return result.flagged(
+                "uncertain", f"the confidence is {confidence:.0%}, and {self.threshold:.0%} is needed"
+            )
+        return result
+
+
+def _absent(confidence: float) -> FieldResult:
+    result = FieldResult(None, None, round(confidence, 4), False)
+    is_sure = confidence >= SURE_OF_ABSENCE
+    return result if is_sure else result.flagged("uncertain", "the text may state this value, but it was not found")
+
+
+def _rival_groups(reading: Reading) -> list[list[Slot]]:
+    """Returns the slots, with those of one array of scalars together."""
+    if isinstance(reading, Slot | ValueSet):
+        return [list(slots_of(reading))]
+    parts = reading.items if isinstance(reading, ItemList) else reading.members.values()
+    return [group for part in parts for group in _rival_groups(part)]

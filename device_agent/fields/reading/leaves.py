@@ -1,0 +1,164 @@
+"""Collects the candidates of one leaf, and the evidence for each."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from device_agent.fields.reading.clues import option_clues, span_clues
+from device_agent.fields.reading.passage import Passage
+from device_agent.fields.reading.prompt import spell
+from device_agent.fields.reading.questions import Question
+from device_agent.fields.slots import Candidate, Evidence, Slot, Tags, TextSpan, overlap
+from maskwire.inspection.field_tree import FieldNode
+
+MAX_PLACES = 4  # of one string, if the text repeats it
+MAX_TAGGED = 4  # spans that the tagger proposes for one slot
+_UNLISTED_FLOOR = 0.05  # the least probability of a span that is none of the options
+
+
+@dataclass(frozen=True)
+class AnswerPlace:
+    """A place in the model's answer: the text so far, what leads to a value, and the ways to give none."""
+
+    context: str
+    lead: str = " "
+    refusals: Sequence[str] = (" null",)
+
+
+class LeafReader:
+    """Reads one leaf. `question` goes to the model, unless the tagger is sure; then `slot` gives the result."""
+
+    def __init__(
+        self, passage: Passage, node: FieldNode, tags: Tags, place: AnswerPlace, used: Collection[TextSpan] = ()
+    ) -> None:
+        self.node, self._passage, self._used = node, passage, used
+        self._tagged_spans, self._tagged_options = tags.spans.get(node.path), tags.options.get(node.path)
+        self.is_taught = (self._tagged_options if node.kind == "chosen" else self._tagged_spans) is not None
+        self.is_in_array, self._opens_array = None in node.path, place.lead.endswith("[")
+        self.listed = [each for each in self._list() if not self._is_used(each)]
+        spellings = [[place.lead + text for text in self._spellings(each)] for each in self.listed]
+        self.question = Question(place.context, [place.refusals, *spellings])
+        if node.kind == "copied" or (node.kind == "chosen" and all(isinstance(each, str) for each in node.options)):
+            self.question.opening = f'{place.lead}"'
+            self.question.span_floor = _UNLISTED_FLOOR if node.kind == "chosen" else self.question.span_floor
+
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self.listed or self.question.opening)
+
+    def tagger_probability(self, candidate: Candidate) -> float:
+        if self.node.kind == "chosen":
+            return (self._tagged_options or {}).get(spell(candidate.value), 0.0)
+        spans = self._tagged_spans or {}
+        if self.node.kind == "converted":
+            return min(1.0, sum(chance for span, chance in spans.items() if overlap(span, candidate.span)))
+        return spans.get(candidate.span, 0.0) if candidate.span else 0.0
+
+    @property
+    def tagger_certainty(self) -> float:
+        """The probability of the tagger's most likely outcome, which may be "not stated"."""
+        chances = [self.tagger_probability(each) for each in self.listed]
+        if sum(chances) > 1.1:  # it sees two values
+            return 0.0
+        return max([*chances, 1 - sum((self._tagged_options or self._tagged_spans or {}).values())])
+
+    def slot(self) -> Slot:
+        """Returns the candidates with their evidence. Each name of evidence starts with the way it was gathered."""
+        asked = bool(self.question.answers)
+        chances = self._model_probabilities() if asked else dict.fromkeys(self.listed, 0.0)
+        group = self.node.kind if not self.is_taught else "both" if asked else "tagger"
+        shared: Evidence = {"bias": 1.0, "required": float(self.node.required and not self.node.nullable)}
+        if asked:
+            refused = min(max(self.question.answers[0], 1e-3), 1 - 1e-3)
+            shared["refusal"] = math.log(refused / (1 - refused))
+            # The model may prefer one string to an array, which says nothing against the array's first item.
+            stated = (
+                max(self.question.opened, 1e-3) if self._opens_array and self.node.kind == "copied" else 1 - refused
+            )
+        if self.is_taught and not self.is_in_array:
+            shared["tagger_stated"] = -_log(1 - sum(map(self.tagger_probability, chances)), 1e-3)
+        places = {candidate: sum(self._is_same(candidate, other) for other in chances) for candidate in chances}
+        total = sum(chance / places[candidate] for candidate, chance in chances.items()) + 1e-9
+        for candidate, chance in chances.items():
+            evidence = shared | self._clues(candidate)
+            if asked:
+                evidence |= {"model": _log(chance / stated, 1e-4), "model_share": _log(chance / total, 1e-3)}
+                evidence["model_sure"] = -_log(1 - chance / stated, 0.01)
+            if self.is_taught:
+                evidence["tagger"] = _log(tagged := self.tagger_probability(candidate), 1e-3)
+                evidence |= {"tagger_stated": -_log(1 - tagged, 1e-3)} if self.is_in_array else {}
+                evidence[self.node.kind] = 1.0
+            else:
+                candidate.offset = -math.log(places[candidate])
+            candidate.evidence = {f"{group}.{name}": float(value) for name, value in evidence.items() if value}
+        missed = {f"{group}.missed.{name}": value for name, value in shared.items()}
+        return Slot(self.node, list(chances), missed if chances or self.node.kind == "copied" else None)
+
+    def _list(self) -> list[Candidate]:
+        """Returns the candidates that are known before the model is asked."""
+        node, passage = self.node, self._passage
+        if node.kind == "converted" and node.target != "string":
+            return list(passage.converted(node))
+        if node.kind == "chosen":
+            return [Candidate(option, self._place_of(option)) for option in node.options]
+        tagged = sorted(self._tagged_spans or {}, key=lambda span: -(self._tagged_spans or {})[span])
+        spans = [
+            *(passage.codes(node) if node.has_pattern else ()),
+            *(tagged if self.is_in_array else tagged[:MAX_TAGGED]),
+        ]
+        return [passage.copied(node, span) for span in dict.fromkeys(spans)]
+
+    def _place_of(self, option: Any) -> TextSpan | None:
+        if isinstance(option, str):
+            places = self._passage.places_of(option.replace("_", " "), any_case=True)
+        elif isinstance(option, bool):
+            places = []
+        else:
+            places = [(each.start, each.end) for each in self._passage.mentions("number") if each.value == option]
+        return next((span for span in places if span not in self._used), None)
+
+    def _is_used(self, candidate: Candidate) -> bool:
+        return self.node.kind != "chosen" and any(overlap(candidate.span, span) for span in self._used)
+
+    def _spellings(self, candidate: Candidate) -> list[str]:
+        """Returns the ways in which the model may name a candidate. It may add a unit to a number's words."""
+        value, quoted = spell(candidate.value), spell(self._passage[candidate.span]) if candidate.span else ""
+        values = [value] if value[-1] in '"e]}' else [value + end for end in (",", "}", "]")]
+        if self.node.kind == "chosen":
+            return values
+        if self.node.target == "string":
+            return list(dict.fromkeys([quoted, value]))
+        return [quoted[:-1], *(values if candidate.value is not None and value != quoted else ())]
+
+    def _model_probabilities(self) -> dict[Candidate, float]:
+        chances = dict(zip(self.listed, self.question.answers[1:], strict=True))
+        known = {each.span for each in self.listed}
+        best = max([*self.question.spans.values(), 0.0])
+        for places, chance in self.question.spans.items():
+            if self.node.kind == "chosen":
+                # The model would rather copy words that are no option. Offering them keeps a near option from winning.
+                words = self._passage[places[0]]
+                if chance > _UNLISTED_FLOOR and not any(overlap(span, places[0]) for span in known):
+                    chances[Candidate(words, places[0], ("not_allowed", self.node.fault(words) or ""))] = chance
+            elif chance > max(best * 0.02, 1e-5):
+                found = (self._passage.copied(self.node, span) for span in places if span not in known)
+                chances |= dict.fromkeys([each for each in found if not self._is_used(each)][:MAX_PLACES], chance)
+        return chances
+
+    def _is_same(self, one: Candidate, other: Candidate) -> bool:
+        return one is other or (one.value is not None and self.node.kind != "chosen" and one.value == other.value)
+
+    def _clues(self, candidate: Candidate) -> Evidence:
+        if self.node.kind != "chosen":
+            assert candidate.span, "only an option can lack a span"
+            return span_clues(self._passage, self.node, candidate, candidate.span)
+        if candidate.problem:
+            return {"unlisted": 1.0}
+        description = self.node.option_descriptions[self.listed.index(candidate)]
+        is_rivalled = candidate.span is None and any(each.span for each in self.listed)
+        return option_clues(self._passage, self.node, candidate, description) | {"another_in_text": is_rivalled}
+
+
+def _log(value: float, floor: float) -> float:
+    return math.log(min(max(value, floor), 1.0))

@@ -1,0 +1,100 @@
+"""One window of a text, with what can be read from it without the model: words, numbers, dates and codes."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
+from datetime import datetime
+from functools import cached_property
+
+from device_agent.conversion import Mention, find_mentions, string_forms
+from device_agent.fields.slots import Candidate, TextSpan
+from maskwire.inspection.field_tree import FieldNode
+from maskwire.matching.source_text import word_spans
+
+MAX_CODE_WORDS = 12  # in a span that is tested against a pattern
+
+# Digits in groups, as in a phone number. Taking a part of them would bend the value.
+_DIGIT_GROUPS = re.compile(r"[+＋]?\d(?:[ \-－]?\d)++")
+_CODE_MARK = re.compile(r"[\d@＠_/]|[A-Z]{2}|[〇零幺一二三四五六七八九]{3}")
+_CLAUSE_END = re.compile(r"[,;!?，。；！？、\n]")
+
+
+class Passage:
+    """A text, and the candidates that it holds for a field."""
+
+    def __init__(self, text: str, reference_time: datetime | None = None) -> None:
+        self.text, self._reference_time = text, reference_time
+        self.words: list[TextSpan] = word_spans(text)
+        self._starts, self._ends = [start for start, _ in self.words], [end for _, end in self.words]
+        self._mentions: dict[str, list[Mention]] = {}
+        self._codes: dict[FieldNode, list[TextSpan]] = {}
+
+    def __getitem__(self, span: TextSpan) -> str:
+        return self.text[span[0] : span[1]]
+
+    def words_in(self, span: TextSpan) -> range:
+        """Returns the numbers of the words that `span` touches."""
+        return range(bisect_left(self._ends, span[0] + 1), bisect_left(self._starts, span[1]))
+
+    def places_of(self, phrase: str, *, any_case: bool = False) -> list[TextSpan]:
+        """Returns each span of whole words that equals `phrase`."""
+        found = re.finditer(re.escape(phrase), self.text, re.IGNORECASE if any_case else 0) if phrase else ()
+        return [span for span in (match.span() for match in found) if self.is_whole_words(span)]
+
+    def is_whole_words(self, span: TextSpan) -> bool:
+        words = self.words_in(span)
+        return bool(words) and (self._starts[words[0]], self._ends[words[-1]]) == span
+
+    def mentions(self, target: str) -> list[Mention]:
+        """Returns the numbers, dates or times that the text states."""
+        if target not in self._mentions:
+            self._mentions[target] = find_mentions(self.text, target, self._reference_time)
+        return self._mentions[target]
+
+    @cached_property
+    def digit_groups(self) -> list[TextSpan]:
+        return [match.span() for match in _DIGIT_GROUPS.finditer(self.text)]
+
+    def cuts_digits(self, span: TextSpan) -> bool:
+        """Returns whether `span` takes only a part of a group of digits."""
+        return any(start < edge < end for start, end in self.digit_groups for edge in span)
+
+    def codes(self, node: FieldNode) -> list[TextSpan]:
+        """Looks ahead to the spans that fit a field's pattern, and to the long numbers that nearly might."""
+        if node not in self._codes:
+            fitting = [span for span in self._code_like_spans if not self.copied(node, span).problem]
+            longest = [a for a in fitting if not any(a != b and b[0] <= a[0] and a[1] <= b[1] for b in fitting)]
+            numbers = [span for span in self.digit_groups if span[1] - span[0] > 2 and self.is_whole_words(span)]
+            self._codes[node] = [*longest, *(a for a in numbers if not any(b[0] <= a[0] < b[1] for b in longest))]
+        return self._codes[node]
+
+    def copied(self, node: FieldNode, span: TextSpan) -> Candidate:
+        """Returns a string field's value for a span: the span itself, unless a pattern needs a plainer form."""
+        text = self[span]
+        if not (fault := node.fault(text)):
+            return Candidate(text, span)
+        if node.has_pattern or node.options:
+            for form in string_forms(text)[1:]:
+                if not node.fault(form):
+                    return Candidate(form, span)
+        return Candidate(text, span, ("not_allowed", fault))
+
+    def converted(self, node: FieldNode) -> Iterator[Candidate]:
+        """Yields every number, date or time of the field's kind, whether or not the schema allows it."""
+        for start, end, value, doubt in self.mentions(node.target):
+            fault = value is not None and node.fault(value)
+            yield Candidate(
+                value, (start, end), ("not_allowed", fault) if fault else ("ambiguous", doubt) if doubt else None
+            )
+
+    @cached_property
+    def _code_like_spans(self) -> list[TextSpan]:
+        spans = []
+        for first, start in enumerate(self._starts):
+            for end in self._ends[first : first + MAX_CODE_WORDS]:
+                text = self.text[start:end]
+                if _CLAUSE_END.search(text) or (" " in text and re.search(r"[a-z]{2} | [a-z]{2}", text)):
+                    break
+                if text[-1].isalnum() and _CODE_MARK.search(text) and not self.cuts_digits((start, end)):
+                    spans.append((start, end))
+        return spans

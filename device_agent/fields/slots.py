@@ -1,0 +1,84 @@
+"""Slots and their candidates: the places of a document that may get a value, and the values that they may get."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from maskwire.inspection.field_tree import FieldNode
+
+TextSpan = tuple[int, int]  # in characters
+FieldPath = tuple[str | None, ...]
+Evidence = dict[str, float]  # by the name of its weight
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A value that the text may state. `problem` is a reason and a message, if it must be flagged when it is taken."""
+
+    value: Any
+    span: TextSpan | None
+    problem: tuple[str, str] | None = None
+    evidence: Evidence = field(default_factory=dict)
+    offset: float = 0.0  # added to its score
+    probability: float = 0.0
+
+
+@dataclass(eq=False)
+class Slot:
+    """One leaf. It takes one candidate, or none. `missed` is the evidence for a value that is not among them."""
+
+    node: FieldNode
+    candidates: list[Candidate] = field(default_factory=list)
+    missed: Evidence | None = None
+    absent: float = 1.0  # the probability that the text states no value
+
+
+@dataclass
+class ValueSet:
+    """An array of scalars. Each possible item is a slot with one value, so the items are decided one by one."""
+
+    node: FieldNode
+    slots: list[Slot]
+
+
+@dataclass
+class ItemList:
+    """An array of objects or arrays, or one whose first items each have their own schema."""
+
+    node: FieldNode
+    items: list["Reading"]
+
+
+@dataclass
+class MemberMap:
+    """An object, or one branch of a union."""
+
+    node: FieldNode
+    members: dict[str, "Reading"]
+
+
+Reading: TypeAlias = Slot | ValueSet | ItemList | MemberMap
+
+
+def slots_of(reading: Reading) -> Iterator[Slot]:
+    """Yields every slot, in the document's order."""
+    if isinstance(reading, Slot):
+        yield reading
+    elif isinstance(reading, ValueSet):
+        yield from reading.slots
+    else:
+        for part in reading.items if isinstance(reading, ItemList) else reading.members.values():
+            yield from slots_of(part)
+
+
+def overlap(one: TextSpan | None, other: TextSpan | None) -> bool:
+    """Returns whether two spans share a character."""
+    return bool(one and other and one[0] < other[1] and other[0] < one[1])
+
+
+@dataclass
+class Tags:
+    """What the tagger says about one text. A field that the examples did not teach is in neither mapping."""
+
+    spans: dict[FieldPath, dict[TextSpan, float]] = field(default_factory=dict)
+    options: dict[FieldPath, dict[str, float]] = field(default_factory=dict)  # by the option's JSON text
