@@ -18,6 +18,7 @@ from registry.api.errors import to_response
 from registry.api.etags import with_etags
 from registry.api.paths import EscapedPathApp, with_decoded_parameters
 from registry.api.routing import Db, handlers_in
+from registry.api.team_guard import with_team_reset
 from registry.api.token_guard import StrictRequest, actor_of
 from registry.db.database import Database
 from registry.schemas.version_cache import VersionCache
@@ -78,7 +79,7 @@ def create_app(database: Database, broker_url: str) -> Litestar:
             "actor": Provide(actor_of, sync_to_thread=False),
         },
         exception_handlers={Exception: to_response},
-        middleware=[with_decoded_parameters, with_etags],
+        middleware=[with_team_reset, with_decoded_parameters, with_etags],
         request_class=StrictRequest,
         request_max_body_size=MAX_BODY_BYTES,
         openapi_config=description,

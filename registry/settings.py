@@ -10,13 +10,14 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, get_args, overload
 
 import httpx
 import msgspec
 
-from maskwire.protocol.definitions import DEFAULT_HEARTBEAT_SECONDS
+from maskwire.protocol.definitions import DEFAULT_HEARTBEAT_SECONDS, InvalidNameError
 from maskwire.protocol.transport import parse_broker_url
+from maskwire.resources.access import Grant, RoleName, check_team
 from maskwire.system.network import is_loopback, plain_http_problem
 from registry.errors import SetupError
 
@@ -134,6 +135,22 @@ def _cloud_options(text: str) -> dict[str, Any]:
     return options
 
 
+def _group_grants(text: str) -> dict[str, list[Grant]]:
+    def grant(written: str) -> Grant:
+        team, colon, role = written.rpartition(":")
+        if role not in get_args(RoleName):
+            raise ValueError(
+                f"has {written!r}: write ROLE or TEAM:ROLE, with a role from {', '.join(get_args(RoleName))}"
+            )
+        return Grant(role, check_team(team) if colon else None)
+
+    try:
+        groups = msgspec.json.decode(text, type=dict[str, str | list[str]])
+        return {group: list(map(grant, [each] if isinstance(each, str) else each)) for group, each in groups.items()}
+    except (msgspec.DecodeError, InvalidNameError) as error:
+        raise ValueError(f'must be a JSON object such as {{"GROUP": "TEAM:ROLE"}}: {error}') from None
+
+
 def _webhook_key(text: str, *, min_bytes: int, allow_text: bool = False) -> bytes:
     """Decode base64, which may follow "whsec_". With `allow_text`, a secret without that prefix is the key itself."""
     text = text.strip()
@@ -184,6 +201,9 @@ class ServerSettings:
     rules_per_minute = _number(600, 1, 10**6, "calls of that webhook a minute for one device")
     results_days = _number(30, 1, _MAX_DAYS, "how long uploaded results are kept")
     results_mb_per_day = _number(100, 1, 10**6, "megabytes of results that one device may upload in a day")
+    oidc_groups = Variable[dict[str, list[Grant]]](
+        _group_grants, {}, "the roles that each of the provider's groups has"
+    )
 
     # The gateway. `BrokerSettings.from_environment`, which devices also use, reads the first five.
     mqtt_username = _optional(str, "the gateway's account at the broker")

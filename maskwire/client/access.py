@@ -15,9 +15,14 @@ class AccessCalls(RegistryConnection):
         """List the tokens, without their secrets."""
         return self._pages("/v1/tokens", Page[TokenInfo])
 
-    def create_token(self, name: str, role: RoleName, expires_in: int | None = None) -> NewToken:
-        """Create a token that expires after `expires_in` seconds, or never. Only this result has its secret."""
-        return self._post("/v1/tokens", NewToken, TokenRequest(name, role, expires_in))
+    def create_token(
+        self, name: str, role: RoleName, expires_in: int | None = None, *, team: str | None = None
+    ) -> NewToken:
+        """Create a token that expires after `expires_in` seconds, or never. Only this result has its secret.
+
+        With `team`, the role holds only within that team.
+        """
+        return self._post("/v1/tokens", NewToken, TokenRequest(name, role, expires_in, team))
 
     def revoke_token(self, name: str) -> TokenInfo:
         """Revoke a token. Its name cannot be used again."""

@@ -28,6 +28,10 @@ class DeviceCalls(RegistryConnection):
         """Set a device's labels. A value of None removes that label."""
         return self._call("PATCH", _device_path(device), bodies.DeviceInfo, bodies.LabelChanges(dict(labels)))
 
+    def move_device(self, device: str, team: str | None) -> bodies.DeviceInfo:
+        """Move a device to a team, or out of every team. It needs an admin's token that has no team."""
+        return self._call("PUT", f"{_device_path(device)}/team", bodies.DeviceInfo, bodies.DeviceMove(team))
+
     def revoke_device(self, device: str) -> bodies.DeviceInfo:
         """Revoke a device. This cannot be undone."""
         return self._post(f"{_device_path(device)}/revocation", bodies.DeviceInfo)
@@ -42,9 +46,11 @@ class DeviceCalls(RegistryConnection):
         uses: int = 1,
         expires_in: int = bodies.DEFAULT_TOKEN_SECONDS,
         labels: Mapping[str, str] | None = None,
+        *,
+        team: str | None = None,
     ) -> bodies.NewEnrolmentToken:
-        """Create a token that enrols up to `uses` devices within `expires_in` seconds, and gives them `labels`."""
-        request = bodies.EnrolmentTokenRequest(name, uses, expires_in, dict(labels or {}))
+        """Create a token that enrols up to `uses` devices into `team` within `expires_in` seconds, with `labels`."""
+        request = bodies.EnrolmentTokenRequest(name, uses, expires_in, dict(labels or {}), team)
         return self._post("/v1/enrolment-tokens", bodies.NewEnrolmentToken, request)
 
     def enrolment_tokens(self) -> Iterator[bodies.EnrolmentTokenInfo]:

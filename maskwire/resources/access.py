@@ -1,17 +1,20 @@
-"""API bodies for tokens and the audit log."""
+"""API bodies for tokens, teams and the audit log."""
 
 import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
 from maskwire.protocol.definitions import InvalidNameError
 
 MAX_TOKEN_SECONDS = 10 * 366 * 86_400
+# The label that holds a device's team. In a selector, the value NO_TEAM matches a device without that label.
+TEAM_LABEL = "maskwire.team"
+NO_TEAM = "(none)"
 
 RoleName = Literal["reader", "author", "operator", "admin"]
-TokenState = Literal["active", "expired", "revoked"]
+TokenState = Literal["active", "expired", "revoked", "used_up"]
 
 
 def check_token_name(name: str) -> str:
@@ -24,12 +27,33 @@ def check_token_name(name: str) -> str:
     return name
 
 
-class TokenRequest(Struct, forbid_unknown_fields=True):
-    """A request for a token. It expires after `expires_in` seconds, or else lasts until it is revoked."""
+def check_team(team: str) -> str:
+    """Returns a valid team name unchanged, or raises InvalidNameError."""
+    if not re.fullmatch(r"[^\W_][\w-]{0,62}", team):
+        raise InvalidNameError(
+            f"{team[:70]!r} is not a team's name: use up to 63 letters, digits, '_' or '-', "
+            "starting with a letter or digit"
+        )
+    return team
+
+
+class Grant(NamedTuple):
+    """A role within one team. With no team, the role holds in the whole registry."""
+
+    role: str
+    team: str | None
+
+
+class TokenRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A request for a token. It expires after `expires_in` seconds, or else lasts until it is revoked.
+
+    With a `team`, its role holds only within that team. The default is the caller's own team, if it has one.
+    """
 
     name: str
     role: RoleName
     expires_in: Annotated[int, Meta(ge=1, le=MAX_TOKEN_SECONDS)] | None = None
+    team: str | None = None
 
 
 class TokenInfo(Struct):
@@ -41,16 +65,20 @@ class TokenInfo(Struct):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    team: str | None = None
 
 
-class NewToken(TokenInfo):
+class NewToken(TokenInfo, kw_only=True):
     """A new token with its secret, `token`. The registry keeps only the hash, so it cannot give the secret again."""
 
     token: str
 
 
 class AuditInfo(Struct):
-    """One entry in the audit log. `actor` is the name of a token, or "(system)"."""
+    """One entry in the audit log. `actor` is the name of a token, "user:" and a person's name, or "(system)".
+
+    If the subject is a device's id, `device_name` is that device's name.
+    """
 
     id: int
     at: datetime
@@ -58,3 +86,4 @@ class AuditInfo(Struct):
     action: str
     subject: str
     details: dict[str, Any]
+    device_name: str | None = None

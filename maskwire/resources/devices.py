@@ -14,13 +14,17 @@ MAX_TOKEN_SECONDS = 3650 * 86_400
 DEFAULT_TOKEN_SECONDS = 86_400
 
 
-class EnrolmentTokenRequest(Struct, forbid_unknown_fields=True):
-    """A request for an enrolment token. `expires_in` is in seconds. Each device that enrols gets the `labels`."""
+class EnrolmentTokenRequest(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A request for an enrolment token. `expires_in` is in seconds.
+
+    Each device that enrols gets the `labels`, and belongs to `team`. The default is the caller's own team, if any.
+    """
 
     name: Label
     uses: Annotated[int, Meta(ge=1, le=MAX_TOKEN_USES)] = 1
     expires_in: Annotated[int, Meta(ge=1, le=MAX_TOKEN_SECONDS)] = DEFAULT_TOKEN_SECONDS
     labels: Labels = field(default_factory=dict)
+    team: str | None = None
 
 
 class EnrolmentTokenInfo(Struct):
@@ -33,9 +37,10 @@ class EnrolmentTokenInfo(Struct):
     created_at: datetime
     expires_at: datetime | None
     revoked_at: datetime | None
+    team: str | None = None
 
 
-class NewEnrolmentToken(EnrolmentTokenInfo):
+class NewEnrolmentToken(EnrolmentTokenInfo, kw_only=True):
     """A new enrolment token with its secret, `token`, which is given only this once."""
 
     token: str
@@ -52,6 +57,12 @@ class LabelChanges(Struct, forbid_unknown_fields=True):
     """The labels to set on a device. A null value removes that label."""
 
     labels: Annotated[dict[LabelKey, Label | None], Meta(max_length=2 * MAX_LABELS)]
+
+
+class DeviceMove(Struct, forbid_unknown_fields=True):
+    """The team to move a device to. With null, the device belongs to no team."""
+
+    team: str | None
 
 
 class StarterRequest(Struct, forbid_unknown_fields=True):
@@ -125,3 +136,4 @@ class DeviceInfo(Struct):
     refused: dict[str, int]
     usage: list[Usage]
     copied: bool = False
+    team: str | None = None

@@ -1,4 +1,4 @@
-"""`maskwire devices`: lists, labels and revokes devices, and syncs offline ones."""
+"""`maskwire devices`: lists, labels, moves and revokes devices, and syncs offline ones."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -62,6 +62,18 @@ def label(device: str, labels: tuple[str, ...], remove: tuple[str, ...], as_json
     """Set and remove a device's labels."""
     changes = {**dict.fromkeys(map(check_label_key, remove)), **parse_labels(labels)}
     _show(connect().label_device(device, changes), as_json)
+
+
+@command.command()
+@click.argument("device")
+@click.option("--team", help="The team that gets the device.")
+@click.option("--no-team", is_flag=True, help="Take the device out of its team.")
+@output.json_option
+def move(device: str, team: str | None, no_team: bool, as_json: bool) -> None:
+    """Move a device to another team. It gives up the old team's schemas. This needs an admin token with no team."""
+    if (team is None) != no_team:
+        raise click.UsageError("give either --team TEAM or --no-team")
+    _show(connect().move_device(device, team), as_json)
 
 
 @command.command()
@@ -130,6 +142,7 @@ def _show(device: DeviceInfo, as_json: bool) -> None:
     lines = [
         f"{device.name} (device {device.id}): {_condition(device)}",
         f"schemas: {_schemas(device)}",
+        *([f"team: {device.team}"] if device.team else []),
         f"labels: {describe_labels(device.labels)}",
         f"last report: {f'{device.reported_at:%F %T} UTC' if device.reported_at else 'none'}",
         *(f"problem: {problem.detail}" for problem in device.problems),

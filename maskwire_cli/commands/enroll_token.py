@@ -22,12 +22,13 @@ def command() -> None:
 @click.option("--uses", type=click.IntRange(1, MAX_TOKEN_USES), default=1, show_default=True, help="Its device limit.")
 @click.option("--expires", type=duration, default="1d", show_default=True, help="How long the token is valid.")
 @click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="A label for each device that it enrols.")
+@click.option("--team", help="The team that owns those devices. Default: your own.")
 @output.json_option
-def create(name: str, uses: int, expires: int, labels: tuple[str, ...], as_json: bool) -> None:
+def create(name: str, uses: int, expires: int, labels: tuple[str, ...], team: str | None, as_json: bool) -> None:
     """Create a token for MASKWIRE_ENROLL_TOKEN, and print it. The registry stores only its hash."""
     if not 0 < expires <= MAX_TOKEN_SECONDS:
         raise click.BadParameter(f"give a time from 1s to {MAX_TOKEN_SECONDS // 86_400}d", param_hint="--expires")
-    made = connect().create_enrolment_token(name, uses, expires, parse_labels(labels))
+    made = connect().create_enrolment_token(name, uses, expires, parse_labels(labels), team=team)
     output.print_result(as_json, made, made.token)
 
 
@@ -36,9 +37,14 @@ def create(name: str, uses: int, expires: int, labels: tuple[str, ...], as_json:
 def list_tokens(as_json: bool) -> None:
     """List the enrolment tokens, and how often each has been used."""
     found = list(connect().enrolment_tokens())
-    rows = [(t.name, f"{t.uses:,} of {t.max_uses:,}", _condition(t), describe_labels(t.labels)) for t in found]
+    rows = [
+        (t.name, t.team or "-", f"{t.uses:,} of {t.max_uses:,}", _condition(t), describe_labels(t.labels))
+        for t in found
+    ]
     empty = "No enrolment tokens. Make one with 'maskwire enroll-token create NAME'."
-    output.print_result(as_json, {"tokens": found}, format_table(("NAME", "USED", "STATE", "LABELS"), rows, empty))
+    output.print_result(
+        as_json, {"tokens": found}, format_table(("NAME", "TEAM", "USED", "STATE", "LABELS"), rows, empty)
+    )
 
 
 @command.command()

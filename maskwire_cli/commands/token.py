@@ -19,13 +19,14 @@ def command() -> None:
 @command.command("create")
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(get_args(RoleName)))
+@click.option("--team", help="Limit the role to this team, which owns the schemas named TEAM.*. Default: your own.")
 @click.option("--expires", type=duration, help="How long it lasts, such as 12h or 90d. Default: until it is revoked.")
 @json_option
-def create_token(name: str, role: RoleName, expires: int | None, as_json: bool) -> None:
+def create_token(name: str, role: RoleName, team: str | None, expires: int | None, as_json: bool) -> None:
     """Create a token and print it. It cannot be shown again, because only its hash is stored."""
     if expires is not None and not 0 < expires <= MAX_TOKEN_SECONDS:
         raise click.UsageError(f"--expires must be a time from 1s to {MAX_TOKEN_SECONDS // 86_400}d")
-    made = connect().create_token(name, role, expires)
+    made = connect().create_token(name, role, expires, team=team)
     print_result(as_json, made, made.token)
 
 
@@ -35,9 +36,16 @@ def list_tokens(as_json: bool) -> None:
     """List the tokens, without their secrets."""
     found = list(connect().tokens())
     rows = [
-        (each.name, each.role, each.state, f"{each.expires_at:%F %T}" if each.expires_at else "never") for each in found
+        (
+            each.name,
+            each.role,
+            each.team or "-",
+            each.state.replace("_", " "),
+            f"{each.expires_at:%F %T}" if each.expires_at else "never",
+        )
+        for each in found
     ]
-    table = format_table(("NAME", "ROLE", "STATE", "EXPIRES (UTC)"), rows, "No tokens.")
+    table = format_table(("NAME", "ROLE", "TEAM", "STATE", "EXPIRES (UTC)"), rows, "No tokens.")
     print_result(as_json, {"tokens": found}, table)
 
 

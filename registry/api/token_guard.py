@@ -8,10 +8,11 @@ from typing import Any
 from litestar import Request
 from litestar.connection import ASGIConnection
 from litestar.handlers import BaseRouteHandler
-from litestar.types import Guard
+from litestar.types import Guard, Scope
 
 from maskwire.jsontools import jsontext
 from registry.api import rate_limits
+from registry.api.team_guard import enter_team
 from registry.auth import tokens
 from registry.auth.tokens import Role
 from registry.db.tables.access import AccessToken
@@ -27,17 +28,18 @@ def requires(role: Role, *, basic: bool = False) -> Guard:
                 "send a token, as 'Authorization: Bearer TOKEN'" + " or as the Basic password" * basic
             )
         token = await tokens.authenticate_request(connection.app.state.database, secret)
-        check_role(token, role)
-        connection.scope["auth"] = token
+        admit(connection.scope, token, role)
 
     return guard
 
 
-def check_role(token: AccessToken, role: Role) -> None:
-    """Charge the token's rate limit, and raise ForbiddenError unless the token holds `role`."""
+def admit(scope: Scope, token: AccessToken, role: Role) -> None:
+    """Charge the token's rate limit, and limit the request to its team. Raise ForbiddenError unless it holds `role`."""
+    scope["auth"] = token
     rate_limits.charge("token", token.name)
-    if not Role(token.role).holds(role):
+    if not tokens.holds(token, role):
         raise ForbiddenError(f"this needs a token with the role {role}, and {token.name!r} has the role {token.role}")
+    enter_team(scope, token.team)
 
 
 def _secret(header: str, basic: bool) -> str:

@@ -38,7 +38,7 @@ async def sign_in(session: AsyncSession, secret: str) -> str:
     cookie = new_cookie()
     await session.execute(delete(Login).where(Login.expires_at <= now()))
     session.add(Login(sha256=sha256_hex(cookie.encode()), token_id=token.id, expires_at=now() + LIFETIME))
-    audit.record(session, token.name, "token.sign_in", token.name)
+    audit.record(session, token.name, "token.sign_in", token.name, owner=token.team)
     return cookie
 
 

@@ -6,7 +6,6 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.protocol.definitions import sha256_hex
 from registry.db.database import insert_if_new
 from registry.db.tables.fleet import BlobEncoding, StoredBlob
-from registry.errors import NotFoundError
 
 NO_BASE = ""
 
@@ -30,14 +29,6 @@ async def put_patch(session: AsyncSession, base: str, target: str, patch: bytes 
 async def read(session: AsyncSession, sha256: str) -> bytes:
     """Return a blob that is known to exist."""
     return (await session.scalars(select(StoredBlob.data).where(StoredBlob.sha256 == sha256))).one()
-
-
-async def find(session: AsyncSession, sha256: str) -> bytes:
-    """Return the blob whose hash a user gave, or raise NotFoundError."""
-    query = select(StoredBlob.data).where(StoredBlob.sha256 == sha256)
-    if not sha256.isalnum() or (data := await session.scalar(query)) is None:
-        raise NotFoundError(f"there is no blob {sha256[:64]!r}")
-    return data
 
 
 async def read_part(session: AsyncSession, sha256: str, offset: int, length: int) -> bytes | None:

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from registry.db.team_rows import acting_for
+
 LARGE_FLEET = 200
 RECOUNT_SECONDS = 5.0
 MAX_AGE_SECONDS = 30.0
@@ -45,7 +47,8 @@ class DeviceCountCache:
             del self._refreshing[name]
 
     async def _count(self, session: AsyncSession, name: str, count: CountFunction) -> Counts:
-        started, counts = time.monotonic(), await count(session, name)
+        with acting_for(None):  # all callers share the cache
+            started, counts = time.monotonic(), await count(session, name)
         if sum(counts.values()) >= LARGE_FLEET:
             self._cache[name] = started, counts
         else:

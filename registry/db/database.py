@@ -20,7 +20,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, async_sessionmaker, create_asyn
 from sqlalchemy.orm import InstrumentedAttribute
 
 from maskwire.protocol.definitions import one_line
-from registry.db import postgres
+from registry.db import postgres, team_rows
 from registry.db.count_cache import DeviceCountCache
 from registry.db.lookups import LookupPool
 from registry.db.tables.base import Base
@@ -59,6 +59,7 @@ class Database:
             self.local_queue = PgQueuer.in_memory()
             # SQLite has no row locks; one writer at a time gives what FOR UPDATE gives on PostgreSQL.
             self._write_lock = asyncio.Lock()
+        team_rows.limit_statements(self.engine.sync_engine)
         self._count_cache = DeviceCountCache(self.read)
         shared: dict[str, object] = {LOCAL_QUEUE: self.local_queue, RECENT_COUNTS: self._count_cache}
         self._sessions = async_sessionmaker(self.engine, expire_on_commit=False, info=shared)

@@ -1,4 +1,4 @@
-"""Finds, describes, labels and revokes devices, for the API and the UI."""
+"""Finds, describes, labels, moves and revokes devices, for the API and the UI."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -9,15 +9,17 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import MAX_LABELS, check_device_id, check_label_key
 from maskwire.protocol.messages import DesiredState, EnrolmentRequest, Report
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import Page
 from maskwire.resources.devices import DeviceInfo, DeviceSchema
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.database import fetch_page
 from registry.db.tables.base import now
 from registry.db.tables.enrolment import CertificateIssuer, DeviceAdmission
 from registry.db.tables.fleet import Deployment, Device
-from registry.errors import ConflictError, InvalidRequestError, NotFoundError
+from registry.db.team_rows import acting_team
+from registry.errors import ConflictError, ForbiddenError, InvalidRequestError, NotFoundError
 from registry.fleet.batches import DeviceRow
 
 # Set from each report: the model file's SHA-256, and the agent's version.
@@ -33,6 +35,15 @@ def check_editable(labels: Mapping[str, object]) -> None:
     for key in labels:
         if key in AUTOMATIC_LABELS:
             raise InvalidRequestError(f"the label {key!r} is set by each device, and cannot be edited")
+        if key == TEAM_LABEL:
+            raise InvalidRequestError(
+                f"the label {key!r} comes from the enrolment token's team, or from 'maskwire devices move'"
+            )
+
+
+def team_label(team: str | None) -> dict[str, str]:
+    """Returns the labels that put a device in `team`."""
+    return {TEAM_LABEL: team} if team else {}
 
 
 async def is_known(session: AsyncSession, device: str) -> bool:
@@ -60,24 +71,53 @@ async def relabel(session: AsyncSession, actor: str, prefix: str, changes: Mappi
         raise InvalidRequestError(f"a device can have at most {MAX_LABELS} labels")
     if labels != device.labels:
         device.labels, device.planned_revision = labels, 0
-        audit.record(session, actor, "device.label", device.id, labels=changes)
+        audit.record(session, actor, "device.label", device.id, owner=labels.get(TEAM_LABEL), labels=changes)
+    return device
+
+
+async def move(session: AsyncSession, actor: str, prefix: str, team: str | None) -> Device:
+    """Gives a device to a team, or to none. It gives up the versions that were sent to it as the old team's."""
+    if acting_team():
+        raise ForbiddenError("moving a device needs an admin token with no team")
+    known = await teams.all_names(session)
+    if team is not None and team not in known:
+        raise NotFoundError(f"there is no team named {team!r:.70}: a team exists once it has a token")
+    device = await find(session, prefix, lock=True)
+    if (before := device.labels.get(TEAM_LABEL)) == team:
+        return device
+    labels = {key: value for key, value in device.labels.items() if key != TEAM_LABEL} | team_label(team)
+    if len(editable_labels(labels)) > MAX_LABELS:
+        raise InvalidRequestError(f"a device can have at most {MAX_LABELS} labels, and its team counts as one")
+    device.labels, device.planned_revision = labels, 0
+    # Planning takes back what the old team's rollouts sent. It has no record of what its pins sent.
+    for name, row in device.deployments.items():
+        if row.rollout_id is None and before and teams.prefix_of(name) == before:
+            row.withdrawn, row.desired_version = True, None
+    # After a restore, the signed admission brings the device back with the labels that it names.
+    await session.execute(update(DeviceAdmission).filter_by(device_number=device.number).values(due_at=now()))
+    if before:
+        audit.record(session, actor, "device.leave", device.id, owner=before, name=device.name, team=before)
+    if team:
+        audit.record(session, actor, "device.join", device.id, owner=team, name=device.name, team=team)
     return device
 
 
 async def revoke(session: AsyncSession, actor: str, prefix: str) -> Device:
     device = await find(session, prefix)
-    if await revoke_all(session, Device.number == device.number):
-        audit.record(session, actor, "device.revoke", device.id, name=device.name)
+    await revoke_all(session, actor, Device.number == device.number)
     await session.refresh(device)
     return device
 
 
-async def revoke_all(session: AsyncSession, condition: ColumnElement[bool]) -> int:
+async def revoke_all(session: AsyncSession, actor: str, condition: ColumnElement[bool], **details: str) -> int:
     """Revokes the matching devices, and counts them. The gateway then tells them, and revokes their certificates."""
     not_revoked = condition & Device.revoked_at.is_(None)
     numbers = select(Device.number).where(not_revoked)
     # Lock them in the same order as the gateways do, to avoid a deadlock.
-    locked = (await session.scalars(numbers.order_by(Device.number).with_for_update(key_share=True))).all()
+    facts = select(Device.id, Device.name, Device.labels[TEAM_LABEL].as_string()).where(not_revoked)
+    locked = (await session.execute(facts.order_by(Device.number).with_for_update(key_share=True))).all()
+    for device, name, team in locked:
+        audit.record(session, actor, "device.revoke", device, owner=team, name=name, **details)
     if locked:
         for statement in (
             delete(Deployment).where(Deployment.device_number.in_(numbers)),
@@ -142,12 +182,17 @@ def _info(device: Device, revision: int) -> DeviceInfo:
     problems = [*(report.problems if report else ()), *(state.lacking if state else ())]
     deployments = sorted(device.deployments.values(), key=lambda row: row.name)
     acknowledged = device.planned_revision >= revision and device.reported_sequence == device.sequence
+    labels, usage = dict(sorted(device.labels.items())), list(report.usage) if report else []
+    if team := acting_team():
+        # A device that was moved still counts what it did for its old team.
+        usage = [each for each in usage if teams.prefix_of(each.schema) == team or each.schema in device.deployments]
     return DeviceInfo(
         id=device.id,
         name=device.name,
         vocabulary=device.vocabulary,
         agent=report.agent if report else None,
-        labels=dict(sorted(device.labels.items())),
+        team=labels.pop(TEAM_LABEL, None),
+        labels=labels,
         online=is_online(device, now()),
         in_sync=acknowledged and not problems and all(row.desired_sha256 in (None, row.sha256) for row in deployments),
         ahead=device.ahead_since is not None,
@@ -156,7 +201,7 @@ def _info(device: Device, revision: int) -> DeviceInfo:
         reported_sequence=device.reported_sequence,
         key_list=device.reported_key_list,
         revoked_at=device.revoked_at,
-        usage=list(report.usage) if report else [],
+        usage=usage,
         enrolled_at=device.enrolled_at,
         reported_at=device.reported_at,
         accepts=(report or last_message(device)).accepts,

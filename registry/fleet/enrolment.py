@@ -8,8 +8,10 @@ from cryptography import x509
 from sqlalchemy import Select, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.protocol.definitions import MAX_LABELS
 from maskwire.protocol.messages import Admission, EnrolmentRequest, KeyList, ProtocolError
 from maskwire.protocol.signing import Envelope, device_id, enrolment_tag
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import Page
 from maskwire.resources.devices import (
     DeviceCredentials,
@@ -24,6 +26,7 @@ from registry.db.tables.access import AccessToken
 from registry.db.tables.base import now
 from registry.db.tables.enrolment import Certificate, CertificateIssuer, DeviceAdmission, EnrolmentTerms
 from registry.db.tables.fleet import Device
+from registry.db.team_rows import acting_for, acting_team
 from registry.errors import ForbiddenError, InvalidRequestError, NotFoundError
 from registry.fleet import devices
 from registry.pki import keys
@@ -33,11 +36,15 @@ from registry.schemas import vocabularies
 async def create_token(session: AsyncSession, actor: str, request: EnrolmentTokenRequest) -> NewEnrolmentToken:
     devices.check_editable(request.labels)
     expires_at = now() + timedelta(seconds=request.expires_in)
-    secret = await tokens.create(session, request.name, tokens.Role.ENROLL, expires_at, actor)
+    secret = await tokens.create(session, request.name, tokens.Role.ENROLL, expires_at, actor, request.team)
     token = (await session.scalars(select(AccessToken).where(AccessToken.name == request.name))).one()
+    if token.team and len(request.labels) >= MAX_LABELS:
+        raise InvalidRequestError(f"a device can have at most {MAX_LABELS} labels, and its team counts as one")
     terms = EnrolmentTerms(token_id=token.id, labels=request.labels, max_uses=request.uses, uses=0)
     session.add(terms)
-    audit.record(session, actor, "token.terms", request.name, uses=request.uses, labels=request.labels)
+    audit.record(
+        session, actor, "token.terms", request.name, owner=token.team, uses=request.uses, labels=request.labels
+    )
     return NewEnrolmentToken(**msgspec.structs.asdict(_info(token, terms)), token=secret)
 
 
@@ -58,8 +65,8 @@ async def revoke_token(session: AsyncSession, actor: str, name: str, *, with_dev
     await tokens.revoke(session, name, actor)
     if with_devices:
         terms.devices_revoked = True
-        count = await devices.revoke_all(session, Device.token_id == token.id)
-        audit.record(session, actor, "token.revoke_devices", name, devices=count)
+        count = await devices.revoke_all(session, actor, Device.token_id == token.id, token=name)
+        audit.record(session, actor, "token.revoke_devices", name, owner=token.team, devices=count)
     return _info(token, terms)
 
 
@@ -72,12 +79,13 @@ async def enrol(session: AsyncSession, envelope: Envelope, token: AccessToken, b
     if terms is None or terms.devices_revoked:
         raise ForbiddenError(f"the token {token.name!r} cannot enrol: make one with 'maskwire enroll-token create'")
     device = device_id(request.public_key)
-    if await _add(session, request, token.id, terms.labels):
+    if await _add(session, request, token.id, terms.labels | devices.team_label(token.team)):
         if terms.uses >= terms.max_uses:
             raise ForbiddenError(f"the token {token.name!r} is used up: its limit of devices is {terms.max_uses:,}")
         terms.uses += 1
         origin = {"copy_of": request.copy_of} if request.copy_of else {}
-        audit.record(session, token.name, "device.enrol", device, name=request.name, labels=terms.labels, **origin)
+        details = {"name": request.name, "labels": terms.labels, **origin}
+        audit.record(session, token.name, "device.enrol", device, owner=token.team, **details)
         if request.copy_of:
             # If another copy still runs, its next reports set the flag again.
             original = update(Device).where(Device.id == request.copy_of, Device.copied)
@@ -107,14 +115,18 @@ async def readmit(session: AsyncSession, envelope: Envelope) -> str:
     chain = await keys.stored_chain(session)
     admission = envelope.verify(Admission, chain[-1].unverified(KeyList).online if chain else ())
     device = device_id(admission.request.public_key)
-    found = (await session.execute(_token_named(admission.token))).first()
+    team = admission.labels.get(TEAM_LABEL)
+    if acting_team() not in (None, team):
+        raise NotFoundError(f"device {device} is not enrolled here")
+    with acting_for(None):  # the device may have been moved from the token's team
+        found = (await session.execute(_token_named(admission.token))).first()
     if found and found[1].devices_revoked:
         raise ProtocolError("revoked", f"all devices that enrolled with the token {admission.token!r} were revoked")
     token_id = found[0].id if found else None
     if await _add(session, admission.request, token_id, admission.labels, envelope):
         used = update(EnrolmentTerms).where(EnrolmentTerms.token_id == token_id)
         await session.execute(used.values(uses=EnrolmentTerms.uses + 1))
-        audit.record(session, audit.SYSTEM, "device.readmit", device, name=admission.request.name)
+        audit.record(session, audit.SYSTEM, "device.readmit", device, owner=team, name=admission.request.name)
         if admission.certificate:
             await _record_certificate(session, device, admission.certificate)
     return device
@@ -169,5 +181,12 @@ def _token_named(name: str | None) -> Select[AccessToken, EnrolmentTerms]:
 
 def _info(token: AccessToken, terms: EnrolmentTerms) -> EnrolmentTokenInfo:
     return EnrolmentTokenInfo(
-        token.name, terms.labels, terms.uses, terms.max_uses, token.created_at, token.expires_at, token.revoked_at
+        token.name,
+        terms.labels,
+        terms.uses,
+        terms.max_uses,
+        token.created_at,
+        token.expires_at,
+        token.revoked_at,
+        token.team,
     )

@@ -162,7 +162,8 @@ async def plan_starter(
     request: StarterSigningRequest, catalog: RolloutCatalog, planner: TransferPlanner
 ) -> FactoryState:
     """Returns what a new device would be sent, for a factory image. Refuses the request if that is nothing."""
-    target = targets.desired_target(DeviceFacts(request.vocabulary, request.formats, request.accepts, {}), catalog)
+    facts = DeviceFacts(request.vocabulary, request.formats, request.accepts, {}, labels=request.labels)
+    target = targets.desired_target(facts, catalog)
     if target.pack is None:
         raise ProtocolError(target.lacking[0].code, target.lacking[0].detail)
     files = await _files(target, set(), {}, planner)

@@ -26,7 +26,8 @@ async def add_vocabulary(context: JobContext, job: VocabularyJob) -> None:
             vocabulary, created = await vocabularies.add(session, job.name, len(job.tokens), pack)
             if created:
                 actor = await queue.actor_of(session, context.job_id)
-                audit.record(session, actor, "vocabulary.add", pack.vocabulary, name=job.name)
+                team = await queue.team_of(session, context.job_id)
+                audit.record(session, actor, "vocabulary.add", pack.vocabulary, owner=team, name=job.name)
             await _build_all_versions(session, vocabulary.id, context.job_id)
             await queue.finish(session, context.job_id, JobResult(created=created, vocabulary=pack.vocabulary))
 

@@ -18,6 +18,7 @@ from maskwire.versioning.history import VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.db import revisions
 from registry.db.tables.fleet import StoredVocabulary
+from registry.db.team_rows import acting_for
 from registry.evaluation import labelled_texts, score_jobs
 from registry.fleet import lost_versions
 from registry.jobs import queue
@@ -97,7 +98,8 @@ async def _run_check(
 ) -> tuple[CheckReport, ExamplesFile, ProofCache]:
     stated = job.version
     async with context.database.read() as session:
-        resolved = await references.resolve(session, schema)
+        with acting_for(await queue.team_of(session, context.job_id)):
+            resolved = await references.resolve(session, schema)
         text = await references.with_references(session, schema, resolved)
         past = await publishing.read_sources(session, history.name, [each.version for each in history.relevant(stated)])
         lost = await lost_versions.find(session, history.name)

@@ -9,12 +9,14 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import undefer
 
 from maskwire.resources.common import JobError, JobInfo, JobResult
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db.database import LOCAL_QUEUE
 from registry.db.tables.base import now
 from registry.db.tables.jobs import Job, JobState
+from registry.db.tables.schemas import Schema, Version
+from registry.db.team_rows import acting_team
 from registry.errors import NotFoundError
-from registry.jobs.inputs import JobInput
+from registry.jobs.inputs import BuildJob, CheckJob, DiffJob, JobInput, PublishJob
 
 ENTRYPOINT = "maskwire"
 MAX_ERRORS_SHOWN = 20
@@ -29,11 +31,21 @@ async def submit(
     parent_id: int | None = None,
     in_background: bool = False,
 ) -> list[Job]:
-    """Queues jobs in the session's transaction. The audit log will name `actor` for what they change."""
+    """Queues jobs in the session's transaction. The audit log will name `actor` for what they change.
+
+    A job belongs to the caller's team. A build belongs to its schema's team, whoever caused it.
+    """
+    owners = {}
+    if any(isinstance(job, BuildJob) for job in inputs):
+        query = select(Version.id, Schema.name).join(Schema)
+        built = {job.version_id for job in inputs if isinstance(job, BuildJob)}
+        names = await session.execute(query.where(Version.id.between(min(built), max(built))))
+        owners = {version_id: teams.prefix_of(name) for version_id, name in names}
     rows = [
         Job(
             kind=job.__struct_config__.tag,
             actor=actor,
+            team=owners.get(job.version_id) if isinstance(job, BuildJob) else acting_team(),
             parent_id=parent_id,
             priority=0 if in_background else job.priority,
             state=JobState.QUEUED,
@@ -49,6 +61,8 @@ async def submit(
 
 async def start(session: AsyncSession, job: JobInput, actor: str) -> JobInfo:
     """Queues one job, and describes it for the caller who will wait for it."""
+    if isinstance(job, PublishJob | CheckJob | DiffJob):
+        teams.check_owns(job.name)
     [row] = await submit(session, [job], actor=actor)
     return await describe(session, row.id)
 
@@ -70,6 +84,10 @@ async def claim(session: AsyncSession, job_id: int) -> Job | None:
 
 async def actor_of(session: AsyncSession, job_id: int) -> str:
     return (await session.get_one(Job, job_id)).actor
+
+
+async def team_of(session: AsyncSession, job_id: int) -> str | None:
+    return (await session.get_one(Job, job_id)).team
 
 
 async def is_open(session: AsyncSession, job_id: int) -> bool:

@@ -29,6 +29,7 @@ class StarterSigningRequest(msgspec.Struct, frozen=True, tag="starter"):
     vocabulary: str
     formats: Formats
     accepts: Ranges
+    labels: dict[str, str] = {}
 
 
 class StateSigningRequest(msgspec.Struct, frozen=True, tag="report"):

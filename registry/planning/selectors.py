@@ -7,19 +7,29 @@ from collections.abc import Mapping, Sequence
 
 from sqlalchemy import ColumnElement, and_, func, true
 
+from maskwire.resources.access import NO_TEAM, TEAM_LABEL
 from registry.db.tables.fleet import Device
 
 LabelSelector = Mapping[str, Sequence[str]]
+_DEFAULTS = {TEAM_LABEL: NO_TEAM}
 
 
 def matches(selector: LabelSelector, labels: Mapping[str, str]) -> bool:
     """Returns whether `labels` has one of the allowed values for every key of `selector`."""
-    return all(labels.get(key) in values for key, values in selector.items())
+    return all(labels.get(key, _DEFAULTS.get(key)) in values for key, values in selector.items())
+
+
+def admits_team(selector: LabelSelector, labels: Mapping[str, str]) -> bool:
+    """Returns whether `selector` can match any device in the team that `labels` name."""
+    return TEAM_LABEL not in selector or labels.get(TEAM_LABEL, NO_TEAM) in selector[TEAM_LABEL]
 
 
 def condition(selector: LabelSelector, excluded: Sequence[LabelSelector] = ()) -> ColumnElement[bool]:
     """Returns the SQL condition for a device that matches `selector`, and none of `excluded`."""
-    allowed = (func.coalesce(Device.labels[key].as_string(), "").in_(values) for key, values in selector.items())
+    allowed = (
+        func.coalesce(Device.labels[key].as_string(), _DEFAULTS.get(key, "")).in_(values)
+        for key, values in selector.items()
+    )
     return and_(true(), *allowed, *(~condition(each) for each in excluded))
 
 

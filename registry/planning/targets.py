@@ -22,7 +22,7 @@ from maskwire.protocol.messages import Blob, Formats, Problem
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from registry.planning import cohorts
 from registry.planning.cohorts import Cohort
-from registry.planning.selectors import LabelSelector, matches
+from registry.planning.selectors import LabelSelector, admits_team, matches
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,9 @@ class RolloutCatalog:
         return {rollout.id: rollout for schema in self.schemas.values() for rollout in schema.rollouts}
 
     def takes_back(self, rollout: int, labels: Mapping[str, str]) -> bool:
-        """Returns whether a rollout has been undone for a device with these labels."""
-        return rollout not in self.in_effect or self.in_effect[rollout].excludes(labels)
+        """Returns whether a rollout has been undone for a device with these labels, or is for other teams."""
+        facts = self.in_effect.get(rollout)
+        return facts is None or facts.excludes(labels) or not admits_team(facts.labels, labels)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import ActionRequest
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.base import now
 from registry.db.tables.fleet import IN_PROGRESS, RolloutState
@@ -19,6 +19,7 @@ async def apply_action(session: AsyncSession, actor: str, rollout_id: int, reque
     await revisions.lock(session)
     rollout, name = await views.find(session, rollout_id)
     action, plan, title = request.action, plan_of(rollout), f"the rollout of {name} {rollout.version.version}"
+    teams.check_controls(rollout.labels, title)
     if rollout.state not in IN_PROGRESS:
         advice = f"; to undo it, roll {name} back" if rollout.state == RolloutState.DONE else ""
         raise ConflictError(f"{title} has ended ({rollout.state.replace('_', ' ')}){advice}")

@@ -7,7 +7,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.protocol.definitions import MAX_SCHEMAS, one_line
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.resources.rollouts import PinInfo, PinRequest, describe_pinned
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.fleet import Rollout
 from registry.db.tables.rollouts import Pin
@@ -30,6 +30,7 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     await starting.newest_builds(session, schema, version)
     device = None if request.device is None else await _check_device(session, request.device, name, request.version)
     labels = {key: sorted(set(values)) for key, values in request.labels.items()}
+    labels = teams.within_team({}) if device else await teams.audience_selector(session, name, labels)
 
     existing = (await session.scalars(select(Pin).where(Pin.schema_id == schema.id))).all()
     replaced = [each for each in existing if (each.device, each.labels) == (device, labels)]
@@ -53,6 +54,8 @@ async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> Pi
     row = await session.get(Pin, pin_id) if 0 < pin_id < 2**53 else None
     if row is None or row.schema_id != schema.id:
         raise NotFoundError(f"{name} has no pin {pin_id}")
+    if row.device is None:
+        teams.check_controls(row.labels, f"pin {pin_id}")
     await session.delete(row)
     schema.deployed_revision = revision
     version = row.version.version

@@ -14,7 +14,7 @@ from sqlalchemy import exists, false, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import RollbackPreview, RollbackRequest, RolloutInfo, describe_selector
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Rollout, RolloutState
 from registry.db.tables.rollouts import RolloutRecord
@@ -119,7 +119,7 @@ async def current_rollouts(session: AsyncSession, name: str) -> list[Rollout]:
         newer = [each.labels for each in whole if starting.major_of(each.version) == major]
         if not selectors.is_covered(rollout.labels, [*newer, *rollout.excluded]):
             current.append(rollout)
-    return current
+    return [each for each in current if await audiences.overlaps(session, each, teams.within_team({}))]
 
 
 def undone_by_return(
@@ -144,7 +144,7 @@ def undone_by_return(
 
 
 async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> RollbackPlan:
-    schema, labels = await versions.find_schema(session, name), selectors.normalised(request.labels)
+    schema, labels = await versions.find_schema(session, name), selectors.normalised(teams.within_team(request.labels))
     to = None if request.to is None else await versions.find_version(session, schema, request.to)
     if to is not None and request.major not in (None, starting.major_of(to)):
         message = (
@@ -167,7 +167,7 @@ async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> R
     if to is not None:
         plan = _plan_return(schema, title, stack, labels, to)
     else:
-        plan = await _plan_undo(session, schema, stack, labels)
+        plan = await _plan_undo(session, schema, stack, selectors.normalised(request.labels))
         if not request.withdraw and await _leaves_nothing(session, plan):
             whom = f" to devices with {describe_selector(plan.labels)}" if plan.labels else ""
             raise ConflictError(
@@ -204,14 +204,14 @@ async def _plan_undo(
 ) -> RollbackPlan:
     """Undoes the newest rollout. So that the version changes, earlier ones of it to the same devices go too."""
     *earlier, newest = stack
-    scope, undone = labels or selectors.normalised(newest.labels), [newest]
+    scope, undone = teams.within_team(labels or selectors.normalised(newest.labels)), [newest]
     for each in reversed(earlier):
         if starting.major_of(each.version) == starting.major_of(newest.version) and (
             await audiences.overlaps(session, each, scope)
         ):
             if each.version_id != newest.version_id:
                 break
-            if labels or selectors.normalised(each.labels) == scope:
+            if labels or teams.within_team(selectors.normalised(each.labels)) == scope:
                 undone.insert(0, each)
     return RollbackPlan(schema, undone, scope)
 

@@ -10,7 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import InvalidNameError, check_name
 from maskwire.resources.rollouts import Preview, RolloutRequest, Selector, StagePreview, describe_selector
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.base import now
 from registry.db.tables.fleet import (
@@ -59,6 +59,7 @@ async def start(session: AsyncSession, actor: str, name: str, request: RolloutRe
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, request.version)
     plan, builds = await _plan_and_builds(session, schema, target, request)
+    request = replace(request, labels=await teams.audience_selector(session, name, request.labels))
     overlapping = await _overlapping(session, schema, target, request.labels)
     if conflict := _conflict_reason(name, overlapping):
         raise ConflictError(conflict)
@@ -92,6 +93,7 @@ async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> 
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, request.version)
     plan, builds = await _plan_and_builds(session, schema, target, request)
+    request = replace(request, labels=await teams.audience_selector(session, name, request.labels))
     start_plan = await _plan_start(session, schema, target, request.labels, plan, builds)
 
     previews, cohort = [], Cohort()
@@ -157,7 +159,7 @@ async def add(
     builds = builds or await newest_builds(session, schema, version)
     state = RolloutState.DONE if restores else RolloutState.RUNNING
     rollout = Rollout(schema_id=schema.id, version=version, state=state, restores=restores, started_by=actor)
-    rollout.labels = dict(labels)
+    rollout.labels = await teams.audience_selector(session, schema.name, labels)
     session.add(rollout)
     await session.flush()
     session.add_all(RolloutBuild(rollout_id=rollout.id, build_id=build) for build in builds)

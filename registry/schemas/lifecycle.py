@@ -13,6 +13,7 @@ from registry.db import revisions
 from registry.db.database import insert_if_new
 from registry.db.tables.base import now
 from registry.db.tables.schemas import Schema, Version
+from registry.db.team_rows import acting_for, acting_team
 from registry.errors import ConflictError
 from registry.schemas import examples, references, usage, versions
 
@@ -55,7 +56,8 @@ async def delete(session: AsyncSession, actor: str, name: str, version: str | No
     left = [row.version for row in live if version not in (None, row.version)]
     if need := await _why_needed(session, schema, to_delete, is_all=not left):
         raise VersionInUseError(f"{name if version is None else f'{name} {version}'} cannot be deleted: {need}")
-    await usage.withdraw(session, [row.id for row in to_delete])
+    with acting_for(None):
+        await usage.withdraw(session, [row.id for row in to_delete])
     await examples.remove(session, [row.id for row in to_delete])
     for row in to_delete:
         row.deleted_at = now()
@@ -72,7 +74,13 @@ async def _why_needed(session: AsyncSession, schema: Schema, to_delete: list[Ver
         named = ", ".join(f"{name} {version}" for _, name, version in referrers[:_MAX_REFERRERS_SHOWN])
         more = len(referrers) - _MAX_REFERRERS_SHOWN
         return f"it is referred to by {named}" + (f" and {more:,} more" if more > 0 else "")
-    if devices := await usage.count_devices_needing(session, schema.name, numbers):
+    # What the caller cannot see needs the version just as much.
+    team = acting_team()
+    with acting_for(None):
+        if team and await references.referrers(session, [row.id for row in to_delete]):
+            return f"a schema outside the team {team} refers to it"
+        devices = await usage.count_devices_needing(session, schema.name, numbers)
+    if devices:
         return "1 device still needs it" if devices == 1 else f"{devices:,} devices still need it"
     # Deleting it would be a rollback that no one asked for.
     if not is_all and (await usage.rolled_out(session, [schema.id])).get(schema.id) in numbers:

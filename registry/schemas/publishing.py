@@ -14,7 +14,7 @@ from maskwire.resources.schemas import check_subject
 from maskwire.tasks import ExamplesFile
 from maskwire.versioning.history import PastVersion, VersionConflictError, VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
-from registry.auth import audit
+from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.database import insert_if_new
 from registry.db.tables.schemas import Schema, Version, VersionFile
@@ -23,7 +23,7 @@ from registry.schemas import examples, references, usage, versions
 
 
 def check_name_and_version(name: str, stated: str | None) -> None:
-    check_subject(name)
+    teams.check_owns(check_subject(name))
     if stated is not None:
         check_version(stated)
 

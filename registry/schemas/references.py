@@ -1,15 +1,20 @@
-"""Resolves and stores references between versions. Each names an earlier version, so they form no cycle."""
+"""Resolves and stores references between versions. Each names an earlier version, so they form no cycle.
+
+A team can refer to its own versions, and to those that they already refer to. So only a caller with no team can give a
+team another's schema, by publishing the first reference to it.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.errors import SchemaError
 from maskwire.resources.schemas import SchemaReference
 from maskwire.versioning.submission import MAX_REFERENCES, SchemaText, SubmittedSchema
 from registry.db.tables.schemas import Schema, Version, VersionReference
+from registry.db.team_rows import acting_for, acting_team
 
 
 @dataclass(frozen=True)
@@ -27,17 +32,32 @@ async def resolve(session: AsyncSession, schema: SubmittedSchema) -> ResolvedRef
     for pin, pointer in schema.pins:
         title = f"{pin.name} {pin.version}"
         query = select(Version).join(Schema).where(Schema.name == pin.name, Version.version == pin.version)
-        if (target := await session.scalar(query)) is None or target.deleted_at:
+        target = await session.scalar(query) or await _already_referenced(session, query)
+        if target is None and acting_team():
+            raise SchemaError(f"the referenced {title} is not published in the team {acting_team()}", pointer)
+        if target is None or target.deleted_at:
             raise SchemaError(f"the referenced {title} {'was deleted' if target else 'is not published'}", pointer)
         if target.deprecation:
             resolved.warnings.append(f"it refers to {title}, which is deprecated: {target.deprecation}")
-        further = await session.scalars(select(VersionReference).where(VersionReference.version_id == target.id))
+        with acting_for(None):
+            further = await session.scalars(select(VersionReference).where(VersionReference.version_id == target.id))
         for uri, target_id in [(pin.uri, target.id), *((row.uri, row.target_id) for row in further)]:
             if resolved.targets.setdefault(uri, target_id) != target_id:
                 raise SchemaError(f"the reference {uri!r:.200} would mean two different versions", pointer)
         if len(resolved.targets) > MAX_REFERENCES:
             raise SchemaError(f"the schema refers to more than the limit of {MAX_REFERENCES} versions", pointer)
     return resolved
+
+
+async def _already_referenced(session: AsyncSession, query: Select[Version]) -> Version | None:
+    """Returns the version outside the caller's team that `query` selects, if the team already refers to it."""
+    with acting_for(None):
+        referring = query.join(VersionReference, VersionReference.target_id == Version.id)
+        rows = await session.scalars(referring.with_only_columns(VersionReference.version_id))
+    if not await session.scalar(select(Version.id).where(Version.id.in_(rows.all())).limit(1)):
+        return None
+    with acting_for(None):
+        return await session.scalar(query)
 
 
 def store(session: AsyncSession, version_id: int, resolved: ResolvedReferences) -> None:
@@ -55,7 +75,8 @@ async def with_references(session: AsyncSession, schema: SubmittedSchema, resolv
 async def sources(session: AsyncSession, version_ids: Collection[int]) -> dict[int, SchemaText]:
     """Returns the text and the references of each version, by its id."""
     query = select(VersionReference).where(VersionReference.version_id.in_(version_ids))
-    rows = (await session.scalars(query)).all()
+    with acting_for(None):
+        rows = (await session.scalars(query)).all()
     texts = await _texts(session, {*version_ids, *(row.target_id for row in rows)})
     found = {version_id: SchemaText(texts[version_id], {}) for version_id in version_ids}
     # Sort in Python, because the database's collation must not affect the bytes of an artifact.
@@ -66,13 +87,15 @@ async def sources(session: AsyncSession, version_ids: Collection[int]) -> dict[i
 
 async def direct(session: AsyncSession, version_ids: Collection[int]) -> dict[int, list[tuple[SchemaReference, int]]]:
     """Returns the direct references of each version, each with the ordinal of its target."""
-    rows = await session.execute(
+    query = (
         select(VersionReference.version_id, VersionReference.uri, Schema.name, Version.version, Version.ordinal)
         .join(Version, Version.id == VersionReference.target_id)
         .join(Schema)
         .where(VersionReference.version_id.in_(version_ids), VersionReference.direct)
         .order_by(Version.id, VersionReference.uri)
     )
+    with acting_for(None):
+        rows = await session.execute(query)
     found: dict[int, list[tuple[SchemaReference, int]]] = {version_id: [] for version_id in version_ids}
     for version_id, uri, name, version, ordinal in rows:
         found[version_id].append((SchemaReference(uri, name, version), ordinal))
@@ -93,4 +116,6 @@ async def referrers(session: AsyncSession, version_ids: Collection[int]) -> Sequ
 
 
 async def _texts(session: AsyncSession, version_ids: Collection[int]) -> dict[int, str]:
-    return dict((await session.execute(select(Version.id, Version.text).where(Version.id.in_([*version_ids])))).all())
+    with acting_for(None):
+        rows = await session.execute(select(Version.id, Version.text).where(Version.id.in_([*version_ids])))
+    return dict(rows.all())

@@ -12,8 +12,8 @@ from litestar.di import NamedDependency
 from litestar.handlers import BaseRouteHandler
 from litestar.types import Guard
 
-from registry.api.token_guard import check_role
-from registry.auth import logins
+from registry.api.token_guard import admit
+from registry.auth import logins, tokens
 from registry.auth.tokens import Role
 from registry.db.tables.access import AccessToken
 from registry.errors import ForbiddenError
@@ -42,6 +42,10 @@ class RequestContext:
         return self.token.name
 
     @property
+    def team(self) -> str | None:
+        return self.token.team if self.token else None
+
+    @property
     def csrf_token(self) -> str:
         return logins.csrf_token(self.cookie)
 
@@ -50,7 +54,7 @@ class RequestContext:
         return self.query.number("after")
 
     def can(self, role: str) -> bool:
-        return self.token is not None and Role(self.token.role).holds(Role(role))
+        return self.token is not None and tokens.holds(self.token, Role(role))
 
     def here(self, **changes: object) -> str:
         """Returns the address of this list's first page, with `changes` made to the query."""
@@ -98,8 +102,8 @@ def page_guard(role: Role | None) -> Guard:
         context = context_of(connection)
         if role is not None:
             async with connection.app.state.database.read() as session:
-                context.token = connection.scope["auth"] = await logins.token_of(session, context.cookie)
-            check_role(context.token, role)
+                context.token = await logins.token_of(session, context.cookie)
+            admit(connection.scope, context.token, role)
         context.query = FormFields.parse(connection.scope["query_string"])
         if connection.method == "POST":
             # A site on another port or subdomain can plant a cookie of its own, but cannot fake this header.

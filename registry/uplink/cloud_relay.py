@@ -72,7 +72,7 @@ async def complete(database: Database, endpoints: Endpoints, device: Device, req
 
 
 async def _authorize(session: AsyncSession, device: Device, request: CompletionRequest) -> None:
-    await policy.require_allowed(session, request.name, request.version, "cloud_completion")
+    await policy.require_allowed(session, device, request.name, request.version, "cloud_completion")
     per_device, per_fleet = "cloud completions a minute for one device", "cloud completions a day for the whole fleet"
     await policy.spend_quota(session, f"cloud:{device.id}", policy.MINUTE, settings.cloud_per_minute, per_device)
     await policy.spend_quota(session, "cloud", policy.DAY, settings.cloud_per_day, per_fleet)

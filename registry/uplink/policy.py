@@ -5,14 +5,16 @@ Quotas are counted in the database, in fixed time windows, so that replicas shar
 
 from typing import Literal
 
-from sqlalchemy import case, update
+from sqlalchemy import case, exists, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.jsontools import jsontext
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.settings import Settings
+from registry.auth import teams
 from registry.db.database import insert_if_new
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Device
+from registry.db.tables.fleet import Deployment, Device
 from registry.db.tables.uplink import Quota
 from registry.errors import ForbiddenError, InvalidRequestError, QuotaExceededError
 from registry.schemas import versions
@@ -27,8 +29,13 @@ def actor(device: Device) -> str:
     return f"device:{device.id}"
 
 
-async def require_allowed(session: AsyncSession, name: str, version: str, use: Use) -> None:
-    """Raise ForbiddenError unless the version's privacy settings allow this use."""
+async def require_allowed(session: AsyncSession, device: Device, name: str, version: str, use: Use) -> None:
+    """Raise ForbiddenError unless the version's privacy settings allow this use, and the device may use the schema."""
+    team = device.labels.get(TEAM_LABEL)
+    if team not in (None, teams.prefix_of(name)) and await teams.owner_of(session, name):
+        was_sent = exists().where(Deployment.device_number == device.number, Deployment.name == name)
+        if not await session.scalar(select(was_sent.where(Deployment.desired_version.is_not(None)))):
+            raise ForbiddenError(f"this device belongs to the team {team}, which was not given {name}")
     deleted = use == "upload"  # a result may wait on a device for longer than its version lives
     schema = await versions.find_schema(session, name, deleted=deleted)
     row = await versions.find_version(session, schema, version, deleted=deleted)

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import check_device_id, check_name, one_line
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import Page
 from maskwire.resources.uplink import ResultInfo, Upload, UploadReceipt
 from registry.auth import audit
@@ -34,17 +35,17 @@ async def store(session: AsyncSession, device: Device, uploads: Sequence[Upload]
 
     An unknown version raises NotFoundError, so that the device keeps the batch: a restore may bring the version back.
     """
-    refused, size = {}, 0
+    refused, size, team = {}, 0, device.labels.get(TEAM_LABEL)
     await policy.add_usage(session, f"upload:{device.id}", policy.DAY, 0)  # locks the row, so batches take turns
     for upload in uploads:
         try:
-            await policy.require_allowed(session, upload.name, upload.version, "upload")
+            await policy.require_allowed(session, device, upload.name, upload.version, "upload")
             document = await asyncio.to_thread(policy.compact_json, upload.document, "document")
         except (ForbiddenError, InvalidRequestError) as error:
             refused[upload.key] = one_line(error)
             continue
         row = {"name": upload.name, "version": upload.version, "document": document, "made_at": upload.made_at}
-        if await insert_if_new(session, UploadedResult, device=device.id, key=upload.key, **row):
+        if await insert_if_new(session, UploadedResult, device=device.id, key=upload.key, team=team, **row):
             size += len(document.encode()) + ROW_BYTES
     what = "bytes of results a day for one device"
     limit = max(settings.results_mb_per_day * 10**6, size)  # or else a batch above the quota could never be sent

@@ -21,7 +21,7 @@ async def check(database: Database, endpoints: Endpoints, device: Device, reques
         raise ConflictError("this registry has no webhook: its operator has not set MASKWIRE_RULES_URL")
     document = policy.compact_json(request.document, "document")
     async with database.write() as session:
-        await policy.require_allowed(session, request.name, request.version, "webhook")
+        await policy.require_allowed(session, device, request.name, request.version, "webhook")
         what = "webhook calls a minute for one device"
         await policy.spend_quota(session, f"webhook:{device.id}", policy.MINUTE, settings.rules_per_minute, what)
         # Every document may be checked, and an entry for each would bury the rest of the audit log.

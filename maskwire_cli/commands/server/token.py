@@ -17,13 +17,14 @@ def command() -> None:
 @command.command("create")
 @click.argument("name")
 @click.option("--role", required=True, type=click.Choice(get_args(RoleName)), help="What the token may do.")
+@click.option("--team", help="Limit the role to this team, which owns the schemas named TEAM.*.")
 @output.json_option
-def create_token(name: str, role: str, as_json: bool) -> None:
+def create_token(name: str, role: str, team: str | None, as_json: bool) -> None:
     """Create a token and print it. Only its hash is stored."""
     from registry.auth import tokens
 
-    secret = run_transaction(lambda session: tokens.create(session, name, tokens.Role(role)))
-    output.print_result(as_json, {"name": name, "role": role, "token": secret}, secret)
+    secret = run_transaction(lambda session: tokens.create(session, name, tokens.Role(role), team=team))
+    output.print_result(as_json, {"name": name, "role": role, "team": team, "token": secret}, secret)
 
 
 @command.command("revoke")

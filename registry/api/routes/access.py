@@ -9,9 +9,9 @@ from registry.auth import audit, tokens
 
 
 @for_admins.get("/tokens")
-async def list_tokens(session: Session, after: After = 0, limit: Limit = 100) -> Page[TokenInfo]:
-    """List the tokens. Their secrets are not stored, so they are not returned."""
-    return await tokens.list_all(session, after, limit)
+async def list_tokens(session: Session, after: After = 0, limit: Limit = 100, search: Filter = "") -> Page[TokenInfo]:
+    """List the tokens, without their secrets. `search` looks in names, roles and teams."""
+    return await tokens.list_all(session, after, limit, search)
 
 
 @for_admins.post("/tokens", response_headers={"Cache-Control": "no-store"}, errors=[409, 413])
@@ -21,9 +21,9 @@ async def create_token(db: Db, actor: Actor, data: JSONBody[TokenRequest]) -> Ne
         return await tokens.issue(session, data, actor)
 
 
-@for_admins.delete("/tokens/{name:str}", status_code=200, errors=[404])
+@for_admins.delete("/tokens/{name:str}", status_code=200, errors=[404, 409])
 async def revoke_token(db: Db, actor: Actor, name: FromPath[str]) -> TokenInfo:
-    """Revoke a token. It stops working at once, and its name cannot be used again."""
+    """Revoke a token. It stops working at once, and its name cannot be used again. The last admin token stays."""
     async with db.write() as session:
         return await tokens.revoke(session, name, actor)
 

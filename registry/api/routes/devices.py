@@ -12,9 +12,20 @@ from maskwire.protocol.signing import Envelope
 from maskwire.resources import devices as bodies
 from maskwire.resources.common import Page
 from registry.api.device_guard import Caller, for_devices
-from registry.api.routing import Actor, After, Db, Limit, Session, for_anyone, for_enrolment, for_operators, for_readers
-from registry.auth import audit
-from registry.db import blobs
+from registry.api.routing import (
+    Actor,
+    After,
+    Db,
+    Limit,
+    Session,
+    for_admins,
+    for_anyone,
+    for_enrolment,
+    for_operators,
+    for_readers,
+)
+from registry.auth import audit, blob_access
+from registry.db.team_rows import acting_team
 from registry.errors import NotFoundError
 from registry.fleet import devices, enrolment
 from registry.pki.signing_requests import StarterSigningRequest, StateSigningRequest, request_signature
@@ -44,6 +55,15 @@ async def label_device(
     """Set and remove a device's labels. A null value removes a label."""
     async with db.write() as session:
         return await devices.describe(session, await devices.relabel(session, actor, device, data.labels))
+
+
+@for_admins.put("/devices/{device:str}/team", errors=[404, 409, 413])
+async def move_device(
+    db: Db, actor: Actor, device: FromPath[str], data: JSONBody[bodies.DeviceMove]
+) -> bodies.DeviceInfo:
+    """Move a device to another team. The admin's token must have no team."""
+    async with db.write() as session:
+        return await devices.describe(session, await devices.move(session, actor, device, data.team))
 
 
 @for_operators.post("/devices/{device:str}/revocation", status_code=200, errors=[404, 409])
@@ -114,7 +134,8 @@ async def sign_starter(db: Db, actor: Actor, data: JSONBody[bodies.StarterReques
                 f"the registry lacks the vocabulary {data.vocabulary[:12]}: run 'maskwire vocab add MODEL'"
             )
         audit.record(session, actor, "starter.request", data.vocabulary, accepts=data.accepts)
-    return await request_signature(db, StarterSigningRequest(data.vocabulary, data.formats, data.accepts))
+    labels = devices.team_label(acting_team())
+    return await request_signature(db, StarterSigningRequest(data.vocabulary, data.formats, data.accepts, labels))
 
 
 @for_operators.post("/parcels", status_code=200, request_max_body_size=MAX_BUNDLE_FILE_BYTES, errors=[404, 409, 413])
@@ -137,4 +158,4 @@ async def deliver_parcel(db: Db, state: State, data: JSONBody[BundledReport]) ->
 @for_readers.get("/blobs/{sha256:str}", media_type="application/octet-stream", errors=[404])
 async def read_blob(session: Session, sha256: FromPath[str]) -> bytes:
     """Download a blob, such as an artifact or a patch, by its SHA-256."""
-    return await blobs.find(session, sha256)
+    return await blob_access.download(session, sha256)

@@ -10,7 +10,7 @@ from registry.db.tables.base import Base, Numbered, now
 
 
 class AccessToken(Numbered):
-    """A bearer token. Only the hash of its secret is stored."""
+    """A bearer token. Only the hash of its secret is stored. With no `team`, its role holds in every team."""
 
     __tablename__ = "tokens"
 
@@ -20,10 +20,11 @@ class AccessToken(Numbered):
     created_at: Mapped[datetime] = mapped_column(default=now)
     expires_at: Mapped[datetime | None]
     revoked_at: Mapped[datetime | None]
+    team: Mapped[str | None]
 
 
 class AuditEntry(Numbered):
-    """One entry in the audit log. Rows are only ever added."""
+    """One entry in the audit log. Rows are only ever added. `team` may read it, as may the owner of its schema."""
 
     __tablename__ = "audit_log"
 
@@ -32,6 +33,7 @@ class AuditEntry(Numbered):
     action: Mapped[str] = mapped_column(index=True)
     subject: Mapped[str] = mapped_column(index=True)
     details: Mapped[dict[str, Any]]
+    team: Mapped[str | None]
 
 
 class Login(Base):
@@ -41,4 +43,16 @@ class Login(Base):
 
     sha256: Mapped[str] = mapped_column(primary_key=True)
     token_id: Mapped[int] = mapped_column(ForeignKey("tokens.id"))
+    expires_at: Mapped[datetime]
+
+
+class UserLogin(Base):
+    """The login of a person whom the OpenID Connect provider has signed in, with the groups that it named."""
+
+    __tablename__ = "user_logins"
+
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    groups: Mapped[list[str]]
+    chosen_team: Mapped[str | None]
     expires_at: Mapped[datetime]

@@ -37,3 +37,4 @@ class Job(Numbered):
     error: Mapped[bytes | None]
     created_at: Mapped[datetime] = mapped_column(default=now)
     finished_at: Mapped[datetime | None]
+    team: Mapped[str | None]

@@ -19,7 +19,10 @@ class Quota(Base):
 
 
 class UploadedResult(Numbered):
-    """A finished document that a device uploaded. The device's `key` makes a repeated upload harmless."""
+    """A finished document that a device uploaded. The device's `key` makes a repeated upload harmless.
+
+    `team` is the device's team at that time, so that moving the device does not give its texts to another team.
+    """
 
     __tablename__ = "results"
     __table_args__ = (UniqueConstraint("device", "key"), NEVER_REUSE_IDS)
@@ -31,3 +34,4 @@ class UploadedResult(Numbered):
     document: Mapped[str]
     made_at: Mapped[int]
     received_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    team: Mapped[str | None]
