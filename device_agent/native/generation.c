@@ -35,7 +35,7 @@ static void close_pass(pass *p) {
 
 static int open_pass(mw_generation *g, pass *p, span installed, blob *pack, uint32_t max_tokens, mw_error *error) {
     if (!copy_word(member(installed, "version"), "0123456789.", p->version, VERSION_SIZE))
-        return fail_as_damaged(g->store, "manifest.json", error), 0;
+        return p->version[0] = 0, fail_as_damaged(g->store, "manifest.json", error), 0;
     if (!(p->artifact = find_blob(g->store, member(installed, "artifact"), pack, g->name, error))) return 0;
     const mw_grammar *grammar = &p->artifact->grammar;
     p->artifact->users++;
@@ -87,6 +87,12 @@ static int follow_manifest(mw_generation *g, uint32_t max_tokens, mw_error *erro
     return is_open;
 }
 
+/* With the store's lock. */
+static void count_error(mw_generation *g) {
+    tally *t = g->active.version[0] ? find_tally(g->store, g->name, g->active.version, 1) : NULL;
+    if (t) t->counts[CALLS]++, t->counts[ERRORS]++, flush_if_due(g->store);
+}
+
 mw_generation *mw_generation_begin(mw_store *store, const char *name, uint32_t max_tokens, mw_error *error) {
     if (strlen(name) >= NAME_SIZE) return fail(error, MW_ERROR_NO_SCHEMA, "no schema has a name of %zu bytes", strlen(name));
     mw_generation *g = allocate(sizeof *g, error);
@@ -95,6 +101,7 @@ mw_generation *mw_generation_begin(mw_store *store, const char *name, uint32_t m
     strcpy(g->name, name);
     pthread_mutex_lock(&store->lock);
     int is_open = follow_manifest(g, max_tokens, error);
+    if (!is_open) count_error(g);
     pthread_mutex_unlock(&store->lock);
     if (!is_open) free(g);
     return is_open ? g : NULL;
@@ -217,20 +224,24 @@ static void count_document(mw_generation *g) {
     uint64_t *counts = g->active.counts, latency = now_ms() - g->began_ms;
     int bucket = 0;
     while (bucket < BUCKETS - 1 && latency > BUCKET_MS[bucket]) bucket++;
-    counts[GENERATIONS] = counts[FIRST_BUCKET + bucket] = 1;
+    counts[CALLS] = counts[GENERATIONS] = counts[FIRST_BUCKET + bucket] = 1;
     counts[BUDGET_CLOSED] = mw_generation_narrowed(g) != 0;
     counts[LATENCY_MS] = latency;
     g->shadow.counts[SHADOW_DOCUMENTS] = 1;
     if (g->shadow.matcher && g->shadow.version[0]) run_shadow(g);
 }
 
-void mw_generation_end(mw_generation *g) {
+static void end_generation(mw_generation *g, int is_cancelled) {
     if (!g) return;
-    int is_complete = mw_generation_is_complete(g);
+    int is_complete = !is_cancelled && mw_generation_is_complete(g);
     if (is_complete) count_document(g);
     pthread_mutex_lock(&g->store->lock);
     if (is_complete) add_counts(g, &g->shadow), add_counts(g, &g->active), flush_if_due(g->store);
+    else if (!is_cancelled) count_error(g);
     close_pass(&g->active), close_pass(&g->shadow);
     pthread_mutex_unlock(&g->store->lock);
     free(g->tokens), free(g->index), free(g->copy), free(g->spans), free(g);
 }
+
+void mw_generation_end(mw_generation *g) { end_generation(g, 0); }
+void mw_generation_cancel(mw_generation *g) { end_generation(g, 1); }

@@ -75,8 +75,12 @@ uint32_t mw_generation_forced_token(mw_generation *generation);
 int mw_generation_is_complete(const mw_generation *generation);
 int mw_generation_narrowed(const mw_generation *generation);
 
-/* Frees the generation. If its document is complete, it is first counted, and the candidate is run over it. */
+/* Frees the generation. If its document is complete, it is first counted, and the candidate is run over it. If not, it
+ * counts as an error of its version, as does a failure of mw_generation_begin. */
 void mw_generation_end(mw_generation *generation);
+
+/* Frees the generation and counts nothing. Use it when the document is no longer wanted. */
+void mw_generation_cancel(mw_generation *generation);
 
 #ifdef __cplusplus
 }

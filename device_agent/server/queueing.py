@@ -9,6 +9,7 @@ from device_agent.errors import Cancelled
 from device_agent.server.answering import Delta, ReplySummary, answer
 from device_agent.server.errors import OpenAIError
 from device_agent.server.preparation import PreparedRequest
+from device_agent.uplink.interface import counting_errors
 
 
 class QueuedRequest:
@@ -44,7 +45,10 @@ class QueuedRequest:
             if not self._cancel.is_set():
                 loop.call_soon_threadsafe(self._deltas.put_nowait, delta)
 
-        return await loop.run_in_executor(worker, answer, self.prepared, emit, self._cancel)
+        # Every schema that the request offers is in its prompt, so any of them may be the cause of an error.
+        offered = (self.prepared.answer, *self.prepared.tools.values())
+        with counting_errors(*(each.origin for each in offered if each)):
+            return await loop.run_in_executor(worker, answer, self.prepared, emit, self._cancel)
 
     def _ended(self, task: "asyncio.Task[ReplySummary]") -> None:
         if not task.cancelled():

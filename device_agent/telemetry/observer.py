@@ -65,6 +65,10 @@ class DocumentObserver:
                 self._failure_logged.add((name, version))
                 log.exception("counting the fields of %s %s failed", name, version)
 
+    def count_error(self, name: str, version: str) -> None:
+        """Counts a generation that raised an error, and so has no result."""
+        self._spool.add(name, version, {"calls": 1, "errors": 1})
+
     def close(self) -> None:
         self._shadow.close()
 
@@ -74,8 +78,14 @@ def _result_counters(result: Result) -> dict[str, int]:
     milliseconds = round(result.seconds * 1000)
     tried = [step.action for step in result.steps if step.outcome != "skipped"]
     recoveries = [action for action in tried if action in ("retry", "cloud", "default")]
+    # A document with no leaf, such as {}, counts as one null field.
+    values = [field.value for field in result.fields.values()] or [None]
     counts = {
+        "calls": 1,
         "generations": 1,
+        "fields": len(values),
+        "fields_null": sum(value in (None, "") for value in values),
+        "fields_flagged": sum(field.review for field in result.fields.values()),
         "tokens": result.tokens,
         "budget_closed": int(result.closed_by_budget),
         "needs_review": int(result.status == "needs_review"),

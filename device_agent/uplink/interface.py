@@ -1,10 +1,12 @@
 """The interface by which `PrivacyGate` reaches the registry. An implementation sends only what it is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from device_agent.errors import Cancelled
 from device_agent.results import GeneratedToken, Result, StepOutcome
 from maskwire.errors import MaskwireError
 
@@ -60,7 +62,7 @@ class Uplink(Protocol):
 
 @dataclass(frozen=True)
 class RegisteredSchema:
-    """The version that a grammar came from, the uplink to its registry, and a callback that counts each result."""
+    """The version that a grammar came from, the uplink to its registry, and callbacks that count results and errors."""
 
     name: str
     version: str
@@ -68,3 +70,18 @@ class RegisteredSchema:
     on_result: Callable[[Result, Sequence[GeneratedToken], bool], None] | None = None  # the last argument is `share`
     examples: Callable[[], Sequence["Example"]] = tuple  # reads the version's examples
     cache_dir: Path | None = None  # for what is learned from examples
+    on_error: Callable[[], None] | None = None
+
+
+@contextmanager
+def counting_errors(*origins: RegisteredSchema | None) -> Iterator[None]:
+    """Counts an error in the block against each of these versions. To cancel a generation is not an error."""
+    try:
+        yield
+    except Cancelled:
+        raise
+    except Exception:
+        for origin in origins:
+            if origin and origin.on_error:
+                origin.on_error()
+        raise

@@ -8,7 +8,10 @@ LATENCY_COUNTERS = {
     **{f"latency_ms_le_{bound}": float(bound) for bound in LATENCY_BUCKETS_MS},
     "latency_ms_le_inf": math.inf,
 }
-RECOVERY_COUNTERS = ("steps_retry", "steps_cloud", "steps_default", "needs_review")
+RECOVERY_COUNTERS = ("steps_retry", "steps_cloud", "steps_default")
+# Not every application has these. `calls` and `fields` show that it does, so that a missing count is not read as 0.
+ERROR_COUNTERS = ("calls", "errors")
+LEAF_COUNTERS = ("fields", "fields_null", "fields_flagged")
 SHADOW_COUNTERS = (
     "shadow_documents",
     "shadow_steps",
@@ -18,7 +21,10 @@ SHADOW_COUNTERS = (
     "shadow_dead_ends",
 )
 COUNTERS = (
-    *("generations", "tokens", "budget_closed", "recovered", "latency_ms", "quality_scores", "quality_sum"),
+    *("generations", "tokens", "budget_closed", "recovered", "needs_review"),
+    *("latency_ms", "quality_scores", "quality_sum"),
+    *ERROR_COUNTERS,
+    *LEAF_COUNTERS,
     *LATENCY_COUNTERS,
     *RECOVERY_COUNTERS,
     *SHADOW_COUNTERS,

@@ -58,6 +58,7 @@ SIGNATURES = {
     "generation_advance": (c_int, c_void_p, c_uint32),
     "generation_forced_token": (c_uint32, c_void_p),
     "generation_end": (None, c_void_p),
+    "generation_cancel": (None, c_void_p),
 }
 
 
@@ -207,7 +208,19 @@ def test_a_generation_keeps_its_version_and_the_next_takes_the_new_one(c, store,
     c.generation_end(new)
     write(c, store, "工单", [])
     assert Path("/proc/self/maps").read_text().count(str(writer.directory)) == before.count(str(writer.directory)) - 1
-    assert counted(c, store, writer) == {"1.0.0": {"generations": 1, "tokens": 5}}
+    assert counted(c, store, writer) == {
+        "1.0.0": {"calls": 1, "generations": 1, "tokens": 5},
+        "2.0.0": {"calls": 2, "errors": 2},
+    }
+
+
+def test_a_generation_that_cannot_begin_or_is_left_unfinished_is_an_error_unless_it_is_cancelled(c, store, writer):
+    swap(writer, "s", (1, {"const": 123}))
+    c.generation_cancel(c.generation_begin(store, b"s", NONE, None))
+    assert not c.generation_begin(store, b"unknown", NONE, None) and counted(c, store, writer) == {}
+    assert not c.generation_begin(store, b"s", 2, None)
+    write(c, store, "s", b"12")
+    assert counted(c, store, writer) == {"1.0.0": {"calls": 2, "errors": 2}}
 
 
 def fields(**properties):
@@ -243,7 +256,7 @@ def test_masks_and_shadow_counts_are_those_of_python(c, writer, active, candidat
             matcher.advance(token)
             assert c.generation_advance(generation, token)
         c.generation_end(generation)
-        ours.update(generations=1, tokens=len(tokens), budget_closed=matcher.narrowed)
+        ours.update(calls=1, generations=1, tokens=len(tokens), budget_closed=matcher.narrowed)
         theirs.update(shadow_counters(grammar, other, tokens, text))
     assert counted(c, store, writer) == {"1.0.0": +ours, "2.0.0": +theirs}
     assert (0 < theirs["shadow_invalid"] < theirs["shadow_documents"]) == diverges
@@ -254,7 +267,7 @@ def test_a_candidate_that_cannot_be_run_is_a_dead_end_and_changes_no_output(c, s
     swap(writer, "s", (1, {"const": 1}), (2, UNIQUE))
     write(c, store, "s", b"1")
     assert counted(c, store, writer) == {
-        "1.0.0": {"generations": 1, "tokens": 1},
+        "1.0.0": {"calls": 1, "generations": 1, "tokens": 1},
         "2.0.0": {"shadow_documents": 1, "shadow_dead_ends": 1},
     }
     writer.blob_path(writer.manifest().schemas["s"].shadow.artifact.sha256).unlink()
@@ -306,7 +319,7 @@ def test_counts_wait_while_the_spool_is_full(c, store, writer):
     assert "spool is full" in failure(c.store_flush, store)[1]
     fillers[0].unlink()
     scores = {"quality_scores": 2, "quality_sum": 1250}
-    assert counted(c, store, writer) == {"1.0.0": {"generations": 1, "tokens": 1, **scores}}
+    assert counted(c, store, writer) == {"1.0.0": {"calls": 1, "generations": 1, "tokens": 1, **scores}}
 
 
 @pytest.fixture(scope="module")
