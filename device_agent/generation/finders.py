@@ -20,7 +20,7 @@ from maskwire.labels.example_files import read_example_file
 from maskwire.labels.examples import Example, example_from_json, without_repeats
 from maskwire.settings import Settings
 
-MAX_FINDERS = 2  # for one grammar
+MAX_FINDERS = 4  # for one grammar, which schemas with other examples may share
 
 _Key = tuple[str, float, tuple[Example, ...]]
 

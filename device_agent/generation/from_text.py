@@ -6,9 +6,10 @@ A result is valid only if the automaton has accepted its text, every check has p
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from device_agent.errors import PromptTooLong
+from device_agent.fields import FieldFinder, FoundFields
 from device_agent.generation.assembly.found_draft import FoundDraft, spell
 from device_agent.generation.assembly.layout import DocumentLayout, lay_out
 from device_agent.generation.assembly.written_values import unwritten, write_values
@@ -23,9 +24,6 @@ from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import BudgetError, Grammar
 from maskwire.settings import Settings
-
-if TYPE_CHECKING:
-    from device_agent.fields import FieldFinder, FoundFields
 
 _OnChange = Callable[[bytes], None] | None
 
@@ -47,7 +45,7 @@ class TextExtraction:
         self._started = time.perf_counter()
         self._turn: Turn | None = None
 
-    def run(self, finder: "FieldFinder", instructions: str = "", on_change: _OnChange = None) -> Result:
+    def run(self, finder: FieldFinder, instructions: str = "", on_change: _OnChange = None) -> Result:
         """Returns the result. `on_change` gets the text so far while the model writes a value."""
         grammar, options = self.grammar, self.options
         if (max_tokens := options.get("max_tokens")) is not None and max_tokens < (needed := minimum_budget(grammar)):
@@ -77,7 +75,7 @@ class TextExtraction:
         if report := self.options.get("on_progress"):
             report(stage, done, total)
 
-    def _lay_out(self, found: "FoundFields") -> DocumentLayout:
+    def _lay_out(self, found: FoundFields) -> DocumentLayout:
         """Prefers null for an optional key. Where that breaks a keyword such as `oneOf`, it leaves the key out."""
 
         def faults(layout: DocumentLayout) -> int:
@@ -100,7 +98,7 @@ class TextExtraction:
         draft = DocumentDraft(self._turn, self.grammar, self._settings, jump=jump, on_change=on_change)
         return write_values(layout, draft)
 
-    def _measures(self, found: "FoundFields", draft: FoundDraft) -> dict[str, Any]:
+    def _measures(self, found: FoundFields, draft: FoundDraft) -> dict[str, Any]:
         turn = self._turn
         return {
             "reasoning": turn.reasoning if turn else "",
