@@ -17,6 +17,7 @@ from device_agent.store.spool import Spool
 from device_agent.telemetry.observer import DocumentObserver
 from device_agent.uplink.client import RegistryUplink
 from device_agent.uplink.interface import RegisteredSchema
+from maskwire import FormatError
 from maskwire.protocol.counters import QUALITY_PARTS
 
 
@@ -45,7 +46,12 @@ class Generator(AbstractContextManager["Generator"]):
 
     def pin(self, name: str) -> Pinned:
         """Returns the active version of `name`. Pass it in place of the name to keep using that version."""
-        return self._grammars.get(name)
+        try:
+            return self._grammars.get(name)
+        except (OSError, FormatError):
+            if active := self.store.snapshot().schemas.get(name):
+                self._observer.count_error(name, active.version)
+            raise
 
     def generate(self, name: str | Pinned, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Result:
         """Generates a document for `prompt`, under the active version of the schema `name`."""
@@ -74,7 +80,10 @@ class Generator(AbstractContextManager["Generator"]):
         """Returns the `origin` argument that makes a `Model` count and share results under this version."""
         observe = functools.partial(self._observer.observe, pinned.grammar, pinned.shadow)
         learned = self.store.directory / LEARNED
-        return RegisteredSchema(pinned.name, pinned.version, self._uplink, observe, lambda: pinned.examples, learned)
+        on_error = functools.partial(self._observer.count_error, pinned.name, pinned.version)
+        return RegisteredSchema(
+            pinned.name, pinned.version, self._uplink, observe, lambda: pinned.examples, learned, on_error
+        )
 
     def score(self, result: Result, quality: float) -> None:
         """Records the application's score for a result, from 0 (useless) to 1. A rollout's quality gate uses it."""

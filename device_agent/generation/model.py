@@ -21,7 +21,7 @@ from device_agent.generation.stream import Stream
 from device_agent.llama.chat_template import ChatMessage, ChatTemplate
 from device_agent.llama.engine import LlamaEngine
 from device_agent.results import GenerationOptions, Result
-from device_agent.uplink.interface import RegisteredSchema
+from device_agent.uplink.interface import RegisteredSchema, counting_errors
 from maskwire import Grammar, VocabularyError
 from maskwire.matching.vocabulary import fingerprint_of
 from maskwire.tokenizers.gguf import tokens_from_metadata
@@ -197,13 +197,14 @@ class Model(AbstractContextManager["Model"]):
         on_change: Callable[[bytes], None] | None,
         check_open: Callable[[], None] | None,
     ) -> Result:
-        self.check_vocabulary(grammar)
-        sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
-        if isinstance(prompt, str) and finds_values(grammar):
-            return self.fill(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
-        with self.turn(self.messages(grammar, prompt), sampler, minimum_budget(grammar), options) as turn:
-            turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
-            return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
+        with counting_errors(origin):
+            self.check_vocabulary(grammar)
+            sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
+            if isinstance(prompt, str) and finds_values(grammar):
+                return self.fill(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
+            with self.turn(self.messages(grammar, prompt), sampler, minimum_budget(grammar), options) as turn:
+                turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
+                return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
 
     def _new_turn(
         self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions

@@ -76,7 +76,7 @@ def test_the_versions_examples_are_learned_once_unless_the_call_brings_others(ge
         assert result.fields["/guests"].value == 6
     assert (made, ["learning" in each for each in stages]) == ([TAUGHT, ()], [True, False, False, False])
     assert len(list((generator.store.directory / "learned").iterdir())) == 1
-    with pytest.raises(ExamplesError, match="example 1.*/guests"):
+    with pytest.raises(ExamplesError, match=r"example 1.*/guests"):
         generator.generate("taught", "We are 6", examples=[{"text": "We are a few", "document": {"guests": "few"}}])
 
 
@@ -100,7 +100,7 @@ def test_the_server_refuses_a_flagged_document_and_shows_its_guesses(generator):
         reply = ask("A table for 4 guests on 2026-05-01, please")
         assert json.loads(reply.choices[0].message.content) == {"guests": 4, "day": "2026-05-01"}
         assert reply.usage.total_tokens > reply.usage.prompt_tokens > 0
-        with pytest.raises(openai.BadRequestError, match="maskwire.reference_time: 'soon' is not a date"):
+        with pytest.raises(openai.BadRequestError, match=r"maskwire\.reference_time: 'soon' is not a date"):
             ask(TOO_MANY, "soon")
 
 
