@@ -78,8 +78,10 @@ def update(
             old = records.get(rollout)
             if old is None or old.shadow != sent[2]:
                 records[rollout] = RecordRow(name, *sent, row.version, at)
-            elif old.closed_at or old.sha256 != sent[1]:
+            elif old.sha256 != sent[1]:
                 records[rollout] = RecordRow(name, *sent, old.previous, old.sent_at)
+            else:
+                old.closed_at = old.left_for = None
 
     for rollout, record in records.items():
         row = deployments.get(record.subject) or DeploymentRow()
@@ -88,9 +90,12 @@ def update(
         else:
             is_loaded = (row.version, row.sha256) == (record.version, record.sha256)
             is_kept = (row.desired_version, row.desired_sha256) == (record.version, record.sha256)
-        problem = _problem_with(record, row, problems, is_sent=rollout in sending, is_loaded=is_loaded)
-        _answer(record, row, problem, is_loaded=is_loaded, at=at)
-        if rollout not in sending and is_confirmed and (is_kept or not is_loaded):
+        is_left = rollout not in sending and is_confirmed
+        # If another rollout or a pin now sends the same version, the answer is to that one.
+        if not (is_left and is_kept):
+            problem = _problem_with(record, row, problems, is_sent=rollout in sending, is_loaded=is_loaded)
+            _answer(record, row, problem, is_loaded=is_loaded, at=at)
+        if is_left and (is_kept or not is_loaded):
             record.closed_at, record.left_for = at, row.version
 
 

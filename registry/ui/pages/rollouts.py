@@ -1,6 +1,6 @@
 """The pages that start, show, control and roll back rollouts, and that manage pins."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from litestar.params import FromPath, PathParameter
 
@@ -11,7 +11,9 @@ from maskwire.resources.rollouts import (
     ActionRequest,
     Gates,
     PinRequest,
+    RecordState,
     RollbackRequest,
+    RolloutInfo,
     RolloutRequest,
     parse_stages,
 )
@@ -22,6 +24,8 @@ from registry.db.tables.base import now
 from registry.db.tables.fleet import RolloutState
 from registry.errors import ConflictError, InvalidRequestError
 from registry.monitoring import fleet_stats
+from registry.planning import selectors
+from registry.rollouts import views
 from registry.schemas import versions
 from registry.ui import charts, forms
 from registry.ui.forms import FormFields
@@ -29,7 +33,9 @@ from registry.ui.pages import for_operators, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, RequestContext, redirect_to
 
 # A preview reads every device, so for a larger fleet it is not repeated at each change of the form.
-MAX_EAGER_DEVICES = 5000
+MAX_EAGER_DEVICES = 20_000
+RECORDS_SHOWN = 5
+_CHANGED = "the rollouts of {} have changed since this page was shown; reload it"
 
 RolloutId = Annotated[int, PathParameter(ge=0, le=2**53)]
 _ROLLOUT = "/rollouts/{rollout_id:int}"
@@ -46,13 +52,28 @@ async def rollouts_page(session: Session, context: InjectedContext) -> Html:
 async def rollout_page(session: Session, context: InjectedContext, rollout_id: RolloutId) -> Html:
     rollout = await rollouts.describe(session, rollout_id)
     samples = await rollouts.list_samples(session, rollout_id)
-    rollback = None
-    if rollout.id in {each.id for each in await rollouts.current_rollouts(session, rollout.name)}:
+    records = await rollouts.list_devices(
+        session, rollout_id, 0, RECORDS_SHOWN, "failed" if rollout.answers.failed else ""
+    )
+    current, rollback = await rollouts.current_rollouts(session, rollout.name), None
+    if context.can("operator") and any(each.id == rollout.id for each in current):
         rollback = await rollouts.preview_rollback(
             session, rollout.name, RollbackRequest(rollout=rollout.id, withdraw=True)
         )
+    # The next environment is probably one that still has another version.
+    others = [each.labels for each in current if each.version.version != rollout.version and each.id < rollout.id]
+    next_labels = next((each for each in others if selectors.intersection(each, rollout.labels) is None), {})
     drawn = {"progress": charts.progress(rollout, samples), "gate_charts": charts.gates(rollout, samples)}
-    return context.page("rollout", 200, rollout=rollout, rollback=rollback, now=now(), **drawn)
+    return context.page(
+        "rollout", 200, rollout=rollout, records=records, rollback=rollback, next_labels=next_labels, now=now(), **drawn
+    )
+
+
+@for_readers.get(f"{_ROLLOUT}/devices")
+async def rollout_devices_page(session: Session, context: InjectedContext, rollout_id: RolloutId) -> Html:
+    found = await rollouts.list_devices(session, rollout_id, context.after, PAGE_ITEMS, context.query.filter("state"))
+    rollout = views.summary(*await views.find(session, rollout_id))
+    return context.page("rollout_devices", rollout=rollout, found=found, states=list(get_args(RecordState)))
 
 
 @for_operators.get("/rollouts/new")
@@ -88,32 +109,49 @@ async def steer(db: Db, context: InjectedContext, rollout_id: RolloutId) -> Html
     return redirect_to("rollouts", rollout_id)
 
 
+@for_operators.post(f"{_ROLLOUT}/next")
+async def start_next_rollout(db: Db, context: InjectedContext, rollout_id: RolloutId) -> Html:
+    values = {
+        "labels": context.form.selector("labels"),
+        "reason": context.form["reason"].strip(),
+        "follows": rollout_id,
+    }
+    async with db.write() as session:
+        earlier, name = await views.find(session, rollout_id)
+        request = forms.body(RolloutRequest, values | {"version": earlier.version.version})
+        started = await rollouts.start(session, context.actor, name, request)
+    return redirect_to("rollouts", started)
+
+
 @for_operators.post(f"{_ROLLOUT}/rollback")
 async def undo_rollout(db: Db, context: InjectedContext, rollout_id: RolloutId) -> Html:
-    """Rolls back only to the versions that the page named, so a second click or an old page cannot go further."""
-    request = forms.body(RollbackRequest, {"rollout": rollout_id, "reason": context.form["reason"], "withdraw": True})
+    """Does only what the page said, so a second click or an old page cannot go further."""
+    form = context.form
+    request = forms.body(RollbackRequest, {"rollout": rollout_id, "reason": form["reason"], "withdraw": True})
     async with db.write() as session:
-        await revisions.lock(session)
-        name = (await rollouts.describe(session, rollout_id)).name
-        if not set((await rollouts.preview_rollback(session, name, request)).returns) <= set(
-            context.form["to"].split()
-        ):
-            raise ConflictError(f"the rollouts of {name} have changed since this page was shown; reload it")
-        await rollouts.roll_back(session, context.actor, name, request)
-    return redirect_to("rollouts", rollout_id, done="rolled_back")
+        name = (await views.find(session, rollout_id))[1]
+        undone = await rollouts.roll_back(session, context.actor, name, request)
+        if not undone.returns.keys() <= set(form["to"].split()) or (undone.withdrawn and not form["withdraw"]):
+            raise ConflictError(_CHANGED.format(name))
+    return _rolled_back(undone)
 
 
 @for_operators.post("/schemas/{name:str}/rollbacks")
-async def roll_back_to(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
+async def roll_back(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
     form = context.form
     request = forms.body(
-        RollbackRequest, {"to": form["to"], "labels": form.selector("labels"), "reason": form["reason"]}
+        RollbackRequest, {"to": form.text("to"), "labels": form.selector("labels"), "reason": form["reason"]}
     )
     async with db.write() as session:
+        await revisions.lock(session)
+        if request.to is None and form["seen"] != rollouts.stack_key(await rollouts.current_rollouts(session, name)):
+            raise ConflictError(_CHANGED.format(name))
         undone = await rollouts.roll_back(session, context.actor, name, request)
         if undone.warnings and not form["despite_failures"]:
-            raise ConflictError(f"{'; '.join(undone.warnings)}. To send it anyway, tick the box")
-    return redirect_to("rollouts", undone.id)
+            raise ConflictError(
+                f"nothing was changed, because {'; '.join(undone.warnings)}. To send it anyway, tick the box"
+            )
+    return _rolled_back(undone)
 
 
 @for_operators.post("/schemas/{name:str}/pins")
@@ -132,18 +170,27 @@ async def unpin(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
     return redirect_to("schemas", name, done="unpinned")
 
 
+def _rolled_back(undone: RolloutInfo) -> Html:
+    """The notice of success is left out if devices go to a version that has failed."""
+    return redirect_to("rollouts", undone.id, done="" if undone.warnings else "rolled_back")
+
+
 async def _preview(db: Db, context: RequestContext, form: FormFields, *, asked: bool) -> Html:
     async with db.read() as session:
         form["version"] = (await versions.find(session, form["name"], form["version"])).version
         eager = (await fleet_stats.count_by_status(session))[""] <= MAX_EAGER_DEVICES
         preview = await rollouts.preview(session, form["name"], _request(form)) if asked or eager else None
         history = await versions.list_versions(session, form["name"], 0, PAGE_ITEMS, False, newest_first=True)
+        failures = await rollouts.failures_by_version(session, form["name"])
     numbers = dict.fromkeys([*(each.version for each in history.items), form["version"]])
-    return context.page("rollout_form", form=form, preview=preview, eager=eager, numbers=numbers, defaults=Gates())
+    return context.page(
+        "rollout_form", form=form, preview=preview, eager=eager, numbers=numbers, failures=failures, defaults=Gates()
+    )
 
 
 def _request(form: FormFields) -> RolloutRequest:
     values: dict[str, object] = {"version": form["version"], "labels": form.selector("labels")}
+    values["reason"] = form["reason"].strip()
     if form["pace"] == "all":
         return forms.body(RolloutRequest, values | {"all": True})
     try:

@@ -1,6 +1,7 @@
 """The pages for schemas, their history, and each version with its builds."""
 
 import asyncio
+import contextlib
 from urllib.parse import quote
 
 from litestar import Response
@@ -11,9 +12,11 @@ from maskwire.labels.example_checks import leaves
 from maskwire.labels.examples import Example, parse_examples
 from maskwire.resources.checks import Mode
 from maskwire.resources.common import Page
+from maskwire.resources.rollouts import RollbackRequest
 from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
 from registry import rollouts
 from registry.api.routing import Db, Session
+from registry.errors import ConflictError
 from registry.evaluation import reports
 from registry.monitoring import drift, fleet_stats
 from registry.schemas import examples, lifecycle, versions, vocabularies
@@ -41,8 +44,20 @@ async def schema_page(session: Session, context: InjectedContext, name: FromPath
     shares = (await fleet_stats.count_by_version(session, [name])).get(name, [])
     pins = await rollouts.list_pins(session, name)
     in_progress = await fleet_stats.rollouts_in_progress(session, [name])
+    current, rollback = await rollouts.current_rollouts(session, name), None
+    with contextlib.suppress(ConflictError):
+        rollback = (
+            await rollouts.preview_rollback(session, name, RollbackRequest()) if context.can("operator") else None
+        )
+    deployed = {
+        "in_progress": in_progress,
+        "current": await rollouts.audiences_by_version(session, current),
+        "failures": await rollouts.failures_by_version(session, name),
+        "rollback": rollback,
+        "seen": rollouts.stack_key(current),
+    }
     return context.page(
-        "schema", schema=schema, history=history, shares=shares, pins=pins, in_progress=in_progress, modes=list(Mode)
+        "schema", 200, schema=schema, history=history, shares=shares, pins=pins, modes=list(Mode), **deployed
     )
 
 
@@ -55,8 +70,16 @@ async def version_page(session: Session, context: InjectedContext, name: FromPat
     text = json_display.indented(found.schema)
     shown = await asyncio.to_thread(_page_of_examples, await examples.read_bytes(session, found.id), context.after)
     facts = {"origin": origin, "drift": advice, "evaluation": await reports.evaluate(session, name, found.version)}
+    failure = (await rollouts.failures_by_version(session, name, found.version)).get(found.version)
     return context.page(
-        "version", 200, version=found, text=text, examples=shown, has_vocabulary=has_vocabulary, **facts
+        "version",
+        200,
+        version=found,
+        failure=failure,
+        text=text,
+        examples=shown,
+        has_vocabulary=has_vocabulary,
+        **facts,
     )
 
 

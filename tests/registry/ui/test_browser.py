@@ -204,9 +204,12 @@ def test_a_staged_rollout_is_previewed_steered_and_followed_live(page, rig):
     assert running(rig, "staged") == ["1.0.0", "1.0.0", "1.1.0"]
     expect(page.get_by_role("heading", name="1 of 3 devices run 1.1.0")).to_be_visible()
 
-    go(page, "Pause")
-    assert rig.client.rollout("staged").state == "paused"
-    go(page, "Resume")
+    button(page, "Pause").click()
+    page.keyboard.type("lunch")
+    go(page, "Pause it")
+    assert rig.client.rollout("staged").reason == "paused by admin: lunch"
+    button(page, "Resume").click()
+    go(page, "Resume it")
     for device in rig.devices.values():
         with Spool(device.store.directory) as spool:
             spool.add("staged", device.versions["staged"], {"generations": 200})
@@ -217,15 +220,17 @@ def test_a_staged_rollout_is_previewed_steered_and_followed_live(page, rig):
 
     button(page, "Promote").click()
     page.get_by_label("To every device").check()
-    page.get_by_label("Reason").fill("seen enough")
+    page.get_by_role("dialog").get_by_label("Reason").fill("seen enough")
     go(page, "Promote it")
     assert running(rig, "staged") == ["1.1.0"] * 3
     expect(page.locator(".timeline")).to_contain_text("by admin: seen enough")
 
     rig.client.roll_out("staged", RolloutRequest(rig.publish_version("staged", ticket("a", "b"))))
     page.goto(f"rollouts/{rig.client.rollout('staged').id}")
-    go(page, "Abort")
-    assert rig.client.rollout("staged").state == "aborted"
+    button(page, "Abort").click()
+    page.get_by_role("dialog").get_by_label("Reason").fill("wrong day")
+    go(page, "Abort it")
+    assert rig.client.rollout("staged").reason == "aborted by admin: wrong day"
 
 
 def test_a_rollback_takes_one_click_and_a_stale_page_cannot_repeat_it(page, rig):
