@@ -13,14 +13,17 @@ from compiler_worker.backend.builder import NodeBuilder
 from compiler_worker.backend.emit import Emitter
 from compiler_worker.backend.exempt_fields import exempt_section
 from compiler_worker.backend.graph import EVERY_BYTE
+from compiler_worker.backend.guard_proof import guard_leaks
 from compiler_worker.backend.nodes import ChoiceNode, NodeKind, string_lexer
 from compiler_worker.diagnostics.contradictions import ContradictionFinder
 from compiler_worker.diagnostics.mistakes import warn_of_mistakes, warn_of_multimodal_mistakes
 from compiler_worker.errors import errors_at
+from compiler_worker.frontend.guards import Guards
 from compiler_worker.frontend.lowering import BRANCHING, Lowering
 from compiler_worker.frontend.pattern_lengths import string_shapes
 from compiler_worker.ir.algebra import TOO_MANY_ALTERNATIVES
 from compiler_worker.ir.shapes import Strings
+from compiler_worker.ir.terms import all_of
 from compiler_worker.limits import MAX_SCHEMA_BYTES, time_limit
 from compiler_worker.options import CompileOptions, options_for
 from maskwire import FormatError, Grammar, MaskwireError, SchemaError, Vocabulary
@@ -63,13 +66,28 @@ def compile_schema(
         lowering, builder, root = _build_nodes(schema, references, options, _alphabet(vocabulary), doubles)
         if root.cost == inf:
             raise _why_empty(lowering, options)
+        guards = Guards(lowering)
+        root, *granted = _guarded_roots(lowering, builder, guards)
         deferred = tuple(sorted(lowering.deferred | builder.deferred))
         emitter = Emitter(vocabulary, builder.separator)
         source = {"schema": schema, "references": lowering.documents.used, "deferred": deferred}
         source = {name: part for name, part in source.items() if part or name == "schema"}
         exempt = exempt_section(schema, lowering.documents.used)
-        data = emitter.artifact(root, {"EXMT": exempt, "SRCE": jsontext.dumps(source).encode()})
-        return Artifact(_check_loads(data, vocabulary), _warnings(lowering, builder), deferred, emitter.states)
+        sections = {"EXMT": exempt, "SRCE": jsontext.dumps(source).encode()}
+        data = _check_loads(emitter.artifact(root, sections, guards.grants, granted, guards.lists), vocabulary)
+        for leak in guard_leaks(data, lowering, guards):
+            reason = f"the masks cannot keep out {leak.document:.200}, which may need the grant {leak.grant!r}"
+            raise SchemaError(f"{reason}; a sensitive mark must not depend on a deferred keyword or on contains")
+        return Artifact(data, _warnings(lowering, builder), deferred, emitter.states)
+
+
+def _guarded_roots(lowering: Lowering, builder: NodeBuilder, guards: Guards) -> list[ChoiceNode]:
+    """Returns the root for each set of grants. Bit i of its index says that grant i is given."""
+    whole, guarded = lowering.term(lowering.root), list(map(guards.without, guards.grants))
+    withheld = (
+        [term for bit, term in enumerate(guarded) if not given >> bit & 1] for given in range(1 << len(guarded))
+    )
+    return [builder.solve(all_of([whole, *terms]) if terms else whole) for terms in withheld]
 
 
 def _build_nodes(
@@ -80,7 +98,13 @@ def _build_nodes(
     while True:
         try:
             lowering = Lowering(
-                schema, references, options.defer, simplified=bool(oversized), oversized=oversized[1:], doubles=doubles
+                schema,
+                references,
+                options.defer,
+                simplified=bool(oversized),
+                oversized=oversized[1:],
+                doubles=doubles,
+                binds=True,
             )
             builder = NodeBuilder(lowering.algebra, lowering.origins, options, alphabet)
             root = builder.solve(lowering.term(lowering.root))
@@ -151,7 +175,8 @@ def _compile_text(shape: Strings, vocabulary: Vocabulary, name: str) -> Artifact
 
 def _check_loads(data: bytes, vocabulary: Vocabulary) -> bytes:
     try:
-        Grammar.from_bytes(data, vocabulary).matcher()
+        grammar = Grammar.from_bytes(data, vocabulary)
+        grammar.grant(grammar.grants).matcher()
     except FormatError as error:
         raise SchemaError(str(error)) from None
     return data

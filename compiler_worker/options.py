@@ -6,6 +6,7 @@ from typing import Any
 
 from compiler_worker.frontend.keywords import ASSERTIONS
 from maskwire import MaskwireError, SchemaError
+from maskwire.inspection.marks import MARKS, check_marks
 from maskwire.inspection.private_fields import check_nested_settings, check_private_fields
 from maskwire.inspection.sources import check_source
 from maskwire.jsontools.pointers import join_pointer
@@ -26,7 +27,7 @@ class CompileOptions:
     audit: bool = False
 
 
-_KNOWN = (*CompileOptions.__dataclass_fields__, *SECTIONS, "source")
+_KNOWN = (*CompileOptions.__dataclass_fields__, *SECTIONS, "source", *MARKS)
 # Stored schemas have this setting. It has no effect, because no key ever repeats.
 _RETIRED = "distinct_keys"
 
@@ -59,9 +60,10 @@ def options_for(schema: Any, arguments: Mapping[str, Any]) -> CompileOptions:
         check_nested_settings(schema, (*_KNOWN, _RETIRED))
     for part, pointer in subschemas(schema):
         check_source(part, pointer)
+        check_marks(part, pointer)
     chosen = {}
     for name, value in settings.items():
-        if name in (*SECTIONS, "source", _RETIRED):
+        if name in (*SECTIONS, "source", *MARKS, _RETIRED):
             continue
         try:
             chosen[name] = _checked(name, value)

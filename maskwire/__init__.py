@@ -1,9 +1,11 @@
 """The library that the registry, the compiler and devices share. Start with `Vocabulary`, `Grammar` and `Matcher`."""
 
 from maskwire.errors import (
+    BindingError,
     BudgetError,
     FormatError,
     MaskwireError,
+    NotGrantedError,
     SchemaError,
     SourceTextError,
     TokenRejected,
@@ -14,11 +16,13 @@ from maskwire.matching.token_map import TokenMap
 from maskwire.matching.vocabulary import Vocabulary
 
 __all__ = [
+    "BindingError",
     "BudgetError",
     "FormatError",
     "Grammar",
     "MaskwireError",
     "Matcher",
+    "NotGrantedError",
     "SchemaError",
     "SourceTextError",
     "TokenMap",

@@ -33,6 +33,14 @@ class SourceTextError(MaskwireError):
     """Strings cannot be copied from a text: it is too long, or it is not valid Unicode."""
 
 
+class NotGrantedError(MaskwireError):
+    """Every document of a grammar is sensitive, and the grant for it was not given."""
+
+
+class BindingError(MaskwireError):
+    """A list cannot be bound to a grammar, or a grant or a list has a name that the schema does not use."""
+
+
 class BudgetError(MaskwireError):
     """The token budget is too small for any document. `needed` is a budget that is large enough."""
 

@@ -5,8 +5,9 @@ masks of patterns. So an edit to a schema moves bytes without changing many, and
 """
 
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from dataclasses import replace
 from math import inf
+from typing import Any
 
 from compiler_worker.automata.dfa import Dfa
 from compiler_worker.automata.ranges import LAST_CODE_POINT
@@ -19,20 +20,31 @@ from compiler_worker.backend.nodes import (
     Lexer,
     LiteralSet,
     NodeKind,
+    ObjectMember,
     ObjectNode,
     OrderedNumber,
 )
 from compiler_worker.errors import CompileError, errors_at
 from compiler_worker.limits import MAX_ARTIFACT_BYTES, MAX_SHORTEST_DOCUMENT, check_work_limit
 from maskwire import Grammar, SchemaError, Vocabulary
+from maskwire.jsontools import jsontext
 from maskwire.matching.file_format import ARTIFACT_FORMAT, ARTIFACT_MAGIC, NONE, pack_words, write_sections
+from maskwire.matching.records import (
+    EACH_TEXT_ONCE,
+    LEXER_HEADER,
+    LEXER_STATE,
+    ArrayRecord,
+    KeyRecord,
+    ObjectRecord,
+    empty_choice,
+    grants_section,
+    literals_record,
+    node_sections,
+)
 
 _FREE, _FINITE_TAIL = 1, 2
 _FROM_NOTHING, _FROM_PACK = NONE, NONE - 1
-_LEXER_HEADER, _LEXER_STATE = 7, 7
 _REGISTER_WORDS = 4
-_EACH_TEXT_ONCE = 2
-_FEW_KEYS = 32
 
 
 def _bound(most: int | None) -> int:
@@ -44,8 +56,7 @@ def _file(
     vocabulary: Vocabulary, meta: Sequence[int], nodes: Sequence[bytes], optional: Mapping[str, bytes], needs: str = ""
 ) -> bytes:
     """Writes the file. `needs` names an empty section, which makes a runtime without that feature refuse it."""
-    index = accumulate((len(node) // 4 for node in nodes), initial=0)
-    sections = {"META": pack_words(meta), "INDX": pack_words(index), "NODE": b"".join(nodes)}
+    sections = {"META": pack_words(meta), **node_sections(nodes)}
     sections |= {needs: b""} if needs else {}
     optional = {tag: section for tag, section in optional.items() if section}
     return write_sections(ARTIFACT_MAGIC, ARTIFACT_FORMAT, vocabulary.fingerprint, sections, optional)
@@ -53,7 +64,7 @@ def _file(
 
 def _lexer_record(lexer: Lexer, masks: Sequence[int]) -> bytes:
     language = lexer.language
-    start = _LEXER_HEADER + _LEXER_STATE * len(language.rows)
+    start = LEXER_HEADER + LEXER_STATE * len(language.rows)
     states: list[int] = []
     lists: list[int] = []
     offsets: dict[tuple[int, ...], int] = {}
@@ -79,12 +90,6 @@ def _lexer_record(lexer: Lexer, masks: Sequence[int]) -> bytes:
     return pack_words([*header, *states, *lists])
 
 
-def _literals_record(texts: Sequence[bytes]) -> bytes:
-    text = b"".join(texts)
-    offsets = accumulate(map(len, texts), initial=0)
-    return pack_words([NodeKind.LITERALS, len(texts), *offsets]) + text + bytes(-len(text) % 4)
-
-
 class Emitter:
     """Writes one artifact. `separator` is the bytes of a comma or colon: 2 with fixed whitespace, else 1."""
 
@@ -100,15 +105,31 @@ class Emitter:
         self._containers: list[ObjectNode | ArrayNode] = []
         self._extra_words = 0
 
-    def artifact(self, root: ChoiceNode | Lexer, optional: Mapping[str, bytes]) -> bytes:
+    def artifact(
+        self,
+        root: ChoiceNode | Lexer,
+        optional: Mapping[str, bytes],
+        grants: Sequence[str] = (),
+        granted: Sequence[ChoiceNode] = (),
+        lists: Mapping[str, Any] | None = None,
+    ) -> bytes:
+        """`granted` has the root for each non-empty set of `grants`. `lists` has the subschemas bound to each list."""
         number = self._choice(root) if isinstance(root, ChoiceNode) else self._number(root, "")
+        roots = [number, *map(self._choice, granted)]
         while self._unwritten:
             node, pointer = self._unwritten.pop()
             with errors_at(pointer):
                 check_work_limit()
                 self._nodes[self._numbers[node]] = self._record(node, pointer)
         with errors_at(""):
-            items = matcher_size.max_open_alternatives(root) if isinstance(root, ChoiceNode) else 1
+            items = (
+                max(map(matcher_size.max_open_alternatives, {root, *granted})) if isinstance(root, ChoiceNode) else 1
+            )
+            optional = {
+                **optional,
+                "GRNT": grants_section(grants, roots) if grants else b"",
+                "BIND": self._lists(lists),
+            }
             fresh_keys = any(isinstance(node, ObjectNode) and node.fresh_keys for node in self._containers)
             unique = any(isinstance(node, ArrayNode) and node.fresh_cost for node in self._containers)
             extra = self._extra_words + _REGISTER_WORDS * any(isinstance(node, OrderedNumber) for node in self._numbers)
@@ -117,6 +138,14 @@ class Emitter:
             if len(data) > MAX_ARTIFACT_BYTES:
                 raise CompileError(f"the artifact is larger than the limit of {MAX_ARTIFACT_BYTES} bytes")
         return data
+
+    def _lists(self, lists: Mapping[str, Any] | None) -> bytes:
+        strings = [(node, number) for node, number in self._numbers.items() if isinstance(node, Lexer | LiteralSet)]
+        section = {
+            name: {"nodes": [number for node, number in strings if name in node.lists], "places": places}
+            for name, places in sorted((lists or {}).items())
+        }
+        return jsontext.dumps(section).encode() if section else b""
 
     def _add(self, record: bytes) -> int:
         if self._numbers.setdefault(record, len(self._nodes)) == len(self._nodes):
@@ -134,6 +163,8 @@ class Emitter:
         return self._numbers[node]
 
     def _choice(self, choice: ChoiceNode) -> int:
+        if choice.cost == inf:  # only a root can be empty, where all documents are sensitive
+            return self._add(empty_choice())
         if choice not in self._numbers:
             live = choice.live()
             best = min(live, key=lambda node: node.cost)
@@ -149,7 +180,7 @@ class Emitter:
     def _record(self, node: Alternative, pointer: str) -> bytes:
         if isinstance(node, LiteralSet):
             self.states += len(node.texts)
-            return _literals_record(node.texts)
+            return literals_record(node.texts)
         if isinstance(node, Lexer):
             self.states += len(node.language.rows)
             return _lexer_record(node, self._mask_numbers(node))
@@ -186,44 +217,34 @@ class Emitter:
         groups = node.ordered, node.unordered, node.classes
         ordered, unordered, classes = ([member for member in group if member.value.cost < inf] for group in groups)
         keys = ordered + unordered
-        to_required = [0] * (len(keys) + 1)
-        for index in reversed(range(len(ordered))):
-            to_required[index] = 0 if ordered[index].required else to_required[index + 1] + 1
-        required = [index for index, key in enumerate(keys) if key.required]
-        optional = [index for index, key in enumerate(keys) if node.least and not key.required]
-        numbers = {key.key: index for index, key in enumerate(keys)}
+        numbers = {key.key for key in keys}
         names = sorted(name for name in node.names if classes or name in numbers)
-
-        places = {name: index for index, name in enumerate(names)}
-        indexed = keys if len(keys) > _FEW_KEYS else []
-        name_of_key = pack_words(places[key.key] for key in indexed if isinstance(key.key, bytes))
-
-        name_table = self._add(_literals_record(names) + name_of_key)
-        record = [NodeKind.OBJECT, name_table, len(keys), len(ordered), node.least, _bound(node.most)]
-        record += (len(required), len(optional), len(classes), node.fresh_keys, node.slack)
-        for index, key in enumerate(keys):
-            record += (self._choice(key.value), int(key.cost(self._separator)), key.required, to_required[index])
-        for index, member in enumerate(classes):
-            assert isinstance(member.key, Lexer)
-            lexer, value = self._number(member.key, pointer), self._choice(member.value)
-            record += (lexer, value, int(member.cost(self._separator)), member.required << index)
-        record += (*required, *sorted(optional, key=lambda index: keys[index].cost(self._separator)))
-        record += (numbers.get(name, NONE) for name in names)
+        listed = [KeyRecord(self._key(each, pointer), 0, 0, False) for each in keys]
+        record = ObjectRecord(
+            names, listed, len(ordered), [], node.least, _bound(node.most), node.fresh_keys, node.slack
+        )
+        name_table = self._add(record.name_table())
+        members = [
+            KeyRecord(
+                self._key(each, pointer), self._choice(each.value), int(each.cost(self._separator)), each.required
+            )
+            for each in (*keys, *classes)
+        ]
         self._extra_words = max(self._extra_words, (len(unordered) + 31) // 32 + node.fresh_keys)
-        self.states += 1 + len(keys) + len(classes)
-        return pack_words(record)
+        self.states += 1 + len(members)
+        return replace(record, keys=members[: len(keys)], classes=members[len(keys) :]).record(name_table)
+
+    def _key(self, member: ObjectMember, pointer: str) -> bytes | int:
+        return member.key if isinstance(member.key, bytes) else self._number(member.key, pointer)
 
     def _array(self, node: ArrayNode) -> bytes:
         costs = node.state_costs(self._separator)
-        states: list[int] = []
-        edges: list[int] = []
-        for state, leaving in enumerate(node.edges):
-            states += (len(edges) // 2, node.accepts[state], int(min(costs[state], NONE)))
-            for value, target in sorted(leaving, key=lambda edge: edge[0].cost):
-                edges += (self._choice(value), target) if value.cost + costs[target] < inf else ()
+        ranked = (sorted(leaving, key=lambda edge: edge[0].cost) for leaving in node.edges)
+        edges = [[(self._choice(value), to) for value, to in each if value.cost + costs[to] < inf] for each in ranked]
         fill = int(node.fill(self._separator)) if node.least > node.prefix and not node.once else 0
-        self._extra_words = max(self._extra_words, (len(edges) // 2 + 31) // 32 * node.once)
+        self._extra_words = max(self._extra_words, (sum(map(len, edges)) + 31) // 32 * node.once)
         self.states += len(node.edges)
-        unique = _EACH_TEXT_ONCE if node.fresh_cost else node.once
-        header = [NodeKind.ARRAY, node.least, _bound(node.most), node.prefix, fill, unique, len(node.edges)]
-        return pack_words([*header, *states, len(edges) // 2, 0, 0, *edges])
+        unique, rests = EACH_TEXT_ONCE if node.fresh_cost else node.once, [int(min(cost, NONE)) for cost in costs]
+        return ArrayRecord(
+            edges, node.accepts, rests, node.least, _bound(node.most), node.prefix, fill, unique
+        ).record()

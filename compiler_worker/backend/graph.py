@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from decimal import Decimal
 from functools import reduce
 from math import inf
@@ -109,6 +110,13 @@ class NodeGraph:
         return [Lexer(NodeKind.BARE, language, most=max(MAX_NUMBER_CHARACTERS, *needed))]
 
     def _strings(self, shapes: list[Literals | Numbers | Strings]) -> list[LiteralSet | Lexer]:
+        by_lists = defaultdict(list)
+        for shape in shapes:
+            if isinstance(shape, Strings | Literals):
+                by_lists[shape.lists].append(shape)
+        return [replace(node, lists=lists) for lists, group in by_lists.items() for node in self._string_nodes(group)]
+
+    def _string_nodes(self, shapes: list[Literals | Strings]) -> list[LiteralSet | Lexer]:
         shapes = [Strings()] if Strings() in shapes else shapes
         by_length: dict[tuple[int, int | None], Dfa] = defaultdict(lambda: NOTHING)
         texts: set[bytes] = set()

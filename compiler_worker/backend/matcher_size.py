@@ -73,7 +73,7 @@ def max_open_alternatives(root: ChoiceNode) -> int:
         totals: defaultdict[object, int] = defaultdict(int)
         for node in nodes:
             totals[type(node) if isinstance(node, Container) else is_bare(node)] += _alternatives_in(node)
-        most = max(most, *totals.values())
+        most = max([most, *totals.values()])
         if most > _MAX_OPEN or len(queue) > _MAX_GROUPS:
             raise SchemaError(
                 f"more than the limit of {_MAX_OPEN} branches could match the same text at once", choices[0].pointer

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
-from enum import IntEnum
 from functools import cached_property
 from math import inf
 from typing import TypeAlias
@@ -18,21 +17,7 @@ from compiler_worker.automata import spelling
 from compiler_worker.automata.dfa import ANYTHING, Dfa, repeated
 from compiler_worker.automata.numbers import spell
 from compiler_worker.automata.ranges import EVERYTHING
-
-
-class NodeKind(IntEnum):
-    """The kinds of node in an artifact."""
-
-    CHOICE = 1
-    OBJECT = 2
-    ARRAY = 3
-    LITERALS = 4
-    STRING = 5
-    BARE = 6
-    RAW = 7
-    MASK = 8
-    BITS = 9
-    ORDERED = 10
+from maskwire.matching.records import NodeKind as NodeKind
 
 
 @dataclass(frozen=True)
@@ -47,6 +32,7 @@ class Lexer:
     least: int = 0
     most: int | None = None
     unique: bool = False  # keeps an item under uniqueItems apart, as the runtime runs equal nodes as one
+    lists: frozenset[str] = frozenset()  # that a device may bind to it
 
     @property
     def is_free(self) -> bool:
@@ -112,6 +98,7 @@ class LiteralSet:
 
     texts: tuple[bytes, ...]
     unique: bool = False  # as for a lexer
+    lists: frozenset[str] = frozenset()
 
     @property
     def cost(self) -> float:

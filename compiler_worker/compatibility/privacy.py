@@ -1,4 +1,4 @@
-"""Finds what a new version lets leave a device that an old version kept there.
+"""Finds what a new version lets leave a device that an old version kept there, and the guards that it weakens.
 
 Private pointers have wildcards, cover what lies below them, and also come from referenced schemas. So the two lists are
 not compared. Both schemas are walked together instead, as a device walks a document, until the places repeat.
@@ -6,11 +6,21 @@ not compared. Both schemas are walked together instead, as a device walks a docu
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
+from math import inf
 from typing import Any
 
+from compiler_worker.backend.builder import EVERY_DOCUMENT, NodeBuilder
+from compiler_worker.errors import errors_at
+from compiler_worker.frontend.guards import Guards
+from compiler_worker.frontend.keywords import ASSERTIONS
+from compiler_worker.frontend.lowering import Lowering
+from compiler_worker.ir.algebra import Algebra
+from compiler_worker.ir.terms import ANY, all_of, negated
+from compiler_worker.limits import MAX_PROOF_STEPS, work_limit
 from maskwire import SchemaError
 from maskwire.inspection.fields import SchemaField
 from maskwire.inspection.private_fields import FieldPrivacy
+from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import join_pointer
 from maskwire.settings import SETTINGS_KEY, Settings
 
@@ -47,6 +57,23 @@ def _relaxations(old: _Linked, new: _Linked) -> Iterator[str]:
     if root.is_private or root.next_steps or root.has_marks:
         for pointer in _exposed(root, FieldPrivacy.of(*new, after)):
             yield f"{pointer} is no longer private"
+    if '"sensitive"' in jsontext.dumps([old[0], dict(old[1])]):
+        yield from (f"a value no longer needs the grant {grant!r}" for grant in _weakened_grants(old, new))
+
+
+def _weakened_grants(old: _Linked, new: _Linked) -> list[str]:
+    """Returns the grants that `old` asks for in some document that `new` allows without them."""
+    with work_limit(MAX_PROOF_STEPS), errors_at(""):
+        before, after = Lowering(*old, ASSERTIONS, "old"), Lowering(*new, ASSERTIONS, "new")
+        old_guards, new_guards = Guards(before), Guards(after)
+        algebra = Algebra(
+            lambda ref: (before if ref.owner == "old" or ref in before.definitions else after).definition(ref)
+        )
+        builder, weakened = NodeBuilder(algebra, {}, EVERY_DOCUMENT), []
+        for grant in old_guards.grants:
+            allowed = [after.term(after.root), new_guards.without(grant) if grant in new_guards.grants else ANY]
+            weakened += [grant] * (builder.solve(all_of([*allowed, negated(old_guards.without(grant))])).cost < inf)
+        return weakened
 
 
 def _exposed(old_root: FieldPrivacy, new_root: FieldPrivacy) -> Iterator[str]:

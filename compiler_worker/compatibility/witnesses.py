@@ -70,7 +70,8 @@ class WitnessSearch:
         artifact = compile_schema(
             self._writer, byte_vocabulary(), extra_keys, "any", "fixed", self._references, ASSERTIONS, doubles=False
         )
-        return Grammar.from_bytes(artifact.data, byte_vocabulary())
+        grammar = Grammar.from_bytes(artifact.data, byte_vocabulary())
+        return grammar.grant(grammar.grants)
 
     @cached_property
     def _automaton(self) -> DocumentSampler:

@@ -18,9 +18,20 @@ from compiler_worker.frontend.subschemas import DEPENDENCIES, REFERENCES, Schema
 from compiler_worker.frontend.unevaluated import unevaluated_term
 from compiler_worker.ir.algebra import Algebra
 from compiler_worker.ir.shape_operations import for_keys, key_classes, language_of
-from compiler_worker.ir.shapes import Arrays, Contains, NumberOrder, Objects, Within, dependency, exactly, with_keys
+from compiler_worker.ir.shapes import (
+    Arrays,
+    Contains,
+    NumberOrder,
+    Objects,
+    Strings,
+    Within,
+    dependency,
+    exactly,
+    with_keys,
+)
 from compiler_worker.ir.terms import ANY, NEVER, OneOf, Ref, Term, Undecided, all_of, any_of, negated, of_type
 from compiler_worker.limits import check_work_limit
+from maskwire.inspection.marks import bound_list
 from maskwire.jsontools import jsontext
 
 BRANCHING = frozenset({*DEPENDENCIES, "oneOf", "not", "if", "cross_modal_constraints"})
@@ -51,14 +62,17 @@ class Lowering(SchemaWalker):
         simplified: bool = False,
         oversized: Collection[str] = (),
         doubles: bool = False,
+        binds: bool = False,
     ) -> None:
         """`side` keeps the terms of two schemas apart, where one algebra has both. `simplified` is as for `Algebra`.
 
         At and below the `oversized` pointers, the branching keywords in `defer` are always deferred.
         With `doubles`, numbers also stay valid once they are parsed as doubles.
+        With `binds`, the strings of a bound field carry the name of their list.
         """
         self._oversized = tuple(pointer + "/" for pointer in oversized)
-        self._defer = defer
+        self._defer, self._binds = defer, binds
+        self.definitions: dict[Ref, Term] = {}  # of the references that `Guards` adds
         self.deferred: set[str] = set()
         self.orders: list[NumberOrder] = []
         self.lowered: dict[Subschema, LoweredSchema] = {}
@@ -71,7 +85,7 @@ class Lowering(SchemaWalker):
 
     def definition(self, ref: Ref) -> Term:
         assert isinstance(ref.key, int)
-        return self.term(self._targets[ref.key])
+        return self.definitions.get(ref) or self.term(self._targets[ref.key])
 
     def term(self, site: Subschema) -> Term:
         if site not in self.lowered:
@@ -98,6 +112,8 @@ class Lowering(SchemaWalker):
         if "required" in keywords:
             terms.append(_key_order(keywords["required"].value))
         terms += (parts[name] for name in _LAST if name in parts)
+        if self._binds and (list_name := bound_list(site.place.value)):
+            terms.append(Within(Strings(lists=frozenset({list_name}))))
         if isinstance(self.algebra, DoubleSafeAlgebra):
             for name in keywords.keys() & {*BOUNDS, "multipleOf"}:
                 if is_number(number := keywords[name].value):

@@ -75,7 +75,7 @@ def intersect(left: Shape, right: Shape) -> Shape:
             return Numbers(left.language & right.language, left.plain or right.plain)
         case Strings(), Strings():
             least, most = max(left.least, right.least), min_bound(left.most, right.most)
-            return Strings(left.language & right.language, least, most)
+            return Strings(left.language & right.language, least, most, left.lists | right.lists)
         case Arrays(), Arrays():
             return _intersect_arrays(left, right)
         case Objects(), Objects():
@@ -84,7 +84,8 @@ def intersect(left: Shape, right: Shape) -> Shape:
         left, right = right, left
     assert isinstance(left, Literals)
     plain = left.plain or (isinstance(right, Literals | Numbers) and right.plain)
-    return Literals(left.type, frozenset(value for value in left.values if has_value(right, value)), plain)
+    lists = left.lists | right.lists if isinstance(right, Literals | Strings) else left.lists
+    return Literals(left.type, frozenset(value for value in left.values if has_value(right, value)), plain, lists)
 
 
 def _intersect_arrays(left: Arrays, right: Arrays) -> Arrays:

@@ -16,11 +16,12 @@ Scalar: TypeAlias = str | Decimal | bool | None
 
 
 class Literals(metaclass=HashConsed):
-    """A finite set of scalars of one type. `plain` is as for `Numbers`."""
+    """A finite set of scalars of one type. `plain` is as for `Numbers`, and `lists` as for `Strings`."""
 
     type: str
     values: frozenset[Scalar]
     plain: bool = False
+    lists: frozenset[str] = frozenset()
 
 
 class Numbers(metaclass=HashConsed):
@@ -32,12 +33,16 @@ class Numbers(metaclass=HashConsed):
 
 
 class Strings(metaclass=HashConsed):
-    """The strings of `language` that have from `least` to `most` characters."""
+    """The strings of `language` that have from `least` to `most` characters.
+
+    `lists` names the lists that a device may bind to these strings. It does not change the set.
+    """
 
     type: ClassVar[str] = "string"
     language: Dfa = ANYTHING
     least: int = 0
     most: int | None = None
+    lists: frozenset[str] = frozenset()
 
 
 class Contains(NamedTuple):

@@ -21,6 +21,7 @@ from compiler_worker.limits import MAX_KEPT_BYTES, MAX_NUMBER_CHARACTERS, MAX_OR
 from compiler_worker.verification.mutation import canonical, mutated
 from compiler_worker.verification.sampling import BrokenMaskError, DocumentSampler, nested_values
 from maskwire import Grammar, MaskwireError, SchemaError
+from maskwire.inspection.sensitive import SensitiveValues
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.lexer import scan
 from maskwire.jsontools.pointers import join_pointer
@@ -29,6 +30,7 @@ from maskwire.validator import Validator
 SAMPLES = 10_000
 SECONDS = 10.0
 _MUTATIONS_EACH = 3
+_GUARD_SHARE = 10
 _DOUBLE_DIGITS = 15
 _LONGEST_DOCUMENT = 1 << 18
 _DEEPEST_DOCUMENT = 48
@@ -191,21 +193,40 @@ class _AgreementCheck:
             return None
         if any(warning.startswith(SIMPLIFIED_WARNING) for warning in wide.warnings):
             return None
-        return DocumentSampler(Grammar.from_bytes(wide.data, byte_vocabulary()), Random(0))
+        return DocumentSampler(Grammar.from_bytes(wide.data, byte_vocabulary()).grant(grammar.grants), Random(0))
+
+
+def _verify_guards(grammar: Grammar, random: Random, samples: int, seconds: float) -> None:
+    """Checks that documents drawn with no grant are valid, and that the validator's side finds nothing sensitive."""
+    sampler, check, deadline = DocumentSampler(grammar, random), _AgreementCheck(grammar), time.thread_time() + seconds
+    sensitive = SensitiveValues(Validator(grammar.schema, grammar.references))
+    for _ in range(samples):
+        if check.can_judge(drawn := _drawn(sampler)) and check.compare(drawn, None):
+            for pointer, grant in sensitive.find(_parsed(drawn), grammar.withheld):
+                shown = drawn.decode(errors="replace")[:2000]
+                raise VerificationError(f"the masks allow {shown} without the grant {grant!r} (at {pointer})")
+        if time.thread_time() >= deadline:
+            break
+
+
+def _drawn(sampler: DocumentSampler) -> bytes:
+    try:
+        return sampler.document()
+    except BrokenMaskError as error:
+        raise VerificationError(str(error)) from None
 
 
 def verify(grammar: Grammar, samples: int = SAMPLES, seconds: float = SECONDS, seed: int = 0) -> int:
     """Raises VerificationError at the first disagreement. Else returns how many documents it compared in `seconds`."""
     random = Random(seed)
+    if grammar.withheld and not grammar.is_locked:
+        _verify_guards(grammar, random, samples // _GUARD_SHARE, seconds / _GUARD_SHARE)
+    grammar = grammar.grant(grammar.grants)
     sampler, check = DocumentSampler(grammar, random), _AgreementCheck(grammar)
     deadline = time.thread_time() + seconds
     count = 0
     while count < samples:
-        try:
-            drawn = sampler.document()
-        except BrokenMaskError as error:
-            raise VerificationError(str(error)) from None
-        if check.can_judge(drawn):
+        if check.can_judge(drawn := _drawn(sampler)):
             value = _parsed(drawn)
             count += check.compare(drawn, None)
             for _ in range(min(_MUTATIONS_EACH, samples - count)):

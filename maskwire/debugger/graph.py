@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 
-from maskwire.matching.file_format import NONE, as_words, read_sections
+from maskwire.matching.file_format import NONE
 from maskwire.matching.grammar import Grammar
+from maskwire.matching.records import Records, unspelt
 
 MAX_NODES = 200
 _KINDS = {2: "object", 3: "array", 4: "enum", 5: "string", 6: "scalar", 10: "ordered"}
@@ -60,7 +61,7 @@ def _quoted(text: str) -> str:
 
 def state_graph(grammar: Grammar) -> Graph:
     """Build the graph of a grammar's objects, arrays and scalars, breadth first."""
-    records = _Records(grammar)
+    records = _Records(grammar._data)
     edges = [GraphEdge(None, node, "", True) for node in records.alternatives(records.root)]
     depths = dict.fromkeys((edge.target for edge in edges), 0)
     queue = list(depths)
@@ -78,24 +79,13 @@ def state_graph(grammar: Grammar) -> Graph:
 
 def declared_keys(grammar: Grammar, nodes: Iterable[int]) -> list[str]:
     """Returns the keys that the object nodes among `nodes` declare."""
-    records = _Records(grammar)
+    records = _Records(grammar._data)
     return [name for node in nodes if records.kind(node) == "object" for name in records.keys(node).values()]
 
 
-class _Records:
-    def __init__(self, grammar: Grammar) -> None:
-        sections = read_sections(grammar._data)[1]
-        self.root: int = as_words(sections["META"])[0]
-        self._index, self._words = as_words(sections["INDX"]), as_words(sections["NODE"])
-
-    def __getitem__(self, node: int) -> memoryview:
-        return self._words[self._index[node] : self._index[node + 1]]
-
+class _Records(Records):
     def kind(self, node: int) -> str:
         return _KINDS[self[node][0]]
-
-    def alternatives(self, choice: int) -> list[int]:
-        return list(self[choice][4:])
 
     def keys(self, node: int) -> dict[int, str]:
         """Return the names of an object's keys that can be generated, by number."""
@@ -140,9 +130,7 @@ class _Records:
         return "string" + _describe_bounds(record[2], record[3], "characters") + pattern
 
     def _texts(self, literals: int) -> list[str]:
-        record = self[literals]
-        offsets, text = record[2 : record[1] + 3], bytes(record[record[1] + 3 :])
-        return [json.loads(b'"' + text[offsets[index] : offsets[index + 1]]) for index in range(record[1])]
+        return list(map(unspelt, self.texts(literals)))
 
     def _bare_kinds(self, lexer: memoryview) -> list[str]:
         start, count = lexer[_LEXER_HEADER : _LEXER_HEADER + 2]

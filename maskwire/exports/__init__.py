@@ -32,6 +32,8 @@ def open_exportable(vocabulary: Vocabulary, artifacts: Mapping[str, bytes]) -> d
     for name, data in artifacts.items():
         check_export_name(name)
         grammars[name] = grammar = Grammar(data, vocabulary, f"the artifact of {name}")
+        if grammar.is_locked:
+            raise ExportError(f"every document of {name} is sensitive, and an export gives no grant")
         if grammar.deferred:
             raise ExportError(
                 f"{name} leaves {grammar.deferred[0]} to be checked after generation, and an export has no validator"

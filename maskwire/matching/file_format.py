@@ -52,13 +52,19 @@ def write_sections(
 
 def with_optional_section(data: bytes, tag: str, content: bytes) -> bytes:
     """Return a validated file with one more optional section."""
+    return with_sections(data, {tag: content})
+
+
+def with_sections(data: Buffer, changed: Mapping[str, bytes]) -> bytes:
+    """Return a validated file with some sections replaced. Those that are new are optional."""
     version, _, count, _ = _HEADER.unpack_from(data, _CHECKED_FROM)
     table = data[_CHECKED_FROM + _HEADER.size :][: count * _ENTRY.size]
     is_required = {name.decode("latin-1"): flag for name, flag, _, _ in _ENTRY.iter_unpack(table)}
     fingerprint, sections = read_sections(data)
-    required = {name: bytes(section) for name, section in sections.items() if is_required[name]}
-    optional = {name: bytes(section) for name, section in sections.items() if not is_required[name]}
-    return write_sections(data[: len(ARTIFACT_MAGIC)], version, fingerprint, required, {**optional, tag: content})
+    contents = {name: bytes(section) for name, section in sections.items()} | dict(changed)
+    required = {name: content for name, content in contents.items() if is_required.get(name)}
+    optional = {name: content for name, content in contents.items() if name not in required}
+    return write_sections(bytes(data[: len(ARTIFACT_MAGIC)]), version, fingerprint, required, optional)
 
 
 def read_sections(data: Buffer) -> tuple[str, dict[str, memoryview]]:

@@ -1,21 +1,24 @@
 """`Grammar` is an opened artifact, and `Matcher` is one pass through it."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
 from maskwire._native import Automaton
 from maskwire._native import Matcher as NativeMatcher
-from maskwire.errors import FormatError, MaskwireError
+from maskwire.errors import BindingError, FormatError, MaskwireError, NotGrantedError
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import pointer_at_end
-from maskwire.matching.file_format import NONE, Buffer, map_file, read_sections
+from maskwire.matching.binding import bind_lists, checked_list
+from maskwire.matching.file_format import NONE, Buffer, map_file, pack_words, read_sections, with_sections
+from maskwire.matching.records import NodeKind, Records, read_grants
 from maskwire.matching.source_text import index_text, pack_pointers
 from maskwire.matching.vocabulary import Vocabulary, lock_in_memory
 from maskwire.system.files import StrPath
 
 MAX_FORCED_TOKENS = 4096
+MAX_DERIVED = 8  # grammars that `grant` and `bind` keep, for each grammar
 
 
 class Matcher(NativeMatcher):
@@ -72,6 +75,9 @@ class Grammar:
         self._name = name
         self._vocabulary = vocabulary
         self._source_text = read_sections(data)[1].get("SRCE")
+        self._granted: frozenset[str] = frozenset()
+        self._unbound: Self | None = None
+        self._derived: dict[Hashable, Self] = {}
 
     @classmethod
     def open(cls, path: StrPath, vocabulary: Vocabulary, *, lock: bool = False) -> Self:
@@ -96,10 +102,86 @@ class Grammar:
         """
         if max_tokens is not None and operator.index(max_tokens) < 0:
             raise ValueError(f"max_tokens is {max_tokens}; it cannot be negative")
+        if self.is_locked:
+            raise self._why_locked()
         budget = NONE if max_tokens is None else min(operator.index(max_tokens), NONE - 2)
         if copy_from is not None:
             return Matcher(self._automaton, budget, (index_text(copy_from), pack_pointers(exempt)))
         return (_TextMatcher if self._source_text is None else Matcher)(self._automaton, budget)
+
+    def grant(self, names: Iterable[str]) -> Self:
+        """Return a grammar that also allows the sensitive values of these grants. Raises BindingError."""
+        given = self._known("grant", [names] if isinstance(names, str) else list(names), self.grants) | self._granted
+        if given == self._granted:
+            return self
+
+        def start_at_root() -> bytes:
+            sections = read_sections(self._data)[1]
+            root = read_grants(sections)[1][sum(1 << bit for bit, name in enumerate(self.grants) if name in given)]
+            return with_sections(self._data, {"META": pack_words([root]) + sections["META"][4:]})
+
+        grammar = self._derive(given, start_at_root)
+        grammar._granted, grammar._unbound = given, self._unbound
+        return grammar
+
+    def bind(self, lists: Mapping[str, Sequence[str]]) -> Self:
+        """Return a grammar whose bound fields allow only the values of these lists. Raises BindingError."""
+        if not isinstance(lists, Mapping):
+            raise BindingError(f"bind takes a list of strings for each name, not {lists!r:.80}")
+        checked = {name: checked_list(name, lists[name]) for name in sorted(self._known("list", [*lists], self.lists))}
+        if not checked:
+            return self
+        alphabet = bytes(self._vocabulary._sections.get("ALPH", range(256)))
+        grammar = self._derive(tuple(checked.items()), lambda: bind_lists(self._data, checked, alphabet))
+        grammar._granted, grammar._unbound = self._granted, self.unbound
+        return grammar
+
+    @cached_property
+    def grants(self) -> tuple[str, ...]:
+        """The names of the grants that the schema's sensitive values need."""
+        return tuple(read_grants(read_sections(self._data)[1])[0])
+
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        """The grants that this grammar was not given."""
+        return tuple(name for name in self.grants if name not in self._granted)
+
+    @cached_property
+    def lists(self) -> tuple[str, ...]:
+        """The names of the lists that can still be bound."""
+        return tuple(jsontext.loads(bytes(read_sections(self._data)[1].get("BIND", b"{}"))))
+
+    @property
+    def unbound(self) -> Self:
+        """The grammar from before any list was bound."""
+        return self._unbound or self
+
+    @cached_property
+    def is_locked(self) -> bool:
+        """Whether there is no document at all, because a grant is withheld or a bound list has too few values."""
+        records = Records(self._data)
+        can_be_locked = "GRNT" in records.sections or "BIND" in records.sections
+        return can_be_locked and records[records.root][0] == NodeKind.CHOICE and not records.alternatives(records.root)
+
+    def _why_locked(self) -> MaskwireError:
+        if self.grant(self.grants).is_locked:
+            return BindingError("the bound lists have too few values for any document")
+        enough = [name for name in self.withheld if not self.grant([name]).is_locked]
+        needed = " or ".join(map(repr, enough)) or " and ".join(map(repr, self.withheld))
+        return NotGrantedError(f"every document of this schema is sensitive, and needs the grant {needed}")
+
+    def _known(self, kind: str, names: list[str], known: Sequence[str]) -> frozenset[str]:
+        for name in (name for name in names if name not in known):
+            raise BindingError(f"the schema has no {kind} {name!r:.80}; it has {', '.join(known) or 'none'}")
+        return frozenset(names)
+
+    def _derive(self, key: Hashable, make: Callable[[], bytes]) -> Self:
+        """Return the same grammar for the same key, so that what callers cache by grammar stays of use."""
+        grammar = self._derived.get(key) or type(self)(make(), self._vocabulary, self._name)
+        self._derived = dict(
+            [*(each for each in self._derived.items() if each[0] != key), (key, grammar)][-MAX_DERIVED:]
+        )
+        return grammar
 
     @property
     def vocabulary(self) -> Vocabulary:
