@@ -22,10 +22,12 @@ def score_timeout_option(default: int) -> Callable[[Callable[..., None]], Callab
 def wait_for_scores(read: Callable[[], Evaluation], timeout: int) -> Evaluation:
     """Reads the scores until none is pending, no worker has a model, or `timeout` seconds have passed."""
     began = reported = time.monotonic()
+    said = ""
     while (evaluation := read()).pending and not evaluation.warning and time.monotonic() - began < timeout:
-        if time.monotonic() - reported >= PROGRESS_SECONDS:
-            reported = time.monotonic()
-            progress(printable(next(each.summary for each in evaluation.scores if each.state == "pending")))
+        summary = next(each.summary for each in evaluation.scores if each.state == "pending")
+        if summary != said and time.monotonic() - reported >= PROGRESS_SECONDS:
+            said, reported = summary, time.monotonic()
+            progress(printable(summary))
         time.sleep(POLL_SECONDS)
     return evaluation
 
