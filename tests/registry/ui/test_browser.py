@@ -387,6 +387,15 @@ def test_cases_from_a_sheet_and_from_the_playground_score_a_version(page, rig):
     expect(page.locator("#score")).to_contain_text("Clearly worse than 1.0.0 on 25 labelled cases")
     expect(page.locator("#score").get_by_role("row", name="/name")).to_contain_text("1.00 → 0.00")
 
+    rig.work()
+    page.get_by_role("link", name="Roll out", exact=True).click()
+    expect(page.locator("#preview")).to_contain_text(re.compile("give a reason.*Score on labelled cases", re.S))
+    button(page, "Start the rollout").click()
+    expect(page.get_by_role("alert")).to_contain_text("clearly worse than 1.0.0")
+    page.locator("[name=reason]").fill("Names are no longer used")
+    go(page, "Start the rollout")
+    expect(page.locator(".score")).to_contain_text("Clearly worse than 1.0.0")
+
 
 def test_markup_stays_text_and_every_page_fits_a_phone(page, rig):
     long_name = "长" + "n" * 127
