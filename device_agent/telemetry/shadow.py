@@ -95,6 +95,7 @@ class ShadowQueue:
 
 def shadow_counters(active: Grammar, candidate: Grammar, tokens: Sequence[int], text: bytes) -> dict[str, int]:
     """Compares the two grammars on one document, and returns the shadow counters."""
+    active, candidate = (each.grant(each.grants) for each in (active, candidate))  # a guard is no incompatibility
     return _apply_validator(_compare_masks(active, candidate, tokens), candidate, text)
 
 

@@ -23,7 +23,8 @@ class PrivacyGate:
     def __init__(
         self, grammar: Grammar, settings: Settings, options: GenerationOptions, origin: RegisteredSchema | None
     ) -> None:
-        self._grammar, self._settings, self._options, self.origin = grammar, settings, options, origin
+        # A bound list says what is in someone's home, so the cloud is shown the schema as it was published.
+        self._grammar, self._settings, self._options, self.origin = grammar.unbound, settings, options, origin
 
     @cached_property
     def root(self) -> FieldRedactor:

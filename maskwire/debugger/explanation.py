@@ -1,6 +1,7 @@
 """Runs a text through an artifact, and reports where it is refused and what may come next."""
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,7 +65,8 @@ def explain(grammar: Grammar, text: str, *, tokens: int = SHOWN_TOKENS) -> Expla
         if read := lexeme.text[:taken].decode(errors="ignore").strip():
             path.append(ExplanationStep(read, join_pointer("", *lexeme.path), nodes))
         if taken < len(lexeme.text):
-            reason = ReasonFinder(feeder, data).reason(lexeme.start + taken, lexeme, earlier)
+            reason = _withheld_grant(grammar, data[: lexeme.start + taken + 1], lexeme)
+            reason = reason or ReasonFinder(feeder, data).reason(lexeme.start + taken, lexeme, earlier)
             accepted = data[: lexeme.start + taken].decode(errors="ignore")
             matcher = feeder.after(accepted.encode())
             break
@@ -75,6 +77,19 @@ def explain(grammar: Grammar, text: str, *, tokens: int = SHOWN_TOKENS) -> Expla
     completion = matcher.shortest_completion().decode(errors="replace")
     rest, pointer, is_complete, distance = text[len(accepted) :], matcher.pointer, matcher.is_complete, matcher.distance
     return Explanation(accepted, rest, reason, path, pointer, is_complete, count, shown, completion, distance, deferred)
+
+
+def _withheld_grant(grammar: Grammar, text: bytes, lexeme: Lexeme) -> Reason | None:
+    """Explains a refusal if only a sensitive mark causes it."""
+
+    def accepts(grants: Sequence[str]) -> bool:
+        feeder = TextFeeder(grammar.grant(grants))
+        return feeder.accepts(feeder.grammar.matcher(), text)
+
+    if not (grammar.withheld and accepts(grammar.withheld)):
+        return None
+    needed = " or ".join(repr(name) for name in grammar.withheld if accepts([name])) or "of several marks"
+    return Reason("sensitive", f"this is sensitive, and needs the grant {needed}", join_pointer("", *lexeme.path))
 
 
 def _feed(feeder: TextFeeder, matcher: Matcher, lexeme: Lexeme) -> tuple[int, list[int]]:

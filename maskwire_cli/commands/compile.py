@@ -41,7 +41,7 @@ def command(
     vocabulary = read_vocabulary(model)
     artifact = compile_schema(schema, vocabulary)
     grammar = Grammar.from_bytes(artifact.data, vocabulary)
-    verified, fewest = verify(grammar, samples), grammar.matcher().distance
+    verified, fewest = verify(grammar, samples), grammar.grant(grammar.grants).matcher().distance
     if output:
         write_atomically(output, artifact.data)
     if vocabulary_output:

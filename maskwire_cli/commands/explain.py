@@ -13,6 +13,7 @@ from maskwire import Grammar
 from maskwire.debugger import Examples, Explanation, examples, explain, state_graph
 from maskwire.debugger.explanation import MAX_TEXT_BYTES, SHOWN_TOKENS
 from maskwire.debugger.reasons import Reason
+from maskwire_cli.commands._shared.guards import grant_option
 from maskwire_cli.commands._shared.schema_files import read_schema_file, read_vocabulary, schema_options
 from maskwire_cli.render.output import json_option, print_result
 from maskwire_cli.render.tables import format_table
@@ -28,6 +29,7 @@ _SHOWN_STEPS = 30
 @click.option("--dir", "directory", type=_PATH, help="A device's store; SCHEMA is then the name of one that it runs.")
 @click.option("--graph", is_flag=True, help="Print the state graph for Graphviz, with the text's path in bold.")
 @click.option("--tokens", type=click.IntRange(1), default=SHOWN_TOKENS, show_default=True, help="Tokens to list.")
+@grant_option
 @schema_options
 @json_option
 def command(
@@ -37,6 +39,7 @@ def command(
     directory: Path | None,
     graph: bool,
     tokens: int,
+    grant: tuple[str, ...],
     encoding: str | None,
     defer: tuple[str, ...],
     as_json: bool,
@@ -53,6 +56,7 @@ def command(
         grammar = ActiveGrammars(StoreReader(directory)).get(schema).grammar
     else:
         grammar = _compiled(read_schema_file(schema, encoding, defer).schema, model)
+    grammar = grammar.grant(grant)
     if text == "-":
         text = sys.stdin.buffer.read(MAX_TEXT_BYTES + 1).decode("utf-8-sig", errors="replace").rstrip("\r\n")
     found, states = explain(grammar, text or "", tokens=tokens), state_graph(grammar)

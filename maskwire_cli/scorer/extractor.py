@@ -66,7 +66,7 @@ class ModelExtractor:
             schema, references = version.schema.load()
             artifact = compile_schema(schema, self._vocabulary, references=references)
             grammar = Grammar.from_bytes(artifact.data, self._vocabulary)
-            loaded = _LoadedVersion(grammar, tuple(parse_examples(version.examples)))
+            loaded = _LoadedVersion(grammar.grant(grammar.grants), tuple(parse_examples(version.examples)))
             if len(self._versions) >= KEPT_VERSIONS:
                 del self._versions[next(iter(self._versions))]
         self._versions[version.sha256] = loaded

@@ -39,6 +39,7 @@ def main(seconds: int, megabytes: int) -> None:
     subprocesses.limit_this_process(megabytes, seconds)
     request = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=DebuggerInput)
     grammar = Grammar.from_bytes(request.artifact, Vocabulary.from_bytes(request.pack))
+    grammar = grammar.grant(grammar.grants) if grammar.is_locked else grammar
     found = explain(grammar, request.text)
     steps = [step for step in found.path if step.text not in (",", ":")]
     visited = {node for step in steps for node in step.nodes}

@@ -42,7 +42,7 @@ class Traffic:
         assert entry.shadow is not None
         if (key := (entry.active.artifact, entry.shadow.artifact)) not in self._shadowed:
             active, candidate = (self._open(pack, artifact) for artifact in key)
-            sampler, walks = DocumentSampler(active, random.Random(0)), list[dict[str, int]]()
+            sampler, walks = DocumentSampler(active.grant(active.grants), random.Random(0)), list[dict[str, int]]()
             by_byte = {piece[0]: token for token, piece in enumerate(active.vocabulary.pieces()) if len(piece) == 1}
             for _ in range(_MAX_TRIES):
                 text = sampler.document()
