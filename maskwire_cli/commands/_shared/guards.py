@@ -7,14 +7,20 @@ import click
 from maskwire import BindingError, MaskwireError
 from maskwire.jsontools import jsontext
 from maskwire.matching.binding import checked_list
-from maskwire.system.text_files import read_text
+from maskwire.system.text_files import UNREADABLE, open_text
 
 
 def _read_lists(_context: click.Context, _option: click.Parameter, path: Path | None) -> dict[str, tuple[str, ...]]:
     if path is None:
         return {}
-    text = read_text(path, None)
     try:
+        with path.open("rb") as file:
+            text = open_text(file, path, None, "UTF-8").read().removeprefix("\ufeff")
+    except OSError as error:
+        raise BindingError(f"cannot read {path}: {error.strerror}") from None
+    try:
+        if UNREADABLE in text:
+            raise BindingError("some of it cannot be read; save it as UTF-8")
         if not isinstance(lists := jsontext.loads(text), dict):
             raise BindingError('it must be an object such as {"lamps": ["desk", "hall"]}')
         return {name: checked_list(name, values) for name, values in lists.items()}
