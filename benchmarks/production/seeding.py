@@ -40,7 +40,7 @@ def seeded(folder: Path, model: Path, schemas: int, devices: int) -> Iterator[Cl
         more = range(2, devices + 1)
         site = "json_build_object('site', 'site-' || n % 10)"
         _copy(cluster, "devices", "number", more, id="md5(n::text)", name="'device-' || n", labels=site)
-        for table in ("deployments", "admissions"):
+        for table in ("deployments", "admissions", "presence"):
             _copy(cluster, table, "device_number", more)
         _copy(cluster, "certificates", "device_number", more, serial="md5(n::text)")
         cluster.run("server", "advance-ids", env=cluster.server_env)

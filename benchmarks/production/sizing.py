@@ -15,7 +15,7 @@ HEARTBEAT_SECONDS = 3
 WATCH_SECONDS = 30
 HEADROOM = 2
 SLOW_HEARTBEAT_SECONDS = 600
-_DEVICE_TABLES = ["devices", "deployments", "admissions", "certificates"]
+_DEVICE_TABLES = ["devices", "presence", "deployments", "admissions", "certificates"]
 
 
 def measure(folder: Path, model: Path, devices: int) -> list[Table]:
@@ -27,7 +27,7 @@ def measure(folder: Path, model: Path, devices: int) -> list[Table]:
             """Processor seconds, bytes of write-ahead log, and reports."""
 
             def meters() -> dict[str, float]:
-                log, reports = cluster.sql("SELECT pg_current_wal_lsn() - '0/0', sum(counter) FROM devices")[0]
+                log, reports = cluster.sql("SELECT pg_current_wal_lsn() - '0/0', sum(counter) FROM presence")[0]
                 spent = {name: processor_seconds(process) for name, process in parts.items()}
                 return spent | {"log": float(log), "reports": float(reports)}
 

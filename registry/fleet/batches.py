@@ -4,7 +4,7 @@ The ORM would cost a fifth of the gateway's time, and one statement for each row
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -30,13 +30,13 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 
 from maskwire.protocol.messages import Problem
 from registry.db.tables.base import Base, now
-from registry.db.tables.fleet import Deployment, Device
+from registry.db.tables.fleet import Deployment, Device, Presence
 from registry.db.tables.rollouts import RolloutRecord
 from registry.fleet import records
 from registry.fleet.records import DeploymentRow, RecordRow
 
-_DEVICES, _DEPLOYMENTS, _RECORDS = (
-    Base.metadata.tables[kind.__tablename__] for kind in (Device, Deployment, RolloutRecord)
+_DEVICES, _PRESENCE, _DEPLOYMENTS, _RECORDS = (
+    Base.metadata.tables[kind.__tablename__] for kind in (Device, Presence, Deployment, RolloutRecord)
 )
 
 _Values = tuple[Any, ...]
@@ -63,20 +63,33 @@ class DeviceRow(Struct, eq=False):
     target_digest: str | None
     planned_revision: int
     ahead_since: int | None
-    counter: int
     report: bytes | None
     reported_sequence: int
     reported_key_list: int
-    reported_at: datetime | None
-    online_until: datetime | None
     refused: dict[str, Any]
-    agent_runs: bytes | None
     copied: bool
     profile: bytes | None
+    counter: int = 0
+    reported_at: datetime | None = None
+    online_until: datetime | None = None
+    agent_runs: bytes | None = None
     deployments: dict[str, DeploymentRow] = {}
 
 
-_DEVICE_COLUMNS, _DEPLOYMENT_COLUMNS = DeviceRow.__struct_fields__[:-1], DeploymentRow.__struct_fields__
+_OWN_FIELDS = DeviceRow.__struct_fields__.index("counter")
+_DEVICE_COLUMNS, _DEPLOYMENT_COLUMNS = DeviceRow.__struct_fields__[:_OWN_FIELDS], DeploymentRow.__struct_fields__
+_PRESENCE_COLUMNS = DeviceRow.__struct_fields__[_OWN_FIELDS:-1]
+_PRESENCE_OF_DEVICES = (
+    select(Presence.device_number, *_PRESENCE.c[_PRESENCE_COLUMNS])
+    .where(Presence.device_number.in_(bindparam("numbers", expanding=True)))
+    .order_by(Presence.device_number)
+)
+_LOCKED_PRESENCE_OF_DEVICES = _PRESENCE_OF_DEVICES.with_for_update(key_share=True)
+_UPDATE_UNCHANGED_PRESENCE = (
+    update(_PRESENCE)
+    .where(Presence.device_number == bindparam("each_number"), Presence.counter == bindparam("each_was"))
+    .values({name: bindparam(f"each_{name}") for name in _PRESENCE_COLUMNS})
+)
 _EVERY_DEVICE = select(*_DEVICES.c[_DEVICE_COLUMNS]).order_by(Device.number)
 _DEPLOYMENTS_OF_DEVICES = select(*_DEPLOYMENTS.primary_key, *_DEPLOYMENTS.c[_DEPLOYMENT_COLUMNS]).where(
     Deployment.device_number.in_(bindparam("numbers", expanding=True))
@@ -89,14 +102,36 @@ _RECORDS_OF_DEVICES = select(*_RECORDS.primary_key, *_RECORDS.c[_RECORD_COLUMNS]
 
 
 class DeviceBatch:
-    """Devices whose rows are locked. Changes to them reach the database only through `save`."""
+    """Devices from `lock`, whose changes reach the database through `save`, or from `peek`, for `save_idle`."""
 
     def __init__(self, connection: AsyncConnection, devices: list[DeviceRow]) -> None:
         self._connection, self.devices = connection, devices
-        self._saved = self._rows()
+        self._saved, self._saved_presence = self._rows(), self._presence()
         self._progress = {each.number: _progress(each) for each in devices}
 
+    async def save_idle(self, devices: Collection[DeviceRow]) -> set[str]:
+        """Saves those of `devices` that have changed only their presence, and returns their ids. It needs no locks.
+
+        If another gateway has accepted a report since the batch was read, that report stands, and this one is dropped.
+        Rows are written in the order in which `lock` takes them, so that two gateways cannot deadlock.
+        """
+        changed = {
+            key[0]
+            for old, new in zip(self._saved, self._rows(), strict=True)
+            for key in old.keys() | new.keys()
+            if old.get(key) != new.get(key)
+        }
+        old, new = self._saved_presence, self._presence()
+        idle = {(each.number,): each.id for each in devices if each.number not in changed and (each.number,) in old}
+        names = ("number", "was", *_PRESENCE_COLUMNS)
+        if rows := [_named(names, (*key, old[key][0], *new[key])) for key in sorted(idle) if new[key] != old[key]]:
+            await self._connection.execute(_UPDATE_UNCHANGED_PRESENCE, rows)
+        return set(idle.values())
+
     async def save(self) -> None:
+        old_presence, self._saved_presence = self._saved_presence, self._presence()
+        await self._update(_PRESENCE, _PRESENCE_COLUMNS, old_presence, self._saved_presence)
+        await self._insert(_PRESENCE, _PRESENCE_COLUMNS, old_presence, self._saved_presence)
         (old_devices, old), (devices, new) = self._saved, self._rows()
         await self._update(_DEVICES, _DEVICE_COLUMNS, old_devices, devices)
         await self._update(_DEPLOYMENTS, _DEPLOYMENT_COLUMNS, old, new)
@@ -140,9 +175,12 @@ class DeviceBatch:
         else:
             await self._connection.execute(insert(table), [dict(zip(names, row, strict=True)) for row in added])
 
+    def _presence(self) -> _Rows:
+        return {(each.number,): astuple(each)[_OWN_FIELDS:-1] for each in self.devices if each.reported_at}
+
     def _rows(self) -> tuple[_Rows, _Rows]:
         return (
-            {(each.number,): astuple(each)[:-1] for each in self.devices},
+            {(each.number,): astuple(each)[:_OWN_FIELDS] for each in self.devices},
             {(each.number, name): astuple(row) for each in self.devices for name, row in each.deployments.items()},
         )
 
@@ -163,16 +201,28 @@ class DeviceBatch:
 
 
 async def read(session: AsyncSession, condition: ColumnElement[bool], limit: int) -> list[DeviceRow]:
-    """Returns the matching devices in the order of their numbers, without locks and without their deployments."""
+    """Returns the matching devices in the order of their numbers, without locks, presence or deployments."""
     return await _devices(await session.connection(), _EVERY_DEVICE.where(condition).limit(limit))
 
 
+async def peek(session: AsyncSession, condition: ColumnElement[bool], limit: int) -> DeviceBatch:
+    """Returns the matching devices without locking them, because PostgreSQL writes each row lock to its log."""
+    return await _batch(await session.connection(), await read(session, condition, limit), _PRESENCE_OF_DEVICES)
+
+
 async def lock(session: AsyncSession, condition: ColumnElement[bool], limit: int) -> DeviceBatch:
-    """Locks the matching devices, and returns them with their deployments."""
+    """Locks the matching devices, and returns them with their presence and their deployments."""
     # Every gateway locks in the same order, so two cannot deadlock. The lock lets rows that refer to a device be added.
     connection = await session.connection()
     devices = await _devices(connection, _EVERY_DEVICE.where(condition).limit(limit).with_for_update(key_share=True))
+    return await _batch(connection, devices, _LOCKED_PRESENCE_OF_DEVICES)
+
+
+async def _batch(connection: AsyncConnection, devices: list[DeviceRow], presence: Select[*tuple[Any, ...]]) -> DeviceBatch:
     if by_number := {each.number: each for each in devices}:
+        for number, *values in await connection.execute(presence, {"numbers": list(by_number)}):
+            device = by_number[number]
+            device.counter, device.reported_at, device.online_until, device.agent_runs = values
         for number, name, *values in await connection.execute(_DEPLOYMENTS_OF_DEVICES, {"numbers": list(by_number)}):
             by_number[number].deployments[name] = DeploymentRow(*values)
     return DeviceBatch(connection, devices)

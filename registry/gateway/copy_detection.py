@@ -20,13 +20,17 @@ MIN_REMEMBERED = timedelta(minutes=3)
 
 
 class _AgentRun(msgspec.Struct, array_like=True):
-    """One run. `began` is the registry's sequence number at its first report, and `reached` is its own latest one."""
+    """One run. `began` is the registry's sequence number at its first report, and `reached` is its own latest one.
 
+    The fields that every heartbeat changes come first, beside those of the row, because PostgreSQL logs an update
+    from its first changed byte to its last.
+    """
+
+    counter: int
+    reported_at: datetime
     id: str
     began: int
     reached: int
-    counter: int
-    reported_at: datetime
 
 
 def record_run(device: DeviceRow, report: Report, offline_after: timedelta, now: datetime) -> None:
@@ -43,7 +47,7 @@ def record_run(device: DeviceRow, report: Report, offline_after: timedelta, now:
     elif run is None:
         began = max(device.sequence, report.sequence)
         # When the list is full, the first runs stay, so that many copies cannot all push each other out of it.
-        runs = [*runs[: MAX_RUNS - 1], _AgentRun(report.run, began, report.sequence, report.counter, now)]
+        runs = [*runs[: MAX_RUNS - 1], _AgentRun(report.counter, now, report.run, began, report.sequence)]
     elif report.counter > run.counter:
         run.reached, run.counter, run.reported_at = report.sequence, report.counter, now
         # A run has come back after a later one. A new state will show whether both are alive.

@@ -4,7 +4,9 @@ Every desired state is committed, with its sequence number, before it is sent. S
 next report repairs, but it can never give one number to two states.
 """
 
+import contextlib
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol, Self
 
@@ -28,7 +30,7 @@ from registry.fleet.batches import DeviceRow
 from registry.gateway import admissions, load_sharing, report_parts
 from registry.gateway.admissions import AdmissionSettings
 from registry.gateway.desired_states import messages_for, plan, plan_starter
-from registry.gateway.reports import check_fetch, record_refusal, record_report
+from registry.gateway.reports import check_fetch, record_refusal, record_report, repeats_last_report
 from registry.gateway.transfers import TransferPlanner
 from registry.monitoring import telemetry
 from registry.pki import keys, signing_requests
@@ -201,7 +203,34 @@ class Gateway:
             return None
         return self._key.sign_bytes(DesiredState.payload_type, device.state, self._key_lists_after(0)).encode()
 
+    async def _handle_idle(self, reports: Sequence[tuple[str, bytes]]) -> set[str]:
+        """Handles the heartbeats that change nothing but their device's presence. Returns their senders.
+
+        It applies the usual rules to rows that are not locked, and discards the result if anything else changed.
+        """
+        sent = Counter(sender for sender, _ in reports)
+        single = {sender: message for sender, message in reports if sent[sender] == 1}
+        settled = Device.id.in_(single) & (Device.reported_sequence == Device.sequence) & Device.report.is_not(None)
+        async with self.database.write() as session:
+            batch, quiet = await batches.peek(session, settled, len(single)), set[DeviceRow]()
+            if not batch.devices:
+                return set()
+            at = await database_now(session)
+            for device in batch.devices:
+                with contextlib.suppress(ProtocolError):
+                    envelope = Envelope.decode(single[device.id])
+                    if repeats_last_report(device, envelope) and not record_report(
+                        device, envelope, self._key_list, self._heartbeat_seconds, at
+                    ):
+                        quiet.add(device)
+            if quiet:
+                await self._plan(session, list(quiet), await self._current_catalog(session))
+            return await batch.save_idle(quiet)
+
     async def _handle_reports(self, reports: Sequence[tuple[str, bytes]], publisher: MessagePublisher) -> None:
+        idle = await self._handle_idle(reports)
+        if not (reports := [each for each in reports if each[0] not in idle]):
+            return
         unknown, at = dict[str, Envelope](), now()
         async with self.database.write() as session:
             locked = await batches.lock(session, Device.id.in_({sender for sender, _ in reports}), len(reports))

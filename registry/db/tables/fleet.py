@@ -4,8 +4,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import JSON, ForeignKey, UniqueConstraint, false
-from sqlalchemy.orm import Mapped, attribute_keyed_dict, mapped_column, relationship
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint, false, select
+from sqlalchemy.orm import Mapped, attribute_keyed_dict, column_property, mapped_column, relationship
 
 from registry.db.tables.base import NEVER_REUSE_IDS, Base, Numbered, now
 from registry.db.tables.schemas import Version
@@ -185,12 +185,29 @@ class Deployment(Base):
     withdrawn: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
+class Presence(Base):
+    """All that an idle heartbeat changes. A device has no row until it first reports.
+
+    The row is narrow, so that writing it costs little. `counter` is that of the newest report that was accepted, and
+    guards against replays. `registry.gateway.copy_detection` keeps `agent_runs`.
+    """
+
+    __tablename__ = "presence"
+
+    device_number: Mapped[int] = mapped_column(ForeignKey("devices.number"), primary_key=True)
+    counter: Mapped[int]
+    reported_at: Mapped[datetime | None]
+    online_until: Mapped[datetime | None]
+    agent_runs: Mapped[bytes | None]
+
+
 class Device(Base):
     """`enrolment` holds the request to enrol; `state` and `report`, the exact payloads that were signed.
 
     A revoked device keeps its row, so that it cannot be readmitted, but has no deployments. `token_id` is empty for one
     that was readmitted after a restore that lost its token too.
-    `registry.gateway.copy_detection` keeps `agent_runs` and `copied`. See `registry.fleet.profiles` for `profile`.
+    `report` is the last one that said anything new. `reported_at` and `online_until` are read from `Presence`.
+    `registry.gateway.copy_detection` keeps `copied`. See `registry.fleet.profiles` for `profile`.
     """
 
     __tablename__ = "devices"
@@ -204,7 +221,7 @@ class Device(Base):
     token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"), index=True)
     enrolment: Mapped[bytes]
     enrolled_at: Mapped[datetime] = mapped_column(default=now)
-    revoked_at: Mapped[datetime | None]
+    revoked_at: Mapped[datetime | None] = mapped_column()
     labels: Mapped[dict[str, Any]] = mapped_column(default=dict)
 
     sequence: Mapped[int] = mapped_column(default=0)
@@ -213,16 +230,24 @@ class Device(Base):
     planned_revision: Mapped[int] = mapped_column(default=0, index=True)
     ahead_since: Mapped[int | None]
 
-    counter: Mapped[int] = mapped_column(default=0)
     report: Mapped[bytes | None]
     reported_sequence: Mapped[int] = mapped_column(default=0)
     reported_key_list: Mapped[int] = mapped_column(default=0)
-    reported_at: Mapped[datetime | None]
-    online_until: Mapped[datetime | None]
     refused: Mapped[dict[str, Any]] = mapped_column(default=dict)
-    agent_runs: Mapped[bytes | None]
     profile: Mapped[bytes | None]
     copied: Mapped[bool] = mapped_column(default=False, server_default=false())
+
+    reported_at: Mapped[datetime | None] = column_property(
+        select(Presence.reported_at).where(Presence.device_number == number).correlate_except(Presence).scalar_subquery(),
+        expire_on_flush=False,
+    )
+    online_until: Mapped[datetime | None] = column_property(
+        select(Presence.online_until)
+        .where(Presence.device_number == number, revoked_at.is_(None))
+        .correlate_except(Presence)
+        .scalar_subquery(),
+        expire_on_flush=False,
+    )
 
     deployments: Mapped[dict[str, Deployment]] = relationship(
         collection_class=attribute_keyed_dict("name"), cascade="all, delete-orphan", lazy="selectin"

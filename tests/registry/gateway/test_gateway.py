@@ -10,7 +10,7 @@ from maskwire.protocol.definitions import MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES, Ch
 from maskwire.protocol.messages import DesiredState, FetchRequest, KeyList, Report
 from maskwire.protocol.signing import Envelope, SigningKey
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Device, FleetRevision, Rollout
+from registry.db.tables.fleet import Device, FleetRevision, Rollout, Presence
 from registry.db.tables.jobs import Job
 from registry.errors import SetupError
 from registry.gateway import handlers, transfers
@@ -99,7 +99,7 @@ def test_bad_reports_are_refused_and_counted(rig, device, small_gguf, caplog):
     rig.upstream.append((topic(device.id, Channel.REPORT), old))
     rig.settle()
     assert not rig.listed(device).refused, "a report that was only overtaken is no fault"
-    rig.write(lambda session: session.execute(update(Device).values(reported_at=now() - OVERTAKEN_WITHIN)))
+    rig.write(lambda session: session.execute(update(Presence).values(reported_at=now() - OVERTAKEN_WITHIN)))
     lie = replace(Envelope.decode(old).unverified(Report), counter=10**6, schemas={})
     key = device.store.key()
     bad = [
@@ -191,7 +191,7 @@ def test_a_device_restored_from_an_older_copy_is_heard_again(rig, device, tmp_pa
     device.restart()
     rig.settle()
     shutil.copytree(tmp_path / "copy", device.store.directory, dirs_exist_ok=True)
-    rig.write(lambda session: session.execute(update(Device).values(online_until=now())))
+    rig.write(lambda session: session.execute(update(Presence).values(online_until=now())))
     device.restart()
     rig.step()
     rig.downstream.clear()
@@ -206,7 +206,7 @@ def test_replayed_reports_neither_revive_a_silent_device_nor_use_up_numbers(rig,
     for _ in range(2):
         rig.settle(HEARTBEAT)
     old, before, device.online = sent(rig, "report")[0], rig.listed(device), False
-    rig.write(lambda session: session.execute(update(Device).values(online_until=now())))
+    rig.write(lambda session: session.execute(update(Presence).values(online_until=now())))
     for _ in range(3):
         rig.upstream.append((topic(device.id, Channel.REPORT), old))
         rig.settle()

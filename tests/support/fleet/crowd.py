@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlalchemy import insert, select
 
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Deployment, Device
+from registry.db.tables.fleet import Deployment, Device, Presence
 
 SITES = ("berlin", "深圳", "50%_off")
 BATCH = 2000
@@ -30,6 +30,11 @@ async def add_crowd(session, original, numbers, seed=0):
     for start in range(0, len(crowd), BATCH):
         batch = crowd[start : start + BATCH]
         await session.execute(insert(Device.__table__), [{name: row[name] for name in device} for row in batch])
+        presence = [
+            {"device_number": row["number"], "counter": 1, "reported_at": now(), "online_until": row["online_until"]}
+            for row in batch
+        ]
+        await session.execute(insert(Presence.__table__), presence)
         await session.execute(insert(Deployment.__table__), [each for row in batch for each in row["runs"]])
     return crowd
 

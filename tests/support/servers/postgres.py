@@ -52,6 +52,11 @@ class Postgres:
         if self._process:
             self._process.stop()
 
+    def crash(self):
+        """An immediate shutdown: no checkpoint is written, so the next start recovers from the log."""
+        self._process.popen.send_signal(signal.SIGQUIT)
+        self._process.popen.wait()
+
     def empty_database(self):
         """The URL of the cluster's one database, emptied. That is much quicker than making another."""
         url = f"postgresql://maskwire@127.0.0.1:{self.port}/postgres"
