@@ -69,9 +69,13 @@ class RegistryConnection:
     @classmethod
     def from_environment(cls, token_variable: str = "MASKWIRE_TOKEN") -> Self:
         """Connect to MASKWIRE_URL, with the token that is in the environment variable `token_variable`."""
-        for name in ("MASKWIRE_URL", token_variable):
-            if not os.environ.get(name):
-                raise RegistryError(f"{name} is not set; for 'maskwire dev --dir DIR', run: set -a; . DIR/env; set +a")
+        if missing := [name for name in ("MASKWIRE_URL", token_variable) if not os.environ.get(name)]:
+            advice = "for 'maskwire dev --dir DIR', run: set -a; . DIR/env; set +a"
+            # That file would replace the user's token with one that has other labels, or another role.
+            if token_variable != "MASKWIRE_TOKEN" or token_variable not in missing:
+                values = {"MASKWIRE_URL": "ADDRESS", token_variable: "TOKEN"}
+                advice = f"run: export {' '.join(f'{name}={values[name]}' for name in missing)}"
+            raise RegistryError(f"{missing[0]} is not set; {advice}")
         return cls(os.environ["MASKWIRE_URL"], os.environ[token_variable])
 
     def __enter__(self) -> Self:

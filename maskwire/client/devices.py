@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from urllib.parse import quote
 
 from maskwire.client.connection import RegistryConnection, RegistryError, with_query
-from maskwire.protocol.definitions import check_device_id
+from maskwire.protocol.definitions import check_device
 from maskwire.protocol.messages import Blob
 from maskwire.protocol.offline_bundle import MAX_BUNDLE_FILE_BYTES, BundledReport, BundledState
 from maskwire.protocol.signing import Envelope
@@ -14,10 +14,10 @@ from maskwire.resources.uplink import DeletedResults, ResultInfo
 
 
 class DeviceCalls(RegistryConnection):
-    """An operator's calls. Name a device by its id, or by the first 8 or more digits of it."""
+    """An operator's calls. Give a device by its name, or by the first 8 or more digits of its id."""
 
     def devices(self, label: str | None = None) -> Iterator[bodies.DeviceInfo]:
-        """List the devices, or only those that have a `label`, written as KEY=VALUE."""
+        """List the devices, or only those that have each KEY=VALUE in `label`."""
         return self._pages("/v1/devices", Page[bodies.DeviceInfo], label=label)
 
     def device(self, device: str) -> bodies.DeviceInfo:
@@ -94,4 +94,4 @@ class DeviceCalls(RegistryConnection):
 
 
 def _device_path(device: str) -> str:
-    return f"/v1/devices/{check_device_id(device)}"
+    return f"/v1/devices/{quote(check_device(device), safe='')}"

@@ -120,6 +120,13 @@ def check_device_id(device: str) -> str:
     return device
 
 
+def check_device(text: str) -> str:
+    """Accept what can be a device's name, or the start of its id."""
+    if not re.fullmatch(r"[^\x00-\x1f\x7f\ud800-\udfff]{1,128}", text) or text in (".", ".."):
+        raise InvalidNameError(f"{text[:40]!r} is not a device: give its name, or the first 8 or more digits of its id")
+    return text
+
+
 def check_label_key(key: str) -> str:
     """Returns a valid label key unchanged, or raises InvalidNameError."""
     if not re.match(_LABEL_KEY, key):

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct, field
 from maskwire.protocol.definitions import MAX_LABELS, Digest, Label, LabelKey, Labels
 from maskwire.protocol.messages import Formats, Problem, Ranges, Usage
 from maskwire.protocol.signing import Envelope
+from maskwire.resources.rollouts import PinInfo
 
 MAX_TOKEN_USES = 10_000_000
 MAX_TOKEN_SECONDS = 3650 * 86_400
@@ -114,7 +115,10 @@ class DeviceSchema(Struct):
 
 
 class DeviceInfo(Struct):
-    """A device and its last report. `copied` is true while several agents run on copies of its store."""
+    """A device and its last report. `copied` is true while several agents run on copies of its store.
+
+    `pins` has those that decide its versions. The `schemas` of a revoked device are those that it last reported.
+    """
 
     id: str
     name: str
@@ -137,3 +141,4 @@ class DeviceInfo(Struct):
     usage: list[Usage]
     copied: bool = False
     team: str | None = None
+    pins: list[PinInfo] = []

@@ -113,7 +113,7 @@ class RollbackRequest(Struct, forbid_unknown_fields=True):
 
 
 class PinRequest(Struct, forbid_unknown_fields=True):
-    """A request to hold devices on a version. Give either a `device` (its id, or the start of it) or `labels`."""
+    """A request to hold devices on a version. Give either a `device` (its name, or its id) or `labels`."""
 
     version: str
     device: str | None = None
@@ -121,7 +121,10 @@ class PinRequest(Struct, forbid_unknown_fields=True):
 
 
 class PinInfo(Struct):
-    """A pin, which holds one device, or the devices with certain labels, on a version."""
+    """A pin, which holds one device, or the devices with certain labels, on a version.
+
+    A new pin has `warnings`, and in `devices` the number of devices that match it and accept its version.
+    """
 
     id: int
     name: str
@@ -131,6 +134,7 @@ class PinInfo(Struct):
     pinned_by: str
     created_at: datetime
     warnings: list[str] = []
+    devices: int | None = None
 
 
 def describe_selector(labels: dict[str, list[str]]) -> str:

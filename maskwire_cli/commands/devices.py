@@ -12,10 +12,11 @@ from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import check_label_key
 from maskwire.protocol.offline_bundle import REPORT_SUFFIX
 from maskwire.resources.devices import DeviceInfo, DeviceSchema
+from maskwire.resources.labels import describe_labels, parse_labels
 from maskwire.system.files import write_atomically
 from maskwire_cli.commands._shared.client import connect
-from maskwire_cli.commands._shared.labels import describe_labels, parse_labels
 from maskwire_cli.render import output
+from maskwire_cli.render.rollouts import describe_pin
 from maskwire_cli.render.tables import format_table
 
 SIGNING_SECONDS = 20
@@ -23,14 +24,15 @@ REPORTS_AT_ONCE = 4
 
 
 @click.group("devices", invoke_without_command=True)
-@click.option("--label", metavar="KEY=VALUE", help="List only the devices with this label.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="List only the devices with this label.")
 @output.json_option
 @click.pass_context
-def command(context: click.Context, label: str | None, as_json: bool) -> None:
+def command(context: click.Context, labels: tuple[str, ...], as_json: bool) -> None:
     """List the enrolled devices, what each runs, and what is wrong with any.
 
-    The commands take a device's id, or its first 8 or more digits.
+    The commands take a device's name, or the first 8 or more digits of its id.
     """
+    label = "\n".join(labels) or None
     if context.invoked_subcommand:
         if label or as_json:
             raise click.UsageError("--label is only for the list of devices, and --json must follow the subcommand")
@@ -145,6 +147,7 @@ def _show(device: DeviceInfo, as_json: bool) -> None:
         *([f"team: {device.team}"] if device.team else []),
         f"labels: {describe_labels(device.labels)}",
         f"last report: {f'{device.reported_at:%F %T} UTC' if device.reported_at else 'none'}",
+        *map(describe_pin, device.pins),
         *(f"problem: {problem.detail}" for problem in device.problems),
         *(f"refused: {count:,} {code}" for code, count in device.refused.items()),
     ]
@@ -160,7 +163,10 @@ def _condition(device: DeviceInfo) -> str:
 
 
 def _schemas(device: DeviceInfo) -> str:
-    return ", ".join(_schema(*item) for item in device.schemas.items()) or "-"
+    pinned = {pin.name for pin in device.pins}
+    return (
+        ", ".join(_schema(name, each) + " (pinned)" * (name in pinned) for name, each in device.schemas.items()) or "-"
+    )
 
 
 def _schema(name: str, schema: DeviceSchema) -> str:

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import click
 
 from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, EnrolmentTokenInfo
+from maskwire.resources.labels import describe_labels, parse_labels
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.durations import duration
-from maskwire_cli.commands._shared.labels import describe_labels, parse_labels
 from maskwire_cli.render import output
 from maskwire_cli.render.tables import format_table
 

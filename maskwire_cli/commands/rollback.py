@@ -2,12 +2,12 @@
 
 import click
 
+from maskwire.resources.labels import parse_selector
 from maskwire.resources.rollouts import RollbackRequest
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands.rollout import (
     label_option,
     major_option,
-    parse_selector,
     print_warnings,
     reason_option,
     show_rollout,

@@ -11,6 +11,7 @@ import msgspec
 
 from maskwire.client import Client, RegistryError
 from maskwire.errors import MaskwireError
+from maskwire.resources.labels import parse_selector
 from maskwire.resources.rollouts import (
     Action,
     Gates,
@@ -25,7 +26,6 @@ from maskwire.resources.rollouts import (
 )
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.durations import duration
-from maskwire_cli.commands._shared.labels import parse_labels
 from maskwire_cli.render import output
 from maskwire_cli.render.rollouts import (
     describe_pin,
@@ -68,15 +68,6 @@ def _gates(texts: tuple[str, ...]) -> Gates | None:
         return msgspec.convert(limits, Gates, strict=False) if limits else None
     except msgspec.ValidationError as error:
         raise MaskwireError(f"--gate is out of range: {error}") from error
-
-
-def parse_selector(texts: tuple[str, ...]) -> dict[str, list[str]]:
-    """Reads --label options. A key can repeat."""
-    selector: dict[str, list[str]] = {}
-    for text in texts:
-        [(key, value)] = parse_labels([text]).items()
-        selector.setdefault(key, []).append(value)
-    return selector
 
 
 def _plan_options(function: _Command) -> _Command:
@@ -222,7 +213,7 @@ def promote(name: str, everyone: bool, major: int | None, labels: tuple[str, ...
 @command.command()
 @click.argument("name")
 @click.argument("version")
-@click.option("--device", metavar="ID", help="One device: its id, or the start of it.")
+@click.option("--device", metavar="DEVICE", help="One device: its name, or the start of its id.")
 @label_option
 @output.json_option
 def pin(name: str, version: str, device: str | None, labels: tuple[str, ...], as_json: bool) -> None:

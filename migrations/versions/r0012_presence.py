@@ -1,4 +1,4 @@
-"""What a heartbeat changes moves from `devices` to a narrow table of its own."""
+"""What a heartbeat changes moves from `devices` to a narrow table of its own. Devices are found by name."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -24,8 +24,11 @@ def upgrade() -> None:
         # With room on its own page, an update logs only the bytes that changed, and leaves the index alone.
         op.execute("ALTER TABLE presence SET (fillfactor = 40)")
     moved = ", ".join(MOVED)
-    op.execute(
-        f"INSERT INTO presence (device_number, {moved}) SELECT number, {moved} FROM devices WHERE reported_at IS NOT NULL"
-    )
+    heard = f"SELECT number, {moved} FROM devices WHERE reported_at IS NOT NULL"
+    op.execute(f"INSERT INTO presence (device_number, {moved}) {heard}")
     for column in (*MOVED, "agent_runs"):
         op.drop_column("devices", column)
+    op.create_index("ix_devices_name", "devices", ["name"])
+    # Planning fills this column, and changes no device's version.
+    op.add_column("devices", sa.Column("has_problems", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.execute("UPDATE devices SET planned_revision = 0 WHERE revoked_at IS NULL")

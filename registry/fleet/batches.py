@@ -29,7 +29,8 @@ from sqlalchemy.dialects.postgresql import ARRAY
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 
 from maskwire.protocol.messages import Problem
-from registry.db.tables.base import Base, now
+from registry.db.clock import database_now
+from registry.db.tables.base import Base
 from registry.db.tables.fleet import Deployment, Device, Presence
 from registry.db.tables.rollouts import RolloutRecord
 from registry.fleet import records
@@ -69,6 +70,7 @@ class DeviceRow(Struct, eq=False):
     refused: dict[str, Any]
     copied: bool
     profile: bytes | None
+    has_problems: bool
     counter: int = 0
     reported_at: datetime | None = None
     online_until: datetime | None = None
@@ -156,7 +158,7 @@ class DeviceBatch:
         for rollout, number, *values in await self._connection.execute(_RECORDS_OF_DEVICES, given):
             if (record := RecordRow(*values)).closed_at is None or rollout in sent[number]:
                 found[number][rollout], old[rollout, number] = record, tuple(values)
-        at = now()
+        at = await database_now(self._connection)
         for each in devices:
             sequence, reported, problems = self._progress[each.number]
             records.update(found[each.number], each.deployments, problems, is_confirmed=reported == sequence, at=at)
@@ -218,7 +220,9 @@ async def lock(session: AsyncSession, condition: ColumnElement[bool], limit: int
     return await _batch(connection, devices, _LOCKED_PRESENCE_OF_DEVICES)
 
 
-async def _batch(connection: AsyncConnection, devices: list[DeviceRow], presence: Select[*tuple[Any, ...]]) -> DeviceBatch:
+async def _batch(
+    connection: AsyncConnection, devices: list[DeviceRow], presence: Select[*tuple[Any, ...]]
+) -> DeviceBatch:
     if by_number := {each.number: each for each in devices}:
         for number, *values in await connection.execute(presence, {"numbers": list(by_number)}):
             device = by_number[number]

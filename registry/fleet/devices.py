@@ -1,26 +1,32 @@
 """Finds, describes, labels, moves and revokes devices, for the API and the UI."""
 
+import re
 from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
-from sqlalchemy import ColumnElement, delete, exists, select, update
+from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import MAX_LABELS, check_device_id, check_label_key
+from maskwire.protocol.definitions import MAX_LABELS, check_device
 from maskwire.protocol.messages import DesiredState, EnrolmentRequest, Report
 from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import Page
 from maskwire.resources.devices import DeviceInfo, DeviceSchema
+from maskwire.resources.labels import parse_selector
+from maskwire.resources.rollouts import PinInfo
 from registry.auth import audit, teams
 from registry.db import revisions
+from registry.db.clock import database_now
 from registry.db.database import fetch_page
 from registry.db.tables.base import now
 from registry.db.tables.enrolment import CertificateIssuer, DeviceAdmission
 from registry.db.tables.fleet import Deployment, Device
 from registry.db.team_rows import acting_team
 from registry.errors import ConflictError, ForbiddenError, InvalidRequestError, NotFoundError
+from registry.fleet import device_pins
 from registry.fleet.batches import DeviceRow
+from registry.planning import selectors
 
 # Set from each report: the model file's SHA-256, and the agent's version.
 AUTOMATIC_LABELS = ("model", "agent")
@@ -50,15 +56,18 @@ async def is_known(session: AsyncSession, device: str) -> bool:
     return bool(await session.scalar(select(exists().where(Device.id == device))))
 
 
-async def find(session: AsyncSession, prefix: str, *, lock: bool = False) -> Device:
-    """Returns the one device whose id starts with `prefix`."""
-    lowest, highest = check_device_id(prefix).ljust(32, "0"), prefix.ljust(32, "f")
-    query = select(Device).where(Device.id.between(lowest, highest)).limit(2)
+async def find(session: AsyncSession, text: str, *, lock: bool = False) -> Device:
+    """Returns the one device with this name, or whose id starts with it. One that is not revoked is preferred."""
+    ways = [] if re.fullmatch(r"[0-9a-f]{32}", check_device(text)) else [Device.name == text]
+    if re.fullmatch(r"[0-9a-f]{8,32}", text):
+        ways.append(Device.id.between(text.ljust(32, "0"), text.ljust(32, "f")))
+    query = select(Device).where(or_(*ways)).order_by(Device.revoked_at.is_not(None), Device.number).limit(4)
     found = (await session.scalars(query.with_for_update(key_share=True) if lock else query)).all()
     if not found:
-        raise NotFoundError(f"device {prefix} is not enrolled here")
-    if len(found) > 1:
-        raise ConflictError(f"several devices have an id that starts with {prefix}: give more digits of the id")
+        raise NotFoundError(f"device {text} is not enrolled here: give its name, or 8 or more digits of its id")
+    if len(found := [each for each in found if each.revoked_at is None or each.name != text] or found) > 1:
+        ids = ", ".join(each.id[:16] for each in found)
+        raise ConflictError(f"several devices match {text}, among them {ids}: give more digits of the id")
     return found[0]
 
 
@@ -122,9 +131,7 @@ async def revoke_all(session: AsyncSession, actor: str, condition: ColumnElement
         for statement in (
             delete(Deployment).where(Deployment.device_number.in_(numbers)),
             delete(DeviceAdmission).where(DeviceAdmission.device_number.in_(numbers)),
-            update(Device)
-            .where(not_revoked)
-            .values(revoked_at=now(), planned_revision=0, online_until=None, copied=False),
+            update(Device).where(not_revoked).values(revoked_at=now(), planned_revision=0, copied=False),
             update(CertificateIssuer).values(revocations=None),
         ):
             await session.execute(statement, execution_options={"synchronize_session": False})
@@ -162,27 +169,35 @@ def current_state(device: Device | DeviceRow) -> DesiredState | None:
 async def list_all(
     session: AsyncSession, after: int, limit: int, label: str | None = None, *conditions: ColumnElement[bool]
 ) -> Page[DeviceInfo]:
-    """Returns one page of devices, filtered by a KEY=VALUE `label` and by SQL `conditions`."""
+    """Returns one page of devices, filtered by the KEY=VALUE pairs in `label` and by SQL `conditions`."""
     query, revision = select(Device).where(*conditions), await revisions.current(session)
     if label is not None:
-        key, _, value = label.partition("=")
-        if not value or "\0" in value:
-            raise InvalidRequestError("the label filter must have the form KEY=VALUE, such as site=berlin")
-        query = query.where(Device.labels[check_label_key(key)].as_string() == value)
+        query = query.where(selectors.condition(parse_selector([label], is_search=True)))
     rows, cursor = await fetch_page(session, query, Device.number, after, limit)
-    return Page([_info(row, revision) for row in rows], cursor)
+    pins, at = await device_pins.holding(session, rows), await database_now(session)
+    return Page([_info(row, revision, pins[row.id], at) for row in rows], cursor)
 
 
 async def describe(session: AsyncSession, device: Device) -> DeviceInfo:
-    return _info(device, await revisions.current(session))
+    pins = await device_pins.holding(session, [device])
+    return _info(device, await revisions.current(session), pins[device.id], await database_now(session))
 
 
-def _info(device: Device, revision: int) -> DeviceInfo:
+def _info(device: Device, revision: int, pins: list[PinInfo], at: datetime) -> DeviceInfo:
     report, state = last_report(device), current_state(device)
     problems = [*(report.problems if report else ()), *(state.lacking if state else ())]
     deployments = sorted(device.deployments.values(), key=lambda row: row.name)
     acknowledged = device.planned_revision >= revision and device.reported_sequence == device.sequence
     labels, usage = dict(sorted(device.labels.items())), list(report.usage) if report else []
+    schemas = {
+        row.name: DeviceSchema(row.version, row.sha256, row.desired_version, row.arrival, row.transferred)
+        for row in deployments
+    }
+    if device.revoked_at and report:
+        # It has no deployments any more, but goes on running what it had.
+        for name, each in sorted(report.schemas.items()):
+            if acting_team() in (None, teams.prefix_of(name)):
+                schemas[name] = DeviceSchema(each.version, each.sha256, None, each.arrival, each.transferred)
     if team := acting_team():
         # A device that was moved still counts what it did for its old team.
         usage = [each for each in usage if teams.prefix_of(each.schema) == team or each.schema in device.deployments]
@@ -193,7 +208,8 @@ def _info(device: Device, revision: int) -> DeviceInfo:
         agent=report.agent if report else None,
         team=labels.pop(TEAM_LABEL, None),
         labels=labels,
-        online=is_online(device, now()),
+        online=is_online(device, at),
+        pins=pins,
         in_sync=acknowledged and not problems and all(row.desired_sha256 in (None, row.sha256) for row in deployments),
         ahead=device.ahead_since is not None,
         copied=device.copied,
@@ -205,10 +221,7 @@ def _info(device: Device, revision: int) -> DeviceInfo:
         enrolled_at=device.enrolled_at,
         reported_at=device.reported_at,
         accepts=(report or last_message(device)).accepts,
-        schemas={
-            row.name: DeviceSchema(row.version, row.sha256, row.desired_version, row.arrival, row.transferred)
-            for row in deployments
-        },
+        schemas=schemas,
         problems=problems,
         refused=(report.refused if report else {}) | {f"from_device_{code}": n for code, n in device.refused.items()},
     )

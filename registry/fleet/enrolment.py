@@ -25,7 +25,7 @@ from registry.db.database import fetch_page, insert_if_new
 from registry.db.tables.access import AccessToken
 from registry.db.tables.base import now
 from registry.db.tables.enrolment import Certificate, CertificateIssuer, DeviceAdmission, EnrolmentTerms
-from registry.db.tables.fleet import Device
+from registry.db.tables.fleet import Device, Presence
 from registry.db.team_rows import acting_for, acting_team
 from registry.errors import ForbiddenError, InvalidRequestError, NotFoundError
 from registry.fleet import devices
@@ -89,7 +89,8 @@ async def enrol(session: AsyncSession, envelope: Envelope, token: AccessToken, b
         if request.copy_of:
             # If another copy still runs, its next reports set the flag again.
             original = update(Device).where(Device.id == request.copy_of, Device.copied)
-            await session.execute(original.values(agent_runs=None, copied=False, planned_revision=0))
+            number = await session.scalar(original.values(copied=False, planned_revision=0).returning(Device.number))
+            await session.execute(update(Presence).filter_by(device_number=number).values(agent_runs=None))
     else:
         if await session.scalar(select(Device.revoked_at).where(Device.id == device)):
             raise ForbiddenError(f"device {device} was revoked: run 'maskwire agent reset', and enrol again")

@@ -21,6 +21,7 @@ from maskwire.protocol.messages import (
 from maskwire.protocol.signing import Envelope
 from registry.db.tables.base import now
 from registry.fleet.batches import DeviceRow
+from registry.fleet.devices import current_state
 from registry.fleet.records import DeploymentRow
 from registry.gateway import paging
 from registry.gateway.transfers import TransferPlanner, limit_inline
@@ -115,6 +116,7 @@ async def _plan_one(
     if reported.takes_pages and not by_file:
         target = paging.next_page(whole, reported.is_applied)
 
+    device.has_problems = bool(reported.problems or target.lacking)
     page = [] if target is whole else [list(target.schemas)]
     digest = sha256_hex(msgspec.json.encode([whole, heartbeat_seconds, *page]))
     if digest == device.target_digest:
@@ -122,7 +124,8 @@ async def _plan_one(
         return False
     files = await _files(target, reported.held, reported.schemas, planner)
     if files is None:
-        device.planned_revision = 0
+        sent = current_state(device)
+        device.planned_revision, device.has_problems = 0, bool(reported.problems or (sent and sent.lacking))
         return False
 
     device.sequence += 1

@@ -20,8 +20,8 @@ from maskwire.protocol.messages import AdmissionRequest, Chunk, DesiredState, Ke
 from maskwire.protocol.signing import Envelope, SigningKey, key_fingerprint
 from registry.auth import audit
 from registry.db import blobs, revisions
+from registry.db.clock import database_now
 from registry.db.database import Database
-from registry.db.tables.base import now
 from registry.db.tables.enrolment import StoredSigningRequest
 from registry.db.tables.fleet import Device, SignedKeyList
 from registry.errors import SetupError
@@ -185,13 +185,13 @@ class Gateway:
         if not locked.devices:
             raise ProtocolError("unknown", f"device {request.device} is not enrolled here")
         device, catalog = locked.devices[0], await self._current_catalog(session)
-        before = telemetry.last_reports([device])
+        before, at = telemetry.last_reports([device]), await database_now(session)
         try:
             if request.report is not None:
                 envelope = Envelope.decode(request.report, MAX_ENVELOPE_BYTES)
-                record_report(device, envelope, self._key_list, self._heartbeat_seconds, now())
+                record_report(device, envelope, self._key_list, self._heartbeat_seconds, at)
         except ProtocolError as refusal:
-            record_refusal(device, refusal, now())
+            record_refusal(device, refusal, at)
             if refusal.code not in ("stale", "revoked"):
                 await locked.save()
                 raise
@@ -231,12 +231,12 @@ class Gateway:
         idle = await self._handle_idle(reports)
         if not (reports := [each for each in reports if each[0] not in idle]):
             return
-        unknown, at = dict[str, Envelope](), now()
+        unknown = dict[str, Envelope]()
         async with self.database.write() as session:
             locked = await batches.lock(session, Device.id.in_({sender for sender, _ in reports}), len(reports))
             rows = locked.devices
             known, catalog, due = {row.id: row for row in rows}, await self._current_catalog(session), set()
-            before = telemetry.last_reports(rows)
+            before, at = telemetry.last_reports(rows), await database_now(session)
             for sender, message in reports:
                 device = known.get(sender)
                 try:

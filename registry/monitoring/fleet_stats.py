@@ -1,18 +1,24 @@
 """Counts and filters devices for the UI. The database does the counting, so a page loads only the devices it shows."""
 
+import json
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from datetime import datetime
 from typing import NamedTuple
 
 import semver
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, Text, cast, false, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import InstrumentedAttribute
 
-from registry.db.tables.base import now
-from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Rollout
+from maskwire.resources.labels import parse_selector
+from registry.db import revisions
+from registry.db.clock import database_now
+from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Presence, Rollout
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import InvalidRequestError
+from registry.planning import selectors
 
 
 class VersionCount(NamedTuple):
@@ -22,19 +28,18 @@ class VersionCount(NamedTuple):
     devices: int
 
 
-_BY_DEPLOYMENT: dict[str, ColumnElement[bool]] = {
-    "behind": Deployment.desired_sha256 != func.coalesce(Deployment.sha256, ""),
-    "failing": Deployment.failed.is_(True),
-}
+async def count_by_status(session: AsyncSession, *conditions: ColumnElement[bool]) -> dict[str, int]:
+    """Counts the matching devices by status, in one pass. The key "" counts all that are not revoked."""
+    known = await _statuses(session, Presence.online_until)
+    counts = select(*(func.count().filter(each) for each in known.values())).select_from(Device).outerjoin(Presence)
+    return dict(zip(known, (await session.execute(counts.where(*conditions))).one(), strict=True))
 
 
-async def count_by_status(session: AsyncSession) -> dict[str, int]:
-    """Counts devices by status, in one pass over each table. The key "" counts all that are not revoked."""
-    own = _by_device()
-    devices = await session.execute(select(*(func.count().filter(each) for each in own.values())).select_from(Device))
-    counts = (func.count(Deployment.device_number.distinct()).filter(each) for each in _BY_DEPLOYMENT.values())
-    deployments = await session.execute(select(*counts).where(or_(*_BY_DEPLOYMENT.values())))
-    return dict(zip([*own, *_BY_DEPLOYMENT], [*devices.one(), *deployments.one()], strict=True))
+async def status_filter(session: AsyncSession, status: str) -> ColumnElement[bool]:
+    """Returns the SQL condition for the devices that `count_by_status` counts under `status`."""
+    if status not in (known := await _statuses(session, Device.online_until)):
+        raise InvalidRequestError(f"the status filter must be one of {', '.join(filter(None, known))}")
+    return known[status]
 
 
 async def count_by_vocabulary(session: AsyncSession) -> dict[str, int]:
@@ -42,17 +47,23 @@ async def count_by_vocabulary(session: AsyncSession) -> dict[str, int]:
     return dict((await session.execute(query)).all())
 
 
-def device_filters(search: str, status: str, schema: str, version: str) -> list[ColumnElement[bool]]:
-    """Returns the SQL conditions for the fleet page's filters. An empty filter matches every device."""
-    known = _by_device() | {name: _has_deployment(condition) for name, condition in _BY_DEPLOYMENT.items()}
-    if status not in known:
-        raise InvalidRequestError(f"the status filter must be one of {', '.join(filter(None, known))}")
-    conditions = [known[status]]
+def device_filters(search: str, label: str, schema: str, version: str) -> list[ColumnElement[bool]]:
+    """Returns the SQL conditions for the fleet page's filters. An empty filter matches every device.
+
+    A `label` with no `=` finds the devices on which each word is a label's key, or the start of its value.
+    """
+    conditions = []
     for word in search.split():
         ways: list[ColumnElement[bool]] = [Device.name.icontains(word, autoescape=True)]
         if re.fullmatch(r"[0-9a-f]{4,32}", word):
             ways.append(Device.id.between(word.ljust(32, "0"), word.ljust(32, "f")))
         conditions.append(or_(*ways))
+    if re.search("[=\N{FULLWIDTH EQUALS SIGN}]", label):
+        conditions.append(selectors.condition(parse_selector([label], is_search=True)))
+    else:
+        # The stored JSON escapes every character outside ASCII, so the word is escaped in the same way.
+        words = (json.dumps(word)[:-1] for word in re.findall(r"[^\s,\N{FULLWIDTH COMMA}]+", label))
+        conditions += [cast(Device.labels, Text).icontains(word, autoescape=True) for word in words]
     if schema:
         runs = Deployment.version == version if version else Deployment.version.is_not(None)
         conditions.append(_has_deployment((Deployment.name == schema) & runs))
@@ -83,10 +94,23 @@ async def rollouts_in_progress(session: AsyncSession, schemas: Collection[str]) 
     return {(name, version): rollout for name, version, rollout in rows}
 
 
-def _by_device() -> dict[str, ColumnElement[bool]]:
-    active, online = Device.revoked_at.is_(None), Device.online_until > now()
-    offline = active & (~online | Device.online_until.is_(None))
-    return {"": active, "online": online, "offline": offline, "revoked": ~active, "copied": Device.copied.is_(True)}
+async def _statuses(
+    session: AsyncSession, online_until: InstrumentedAttribute[datetime | None]
+) -> dict[str, ColumnElement[bool]]:
+    """A device has at most one of copied, failing and behind: the first that applies, as on its badge."""
+    at, revision, active = await database_now(session), await revisions.current(session), Device.revoked_at.is_(None)
+    online = func.coalesce(online_until > at, false())
+    unanswered = (Device.planned_revision < revision) | (Device.reported_sequence != Device.sequence)
+    lagging = _has_deployment(Deployment.desired_sha256 != func.coalesce(Deployment.sha256, ""))
+    return {
+        "": active,
+        "online": active & online,
+        "offline": active & ~online,
+        "behind": active & ~Device.copied & ~Device.has_problems & (unanswered | lagging),
+        "failing": active & ~Device.copied & Device.has_problems,
+        "copied": active & Device.copied,
+        "revoked": ~active,
+    }
 
 
 def _has_deployment(condition: ColumnElement[bool]) -> ColumnElement[bool]:

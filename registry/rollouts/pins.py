@@ -6,13 +6,13 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import MAX_SCHEMAS, one_line
 from maskwire.protocol.version_ranges import effective_range, range_accepts
-from maskwire.resources.rollouts import PinInfo, PinRequest, describe_pinned
+from maskwire.resources.rollouts import PinInfo, PinRequest, describe_pinned, describe_selector
 from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.fleet import Rollout
 from registry.db.tables.rollouts import Pin
 from registry.errors import ConflictError, InvalidRequestError, NotFoundError
-from registry.fleet import devices
+from registry.fleet import device_pins, devices
 from registry.planning import decisions
 from registry.rollouts import failures, starting
 from registry.schemas import versions
@@ -44,7 +44,14 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     schema.deployed_revision = revision
     audit.record(session, actor, "rollout.pin", name, version=version.version, device=device, labels=labels)
     await _add_to_history(session, row, "pinned", actor)
-    return replace(_info(name, row), warnings=await failures.warnings_for(session, name, version.version))
+    info, warnings = device_pins.describe(name, row), await failures.warnings_for(session, name, version.version)
+    matching, held = (1, 1) if device else await device_pins.count_matching(session, info)
+    if not matching:
+        warnings.append(f"no device matches {describe_selector(labels)}: the pin holds nothing until one does")
+    elif held < matching:
+        refusing = f"{matching - held:,} of the {matching:,} matching devices"
+        warnings.append(f"the pin does not hold {refusing}, which do not accept {name} {version.version}")
+    return replace(info, warnings=warnings, devices=held)
 
 
 async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> PinInfo:
@@ -61,14 +68,14 @@ async def unpin(session: AsyncSession, actor: str, name: str, pin_id: int) -> Pi
     version = row.version.version
     audit.record(session, actor, "rollout.unpin", name, version=version, device=row.device, labels=row.labels)
     await _add_to_history(session, row, "unpinned", actor)
-    return _info(name, row)
+    return device_pins.describe(name, row)
 
 
 async def list_pins(session: AsyncSession, name: str) -> list[PinInfo]:
     """Returns a schema's pins, oldest first."""
     schema = await versions.find_schema(session, name)
     rows = await session.scalars(select(Pin).where(Pin.schema_id == schema.id).order_by(Pin.id))
-    return [_info(name, row) for row in rows]
+    return [device_pins.describe(name, row) for row in rows]
 
 
 async def _add_to_history(session: AsyncSession, row: Pin, kind: str, actor: str) -> None:
@@ -92,7 +99,3 @@ async def _check_device(session: AsyncSession, prefix: str, name: str, version: 
     if not range_accepts(accepted, version):
         raise ConflictError(f"device {device.id} accepts {name} {accepted}, so it would refuse {version}")
     return device.id
-
-
-def _info(name: str, row: Pin) -> PinInfo:
-    return PinInfo(row.id, name, row.version.version, row.device, row.labels, row.pinned_by, row.created_at)

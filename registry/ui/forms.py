@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from maskwire.protocol.definitions import check_label_key
+from maskwire.resources.labels import parse_labels, parse_selector
 from registry.errors import InvalidRequestError
 
 MAX_FIELDS = 1000
@@ -49,17 +49,12 @@ class FormFields(dict[str, str]):
         return int(text or 0)
 
     def labels(self, name: str) -> dict[str, str]:
-        return {key: values[-1] for key, values in self.selector(name).items()}
+        """Parses the labels that a device is to have."""
+        return parse_labels([self[name]])
 
     def selector(self, name: str) -> dict[str, list[str]]:
-        """Parses a field with one KEY=VALUE on each line. A key can repeat."""
-        labels: dict[str, list[str]] = {}
-        for line in filter(None, map(str.strip, self[name].split("\n"))):
-            key, _, value = line.partition("=")
-            if not value.strip():
-                raise InvalidRequestError(f"write each label as KEY=VALUE on a line of its own, not {line[:80]!r}")
-            labels.setdefault(check_label_key(key.strip()), []).append(value.strip())
-        return labels
+        """Parses the labels that choose devices. A key can repeat."""
+        return parse_selector([self[name]])
 
 
 def body(kind: type[_Body], values: Mapping[str, object]) -> _Body:

@@ -207,6 +207,7 @@ class Device(Base):
     A revoked device keeps its row, so that it cannot be readmitted, but has no deployments. `token_id` is empty for one
     that was readmitted after a restore that lost its token too.
     `report` is the last one that said anything new. `reported_at` and `online_until` are read from `Presence`.
+    `has_problems` says whether the report or the state names any, so that SQL can count such devices.
     `registry.gateway.copy_detection` keeps `copied`. See `registry.fleet.profiles` for `profile`.
     """
 
@@ -215,7 +216,7 @@ class Device(Base):
 
     number: Mapped[int] = mapped_column(primary_key=True)
     id: Mapped[str] = mapped_column(unique=True)
-    name: Mapped[str]
+    name: Mapped[str] = mapped_column(index=True)
     public_key: Mapped[bytes]
     vocabulary: Mapped[str]
     token_id: Mapped[int | None] = mapped_column(ForeignKey("tokens.id"), index=True)
@@ -236,9 +237,13 @@ class Device(Base):
     refused: Mapped[dict[str, Any]] = mapped_column(default=dict)
     profile: Mapped[bytes | None]
     copied: Mapped[bool] = mapped_column(default=False, server_default=false())
+    has_problems: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     reported_at: Mapped[datetime | None] = column_property(
-        select(Presence.reported_at).where(Presence.device_number == number).correlate_except(Presence).scalar_subquery(),
+        select(Presence.reported_at)
+        .where(Presence.device_number == number)
+        .correlate_except(Presence)
+        .scalar_subquery(),
         expire_on_flush=False,
     )
     online_until: Mapped[datetime | None] = column_property(

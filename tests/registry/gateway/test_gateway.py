@@ -10,7 +10,7 @@ from maskwire.protocol.definitions import MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES, Ch
 from maskwire.protocol.messages import DesiredState, FetchRequest, KeyList, Report
 from maskwire.protocol.signing import Envelope, SigningKey
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Device, FleetRevision, Rollout, Presence
+from registry.db.tables.fleet import Device, FleetRevision, Presence, Rollout
 from registry.db.tables.jobs import Job
 from registry.errors import SetupError
 from registry.gateway import handlers, transfers
