@@ -8,12 +8,15 @@ from sqlalchemy import func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.version_ranges import effective_range, range_accepts
+from maskwire.resources.devices import DeviceInfo
 from maskwire.resources.rollouts import PinInfo
 from registry.db.tables.fleet import Deployment, Device
 from registry.db.tables.rollouts import Pin
-from registry.db.tables.schemas import Schema
+from registry.db.tables.schemas import Schema, Version
 from registry.fleet.profiles import DeviceProfile
 from registry.planning import selectors
+
+OFFERED_VERSIONS = 30
 
 
 def describe(name: str, row: Pin) -> PinInfo:
@@ -48,6 +51,21 @@ async def count_matching(session: AsyncSession, pin: PinInfo) -> tuple[int, int]
         matching += count
         accepting += count * range_accepts(effective_range(_accepts(profile).get(pin.name), running), pin.version)
     return matching, accepting
+
+
+async def offered_versions(session: AsyncSession, device: DeviceInfo) -> dict[str, list[str]]:
+    """Returns, for each of a device's schemas, the version that it runs and then the newest ones that it accepts."""
+    age = func.row_number().over(partition_by=Version.schema_id, order_by=Version.id.desc()).label("age")
+    live = select(Schema.name, Version.version, age).join(Version).where(Version.deleted_at.is_(None))
+    ranked = live.where(Schema.name.in_(device.schemas)).subquery()
+    offered = {name: [each.version] if each.version else [] for name, each in device.schemas.items()}
+    for name, version, _ in await session.execute(
+        select(ranked).where(ranked.c.age <= OFFERED_VERSIONS).order_by("age")
+    ):
+        running = device.schemas[name].version
+        if version != running and range_accepts(effective_range(device.accepts.get(name), running), version):
+            offered[name].append(version)
+    return offered
 
 
 def _accepts(message: bytes) -> dict[str, str]:

@@ -17,8 +17,15 @@ NOTICES = {
     "labels": "The labels are saved.",
     "revoked": "It is revoked.",
     "pinned": "Pinned. Those devices stay on that version, whatever is rolled out or rolled back.",
+    "pinned_device": "Pinned. This device stays on that version, whatever is rolled out or rolled back.",
+    "unpinned_device": "The device's own pin is removed.",
     "unpinned": "The pin is removed. Its devices follow the rollouts again.",
     "rolled_back": "Rolled back. Each device switches when it receives the change.",
+}
+WARNINGS = {
+    "pinned_none": "The pin holds no device: none both has those labels and accepts that version. It is saved, for "
+    "any device that matches later. If a label is misspelt, unpin it and try again.",
+    "pinned_some": "The pin holds only some of the devices with those labels. The others do not accept that version.",
 }
 _UNITS = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
 

@@ -1,5 +1,6 @@
 """Renders templates as responses. Every value is escaped, and the headers would block a script that got through."""
 
+import shlex
 from functools import cache
 from urllib.parse import quote, urlencode
 
@@ -7,6 +8,7 @@ import semver
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import Response
 
+from maskwire.resources.labels import format_label
 from maskwire.versioning import history
 from registry.ui import formatting, json_display
 
@@ -49,7 +51,9 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= formatting.FILTERS | {"coloured": json_display.coloured, "indented": json_display.indented}
+    environment.filters |= {"shell": shlex.quote}
     environment.tests |= {"partial": formatting.is_partial, "before": lambda a, b: semver.Version.parse(a) < b}
     environment.globals |= {"url": url, "explain_finding": history.explain, "NOTICES": formatting.NOTICES}
     environment.globals |= {each.__name__: each for each in (history.explain_loosening, history.explain_prompt_changes)}
+    environment.globals |= {"WARNINGS": formatting.WARNINGS, "format_label": format_label}
     return environment

@@ -1,12 +1,18 @@
 """The pages for the fleet and for one device."""
 
 from litestar.params import FromPath
+from sqlalchemy import false
 
+from maskwire.protocol.definitions import InvalidNameError
 from maskwire.resources.devices import LabelChanges
+from maskwire.resources.labels import format_label
+from maskwire.resources.rollouts import PinRequest
+from registry import rollouts
 from registry.api.routing import Db, Session
-from registry.fleet import devices
+from registry.errors import ConflictError
+from registry.fleet import device_pins, devices
 from registry.monitoring import fleet_stats
-from registry.ui import forms
+from registry.ui import forms, rendering
 from registry.ui.pages import for_operators, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redirect_to
 
@@ -15,11 +21,24 @@ _DEVICE = "/fleet/{device:str}"
 
 @for_readers.get("/fleet")
 async def fleet_page(session: Session, context: InjectedContext) -> Html:
-    conditions = fleet_stats.device_filters(*map(context.query.filter, ("search", "status", "schema", "version")))
-    label = context.query.filter("label")
-    found = await devices.list_all(session, context.after, PAGE_ITEMS, label or None, *conditions)
-    counts, spread = await fleet_stats.count_by_status(session), await fleet_stats.count_by_version(session)
-    return context.page("fleet", devices=found, counts=counts, spread=spread, automatic=devices.AUTOMATIC_LABELS)
+    search, label, schema, version = map(context.query.filter, ("search", "label", "schema", "version"))
+    # The form names the schema whose versions it offered. Another schema's version means nothing.
+    if offered := context.query["versions_of"]:
+        return rendering.redirect(context.here(versions_of=None, version=version if offered == schema else None))
+    try:
+        filters, problem = fleet_stats.device_filters(search, label, schema, version), None
+    except InvalidNameError as error:
+        filters, problem = [false()], str(error)
+    status = await fleet_stats.status_filter(session, context.query.filter("status"))
+    return context.page(
+        "fleet",
+        devices=await devices.list_all(session, context.after, PAGE_ITEMS, None, status, *filters),
+        counts=await fleet_stats.count_by_status(session, *filters),
+        spread=await fleet_stats.count_by_version(session),
+        automatic=devices.AUTOMATIC_LABELS,
+        is_filtered=bool(filters),
+        problem=problem,
+    )
 
 
 @for_readers.get(_DEVICE)
@@ -27,7 +46,34 @@ async def device_page(session: Session, context: InjectedContext, device: FromPa
     row = await devices.find(session, device)
     found, state = await devices.describe(session, row), devices.current_state(row)
     shadows = {name: each.shadow.version for name, each in state.schemas.items() if each.shadow} if state else {}
-    return context.page("device", device=found, editable=devices.editable_labels(found.labels), shadows=shadows)
+    editable = devices.editable_labels(found.labels)
+    return context.page(
+        "device",
+        device=found,
+        editable=editable,
+        lines="\n".join(format_label(key, value) for key, value in editable.items()),
+        shadows=shadows,
+        pins={pin.name: pin for pin in found.pins},
+        offered=await device_pins.offered_versions(session, found),
+    )
+
+
+@for_operators.post(f"{_DEVICE}/pins")
+async def pin_device(db: Db, context: InjectedContext, device: FromPath[str]) -> Html:
+    request = forms.body(PinRequest, {"version": context.form["version"], "device": device})
+    async with db.write() as session:
+        made = await rollouts.pin(session, context.actor, context.form["schema"], request)
+        if made.warnings and not context.form["despite_failures"]:
+            raise ConflictError(f"{'; '.join(made.warnings)}. To pin it anyway, tick the box")
+    return redirect_to("fleet", device, done="pinned_device")
+
+
+@for_operators.post(f"{_DEVICE}/pins/removals")
+async def unpin_device(db: Db, context: InjectedContext, device: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await devices.find(session, device)
+        await rollouts.unpin(session, context.actor, context.form["schema"], context.form.number("pin"))
+    return redirect_to("fleet", device, done="unpinned_device")
 
 
 @for_operators.post(f"{_DEVICE}/labels")

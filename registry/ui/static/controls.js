@@ -35,6 +35,12 @@ addEventListener("click", async ({ target }) => {
 
 addEventListener("change", ({ target }) => target.form?.querySelector("[data-on-change]")?.click());
 
+// A list that depends on another, as versions do on their schema, has no choices until the form is sent.
+addEventListener("change", ({ target }) => {
+  const dependent = target.dataset.resets && target.form.elements[target.dataset.resets];
+  if (dependent) dependent.length = 1;
+});
+
 addEventListener("change", async ({ target }) => {
   if (!target.dataset.readInto || !target.files.length) return;
   const [file] = target.files;

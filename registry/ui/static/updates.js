@@ -5,6 +5,9 @@ const TIMEOUT_MS = 60_000;
 const SLOWEST_MS = 10_000;
 const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
 
+const UNREACHABLE = "This page has stopped updating: the registry does not answer. Trying again.";
+const HELD = "There is newer information. The page updates when you close the dialog or clear the selection.";
+
 const turns = new WeakMap();
 
 // XMLHttpRequest, as it parses a document without the string-to-markup step that the security policy forbids.
@@ -30,12 +33,20 @@ function replace(old, fresh) {
     successor.setSelectionRange(selectionStart, selectionEnd);
   } else if (successor?.textContent === textContent) successor.focus({ preventScroll: true });
   if (fresh.dataset.live) follow(fresh);
+  for (const part of fresh.querySelectorAll("[data-live]")) follow(part);
 }
 
 function isInUse(part) {
   const selection = getSelection();
   const selected = !selection.isCollapsed && part.contains(selection.anchorNode);
-  return selected || part.matches(":active") || part.querySelector(":popover-open, [aria-busy], .problem");
+  return selected || part.matches(":active") || part.querySelector(":popover-open, [aria-busy]");
+}
+
+// A page that is not up to date always says why.
+function explainDelay(text) {
+  const toast = document.getElementById("unreachable");
+  if (text && toast.textContent !== text) toast.textContent = text;
+  toast.hidden = !text;
 }
 
 async function follow(part) {
@@ -49,9 +60,13 @@ async function follow(part) {
     const fresh = ok && page?.getElementById(part.id);
     if (!part.isConnected) return;
     if (ok && page?.body.matches(".signed-out") && !part.dataset.source) return location.assign(url);
-    document.getElementById("unreachable").hidden = Boolean(fresh);
+    const isHeld = fresh && fresh.outerHTML !== shown && isInUse(part);
+    explainDelay(!fresh ? UNREACHABLE : isHeld && HELD);
     wait = Math.max(interval, Math.min(wait * (fresh ? 1.1 : 2), fresh ? 2000 : SLOWEST_MS));
-    if (fresh && fresh.outerHTML !== shown && !isInUse(part)) return replace(part, fresh);
+    if (fresh && fresh.outerHTML !== shown && !isHeld) {
+      document.getElementById("main").prepend(...part.querySelectorAll(".problem"));
+      return replace(part, fresh);
+    }
   }
 }
 
@@ -61,8 +76,9 @@ function showProblem(form, page) {
     problem = Object.assign(document.createElement("p"), { className: "problem note bad", role: "alert" });
     problem.textContent = "The registry did not answer, so this may or may not have happened. Check, then try again.";
   }
-  // A form that is only a button has no room for it.
-  const isBare = !form.querySelector("label") && !form.closest("[popover]");
+  // A form that is only a button has no room for it, and a dialog that was closed meanwhile would hide it.
+  const dialog = form.closest("[popover]");
+  const isBare = dialog ? !dialog.matches(":popover-open") : !form.querySelector("label");
   (isBare ? document.getElementById("main") : form).prepend(problem);
   problem.scrollIntoView({ block: "nearest" });
 }
@@ -91,6 +107,9 @@ addEventListener("submit", async (event) => {
     if (!submitter?.matches("[data-on-change]")) fresh.querySelector(".note")?.scrollIntoView({ block: "nearest" });
   }
 });
+
+// A dialog's error goes away with the dialog.
+addEventListener("beforetoggle", ({ target }) => target.querySelector(".problem")?.remove(), true);
 
 for (const part of document.querySelectorAll("[data-live]")) follow(part);
 

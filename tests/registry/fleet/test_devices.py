@@ -78,7 +78,7 @@ def actions(rig, subject):
 def forget(rig, device):
     """As a restore from before its enrolment does."""
     [(number,)] = rig.rows(select(Device.number).filter_by(id=device.id))
-    for table in ("nonces", "admissions", "deployments"):
+    for table in ("nonces", "admissions", "deployments", "presence", "rollout_records"):
         rows = Device.metadata.tables[table]
         rig.write(lambda session, rows=rows: session.execute(delete(rows).where(rows.c.device_number == number)))
     rig.write(lambda session: session.execute(delete(Device).filter_by(number=number)))

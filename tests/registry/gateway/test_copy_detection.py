@@ -72,7 +72,10 @@ def test_copies_are_shown_until_only_one_is_heard(rig, device, copy, monkeypatch
         take_turns(rig, *[device, device, twin, twin] * 2)
         assert rig.listed(device).sequence == listed.sequence and rig.count(UsageTotal, UsageTotal.total > 7) == 0
 
-    monkeypatch.setattr(handlers, "now", lambda: now() + timedelta(minutes=4))
+    async def later(session):
+        return now() + timedelta(minutes=4)
+
+    monkeypatch.setattr(handlers, "database_now", later)
     take_turns(rig, device, device)
     listed = rig.listed(device)
     assert not listed.copied and listed.in_sync and not read_status(device.store).problems

@@ -14,7 +14,7 @@ STATUSES = {
     "": lambda row: not row["revoked_at"],
     "online": lambda row: row["online_until"] and row["online_until"] > now(),
     "offline": lambda row: STATUSES[""](row) and not STATUSES["online"](row),
-    "behind": lambda row: any(each["version"] != each["desired_version"] for each in row["runs"]),
+    "behind": lambda row: any(e["version"] != e["desired_version"] for e in row["runs"]) and not row["has_problems"],
     "failing": lambda row: any(each["failed"] for each in row["runs"]),
     "revoked": lambda row: row["revoked_at"],
 }

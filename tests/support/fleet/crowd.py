@@ -26,6 +26,7 @@ async def add_crowd(session, original, numbers, seed=0):
         row |= {"labels": device["labels"] | {"site": site}, "online_until": heard}
         row["revoked_at"] = now() if revoked else None
         row["runs"] = [] if revoked else [each | {"device_number": number} | _lag(rng) for each in deployments]
+        row["has_problems"] = any(each["failed"] for each in row["runs"])
         crowd.append(row)
     for start in range(0, len(crowd), BATCH):
         batch = crowd[start : start + BATCH]
