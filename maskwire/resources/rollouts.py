@@ -66,6 +66,11 @@ class Gates(Struct, frozen=True, forbid_unknown_fields=True):
     budget: _Fraction = 0.02
     latency: Annotated[float, Meta(ge=0, le=1000)] = 0.5
     quality: _Fraction = 0.05
+    silence: _Fraction = 0.1
+    errors: _Fraction = 0.02
+    nulls: _Fraction = 0.25
+    flags: _Fraction = 0.1
+    review: _Fraction = 0.2
 
 
 class RolloutRequest(Struct, forbid_unknown_fields=True):
@@ -166,11 +171,11 @@ class Arrivals(Struct):
 
 
 class GateInfo(Struct):
-    """A gate's result. `name` is activation, shadow, recovery, budget, latency or quality.
+    """A gate's result. `name` is that of its limit in `Gates`, or shadow, or length.
 
     `value` is the new version's figure, and `baseline` is the old one's. Each is a share from 0 to 1, except for
-    recovery (steps per document) and latency (milliseconds). `limit` is the worst value that passes. `reason` explains
-    the verdict in a sentence. An `advisory` gate does not affect the rollout.
+    recovery, nulls, length and latency: those are steps, values, tokens and milliseconds per document. `limit` is the
+    worst value that passes. `reason` explains the verdict. An `advisory` result cannot pause or roll back the rollout.
     """
 
     name: str
