@@ -18,8 +18,8 @@ from device_agent.fields.learning.alignment import AlignedExample
 from device_agent.fields.learning.calibration import LOWEST_THRESHOLD, calibrate
 from device_agent.fields.learning.example_set import ExampleSet
 from device_agent.fields.learning.learned import Learned
-from device_agent.fields.learning.tagger import train_tagger
-from device_agent.fields.learning.word_features import word_states
+from device_agent.fields.learning.tagger import Tagger, train_tagger
+from device_agent.fields.learning.word_features import States, word_states
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.reading.prompt import MAX_LISTED_FIELDS, FieldPrompt, leaves_of
@@ -172,19 +172,23 @@ class FieldFinder:
                 yield self.read(example.passage, tags, self._built_in["weights"], own, example), example
                 asked += own.found.prompt_tokens > 0
 
+    def train(self, call: FindCall) -> tuple[Tagger, list[Tags]]:
+        """Returns the tagger, and each example's tags from a tagger that has not seen it."""
+        examples, states = self.examples.aligned, list[States]()
+        for example in examples:
+            call.check_cancelled()
+            # If calibration follows, this is about a fifth of the work.
+            call.progress("learning", len(states) // (5 if len(examples) >= MIN_TO_TRUST else 1), len(examples))
+            states.append(word_states(self._model, example.passage))
+        return train_tagger(examples, states, call.check_cancelled)
+
     def _learn(self, call: FindCall) -> Learned:
         examples, weights = self.examples.aligned, self._built_in["weights"]
         if len(examples) < MIN_TO_TRAIN:
             return Learned(weights)
         if self._cache_file and (cached := Learned.load(self._cache_file)):
             return cached
-        states, total = [], len(examples)
-        # Reading the examples for the tagger counts as the first fifth of the work.
-        for example in examples:
-            call.check_cancelled()
-            call.progress("learning", len(states) // (5 if total >= MIN_TO_TRUST else 1), total)
-            states.append(word_states(self._model, example.passage))
-        tagger, held_out = train_tagger(examples, states, call.check_cancelled)
+        total, (tagger, held_out) = len(examples), self.train(call)
         learned = Learned(weights, None, tagger)
         if total >= MIN_TO_TRUST:
             labelled = []

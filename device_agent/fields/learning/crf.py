@@ -15,6 +15,7 @@ Labels = NDArray[np.intp]
 
 _STEPS = 100
 _MOMENTUM = 0.85
+_TRANSITION_DECAY = 0.5
 _LEAST = 0.002  # the least probability of a span that is reported
 
 
@@ -37,7 +38,7 @@ def train(features: Matrix, labels: Sequence[Labels], classes: int, decay: float
         scores[present] = features @ weights
         forward, backward, _, expected = _forward_backward(scores, allowed + transitions, present)
         speed = _MOMENTUM * speed - rates * (features.T @ ((forward * backward)[present] - wanted) + decay * weights)
-        transition_speed = _MOMENTUM * transition_speed - 0.1 * (expected - seen + transitions) / (seen + expected + 1)
+        transition_speed = _MOMENTUM * transition_speed - 0.1 * (expected - seen + _TRANSITION_DECAY * transitions) / (seen + expected + _TRANSITION_DECAY)
         weights, transitions = weights + speed, transitions + transition_speed
     return weights.astype(np.float32), allowed + transitions
 

@@ -21,7 +21,7 @@ from device_agent.fields.slots import FieldPath, Tags, overlap
 
 MAX_LANDMARKS = 1000
 FOLDS = 7
-_DECAY, _OPTION_DECAY = 0.01, 0.03
+_DECAY, _OPTION_DECAY = 0.05, 0.05
 _NONE = "null"
 
 

@@ -18,8 +18,8 @@ from device_agent.fields.reading.passage import Passage
 from device_agent.llama.hidden_states import MAX_TOKENS
 
 HASHED = 2048
-_DEPTHS = (0.3, 0.48)  # the layers for the first and the second reading, as shares of the model's depth
-_NEXT_WORD, _SPELLING, _BIAS = 0.5, 0.6, 0.5  # the sizes of these parts of a vector, beside 1 for the states
+_DEPTHS = (0.2, 0.48)  # the layers for the first and the second reading, as shares of the model's depth
+_SPELLING, _BIAS = 0.6, 0.8  # the sizes of these parts of a vector, beside 1 for the states
 _CHUNK, _MARGIN = MAX_TOKENS // 2 - 16, 24
 
 States = NDArray[np.float16]
@@ -59,9 +59,8 @@ class WordScale:
         halves = ((states - self.mean) / self.spread).reshape(len(states), 2, -1)
         halves /= np.linalg.norm(halves, axis=2, keepdims=True) * np.sqrt(2) + 1e-6
         own = halves.reshape(len(states), -1)
-        following = np.vstack([own[1:], np.zeros_like(own[:1])])
         bias = np.full((len(states), 1), _BIAS)
-        return np.hstack([own, _NEXT_WORD * following, _SPELLING * _spellings(passage), bias], dtype=np.float32)
+        return np.hstack([own, _SPELLING * _spellings(passage), bias], dtype=np.float32)
 
 
 def _spellings(passage: Passage) -> Matrix:
