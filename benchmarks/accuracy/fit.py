@@ -44,7 +44,10 @@ PRIOR = {
     "copied": _ALONE | _SPANS | _ITEMS | {"missed.bias": -2.5, "never_stated": -1},
     "converted": _ALONE | _ITEMS | {"missed.bias": -2.5, "never_stated": -1},
     "chosen": _ALONE | _ITEMS | {"missed.bias": -2.5, "never_stated": -1, "in_text": 3, "bias": -0.5, "unlisted": -0.5},
-    "both": _TAUGHT | _SPANS | _ITEMS | {"model": 0.4, "refusal": -0.3, "tagger": 0.6, "tagger_stated": 0.6, "in_text": 2},
+    "both": _TAUGHT
+    | _SPANS
+    | _ITEMS
+    | {"model": 0.4, "refusal": -0.3, "tagger": 0.6, "tagger_stated": 0.6, "in_text": 2},
     "tagger": _TAUGHT,
 }
 
@@ -67,7 +70,9 @@ def all_suites(data: Path) -> list[LabelledSuite]:
     suites += [LabelledSuite(each.name, each.group, each.schema, each.cases, []) for each in model_labelled_suites()]
     for name in ("ticket", "ticket-zh", "air-conditioner"):
         schema = json.loads(Path("examples", f"{name}.json").read_bytes())
-        suites.append(LabelledSuite(name, "shipped", schema, read_examples(Path("examples", f"{name}.examples.jsonl")), []))
+        suites.append(
+            LabelledSuite(name, "shipped", schema, read_examples(Path("examples", f"{name}.examples.jsonl")), [])
+        )
     return suites
 
 
@@ -115,7 +120,11 @@ def report(rows: list[ReadRow], folds: int = 4) -> None:
             counts[bool(row.examples), row.suite.group].append(count_case(row.label, decide(row, weights)))
     for (taught, group), cases in sorted(counts.items()):
         found = vars(measure(cases).overall)
-        shown = (f"{name} {found[name].value:.2f}" for name in ("f1", "unflagged_right", "coverage", "invented") if found[name])
+        shown = (
+            f"{name} {found[name].value:.2f}"
+            for name in ("f1", "unflagged_right", "coverage", "invented")
+            if found[name]
+        )
         print(f"{group}, {'with' if taught else 'no'} examples:", ", ".join(shown))
 
 
@@ -131,7 +140,9 @@ def main() -> None:
     arguments = parser.parse_args()
     vocabulary, suites = Vocabulary.from_gguf(arguments.model), all_suites(arguments.data)
     with Model(arguments.model, threads=1) as model:
-        rows = [row for suite in suites for taught in (False, True) for row in read_suite(model, vocabulary, suite, taught)]
+        rows = [
+            row for suite in suites for taught in (False, True) for row in read_suite(model, vocabulary, suite, taught)
+        ]
     report(rows)
     write(fit(rows))
 

@@ -29,6 +29,7 @@ from maskwire.tokenizers.gguf_header import read_header
 from maskwire.tokenizers.gguf_shards import count_tensors, shard_paths
 
 if TYPE_CHECKING:
+    from device_agent.fields import ModelParts
     from device_agent.generation.finders import FinderCache
 
 DEFAULT_CONTEXT = 4096
@@ -222,11 +223,17 @@ class Model(AbstractContextManager["Model"]):
         )
 
     @cached_property
-    def _finders(self) -> "FinderCache":
+    def parts(self) -> "ModelParts":
+        """What the field finder needs of this model."""
         from device_agent.fields import ModelParts
+
+        return ModelParts(self.engine, self._chat, self.codec, f"{self.path.resolve()} {self._stamp}")
+
+    @cached_property
+    def _finders(self) -> "FinderCache":
         from device_agent.generation.finders import FinderCache
 
-        return FinderCache(ModelParts(self.engine, self._chat, self.codec, f"{self.path.resolve()} {self._stamp}"))
+        return FinderCache(self.parts)
 
     def _tokens(self, messages: Sequence[ChatMessage], *, thinking: bool) -> list[int]:
         # No real text averages this many characters a token, and tokenizing a huge one takes long.

@@ -38,7 +38,9 @@ def train(features: Matrix, labels: Sequence[Labels], classes: int, decay: float
         scores[present] = features @ weights
         forward, backward, _, expected = _forward_backward(scores, allowed + transitions, present)
         speed = _MOMENTUM * speed - rates * (features.T @ ((forward * backward)[present] - wanted) + decay * weights)
-        transition_speed = _MOMENTUM * transition_speed - 0.1 * (expected - seen + _TRANSITION_DECAY * transitions) / (seen + expected + _TRANSITION_DECAY)
+        transition_speed = _MOMENTUM * transition_speed - 0.1 * (expected - seen + _TRANSITION_DECAY * transitions) / (
+            seen + expected + _TRANSITION_DECAY
+        )
         weights, transitions = weights + speed, transitions + transition_speed
     return weights.astype(np.float32), allowed + transitions
 
