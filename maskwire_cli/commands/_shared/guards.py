@@ -7,7 +7,7 @@ import click
 from maskwire import BindingError, MaskwireError
 from maskwire.jsontools import jsontext
 from maskwire.matching.binding import checked_list
-from maskwire.system.text_files import UNREADABLE, open_text
+from maskwire.system.text_files import UNREADABLE, EncodingError, open_text
 
 
 def _read_lists(_context: click.Context, _option: click.Parameter, path: Path | None) -> dict[str, tuple[str, ...]]:
@@ -15,9 +15,11 @@ def _read_lists(_context: click.Context, _option: click.Parameter, path: Path | 
         return {}
     try:
         with path.open("rb") as file:
-            text = open_text(file, path, None, "UTF-8").read().removeprefix("\ufeff")
+            text = open_text(file, path, None, "the file in UTF-8").read().removeprefix("\ufeff")
     except OSError as error:
         raise BindingError(f"cannot read {path}: {error.strerror}") from None
+    except EncodingError:
+        text = UNREADABLE
     try:
         if UNREADABLE in text:
             raise BindingError("some of it cannot be read; save it as UTF-8")
