@@ -66,7 +66,7 @@ class PassageReader:
             [slot for slot in slots if slot.node.kind != "chosen" and not self._is_taught(slot.node)]
         )
         for slot in slots:
-            prior = {"fields": math.log(len(self.leaves))}
+            prior = {"fields": math.log(len(self.leaves) or 1)}
             if self.counts:
                 count = self.counts.get(slot.node.path, 0)
                 prior = {"rare": 1 / count} if self._is_taught(slot.node) else prior | {"never_stated": not count}
