@@ -4,7 +4,7 @@ import dataclasses
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
@@ -38,6 +38,8 @@ class GenerationOptions(TypedDict, total=False):
     settings: Settings | None
     examples: "Sequence[Example | Mapping[str, Any]] | str | os.PathLike[str] | None"
     reference_time: datetime | None
+    grant: Collection[str] | None
+    bind: Mapping[str, Sequence[str]] | None
     on_progress: Callable[[str, int, int], None] | None
 
 

@@ -17,6 +17,7 @@ from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
 from device_agent.extraction.sheet_writers import InputTable
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
+from device_agent.generation.guards import narrowed
 from device_agent.generation.model import Model
 from device_agent.results import FieldResult, GenerationOptions, Result
 from maskwire import Grammar
@@ -90,6 +91,7 @@ def extract(
     if isinstance(rows, Mapping | bytes) or hasattr(rows, "columns"):  # a data frame would give its column names
         raise TypeError(f"rows must be a path, or a list of texts or mappings, and not one {type(rows).__name__}")
     grammar = cast(Grammar, schema.grammar if isinstance(schema, Pinned) else schema)
+    narrowed(grammar, options.get("grant"), options.get("bind"))  # a fault in these is not one row's
     root, default_time = root_field(grammar), options.pop("reference_time", None)
     if isinstance(examples := options.get("examples"), str | os.PathLike):
         columns: SheetOptions = {"text_field": text_field, "time_field": time_field}

@@ -29,6 +29,8 @@ def settings_of(
         "context": options["context"] or DEFAULT_CONTEXT,
         **{name: options[name] for name in ("max_tokens", "cloud", "share")},
         "rules": [_rule(rule) for rule in options["rules"]],
+        **({"grant": sorted(options["grant"])} if options.get("grant") else {}),
+        **({"bind": sha256_hex(jsontext.dumps(options["bind"]).encode())[:_DIGITS]} if options.get("bind") else {}),
         "maskwire": version("maskwire"),
         **({} if examples is None else {"examples": sha256_hex(dump_examples(examples))[:_DIGITS]}),
     }

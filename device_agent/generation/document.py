@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from device_agent.generation.decoding.draft import DocumentDraft, FinishedDraft
 from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.flags import Fields, fields_of_draft, flag_unasked, flag_violations, without
+from device_agent.generation.guards import for_drafts
 from device_agent.generation.prompt import Prompt
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions, Result, Step
@@ -26,6 +27,7 @@ def may_be_revised(grammar: Grammar, options: GenerationOptions) -> bool:
     settings = options.get("settings") or Settings.of(grammar.schema)
     return bool(
         grammar.deferred
+        or grammar.withheld
         or options.get("rules")
         or options.get("into")
         or settings.recovery.min_probability
@@ -52,12 +54,13 @@ def write_document(
     send = _text_emitter(options.get("on_text"))
 
     def changed(text: bytes) -> None:
-        if on_change:
+        if on_change and not grammar.withheld:
             on_change(text)
         if not (checked or flags_written):  # text that was sent cannot be taken back, so otherwise it waits
             send(text)
 
-    draft = DocumentDraft(turn, grammar, settings, jump=options.get("jump", True), revisable=checked, on_change=changed)
+    jump = options.get("jump", True)
+    draft = DocumentDraft(turn, for_drafts(grammar), settings, jump=jump, revisable=checked, on_change=changed)
     draft.finish()
     gate, ladder = PrivacyGate(grammar, settings, options, origin), None
     if checked:
@@ -65,7 +68,7 @@ def write_document(
         from device_agent.generation.recovery.written_ladder import WrittenLadder
 
         said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
-        (ladder := WrittenLadder(draft, "\n\n".join(said), settings, options, gate)).run()
+        (ladder := WrittenLadder(draft, "\n\n".join(said), settings, options, gate, grammar)).run()
     fields = flag_unasked(fields_of_draft(draft), grammar) if flags_written else fields_of_draft(draft)
     measures = {
         "reasoning": turn.reasoning,

@@ -35,12 +35,12 @@ class FinderCache:
     def get(self, grammar: Grammar, options: GenerationOptions, origin: RegisteredSchema | None) -> FieldFinder:
         """Returns the finder for the call's examples, or else for those of the version."""
         given, settings = options.get("examples"), Settings.of(grammar.schema)
-        examples = _read(given, grammar) if given is not None else tuple(origin.examples() if origin else ())
+        examples = _read(given, grammar.unbound) if given is not None else tuple(origin.examples() if origin else ())
         key, kept = (settings.instructions, settings.precision, examples), self._finders.setdefault(grammar, [])
         finder = next((finder for other, finder in kept if other == key), None)
         if finder is None:
             if given is not None:  # a version's examples were checked when it was published
-                check_examples(examples, grammar.schema, grammar.references)
+                check_examples(examples, grammar.unbound.schema, grammar.unbound.references)
             finder = FieldFinder(
                 self._parts,
                 tree_of(grammar),

@@ -17,6 +17,7 @@ from device_agent.generation.decoding.draft import DocumentDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import DEFAULT_MAX_TOKENS, Turn, minimum_budget
 from device_agent.generation.document import conclude
+from device_agent.generation.guards import for_drafts
 from device_agent.generation.recovery.found_ladder import FoundLadder
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions, Result
@@ -95,7 +96,8 @@ class TextExtraction:
             cut = unwritten("budget", "the text does not fit the model's context, so this value could not be written")
             return layout._replace(fields=layout.fields | dict.fromkeys(layout.unwritten, cut))
         jump = self.options.get("jump", True)
-        draft = DocumentDraft(self._turn, self.grammar, self._settings, jump=jump, on_change=on_change)
+        shown = None if self.grammar.withheld else on_change
+        draft = DocumentDraft(self._turn, for_drafts(self.grammar), self._settings, jump=jump, on_change=shown)
         return write_values(layout, draft)
 
     def _measures(self, found: FoundFields, draft: FoundDraft) -> dict[str, Any]:

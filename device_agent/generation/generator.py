@@ -35,14 +35,16 @@ class Generator(AbstractContextManager["Generator"]):
         model: str | os.PathLike[str] | None = None,
         context: int = DEFAULT_CONTEXT,
         threads: int | None = None,
+        gpu_layers: int | None = None,
     ) -> None:
         self.store = Store(directory)
         self._grammars, self._spool = ActiveGrammars(StoreReader(directory)), Spool(directory)
         self._uplink = RegistryUplink(directory)
         self._observer = DocumentObserver(self._spool, self.store.directory)
-        self._follows_device, self._context, self._threads = model is None, context, threads
+        self._follows_device = model is None
+        self._load = functools.partial(Model, context=context, threads=threads, gpu_layers=gpu_layers)
         self._lock, self._closed = threading.Lock(), False
-        self._model = Model(model or self.store.model_path(), context=context, threads=threads)
+        self._model = self._load(model or self.store.model_path())
 
     def pin(self, name: str) -> Pinned:
         """Returns the active version of `name`. Pass it in place of the name to keep using that version."""
@@ -73,7 +75,7 @@ class Generator(AbstractContextManager["Generator"]):
                 retokenized = pinned and pinned.grammar.vocabulary.fingerprint != self._model.fingerprint
                 if path != self._model.path or (retokenized and self._model.is_stale()):
                     # The old one is freed when the last generation that uses it ends.
-                    self._model = Model(path, context=self._context, threads=self._threads)
+                    self._model = self._load(path)
             return self._model
 
     def origin(self, pinned: Pinned) -> RegisteredSchema:

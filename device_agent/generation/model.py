@@ -15,6 +15,7 @@ from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
+from device_agent.generation.guards import narrowed
 from device_agent.generation.prompt import Prompt, build_messages, describe_schema, normalize_conversation
 from device_agent.generation.schema_cache import tree_of
 from device_agent.generation.stream import Stream
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 DEFAULT_CONTEXT = 4096
 MAX_THREADS = 256
+MAX_GPU_LAYERS = 9999
 
 _ROLES = ("system", "user", "assistant")
 
@@ -42,12 +44,19 @@ class Model(AbstractContextManager["Model"]):
     """A loaded GGUF model. Threads may share it, and their generations run one at a time."""
 
     def __init__(
-        self, path: str | os.PathLike[str], *, context: int = DEFAULT_CONTEXT, threads: int | None = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        context: int = DEFAULT_CONTEXT,
+        threads: int | None = None,
+        gpu_layers: int | None = None,
     ) -> None:
         self.path = Path(path)
         threads = _default_threads() if threads is None else threads
         if not 1 <= threads <= MAX_THREADS or context < 1:
             raise GenerationError(f"threads must be from 1 to {MAX_THREADS}, and context at least 1")
+        if gpu_layers is not None and not 0 <= gpu_layers <= MAX_GPU_LAYERS:
+            raise GenerationError(f"gpu_layers must be from 0 to {MAX_GPU_LAYERS}")
         # Our reader goes first: it refuses files on which llama.cpp would abort the process.
         try:
             header = read_header(self.path)
@@ -59,7 +68,7 @@ class Model(AbstractContextManager["Model"]):
             raise ModelError(f"{self.path} holds only a vocabulary; to generate, use a GGUF file with weights")
         self._stamp = _stamp(self.path)
         self.fingerprint = fingerprint_of(pieces, eos_ids)
-        self.engine = LlamaEngine(self.path, context, threads)
+        self.engine = LlamaEngine(self.path, context, threads, gpu_layers)
         if self.engine.size != len(pieces):
             raise ModelError(f"{self.path} changed while it was being loaded: try again")
         tokenizer, template = self.engine.tokenizer, header.metadata.get("tokenizer.chat_template")
@@ -198,6 +207,7 @@ class Model(AbstractContextManager["Model"]):
         on_change: Callable[[bytes], None] | None,
         check_open: Callable[[], None] | None,
     ) -> Result:
+        grammar = narrowed(grammar, options.get("grant"), options.get("bind"))  # a fault here is not the version's
         with counting_errors(origin):
             self.check_vocabulary(grammar)
             sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))

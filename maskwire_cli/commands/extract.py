@@ -11,6 +11,8 @@ import click
 
 from maskwire.jsontools import jsontext
 from maskwire.tables.cell_text import read_given_time
+from maskwire_cli.commands._shared.gpu import gpu_option
+from maskwire_cli.commands._shared.guards import bind_option, grant_option
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import defer_option
 from maskwire_cli.render.output import json_option, print_warnings, progress
@@ -48,12 +50,15 @@ _path = click.Path(path_type=Path)
 @click.option("--examples", type=_path, metavar="FILE", help="Learn from these: JSON Lines, or a corrected sheet.")
 @click.option("--expected", type=_path, metavar="FILE", help="Score each field against these documents.")
 @click.option("--threshold", type=click.FloatRange(0, 1), help="Fail if a field's accuracy is lower. Default: 0.9.")
+@grant_option
+@bind_option
 @rule_option
 @click.option("--cloud", is_flag=True, help="Let the cloud see a row's text, if the schema allows asking it.")
 @click.option("--share", is_flag=True, help="Let documents go to the webhook and be uploaded, if the schema allows.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish each document within this many tokens.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for a row's prompt and document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@gpu_option
 @json_option
 def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **options: Any) -> None:
     """Extract a document from each row of INPUTS: a workbook, CSV, JSON Lines, or text with one input a line.
@@ -131,8 +136,9 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             if sheet:
                 sheet.check(len(rows))
             shown = RunProgress(islice(rows, done, None), done)
-            stack.enter_context(generator := open_generator(directory, model, options["context"], options["threads"]))
-            passed = {name: options[name] for name in ("max_tokens", "cloud", "share")}
+            loading = options["context"], options["threads"], options["gpu_layers"]
+            stack.enter_context(generator := open_generator(directory, model, *loading))
+            passed = {name: options[name] for name in ("max_tokens", "cloud", "share", "grant", "bind")}
             passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
             for row in shown.follow(extract(generator, pinned, islice(rows, done, None), **passed)):
                 result = line_for(row, run, row.outcome())

@@ -11,6 +11,8 @@ import click
 from device_agent.results import Result
 from maskwire.jsontools import jsontext
 from maskwire.tables.cell_text import read_given_time
+from maskwire_cli.commands._shared.gpu import gpu_option
+from maskwire_cli.commands._shared.guards import bind_option, grant_option
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import schema_options
 from maskwire_cli.render.output import json_option, printable, progress
@@ -33,11 +35,14 @@ _path = click.Path(path_type=Path)
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="The default, 0, is greedy.")
 @click.option("--seed", type=click.IntRange(min=0), help="Makes sampling repeatable.")
 @click.option("--reasoning-tokens", type=click.IntRange(min=0), default=0, help="Let the model think first.")
+@grant_option
+@bind_option
 @rule_option
 @click.option("--cloud-text", metavar="TEXT", help="What the cloud may be shown, if the schema allows asking it.")
 @click.option("--share", is_flag=True, help="Let the document go to the webhook and be uploaded, if the schema allows.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@gpu_option
 @schema_options
 @json_option
 def command(
@@ -47,6 +52,7 @@ def command(
     model: Path | None,
     context: int | None,
     threads: int | None,
+    gpu_layers: int | None,
     encoding: str | None,
     defer: tuple[str, ...],
     as_json: bool,
@@ -72,6 +78,7 @@ def command(
         options["reference_time"] = read_given_time(options["reference_time"])
 
     from device_agent.extraction.run import bind_schema
+    from device_agent.generation.guards import narrowed
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
 
     prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]
@@ -81,7 +88,8 @@ def command(
         assert schema and model
         pinned = pin_from_file(schema, model, encoding, defer)
     options["examples"] = read_examples(options["examples"], pinned.grammar)
-    with open_generator(directory, model, context, threads) as generator:
+    narrowed(pinned.grammar, options["grant"], options["bind"])  # so that a fault does not wait for the model
+    with open_generator(directory, model, context, threads, gpu_layers) as generator:
         generate = bind_schema(generator, pinned)
         result = generate(prompt, on_progress=_progress_lines(), **options)
         _show(result, as_json)  # closing the model may wait for a shadow version

@@ -11,6 +11,7 @@ from decimal import Decimal
 from typing import Any
 
 from device_agent.generation.decoding.token_codec import TokenCodec
+from device_agent.generation.guards import NOT_GRANTED, ungranted
 from device_agent.generation.schema_cache import tree_of, validator_of
 from device_agent.results import FieldResult, GeneratedToken
 from maskwire import Grammar, TokenRejected
@@ -57,7 +58,7 @@ class FoundDraft:
         self.faults: dict[Violation, str] = {}
         refused = self._refused_offset(self.text)
         if refused is not None or self.grammar.deferred:
-            self.faults = self._schema_faults()
+            self.faults = self._schema_faults() | dict.fromkeys(ungranted(self.grammar, self.document()), NOT_GRANTED)
         if refused is not None and not self.faults and (refused := self._reorder_keys(refused)) is not None:
             message = "the schema allows this value, but its masks do not, as with a number of over 48 digits"
             self.faults = {Violation(self._pointer_at(refused), "masks", message): "not_allowed"}

@@ -82,6 +82,7 @@ class Turn:
         self.prompt_tokens, self.cached_tokens = len(prompt), engine.cached(prompt)
         self.started, self.prompt_seconds, self.mask_seconds = time.perf_counter(), 0.0, 0.0
         self.reasoning, self.reasoning_tokens = "", 0
+        self.on_logits: Callable[[list[int], Logits], None] | None = None  # it sees each row before any mask
         self._engine, self._cancel, self._needed = engine, cancel, needed
 
     @property
@@ -94,13 +95,15 @@ class Turn:
 
     def logits(self, more: Sequence[int] = ()) -> Logits:
         """Returns the logits that follow `tokens` and `more`. The caller may change them until the next call."""
-        return self._logits_after([*self.tokens, *more])
+        return self.logits_after([*self.tokens, *more])
 
-    def _logits_after(self, tokens: list[int]) -> Logits:
+    def logits_after(self, tokens: list[int]) -> Logits:
         self.check_cancelled()
         started = time.perf_counter()
         logits = self._engine.logits_after(tokens, self.check_cancelled)
         self.prompt_seconds = self.prompt_seconds or time.perf_counter() - started
+        if self.on_logits:
+            self.on_logits(tokens, logits)
         return logits
 
     def append_text(self, text: str) -> None:
@@ -126,7 +129,7 @@ class Turn:
             allowed = list({tokens[at] for tokens in candidates.values()})
             token = allowed[0]
             if len(allowed) > 1:
-                logits = self._logits_after(before + next(iter(candidates.values()))[:at])
+                logits = self.logits_after(before + next(iter(candidates.values()))[:at])
                 self.sampler.adjust(logits)
                 kept = logits[allowed]
                 logits.fill(-np.inf)

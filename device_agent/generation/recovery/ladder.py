@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from device_agent.generation.decoding.draft import FinishedDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
+from device_agent.generation.guards import NOT_GRANTED
 from device_agent.generation.recovery import checks, cloud_answers
 from device_agent.results import GenerationOptions, Step, StepAction
 from device_agent.uplink.gate import PrivacyGate
@@ -116,6 +117,7 @@ class RecoveryLadder(ABC, Generic[_Draft]):
         if self._settings.privacy.webhook and not (invalid or rejected or doubts) and self._may_share():
             rejected = self._ask_webhook()
         self._unchecked |= any(each.keyword == TIMEOUT for each in invalid)  # another try would take as long
+        self._unchecked |= NOT_GRANTED in invalid.values()  # a repair would give a value that nobody asked for
         self._rule_rejected |= bool(rejected)
         self.reasons = invalid | dict.fromkeys(rejected, "rule") | doubts
 

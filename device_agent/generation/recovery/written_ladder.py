@@ -7,12 +7,14 @@ work of the masks. For a business rule it would search for any value that passes
 from collections.abc import Iterator
 from typing import Any
 
+from device_agent.generation.assembly.found_draft import FoundDraft
 from device_agent.generation.decoding.draft import DocumentDraft
 from device_agent.generation.recovery import checks, cloud_answers, edits
 from device_agent.generation.recovery.ladder import RecoveryLadder
 from device_agent.generation.schema_cache import validator_of
 from device_agent.results import GenerationOptions, Step, StepAction
 from device_agent.uplink.gate import PrivacyGate
+from maskwire import Grammar
 from maskwire.jsontools.pointers import join_pointer, split_pointer
 from maskwire.settings import Settings
 from maskwire.validator import Violation
@@ -20,17 +22,34 @@ from maskwire.validator.values import equality_key, exact
 
 
 class WrittenLadder(RecoveryLadder[DocumentDraft]):
-    """Checks and repairs a finished `DocumentDraft`. `source` is the text that rules get."""
+    """Checks and repairs a finished `DocumentDraft`. `source` is the text that rules get.
+
+    `guarded` is the grammar with only the grants of this call, if the draft has more.
+    """
 
     def __init__(
-        self, draft: DocumentDraft, source: str, settings: Settings, options: GenerationOptions, gate: PrivacyGate
+        self,
+        draft: DocumentDraft,
+        source: str,
+        settings: Settings,
+        options: GenerationOptions,
+        gate: PrivacyGate,
+        guarded: Grammar | None = None,
     ) -> None:
         super().__init__(draft, draft.turn.codec, source, settings, options, gate, draft.turn.check_cancelled)
+        self._guarded = guarded or draft.grammar
 
     def _schema_violations(self) -> dict[Violation, str]:
         grammar = self._draft.grammar
         violations = validator_of(grammar).errors(self._draft.document()) if grammar.deferred else []
-        return dict.fromkeys(violations, "not_allowed")
+        return dict.fromkeys(violations, "not_allowed") | self._guard_violations()
+
+    def _guard_violations(self) -> dict[Violation, str]:
+        if not self._guarded.withheld:
+            return {}
+        # Beside a sensitive value the automaton allows fewer spellings, and a `FoundDraft` gives it the plain one.
+        faults = FoundDraft(self._guarded, self._codec, self._draft.document(), {}).faults
+        return {each: reason for each, reason in faults.items() if each.keyword in ("sensitive", "masks")}
 
     def _doubts(self) -> dict[Violation, str]:
         violations = checks.probability_violations(self._draft, self._settings.recovery.min_probability)
@@ -80,6 +99,13 @@ class WrittenLadder(RecoveryLadder[DocumentDraft]):
         return Step("cloud", ("",), "fixed", f"took {taken} of the draft's {len(data)} bytes")
 
     def _replace(self, pointer: str, value: Any, action: StepAction) -> bool:
+        before = self._draft.save()
+        if (is_put := self._put(pointer, value)) and self._guard_violations():
+            self._draft.restore(before)
+            return False
+        return is_put
+
+    def _put(self, pointer: str, value: Any) -> bool:
         data = cloud_answers.serialize(value, self._gate.root.at(pointer).field)
         if span := self._draft.spans().get(pointer):
             return edits.replace(self._draft, span, data)

@@ -57,10 +57,12 @@ def read_examples(path: Path | None, grammar: Grammar, **sheet: Unpack[SheetOpti
 
 
 def open_generator(
-    directory: Path | None, model: Path | None, context: int | None, threads: int | None
+    directory: Path | None, model: Path | None, context: int | None, threads: int | None, gpu_layers: int | None
 ) -> Generator | Model:
     """Loads the model: as a device's Generator if there is a `directory`, and otherwise on its own."""
     if directory:
-        return Generator(directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads)
+        return Generator(
+            directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads, gpu_layers=gpu_layers
+        )
     assert model
-    return Model(model, context=context or DEFAULT_CONTEXT, threads=threads)
+    return Model(model, context=context or DEFAULT_CONTEXT, threads=threads, gpu_layers=gpu_layers)
