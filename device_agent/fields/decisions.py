@@ -68,7 +68,7 @@ class FieldDecider:
         if isinstance(reading, ValueSet) and reading.node.item and reading.node.item.kind != "converted":
             values = {repr(self._taken[slot][0].value): slot for item in reversed(items) for slot in slots_of(item)}
             items = [item for item in items if item in values.values()]  # to say a thing twice is not two things
-        results = {}
+        results: dict[str, FieldResult] = {}
         for index, item in enumerate([*given[:fixed], *items]):
             results |= self._results(item, join_pointer(pointer, index))
         return results or {pointer: _absent(min((slot.absent for slot in slots_of(reading)), default=1.0))}

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from maskwire.inspection.field_tree import FieldNode
+from maskwire.jsontools import jsontext
+from maskwire.jsontools.lexer import respace
 
 TextSpan = tuple[int, int]  # in characters
 FieldPath = tuple[str | None, ...]
@@ -76,9 +78,26 @@ def overlap(one: TextSpan | None, other: TextSpan | None) -> bool:
     return bool(one and other and one[0] < other[1] and other[0] < one[1])
 
 
+def contains(outer: TextSpan | None, inner: TextSpan | None) -> bool:
+    """Returns whether one span lies within another."""
+    return bool(outer and inner and outer[0] <= inner[0] and inner[1] <= outer[1])
+
+
 @dataclass
 class Tags:
     """What the tagger says about one text. A field that the examples did not teach is in neither mapping."""
 
     spans: dict[FieldPath, dict[TextSpan, float]] = field(default_factory=dict)
     options: dict[FieldPath, dict[str, float]] = field(default_factory=dict)  # by the option's JSON text
+
+    def knows(self, node: FieldNode) -> bool:
+        """Returns whether the examples taught a field. They did not if most of its options are in none of them."""
+        if node.kind != "chosen":
+            return node.path in self.spans
+        known = self.options.get(node.path, ())
+        return 2 * sum(spell(option) in known for option in node.options) >= max(1, len(node.options))
+
+
+def spell(value: Any) -> str:
+    """Writes a JSON value as the model is shown it."""
+    return respace(jsontext.dumps(value))

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from device_agent.fields.reading.prompt import spell
-from device_agent.fields.slots import Candidate, ItemList, MemberMap, Reading, Slot, ValueSet, slots_of
+from device_agent.fields.slots import Candidate, ItemList, MemberMap, Reading, Slot, ValueSet, slots_of, spell
 
 MAX_CANDIDATES = 12  # of one slot, over all windows
 

@@ -10,7 +10,8 @@ from device_agent.fields.learning.alignment import AlignedExample, align
 from device_agent.fields.learning.nearest import NearestTexts
 from device_agent.fields.learning.tagger import shared_spans
 from device_agent.fields.model_parts import ModelParts
-from device_agent.fields.reading.prompt import ROOT_KEY, spell
+from device_agent.fields.reading.prompt import ROOT_KEY
+from device_agent.fields.slots import spell
 from maskwire.inspection.field_tree import FieldNode
 from maskwire.labels.examples import Example
 

@@ -16,8 +16,7 @@ from device_agent.fields.learning.alignment import AlignedExample
 from device_agent.fields.learning.crf import Labels, Matrix
 from device_agent.fields.learning.word_features import States, WordScale
 from device_agent.fields.reading.passage import Passage
-from device_agent.fields.reading.prompt import spell
-from device_agent.fields.slots import FieldPath, Tags, overlap
+from device_agent.fields.slots import FieldPath, Tags, overlap, spell
 
 MAX_LANDMARKS = 1000
 FOLDS = 7

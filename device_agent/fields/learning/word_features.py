@@ -44,7 +44,7 @@ def word_states(model: ModelParts, passage: Passage) -> States:
     spans = offsets[np.array(passage.words)]
     firsts, lasts = (np.minimum(np.searchsorted(ends, each), len(ends) - 1) for each in (spans[:, 0] + 1, spans[:, 1]))
     means = [states[first : last + 1].mean(0) for first, last in zip(firsts, lasts, strict=True)]
-    return np.clip(np.nan_to_num(np.stack(means)), -6e4, 6e4).astype(np.float16)
+    return np.asarray(np.clip(np.nan_to_num(np.stack(means)), -6e4, 6e4), np.float16)
 
 
 @dataclass(frozen=True)

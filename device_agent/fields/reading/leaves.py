@@ -7,9 +7,8 @@ from typing import Any
 
 from device_agent.fields.reading.clues import option_clues, span_clues
 from device_agent.fields.reading.passage import Passage
-from device_agent.fields.reading.prompt import spell
 from device_agent.fields.reading.questions import Question
-from device_agent.fields.slots import Candidate, Evidence, Slot, Tags, TextSpan, overlap
+from device_agent.fields.slots import Candidate, Evidence, Slot, Tags, TextSpan, contains, overlap, spell
 from maskwire.inspection.field_tree import FieldNode
 
 MAX_PLACES = 4  # of one string, if the text repeats it
@@ -34,7 +33,7 @@ class LeafReader:
     ) -> None:
         self.node, self._passage, self._used = node, passage, used
         self._tagged_spans, self._tagged_options = tags.spans.get(node.path), tags.options.get(node.path)
-        self.is_taught = (self._tagged_options if node.kind == "chosen" else self._tagged_spans) is not None
+        self.is_taught = tags.knows(node)
         self.is_in_array, self._opens_array = None in node.path, place.lead.endswith("[")
         self.listed = [each for each in self._list() if not self._is_used(each)]
         spellings = [[place.lead + text for text in self._spellings(each)] for each in self.listed]
@@ -59,7 +58,7 @@ class LeafReader:
     def tagger_certainty(self) -> float:
         """The probability of the tagger's most likely outcome, which may be "not stated"."""
         chances = [self.tagger_probability(each) for each in self.listed]
-        if sum(chances) > 1.1:  # it sees two values
+        if sum(chances) > 1.1 or any(map(self._is_new_option, self.listed)):  # it sees two values, or cannot see one
             return 0.0
         return max([*chances, 1 - sum((self._tagged_options or self._tagged_spans or {}).values())])
 
@@ -86,7 +85,8 @@ class LeafReader:
                 evidence |= {"model": _log(chance / stated, 1e-4), "model_share": _log(chance / total, 1e-3)}
                 evidence["model_sure"] = -_log(1 - chance / stated, 0.01)
             if self.is_taught:
-                evidence["tagger"] = _log(tagged := self.tagger_probability(candidate), 1e-3)
+                tagged = self.tagger_probability(candidate)
+                evidence |= {"new_option": 1.0} if self._is_new_option(candidate) else {"tagger": _log(tagged, 1e-3)}
                 evidence |= {"tagger_stated": -_log(1 - tagged, 1e-3)} if self.is_in_array else {}
                 evidence[self.node.kind] = 1.0
             else:
@@ -118,6 +118,9 @@ class LeafReader:
             places = [(each.start, each.end) for each in self._passage.mentions("number") if each.value == option]
         return next((span for span in places if span not in self._used), None)
 
+    def _is_new_option(self, candidate: Candidate) -> bool:
+        return self.node.kind == "chosen" and spell(candidate.value) not in (self._tagged_options or ())
+
     def _is_used(self, candidate: Candidate) -> bool:
         return self.node.kind != "chosen" and any(overlap(candidate.span, span) for span in self._used)
 
@@ -144,6 +147,11 @@ class LeafReader:
             elif chance > max(best * 0.02, 1e-5):
                 found = (self._passage.copied(self.node, span) for span in places if span not in known)
                 chances |= dict.fromkeys([each for each in found if not self._is_used(each)][:MAX_PLACES], chance)
+        # A part of a code that fits the pattern, such as the 417 of AC-417, means that code.
+        codes = [each for each in self.listed if self.node.has_pattern and not each.problem]
+        for part in [each for each in chances if each.problem]:
+            if code := next((each for each in codes if contains(each.span, part.span)), None):
+                chances[code] += chances.pop(part)
         return chances
 
     def _is_same(self, one: Candidate, other: Candidate) -> bool:

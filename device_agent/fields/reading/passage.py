@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cached_property
 
 from device_agent.conversion import Mention, find_mentions, string_forms
-from device_agent.fields.slots import Candidate, TextSpan
+from device_agent.fields.slots import Candidate, TextSpan, contains
 from maskwire.inspection.field_tree import FieldNode
 from maskwire.matching.source_text import word_spans
 
@@ -63,7 +63,7 @@ class Passage:
         """Looks ahead to the spans that fit a field's pattern, and to the long numbers that nearly might."""
         if node not in self._codes:
             fitting = [span for span in self._code_like_spans if not self.copied(node, span).problem]
-            longest = [a for a in fitting if not any(a != b and b[0] <= a[0] and a[1] <= b[1] for b in fitting)]
+            longest = [a for a in fitting if not any(a != b and contains(b, a) for b in fitting)]
             numbers = [span for span in self.digit_groups if span[1] - span[0] > 2 and self.is_whole_words(span)]
             self._codes[node] = [*longest, *(a for a in numbers if not any(b[0] <= a[0] < b[1] for b in longest))]
         return self._codes[node]

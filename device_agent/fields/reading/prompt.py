@@ -8,9 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from device_agent.fields.model_parts import ModelParts
+from device_agent.fields.slots import spell
 from maskwire.inspection.field_tree import FieldNode
-from maskwire.jsontools import jsontext
-from maskwire.jsontools.lexer import respace
 
 ROOT_KEY = "value"  # the model is shown a root that is no object as this member of one
 MAX_FIELDS_SIZE = 4000  # characters, for the list of fields; descriptions are cut to fit
@@ -40,11 +39,6 @@ _DEMONSTRATIONS = (
         '{"场次": null, "片名": "流浪地球", "影厅": null, "张数": 2, "影院": null}',
     ),
 )
-
-
-def spell(value: Any) -> str:
-    """Writes a JSON value as the model is shown it."""
-    return respace(jsontext.dumps(value))
 
 
 def leaves_of(node: FieldNode) -> Iterator[FieldNode]:

@@ -12,7 +12,7 @@ from typing import Any
 from device_agent.fields.joint import score
 from device_agent.fields.reading.leaves import AnswerPlace, LeafReader
 from device_agent.fields.reading.passage import Passage
-from device_agent.fields.reading.prompt import ROOT_KEY, name_of, spell
+from device_agent.fields.reading.prompt import ROOT_KEY, name_of
 from device_agent.fields.reading.questions import Question
 from device_agent.fields.slots import (
     Candidate,
@@ -26,6 +26,7 @@ from device_agent.fields.slots import (
     ValueSet,
     overlap,
     slots_of,
+    spell,
 )
 from maskwire.inspection.field_tree import FieldNode
 
@@ -63,13 +64,13 @@ class PassageReader:
         self._settle()
         slots = list(slots_of(reading))
         self._check_from_values(
-            [slot for slot in slots if slot.node.kind != "chosen" and not self._is_taught(slot.node)]
+            [slot for slot in slots if slot.node.kind != "chosen" and not self.tags.knows(slot.node)]
         )
         for slot in slots:
             prior = {"fields": math.log(len(self.leaves) or 1)}
             if self.counts:
                 count = self.counts.get(slot.node.path, 0)
-                prior = {"rare": 1 / count} if self._is_taught(slot.node) else prior | {"never_stated": not count}
+                prior = {"rare": 1 / count} if self.tags.knows(slot.node) else prior | {"never_stated": not count}
             for candidate in slot.candidates:
                 _add(candidate, prior)
         return reading
@@ -187,9 +188,6 @@ class PassageReader:
         taken = [span for spans in self.tags.spans.values() for span, chance in spans.items() if chance > 0.5]
         plain = reader.node.kind == "copied" and not reader.node.has_pattern
         return plain or all(any(overlap(each.span, span) for span in taken) for each in reader.listed)
-
-    def _is_taught(self, node: FieldNode) -> bool:
-        return node.path in (self.tags.options if node.kind == "chosen" else self.tags.spans)
 
     def _has_unused_tags(self, item: FieldNode, used: Sequence[TextSpan]) -> bool:
         below = (spans for path, spans in self.tags.spans.items() if path[: len(item.path)] == item.path)
