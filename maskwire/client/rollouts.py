@@ -1,10 +1,11 @@
-"""The client's calls for rollouts, pins and drift."""
+"""The client's calls for rollouts, pins, quality and drift."""
 
 from collections.abc import Iterator
 
 from maskwire.client.connection import RegistryConnection, schema_path
 from maskwire.resources import rollouts as bodies
 from maskwire.resources.common import Page
+from maskwire.resources.quality import DEFAULT_DAYS, QualityReport
 
 
 class RolloutCalls(RegistryConnection):
@@ -75,6 +76,10 @@ class RolloutCalls(RegistryConnection):
     def unpin(self, name: str, pin: int) -> bodies.PinInfo:
         """Remove the pin with this id."""
         return self._call("DELETE", f"{schema_path(name)}/pins/{pin}", bodies.PinInfo)
+
+    def quality(self, name: str, version: str | None = None, days: int = DEFAULT_DAYS) -> QualityReport:
+        """Read what devices counted in the last `days` days, by version, model and day."""
+        return self._get(f"{schema_path(name)}/quality", QualityReport, version=version, days=days)
 
     def drift(self, name: str, version: str | None = None) -> bodies.DriftReport:
         """Read drift advice for a version. The default is the version that most devices run."""

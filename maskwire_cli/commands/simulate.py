@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from maskwire.protocol.definitions import InvalidNameError, check_name, check_version
 from maskwire_cli.commands._shared.services import reduce_gc_frequency, run_until_signalled
 from maskwire_cli.commands.agent._options import accept_option, parse_ranges
 from maskwire_cli.render import output
@@ -18,7 +17,13 @@ MAX_DEVICES = 50_000
 @click.command("simulate")
 @click.option("--devices", required=True, type=click.IntRange(1, MAX_DEVICES), help="How many devices.")
 @click.option("--model", required=True, type=click.Path(path_type=Path), help="A GGUF file; it needs no weights.")
-@click.option("--break", "broken", multiple=True, metavar="NAME@VERSION", help="A version that fails on every device.")
+@click.option(
+    "--break",
+    "broken",
+    multiple=True,
+    metavar="NAME@VERSION[:HOW[:PERCENT]]",
+    help="A version that fails. HOW is load (the default), silent, raise, slow, empty, flags or scores.",
+)
 @click.option(
     "--rate", type=click.IntRange(0, 1000), default=25, help="Documents a second on each device. Default: 25."
 )
@@ -34,8 +39,9 @@ def command(broken: tuple[str, ...], accepted: tuple[str, ...], as_json: bool, *
     """
     from maskwire_cli.commands._shared.client import connect
     from maskwire_cli.dev.simulator import SimulationOptions, simulate
+    from maskwire_cli.dev.simulator.faults import parse_fault
 
-    options = SimulationOptions(broken=frozenset(map(_parse_version, broken)), accepts=parse_ranges(accepted), **others)
+    options = SimulationOptions(broken=frozenset(map(parse_fault, broken)), accepts=parse_ranges(accepted), **others)
     client = connect("MASKWIRE_ENROLL_TOKEN")
 
     async def run(stop: asyncio.Event) -> None:
@@ -47,10 +53,3 @@ def command(broken: tuple[str, ...], accepted: tuple[str, ...], as_json: bool, *
 
     reduce_gc_frequency()
     run_until_signalled(run)
-
-
-def _parse_version(text: str) -> tuple[str, str]:
-    name, at, version = text.partition("@")
-    if not at:
-        raise InvalidNameError(f"--break takes NAME@VERSION, such as ticket@1.2.0, not {text!r}")
-    return check_name(name), check_version(version)

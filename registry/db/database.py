@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -127,11 +127,15 @@ def describe_error(error: BaseException) -> str:
     return one_line(cause) or type(cause).__name__
 
 
+def upsert_into(session: AsyncSession, table: Any) -> Any:
+    """Return an INSERT in the session's dialect, which can take an ON CONFLICT clause."""
+    return sqlite.insert(table) if session.get_bind().dialect.name == "sqlite" else postgresql.insert(table)
+
+
 async def insert_if_new(session: AsyncSession, table: type[Base], **values: object) -> bool:
     """Insert a row unless one with the same key exists, and return whether it was inserted."""
-    insert: Callable[..., Any] = sqlite.insert if session.get_bind().dialect.name == "sqlite" else postgresql.insert
-    statement = insert(table).values(**values).on_conflict_do_nothing().returning(*table.__table__.primary_key)
-    return (await session.execute(statement)).first() is not None
+    statement = upsert_into(session, table).values(**values).on_conflict_do_nothing()
+    return (await session.execute(statement.returning(*table.__table__.primary_key))).first() is not None
 
 
 async def fetch_page(

@@ -1,4 +1,4 @@
-"""Deletes old data: the samples and records of ended rollouts, finished jobs, and blobs that nothing uses.
+"""Deletes old data: the samples and records of ended rollouts, counters, finished jobs, and blobs that nothing uses.
 
 Every gateway runs sweeps. A sweep is a series of short transactions, and is safe to repeat or to run twice at once.
 """
@@ -18,6 +18,7 @@ from registry.db.tables.base import Base, UtcTime, now
 from registry.db.tables.fleet import IN_PROGRESS, BlobEncoding, Deployment, Device, Rollout, StoredBlob
 from registry.db.tables.jobs import Job
 from registry.db.tables.rollouts import RecordAnswer, RolloutRecord, RolloutSample
+from registry.db.tables.usage import DailyUsage, DeviceUsage
 from registry.settings import settings
 
 FIRST_SWEEP_SECONDS = 60
@@ -52,6 +53,7 @@ async def sweep(database: Database, at: datetime) -> dict[str, int]:
     removed = {
         "samples": await _remove(database, RolloutSample.id, too_old),
         "records": await _remove_records(database, at - timedelta(settings.keep_telemetry_days)),
+        "counters": await _remove_counters(database, at - timedelta(settings.keep_telemetry_days)),
         "jobs": await _remove_jobs(database, at - timedelta(settings.keep_jobs_days)),
         "patches": await _retire_patches(database, at - timedelta(settings.keep_blobs_days)),
         "blobs": await _remove_blobs(database, at, at - timedelta(settings.keep_blobs_days)),
@@ -80,6 +82,25 @@ async def _remove_records(database: Database, before: datetime) -> int:
         old = (record.rollout_id == rollout) & (record.closed_at < before) & (record.answer != RecordAnswer.FAILED)
         async with database.write() as session:
             count += len((await session.execute(delete(record).where(old).returning(record.device_number))).all())
+    return count
+
+
+async def _remove_counters(database: Database, before: datetime) -> int:
+    """Delete old days, and the counters of versions that a device has stopped using. The running totals stay."""
+    count = 0
+    for key, too_old in (
+        (DailyUsage.version_id, DailyUsage.day < before.date().isoformat()),
+        (DeviceUsage.device_number, DeviceUsage.counted_at < before),
+    ):
+        batch = select(key).where(too_old).order_by(key).limit(BATCH_ROWS)
+        while True:
+            async with database.write() as session:
+                removed = (
+                    await session.execute(delete(key.class_).where(too_old, key.in_(batch)).returning(key))
+                ).all()
+            if not removed:
+                break
+            count += len(removed)
     return count
 
 

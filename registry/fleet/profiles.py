@@ -11,6 +11,7 @@ from maskwire.protocol.messages import Formats, Report
 
 class _UsedSchema(Struct):
     schema: str
+    counts_errors: bool = False
 
 
 class DeviceProfile(Struct):
@@ -20,10 +21,12 @@ class DeviceProfile(Struct):
     accepts: dict[str, str] = {}
     usage: list[_UsedSchema] = []
 
-    def has_used(self, name: str) -> bool:
-        return any(each.schema == name for each in self.usage)
+    def use_of(self, name: str) -> int:
+        """Returns 0 if the device has not used the schema, 1 if it has, and 2 if its application counts errors too."""
+        return max((1 + each.counts_errors for each in self.usage if each.schema == name), default=0)
 
 
 def encode_profile(report: Report) -> bytes:
-    used = [_UsedSchema(name) for name in sorted({each.schema for each in report.usage})]
+    counting = {each.schema for each in report.usage if "calls" in each.counters}
+    used = [_UsedSchema(name, name in counting) for name in sorted({each.schema for each in report.usage})]
     return msgspec.json.encode(DeviceProfile(report.formats, report.accepts, used))

@@ -39,17 +39,17 @@ class Cohort(Struct, frozen=True):
 
 
 class AudienceMember(NamedTuple):
-    """A device that a rollout can reach. It has `used` the schema if it has generated a document with it."""
+    """A device that a rollout can reach. `used` is as in `DeviceProfile.use_of`."""
 
     position: int
     device: str
     online: bool
-    used: bool = False
+    used: int = 0
 
     @property
-    def usefulness(self) -> tuple[bool, bool]:
-        """Ranks how much data the device can give the gates: offline, then online, then online and in use."""
-        return self.online, self.online and self.used
+    def usefulness(self) -> tuple[bool, int]:
+        """Ranks how much data the device can give the gates: offline, then online, then by its use of the schema."""
+        return self.online, self.used if self.online else 0
 
 
 def position(name: str, version: str, device: str) -> int:
@@ -57,14 +57,14 @@ def position(name: str, version: str, device: str) -> int:
     return int.from_bytes(hashlib.sha256(f"{name}@{version}/{device}".encode()).digest()[:6])
 
 
-def members(name: str, version: str, devices: Iterable[str], online: bool, used: bool) -> list[AudienceMember]:
+def members(name: str, version: str, devices: Iterable[str], online: bool, used: int) -> list[AudienceMember]:
     return [AudienceMember(position(name, version, device), device, online, used) for device in devices]
 
 
 def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> Cohort:
     """Widens `before` to `share` percent of the audience, rounded down, but to at least one device.
 
-    If no device in the cohort is online and in use, one such device is added. It takes the last free place.
+    If a device outside is more useful to the gates than all those inside, it is added. It takes the last free place.
     """
     if share >= 100:
         return Cohort(before.shadow, POSITIONS)
@@ -73,7 +73,7 @@ def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> C
     room = max(0, max(1, int(len(ranked) * fraction)) - len(inside))
     added, extra_devices = outside[:room], before.extra_devices
 
-    if not any(member.online and member.used for member in (*inside, *added)):
+    if not any(member.online and member.used > 1 for member in (*inside, *added)):
         best = max(outside, key=lambda member: member.usefulness, default=None)
         if best and all(member.usefulness < best.usefulness for member in (*inside, *added)):
             added, extra_devices = added[:-1], (*extra_devices, best.device)

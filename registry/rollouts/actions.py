@@ -5,7 +5,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.resources.rollouts import ActionRequest
 from registry.auth import audit, teams
 from registry.db import revisions
-from registry.db.tables.base import now
+from registry.db.clock import database_now
 from registry.db.tables.fleet import IN_PROGRESS, RolloutState
 from registry.db.tables.rollouts import RolloutStage
 from registry.errors import ConflictError
@@ -45,7 +45,7 @@ async def apply_action(session: AsyncSession, actor: str, rollout_id: int, reque
         decisions.record(session, rollout, "paused", actor, reason("paused"))
     else:
         rollout.state = RolloutState.RUNNING
-        (await session.get_one(RolloutStage, (rollout.id, rollout.stage))).waiting_since = now()
+        (await session.get_one(RolloutStage, (rollout.id, rollout.stage))).waiting_since = await database_now(session)
         await stages.add_device_if_idle(session, rollout, name, plan)
         decisions.record(session, rollout, "resumed", actor, reason("resumed"))
     audit.record(session, actor, f"rollout.{action}", name, version=rollout.version.version, reason=request.reason)

@@ -32,7 +32,7 @@ class DeviceGroup(NamedTuple):
     facts: DeviceFacts
     ids: list[str]
     online: bool
-    used: bool
+    used: int
     is_full: bool
 
 
@@ -92,8 +92,8 @@ async def _group(
     chosen: ColumnElement[bool],
     aggregate: Callable[[ColumnElement[str]], ColumnElement[Any]],
     *more: ColumnElement[Any],
-) -> list[tuple[DeviceFacts, bool, Any, list[Any]]]:
-    """Returns each group's facts, whether it has used the schema, the aggregate of its ids, and its `more` values."""
+) -> list[tuple[DeviceFacts, int, Any, list[Any]]]:
+    """Returns each group's facts, its use of the schema, the aggregate of its ids, and its `more` values."""
     keys = sorted({key for rule in rules for selector in (rule.labels, *rule.excluded) for key in selector})
     stored = func.coalesce(Device.profile, Device.report, Device.enrolment)
     traits = (Device.vocabulary, stored, Deployment.version, *(Device.labels[key].as_string() for key in keys), *more)
@@ -112,7 +112,7 @@ async def _group(
         profile, running = decode(message), {name: version} if version else {}
         labels = {key: value for key, value in zip(keys, values, strict=False) if value is not None}
         facts = DeviceFacts(vocabulary, profile.formats, profile.accepts, running, labels=labels)
-        groups.append((facts, profile.has_used(name), total, values[len(keys) :]))
+        groups.append((facts, profile.use_of(name), total, values[len(keys) :]))
     return groups
 
 

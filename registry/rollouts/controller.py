@@ -2,6 +2,7 @@
 
 The controller keeps nothing in memory. It observes a rollout without a lock. Then it acts in one transaction, under the
 fleet lock, if no decision was made in between. So it can be killed at any time, and several can run at once.
+Its times come from the database's clock, because a gateway's own may be wrong.
 """
 
 import asyncio
@@ -18,17 +19,17 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.resources.rollouts import SampleInfo
 from registry.auth import audit
 from registry.db import revisions
+from registry.db.clock import database_now
 from registry.db.database import DATABASE_ERRORS, Database, describe_error
-from registry.db.tables.base import now
 from registry.db.tables.fleet import IN_PROGRESS, Device, Rollout, RolloutState
 from registry.db.tables.rollouts import RolloutDecision, RolloutSample, RolloutStage
-from registry.monitoring import telemetry
 from registry.planning import decisions
 from registry.planning.cohorts import Cohort
 from registry.process import metrics
-from registry.rollouts import gates, progress, stages, transitions, views
+from registry.rollouts import progress, stages, transitions, views
+from registry.rollouts.gates import evidence, silence, verdicts
+from registry.rollouts.gates.verdicts import GateInput, StageSnapshot
 from registry.rollouts.plans import plan_of
-from registry.rollouts.stages import StageSnapshot
 from registry.rollouts.transitions import RolloutTransition, StageProgress
 
 TICK_SECONDS = 1.0
@@ -101,29 +102,28 @@ class RolloutController:
             rollout, name = await views.find(session, rollout_id)
             if rollout.state not in IN_PROGRESS or (plan := plan_of(rollout)) is None:
                 return None
-            at, stage, cohort = now(), plan.stages[rollout.stage - 1], stages.cohort_of(rollout)
-            stage_row = await session.get_one(RolloutStage, (rollout.id, rollout.stage))
+            at, stage, cohort = await database_now(session), plan.stages[rollout.stage - 1], stages.cohort_of(rollout)
+            row = await session.get_one(RolloutStage, (rollout.id, rollout.stage))
             audience = await stages.load_audience(session, rollout, name, stage.shadow)
-            devices = audience.within(cohort)
-            counts = await progress.count_stage(session, rollout, devices, shadow=stage.shadow)
-            elsewhere = await progress.failing_elsewhere(session, rollout, name)
-            version = rollout.version.version
-            totals = await telemetry.totals(session, rollout.schema_id, [version, plan.previous])
+            devices, began = audience.within(cohort), row.started_at
+            trial = silence.trial_seconds(plan.soak_seconds, self._heartbeat_seconds)
+            data = GateInput(
+                len(audience.members),
+                await progress.count_stage(session, rollout, devices, shadow=stage.shadow),
+                await evidence.read_failing_elsewhere(session, rollout, name, at),
+                await evidence.read_silence(session, rollout, at, trial, shadow=stage.shadow),
+            )
+            if stage.shadow:
+                data.shadow = await evidence.read_shadow(session, rollout, began)
+            else:
+                data.cohort = await evidence.read_cohort(session, rollout, began, at)
+                data.rest = await evidence.read_rest(session, rollout, plan.previous, began)
 
-        previous = plan.previous or ""
-        gate_input = gates.GateInput(
-            counts,
-            elsewhere,
-            new=_since(totals.get(version, {}), stage_row.totals.get(version, {})),
-            # A new build of the version that devices run has only that version's past to compare with.
-            old={} if previous == version else _since(totals.get(previous, {}), stage_row.totals.get(previous, {})),
-            past=stage_row.totals.get(previous, {}),
-        )
-        results = gates.evaluate(gate_input, plan.gates, shadow=stage.shadow, breaking=plan.breaking)
+        silent_since = msgspec.convert(row.seen, StageSnapshot).silent_since if self._was_watched(row, at) else None
+        snapshot = verdicts.evaluate(data, plan, rollout.stage, at, silent_since, self._heartbeat_seconds)
         wanted = max(1, int(len(audience.members) * stage.share / 100))
         too_small = rollout.state == RolloutState.RUNNING and len(devices) < WIDEN_BELOW * wanted
         wider = audience.cohort_for(stage, cohort) if too_small else cohort
-        snapshot = StageSnapshot(len(audience.members), gate_input.devices, results)
         return RolloutObservation(rollout.id, rollout.step, cohort, wider, at, snapshot)
 
     async def act(self, observation: RolloutObservation) -> None:
@@ -135,9 +135,10 @@ class RolloutController:
                 return
             plan, stage = plan_of(rollout), await session.get_one(RolloutStage, (rollout.id, rollout.stage))
             at, snapshot = observation.at, observation.snapshot
-            if plan is None or at < stage.seen_at:
+            # Another controller has seen more. A time in the future only shows that the database's clock was set back.
+            if plan is None or at < stage.seen_at <= await database_now(session):
                 return
-            if (at - stage.seen_at).total_seconds() > max(UNWATCHED_SECONDS, 2 * self._period):
+            if not self._was_watched(stage, at):
                 stage.waiting_since = at
             stage.seen, stage.seen_at = msgspec.to_builtins(snapshot), at
             soaked, waited = ((at - since).total_seconds() for since in (stage.started_at, stage.waiting_since))
@@ -163,6 +164,9 @@ class RolloutController:
                 await stages.replan(session, rollout)
         if rollout.step != observation.step:
             log.info("rollout %s of %s %s: %s", rollout.id, name, version, rollout.reason)
+
+    def _was_watched(self, stage: RolloutStage, at: datetime) -> bool:
+        return abs(at - stage.seen_at).total_seconds() <= max(UNWATCHED_SECONDS, 2 * self._period)
 
 
 async def finish_settled(session: AsyncSession) -> None:
@@ -203,10 +207,3 @@ async def _record_sample(
         figures = msgspec.to_builtins(sample)
         del figures["at"]
         session.add(RolloutSample(rollout_id=rollout.id, at=at, figures=figures))
-
-
-def _since(totals: gates.ByModel, start: gates.ByModel) -> gates.ByModel:
-    return {
-        model: {name: total - start.get(model, {}).get(name, 0) for name, total in counts.items()}
-        for model, counts in totals.items()
-    }

@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.common import Page
 from maskwire.resources.rollouts import Arrivals, DeviceCounts, RecordInfo, RecordState
+from registry.db.clock import database_now
 from registry.db.tables.base import now
 from registry.db.tables.fleet import Build, Deployment, Device, Rollout, StoredVocabulary
 from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
@@ -68,7 +69,7 @@ async def count_waiting(session: AsyncSession, rollout: Rollout, revision: int) 
     built = exists().where(Build.vocabulary_id == StoredVocabulary.id, Build.version_id == rollout.version_id)
     building = Device.vocabulary.in_(select(StoredVocabulary.fingerprint).where(~built))
     recorded = exists().where(RolloutRecord.rollout_id == rollout.id, RolloutRecord.device_number == Device.number)
-    query = select(func.count(), func.count().filter(Device.online_until > now())).where(
+    query = select(func.count(), func.count().filter(Device.online_until > await database_now(session))).where(
         Device.revoked_at.is_(None),
         (Device.planned_revision < revision) | building,
         selectors.condition(rollout.labels, rollout.excluded),
@@ -80,7 +81,8 @@ async def count_waiting(session: AsyncSession, rollout: Rollout, revision: int) 
 
 async def is_waiting(session: AsyncSession, rollout: Rollout, revision: int) -> bool:
     """Returns whether an online device has yet to answer."""
-    unanswered = _records([rollout.id], Device.number).where(~_CLOSED, ~_APPLIED, ~_FAILED, Device.online_until > now())
+    unanswered = _records([rollout.id], Device.number).where(~_CLOSED, ~_APPLIED, ~_FAILED)
+    unanswered = unanswered.where(Device.online_until > await database_now(session))
     return bool(await session.scalar(unanswered.limit(1)) or (await count_waiting(session, rollout, revision)).pending)
 
 
@@ -94,22 +96,6 @@ async def count_stage(
     answers = dict((await session.execute(answered)).all())
     states = Counter(answers.get(each.device) or ("pending" if each.online else "offline") for each in members)
     return DeviceCounts(total=len(members), **states)
-
-
-async def failing_elsewhere(session: AsyncSession, rollout: Rollout, name: str) -> float | None:
-    """Returns the share of failures among the schema's other online devices that have the same models."""
-    model = func.coalesce(Device.labels["model"].as_string(), Device.vocabulary)
-    inside = select(RolloutRecord.device_number).where(RolloutRecord.rollout_id == rollout.id, ~_CLOSED)
-    models = set(await session.scalars(select(model).where(Device.number.in_(inside)).distinct()))
-    others = select(RolloutRecord.device_number).distinct().join(Device).where(~_CLOSED, RolloutRecord.subject == name)
-    recorded = exists().where(RolloutRecord.rollout_id == rollout.id, RolloutRecord.device_number == Device.number)
-    recorded = recorded.where(~_CLOSED).correlate(Device)
-    others = others.where(Device.online_until > now(), model.in_(models), ~recorded)
-    total, failed = [
-        (await session.scalars(select(func.count()).select_from(query.subquery()))).one()
-        for query in (others, others.where(_FAILED, ~RolloutRecord.device_fault))
-    ]
-    return failed / total if total else None
 
 
 async def list_records(

@@ -1,29 +1,19 @@
 """Moves a staged rollout from one stage to the next. The caller holds the fleet lock."""
 
 import msgspec
-from msgspec import Struct, field
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.resources.rollouts import DeviceCounts, GateInfo
 from registry.db import revisions
-from registry.db.tables.base import now
+from registry.db.clock import database_now
 from registry.db.tables.fleet import Rollout, RolloutState
 from registry.db.tables.rollouts import RolloutStage
 from registry.db.tables.schemas import Schema
-from registry.monitoring import telemetry
 from registry.planning import catalog, cohorts, decisions
 from registry.planning.cohorts import Cohort
 from registry.rollouts import audiences, progress
 from registry.rollouts.audiences import Audience
+from registry.rollouts.gates.verdicts import StageSnapshot
 from registry.rollouts.plans import RolloutPlan
-
-
-class StageSnapshot(Struct):
-    """A stage's device counts and gate results, as the controller last saw them."""
-
-    audience: int = 0
-    devices: DeviceCounts = field(default_factory=DeviceCounts)
-    gates: list[GateInfo] = []
 
 
 def cohort_of(rollout: Rollout) -> Cohort:
@@ -34,7 +24,7 @@ async def load_audience(session: AsyncSession, rollout: Rollout, name: str, shad
     schema = (await catalog.load_schemas(session, name)).get(name)
     if schema is None or not (facts := next((each for each in schema.rollouts if each.id == rollout.id), None)):
         return Audience()
-    groups = await audiences.read_groups(session, name, [*schema.rollouts, *schema.pins], now())
+    groups = await audiences.read_groups(session, name, [*schema.rollouts, *schema.pins], await database_now(session))
     return audiences.audience_of(groups, name, schema, facts, shadow=shadow)
 
 
@@ -47,10 +37,9 @@ async def begin(session: AsyncSession, rollout: Rollout, plan: RolloutPlan, numb
     schema.deployed_revision = await revisions.advance(session)
 
     counts = await progress.count_stage(session, rollout, audience.within(cohort), shadow=stage.shadow)
-    snapshot, at = StageSnapshot(len(audience.members), counts), now()
-    totals = await telemetry.totals(session, schema.id, [rollout.version.version, plan.previous])
+    snapshot, at = StageSnapshot(len(audience.members), counts), await database_now(session)
     times = {"started_at": at, "waiting_since": at, "seen_at": at}
-    row = RolloutStage(rollout_id=rollout.id, number=number, state="running", totals=totals, **times)
+    row = RolloutStage(rollout_id=rollout.id, number=number, state="running", **times)
     row.seen = msgspec.to_builtins(snapshot)
     session.add(row)
     return f"stage {stage.title} begins on {snapshot.devices.total:,} of {snapshot.audience:,} devices"

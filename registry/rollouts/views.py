@@ -33,8 +33,8 @@ from registry.errors import InvalidRequestError, NotFoundError
 from registry.evaluation import reports
 from registry.planning import selectors
 from registry.rollouts import failures, progress
+from registry.rollouts.gates.verdicts import StageSnapshot
 from registry.rollouts.plans import AT_ONCE, plan_of
-from registry.rollouts.stages import StageSnapshot
 from registry.schemas import builds, versions
 
 MAX_DECISIONS_SHOWN = 200

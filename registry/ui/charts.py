@@ -1,14 +1,16 @@
-"""Draws a rollout's samples as SVG paths, in a box of WIDTH by HEIGHT that the page stretches to fit."""
+"""Draws samples and daily figures as SVG paths, in a box of WIDTH by HEIGHT that the page stretches to fit."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+from maskwire.resources.quality import QualityReport
 from maskwire.resources.rollouts import RolloutInfo, SampleInfo
 from registry.db.tables.base import now
 
 WIDTH, HEIGHT = 1000, 100
+COLOURS = 5
 
 _Points = Iterable[tuple[datetime, float]]
 
@@ -23,6 +25,35 @@ class Chart:
     lines: dict[str, str]
     areas: dict[str, str]
     marks: list[float]
+
+
+@dataclass(frozen=True)
+class DailyChart:
+    """A chart of one figure. `top` is the top of its scale, and `lines` are paths by CSS class."""
+
+    top: float
+    lines: dict[str, str]
+
+
+def series(report: QualityReport) -> dict[tuple[str, str], str]:
+    """Gives a CSS class to each of the newest versions and models."""
+    return {(row.version, row.model): f"series-{index}" for index, row in enumerate(report.totals[:COLOURS])}
+
+
+def daily(report: QualityReport) -> dict[str, DailyChart]:
+    """Draws each figure that has a value. Each day is one step, and a day with no value is a gap."""
+    classes, width, charts = series(report), WIDTH / ((report.last_day - report.first_day).days + 1), {}
+    drawn = [row for row in reversed(report.days) if (row.version, row.model) in classes]
+    for name in ("documents", "errors", "score", "needs_review", "null_fields", "latency_ms"):
+        if points := [(row, value) for row in drawn if (value := getattr(row, name)) is not None]:
+            top, lines = _round_up(max(value for _, value in points)) or 1, dict.fromkeys(classes.values(), "")
+            for row, value in points:
+                day, line = ((row.day or report.last_day) - report.first_day).days, classes[row.version, row.model]
+                left, right, y = round(day * width, 1), round((day + 1) * width, 1), HEIGHT * (1 - value / top)
+                move = "V" if lines[line].endswith(f"H{left}") else f"M{left} "
+                lines[line] += f"{move}{y:.1f}H{right}"
+            charts[name] = DailyChart(top, {line: path for line, path in lines.items() if path})
+    return charts
 
 
 def progress(rollout: RolloutInfo, samples: Sequence[SampleInfo]) -> Chart | None:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from device_agent.store.records import (
@@ -18,13 +18,14 @@ from device_agent.store.writer import load_pack
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.protocol.messages import Blob, Chunk, Usage
 from maskwire.protocol.signing import SigningKey
+from maskwire_cli.dev.simulator.faults import SimulatedFault, faults_of
 from maskwire_cli.dev.simulator.traffic import Traffic
 
 
 class SharedFiles:
     """The files that the devices share. Each starts with `pack`, as if from a factory image, or else downloads it."""
 
-    def __init__(self, pack: bytes, broken: Collection[tuple[str, str]], folder: Path, rate: float) -> None:
+    def __init__(self, pack: bytes, broken: Collection[SimulatedFault], folder: Path, rate: float) -> None:
         self.pack, self.broken, self.folder = Blob.of(pack), broken, folder
         self.blobs = {self.pack.sha256: pack}
         self.vocabularies: dict[tuple[str, str], Vocabulary] = {}
@@ -36,12 +37,16 @@ class SharedFiles:
 
 
 class MemoryStore:
-    """The agent's store for one simulated device."""
+    """The agent's store for one simulated device. It calls `on_fatal` if it loads a version that makes it silent."""
 
     audit_seconds = math.inf
 
-    def __init__(self, shared: SharedFiles, key: SigningKey, identity: DeviceIdentity, anchor: TrustAnchor) -> None:
+    def __init__(
+        self, shared: SharedFiles, number: int, key: SigningKey, identity: DeviceIdentity, anchor: TrustAnchor
+    ) -> None:
         self._shared, self._key = shared, key
+        self._faults, self._latency = faults_of(number, shared.broken), shared.traffic.pick_latency()
+        self.on_fatal: Callable[[], object] = lambda: None
         self._identity, self._ledger, self._manifest = identity, Ledger(STORE_FORMAT, anchor), Manifest(STORE_FORMAT)
         self._credentials: StoredCredentials | None = None
         self._held: set[str] = set()
@@ -68,7 +73,7 @@ class MemoryStore:
             case Ledger():
                 self._ledger = record
             case Manifest():
-                self._refuse_broken(record)
+                self._apply_faults(record)
                 self._manifest = record
             case DeviceIdentity():
                 self._identity = record
@@ -125,11 +130,15 @@ class MemoryStore:
         """The documents since the last report, under the versions that were active then: each swap is reported."""
         (manifest, since), now, traffic = self._counted, time.monotonic(), self._shared.traffic
         self._counted = self._manifest, now
-        usage = traffic.usage(manifest, int(now * traffic.rate) - int(since * traffic.rate))
+        usage = traffic.usage(
+            manifest, int(now * traffic.rate) - int(since * traffic.rate), self._latency, self._faults
+        )
         return {str(now): usage} if usage else {}
 
-    def _refuse_broken(self, manifest: Manifest) -> None:
-        """Fail like an artifact that does not load, so that the agent keeps its version and reports the failure."""
-        for name, entry in manifest.schemas.items() if self._shared.broken else ():
-            if any((name, each.version) in self._shared.broken for each in (entry.active, entry.shadow) if each):
+    def _apply_faults(self, manifest: Manifest) -> None:
+        """A version that does not load fails like a real one, so the agent keeps its version and reports it."""
+        for name, entry in manifest.schemas.items() if self._faults else ():
+            if any((name, each.version, "load") in self._faults for each in (entry.active, entry.shadow) if each):
                 raise FormatError("it fails on this device (simulate --break)")
+            if (name, entry.active.version, "silent") in self._faults:
+                self.on_fatal()

@@ -9,6 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -22,6 +23,7 @@ from maskwire.client import Client
 from maskwire.client.device_client import DeviceClient
 from maskwire.protocol.signing import SigningKey, device_id
 from maskwire.system.threads import in_daemon_thread
+from maskwire_cli.dev.simulator.faults import SimulatedFault
 from maskwire_cli.dev.simulator.memory_store import MemoryStore, SharedFiles
 
 # Documents a second for each device and schema: enough for one device to satisfy a gate in a few seconds.
@@ -30,16 +32,18 @@ ENROLLERS = 2
 BATCH_DEVICES = 100
 CREDENTIALS_SECONDS = 30
 STATUS_SECONDS = 2.0
+# A device that goes silent has this long to report that it loaded the version.
+SILENT_AFTER_SECONDS = 1.0
 _OTHER_FILES = 256
 
 
 @dataclass(frozen=True)
 class SimulationOptions:
-    """The options of `maskwire simulate`. `broken` holds the (schema, version) pairs that fail on every device."""
+    """The options of `maskwire simulate`."""
 
     devices: int
     model: Path
-    broken: frozenset[tuple[str, str]]
+    broken: frozenset[SimulatedFault]
     accepts: dict[str, str]
     broker_url: str | None
     rate: float = DEFAULT_RATE
@@ -118,7 +122,8 @@ class _Fleet:
                 for store in await in_daemon_thread(self._enrol_batch, numbers, device_client):
                     agent = Agent(store, self._options.broker_url)
                     self._running.append((agent, store))
-                    tasks.create_task(agent.run(stop_agents))
+                    running = tasks.create_task(agent.run(stop_agents))
+                    store.on_fatal = partial(running.get_loop().call_later, SILENT_AFTER_SECONDS, running.cancel)
 
     def _enrol_batch(self, numbers: Sequence[int], device_client: DeviceClient) -> list[MemoryStore]:
         stores = [self._enrol_one(number) for number in numbers]
@@ -144,7 +149,8 @@ class _Fleet:
         )
         answer = client.enrol(signed_request(key, client.token, identity))
         identity = msgspec.structs.replace(identity, broker=answer.broker)
-        return MemoryStore(self._shared, key, identity, trust.pin(answer.keys, token_root_fingerprint(client.token)))
+        anchor = trust.pin(answer.keys, token_root_fingerprint(client.token))
+        return MemoryStore(self._shared, number, key, identity, anchor)
 
     def _count(self) -> SimulationStatus:
         schemas: dict[str, Counter[str]] = defaultdict(Counter)

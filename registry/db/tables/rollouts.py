@@ -48,7 +48,7 @@ class RolloutRecord(Base):
 
 
 class RolloutStage(Base):
-    """A stage that has begun. `totals` are the usage totals at its start, so that its gates see only later usage.
+    """A stage that has begun. Its times come from the database's clock.
 
     A gate may stay inconclusive for a limited time from `waiting_since`. `seen` is the controller's last snapshot.
     """
@@ -61,7 +61,6 @@ class RolloutStage(Base):
     started_at: Mapped[datetime]
     waiting_since: Mapped[datetime]
     ended_at: Mapped[datetime | None]
-    totals: Mapped[dict[str, Any]]
     seen: Mapped[dict[str, Any]]
     seen_at: Mapped[datetime]
 

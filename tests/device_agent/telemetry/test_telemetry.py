@@ -184,5 +184,14 @@ def test_a_flagged_result_is_counted_without_its_values_and_shadowed_if_it_meets
         observer.close()
     active, candidate = spool.sum_usage((), spool.read_batch(next((tmp_path / "spool").iterdir())))
     assert (active.counters["generations"], active.counters["needs_review"]) == (3, 2)
+    assert active.counters.items() >= {"calls": 3, "fields": 3, "fields_flagged": 2}.items()
     assert active.fields["/n"] == {"seen": 3, "forced": 1, "compared": 2, "=21": 1}
     assert (candidate.counters["shadow_documents"], candidate.counters["shadow_invalid"]) == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "fields", "nulls"), [("{}", 1, 1), ('{"a":0,"b":false,"c":"","d":null,"e":[]}', 5, 3)]
+)
+def test_an_empty_value_counts_as_null_but_zero_and_false_do_not(tmp_path, text, fields, nulls):
+    counters = observed(tmp_path, grammar_of({"type": "object"}), None, [text])[1]["1.0.0"].counters
+    assert (counters["fields"], counters["fields_null"]) == (fields, nulls)

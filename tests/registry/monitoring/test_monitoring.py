@@ -3,11 +3,13 @@
 import base64
 import json
 import threading
+from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 from standardwebhooks import Webhook as Verifier
@@ -16,11 +18,13 @@ from device_agent.store.spool import Spool
 from device_agent.telemetry import metrics
 from maskwire.errors import MaskwireError
 from maskwire.resources.rollouts import RolloutRequest
-from maskwire_cli.commands import drift, rollout
+from maskwire_cli.commands import drift, quality, rollout
 from registry import app
 from registry.api import requests
+from registry.db import retention
 from registry.db.tables.base import now
 from registry.db.tables.rollouts import FieldTotal, RolloutDecision, RolloutRecord
+from registry.db.tables.usage import DailyUsage, DeviceUsage
 from registry.errors import SetupError
 from registry.rollouts.webhooks import RolloutWebhook, WebhookSender
 from tests.support.fleet.registry import shared_rig
@@ -79,6 +83,47 @@ def test_counts_made_offline_arrive_once_and_show_in_metrics_on_both_sides(rig):
     assert found["maskwire_devices", "online"] == found["maskwire_version_devices", "工单", "1.0.0"] == 1
     assert found["maskwire_gateway_messages_total", "report"] >= 4
     assert httpx.get(f"{rig.url}/metrics", trust_env=False).status_code == 401
+
+
+def test_quality_is_shown_by_version_model_and_day_until_retention_removes_it(rig):
+    [device] = rig.devices.values()
+    identity = device.core.identity
+
+    def work(model, **counters):
+        """The counts leave in the same report as the next change of model."""
+        device.core.set_identity(replace(identity, model_file=replace(identity.model_file, sha256=model * 64)))
+        rig.settle()
+        with Spool(device.store.directory) as spool:
+            spool.add("scored", "1.0.0", {"generations": 100, "quality_scores": 10, **counters})
+
+    rig.deploy("scored", ticket())
+    assert "no device has reported a document" in run(rig, quality, "scored").stdout
+    work("a", quality_sum=9500, latency_ms=80_000)
+    work("b", quality_sum=2000, calls=125, errors=25, needs_review=30, fields=400, fields_null=100, fields_flagged=40)
+    device.core.set_identity(identity)
+    rig.settle(60)
+    earlier = (now() - timedelta(30)).date()
+    rig.write(lambda session: session.execute(update(DailyUsage).filter_by(model="a" * 64).values(day=str(earlier))))
+
+    new, old = rig.client.quality("scored", "1.0.0", 40).days
+    assert (old.model, old.day, old.score, old.latency_ms, old.errors) == ("a" * 64, earlier, 0.95, 800, None)
+    assert (new.documents, new.errors, new.needs_review, new.flagged_fields, new.null_fields) == (
+        100,
+        0.2,
+        0.3,
+        0.1,
+        0.25,
+    )
+    lines = [" ".join(line.split()) for line in run(rig, quality, "scored").stdout.splitlines()]
+    assert lines[3:5] == ["1.0.0 bbbbbbbbbbbb 100 20.0% 30.0% 10.0% 25.0% 0.20 (10) -", ""]
+    for query, status in (("days=0", 400), ("days=x", 400), ("days=99999999999", 400), ("version=9.0.0", 404)):
+        assert rig.http.get(f"/v1/schemas/scored/quality?{query}").status_code == status
+
+    rig.call(retention.sweep(rig.database, now() + timedelta(70)))
+    assert [row.score for row in rig.client.quality("scored", days=40).totals] == [0.2] and rig.count(DeviceUsage)
+    rig.call(retention.sweep(rig.database, now() + timedelta(92)))
+    assert rig.count(DailyUsage) == rig.count(DeviceUsage) == 0
+    assert samples(rig.http.get("/metrics").text)["maskwire_fleet_generations_total", "scored", "1.0.0"] == 200
 
 
 def test_requests_are_counted_by_route_and_never_by_what_a_caller_wrote(rig):

@@ -1,15 +1,14 @@
 """Cohorts, gates and steps, which have no I/O."""
 
 import random
-from collections import Counter
 
 import pytest
 
-from maskwire.protocol.counters import latency_counter
 from maskwire.resources.rollouts import DeviceCounts, GateInfo, Gates, RolloutRequest, Stage
+from registry.db.tables.base import now
 from registry.errors import InvalidRequestError
 from registry.planning.cohorts import AudienceMember, Cohort, position, widen
-from registry.rollouts.gates import GateInput, evaluate
+from registry.rollouts.gates.verdicts import GateInput, evaluate
 from registry.rollouts.plans import RolloutPlan, plan_from_request
 from registry.rollouts.transitions import RolloutTransition, StageProgress, next_transition
 
@@ -46,6 +45,13 @@ def test_a_cohort_has_a_device_that_uses_the_schema_and_no_more_than_its_share()
         assert len(cohort) == 2 and user in cohort
 
 
+def test_a_cohort_has_a_device_that_counts_its_errors_if_the_fleet_has_one():
+    fleet = [member._replace(used=1) for member in members(200, random.Random(7))]
+    fleet[0] = fleet[0]._replace(used=2)
+    cohort = inside(widen(fleet, 1, Cohort()), fleet)
+    assert len(cohort) == 2 and fleet[0] in cohort
+
+
 def test_devices_that_enrol_later_join_at_about_the_share_even_after_a_fleet_of_one():
     generator = random.Random(2)
     later = members(5000, generator)
@@ -53,61 +59,10 @@ def test_devices_that_enrol_later_join_at_about_the_share_even_after_a_fleet_of_
     assert 400 < len(inside(widen(members(2000, generator), 10, Cohort()), later)) < 600
 
 
-def documents(generator, count, budget=0.05, retry=0.1, milliseconds=800, score=0.8):
-    counts = Counter(generations=count, quality_scores=count)
-    for _ in range(count):
-        took = round(milliseconds * generator.lognormvariate(0, 0.7))
-        counts.update({"latency_ms": took, latency_counter(took): 1, "budget_closed": generator.random() < budget})
-        counts["quality_sum"] += 1000 * (generator.random() < score)
-        while generator.random() < retry:
-            counts["steps_retry"] += 1
-    return counts
-
-
-def verdicts(new, old, past=(), devices=LOADED, elsewhere=0.0, *, shadow=False):
-    evidence = GateInput(devices, elsewhere, new, old, dict(past))
-    return {gate.name: gate.verdict for gate in evaluate(evidence, Gates(), shadow=shadow, breaking=False)}
-
-
-def test_a_version_that_is_no_worse_is_all_but_never_failed_however_often_it_is_judged():
-    generator, failures = random.Random(3), 0
-    for _ in range(100):
-        new, old = Counter(), Counter()
-        for _ in range(10):
-            new, old = new + documents(generator, 50), old + documents(generator, 100)
-            if "fail" in verdicts({"m": new}, {"m": old}).values():
-                failures += 1
-                break
-    assert failures <= 2
-
-
-@pytest.mark.parametrize(
-    ("gate", "change"),
-    [
-        ("budget", {"budget": 0.2}),
-        ("recovery", {"retry": 0.3}),
-        ("latency", {"milliseconds": 1600}),
-        ("quality", {"score": 0.6}),
-    ],
-)
-def test_each_gate_fails_its_own_regression_also_against_the_past_and_on_one_small_model(gate, change):
-    generator = random.Random(4)
-    worse, usual, many = documents(generator, 1000, **change), documents(generator, 1000), documents(generator, 40_000)
-    for found in (
-        verdicts({"m": worse}, {"m": usual}),
-        verdicts({"m": worse}, {}, {"m": usual}),
-        verdicts({"m": worse, "big": many}, {"m": usual, "big": many}),
-    ):
-        assert [name for name, verdict in found.items() if verdict == "fail"] == [gate]
-    assert "fail" not in verdicts({"m": usual}, {"m": worse}).values()
-
-
-def test_a_cohort_is_not_blamed_for_having_the_slow_model_and_needs_a_sample():
-    generator = random.Random(5)
-    slow, fast = documents(generator, 500, budget=0.3, milliseconds=9000), documents(generator, 5000)
-    assert set(verdicts({"slow": slow}, {"slow": slow, "fast": fast}).values()) == {"pass"}
-    assert verdicts({"slow": slow}, {"fast": fast})["budget"] == "skipped"
-    assert verdicts({"fast": documents(generator, 99, budget=1)}, {"fast": fast})["budget"] == "inconclusive"
+def verdicts(devices=LOADED, elsewhere=0.0, shadow=None):
+    plan = RolloutPlan((Stage(100, shadow is not None),), 0, None, Gates())
+    data = GateInput(devices.total, devices, elsewhere, shadow=shadow or {})
+    return {gate.name: gate.verdict for gate in evaluate(data, plan, 1, now(), None, 60).gates}
 
 
 @pytest.mark.parametrize(
@@ -123,7 +78,7 @@ def test_a_cohort_is_not_blamed_for_having_the_slow_model_and_needs_a_sample():
     ],
 )
 def test_failed_activations_are_not_diluted_by_offline_devices(devices, elsewhere, verdict):
-    assert verdicts({}, {}, (), DeviceCounts(**devices), elsewhere)["activation"] == verdict
+    assert verdicts(DeviceCounts(**devices), elsewhere)["activation"] == verdict
 
 
 @pytest.mark.parametrize(
@@ -132,7 +87,7 @@ def test_failed_activations_are_not_diluted_by_offline_devices(devices, elsewher
 )
 def test_the_shadow_gate_wants_no_dead_end_and_under_one_invalid_in_a_thousand(total, invalid, dead, verdict):
     counts = {"shadow_documents": total, "shadow_invalid": invalid, "shadow_dead_ends": dead}
-    assert verdicts({"m": counts}, {}, shadow=True)["shadow"] == verdict
+    assert verdicts(shadow=counts)["shadow"] == verdict
 
 
 @pytest.mark.parametrize(

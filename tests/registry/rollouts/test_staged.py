@@ -1,12 +1,18 @@
 """Staged rollouts through the real API, gateway, controller and devices."""
 
 import asyncio
+from datetime import datetime, timedelta
 
 import pytest
+from sqlalchemy import select, update
 
 from device_agent.store.spool import Spool
 from maskwire.client import RegistryError
 from maskwire.resources.rollouts import DeviceCounts, Gates, PinRequest, RolloutRequest, Stage
+from registry.db.tables import base
+from registry.db.tables.fleet import Device, Presence
+from registry.db.tables.rollouts import RolloutStage
+from registry.rollouts import controller
 from registry.rollouts.controller import RolloutController
 from tests.support.fleet.registry import shared_rig
 from tests.support.tickets import ticket
@@ -91,6 +97,85 @@ def test_a_failed_gate_rolls_back_even_while_paused_and_an_old_failure_does_not_
     work(rig, "worse")
     assert rig.client.rollout("worse").stage == 2
     assert rig.client.roll_back("worse").state == "rolled_back"
+
+
+def report(rig, name, counters):
+    """`counters` is a function of a device's place in the fleet, and of whether it has left 1.0.0."""
+    for place, device in enumerate(rig.devices.values()):
+        with Spool(device.store.directory) as spool:
+            spool.add(name, device.versions[name], counters(place, device.versions[name] != "1.0.0"))
+    rig.settle(60)
+
+
+def gate(rig, name, which):
+    info = rig.client.rollout(name)
+    return next(each for each in info.stages[info.stage - 1].gates if each.name == which)
+
+
+def test_each_device_is_compared_with_its_own_past_and_a_version_that_raises_is_rolled_back(rig):
+    def uneven(place, is_new):
+        return {"calls": 200, "generations": 200, "latency_ms": 200 * 50 * 10**place}
+
+    rig.deploy("uneven", ticket())
+    report(rig, "uneven", uneven)
+    rig.client.roll_out(
+        "uneven", RolloutRequest(rig.publish_version("uneven", ticket("a")), stages=STAGES[1:], soak_seconds=0)
+    )
+    rig.settle()
+    for _ in range(2):
+        report(rig, "uneven", uneven)
+    latencies = [
+        each for stage in rig.client.rollout("uneven").stages[:2] for each in stage.gates if each.name == "latency"
+    ]
+    assert [(each.verdict, each.sample, each.value / each.baseline) for each in latencies] == [
+        ("pass", 200, 1),
+        ("pass", 400, 1),
+    ]
+    report(rig, "uneven", lambda *_: {"calls": 200, "errors": 180, "generations": 20})
+    assert "failed errors (90% errors in 800 calls, against 0%" in rig.client.rollout("uneven").reason
+    assert not on(rig, "uneven", "1.1.0")
+
+
+def test_a_stage_waits_to_hear_its_devices_again_and_fails_if_they_stay_silent(rig, monkeypatch):
+    start(rig, "silent", [Stage(100)], gates=Gates(min_documents=0))
+    assert gate(rig, "silent", "silence").reason == "4 of 4 devices have yet to report a second time"
+    silent = list(rig.devices.values())[:3]
+    try:
+        for device in silent:
+            device.online = False
+        rig.settle(60)
+        numbers = select(Device.number).where(Device.id.in_([device.id for device in silent]))
+        expired = update(Presence).where(Presence.device_number.in_(numbers)).values(online_until=Presence.reported_at)
+        rig.write(lambda session: session.execute(expired))
+        rig.settle()
+        assert "fails unless they return soon" in gate(rig, "silent", "silence").reason
+        monkeypatch.setattr(controller.verdicts, "SILENCE_HEARTBEATS", 1e-6)
+        rig.settle()
+        assert "failed silence (3 of 4 devices have gone silent" in rig.client.rollout("silent").reason
+    finally:
+        for device in silent:
+            device.online = True
+        rig.settle(60)
+
+
+def test_a_clock_that_jumps_neither_ends_the_soak_nor_stops_the_gates(rig, monkeypatch):
+    class Ahead(datetime):
+        @classmethod
+        def now(cls, zone):
+            return datetime.now(zone) + timedelta(hours=1)
+
+    start(rig, "jump", STAGES[1:], soak_seconds=600, gates=Gates(silence=1))
+    work(rig, "jump")
+    with monkeypatch.context() as patch:
+        patch.setattr(base, "datetime", Ahead)
+        work(rig, "jump")
+    info = rig.client.rollout("jump")
+    assert (info.state, info.stage, info.stages[0].devices.applied) == ("running", 1, 1)
+    # The database's own clock is set back by an hour.
+    later = update(RolloutStage).filter_by(rollout_id=info.id).values(seen_at=base.now() + timedelta(hours=1))
+    rig.write(lambda session: session.execute(later))
+    work(rig, "jump", new={"budget_closed": 200})
+    assert rig.client.rollout("jump").state == "rolled_back"
 
 
 def test_the_shadow_gate_stops_a_compatible_version_and_only_advises_on_a_breaking_one(rig):

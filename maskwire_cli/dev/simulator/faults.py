@@ -1,0 +1,38 @@
+"""The ways in which `maskwire simulate --break` can make a version fail."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from maskwire.protocol.definitions import InvalidNameError, check_name, check_version
+
+FAULT_KINDS = ("load", "silent", "raise", "slow", "empty", "flags", "scores")
+
+
+class SimulatedFault(NamedTuple):
+    """One version fails in the way `kind`, on `percent` of the devices."""
+
+    name: str
+    version: str
+    kind: str = "load"
+    percent: int = 100
+
+
+def parse_fault(text: str) -> SimulatedFault:
+    """Parses NAME@VERSION[:KIND[:PERCENT]]."""
+    name, at, rest = text.rpartition("@")
+    version, *more = rest.split(":")
+    kind, percent = more[0] if more else "load", more[1].removesuffix("%") if len(more) > 1 else "100"
+    if not at or len(more) > 2:
+        raise InvalidNameError(
+            f"--break takes NAME@VERSION, such as ticket@1.2.0 or ticket@1.2.0:slow:70, not {text!r}"
+        )
+    if kind not in FAULT_KINDS:
+        raise InvalidNameError(f"{kind!r} is not a way to break a version; use one of {', '.join(FAULT_KINDS)}")
+    if percent not in map(str, range(1, 101)):
+        raise InvalidNameError(f"the share of devices in {text!r} must be a whole percentage from 1 to 100")
+    return SimulatedFault(check_name(name), check_version(version), kind, int(percent))
+
+
+def faults_of(number: int, faults: Iterable[SimulatedFault]) -> frozenset[tuple[str, str, str]]:
+    """Returns the (name, version, kind) faults of the device `number`. Each is spread evenly over the numbers."""
+    return frozenset(each[:3] for each in faults if number * each.percent % 100 < each.percent)

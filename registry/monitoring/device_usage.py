@@ -1,0 +1,102 @@
+"""Keeps each device's recent counters, so that the gates can compare a device with its own past.
+
+While a rollout's stage runs, the counts of every device that its labels select go to `in_stage`. At any other time they
+go to `past`, and so do those of a stage that is over. The past is scaled down when it grows, so it stays recent.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from maskwire.protocol.counters import LATENCY_COUNTERS
+from registry.db.database import upsert_into
+from registry.db.tables.fleet import IN_PROGRESS, Rollout
+from registry.db.tables.rollouts import RolloutStage
+from registry.db.tables.usage import DeviceUsage
+from registry.fleet.batches import DeviceRow
+from registry.planning import selectors
+
+# A past of more calls, or scores, is scaled down to half of this.
+MAX_PAST = 2000
+
+Counts = Mapping[str, float]
+
+
+class RecentUsage(NamedTuple):
+    """One device's counters for one version. `in_stage` belongs to the stage that began at `stage_began`."""
+
+    past: Counts
+    in_stage: Counts
+    stage_began: datetime | None = None
+
+    def plus(self, growth: Counts, stage_began: datetime | None) -> "RecentUsage":
+        """Adds counts that arrived during the stage that began then, or outside any stage."""
+        if stage_began and stage_began == self.stage_began:
+            return RecentUsage(self.past, sum_counts(self.in_stage, growth), stage_began)
+        if stage_began:
+            return RecentUsage(_recent(sum_counts(self.past, self.in_stage)), growth, stage_began)
+        return RecentUsage(_recent(sum_counts(self.past, self.in_stage, growth)), {})
+
+
+class UsageGrowth(NamedTuple):
+    """What one device has counted for one version since its last report."""
+
+    device: DeviceRow
+    schema_id: int
+    version_id: int
+    model: str
+    counts: Counts
+
+
+async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> None:
+    """Adds to the devices' counters. The caller holds their rows, so no other gateway writes these."""
+    if not grown:
+        return
+    running = select(Rollout.schema_id, Rollout.version_id, Rollout.labels, RolloutStage.started_at).join(RolloutStage)
+    running = running.where(Rollout.state.in_(IN_PROGRESS), RolloutStage.number == Rollout.stage)
+    stages = (await session.execute(running)).all()
+    key = ("device_number", "version_id", "model")
+    query = select(*DeviceUsage.__table__.c[(*key, *RecentUsage._fields)]).where(
+        DeviceUsage.device_number.in_({each.device.number for each in grown}),
+        DeviceUsage.version_id.in_({each.version_id for each in grown}),
+    )
+    rows = {tuple(row[:3]): RecentUsage(*row[3:]) for row in await session.execute(query)}
+    changed = {}
+    for each in grown:
+        # Rollouts of two majors can select one device. A version then follows its own, or else the newest stage.
+        matching = [
+            (version == each.version_id, began)
+            for schema, version, labels, began in stages
+            if schema == each.schema_id and selectors.matches(labels, each.device.labels)
+        ]
+        counts = {name: count for name, count in each.counts.items() if name not in LATENCY_COUNTERS}
+        own = (each.device.number, each.version_id, each.model)
+        changed[own] = rows[own] = rows.get(own, RecentUsage({}, {})).plus(
+            counts, max(matching)[1] if matching else None
+        )
+    statement = upsert_into(session, DeviceUsage.__table__)
+    replaced = {name: statement.excluded[name] for name in (*RecentUsage._fields, "counted_at")}
+    values = [dict(zip(key, own, strict=True), **row._asdict(), counted_at=at) for own, row in changed.items()]
+    await session.execute(statement.on_conflict_do_update(index_elements=key, set_=replaced), values)
+
+
+def sum_counts(first: Counts, *others: Counts) -> Counts:
+    total = dict(first)
+    for other in others:
+        for name, count in other.items():
+            total[name] = total.get(name, 0) + count
+    return total
+
+
+def _recent(counts: Counts) -> Counts:
+    """Scores are scaled on their own, because an application may score only a few of its documents."""
+    calls, scores = counts.get("generations", 0) + counts.get("errors", 0), counts.get("quality_scores", 0)
+    recent = {}
+    for name, count in counts.items():
+        size = scores if name.startswith("quality_") else calls
+        if not name.startswith("shadow_"):
+            recent[name] = round(count * MAX_PAST / 2 / size, 2) if size > MAX_PAST else round(count, 2)
+    return {name: count for name, count in recent.items() if count}
