@@ -17,6 +17,7 @@ def upgrade() -> None:
     op.add_column("rollouts", sa.Column("excluded", sa.JSON(), nullable=False, server_default="[]"))
     op.add_column("devices", sa.Column("profile", sa.LargeBinary()))
     op.add_column("deployments", sa.Column("rollout_id", INTEGER))
+    op.add_column("deployments", sa.Column("loaded_rollout_id", INTEGER))
     op.add_column("deployments", sa.Column("shadow_rollout_id", INTEGER))
     op.add_column("deployments", sa.Column("desired_shadow_version", sa.Text()))
     op.add_column("deployments", sa.Column("withdrawn", sa.Boolean(), nullable=False, server_default=sa.false()))
@@ -40,4 +41,12 @@ def upgrade() -> None:
         sa.Column("left_for", sa.Text()),
     )
     op.create_index("ix_rollout_records_device_number", "rollout_records", ["device_number", "closed_at"])
+    has_error = sa.text("error IS NOT NULL")
+    op.create_index(
+        "ix_rollout_records_errors",
+        "rollout_records",
+        ["rollout_id"],
+        postgresql_where=has_error,
+        sqlite_where=has_error,
+    )
     op.execute("UPDATE devices SET planned_revision = 0, target_digest = NULL WHERE revoked_at IS NULL")

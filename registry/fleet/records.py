@@ -29,9 +29,14 @@ class DeploymentRow(Struct):
     transferred: int | None = None
     failed: bool = False
     rollout_id: int | None = None
+    loaded_rollout_id: int | None = None
     shadow_rollout_id: int | None = None
     desired_shadow_version: str | None = None
     withdrawn: bool = False
+
+    def note_if_loaded(self) -> None:
+        if (self.version, self.sha256) == (self.desired_version, self.desired_sha256):
+            self.loaded_rollout_id = self.rollout_id if self.version else None
 
     def sent(self) -> dict[int, tuple[str, str, bool]]:
         """Returns what each rollout now sends: the version, the artifact, and whether it is only a shadow."""

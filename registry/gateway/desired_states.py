@@ -77,11 +77,12 @@ async def plan(
     ]
 
 
-def _recalled(device: DeviceRow, catalog: RolloutCatalog) -> dict[str, bool]:
+def _recalled(device: DeviceRow, catalog: RolloutCatalog) -> dict[str, tuple[str | None, bool]]:
     return {
-        name: row.withdrawn
+        name: (row.version, row.withdrawn)
         for name, row in device.deployments.items()
-        if row.withdrawn or (row.rollout_id and catalog.takes_back(row.rollout_id, device.labels))
+        if row.withdrawn
+        or any(each and catalog.takes_back(each, device.labels) for each in {row.rollout_id, row.loaded_rollout_id})
     }
 
 
@@ -233,3 +234,4 @@ def _record_target(device: DeviceRow, target: DeviceTarget) -> None:
         if wanted != (row.desired_version, row.desired_sha256) or shadow != row.desired_shadow:
             (row.desired_version, row.desired_sha256), row.desired_shadow = wanted, shadow
             row.failed = False
+        row.note_if_loaded()

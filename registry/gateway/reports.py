@@ -130,6 +130,7 @@ def _record_schemas(device: DeviceRow, report: Report) -> None:
         row.version, row.sha256 = (applied.version, applied.sha256) if applied else (None, None)
         row.arrival, row.transferred = (applied.arrival, applied.transferred) if applied else (None, None)
         row.shadow = applied.shadow if applied else None
+        row.note_if_loaded()
         row.failed = name in failing or None in failing
 
 

@@ -10,14 +10,14 @@ from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
 from registry.planning.catalog import load_release
 from registry.planning.targets import Recall, RolloutCatalog, RolloutFacts
 
+# By schema: the version that a device runs, and whether it has been told to give that up.
+_Recalled = Mapping[str, tuple[str | None, bool]]
+
 
 async def load_recalls(
-    session: AsyncSession, catalog: RolloutCatalog, devices: Mapping[int, tuple[Mapping[str, str], Mapping[str, bool]]]
+    session: AsyncSession, catalog: RolloutCatalog, devices: Mapping[int, tuple[Mapping[str, str], _Recalled]]
 ) -> dict[int, dict[str, Recall]]:
-    """Returns recalls by device number and schema.
-
-    `devices` has each one's labels, and its recalled schemas, each with whether it is already withdrawn.
-    """
+    """Returns recalls by device number and schema. `devices` has each one's labels and recalled schemas."""
     if not devices:
         return {}
     names, record = {name for _, recalled in devices.values() for name in recalled}, RolloutRecord
@@ -28,7 +28,7 @@ async def load_recalls(
 
     recalls, releases = defaultdict[int, dict[str, Recall]](dict), dict[tuple[str, str], RolloutFacts | None]()
     for number, (labels, recalled) in devices.items():
-        for name, is_withdrawn in recalled.items():
+        for name, (running, is_withdrawn) in recalled.items():
             history = histories[number, name]
             standing = {
                 each.version: catalog.in_effect[each.rollout_id]
@@ -36,7 +36,8 @@ async def load_recalls(
                 if not catalog.takes_back(each.rollout_id, labels)
             }
             undone = [each.version for each in history if catalog.takes_back(each.rollout_id, labels)]
-            earlier = (each.previous for each in history if each.previous in standing or each.previous not in undone)
+            ran = (running, *(each.previous for each in history))
+            earlier = (version for version in ran if version in standing or version not in undone)
             previous = None
             if version := next(filter(None, earlier), None):
                 if version not in standing and (name, version) not in releases:
@@ -45,5 +46,5 @@ async def load_recalls(
             failed = {
                 each.rollout_id for each in history if each.answer == RecordAnswer.FAILED and not each.device_fault
             }
-            recalls[number][name] = Recall(next(iter(undone), None), previous, failed, is_withdrawn)
+            recalls[number][name] = Recall(undone, previous, failed, is_withdrawn)
     return recalls

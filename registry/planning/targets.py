@@ -92,13 +92,13 @@ class RolloutFacts:
 
 @dataclass(frozen=True)
 class Recall:
-    """What a device's records say about a `version` that is taken back from it.
+    """What a device's records say about the `versions` that are taken back from it, newest first.
 
     `previous` is what it ran before, if it can run that again. `failed` has the rollouts that it could not load.
     With `is_withdrawn`, it has already been told to give the version up.
     """
 
-    version: str | None
+    versions: Sequence[str]
     previous: RolloutFacts | None
     failed: Collection[int] = ()
     is_withdrawn: bool = False
@@ -266,12 +266,14 @@ def choose_after_recall(
     for facts in (device, as_before):
         choice, problem = choose_release(facts, name, schema)
         if choice and choice.rollout not in recall.failed:
-            keeps_major = facts is device and range_accepts(effective_range(None, recall.version), choice.version)
+            ranges = [effective_range(None, version) for version in recall.versions[:1]]
+            keeps_major = facts is device and all(range_accepts(each, choice.version) for each in ranges)
             return choice, problem, recall.is_withdrawn or not keeps_major
         if choice is None and problem and problem.code == "build_pending":
             return None, problem, False
     choice, _ = _first_built(device, name, [recall.previous] if recall.previous else [])
-    return choice, None, True
+    # A version that no rollout sent, such as one that a restored database lacks, is never removed.
+    return choice, None, choice is not None or device.running.get(name) in (None, *recall.versions)
 
 
 def find_pin(device: DeviceFacts, name: str, schema: SchemaFacts) -> RolloutFacts | None:

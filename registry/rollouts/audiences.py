@@ -17,7 +17,7 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.protocol.definitions import MAX_SCHEMAS
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.resources.rollouts import Stage
-from registry.db.tables.fleet import Deployment, Device, Rollout, StoredPack, StoredVocabulary
+from registry.db.tables.fleet import Deployment, Device, Presence, Rollout, StoredPack, StoredVocabulary
 from registry.db.tables.schemas import Schema
 from registry.fleet.profiles import DeviceProfile
 from registry.planning import cohorts, selectors
@@ -66,7 +66,7 @@ async def read_groups(
         is_full = Device.number.in_(others.having(func.count() >= MAX_SCHEMAS))
     groups = []
     for facts, used, joined, (online, full) in await _group(
-        session, name, rules, true(), lambda ids: func.aggregate_strings(ids, ","), Device.online_until > at, is_full
+        session, name, rules, true(), lambda ids: func.aggregate_strings(ids, ","), Presence.online_until > at, is_full
     ):
         ids = joined.split(",")
         groups.append(DeviceGroup(replace(facts, id=ids[0]), ids, bool(online), used, bool(full)))
@@ -78,11 +78,11 @@ async def count_groups(
     name: str,
     rules: Sequence[RolloutFacts],
     chosen: ColumnElement[bool],
-    trait: ColumnElement[Any],
-) -> list[tuple[DeviceFacts, int, Any]]:
-    """Groups the `chosen` devices, also by `trait`. Returns each group's facts, its size, and its value of `trait`."""
-    groups = await _group(session, name, rules, chosen, func.count, trait)
-    return [(facts, devices, value) for facts, _, devices, (value,) in groups]
+    *traits: ColumnElement[Any],
+) -> list[tuple[DeviceFacts, int, list[Any]]]:
+    """Groups the `chosen` devices, also by `traits`. Returns each group's facts, size and values of `traits`."""
+    groups = await _group(session, name, rules, chosen, func.count, *traits)
+    return [(facts, devices, values) for facts, _, devices, values in groups]
 
 
 async def _group(
@@ -100,6 +100,7 @@ async def _group(
     known = Device.vocabulary.in_(select(StoredVocabulary.fingerprint).join(StoredPack))
     ids, *alike = (
         select(Device.id, *(trait.label(f"trait_{index}") for index, trait in enumerate(traits)))
+        .outerjoin(Presence, Presence.device_number == Device.number)
         .outerjoin(Deployment, (Deployment.device_number == Device.number) & (Deployment.name == name))
         .where(Device.revoked_at.is_(None), known, chosen)
         .subquery()

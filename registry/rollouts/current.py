@@ -3,14 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from sqlalchemy import exists, select
+from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from registry.db.tables.fleet import Rollout
-from registry.db.tables.rollouts import RolloutRecord
+from maskwire.resources.access import TEAM_LABEL
+from registry.auth import teams
+from registry.db.tables.fleet import Deployment, Rollout
 from registry.planning import selectors
 from registry.planning.selectors import LabelSelector
-from registry.rollouts import starting
+from registry.rollouts import audiences, starting
 from registry.schemas import versions
 
 
@@ -23,18 +24,16 @@ async def current_rollouts(session: AsyncSession, name: str) -> list[Rollout]:
         if not selectors.is_covered(rollout.labels, [*newer, *rollout.excluded]):
             current.append(rollout)
             newer += [rollout.labels] if rollout.reach is None and not rollout.excluded else []
-    return current
+    return [each for each in current if await audiences.overlaps(session, each, teams.within_team({}))]
 
 
 async def audiences_by_version(session: AsyncSession, current: Sequence[Rollout]) -> dict[str, list[LabelSelector]]:
-    """Returns the labels that each version is rolled out to. Labels that matched no device are left out."""
-    has_records = exists().where(RolloutRecord.rollout_id == Rollout.id)
-    reached = set(
-        await session.scalars(select(Rollout.id).where(Rollout.id.in_([each.id for each in current]), has_records))
-    )
+    """Returns the labels that each version is rolled out to. Only the newest rollout counts without having devices."""
+    is_sent = Deployment.rollout_id.in_([each.id for each in current]) & Deployment.desired_version.is_not(None)
+    reached = set(await session.scalars(select(Deployment.rollout_id).where(is_sent).distinct()))
     found = defaultdict[str, list[LabelSelector]](list)
     for rollout in current:
-        if rollout.id in reached or not rollout.labels:
+        if rollout.id in reached or (rollout is current[0] and not rollout.labels.keys() - {TEAM_LABEL}):
             found[rollout.version.version].append(rollout.labels)
     return dict(found)
 

@@ -5,13 +5,16 @@ from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import one_line
 from maskwire.resources.rollouts import describe_selector
-from registry.db.tables.fleet import Rollout, RolloutState
-from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
+from registry.db.tables.fleet import Rollout
+from registry.db.tables.rollouts import RolloutRecord
 from registry.db.tables.schemas import Schema, Version
+
+# A record of a version that a device could not load. Few records have an error, and an index lists them.
+IS_FAILURE = RolloutRecord.error.is_not(None) & ~RolloutRecord.device_fault
 
 
 async def failures_by_version(session: AsyncSession, name: str, version: str | None = None) -> dict[str, str]:
-    """Returns a sentence for each version that was undone, or that devices failed to load. A newer success keeps it."""
+    """Returns a sentence for each version that was undone, or that devices failed to load. No success erases it."""
     rollouts = select(Rollout).join(Schema).where(Schema.name == name).order_by(Rollout.id)
     if version is not None:
         rollouts = rollouts.where(Rollout.version.has(Version.version == version))
@@ -20,17 +23,19 @@ async def failures_by_version(session: AsyncSession, name: str, version: str | N
     for each in found:
         whom = f" for {describe_selector(each.labels)}" if each.labels else ""
         if not each.is_in_effect:
-            ended = "aborted" if each.state == RolloutState.ABORTED else "rolled back"
-            undone[each.version.version] = f"its rollout{whom} was {ended} ({each.reason})"
+            by_operator = each.reason.startswith(("aborted", "rolled back"))
+            ended = each.reason if by_operator else f"rolled back, because {each.reason or 'an operator undid it'}"
+            undone[each.version.version] = f"its rollout{whom} was {ended}"
         elif each.excluded:
             undone[each.version.version] = f"it was rolled back for {describe_selector(each.excluded[-1])}"
 
     record, failed = RolloutRecord, {}
     query = select(record.version, func.count(record.device_number.distinct()), func.min(record.error))
     query = query.where(record.rollout_id.in_(rollouts.with_only_columns(Rollout.id).order_by(None)))
-    query = query.where(record.answer == RecordAnswer.FAILED, ~record.device_fault).group_by(record.version)
+    query = query.where(IS_FAILURE).group_by(record.version)
     for number, devices, error in await session.execute(query):
-        failed[number] = f"{devices:,} device{'s' * (devices != 1)} failed to load it ({one_line(error)})"
+        whom = "1 device" if devices == 1 else f"{devices:,} devices"
+        failed[number] = f'{whom} could not load it, with an error such as "{one_line(error)}"'
     causes = {number: filter(None, (undone.get(number), failed.get(number))) for number in undone | failed}
     return {number: f"{name} {number} has failed before: {'; '.join(parts)}" for number, parts in causes.items()}
 

@@ -7,10 +7,10 @@ its records what it ran before.
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import semver
-from sqlalchemy import exists, false, select
+from sqlalchemy import ColumnElement, Integer, cast, exists, false, func, null, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.rollouts import RollbackPreview, RollbackRequest, RolloutInfo, describe_selector
@@ -92,12 +92,22 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
         RolloutRecord.rollout_id == Deployment.rollout_id
     )
     previous = select(RolloutRecord.previous).where(own).scalar_subquery()
-    chosen = selectors.condition(plan.labels) & (Device.revoked_at.is_(None) if plan.restored else holds)
-    for facts, devices, earlier in await audiences.count_groups(session, name, stack, chosen, previous):
-        own_release = None
-        if earlier and earlier not in undone:
-            own_release = await catalog.load_release(session, name, earlier)
-        recall = Recall(facts.running.get(name), own_release)
+    is_pinned = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
+    chosen = selectors.condition(plan.labels) & (~is_pinned if plan.restored else holds)
+    # A device does not return to a rollout that it could not load. Only the newest is asked for, to keep groups few.
+    failures_of_device = select(func.max(RolloutRecord.rollout_id)).where(
+        failures.IS_FAILURE, RolloutRecord.rollout_id.in_([each.id for each in after.rollouts])
+    )
+    failed: ColumnElement[Any] = cast(null(), Integer)
+    if await session.scalar(failures_of_device):
+        failed = failures_of_device.where(RolloutRecord.device_number == Device.number).scalar_subquery()
+    releases: dict[str, RolloutFacts | None] = dict.fromkeys(undone)
+    for facts, devices, (earlier, not_loaded) in await audiences.count_groups(
+        session, name, stack, chosen, previous, failed
+    ):
+        if earlier and earlier not in releases:
+            releases[earlier] = await catalog.load_release(session, name, earlier)
+        recall = Recall(list(undone), releases.get(earlier), [not_loaded])
         choice, _, _ = targets.choose_after_recall(facts, name, replace(after, pins=()), recall)
         if not plan.restored or facts.running.get(name) in undone or (choice and choice.rollout == -1):
             returns[choice.version if choice else None] += devices
@@ -108,18 +118,6 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
     by_version = {version: devices for version, devices in returns.most_common() if version}
     summaries = [views.summary(each, name) for each in reversed(plan.undone)]
     return RollbackPreview(name, summaries, plan.labels, by_version, withdrawn, warnings)
-
-
-async def current_rollouts(session: AsyncSession, name: str) -> list[Rollout]:
-    """Returns the rollouts in effect that no newer one has replaced for all of their devices, newest first."""
-    schema, current = await versions.find_schema(session, name, deleted=True), list[Rollout]()
-    for rollout in reversed(await starting.rollouts_in_effect(session, schema, None)):
-        major = starting.major_of(rollout.version)
-        whole = [each for each in current if each.reach is None and not each.excluded]
-        newer = [each.labels for each in whole if starting.major_of(each.version) == major]
-        if not selectors.is_covered(rollout.labels, [*newer, *rollout.excluded]):
-            current.append(rollout)
-    return [each for each in current if await audiences.overlaps(session, each, teams.within_team({}))]
 
 
 def undone_by_return(

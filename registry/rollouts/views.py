@@ -77,7 +77,8 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
     warnings = [
         known[each] for each in ([rollout.version.version] if rollout.is_in_effect else by_version) if each in known
     ]
-    if rollout.is_in_effect and rollout.labels and not answers.total:
+    is_newest = rollout.id == await session.scalar(_newest(schema.id, None).with_only_columns(Rollout.id))
+    if is_newest and rollout.is_in_effect and rollout.labels and not answers.total:
         warnings.append(f"no device with {describe_selector(rollout.labels)} can take this version now")
 
     history = select(RolloutDecision).filter_by(rollout_id=rollout.id).order_by(RolloutDecision.id.desc())

@@ -14,6 +14,7 @@ import msgspec
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
+from sqlalchemy import select
 
 from device_agent.store.reader import StoreReader
 from device_agent.store.writer import StoreWriter
@@ -33,6 +34,7 @@ from registry.backup.fingerprints import PublicKeys
 from registry.backup.importing import import_registry
 from registry.db.database import Database
 from registry.db.tables.base import Base
+from registry.db.tables.fleet import Deployment
 from registry.pki import keys
 from tests.frozen import generations, interface, manual
 from tests.frozen.making import running_errands
@@ -183,6 +185,16 @@ def test_a_registry_goes_on_where_it_stopped(samples, source, request, monkeypat
         for path, before in answers_today(facts).items():
             assert_holds(rig.http.get(f"/v1/{path}").raise_for_status().json(), before, path, promised)
         assert rig.client.rollout("shadowed").state == "running"
+
+        # Planning every device again keeps it on its versions, and starts the rollouts' records.
+        desired = select(
+            Deployment.device_number, Deployment.name, Deployment.desired_sha256, Deployment.desired_shadow
+        )
+        as_stored = set(rig.rows(desired))
+        rig.call(rig.gateway.plan_stale(rig))
+        assert set(rig.rows(desired)) == as_stored != set()
+        for name in ("工单", "shadowed"):
+            assert facts["device"] in [each.id for each in rig.client.rollout_devices(rig.client.rollout(name).id)]
 
         # The old agent's report is believed, and answered with the state that it has yet to see.
         report, before = (samples / "messages" / "undelivered.report").read_bytes(), rig.client.device(facts["device"])

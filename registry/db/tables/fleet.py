@@ -162,8 +162,8 @@ class RolloutBuild(Base):
 class Deployment(Base):
     """The desired and the reported version of one schema on one device, in a form that SQL can count.
 
-    `rollout_id` is the rollout that last chose the version, and is empty for a pin. `withdrawn` is set from when the
-    device is told to give its version up, until it has.
+    `rollout_id` is the rollout that last chose the version, and `loaded_rollout_id` the one whose version the device
+    runs. Both are empty for a pin. `withdrawn` is set while the device has yet to give up a version.
     """
 
     __tablename__ = "deployments"
@@ -180,6 +180,7 @@ class Deployment(Base):
     desired_shadow: Mapped[str | None]
     shadow: Mapped[str | None]
     rollout_id: Mapped[int | None]
+    loaded_rollout_id: Mapped[int | None]
     shadow_rollout_id: Mapped[int | None]
     desired_shadow_version: Mapped[str | None]
     withdrawn: Mapped[bool] = mapped_column(default=False, server_default=false())

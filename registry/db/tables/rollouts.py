@@ -4,11 +4,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey, Index
+from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from registry.db.tables.base import Base, Numbered, now
 from registry.db.tables.schemas import Version
+
+_HAS_ERROR = text("error IS NOT NULL")
 
 
 class RecordAnswer(StrEnum):
@@ -27,7 +29,10 @@ class RolloutRecord(Base):
     """
 
     __tablename__ = "rollout_records"
-    __table_args__ = (Index("ix_rollout_records_device_number", "device_number", "closed_at"),)
+    __table_args__ = (
+        Index("ix_rollout_records_device_number", "device_number", "closed_at"),
+        Index("ix_rollout_records_errors", "rollout_id", postgresql_where=_HAS_ERROR, sqlite_where=_HAS_ERROR),
+    )
 
     rollout_id: Mapped[int] = mapped_column(ForeignKey("rollouts.id"), primary_key=True)
     device_number: Mapped[int] = mapped_column(ForeignKey("devices.number"), primary_key=True)

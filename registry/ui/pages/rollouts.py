@@ -4,6 +4,7 @@ from typing import Annotated, get_args
 
 from litestar.params import FromPath, PathParameter
 
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import MAX_PAGE_ITEMS
 from maskwire.resources.rollouts import (
     DEFAULT_SOAK_SECONDS,
@@ -63,6 +64,7 @@ async def rollout_page(session: Session, context: InjectedContext, rollout_id: R
     # The next environment is probably one that still has another version.
     others = [each.labels for each in current if each.version.version != rollout.version and each.id < rollout.id]
     next_labels = next((each for each in others if selectors.intersection(each, rollout.labels) is None), {})
+    next_labels = {key: values for key, values in next_labels.items() if key != TEAM_LABEL}
     drawn = {"progress": charts.progress(rollout, samples), "gate_charts": charts.gates(rollout, samples)}
     return context.page(
         "rollout", 200, rollout=rollout, records=records, rollback=rollback, next_labels=next_labels, now=now(), **drawn
@@ -147,7 +149,7 @@ async def roll_back(db: Db, context: InjectedContext, name: FromPath[str]) -> Ht
         if request.to is None and form["seen"] != rollouts.stack_key(await rollouts.current_rollouts(session, name)):
             raise ConflictError(_CHANGED.format(name))
         undone = await rollouts.roll_back(session, context.actor, name, request)
-        if undone.warnings and not form["despite_failures"]:
+        if request.to and undone.warnings and not form["despite_failures"]:
             raise ConflictError(
                 f"nothing was changed, because {'; '.join(undone.warnings)}. To send it anyway, tick the box"
             )
@@ -159,8 +161,11 @@ async def pin(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
     values = {"version": context.form["version"], "device": context.form.text("device")}
     request = forms.body(PinRequest, {**values, "labels": context.form.selector("labels")})
     async with db.write() as session:
-        await rollouts.pin(session, context.actor, name, request)
-    return redirect_to("schemas", name, done="pinned")
+        made = await rollouts.pin(session, context.actor, name, request)
+    is_partial = any("does not hold" in warning for warning in made.warnings)
+    return redirect_to(
+        "schemas", name, done="pinned_none" if not made.devices else "pinned_some" if is_partial else "pinned"
+    )
 
 
 @for_operators.post("/schemas/{name:str}/pins/removals")

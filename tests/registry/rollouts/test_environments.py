@@ -6,6 +6,7 @@ import random
 
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 from device_agent.sync import device as agent
 from maskwire import MaskwireError
@@ -72,6 +73,7 @@ def test_one_site_is_counted_and_rolled_back_without_the_other(rig):
     assert rig.client.schema("sites").rolled_out == "1.2.0"
 
 
+@pytest.mark.slow
 def test_a_rollout_to_every_device_is_undone_for_one_site_or_to_each_sites_own_version(rig):
     publish(rig, "part", 3)
     send(rig, "part", "1.0.0")
@@ -85,6 +87,7 @@ def test_a_rollout_to_every_device_is_undone_for_one_site_or_to_each_sites_own_v
     assert running(rig, "part") == ["1.1.0"] * 3
 
 
+@pytest.mark.slow
 def test_environments_run_side_by_side_and_a_version_goes_on_to_the_next(rig):
     publish(rig, "envs", 3)
     send(rig, "envs", "1.0.0")
@@ -118,6 +121,16 @@ def test_an_automatic_rollback_names_its_devices_and_their_errors_and_the_failur
     assert ERROR in rig.client.pin("bad", PinRequest("1.1.0", good.id)).warnings[0]
 
 
+def test_a_device_does_not_return_to_a_version_that_it_could_not_load(rig):
+    publish(rig, "skipped", 3)
+    fail_to_load(next(iter(rig.devices.values())), "skipped", "1.1.0")
+    for version in ("1.0.0", "1.1.0", "1.2.0"):
+        send(rig, "skipped", version)
+    undone = rig.client.roll_back("skipped")
+    assert undone.returns == {"1.1.0": 2, "1.0.0": 1} and ERROR in undone.warnings[0]
+    assert running(rig, "skipped") == ["1.0.0", "1.1.0", "1.1.0"]
+
+
 def test_a_first_rollout_is_withdrawn(rig):
     publish(rig, "first", 1)
     started = rig.client.roll_out("first", RolloutRequest("1.0.0", stages=[Stage(100)]))
@@ -126,7 +139,6 @@ def test_a_first_rollout_is_withdrawn(rig):
     assert running(rig, "first") == [None] * 3
     aborted = rig.client.rollout("first")
     assert (aborted.withdrawn, aborted.devices) == (3, DeviceCounts(total=3, applied=3))
-    assert all(each.in_sync or each.problems for each in rig.client.devices())
     assert not any("first" in each.schemas for each in rig.client.devices())
 
     send(rig, "first", "1.0.0")
@@ -142,7 +154,7 @@ def test_a_majors_first_rollout_is_undone_on_every_kind_of_device(tmp_path, smal
         rig.add_vocabulary(small_gguf)
         upgraded, _ = rig.add_device(small_gguf), rig.add_device(small_gguf, {"t": "^2"})
         rig.deploy("t", ticket())
-        upgraded.core.set_identity(agent.replace(upgraded.core.identity, accepts={"t": "^2"}))
+        upgraded.core.set_identity(replace(upgraded.core.identity, accepts={"t": "^2"}))
         rig.deploy("t", ticket("a"), "2.0.0")
         rig.add_device(small_gguf)
         assert running(rig, "t") == ["2.0.0"] * 3

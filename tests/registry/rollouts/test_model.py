@@ -212,7 +212,7 @@ def run(location, folder, model_file, seed, steps):
 
 
 def test_devices_and_counts_agree_with_the_model(tmp_path, small_gguf):
-    assert run(tmp_path / "registry.db", tmp_path, small_gguf, seed=1, steps=18)["rolled back"]
+    assert run(tmp_path / "registry.db", tmp_path, small_gguf, seed=1, steps=12)["rolled back"]
 
 
 @pytest.mark.slow

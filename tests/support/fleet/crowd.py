@@ -7,6 +7,7 @@ from sqlalchemy import insert, select
 
 from registry.db.tables.base import now
 from registry.db.tables.fleet import Deployment, Device, Presence
+from registry.db.tables.rollouts import RolloutRecord
 
 SITES = ("berlin", "深圳", "50%_off")
 BATCH = 2000
@@ -18,6 +19,8 @@ async def add_crowd(session, original, numbers, seed=0):
     device = dict((await session.execute(select(Device.__table__).where(Device.id == original))).one()._mapping)
     held = await session.execute(select(Deployment.__table__).where(Deployment.device_number == device["number"]))
     deployments = [dict(row._mapping) for row in held]
+    recorded = select(RolloutRecord.__table__).where(RolloutRecord.device_number == device["number"])
+    records = [dict(row._mapping) for row in await session.execute(recorded)]
     crowd = []
     for number in numbers:
         site, revoked = rng.choice(SITES), rng.random() < 0.05
@@ -37,6 +40,8 @@ async def add_crowd(session, original, numbers, seed=0):
         ]
         await session.execute(insert(Presence.__table__), presence)
         await session.execute(insert(Deployment.__table__), [each for row in batch for each in row["runs"]])
+        if copies := [each | {"device_number": row["number"]} for row in batch for each in records]:
+            await session.execute(insert(RolloutRecord.__table__), copies)
     return crowd
 
 
