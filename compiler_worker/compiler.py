@@ -76,8 +76,8 @@ def compile_schema(
         sections = {"EXMT": exempt, "SRCE": jsontext.dumps(source).encode()}
         data = _check_loads(emitter.artifact(root, sections, guards.grants, granted, guards.lists), vocabulary)
         for leak in guard_leaks(data, lowering, guards):
-            reason = f"the masks cannot keep out {leak.document:.200}, which may need the grant {leak.grant!r}"
-            raise SchemaError(f"{reason}; a sensitive mark must not depend on a deferred keyword or on contains")
+            reason = f"the compiler cannot prove that the masks keep out {leak.document:.200} without {leak.grant!r}"
+            raise SchemaError(f"{reason}; a mark cannot depend on a deferred keyword, or on which items an array has")
         return Artifact(data, _warnings(lowering, builder), deferred, emitter.states)
 
 

@@ -31,6 +31,9 @@ def select_pointer(source: ParsedFile, pointer: str) -> ParsedFile:
         if isinstance(settings := members.get(SETTINGS_KEY), dict) and "privacy" in settings:
             message = "selecting a part would drop the schema's privacy settings; use the whole schema"
             raise source.error(message, join_pointer(walked, SETTINGS_KEY))
+        if isinstance(settings, dict) and "sensitive" in settings:
+            message = "selecting a part would drop this sensitive mark; put the mark inside the part"
+            raise source.error(message, join_pointer(walked, SETTINGS_KEY))
         value, draft, walked = members[step], members.get("$schema", draft), join_pointer(walked, step)
     if isinstance(value, dict) and isinstance(draft, str):
         value = {"$schema": draft} | value

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from device_agent.generation.decoding.draft import DocumentDraft
+from device_agent.generation.guards import NOT_GRANTED
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import FieldResult
 from maskwire import Grammar
@@ -90,7 +91,7 @@ def flag_violations(fields: Fields, reasons: Mapping["Violation", str]) -> Field
     for violation, reason in sorted(reasons.items(), key=lambda each: -each[0].pointer.count("/")):
         for pointer in below.get(violation.pointer, [violation.pointer]):
             field = flagged.get(pointer, FieldResult(None, None, 0.0, False))
-            if not field.review or field.reason in DOUBTS:
+            if not field.review or field.reason in DOUBTS or reason == NOT_GRANTED:
                 flagged[pointer] = field.flagged(reason, violation.message)
     return flagged
 

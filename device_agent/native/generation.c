@@ -41,9 +41,13 @@ static int open_pass(mw_generation *g, pass *p, span installed, blob *pack, uint
     p->artifact->users++;
     if ((p->matcher = allocate(grammar->matcher_size, error)) &&
         (p->mask = allocate(pack->vocabulary.mask_words * sizeof *p->mask, error))) {
-        if (mw_start(grammar, p->matcher, max_tokens)) return 1;
-        fail(error, MW_ERROR_ARGUMENT, "max_tokens=%lu is too small: %s %s needs %lu", (unsigned long)max_tokens, g->name,
-             p->version, (unsigned long)mw_distance(grammar, p->matcher));
+        int fits = mw_start(grammar, p->matcher, max_tokens);
+        uint32_t needed = mw_distance(grammar, p->matcher);
+        if (needed == MW_UNREACHABLE)
+            fail(error, MW_ERROR_NOT_GRANTED, "every document of %s %s is sensitive, and this API gives no grant", g->name, p->version);
+        else if (fits) return 1;
+        else fail(error, MW_ERROR_ARGUMENT, "max_tokens=%lu is too small: %s %s needs %lu", (unsigned long)max_tokens, g->name,
+                  p->version, (unsigned long)needed);
     }
     return close_pass(p), 0;
 }

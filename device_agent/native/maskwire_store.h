@@ -19,7 +19,8 @@ typedef enum {
     MW_ERROR_NO_SCHEMA,     /* the device does not have it, or not yet */
     MW_ERROR_MODEL_CHANGED, /* the device has another vocabulary now: open the store again, and load its model */
     MW_ERROR_DEFERRED,      /* the version needs a validator or the rules webhook, which this API lacks */
-    MW_ERROR_ARGUMENT       /* a budget that no document fits in, a text that cannot be copied from, or a bad score */
+    MW_ERROR_ARGUMENT,      /* a budget that no document fits in, a text that cannot be copied from, or a bad score */
+    MW_ERROR_NOT_GRANTED    /* the whole schema is marked as sensitive; this API never allows a sensitive value */
 } mw_error_code;
 
 /* A function fills its `error` argument when it returns NULL or 0. The argument may be NULL. */

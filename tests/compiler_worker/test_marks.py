@@ -168,7 +168,7 @@ def test_a_sensitive_function_has_no_document():
         ({"contains": {"$ref": "#/$defs/a"}, "$defs": {"a": bound()}}, "under contains"),
         (bound({"type": "array"}), "put it in"),
         (marked(STRING, {str(n): ["a"] for n in range(9)}), "the limit is 8"),
-        ({"anyOf": [NUMBER, marked({"multipleOf": 0.1234567})]}, "cannot keep out"),
+        ({"anyOf": [NUMBER, marked({"multipleOf": 0.1234567})]}, "cannot prove"),
     ],
 )
 def test_a_mark_that_would_not_hold_is_refused(schema, message):

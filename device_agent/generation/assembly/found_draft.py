@@ -95,6 +95,8 @@ class FoundDraft:
 
     def _refused_offset(self, text: bytes) -> int | None:
         """Returns where the automaton refuses `text`, or None if it accepts it as a whole document."""
+        if self.grammar.is_locked:
+            return 0
         matcher, at, tokens = self.grammar.matcher(), 0, self.codec.tokenize(text)
         started = time.perf_counter()
         try:

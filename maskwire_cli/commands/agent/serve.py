@@ -1,21 +1,24 @@
 """`maskwire agent serve`: an OpenAI-compatible server on the device."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
 from device_agent.results import Rule
+from maskwire_cli.commands._shared.gpu import gpu_option
 from maskwire_cli.commands._shared.rules import load_rule
 from maskwire_cli.commands._shared.services import run_until_signalled
-from maskwire_cli.commands.agent._options import dir_option
 from maskwire_cli.render.output import progress
 
 DEFAULT_PORT = 8480
 
 
 @click.command("serve")
-@dir_option
+@click.option("--dir", "directory", type=click.Path(path_type=Path), help="The device's folder, with its schemas.")
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but loopback needs an API key.")
 @click.option(
     "--port", type=click.IntRange(0, 65_535), default=DEFAULT_PORT, show_default=True, help="0 takes a free one."
@@ -24,11 +27,14 @@ DEFAULT_PORT = 8480
 @click.option("--queue", type=click.IntRange(0, 4096), default=16, show_default=True, help="Requests that may wait.")
 @click.option("--no-inline", is_flag=True, help="Refuse schemas, patterns and choices that are not registered.")
 @click.option("--rule", "rules", multiple=True, metavar="NAME=MODULE:FUNCTION", help="A business rule for a schema.")
-@click.option("--model", type=click.Path(path_type=Path), metavar="GGUF", help="The default is the enrolled one.")
+@click.option(
+    "--model", type=click.Path(path_type=Path), metavar="GGUF", help="With --dir, the default is the enrolled one."
+)
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the answer together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@gpu_option
 def command(
-    directory: Path,
+    directory: Path | None,
     host: str,
     port: int,
     api_key: str | None,
@@ -38,11 +44,16 @@ def command(
     model: Path | None,
     context: int | None,
     threads: int | None,
+    gpu_layers: int | None,
 ) -> None:
-    """Serve /v1/chat/completions and /v1/models under the device's schemas.
+    """Serve OpenAI's chat completions and responses, under the device's schemas.
 
     It needs no network. Run 'maskwire agent run' beside it to keep the schemas up to date.
+    With --model and no --dir, it needs no enrolment, and serves the schemas and tools that requests bring.
     """
+    if not (directory or model):
+        raise click.UsageError("give --dir DIR for an enrolled device, or --model GGUF")
+
     from compiler_worker.inline import compile_inline
     from compiler_worker.sandbox.runner import SandboxLimits
     from device_agent.generation.generator import Generator
@@ -55,7 +66,10 @@ def command(
     loaded = _load_rules(rules)
     with (
         listen(host, port, api_key) as listener,
-        Generator(directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads) as generator,
+        nullcontext(directory) if directory else _empty_store() as folder,
+        Generator(
+            folder, model=model, context=context or DEFAULT_CONTEXT, threads=threads, gpu_layers=gpu_layers
+        ) as generator,
     ):
         for name in sorted(loaded.keys() - generator.store.snapshot().schemas.keys()):
             progress(f"warning: there is a rule for {name!r}, but the device has no such schema yet")
@@ -63,6 +77,23 @@ def command(
         inline = InlineGrammars(generator, partial(compile_inline, limits), allowed=not no_inline)
         announce = partial(progress, f"serving {generator.model().path.stem} at {url}")
         run_until_signalled(partial(serve, listener, generator, inline, queue, loaded, api_key, announce))
+
+
+@contextmanager
+def _empty_store() -> Iterator[Path]:
+    """Yields the folder of a device that has no schemas and no registry."""
+    from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Manifest
+    from device_agent.store.writer import StoreWriter
+
+    with TemporaryDirectory(prefix="maskwire-") as name:
+        with StoreWriter(Path(name)) as writer:
+            writer.save(Manifest(STORE_FORMAT))
+            writer.save(
+                DeviceIdentity(
+                    STORE_FORMAT, "0" * 32, "unenrolled", registry="", broker="", model=None, vocabulary="0" * 64
+                )
+            )
+        yield Path(name)
 
 
 def _load_rules(given: tuple[str, ...]) -> dict[str, list[Rule]]:

@@ -25,7 +25,7 @@ from maskwire.protocol.messages import Blob
 from tests.support.grammars import EFFORT, allowed, awkward_vocabulary, byte_vocabulary, grammar_of, walk
 from tests.support.servers.processes import find_program
 
-SYSTEM, STORE, NO_SCHEMA, MODEL_CHANGED, DEFERRED, ARGUMENT = range(1, 7)
+SYSTEM, STORE, NO_SCHEMA, MODEL_CHANGED, DEFERRED, ARGUMENT, NOT_GRANTED = range(1, 8)
 END = byte_vocabulary().eos_ids[0]
 MODEL = '/模型/a "b"\\c.gguf'
 UNIQUE = {"type": "array", "items": {"type": "object"}, "uniqueItems": True}
@@ -153,6 +153,15 @@ def counted(c, store, writer):
         assert sum(buckets) == usage.counters.get("generations", 0)
         found[usage.version] = {name: count for name, count in usage.counters.items() if "latency" not in name}
     return found
+
+
+def test_a_sensitive_value_is_never_allowed(c, store, writer):
+    swap(writer, "s", (1, {"enum": ["lock", "unlock"], "x-maskwire": {"sensitive": {"doors": ["unlock"]}}}))
+    generation = c.generation_begin(store, b"s", NONE, None)
+    assert [c.generation_advance(generation, token) for token in b'"ul'] == [1, 0, 1]
+    c.generation_cancel(generation)
+    swap(writer, "s", (2, {"type": "object", "x-maskwire": {"sensitive": "pay"}}))
+    assert [failure(c.generation_begin, store, b"s", budget)[0] for budget in (99, NONE)] == [NOT_GRANTED] * 2
 
 
 def test_the_copy_mask_and_its_spans_are_pythons(c, store, writer):
