@@ -68,6 +68,20 @@ api:
   settings: {}
   envFrom: []
 
+# Sign-in to the admin UI by OpenID Connect. See docs/guides/teams.md.
+oidc:
+  # The provider. Empty: people sign in with tokens only.
+  issuer: ""
+  clientId: ""
+  # A Secret with the `clientSecret`. Empty for a public client.
+  secret: ""
+  # Default: https://INGRESS_HOST/ui/login/callback
+  redirectUrl: ""
+  scopes: openid email profile
+  groupsClaim: groups
+  # The roles of each group, as ROLE or TEAM:ROLE, or a list of them.
+  groups: {}
+
 gateway:
   replicas: 2
   autoscaling: {enabled: false, minReplicas: 2, maxReplicas: 4, cpuPercent: 70}

@@ -20,6 +20,7 @@ from registry.api.paths import EscapedPathApp, with_decoded_parameters
 from registry.api.routing import Db, handlers_in
 from registry.api.team_guard import with_team_reset
 from registry.api.token_guard import StrictRequest, actor_of
+from registry.auth.oidc import SignInProvider
 from registry.db.database import Database
 from registry.schemas.version_cache import VersionCache
 from registry.ui import router as ui
@@ -66,7 +67,7 @@ def create_app(database: Database, broker_url: str) -> Litestar:
         components=Components(security_schemes={"token": SecurityScheme(type="http", scheme="bearer")}),
         operation_id_creator=lambda handler, method, path: handler.handler_name,
     )
-    state = {"database": database, "broker_url": broker_url}
+    state = {"database": database, "broker_url": broker_url, "sign_in_provider": SignInProvider.from_settings()}
     state |= {"version_cache": VersionCache(database), "endpoints": Endpoints()}
     return EscapedPathApp(
         # Litestar needs all the methods of one path in one router.

@@ -135,6 +135,14 @@ def _cloud_options(text: str) -> dict[str, Any]:
     return options
 
 
+def _exact_url(text: str, *, ending: str = "") -> str:
+    """Check a URL, and return it as it was written, because a provider compares it letter by letter."""
+    _http_url(text)
+    if not text.strip().endswith(ending):
+        raise ValueError(f"must end with {ending}")
+    return text.strip()
+
+
 def _group_grants(text: str) -> dict[str, list[Grant]]:
     def grant(written: str) -> Grant:
         team, colon, role = written.rpartition(":")
@@ -201,6 +209,12 @@ class ServerSettings:
     rules_per_minute = _number(600, 1, 10**6, "calls of that webhook a minute for one device")
     results_days = _number(30, 1, _MAX_DAYS, "how long uploaded results are kept")
     results_mb_per_day = _number(100, 1, 10**6, "megabytes of results that one device may upload in a day")
+    oidc_issuer = _optional(_exact_url, "the OpenID Connect provider that signs people in to the admin UI")
+    oidc_client_id = _required(str.strip, "the registry's client id at the provider")
+    oidc_client_secret = _optional(str.strip, "that client's secret, unless it is a public client")
+    oidc_redirect_url = _required(partial(_exact_url, ending="/ui/login/callback"), "https://HOST/ui/login/callback")
+    oidc_scopes = Variable(str, "openid email profile", "the scopes to ask the provider for")
+    oidc_groups_claim = Variable(str.strip, "groups", "the claim that lists a person's groups")
     oidc_groups = Variable[dict[str, list[Grant]]](
         _group_grants, {}, "the roles that each of the provider's groups has"
     )

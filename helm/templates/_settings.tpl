@@ -23,6 +23,14 @@ MASKWIRE_DRAIN_SECONDS: 5
 {{- if $values.ingress.enabled }}
 MASKWIRE_TRUSTED_PROXIES: {{ join "," $values.ingress.trustedProxies | quote }}
 {{- end }}
+{{- if ($values.oidc).issuer }}
+MASKWIRE_OIDC_ISSUER: {{ quote $values.oidc.issuer }}
+MASKWIRE_OIDC_CLIENT_ID: {{ quote $values.oidc.clientId }}
+MASKWIRE_OIDC_REDIRECT_URL: {{ $values.oidc.redirectUrl | default (printf "https://%s/ui/login/callback" $values.ingress.host) | quote }}
+MASKWIRE_OIDC_SCOPES: {{ quote $values.oidc.scopes }}
+MASKWIRE_OIDC_GROUPS_CLAIM: {{ quote $values.oidc.groupsClaim }}
+MASKWIRE_OIDC_GROUPS: {{ toJson $values.oidc.groups | quote }}
+{{- end }}
 {{- end }}
 {{- if and (eq $component "worker") ($values.model).claim }}
 MASKWIRE_WORKER_MODEL: {{ printf "/models/%s" (required "model.claim needs model.file" $values.model.file) | quote }}
@@ -52,6 +60,9 @@ MASKWIRE_MQTT_KEY_FILE: /etc/maskwire/broker/gateway.key
 MASKWIRE_DATABASE_URL: {name: {{ quote $values.database.secret }}, key: {{ quote $values.database.secretKey }}}
 {{- else }}
 PGPASSWORD: {name: {{ include "maskwire.passwordSecret" (first .) | quote }}, key: password}
+{{- end }}
+{{- if and (eq (last .) "api") ($values.oidc).issuer ($values.oidc).secret }}
+MASKWIRE_OIDC_CLIENT_SECRET: {name: {{ quote $values.oidc.secret }}, key: clientSecret}
 {{- end }}
 {{- if and (eq (last .) "gateway") (eq $values.broker.login "password") }}
 MASKWIRE_MQTT_USERNAME: {name: {{ quote $values.broker.secret }}, key: username}

@@ -16,6 +16,13 @@
 {{- if and .Values.ingress.enabled (not .Values.ingress.host) }}
 {{- fail "ingress.enabled needs ingress.host" }}
 {{- end }}
+{{- with .Values.oidc }}
+{{- if and .issuer (not (and .clientId .groups)) }}
+{{- fail "oidc.issuer needs oidc.clientId and oidc.groups" }}
+{{- else if and .issuer (not (or .redirectUrl $.Values.ingress.host)) }}
+{{- fail "oidc.issuer needs oidc.redirectUrl or ingress.host" }}
+{{- end }}
+{{- end }}
 {{- range list "api" "gateway" "worker" }}
 {{- $own := get $.Values . }}
 {{- if $own.autoscaling.enabled }}

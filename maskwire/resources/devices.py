@@ -67,11 +67,15 @@ class DeviceMove(Struct, forbid_unknown_fields=True):
 
 
 class StarterRequest(Struct, forbid_unknown_fields=True):
-    """A request for the signed state that a factory image starts with."""
+    """A request for the signed state that a factory image starts with.
+
+    `token_sha256` is the hash of the image's enrolment token, which decides the team of its devices.
+    """
 
     vocabulary: Digest
     formats: Formats
     accepts: Ranges = field(default_factory=dict)
+    token_sha256: Digest | None = None
 
 
 class Enrolment(Struct):

@@ -12,6 +12,7 @@ from device_agent.sync.enrolment import DeviceOptions, EnrolmentError, token_roo
 from device_agent.sync.factory import STARTER
 from maskwire.client import Client
 from maskwire.protocol import offline_bundle
+from maskwire.protocol.definitions import sha256_hex
 from maskwire.protocol.messages import DesiredFile, DesiredState, FactoryState, Report
 from maskwire.resources.devices import StarterRequest
 from maskwire.system.files import write_atomically
@@ -31,7 +32,7 @@ def make_image(
         registry = device_client.url
     model, _, vocabulary = choices.examine()
 
-    envelope = client.starter(StarterRequest(vocabulary, FORMATS, dict(choices.accepts)))
+    envelope = client.starter(StarterRequest(vocabulary, FORMATS, dict(choices.accepts), sha256_hex(token.encode())))
     starter = envelope.verify(FactoryState, trust.pin(envelope.keys, root).online)
     image = FactoryImage(
         STORE_FORMAT,

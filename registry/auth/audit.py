@@ -18,7 +18,7 @@ SYSTEM = "(system)"
 
 
 def record(
-    session: AsyncSession, actor: str, action: str, subject: str, *, owner: str | None = None, **details: object
+    session: AsyncSession, actor: str, action: str, subject: str, *, owner: object = None, **details: object
 ) -> None:
     """Add an entry. `action` is "noun.verb", `subject` names what changed, and `details` must hold no secret.
 

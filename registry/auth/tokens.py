@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 import msgspec
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import Select, bindparam, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import sha256_hex
@@ -89,16 +89,17 @@ async def revoke(session: AsyncSession, name: str, actor: str = audit.SYSTEM) ->
     return _info(token)
 
 
+def matching(search: str) -> Select[AccessToken]:
+    """Select the tokens that have each word of `search` in their name, role or team."""
+    words = AccessToken.name + " " + AccessToken.role + " " + func.coalesce(AccessToken.team, "")
+    return select(AccessToken).where(*(words.icontains(word, autoescape=True) for word in search.split()))
+
+
 async def list_all(
     session: AsyncSession, after: int, limit: int, search: str = "", *, newest_first: bool = False
 ) -> Page[TokenInfo]:
-    """Return a page of tokens. With `search`, only those that have each of its words in their name, role or team."""
-    query, words = (
-        select(AccessToken),
-        AccessToken.name + " " + AccessToken.role + " " + func.coalesce(AccessToken.team, ""),
-    )
-    for word in search.split():
-        query = query.where(words.icontains(word, autoescape=True))
+    """Return a page of tokens. An enrolment token that can enrol no more devices is "used_up"."""
+    query = matching(search)
     rows, cursor = await fetch_page(session, query, AccessToken.id, after, limit, newest_first=newest_first)
     spent = select(EnrolmentTerms.token_id).where(EnrolmentTerms.uses >= EnrolmentTerms.max_uses)
     used_up = set(await session.scalars(spent.where(EnrolmentTerms.token_id.in_([row.id for row in rows]))))

@@ -9,7 +9,7 @@ A statement on any other table fails.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
@@ -27,6 +27,7 @@ from sqlalchemy import (
     bindparam,
     event,
     func,
+    or_,
     select,
 )
 from sqlalchemy.ext.compiler import compiles
@@ -77,15 +78,15 @@ def _is_visible(key: ColumnElement[Any], target: ColumnElement[Any]) -> ColumnEl
 
 def _own_audit_entries(entry: Any) -> ColumnElement[bool]:
     # A token's name may have a dot too.
-    return (entry.team == _TEAM) | (_is_owned(entry.subject) & ~entry.action.startswith("token."))
+    return or_(entry.team == _TEAM, _is_owned(entry.subject) & ~entry.action.startswith("token."))
 
 
 def _own_pins(pin: Any) -> ColumnElement[bool]:
     schemas, devices = (Base.metadata.tables[name].c.id for name in ("schemas", "devices"))
-    return _is_visible(pin.schema_id, schemas) & (pin.device.is_(None) | _is_visible(pin.device, devices))
+    return _is_visible(pin.schema_id, schemas) & or_(pin.device.is_(None), _is_visible(pin.device, devices))
 
 
-_OWN_ROWS = {
+_OWN_ROWS: dict[str, Callable[[Any], ColumnElement[bool]]] = {
     "schemas": lambda row: _is_owned(row.name),
     "devices": lambda row: row.labels[TEAM_LABEL].as_string() == _TEAM,
     "audit_log": _own_audit_entries,
@@ -125,7 +126,7 @@ def limit_statements(engine: Engine) -> None:
 
 @compiles(Table)
 def _compile_table(table: Table, compiler: SQLCompiler, **options: Any) -> str:
-    plain: str = compiler.visit_table(table, **options)
+    plain: str = compiler.visit_table(table, **options)  # type: ignore[no-untyped-call]
     is_read = options.get("asfrom") and not options.get("iscrud")
     if not is_read or acting_team() is None or (condition := team_condition(table.name)) is None:
         return plain

@@ -48,11 +48,19 @@ async def create_token(session: AsyncSession, actor: str, request: EnrolmentToke
     return NewEnrolmentToken(**msgspec.structs.asdict(_info(token, terms)), token=secret)
 
 
-async def list_tokens(session: AsyncSession, after: int, limit: int) -> Page[EnrolmentTokenInfo]:
-    rows, cursor = await fetch_page(session, select(AccessToken).join(EnrolmentTerms), AccessToken.id, after, limit)
+async def list_tokens(
+    session: AsyncSession, after: int, limit: int, search: str = "", *, newest_first: bool = False
+) -> Page[EnrolmentTokenInfo]:
+    query = tokens.matching(search).join(EnrolmentTerms)
+    rows, cursor = await fetch_page(session, query, AccessToken.id, after, limit, newest_first=newest_first)
     terms = await session.scalars(select(EnrolmentTerms).where(EnrolmentTerms.token_id.in_([row.id for row in rows])))
     by_id = {each.token_id: each for each in terms}
     return Page([_info(row, by_id[row.id]) for row in rows], cursor)
+
+
+async def team_of_token(session: AsyncSession, sha256: str | None) -> str | None:
+    """Returns the team of the devices that a token enrols. A team's caller always gets its own."""
+    return acting_team() or await session.scalar(select(AccessToken.team).where(AccessToken.sha256 == sha256))
 
 
 async def revoke_token(session: AsyncSession, actor: str, name: str, *, with_devices: bool) -> EnrolmentTokenInfo:

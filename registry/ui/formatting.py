@@ -15,6 +15,7 @@ NOTICES = {
     "deprecation": "The deprecation is saved.",
     "deleted": "The version is deleted.",
     "labels": "The labels are saved.",
+    "moved": "The device is moved.",
     "revoked": "It is revoked.",
     "pinned": "Pinned. Those devices stay on that version, whatever is rolled out or rolled back.",
     "pinned_device": "Pinned. This device stays on that version, whatever is rolled out or rolled back.",
@@ -66,7 +67,9 @@ def ago(moment: datetime) -> str:
 def sentence(text: str) -> str:
     """Turns an error message into a sentence. A message that starts with a name is not capitalised."""
     first, _, rest = text.partition(" ")
-    is_word = first.isalpha() and not re.match(r"[0-9]+\.[0-9]+\.|has |is |must ", rest)
+    is_word = first in ("there", "this", "it") or (
+        first.isalpha() and not re.match(r"[0-9]+\.[0-9]+\.|has |is |must ", rest)
+    )
     return (text[0].upper() + text[1:] if is_word else text) + "." * (text[-1:] not in ".…")
 
 

@@ -9,6 +9,7 @@ import msgspec
 
 from maskwire.resources.labels import parse_labels, parse_selector
 from registry.errors import InvalidRequestError
+from registry.ui.form_errors import in_plain_words
 
 MAX_FIELDS = 1000
 MAX_FILTER_CHARS = 256
@@ -62,5 +63,4 @@ def body(kind: type[_Body], values: Mapping[str, object]) -> _Body:
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:
-        fault, _, place = str(error).partition(" - at ")
-        raise InvalidRequestError(f"{place.replace('`', '').replace('$.', '') or 'the form'}: {fault}") from error
+        raise InvalidRequestError(in_plain_words(str(error))) from error

@@ -1,7 +1,7 @@
 """The context of a browser's request, and the guard that authenticates it and checks its CSRF token."""
 
 import hmac
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlencode
@@ -35,6 +35,7 @@ class RequestContext:
     query: FormFields
     form: FormFields
     token: AccessToken | None = None
+    teams: list[str | None] = field(default_factory=list)
 
     @property
     def actor(self) -> str:
@@ -67,12 +68,14 @@ class RequestContext:
     def page(self, template: str, /, status: int = 200, **values: object) -> Html:
         return rendering.page(template, status, context=self, **values)
 
-    def set_cookie(self, response: Html, value: str) -> Html:
+    def set_cookie(self, response: Html, value: str, name: str = COOKIE, seconds: int | None = None) -> Html:
         # TLS usually ends at a proxy, so the scheme in the request's headers counts too.
         headers = self.request.headers
         schemes = self.request.scope["scheme"], headers.get("Origin", ""), headers.get("X-Forwarded-Proto", "")
         secure = any(scheme.startswith("https") for scheme in schemes)
-        response.set_cookie(COOKIE, value, path=rendering.PREFIX, secure=secure, httponly=True, samesite="lax")
+        response.set_cookie(
+            name, value, max_age=seconds, path=rendering.PREFIX, secure=secure, httponly=True, samesite="lax"
+        )
         return response
 
 
@@ -102,7 +105,7 @@ def page_guard(role: Role | None) -> Guard:
         context = context_of(connection)
         if role is not None:
             async with connection.app.state.database.read() as session:
-                context.token = await logins.token_of(session, context.cookie)
+                context.token, context.teams = await logins.identify(session, context.cookie)
             admit(connection.scope, context.token, role)
         context.query = FormFields.parse(connection.scope["query_string"])
         if connection.method == "POST":

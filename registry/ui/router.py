@@ -7,6 +7,7 @@ from typing import Any
 
 from litestar import Request, Response, Router, get
 from litestar.di import Provide
+from litestar.exceptions import ValidationException
 from litestar.params import FromPath
 
 from registry.api.errors import classify
@@ -15,6 +16,7 @@ from registry.errors import NotFoundError
 from registry.ui import pages, rendering
 from registry.ui.request_context import Html, context_of, redirect_to, redirect_to_login
 
+_NO_PAGE = "there is no page at this address"
 _MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
 
@@ -32,7 +34,7 @@ async def static_file(name: FromPath[str]) -> Response[bytes]:
 
 @pages.for_readers.get("/{rest:path}")
 async def unknown_page(rest: FromPath[str]) -> Html:
-    raise NotFoundError("there is no page at this address")
+    raise NotFoundError(_NO_PAGE)
 
 
 def routers() -> list[Router]:
@@ -54,6 +56,8 @@ def _static_files() -> dict[str, bytes]:
 
 
 def _error_page(request: Request[Any, Any, Any], error: Exception) -> Html:
+    if isinstance(error, ValidationException):  # pages parse their own forms, so this is about a part of the path
+        error = NotFoundError(_NO_PAGE)
     status, detail = classify(request, error)
     if status is HTTPStatus.UNAUTHORIZED and request.method == "GET":
         return redirect_to_login(request)

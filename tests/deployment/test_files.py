@@ -9,6 +9,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from maskwire_cli import deploy
+from registry.auth.oidc import SignInProvider
+from registry.settings import settings
 from tests.support.servers.compose import compose_project
 from tests.support.servers.kubernetes import CHART, ROOT, helm_environment, tool
 
@@ -42,6 +44,19 @@ def test_only_the_workers_get_the_model(tmp_path):
     assert {"name": "model", "persistentVolumeClaim": {"claimName": "models", "readOnly": True}} in pod["volumes"]
 
 
+def test_only_the_api_gets_the_sign_in_settings_of_the_guide(tmp_path, monkeypatch):
+    [values] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "guides" / "teams.md").read_text(), re.DOTALL)
+    (tmp_path / "oidc.yaml").write_text(values)
+    result = render(tmp_path, "--values", tmp_path / "oidc.yaml", "--set", "ingress.host=maskwire.example.com")
+    [api] = [each for each in YAML(typ="safe").load_all(result.stdout) if "_OIDC_" in str(each)]
+    variables = {each["name"]: each for each in api["spec"]["template"]["spec"]["containers"][0]["env"]}
+    assert variables["MASKWIRE_OIDC_CLIENT_SECRET"]["valueFrom"]["secretKeyRef"]["name"] == "maskwire-oidc"
+    for name, variable in variables.items():
+        monkeypatch.setenv(name, variable.get("value", "secret"))
+    assert SignInProvider.from_settings().redirect_url == "https://maskwire.example.com/ui/login/callback"
+    assert settings.oidc_groups["billing-engineers"] == [("author", "billing"), ("operator", "billing")]
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
@@ -55,6 +70,8 @@ def test_only_the_workers_get_the_model(tmp_path):
         ("api.autoscaling.enabled=true,api.resources=null", "api.resources.requests.cpu"),
         ("model.claim=models", "needs model.file"),
         ("model.file=a.gguf", "needs model.claim"),
+        ("oidc.issuer=https://id.example.com", "needs oidc.clientId"),
+        ("oidc.groups.staff=billing:boss", "staff"),
         ("settings.PGPASSWORD=plain", "comes from a Secret"),
     ],
 )

@@ -25,7 +25,6 @@ from registry.api.routing import (
     for_readers,
 )
 from registry.auth import audit, blob_access
-from registry.db.team_rows import acting_team
 from registry.errors import NotFoundError
 from registry.fleet import devices, enrolment
 from registry.pki.signing_requests import StarterSigningRequest, StateSigningRequest, request_signature
@@ -134,7 +133,7 @@ async def sign_starter(db: Db, actor: Actor, data: JSONBody[bodies.StarterReques
                 f"the registry lacks the vocabulary {data.vocabulary[:12]}: run 'maskwire vocab add MODEL'"
             )
         audit.record(session, actor, "starter.request", data.vocabulary, accepts=data.accepts)
-    labels = devices.team_label(acting_team())
+        labels = devices.team_label(await enrolment.team_of_token(session, data.token_sha256))
     return await request_signature(db, StarterSigningRequest(data.vocabulary, data.formats, data.accepts, labels))
 
 

@@ -13,15 +13,17 @@ from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redir
 
 @for_admins.get("/tokens")
 async def tokens_page(session: Session, context: InjectedContext) -> Html:
-    return context.page("tokens", tokens=await tokens.list_all(session, context.after, PAGE_ITEMS), new=None)
+    found = await tokens.list_all(session, context.after, PAGE_ITEMS, context.query.filter("search"), newest_first=True)
+    return context.page("tokens", tokens=found, new=None)
 
 
 @for_admins.post("/tokens")
 async def create_token(db: Db, context: InjectedContext) -> Html:
-    request = forms.body(TokenRequest, {name: context.form.text(name) for name in ("name", "role", "expires_in")})
+    values = {name: context.form.text(name) for name in ("name", "role", "expires_in", "team")}
+    request = forms.body(TokenRequest, values)
     async with db.write() as session:
         new = await tokens.issue(session, request, context.actor)
-        found = await tokens.list_all(session, 0, PAGE_ITEMS)
+        found = await tokens.list_all(session, 0, PAGE_ITEMS, newest_first=True)
     # Do not redirect, because only this response has the secret.
     return context.page("tokens", tokens=found, new=new)
 
@@ -35,17 +37,18 @@ async def revoke_token(db: Db, context: InjectedContext) -> Html:
 
 @for_operators.get("/enrolment")
 async def enrolment_page(session: Session, context: InjectedContext) -> Html:
-    found = await enrolment.list_tokens(session, context.after, PAGE_ITEMS)
+    search = context.query.filter("search")
+    found = await enrolment.list_tokens(session, context.after, PAGE_ITEMS, search, newest_first=True)
     return context.page("enrolment", tokens=found, new=None, now=now())
 
 
 @for_operators.post("/enrolment")
 async def create_enrolment_token(db: Db, context: InjectedContext) -> Html:
-    values = {name: context.form.text(name) for name in ("name", "uses", "expires_in")}
+    values = {name: context.form.text(name) for name in ("name", "uses", "expires_in", "team")}
     request = forms.body(EnrolmentTokenRequest, {**values, "labels": context.form.labels("labels")})
     async with db.write() as session:
         new = await enrolment.create_token(session, context.actor, request)
-        found = await enrolment.list_tokens(session, 0, PAGE_ITEMS)
+        found = await enrolment.list_tokens(session, 0, PAGE_ITEMS, newest_first=True)
     return context.page("enrolment", tokens=found, new=new, now=now())
 
 

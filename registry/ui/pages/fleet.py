@@ -9,11 +9,12 @@ from maskwire.resources.labels import format_label
 from maskwire.resources.rollouts import PinRequest
 from registry import rollouts
 from registry.api.routing import Db, Session
+from registry.auth import teams
 from registry.errors import ConflictError
 from registry.fleet import device_pins, devices
 from registry.monitoring import fleet_stats
 from registry.ui import forms, rendering
-from registry.ui.pages import for_operators, for_readers
+from registry.ui.pages import for_admins, for_operators, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redirect_to
 
 _DEVICE = "/fleet/{device:str}"
@@ -53,6 +54,7 @@ async def device_page(session: Session, context: InjectedContext, device: FromPa
         editable=editable,
         lines="\n".join(format_label(key, value) for key, value in editable.items()),
         shadows=shadows,
+        teams=sorted(await teams.all_names(session)) if context.can("admin") and not context.team else [],
         pins={pin.name: pin for pin in found.pins},
         offered=await device_pins.offered_versions(session, found),
     )
@@ -84,6 +86,13 @@ async def set_labels(db: Db, context: InjectedContext, device: FromPath[str]) ->
     async with db.write() as session:
         await devices.relabel(session, context.actor, device, forms.body(LabelChanges, {"labels": changes}).labels)
     return redirect_to("fleet", device, done="labels")
+
+
+@for_admins.post(f"{_DEVICE}/team")
+async def move_device(db: Db, context: InjectedContext, device: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await devices.move(session, context.actor, device, context.form.text("team"))
+    return redirect_to("fleet", device, done="moved")
 
 
 @for_operators.post(f"{_DEVICE}/revocation")

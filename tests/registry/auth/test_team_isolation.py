@@ -30,7 +30,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("location", ["postgresql
 # All teams share the names of tokens, so creating one tells whether its name is taken.
 NAMES_A_NEW_TOKEN = {f"POST {path}" for path in ("/v1/tokens", "/v1/enrolment-tokens", "/ui/tokens", "/ui/enrolment")}
 FOR_THE_WHOLE_REGISTRY = {"GET /metrics", "GET /v1/revocations", "PUT /v1/devices/{device}/team"}
-FOR_THE_WHOLE_REGISTRY |= {"POST /ui/fleet/{device}/team"}
+FOR_THE_WHOLE_REGISTRY |= {"POST /ui/fleet/{device}/team", "POST /ui/team"}
 # What differs between two answers to the same request.
 VOLATILE = r'\d{4}-\d\d-\d\d[T ][\d:.+]+Z?|just now|(in )?\d+ (second|minute)s?( ago)?|(?<=proof" value=")\w+'
 VOLATILE += r'| d="M[^"]*"'  # a chart's time axis ends now
@@ -108,7 +108,7 @@ class Prober:
         if template == "/v1/results":
             query = query | {"through": 2**40}
         if template.startswith("/ui"):
-            form = {"proof": self.browser.proof, **_form(given)} if method == "POST" else None
+            form = {"proof": self.browser.proof, **_form(template, given)} if method == "POST" else None
             answer = self.browser.request(method, self.team.rig.url + path, params=query, data=form)
         else:
             headers = {"Authorization": f"Bearer {self.team.token}"}
@@ -118,9 +118,11 @@ class Prober:
         return answer.status_code, re.sub(VOLATILE, "", answer.text + answer.headers.get("Location", ""))
 
 
-def _form(given):
+def _form(template, given):
     form = {"version": "1.0.0", "old": "1.0.0", "new": "1.0.0", "to": "1.0.0", "mode": "NONE", "do": "pause"}
     form |= {"pace": "all", "schema": json.dumps(order()), "labels": "site=x", "role": "admin", "text": "2 pens"}
+    if "{device}" in template:
+        form["schema"] = given["name"]
     return form | {"name": given["name"], "pin": given["pin"], "id": given["case_id"], "devices": "on", "uses": 1}
 
 

@@ -8,6 +8,7 @@ from sqlalchemy.orm import aliased
 
 from device_agent.sync.device import FORMATS
 from maskwire.client import RegistryError
+from maskwire.protocol.definitions import sha256_hex
 from maskwire.protocol.messages import Blob, FactoryState
 from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.devices import StarterRequest
@@ -203,9 +204,11 @@ def test_a_team_admin_makes_no_wider_token_and_the_last_admin_stays(rig):
 def test_a_teams_image_starts_with_its_own_schemas(rig, teams):
     for team in teams:
         team.deploy(f"{team.name}.ticket", ticket(team.name))
-    request = StarterRequest(next(rig.client.vocabularies()).fingerprint, FORMATS)
+    rig.deploy("客服_2.for_no_team_too", ticket())
+    token = sha256_hex(teams[0].client.create_enrolment_token("line").token.encode())
+    request = StarterRequest(next(rig.client.vocabularies()).fingerprint, FORMATS, token_sha256=token)
     with ThreadPoolExecutor(1) as pool:
-        signing = pool.submit(teams[0].client.starter, request)
+        signing = pool.submit(rig.client.starter, request)
         while not signing.done():
             rig.call(rig.gateway.sign_due())
     starter = signing.result().unverified(FactoryState)

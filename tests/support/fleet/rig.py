@@ -127,8 +127,8 @@ class Rig:
             ).token
         listener, self._stopping = serving.listen("127.0.0.1", 0, "a test"), asyncio.Event()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        application = app.create_app(self.database, "mqtt://127.0.0.1:1")
-        self._serving = asyncio.create_task(serving.serve(application, listener, self._stopping, lambda: None))
+        self.application = app.create_app(self.database, "mqtt://127.0.0.1:1")
+        self._serving = asyncio.create_task(serving.serve(self.application, listener, self._stopping, lambda: None))
 
     async def _stop(self):
         self._stopping.set()
