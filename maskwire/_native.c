@@ -7,7 +7,7 @@
 #include "runtime/maskwire.c"
 #include "runtime/survey.c"
 
-static PyObject *FormatError, *TokenRejected, *BudgetError, *PackType, *AutomatonType;
+static PyObject *FormatError, *TokenRejected, *BudgetError, *PackType, *AutomatonType, *MatcherType;
 
 static void free_object(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
@@ -355,10 +355,45 @@ static PyObject *lock(PyObject *Py_UNUSED(module), PyObject *source) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* For each row, two words: where its delta starts, or NONE if it has no matcher, and the tokens that it has taken. The
+ * deltas follow. Returns the number of words used, or 0 after an error. */
+static uint32_t write_deltas(const mw_vocabulary *v, PyObject *matchers, uint32_t *words) {
+    Py_ssize_t rows = PyTuple_Size(matchers);
+    uint32_t used = 2 * (uint32_t)rows;
+    for (Py_ssize_t row = 0; row < rows; row++) {
+        Matcher *each = (Matcher *)PyTuple_GetItem(matchers, row);
+        words[2 * row] = words[2 * row + 1] = NONE;
+        if ((PyObject *)each == Py_None) continue;
+        if (!PyObject_TypeCheck((PyObject *)each, (PyTypeObject *)MatcherType))
+            return PyErr_Format(PyExc_TypeError, "row %zd has %R, not a matcher", row, Py_TYPE((PyObject *)each)), 0;
+        const mw_grammar *g = &each->automaton->g;
+        if (g->vocabulary->size != v->size || memcmp(g->vocabulary->fingerprint, v->fingerprint, 32))
+            return PyErr_Format(PyExc_ValueError, "the matcher of row %zd is for another vocabulary", row), 0;
+        words[2 * row] = used, words[2 * row + 1] = (uint32_t)each->count;
+        used += each->copy ? mw_copy_fill_delta(each->copy, each->m, words + used) : mw_fill_delta(g, each->m, words + used);
+    }
+    return used;
+}
+
+static PyObject *fill_deltas(PyObject *Py_UNUSED(module), PyObject *args) {
+    Pack *pack;
+    PyObject *matchers, *words;
+    Py_buffer view;
+    if (!PyArg_ParseTuple(args, "O!OO", PackType, &pack, &matchers, &words) || !(matchers = PySequence_Tuple(matchers))) return NULL;
+    uint64_t needed = (uint64_t)PyTuple_Size(matchers) * (2 + mw_delta_capacity(&pack->v));
+    uint32_t used = 0;
+    if (needed > INT32_MAX) PyErr_SetString(PyExc_ValueError, "the batch has too many rows");
+    else if (get_words(words, &view, "iIlL", "words", "32-bit integers", (uint32_t)needed))
+        used = write_deltas(&pack->v, matchers, view.buf), PyBuffer_Release(&view);
+    Py_DECREF(matchers);
+    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(used);
+}
+
 static PyMethodDef automaton_methods[] = {{"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
 static PyGetSetDef automaton_properties[] = {{"matcher_size", (getter)automaton_matcher_size, NULL, NULL, NULL}, {NULL, NULL, NULL, NULL, NULL}};
 static PyMethodDef functions[] = {
     {"lock", lock, METH_O, NULL},
+    {"fill_deltas", fill_deltas, METH_VARARGS, NULL},
     {"word_spans", word_spans, METH_O, "word_spans($module, text, /)\n--\n\nThe start and end of each word, in characters."},
     {NULL, NULL, 0, NULL},
 };
@@ -386,7 +421,7 @@ PyMODINIT_FUNC PyInit__native(void) {
     int ready = module && (FormatError = PyObject_GetAttrString(errors, "FormatError")) &&
                 (TokenRejected = PyObject_GetAttrString(errors, "TokenRejected")) &&
                 (BudgetError = PyObject_GetAttrString(errors, "BudgetError")) && (PackType = add_type(module, &pack_spec)) &&
-                (AutomatonType = add_type(module, &automaton_spec)) && add_type(module, &matcher_spec) &&
+                (AutomatonType = add_type(module, &automaton_spec)) && (MatcherType = add_type(module, &matcher_spec)) &&
                 (SourceTextError = PyObject_GetAttrString(errors, "SourceTextError")) &&
                 (SourceType = add_type(module, &source_spec)) && (CursorType = add_type(module, &cursor_spec));
     Py_XDECREF(errors);

@@ -18,6 +18,7 @@
 #include "masks/scan.c"
 #include "masks/budget.c"
 #include "masks/apply.c"
+#include "masks/delta.c"
 #include "matcher.c"
 
 #include "copy/word_classes.c"

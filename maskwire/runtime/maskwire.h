@@ -53,6 +53,13 @@ void mw_fill_mask(const mw_grammar *grammar, mw_matcher *matcher, uint32_t *word
 /* Sets the logits of forbidden tokens, and all past the vocabulary, to minus infinity. count >= vocabulary->size. */
 void mw_apply(const mw_grammar *grammar, mw_matcher *matcher, float *logits, size_t count);
 
+/* The same mask as a *delta*: one of the pack's base masks, and the tokens to flip in it. Word 0 is the number of the
+ * base. Then each group of 32 mask words has two words: a bit for each mask word that differs from the base, and the
+ * index in `delta` from which those words' flips follow each other. A mask word is the base's word XOR its flips.
+ * `delta` has room for mw_delta_capacity words, and all of them may be overwritten. Returns the number that count. */
+uint32_t mw_delta_capacity(const mw_vocabulary *vocabulary);
+uint32_t mw_fill_delta(const mw_grammar *grammar, mw_matcher *matcher, uint32_t *delta);
+
 /* Returns 0, and stays where it was, if the mask forbids the token. */
 int mw_advance(const mw_grammar *grammar, mw_matcher *matcher, uint32_t token);
 
@@ -109,8 +116,9 @@ const char *mw_copy_start(mw_copy *copy, const mw_grammar *grammar, const mw_sou
 /* Copying this many leading bytes into another block copies it. Copy its matcher too. */
 size_t mw_copy_state_size(const mw_copy *copy);
 
-/* Use these in place of mw_fill_mask, mw_apply, mw_advance and mw_forced_token, for every token of the document. */
+/* Use these in place of the functions without "copy" in their names, for every token of the document. */
 void mw_copy_fill_mask(mw_copy *copy, mw_matcher *matcher, uint32_t *words);
+uint32_t mw_copy_fill_delta(mw_copy *copy, mw_matcher *matcher, uint32_t *delta);
 void mw_copy_apply(mw_copy *copy, mw_matcher *matcher, float *logits, size_t count);
 int mw_copy_advance(mw_copy *copy, mw_matcher *matcher, uint32_t token);
 uint32_t mw_copy_forced_token(mw_copy *copy, mw_matcher *matcher);

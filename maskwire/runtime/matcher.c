@@ -45,6 +45,14 @@ void mw_fill_mask(const mw_grammar *g, mw_matcher *m, uint32_t *words) {
         for (uint32_t i = 0; i < v->end_count; i++) set_bit(words, v->ends[i]);
 }
 
+uint32_t mw_delta_capacity(const mw_vocabulary *v) { return delta_header(v) + v->mask_words; }
+
+uint32_t mw_fill_delta(const mw_grammar *g, mw_matcher *m, uint32_t *delta) {
+    run r = run_of(g, m);
+    mw_fill_mask(g, m, delta + delta_header(g->vocabulary));
+    return encode_delta(&r, top_of(m), delta);
+}
+
 void mw_apply(const mw_grammar *g, mw_matcher *m, float *logits, size_t count) {
     run r = run_of(g, m);
     mw_fill_mask(g, m, scratch_mask(&r, 0));

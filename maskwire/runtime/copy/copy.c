@@ -79,6 +79,12 @@ static int fill_strictest(mw_copy *c, mw_matcher *m, uint32_t *words) {
 
 void mw_copy_fill_mask(mw_copy *c, mw_matcher *m, uint32_t *words) { fill_strictest(c, m, words); }
 
+uint32_t mw_copy_fill_delta(mw_copy *c, mw_matcher *m, uint32_t *delta) {
+    run r = run_of(c->grammar, m);
+    fill_strictest(c, m, delta + delta_header(c->grammar->vocabulary));
+    return encode_delta(&r, top_of(m), delta);
+}
+
 void mw_copy_apply(mw_copy *c, mw_matcher *m, float *logits, size_t count) {
     run r = run_of(c->grammar, m);
     fill_strictest(c, m, scratch_mask(&r, 0));

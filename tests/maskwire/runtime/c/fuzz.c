@@ -175,7 +175,13 @@ static void run(const mw_vocabulary *v, const mw_grammar *g, int sound) {
         restart_timer();
         mw_fill_mask(g, m, mask);
         switch (below(12)) {
-        case 0: mw_apply(g, m, logits, count); break;
+        case 0: {
+            uint32_t *delta = malloc(4 * (size_t)mw_delta_capacity(g->vocabulary));
+            require(mw_fill_delta(g, m, delta) <= mw_delta_capacity(g->vocabulary), "a delta fits");
+            free(delta);
+            mw_apply(g, m, logits, count);
+            break;
+        }
         case 1: require(mw_distance(g, m) != MW_UNREACHABLE || !sound, "the end can be reached"); break;
         case 2: case 3: case 4:
             if (mw_completion(g, m, text, capacity) && capacity) towards_end = text[0];
