@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-# "dev,transformers" also tests the logits processor. It is not the default, as PyTorch can be a download of several GB.
+# "dev,transformers,gpu" also tests the logits processor and the GPU kernel. PyTorch can be a download of several GB.
 TEST_EXTRAS ?= dev
 BIN := $(VENV)/bin
 PYTEST := $(if $(YEARS),$(BIN)/python -m tests.support.future $(YEARS)) $(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -39,7 +39,7 @@ lint: $(VENV)/installed-$(TEST_EXTRAS)
 	$(BIN)/lint-imports
 
 constraints: $(VENV)/llama.cmake
-	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[bench,transformers]'
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[bench,transformers,gpu]'
 	{ echo '# The versions that make and CI install. "make clean constraints" renews them.'; \
 	  $(BIN)/pip list --format freeze --exclude maskwire --exclude pip --exclude setuptools | sed 's/+.*//'; } > constraints.txt
 

@@ -1,18 +1,27 @@
-"""A logits processor for Hugging Face transformers. Nothing else in Maskwire imports this module, or torch."""
+"""A logits processor for Hugging Face transformers. Nothing else in Maskwire imports this module."""
 
+import logging
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from maskwire.errors import MaskwireError, MissingExtraError, TokenRejected
 from maskwire.matching.grammar import Grammar, Matcher
+from maskwire.matching.vocabulary import Vocabulary
 
 try:
     import torch
 except ImportError:
     raise MissingExtraError("the logits processor", "transformers") from None
 
+if TYPE_CHECKING:
+    from maskwire.gpu import GpuMasker
+
 __all__ = ["GrammarLogitsProcessor"]
+
+_log = logging.getLogger(__name__)
 
 _Tokens = tuple[int, ...]
 _Path = tuple[int, _Tokens]  # the number of a row's text to copy from, and the row's tokens
@@ -48,18 +57,19 @@ class GrammarLogitsProcessor:
         self._previous = {path: self._matcher(*path) for path, _ in rows}
         if not any(self._previous.values()):
             raise TokenRejected("a token that the mask forbids was chosen: put this processor last in the list")
-        words = np.zeros((len(rows), max(self._vocabulary.mask_words, (width + 31) // 32)), dtype="<u4")
-        idle = []  # rows that have ended, and illegal beams that were kept because too few were legal
-        for index, (path, ended) in enumerate(rows):
-            if ended or (matcher := self._previous[path]) is None:
-                idle.append(index)
-            else:
-                matcher.fill_mask(words[index])
-        allowed = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
-        if allowed[:, width:].any() or self._ends[0] >= width:
-            raise MaskwireError(f"the model has {width} logits, but the vocabulary has {len(self._vocabulary)} tokens")
-        masked = scores.masked_fill(torch.from_numpy(~allowed[:, :width]).to(scores.device), -torch.inf)
-        masked[idle, self._ends[0]] = 0
+        if self._ends[0] >= width:
+            raise _too_few_logits(width, self._vocabulary)
+        # No matcher for rows that have ended, and for illegal beams that were kept because too few were legal.
+        matchers = [None if ended else self._previous[path] for path, ended in rows]
+        masker = _gpu_masker(self._vocabulary, scores.device)
+        if masker and width >= masker.min_width and scores.dtype != torch.float64:
+            masked = scores.clone(memory_format=torch.contiguous_format)  # generate may keep the raw logits
+            masker.apply(masked, matchers)
+        else:
+            masked = _masked_from_host(scores, matchers, self._vocabulary)
+        if idle := [index for index, matcher in enumerate(matchers) if matcher is None]:
+            masked[idle] = -torch.inf
+            masked[idle, self._ends[0]] = 0
         if not bool((masked > -torch.inf).any(dim=-1).all()):
             raise TokenRejected(
                 "another setting, such as min_new_tokens or no_repeat_ngram_size, forbids every token that is legal"
@@ -126,3 +136,35 @@ class GrammarLogitsProcessor:
         except TokenRejected:
             return None
         return matcher
+
+
+@lru_cache(maxsize=16)
+def _gpu_masker(vocabulary: Vocabulary, device: torch.device) -> "GpuMasker | None":
+    """Return None where the kernel cannot run. Triton needs Linux, a recent GPU and a C compiler; PyTorch does not."""
+    if device.type != "cuda":
+        return None
+    try:
+        from maskwire.gpu import GpuMasker
+
+        masker = GpuMasker(vocabulary, device)
+        masker.apply(torch.zeros(1, masker.min_width, device=device), [None])
+    except Exception as error:
+        _log.warning("masks are copied whole to %s, which is slower, because the kernel cannot run: %s", device, error)
+        return None
+    return masker
+
+
+def _masked_from_host(scores: torch.Tensor, matchers: Sequence[Matcher | None], vocabulary: Vocabulary) -> torch.Tensor:
+    width = scores.shape[-1]
+    words = np.zeros((len(matchers), max(vocabulary.mask_words, (width + 31) // 32)), dtype="<u4")
+    for row, matcher in zip(words, matchers, strict=True):
+        if matcher is not None:
+            matcher.fill_mask(row)
+    allowed = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
+    if allowed[:, width:].any():
+        raise _too_few_logits(width, vocabulary)
+    return scores.masked_fill(torch.from_numpy(~allowed[:, :width]).to(scores.device), -torch.inf)
+
+
+def _too_few_logits(width: int, vocabulary: Vocabulary) -> MaskwireError:
+    return MaskwireError(f"the model has {width} logits, but the vocabulary has {len(vocabulary)} tokens")

@@ -16,6 +16,8 @@ from tests.support.servers.processes import find_program
 NO_SKIPS = os.environ.get("MASKWIRE_TEST_NO_SKIPS") == "1"
 # Tests start Python hundreds of times, and without bytecode each start compiles every module again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The GPU kernel is tested in Triton's interpreter, unless this is 0. Triton reads it when it is first imported.
+os.environ.setdefault("TRITON_INTERPRET", "1")
 PROGRAMS = {"chromium": "Chromium", "aarch64-linux-gnu-gcc": "A compiler for Arm", "qemu-aarch64": "QEMU"}
 
 
