@@ -84,8 +84,8 @@ def test_a_version_that_a_real_model_cannot_finish_is_rolled_back_while_the_oper
     ]
 
 
-def test_simulated_devices_that_raise_slow_down_or_go_silent_fail_their_gates(stack, small_gguf):
-    client, gates = stack.client(), {"raise": "errors", "slow": "latency", "empty": "nulls", "silent:70": "silence"}
+def test_simulated_devices_that_raise_or_go_silent_fail_their_gates(stack, small_gguf):
+    client, gates = stack.client(), {"raise": "errors", "silent:70": "silence"}
     stack.run("vocab", "add", small_gguf)
     token = client.create_enrolment_token("simulated", uses=10, labels={"site": "made-up"}).token
     breaks = [f"--break=ticket@1.{minor}.0:{how}" for minor, how in enumerate(gates, 1)]

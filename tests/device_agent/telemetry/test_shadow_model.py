@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from device_agent import Generator, Store
 from device_agent.errors import Cancelled, PromptTooLong
 from device_agent.server.app import create_app
+from device_agent.server.inline import InlineGrammars
 from device_agent.server.queueing import RequestQueue
 from device_agent.store import spool
 from device_agent.store.records import STORE_FORMAT, Ledger, TrustAnchor
@@ -84,7 +85,8 @@ def test_a_call_that_raises_is_counted_once_in_python_and_in_the_server_unless_i
             generator.generate("order", "I want a refund.", cancel=cancel)
         with pytest.raises(FormatError):
             generator.generate("damaged", "I want a refund.")
-        with TestClient(create_app(generator, None, RequestQueue(1), {}, None), base_url="http://127.0.0.1") as http:
+        app = create_app(generator, InlineGrammars(generator, None, allowed=False), RequestQueue(1), {}, None)
+        with TestClient(app, base_url="http://127.0.0.1") as http:
             assert http.post("/v1/chat/completions", json={"model": "order", "messages": long}).status_code == 400
     batches = [usage for path in (store.directory / "spool").iterdir() for usage in spool.read_batch(path)]
     counted = {usage.schema: usage.counters for usage in spool.sum_usage((), batches)}

@@ -1,8 +1,12 @@
 """The gates that compare devices with their past and with each other. They have no I/O."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from maskwire.resources.rollouts import DeviceCounts, Gates, Stage
+from maskwire_cli.dev.simulator.faults import faults_of, parse_fault
+from maskwire_cli.dev.simulator.traffic import Traffic
 from registry.monitoring.device_usage import MAX_PAST, RecentUsage
 from registry.rollouts.gates import silence
 from registry.rollouts.gates.comparison import DeviceEvidence
@@ -78,6 +82,28 @@ def test_each_gate_fails_its_own_regression_also_without_a_past_and_on_one_small
     assert not stops(devices(5, past=counts(**change), **change), rest)
     assert not stops(devices(5, **change), devices(20, **change))
     assert not stops(devices(5, past=counts(**change), old=change.get("old", False)))
+
+
+@pytest.mark.parametrize(
+    ("how", "gates"),
+    [
+        ("raise", {"errors"}),
+        ("slow", {"latency"}),
+        ("empty", {"nulls"}),
+        ("flags", {"flags", "review"}),
+        ("scores", {"quality"}),
+    ],
+)
+def test_the_simulators_faults_fail_the_gates_that_the_guide_names(how, gates):
+    traffic, fault = Traffic(1, None), parse_fault(f"工单@1.1.0:{how}:70%")
+    entry = SimpleNamespace(active=SimpleNamespace(version="1.1.0"), shadow=None)
+
+    def work(faults):
+        return traffic.usage(SimpleNamespace(schemas={"工单": entry}), 10_000, 600, faults)[0].counters
+
+    faults = [faults_of(number, [fault]) for number in range(10)]
+    assert sum(map(bool, faults)) == 7
+    assert stops([DeviceEvidence("m", work(each), work(())) for each in faults]) == dict.fromkeys(gates, "fail")
 
 
 def test_a_new_optional_field_that_stays_null_is_no_regression():
