@@ -233,7 +233,7 @@ class ServerSettings:
     heartbeat_seconds = _number(DEFAULT_HEARTBEAT_SECONDS, 1, 86_400, "the time between a device's heartbeats")
     rollout_webhook_url = _optional(partial(_http_url, allow_login=True), "where each rollout decision is posted")
     rollout_webhook_secret = _required(partial(_webhook_key, min_bytes=24), "at least 24 random bytes in base64")
-    keep_telemetry_days = _number(90, 1, _MAX_DAYS, "how long the samples of an ended rollout are kept")
+    keep_telemetry_days = _number(90, 1, _MAX_DAYS, "how long daily counters and an ended rollout's records are kept")
     keep_jobs_days = _number(30, 1, _MAX_DAYS, "how long a finished job is kept")
     keep_blobs_days = _number(7, 1, _MAX_DAYS, "how long an unused blob is kept")
 

@@ -22,14 +22,15 @@ from tests.support.fleet.visitor import Visitor, text_of
 ROLES = ("reader", "author", "operator", "admin")
 # Who may use a route, whatever it declares; the first match holds. It is the API's policy.
 POLICY = [
-    (r"\w+ /ui/(tokens|audit)\b.*", {"admin"}),
+    (r"\w+ /ui/(tokens|audit|fleet/{device}/team)\b.*", {"admin"}),
+    (r"POST /ui/team", set()),
     (r"\w+ /ui/(enrolment|rollouts/new)\b.*", {"operator", "admin"}),
     (r"\w+ /ui/(schemas/{name}/(cases|drafts)\b.*|playground/{name}/saving)", {"author", "admin"}),
     (r"GET .*|POST /ui/(checks|debugger/.*|playground/.*|schemas/{name}/(diffs|scores))", set(ROLES)),
     (r"POST /ui/(publish|schemas/{name}/(mode|versions/.*))", {"author", "admin"}),
     (r"POST .*", {"operator", "admin"}),
 ]
-OPEN = r"/ui/(login|logout|static/.*)"
+OPEN = r"/ui/(login|login/provider|login/callback|logout|static/.*)"
 
 
 @pytest.fixture(scope="module")
@@ -149,15 +150,19 @@ def test_bad_input_gets_a_page_that_names_it(admin):
         (admin.get("fleet?search=%00"), 400, "NUL"),
         (admin.get("fleet?search=%ff"), 400, "UTF-8"),
         (admin.get("fleet?status=odd"), 400, "one of online"),
-        (admin.get("fleet?label=site"), 400, "KEY=VALUE"),
+        (admin.get("fleet?label=site"), 200, "No device matches"),
         (admin.get(f"schemas?search={'x' * 257}"), 400, "limit of 256"),
         (admin.get("schemas/none"), 404, "no schema named 'none'"),
         (admin.get("no/such/page"), 404, "no page at this address"),
         (admin.get("static/router.py"), 404, "no such file"),
         (admin.send_form("publish", name="a b", schema="{}"), 400, "not a schema name"),
         (admin.send_form("publish", name="a", schema='{\r\n"a": 1, "a": 2}'), 400, "line 2"),
-        (admin.send_form("publish", name="a", schema="{}", reason="x" * 2001), 400, "reason: "),
-        (admin.send_form("tokens", name="a", role="enroll"), 400, "role: "),
+        (
+            admin.send_form("publish", name="a", schema="{}", reason="x" * 2001),
+            400,
+            "The reason can have at most 2,000 characters",
+        ),
+        (admin.send_form("tokens", name="a", role="enroll"), 400, "The role is not one of the choices"),
         (admin.send_form("enrolment", name="a", uses="1", expires_in="9", labels="site"), 400, "KEY=VALUE"),
     ]:
         assert said in text_of(answer, status)
