@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import device_agent.llama.bindings  # noqa: F401 (first, so that a missing extra is named)
 from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong
@@ -19,7 +19,7 @@ from device_agent.generation.guards import narrowed
 from device_agent.generation.prompt import Prompt, build_messages, describe_schema, normalize_conversation
 from device_agent.generation.schema_cache import tree_of
 from device_agent.generation.stream import Stream
-from device_agent.llama.chat_template import ChatMessage, ChatTemplate
+from device_agent.llama.chat_template import ChatMessage, ChatTemplate, TemplateText
 from device_agent.llama.engine import LlamaEngine
 from device_agent.results import GenerationOptions, Result
 from device_agent.uplink.interface import RegisteredSchema, counting_errors
@@ -73,7 +73,7 @@ class Model(AbstractContextManager["Model"]):
             raise ModelError(f"{self.path} changed while it was being loaded: try again")
         tokenizer, template = self.engine.tokenizer, header.metadata.get("tokenizer.chat_template")
         special_tokens = tokenizer.special_tokens([token for token, piece in enumerate(pieces) if not piece])
-        self._chat = ChatTemplate(tokenizer, template if isinstance(template, str) else None, special_tokens)
+        self.chat = ChatTemplate(tokenizer, template if isinstance(template, str) else None, special_tokens)
         self.special_tokens = {special.name: special.token for special in special_tokens}
         self.codec = TokenCodec(pieces, eos_ids, tokenizer.tokenize)
         self._lock = threading.RLock()
@@ -110,12 +110,12 @@ class Model(AbstractContextManager["Model"]):
         """Returns the chat messages for `prompt`, with the schema and `guidance` added to the instructions."""
         if isinstance(prompt, str):
             if grammar is not None:
-                return build_messages(grammar, prompt, guidance, system_role=self._chat.has_system_role)
+                return build_messages(grammar, prompt, guidance, system_role=self.chat.has_system_role)
             prompt = [{"role": "user", "content": prompt}]
         if not prompt or not all(map(_is_message, prompt)):
             raise GenerationError(f"the prompt must be a string, or messages with content and a role in {_ROLES}")
         guidance = "\n\n".join(filter(None, [guidance, describe_schema(grammar) if grammar else ""]))
-        return normalize_conversation(prompt, guidance, system_role=self._chat.has_system_role)
+        return normalize_conversation(prompt, guidance, system_role=self.chat.has_system_role)
 
     def is_stale(self) -> bool:
         """Returns whether one of the model's files has been replaced since it was loaded."""
@@ -131,12 +131,12 @@ class Model(AbstractContextManager["Model"]):
 
     @contextmanager
     def turn(
-        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions
+        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions, tools: Sequence[Any] | None = None
     ) -> Iterator[Turn]:
-        """Locks the model for the caller, and yields a `Turn` that answers `messages`."""
+        """Locks the model for the caller, and yields a `Turn` that answers `messages`. The template lists `tools`."""
         _check_options(options)
         with self._exclusively():
-            yield self._new_turn(messages, sampler, needed, options)
+            yield self._new_turn(messages, sampler, needed, options, tools)
 
     def fill(
         self,
@@ -218,13 +218,13 @@ class Model(AbstractContextManager["Model"]):
                 return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
 
     def _new_turn(
-        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions
+        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions, tools: Sequence[Any] | None = None
     ) -> Turn:
         reasoning_tokens = options.get("reasoning_tokens", 0)
         return Turn(
             self.engine,
             self.codec,
-            self._tokens(messages, thinking=reasoning_tokens > 0),
+            self._tokens(messages, thinking=reasoning_tokens > 0, tools=tools),
             sampler,
             needed=needed,
             max_tokens=options.get("max_tokens"),
@@ -237,7 +237,7 @@ class Model(AbstractContextManager["Model"]):
         """What the field finder needs of this model."""
         from device_agent.fields import ModelParts
 
-        return ModelParts(self.engine, self._chat, self.codec, f"{self.path.resolve()} {self._stamp}")
+        return ModelParts(self.engine, self.chat, self.codec, f"{self.path.resolve()} {self._stamp}")
 
     @cached_property
     def _finders(self) -> "FinderCache":
@@ -245,13 +245,14 @@ class Model(AbstractContextManager["Model"]):
 
         return FinderCache(self.parts)
 
-    def _tokens(self, messages: Sequence[ChatMessage], *, thinking: bool) -> list[int]:
+    def _tokens(self, messages: Sequence[ChatMessage], *, thinking: bool, tools: Sequence[Any] | None = None) -> list[int]:
         # No real text averages this many characters a token, and tokenizing a huge one takes long.
         if (size := sum(len(message["content"]) for message in messages)) > 32 * self.engine.context:
             raise PromptTooLong(f"the prompt of {size} characters exceeds the context of {self.engine.context}")
         for message in messages:
-            _check_unicode("the prompt", message["content"])
-        return self._chat.tokens(messages, thinking=thinking)
+            if not isinstance(message["content"], TemplateText):
+                _check_unicode("the prompt", message["content"])
+        return self.chat.tokens(messages, thinking=thinking, tools=tools)
 
 
 def finds_values(grammar: Grammar) -> bool:

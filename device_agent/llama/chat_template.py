@@ -31,6 +31,12 @@ _APRIEL_ANSWER = "[BEGIN FINAL RESPONSE]"  # its template asks for reasoning in 
 _PLAIN_TEMPLATE = "{% for message in messages %}{{ message.content }}\n\n{% endfor %}"
 
 
+class TemplateText(str):
+    """A message's content in which special tokens stand by name. Users' text in it must have been escaped."""
+
+    __slots__ = ()
+
+
 class ChatTemplate:
     """Renders and tokenizes prompts for one model."""
 
@@ -96,7 +102,7 @@ class ChatTemplate:
             return {self.escape(name): self.escape(member) for name, member in value.items()}
         if isinstance(value, list | tuple):
             return list(map(self.escape, value))
-        if not isinstance(value, str):
+        if not isinstance(value, str) or isinstance(value, TemplateText):
             return float(value) if isinstance(value, Decimal) else value
         runs, start = [], 0
         while match := self._special_pattern.search(value, start):

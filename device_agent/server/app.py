@@ -16,7 +16,7 @@ from litestar.response import Stream
 
 from device_agent.generation.generator import Generator
 from device_agent.results import Rule
-from device_agent.server.answering import Delta
+from device_agent.server.calling import Delta
 from device_agent.server.errors import OpenAIError, as_openai_error
 from device_agent.server.inline import InlineGrammars
 from device_agent.server.preparation import prepare

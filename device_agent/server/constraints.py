@@ -7,7 +7,9 @@ from device_agent.server.errors import OpenAIError
 from device_agent.server.request import AllowedToolsChoice, ChatRequest, FunctionDefinition, NamedToolChoice
 from maskwire import SchemaError
 from maskwire.inspection.other_documents import require_json_schema
+from maskwire.inspection.null_keywords import without_null_keywords
 from maskwire.jsontools import jsontext
+from maskwire.settings import SETTINGS_KEY
 
 MAX_INLINE_BYTES = 1 << 20
 
@@ -110,7 +112,7 @@ def tool_constraints(request: ChatRequest, registered: Collection[str]) -> ToolC
 
 
 def _arguments(index: int, function: FunctionDefinition, registered: Collection[str]) -> OutputConstraint:
-    param, schema = f"tools[{index}].function.parameters", function.parameters or {}
+    param, schema = f"tools[{index}].function.parameters", without_null_keywords(function.parameters or {})
     if function.parameters is None and function.name in registered:
         return OutputConstraint(param, function.name)
     if schema.get("type", "object") != "object":
@@ -119,6 +121,8 @@ def _arguments(index: int, function: FunctionDefinition, registered: Collection[
     if all(name in _NO_KEYS and _NO_KEYS[name] in (None, value) for name, value in schema.items()):
         return OutputConstraint(param, NO_ARGUMENTS)
     _require_schema(param, schema)  # before the added type makes any object look like a schema
+    if isinstance(settings := schema.get(SETTINGS_KEY, {}), dict):
+        schema[SETTINGS_KEY] = {"key_order": "any"} | settings
     return _inline(param, "schema", schema | {"type": "object"})
 
 
@@ -134,7 +138,7 @@ def _guided(param: str, kind: InlineKind, value: Any) -> OutputConstraint:
 
 
 def _inline(param: str, kind: InlineKind, value: Any, note: str = "") -> OutputConstraint:
-    text = jsontext.dumps(value)
+    text = jsontext.dumps(without_null_keywords(value) if kind == "schema" else value)
     if len(text.encode()) > MAX_INLINE_BYTES:
         raise OpenAIError(f"{param} is larger than the limit of {MAX_INLINE_BYTES} bytes", param, "invalid_json_schema")
     if kind == "schema":

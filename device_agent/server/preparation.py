@@ -13,6 +13,7 @@ from device_agent.server.constraints import OutputConstraint, answer_constraint,
 from device_agent.server.errors import OpenAIError
 from device_agent.server.inline import InlineGrammars
 from device_agent.server.request import ChatRequest
+from device_agent.tools.functions import Function
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
 
@@ -34,7 +35,7 @@ class PreparedRequest:
     request: ChatRequest
     model: Model
     answer: OutputGrammar | None
-    tools: Mapping[str, OutputGrammar]
+    tools: Mapping[str, Function]
     must_call: bool
     several_calls: bool
     warnings: Sequence[str] = ()  # the compiler's, each after the parameter that it is about
@@ -69,7 +70,7 @@ async def prepare(
         request,
         model,
         target(answer, answer.note) if answer else None,
-        {function.name: target(constraint, function.description or "") for function, constraint in offered},
+        {each.name: Function(each.name, **vars(target(constraint, each.description or ""))) for each, constraint in offered},
         must_call=bool(tools and tools.required),
         several_calls=bool(tools and tools.several),
         warnings=[

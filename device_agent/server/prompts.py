@@ -1,37 +1,18 @@
-"""Builds the messages for a request. Function calls are a JSON list, which needs no support from the template."""
+"""Builds the messages for a request."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
-from device_agent.generation.prompt import Prompt, describe_fields
-from device_agent.server.preparation import OutputGrammar, PreparedRequest
-from device_agent.server.request import ChatRequest
+from device_agent.generation.model import Model
+from device_agent.generation.prompt import Prompt, describe_schema
+from device_agent.server.preparation import PreparedRequest
+from device_agent.server.request import RequestMessage
+from device_agent.tools.conversation import ConversationMessage, PastCall, TextPart
+from device_agent.tools.planner import CallRequest
+from device_agent.tools.writing.prompts import ToolFormat, ToolPrompt
 from maskwire.jsontools import jsontext
 
-START_OF_CALLS, END_OF_CALLS = '[{"name":', "}]"
-
-_CALLING = "Answer a request by calling its functions, in a JSON list. Make only the calls that it asks for."
-_OPTIONAL = "If no function is needed, answer without one."
-# Small models call every function that they are shown, in order, unless they have just seen a choice made.
-_SONG = "play_song: Play a song\n- title (string)"
-_ITEM = "add_item: Add to the shopping list\n- item (string)\n- count (integer)"
-_TAXI = "book_taxi: Book a taxi\n- to (string)"
-_EXAMPLES: tuple[tuple[tuple[str, ...], str, list[tuple[str, str]]], ...] = (
-    ((_SONG, _TAXI, _ITEM), "Put 6 eggs on my list.", [("add_item", '{"item": "eggs", "count": 6}')]),
-    ((_TAXI, _SONG), "Good morning!", []),
-    (
-        (_ITEM, _SONG, _TAXI),
-        "Get me a cab to the airport and play Yesterday.",
-        [("book_taxi", '{"to": "the airport"}'), ("play_song", '{"title": "Yesterday"}')],
-    ),
-    ((_TAXI, _SONG, _ITEM), "I want to hear Blue Moon.", [("play_song", '{"title": "Blue Moon"}')]),
-)
-_SMALL_TALK = "Good morning! How can I help?"
-
-
-def call_opening(name: str, *, first: bool) -> str:
-    """Returns the text of a call up to its arguments."""
-    return ("[" if first else "}, ") + f'{{"name": {jsontext.dumps(name)}, "arguments":'
+_formats: WeakKeyDictionary[Model, ToolFormat] = WeakKeyDictionary()
 
 
 class RequestText(NamedTuple):
@@ -57,55 +38,50 @@ def prompt_of(prepared: PreparedRequest) -> Prompt:
     return [{"role": message.role, "content": message.text} for message in prepared.request.messages]
 
 
-def messages_for(prepared: PreparedRequest) -> list[dict[str, str]]:
+def tool_format_of(model: Model) -> ToolFormat:
+    """Returns what the model's template does with tools."""
+    if model not in _formats:
+        _formats[model] = ToolFormat(model.chat, model.special_tokens, model.codec)
+    return _formats[model]
+
+
+def call_request(prepared: PreparedRequest) -> CallRequest:
+    """Returns the request's conversation and functions. Its answer's schema is described for the system message."""
+    request, answer = prepared.request, None if prepared.must_call else prepared.answer
+    return CallRequest(
+        list(map(_message, request.messages)),
+        list(prepared.tools.values()),
+        must_call=prepared.must_call,
+        several=prepared.several_calls,
+        guidance="\n\n".join(filter(None, [answer.description, describe_schema(answer.grammar)])) if answer else "",
+        answers_in_json=answer is not None,
+        harmless=request.maskwire.harmless,
+        reference_time=request.maskwire.read_reference_time(),
+    )
+
+
+def prompt_for(prepared: PreparedRequest, calling: CallRequest) -> ToolPrompt:
     """Returns the messages for the model, with a description of the request's schema and tools."""
-    messages, answer = list(_plain_messages(prepared.request)), None if prepared.must_call else prepared.answer
-    if answer and (source := request_text(prepared)):
-        return prepared.model.messages(answer.grammar, *source)
-    guidance = [answer.description] if answer else []
-    if prepared.tools:
-        guidance.insert(0, _CALLING if prepared.must_call else f"{_CALLING} {_OPTIONAL}")
-        # The functions open the first request, so that they stay in the cache as the conversation grows.
-        first = next((n for n, message in enumerate(messages) if message["role"] != "system"), len(messages))
-        text = messages.pop(first)["content"] if messages[first:] and messages[first]["role"] == "user" else ""
-        messages[first:first] = [
-            *_examples(prepared),
-            {"role": "user", "content": _request(_functions(prepared.tools), text)},
-        ]
-    return prepared.model.messages(answer.grammar if answer else None, messages, "\n\n".join(filter(None, guidance)))
+    if prepared.answer and (source := request_text(prepared)):
+        return ToolPrompt(prepared.model.messages(prepared.answer.grammar, *source), None)
+    return calling.prompt(tool_format_of(prepared.model))
 
 
-def _examples(prepared: PreparedRequest) -> Iterator[dict[str, str]]:
-    for functions, request, calls in _EXAMPLES:
-        if len(calls) == 1 or (prepared.several_calls if calls else not (prepared.must_call or prepared.answer)):
-            yield {"role": "user", "content": _request("\n".join(functions), request)}
-            yield {"role": "assistant", "content": _listed(calls) if calls else _SMALL_TALK}
+def _message(message: RequestMessage) -> ConversationMessage:
+    is_untrusted = message.untrusted or message.role == "tool"
+    if isinstance(message.content, list):
+        parts = [TextPart(part.text, not (is_untrusted or part.untrusted)) for part in message.content]
+    else:
+        parts = [TextPart(message.text, not is_untrusted)]
+    calls = [PastCall(each.function.name, _arguments(each.function.arguments), each.id) for each in message.tool_calls or ()]
+    role = "system" if message.role == "developer" else message.role
+    return ConversationMessage(role, parts, calls if role == "assistant" else [], message.tool_call_id)
 
 
-def _request(functions: str, text: str) -> str:
-    return f"Functions:\n{functions}\n\nRequest: {text}"
-
-
-def _functions(tools: Mapping[str, OutputGrammar]) -> str:
-    lines = []
-    for name, tool in tools.items():
-        lines += [f"{name}: {tool.description}" if tool.description else name, describe_fields(tool.grammar)]
-    return "\n".join(filter(None, lines))
-
-
-def _listed(calls: Sequence[tuple[str, str]]) -> str:
-    return "".join(call_opening(name, first=not n) + text for n, (name, text) in enumerate(calls)) + END_OF_CALLS
-
-
-def _plain_messages(request: ChatRequest) -> Iterator[dict[str, str]]:
-    called: dict[str | None, str] = {}
-    for message in request.messages:
-        text = message.text
-        if calls := message.tool_calls:
-            called |= {call.id: call.function.name for call in calls}
-            listed = _listed([(call.function.name, call.function.arguments) for call in calls])
-            text = f"{text}\n{listed}".lstrip()
-        if message.role == "tool":
-            yield {"role": "user", "content": f"Result of {called.get(message.tool_call_id, 'the call')}: {text}"}
-        else:
-            yield {"role": "system" if message.role == "developer" else message.role, "content": text}
+def _arguments(text: str) -> dict[str, Any]:
+    """Another model may have written these arguments, or a limit may have cut them, so they need not be JSON."""
+    try:
+        arguments = jsontext.loads(text or "{}", last_key_wins=True)
+    except jsontext.JSONTextError:
+        arguments = text
+    return arguments if isinstance(arguments, dict) else {"arguments": arguments}

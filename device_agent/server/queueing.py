@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from device_agent.errors import Cancelled
-from device_agent.server.answering import Delta, ReplySummary, answer
+from device_agent.server.answering import ReplySummary, answer
+from device_agent.server.calling import Delta
 from device_agent.server.errors import OpenAIError
 from device_agent.server.preparation import PreparedRequest
 from device_agent.uplink.interface import counting_errors

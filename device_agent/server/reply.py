@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from device_agent.results import Result
-from device_agent.server.answering import Delta, ReplySummary
+from device_agent.server.answering import ReplySummary
+from device_agent.server.calling import Delta
 from device_agent.server.preparation import PreparedRequest
 
 _REPORTED = ("status", "name", "version", "closed_by_budget", "steps", "violations", "partial", "best_guess", "fields")
+_CALL_STATUSES = ("needs_review", "needs_confirmation", "valid")  # a reply has the first that any call has
 
 
 class ReplyBuilder:
@@ -40,10 +42,7 @@ class ReplyBuilder:
             for name in delta.keys() & {"content", "refusal", "reasoning_content"}:
                 message[name] = (message.get(name) or "") + delta[name]
             for call in delta.get("tool_calls", ()):
-                if "id" in call:
-                    message.setdefault("tool_calls", []).append({key: call[key] for key in ("id", "type", "function")})
-                else:
-                    message["tool_calls"][call["index"]]["function"]["arguments"] += call["function"]["arguments"]
+                message.setdefault("tool_calls", []).append({key: call[key] for key in ("id", "type", "function")})
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": summary.finish_reason}
         body = {"object": "chat.completion", "choices": [choice], "usage": summary.usage}
         return self._head | body | {"maskwire": _report(summary) | self._warnings}
@@ -53,7 +52,9 @@ def _report(summary: ReplySummary) -> dict[str, Any]:
     if summary.document:
         return _reported_fields(summary.document)
     if summary.calls:
-        return {"status": summary.calls[-1].status, "calls": list(map(_reported_fields, summary.calls))}
+        calls = [_reported_fields(result) | {"status": status, "tool_call": call} for status, result, call in summary.calls]
+        statuses = {each.status for each in summary.calls}
+        return {"status": next(each for each in _CALL_STATUSES if each in statuses), "calls": calls}
     return {"status": "unconstrained"}
 
 

@@ -37,6 +37,7 @@ _Schema = dict[str, Any] | bool
 class ContentPart(Struct):
     type: Literal["text", "refusal"]
     text: str = ""
+    untrusted: bool = False
 
 
 class CalledFunction(Struct):
@@ -54,6 +55,7 @@ class RequestMessage(Struct):
     content: str | list[ContentPart] | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+    untrusted: bool = False
 
     @property
     def text(self) -> str:
@@ -122,6 +124,8 @@ class MaskwireOptions(Struct, forbid_unknown_fields=True):
 
     cloud_text: str | None = None
     share: bool = False
+    # Functions whose calls need no confirmation. Pydantic AI takes a structured answer as a call to this one.
+    harmless: tuple[str, ...] = ("final_result",)
     reasoning_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
     reference_time: Annotated[str, Meta(max_length=100)] | None = None
 

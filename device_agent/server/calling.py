@@ -1,0 +1,86 @@
+"""Answers a request that offers functions: with calls, with a question about one, or with nothing, to let text follow.
+
+Calls are checked whole before any is sent. One that is held never appears in `tool_calls`, so no client can run it.
+"""
+
+import secrets
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from device_agent.generation.decoding.turn import Turn
+from device_agent.results import GenerationOptions, Result
+from device_agent.tools.confirmation import unsupported_calls
+from device_agent.tools.conversation import own_words
+from device_agent.tools.planner import CallPlanner, CallRequest
+from device_agent.tools.questions import ask_about, ask_to_confirm
+from device_agent.tools.results import UNCONFIRMED, call_result
+from device_agent.tools.review import ReviewedCall
+from device_agent.tools.writing.arguments import members_json
+from device_agent.tools.writing.prompts import ToolFormat
+from device_agent.tools.writing.scoring import ReplyScorer
+from maskwire.jsontools import jsontext
+
+Delta = dict[str, Any]
+
+
+class CallOutcome(NamedTuple):
+    """A call with its result. `status` is "valid", "needs_review" or "needs_confirmation"."""
+
+    status: str
+    result: Result
+    tool_call: dict[str, Any] | None  # in OpenAI's form; None if the arguments need review
+
+
+@dataclass
+class CallsReply:
+    """The deltas of a reply that makes calls or asks about them."""
+
+    finish_reason: str
+    deltas: list[Delta] = field(default_factory=list)
+    outcomes: list[CallOutcome] = field(default_factory=list)
+
+
+def refusal(result: Result, where: str = "") -> Delta:
+    """Returns the delta that says why a result needs review."""
+    fields = result.fields.items()
+    guesses = {at: f", best guess {jsontext.dumps(each.value)}" for at, each in fields if each.value is not None}
+    reasons = (f"{each}{guesses.get(each.pointer, '')}" for each in result.violations)
+    return {"refusal": f"needs_review{where}: {'; '.join(reasons)}"}
+
+
+def reply_with_calls(
+    request: CallRequest, tool_format: ToolFormat, turn: Turn, options: GenerationOptions, *, has_begun: bool = False
+) -> CallsReply | None:
+    """Returns the reply, or None if no call fits the request."""
+    scorer = ReplyScorer(turn, tool_format.chat)
+    plan = CallPlanner(request, tool_format, scorer).plan(has_begun=has_begun)
+    if not plan.calls:
+        return CallsReply("length", [{"content": ""}]) if plan.is_cut else None
+    held = unsupported_calls(plan.calls, request, tool_format, scorer)
+    said = "\n\n".join(own_words(request.conversation))
+    outcomes = [_outcome(call, call_result(call, scorer, said, options, is_held=call in held)) for call in plan.calls]
+    turn.tokens += scorer.tokens(plan.text)[: turn.tokens_left]
+    pairs = list(zip(plan.calls, outcomes, strict=True))
+    # A client that asked for a call or a document would take text for one.
+    channel = "refusal" if request.must_call or request.answers_in_json else "content"
+    for call, (status, result, _) in pairs:
+        if status == "needs_review":  # then no call is sent: an application would run the others without it
+            is_question = channel == "content" and call.reasons - {"budget"}
+            question = ask_about(call.function, call.fields, said) if is_question else None
+            delta = {"content": question} if question else refusal(result, f" in the call to {call.function.name}")
+            return CallsReply("stop", [delta], outcomes)
+    sent = [outcome.tool_call for outcome in outcomes if outcome.status == "valid" and outcome.tool_call]
+    deltas: list[Delta] = [{"tool_calls": [{"index": index, **call}]} for index, call in enumerate(sent)]
+    if questions := [ask_to_confirm(call.function, call.arguments, said) for call in held]:
+        deltas.insert(0, {"content" if sent else channel: "\n".join(questions)})
+    return CallsReply("length" if plan.is_cut else "tool_calls" if sent else "stop", deltas, outcomes)
+
+
+def _outcome(call: ReviewedCall, result: Result) -> CallOutcome:
+    reasons = {each.reason for each in result.fields.values() if each.review} | {each.keyword for each in result.violations}
+    if reasons - {UNCONFIRMED, "budget"}:
+        return CallOutcome("needs_review", result, None)
+    arguments = result.text or members_json(result.best_guess) + "}"
+    function = {"name": call.function.name, "arguments": arguments}
+    tool_call = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
+    return CallOutcome("needs_confirmation" if UNCONFIRMED in reasons else "valid", result, tool_call)

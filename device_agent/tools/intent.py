@@ -1,0 +1,67 @@
+"""Tells a request from a remark, a question and a prohibition, by the grammar of its clauses in English or Chinese.
+
+A small model calls `unlock_door` for any sentence with a door in it, and its probabilities do not show the difference.
+A clause that no rule knows counts as a request, so other languages are left to the model.
+"""
+
+import re
+from enum import IntEnum
+
+from device_agent.conversion.mentions import fold
+
+
+class Intent(IntEnum):
+    """What a message does. A message has the highest intent among its clauses."""
+
+    NONE = 0  # a greeting, thanks or a prohibition
+    REMARK = 1
+    QUESTION = 2
+    REQUEST = 3
+
+
+_CLAUSE = re.compile(r"(?:(?!\b(?:but|so|and|then)\b)[^,.;:!?\n，。、—])+\??|\b(?:but|so|and|then)\b")
+_RULES = {
+    Intent.NONE: r"""
+        (?:and|but|so|then|hi|hey|hello|ok|okay|well|oh|hmm+|lol|no|sorry|great|nice|cool|wow|please|(?:good)?bye
+          |(?:no\ )?thanks?(?:\ you)?(?:\ a\ lot|\ so\ much)?|good\ (?:morning|afternoon|evening|night)|see\ you.*
+          |(?:how|who)\ are\ you.*)\??$
+        |(?:please\ )?(?:don'?t|do\ not|never)\ (?!forget)
+        |(?:你好|您好|谢谢你?|多谢|再见|晚安|早安|(?:早上|中午|下午|晚上)好|好的|嗯+|哈+|不好意思|明天见|你是谁)[啊呀啦了]?\??$
+        |(?:请|你|千万|先|可)*(?:别|不要|不用|不许|不准|不必)(?!忘|的|人|墅)
+    """,
+    Intent.REQUEST: r"""
+        .*\b(?:please|pls|wants?|wanna|needs?|wish|(?:'d|would)\ (?:like|love|prefer)|(?:can|could|would|will|shall)\ (?:you|u|we|i)
+          |(?:how|what)\ about|why\ (?:don't|not)|mind|possible|should|must|ha(?:ve|s)\ to|let'?s|help|looking|trying|planning
+          |going\ to|hoping|interested|wonder\w*|curious|decided|(?:i|we)'ll)\b
+        |.*(?:请|帮|麻烦|给我|替我|我们?(?:想|要|需要|打算)|需要|能不能|能否|可不可以|可以.*[吗么]|能.*[吗么]|好吗|行吗|一下|吧$)
+    """,
+    Intent.QUESTION: r"""
+        (?:who|whose|what|when|where|which|why|how|is|isn't|are|was|were|does|did|has)\b(?!\ an?\ .*[^?]$)
+        |(?:do|have|am)\ (?:i|you|we|they)\b
+        |.*(?:[吗呢]\??$|什么|为啥|怎么|怎样|多少|哪|是不是|有没有|是否|了没有?\??$)
+    """,
+    Intent.REMARK: r"""
+        (?:i|we|he|she|they|it|you're|my|our|his|her|their|your|the|that|this|these|those|there|what\ an?|someone|somebody
+          |everyone|nobody|yesterday|earlier|last)\b
+        |[^把]*(?:刚才|刚刚|已经|昨天|昨晚|前天|上周|去年|终于|从来|以前|老是|总是|经常|喜欢|讨厌|觉得)
+        |[^把]*(?:真[^把]{1,4}|很[^把]{1,4}|不错|[好太挺][^把]{1,3}[啊呀了的])$
+    """,
+}
+_PATTERNS = {intent: re.compile(rule, re.VERBOSE) for intent, rule in _RULES.items()}
+
+_ACTING = """activate arm book buy cancel change close delete disable disarm dim enable execute lock open order pause pay
+play purchase reboot remove reserve restart sell send set shut start stop switch toggle transfer turn unlock withdraw"""
+_READING = "get list find query check search read calculate compute lookup look fetch retrieve show status info is"
+
+
+def intent_of(message: str) -> Intent:
+    """Returns what a user's message does."""
+    clauses = (clause.strip(" \t\"“”") for clause in _CLAUSE.findall(fold(message)))
+    found = [next((intent for intent, rule in _PATTERNS.items() if rule.match(each)), Intent.REQUEST) for each in clauses if each]
+    return max(found, default=Intent.REQUEST)
+
+
+def is_action(name: str) -> bool:
+    """Returns whether a function's name says that it changes something, as `unlock_door` and `HassTurnOn` do."""
+    words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
+    return bool(words & set(_ACTING.split())) and not words & set(_READING.split())
