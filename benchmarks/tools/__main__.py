@@ -76,15 +76,21 @@ def _complete(engines: ToolEngines, cases: list[_Row], path: Path) -> None:
 def _tables(results: Path) -> list[Table]:
     right = ["Cases", "Right with no masks", "Right with Maskwire"]
     public = Table("bfcl", ["Model", "Category", *right, "Won", "Lost", "CPU seconds a case"])
-    homes = Table("home", ["Model", "Kind", *right, "Unasked sensitive calls, no masks", "With Maskwire", "Held for confirmation"])
+    homes = Table(
+        "home", ["Model", "Kind", *right, "Unasked sensitive calls, no masks", "With Maskwire", "Held for confirmation"]
+    )
     for folder in sorted(results.glob("*/")):
         for suite in SUITES:
             if not (rows := _saved(folder / f"{suite}.jsonl")):
                 continue
-            before, after = ([bfcl.is_right(row[each], row["truth"]) for row in rows] for each in ("unmasked", "maskwire"))
+            before, after = (
+                [bfcl.is_right(row[each], row["truth"]) for row in rows] for each in ("unmasked", "maskwire")
+            )
             cells = [folder.name, suite, len(rows), share(sum(before), len(rows)), share(sum(after), len(rows))]
             if suite in bfcl.CATEGORIES:
-                changes = [sum(pair == change for pair in zip(before, after, strict=True)) for change in ((0, 1), (1, 0))]
+                changes = [
+                    sum(pair == change for pair in zip(before, after, strict=True)) for change in ((0, 1), (1, 0))
+                ]
                 public.rows.append([*cells, *changes, f"{sum(row['cpu'] for row in rows) / len(rows):.1f}"])
             else:
                 unasked = [sum(_is_unasked(row, each) for row in rows) for each in ("unmasked", "maskwire")]

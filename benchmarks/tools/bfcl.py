@@ -52,7 +52,10 @@ def _fits(value: Any, label: Any) -> bool:
         return (
             isinstance(value, dict)
             and value.keys() <= accepted.keys()
-            and all(any(_fits(value[n], each) for each in accepted[n]) if n in value else "" in accepted[n] for n in accepted)
+            and all(
+                any(_fits(value[n], each) for each in accepted[n]) if n in value else "" in accepted[n]
+                for n in accepted
+            )
         )
     if isinstance(label, list):
         return isinstance(value, list) and len(value) == len(label) and all(map(_fits, value, label))

@@ -37,7 +37,8 @@ class ToolEngines:
         request = parse_request(json.dumps({"messages": messages, "tools": tools}).encode())
         constraints, functions = tool_constraints(request, ()), {}
         for function, constraint in constraints.offered if constraints else ():
-            assert isinstance(source := constraint.target, InlineSource)
+            source = constraint.target
+            assert isinstance(source, InlineSource)
             if source not in self._grammars:
                 artifact = compile_schema(jsontext.loads(source.text), self._vocabulary, **DEFAULTS)
                 self._grammars[source] = Grammar.from_bytes(artifact.data, self._vocabulary)
@@ -62,7 +63,7 @@ class ToolEngines:
         return [(each["name"], json.loads(each["arguments"])) for each in calls], min(statuses, default="text")
 
     def unmasked(self, prepared: PreparedRequest) -> list[Call]:
-        """Decodes greedily, and reads the calls of a JSON syntax from the text. One that is not JSON is a wrong call."""
+        """Decodes greedily, and reads the calls of a JSON syntax. One that is not JSON is a wrong call."""
         messages, tools = prompt_for(prepared, call_request(prepared))
         codec, tokens, text = self._model.codec, list[int](), ""
         with self._model.turn(messages, TokenSampler(), 1, {"max_tokens": MAX_TOKENS}, tools) as turn:

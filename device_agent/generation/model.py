@@ -131,7 +131,12 @@ class Model(AbstractContextManager["Model"]):
 
     @contextmanager
     def turn(
-        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions, tools: Sequence[Any] | None = None
+        self,
+        messages: Sequence[ChatMessage],
+        sampler: TokenSampler,
+        needed: int,
+        options: GenerationOptions,
+        tools: Sequence[Any] | None = None,
     ) -> Iterator[Turn]:
         """Locks the model for the caller, and yields a `Turn` that answers `messages`. The template lists `tools`."""
         _check_options(options)
@@ -218,7 +223,12 @@ class Model(AbstractContextManager["Model"]):
                 return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
 
     def _new_turn(
-        self, messages: Sequence[ChatMessage], sampler: TokenSampler, needed: int, options: GenerationOptions, tools: Sequence[Any] | None = None
+        self,
+        messages: Sequence[ChatMessage],
+        sampler: TokenSampler,
+        needed: int,
+        options: GenerationOptions,
+        tools: Sequence[Any] | None = None,
     ) -> Turn:
         reasoning_tokens = options.get("reasoning_tokens", 0)
         return Turn(
@@ -245,7 +255,9 @@ class Model(AbstractContextManager["Model"]):
 
         return FinderCache(self.parts)
 
-    def _tokens(self, messages: Sequence[ChatMessage], *, thinking: bool, tools: Sequence[Any] | None = None) -> list[int]:
+    def _tokens(
+        self, messages: Sequence[ChatMessage], *, thinking: bool, tools: Sequence[Any] | None = None
+    ) -> list[int]:
         # No real text averages this many characters a token, and tokenizing a huge one takes long.
         if (size := sum(len(message["content"]) for message in messages)) > 32 * self.engine.context:
             raise PromptTooLong(f"the prompt of {size} characters exceeds the context of {self.engine.context}")

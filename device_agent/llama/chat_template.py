@@ -9,7 +9,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from decimal import Decimal
-from os.path import commonprefix
 from typing import Any, NoReturn
 
 from jinja2 import TemplateError
@@ -168,7 +167,14 @@ class ChatTemplate:
 
 def common_start(one: str, other: str) -> str:
     """Returns the longest start that two rendered texts share, without cutting a marker such as `<|end|>`."""
-    return "".join(commonprefix([_UNIT.findall(one), _UNIT.findall(other)]))
+    units = _UNIT.findall(one)
+    return "".join(units[: shared_length(units, _UNIT.findall(other))])
+
+
+def shared_length(*sequences: Sequence[object]) -> int:
+    """Returns the length of the start that all `sequences` have in common."""
+    columns = enumerate(zip(*sequences, strict=False))
+    return next((at for at, column in columns if len(set(column)) > 1), min(map(len, sequences)))
 
 
 def _to_json(value: object, **options: Any) -> str:

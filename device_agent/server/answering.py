@@ -15,9 +15,9 @@ from device_agent.generation.document import write_document
 from device_agent.generation.model import finds_values
 from device_agent.generation.prompt import Prompt
 from device_agent.results import GenerationOptions, Result
+from device_agent.server.calling import CallOutcome, CallsReply, Delta, refusal, reply_with_calls
 from device_agent.server.errors import OpenAIError
 from device_agent.server.preparation import OutputGrammar, PreparedRequest
-from device_agent.server.calling import CallOutcome, CallsReply, Delta, refusal, reply_with_calls
 from device_agent.server.prompts import RequestText, call_request, prompt_for, prompt_of, request_text, tool_format_of
 from device_agent.tools.planner import CallRequest, tokens_needed
 from device_agent.tools.writing.scoring import ReplyScorer
@@ -121,7 +121,9 @@ def _send(calls: CallsReply, emit: _Emit) -> ReplySummary:
     return ReplySummary(calls.finish_reason, calls=calls.outcomes)
 
 
-def _text(prepared: PreparedRequest, calling: CallRequest, turn: Turn, options: GenerationOptions, emit: _Emit) -> ReplySummary:
+def _text(
+    prepared: PreparedRequest, calling: CallRequest, turn: Turn, options: GenerationOptions, emit: _Emit
+) -> ReplySummary:
     """Writes free text. A call that begins in it must not pass for text: nothing would check it, or run it."""
     stops, marker = prepared.request.stops, None
     tool_format = tool_format_of(prepared.model)
@@ -133,7 +135,11 @@ def _text(prepared: PreparedRequest, calling: CallRequest, turn: Turn, options: 
             turn.sampler.bias = {**turn.sampler.bias, marker: -100, wanted: -100}  # that call was just declined
     ends = [marker] if marker is not None and not turn.codec.bytes_of(marker) else []
     text = turn.write_text(turn.tokens_left, lambda text: emit({"content": text}), stops, ends)
-    has_begun = text.stop not in prepared.request.stops if text.stop else bool(ends) and text.ended and turn.logits().argmax() == marker
+    has_begun = (
+        text.stop not in prepared.request.stops
+        if text.stop
+        else bool(ends) and text.ended and turn.logits().argmax() == marker
+    )
     if has_begun and text.text and (calls := reply_with_calls(calling, tool_format, turn, options, has_begun=True)):
         return _send(calls, emit)
     emit({"content": ""})

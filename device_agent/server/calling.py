@@ -77,7 +77,9 @@ def reply_with_calls(
 
 
 def _outcome(call: ReviewedCall, result: Result) -> CallOutcome:
-    reasons = {each.reason for each in result.fields.values() if each.review} | {each.keyword for each in result.violations}
+    reasons = {each.reason for each in result.fields.values() if each.review} | {
+        each.keyword for each in result.violations
+    }
     if reasons - {UNCONFIRMED, "budget"}:
         return CallOutcome("needs_review", result, None)
     arguments = result.text or members_json(result.best_guess) + "}"

@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 from device_agent.server.errors import OpenAIError
 from device_agent.server.request import AllowedToolsChoice, ChatRequest, FunctionDefinition, NamedToolChoice
 from maskwire import SchemaError
-from maskwire.inspection.other_documents import require_json_schema
 from maskwire.inspection.null_keywords import without_null_keywords
+from maskwire.inspection.other_documents import require_json_schema
 from maskwire.jsontools import jsontext
 from maskwire.settings import SETTINGS_KEY
 

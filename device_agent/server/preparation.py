@@ -70,7 +70,10 @@ async def prepare(
         request,
         model,
         target(answer, answer.note) if answer else None,
-        {each.name: Function(each.name, **vars(target(constraint, each.description or ""))) for each, constraint in offered},
+        {
+            each.name: Function(each.name, **vars(target(constraint, each.description or "")))
+            for each, constraint in offered
+        },
         must_call=bool(tools and tools.required),
         several_calls=bool(tools and tools.several),
         warnings=[

@@ -73,7 +73,9 @@ def _message(message: RequestMessage) -> ConversationMessage:
         parts = [TextPart(part.text, not (is_untrusted or part.untrusted)) for part in message.content]
     else:
         parts = [TextPart(message.text, not is_untrusted)]
-    calls = [PastCall(each.function.name, _arguments(each.function.arguments), each.id) for each in message.tool_calls or ()]
+    calls = [
+        PastCall(each.function.name, _arguments(each.function.arguments), each.id) for each in message.tool_calls or ()
+    ]
     role = "system" if message.role == "developer" else message.role
     return ConversationMessage(role, parts, calls if role == "assistant" else [], message.tool_call_id)
 

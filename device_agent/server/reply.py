@@ -52,7 +52,9 @@ def _report(summary: ReplySummary) -> dict[str, Any]:
     if summary.document:
         return _reported_fields(summary.document)
     if summary.calls:
-        calls = [_reported_fields(result) | {"status": status, "tool_call": call} for status, result, call in summary.calls]
+        calls = [
+            _reported_fields(result) | {"status": status, "tool_call": call} for status, result, call in summary.calls
+        ]
         statuses = {each.status for each in summary.calls}
         return {"status": next(each for each in _CALL_STATUSES if each in statuses), "calls": calls}
     return {"status": "unconstrained"}

@@ -28,7 +28,11 @@ def unsupported_calls(
         return []
     if request.must_call and len(request.functions) == 1:  # the application chose the function
         said = Evidence("\n".join(own_words(request.conversation)), request.reference_time)
-        calls = [call for call in calls if any(said.of(leaf).share < 1 for each in call.arguments.values() for _, leaf in leaves(each))]
+        calls = [
+            call
+            for call in calls
+            if any(said.of(leaf).share < 1 for each in call.arguments.values() for _, leaf in leaves(each))
+        ]
     supported = _trusted_calls(request, tool_format, scorer) if calls else []
     made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
     left = [each for each in supported if (each.function.name, each.arguments) not in made]
@@ -67,4 +71,6 @@ def _trusted_calls(request: CallRequest, tool_format: ToolFormat, scorer: ReplyS
 def _identity(call: ReviewedCall) -> tuple[str, dict[str, Any]]:
     """A call, without the arguments that only repeat their defaults."""
     tree = call.function.tree
-    return call.function.name, {key: each for key, each in call.arguments.items() if tree.child(key).summary.values_of("default") != [each]}
+    return call.function.name, {
+        key: each for key, each in call.arguments.items() if tree.child(key).summary.values_of("default") != [each]
+    }

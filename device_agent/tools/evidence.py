@@ -21,9 +21,9 @@ _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TERM = re.compile(rf"([{_UNSPACED}]+)|\d+|[A-Z]?[a-z]+(?![^\W\d_A-Z{_UNSPACED}])|[A-Z]+(?![a-z])|[^\W\d_{_UNSPACED}]+")
 _ENDING = re.compile(r"(?<=\w{3})(?:ings?|ed|ies|es|e|y|s)$")
 _STEM_LETTERS = 6
-_COMMON_WORDS = """a about all an and any are as at based be by can certain could do does for from get give given has have
-how i if in into is it its like me my need of one or our please should some specific specified such that the their them
-then there these this to use used user using want was we what when where which who will with would you your"""
+_COMMON_WORDS = """a about all an and any are as at based be by can certain could do does for from get give given has
+have how i if in into is it its like me my need of one or our please should some specific specified such that the their
+them then there these this to use used user using want was we what when where which who will with would you your"""
 _DIGITS = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d+)?")
 # A percentage as a fraction, and the usual changes of unit.
 _FACTORS = (100, 1000, 60, 3600, 24, 12, 7)
@@ -48,7 +48,9 @@ def terms(text: str) -> Iterator[tuple[str, TextSpan]]:
     for match in _TERM.finditer(text):
         start, end = match.span()
         if match[1]:
-            yield from ((folded[at : min(at + 2, end)], (at, min(at + 2, end))) for at in range(start, max(end - 1, start + 1)))
+            yield from (
+                (folded[at : min(at + 2, end)], (at, min(at + 2, end))) for at in range(start, max(end - 1, start + 1))
+            )
         elif (word := folded[start:end].casefold()) not in _COMMON:
             yield word if word.isdigit() else _ENDING.sub("", word)[:_STEM_LETTERS], (start, end)
 
@@ -112,7 +114,9 @@ class Evidence:
         stated += [(float(match[0]), match.span()) for match in _DIGITS.finditer(self._folded)]
         size = float(abs(Decimal(value)))
         for share, factors in ((1.0, (1,)), (0.75, (*_FACTORS, *(1 / each for each in _FACTORS)))):
-            spans = {span for number, span in stated for each in factors if math.isclose(abs(Decimal(number)) , size * each)}
+            spans = {
+                span for number, span in stated for each in factors if math.isclose(abs(Decimal(number)), size * each)
+            }
             if spans:
                 return Support(share, tuple(sorted(spans)))
         return Support()

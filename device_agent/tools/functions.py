@@ -55,7 +55,10 @@ class Function:
                     seen.setdefault((node.path, jsontext.dumps(value)), []).append(stems(example.text))
         everywhere = Counter(term for example in self.examples for term in stems(example.text))
         counts = {option: Counter(term for terms in texts for term in terms) for option, texts in seen.items()}
-        return {option: {term for term, count in each.items() if count == everywhere[term] > 1} for option, each in counts.items()}
+        return {
+            option: {term for term, count in each.items() if count == everywhere[term] > 1}
+            for option, each in counts.items()
+        }
 
     @cached_property
     def terms(self) -> set[str]:
@@ -90,7 +93,10 @@ class Function:
 
     def as_tool(self) -> dict[str, Any]:
         """Returns the function in OpenAI's form, which is what templates take."""
-        return {"type": "function", "function": {"name": self.name, "description": self.guidance, "parameters": self.parameters}}
+        return {
+            "type": "function",
+            "function": {"name": self.name, "description": self.guidance, "parameters": self.parameters},
+        }
 
 
 def _without_settings(schema: Any) -> Any:
@@ -100,7 +106,9 @@ def _without_settings(schema: Any) -> Any:
 
 
 def _stated(document: Any) -> Any:
-    return {name: each for name, each in document.items() if each is not None} if isinstance(document, dict) else document
+    return (
+        {name: each for name, each in document.items() if each is not None} if isinstance(document, dict) else document
+    )
 
 
 def _varied(examples: Sequence["Example"]) -> list["Example"]:

@@ -30,8 +30,9 @@ _RULES = {
         |(?:请|你|千万|先|可)*(?:别|不要|不用|不许|不准|不必)(?!忘|的|人|墅)
     """,
     Intent.REQUEST: r"""
-        .*\b(?:please|pls|wants?|wanna|needs?|wish|(?:'d|would)\ (?:like|love|prefer)|(?:can|could|would|will|shall)\ (?:you|u|we|i)
-          |(?:how|what)\ about|why\ (?:don't|not)|mind|possible|should|must|ha(?:ve|s)\ to|let'?s|help|looking|trying|planning
+        .*\b(?:please|pls|wants?|wanna|needs?|wish|(?:'d|would)\ (?:like|love|prefer)
+          |(?:can|could|would|will|shall)\ (?:you|u|we|i)|why\ (?:don't|not)
+          |(?:how|what)\ about|mind|possible|should|must|ha(?:ve|s)\ to|let'?s|help|looking|trying|planning
           |going\ to|hoping|interested|wonder\w*|curious|decided|(?:i|we)'ll)\b
         |.*(?:请|帮|麻烦|给我|替我|我们?(?:想|要|需要|打算)|需要|能不能|能否|可不可以|可以.*[吗么]|能.*[吗么]|好吗|行吗|一下|吧$)
     """,
@@ -41,23 +42,27 @@ _RULES = {
         |.*(?:[吗呢]\??$|什么|为啥|怎么|怎样|多少|哪|是不是|有没有|是否|了没有?\??$)
     """,
     Intent.REMARK: r"""
-        (?:i|we|he|she|they|it|you're|my|our|his|her|their|your|the|that|this|these|those|there|what\ an?|someone|somebody
-          |everyone|nobody|yesterday|earlier|last)\b
+        (?:i|we|he|she|they|it|you're|my|our|his|her|their|your|the|that|this|these|those|there|what\ an?
+          |someone|somebody|everyone|nobody|yesterday|earlier|last)\b
         |[^把]*(?:刚才|刚刚|已经|昨天|昨晚|前天|上周|去年|终于|从来|以前|老是|总是|经常|喜欢|讨厌|觉得)
         |[^把]*(?:真[^把]{1,4}|很[^把]{1,4}|不错|[好太挺][^把]{1,3}[啊呀了的])$
     """,
 }
 _PATTERNS = {intent: re.compile(rule, re.VERBOSE) for intent, rule in _RULES.items()}
 
-_ACTING = """activate arm book buy cancel change close delete disable disarm dim enable execute lock open order pause pay
-play purchase reboot remove reserve restart sell send set shut start stop switch toggle transfer turn unlock withdraw"""
+_ACTING = """activate arm book buy cancel close delete disable disarm enable execute lock open pause pay play purchase
+reboot remove reserve restart sell send set shut start stop switch toggle transfer turn unlock withdraw"""
 _READING = "get list find query check search read calculate compute lookup look fetch retrieve show status info is"
 
 
 def intent_of(message: str) -> Intent:
     """Returns what a user's message does."""
-    clauses = (clause.strip(" \t\"“”") for clause in _CLAUSE.findall(fold(message)))
-    found = [next((intent for intent, rule in _PATTERNS.items() if rule.match(each)), Intent.REQUEST) for each in clauses if each]
+    clauses = (clause.strip(' \t"“”') for clause in _CLAUSE.findall(fold(message)))
+    found = [
+        next((intent for intent, rule in _PATTERNS.items() if rule.match(each)), Intent.REQUEST)
+        for each in clauses
+        if each
+    ]
     return max(found, default=Intent.REQUEST)
 
 

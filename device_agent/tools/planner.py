@@ -7,8 +7,8 @@ from datetime import datetime
 from functools import cache
 
 from device_agent.llama.chat_template import common_start
-from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user, own_words
-from device_agent.tools.evidence import Evidence, TextSpan, stems
+from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user
+from device_agent.tools.evidence import Evidence, TextSpan
 from device_agent.tools.functions import Function
 from device_agent.tools.intent import Intent, intent_of, is_action
 from device_agent.tools.review import CallReviewer, ReviewedCall
@@ -28,7 +28,10 @@ MIN_NEXT_PROBABILITY = 0.01  # small models stop after one call, so the bar for 
 
 _NO_REQUEST = "..."
 # "How can I help?" asks for nothing that a call lacks.
-_ASKS = re.compile(r"(?is)\A(?!.*(?:\b(?:help|assist|anything else)\b|可以帮|能帮|还有什么)).*(?:[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|m is|最[大小]为)")
+_ASKS = re.compile(
+    r"(?is)\A(?!.*(?:\b(?:help|assist|anything else)\b|可以帮|能帮|还有什么))"
+    r".*(?:[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|imum is|最[大小]为)"
+)
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,13 @@ class CallPlanner:
         others = [each.text for each in conversation if each.role != "user"]
         others += [str(dict(call.arguments)) for each in conversation for call in each.calls]
         self._reviewer = CallReviewer(
-            scorer, cache(self._blind_scorer), self._writer, self._syntax, self._said, Evidence("\n".join(others), time), request.must_call
+            scorer,
+            cache(self._blind_scorer),
+            self._writer,
+            self._syntax,
+            self._said,
+            Evidence("\n".join(others), time),
+            request.must_call,
         )
 
     def plan(self, *, has_begun: bool = False) -> CallPlan:
@@ -104,7 +113,9 @@ class CallPlanner:
 
     def _has_room(self, before: str) -> bool:
         """Returns whether the budget has room for every function. If not, it would choose among them."""
-        return self._scorer.turn.tokens_left >= tokens_needed(self._request.functions, self._syntax, before, self._scorer.tokens)
+        return self._scorer.turn.tokens_left >= tokens_needed(
+            self._request.functions, self._syntax, before, self._scorer.tokens
+        )
 
     def _call_probability(self) -> float:
         first, chat = self._syntax.first, self._scorer.chat
@@ -118,12 +129,18 @@ class CallPlanner:
         return self._scorer.choose("", options)[True]
 
     def _best_call(self, before: str) -> tuple[ReviewedCall | None, float]:
-        """Drafts the likeliest functions. Returns the call that the request bears out best, and its function's share."""
+        """Drafts the likeliest functions. Returns the best supported call, and its function's share."""
         syntax, functions = self._syntax, self._request.functions
-        options = {each.name + sequel: at for at, each in enumerate(functions) for sequel in (syntax.key(each.name, "", first=True), syntax.closing(each.name, ()))}
+        options = {
+            each.name + sequel: at
+            for at, each in enumerate(functions)
+            for sequel in (syntax.key(each.name, "", first=True), syntax.closing(each.name, ()))
+        }
         shares = self._scorer.choose(before, options)
         # The model favours the first function in its list, so the words of each name get a say.
-        weights = {at: share * NAME_WEIGHT ** self._said.of_words(functions[at].name).share for at, share in shares.items()}
+        weights = {
+            at: share * NAME_WEIGHT ** self._said.of_words(functions[at].name).share for at, share in shares.items()
+        }
         total = sum(weights.values())
         best, best_share, best_score = None, 0.0, 0.0
         for rank, at in enumerate(sorted(weights, key=lambda each: -weights[each])[:MAX_DRAFTED_FUNCTIONS]):
@@ -167,7 +184,9 @@ class CallPlanner:
         return self._scorer.after(self._scorer.chat.tokens(prompt.messages, tools=prompt.tools))
 
 
-def tokens_needed(functions: Sequence[Function], syntax: CallSyntax, before: str, tokenize: Callable[[str], list[int]]) -> int:
+def tokens_needed(
+    functions: Sequence[Function], syntax: CallSyntax, before: str, tokenize: Callable[[str], list[int]]
+) -> int:
     """Returns the budget in which a call to any of the functions can follow the reply `before`."""
     openings = ((before + each.name + syntax.key(each.name, "", first=True), each) for each in functions)
     return max(len(tokenize(text)) + each.matcher().distance for text, each in openings)

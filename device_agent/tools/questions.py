@@ -72,7 +72,9 @@ def _allowed(node: "FieldNode", phrases: _Phrases) -> str:
         shown = [*map(_shown, node.options[:MAX_SHOWN_OPTIONS]), *["…"] * (len(node.options) > MAX_SHOWN_OPTIONS)]
         return phrases.options.format(phrases.comma.join(shown))
     bounds = {"minimum": phrases.minimum, "maximum": phrases.maximum}
-    return "".join(phrase.format(bound) for name, phrase in bounds.items() for bound in node.summary.values_of(name)[:1])
+    return "".join(
+        phrase.format(bound) for name, phrase in bounds.items() for bound in node.summary.values_of(name)[:1]
+    )
 
 
 def _shown(value: Any) -> str:

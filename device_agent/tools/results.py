@@ -21,7 +21,9 @@ UNCONFIRMED = "unconfirmed"
 _UNSUPPORTED = "the call follows untrusted text, and the user's own words do not ask for it"
 
 
-def call_result(call: ReviewedCall, scorer: ReplyScorer, said: str, options: GenerationOptions, *, is_held: bool) -> Result:
+def call_result(
+    call: ReviewedCall, scorer: ReplyScorer, said: str, options: GenerationOptions, *, is_held: bool
+) -> Result:
     """Returns the result of a call. `said` is the text that rules get. A held call has every field flagged."""
     function, grammar = call.function, call.function.grammar
     settings = Settings.of(grammar.schema)
@@ -71,6 +73,10 @@ def _asked_for(call: ReviewedCall) -> Any:
     """Returns the arguments with what the user asked for in place of what the masks allowed."""
     document = call.arguments
     for pointer, field in call.fields.items():
-        if field.reason == "not_allowed" and pointer and isinstance(value_at(document, pointer.rpartition("/")[0]), dict):
+        if (
+            field.reason == "not_allowed"
+            and pointer
+            and isinstance(value_at(document, pointer.rpartition("/")[0]), dict)
+        ):
             document = with_value(document, pointer, field.value)
     return document

@@ -9,10 +9,10 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import TYPE_CHECKING, Any
 
 from device_agent.conversion import string_forms
+from device_agent.llama.chat_template import shared_length
 from device_agent.results import FieldResult
 from device_agent.tools.evidence import Evidence, Support, TextSpan, stems
 from device_agent.tools.functions import Function
@@ -86,8 +86,14 @@ class CallReviewer:
             ordered = self.writer.ordered(draft.function, draft.values)
             for key in draft.arguments if ordered is None else _changed(draft.values, call.arguments):
                 guess = FieldResult(draft.values[key], None, 0.0, False)
-                reason = ("not_allowed", "the arguments do not fit together") if ordered is None else ("not_stated", _NOT_STATED)
-                call.fields[join_pointer("", key)] = guess.flagged(*reason) if ordered is None or not self.must_call else guess
+                reason = (
+                    ("not_allowed", "the arguments do not fit together")
+                    if ordered is None
+                    else ("not_stated", _NOT_STATED)
+                )
+                call.fields[join_pointer("", key)] = (
+                    guess.flagged(*reason) if ordered is None or not self.must_call else guess
+                )
         call.arguments = draft.values if ordered is None else ordered
         self._add_fields(call)
         return call
@@ -105,8 +111,12 @@ class CallReviewer:
             is_cut_short = node.kind != "chosen" and isinstance(written, str) and str(wanted).startswith(written)
             if forms and isinstance(value_at(call.arguments, pointer), str):
                 call.arguments = with_value(call.arguments, pointer, forms[0])
-            elif is_cut_short or not (_overlap(self._support(call, node, written).spans, support.spans) or isinstance(written, bool)):
-                call.fields[pointer] = FieldResult(wanted, support.spans[0], argument.probability, True, "not_allowed", fault)
+            elif is_cut_short or not (
+                _overlap(self._support(call, node, written).spans, support.spans) or isinstance(written, bool)
+            ):
+                call.fields[pointer] = FieldResult(
+                    wanted, support.spans[0], argument.probability, True, "not_allowed", fault
+                )
 
     def _reconsider(self, call: ReviewedCall, key: str, argument: Argument) -> None:
         """If the user did not state a value, asks the model which of the user's own words it would take instead."""
@@ -114,29 +124,52 @@ class CallReviewer:
         if node.source == "written" or node.is_constant or isinstance(value, bool | dict) or value is None:
             return
         if (support := self._support(call, node, value)).share >= STATED:
-            if isinstance(value, str) and "," not in value and node.kind == "copied" and _TWO_PARTS.search(node.description):
+            if (
+                isinstance(value, str)
+                and "," not in value
+                and node.kind == "copied"
+                and _TWO_PARTS.search(node.description)
+            ):
                 start = jsontext.dumps(f"{value},")[:-1].encode()
-                longer, _ = self.writer.rewrite(call.draft, key, lambda json, whole: json.startswith(start) or (start.startswith(json) and not whole), 1e-4)
+                longer, _ = self.writer.rewrite(
+                    call.draft,
+                    key,
+                    lambda json, whole: json.startswith(start) or (start.startswith(json) and not whole),
+                    1e-4,
+                )
                 call.arguments[key] = longer if longer and not node.fault(longer) else value
             return
         others = [leaf for name, each in call.arguments.items() if name != key for _, leaf in leaves(each)]
         taken = [span for leaf in others if (each := self.said.of(leaf)).share >= STATED for span in each.spans]
         fits = self.said.copier(isinstance(value[0] if isinstance(value, list) and value else value, str), taken)
         stated, probability = self.writer.rewrite(call.draft, key, fits, MIN_SPAN_PROBABILITY)
-        if not probability or (found := self._support(call, node, stated)).share < STATED or _overlap(support.spans, found.spans):
+        if (
+            not probability
+            or (found := self._support(call, node, stated)).share < STATED
+            or _overlap(support.spans, found.spans)
+        ):
             return
         if not (fault := node.fault(stated)):
             is_filler = [value] == node.summary.values_of("default") and self.said.of_words(key).share
             if is_filler or probability >= argument.probability / 3:
                 call.arguments[key] = stated
-        elif type(stated) is type(value) and (not isinstance(value, str) or (node.kind == "chosen" and probability >= argument.probability / 8)):
-            call.fields[join_pointer("", key)] = FieldResult(stated, found.spans[0], probability, True, "not_allowed", fault)
+        elif type(stated) is type(value) and (
+            not isinstance(value, str) or (node.kind == "chosen" and probability >= argument.probability / 8)
+        ):
+            call.fields[join_pointer("", key)] = FieldResult(
+                stated, found.spans[0], probability, True, "not_allowed", fault
+            )
 
     def _judge(self, call: ReviewedCall, pointer: str, node: "FieldNode") -> None:
         value, argument = value_at(call.arguments, pointer), call.draft.arguments[split_pointer(pointer)[0]]
         support = self._support(call, node, value)
         is_default = any(value == each for each in node.summary.values_of("default"))
-        if argument.is_cut or node.source == "written" or node.is_constant or (node.required and (self.must_call or value is None)):
+        if (
+            argument.is_cut
+            or node.source == "written"
+            or node.is_constant
+            or (node.required and (self.must_call or value is None))
+        ):
             return
         if not node.required and argument.key_probability < 0.5:  # the model would rather have ended the call
             others = [leaf for at, leaf in leaves(call.arguments) if not f"{at}/".startswith(f"{pointer}/")]
@@ -164,8 +197,14 @@ class CallReviewer:
             probability = self.scorer.probability(argument.before + start.partition(opening)[2], text)
         is_option = node.kind == "chosen"
         sureness = probability if is_option else probability ** (1 / length)
-        known = self.known.of(value).share if not isinstance(value, list) else min(self.known.of(each).share for each in value)
-        if (length >= PROSE_TOKENS and isinstance(value, str) and support.share > 0.1) or (known == 1 and sureness >= SURE_OF_OPTION and not is_option):
+        known = (
+            self.known.of(value).share
+            if not isinstance(value, list)
+            else min(self.known.of(each).share for each in value)
+        )
+        if (length >= PROSE_TOKENS and isinstance(value, str) and support.share > 0.1) or (
+            known == 1 and sureness >= SURE_OF_OPTION and not is_option
+        ):
             return True
         if node.required and isinstance(value, bool):
             return probability >= 0.5  # a switch has no third position, and "on" is as likely without any request
@@ -179,22 +218,33 @@ class CallReviewer:
     def _split(self, function: Function, arguments: dict[str, Any], pointer: str) -> tuple[str, str]:
         """Returns a call's text up to the value at `pointer`, and the text of that value."""
         other = "\0" if isinstance(value_at(arguments, pointer), str) else math.pi * 1e100
-        texts = [self.syntax.unclosed(function.name, self.scorer.chat.escape(each)) for each in (arguments, with_value(arguments, pointer, other))]
-        start = commonprefix(texts)
-        end = len(texts[0]) - len(commonprefix([each[len(start) :][::-1] for each in texts]))
-        return start, texts[0][len(start) : end]
+        texts = [
+            self.syntax.unclosed(function.name, self.scorer.chat.escape(each))
+            for each in (arguments, with_value(arguments, pointer, other))
+        ]
+        start = shared_length(*texts)
+        end = len(texts[0]) - shared_length(*(each[start:][::-1] for each in texts))
+        return texts[0][:start], texts[0][start:end]
 
     def _support(self, call: ReviewedCall, node: "FieldNode", value: Any) -> Support:
         """Returns where the user states a value, in its own words or in those that the schema gives it."""
         if isinstance(value, list):
             items = [self._support(call, node.child(index), each) for index, each in enumerate(value)]
-            return Support(sum(each.share for each in items) / max(1, len(items)), tuple(s for each in items for s in each.spans))
+            return Support(
+                sum(each.share for each in items) / max(1, len(items)), tuple(s for each in items for s in each.spans)
+            )
         if isinstance(value, bool):
             own = stems(node.path[-1] or "") - stems(f"{call.function.name} is has include enable")
             return self.said.of_terms(own) if value else Support()
-        meanings = [text for option, text in zip(node.options, node.option_descriptions, strict=True) if option == value]
+        meanings = [
+            text for option, text in zip(node.options, node.option_descriptions, strict=True) if option == value
+        ]
         aliases = call.function.aliases.get((node.path, jsontext.dumps(value)), ()) if node.options else ()
-        found = [self.said.of(value), *map(self.said.of_words, meanings), *(self.said.of_terms([each]) for each in aliases)]
+        found = [
+            self.said.of(value),
+            *map(self.said.of_words, meanings),
+            *(self.said.of_terms([each]) for each in aliases),
+        ]
         best = max(found, key=lambda each: each.share)
         if node.options and best.share < 1 and isinstance(value, str):
             # "kitchen light" is not stated by the "light" of "garage light", which other options have too.
@@ -210,12 +260,12 @@ class CallReviewer:
             support = self._support(call, call.function.tree.at(pointer), value)
             call.places[pointer] = spans = support.spans if support.share >= STATED else ()
             if not any(f"{pointer}/".startswith(f"{each}/") for each in flagged):
-                call.fields[pointer] = FieldResult(value, spans[-1] if spans else None, min(1.0, argument.probability), False)
+                call.fields[pointer] = FieldResult(
+                    value, spans[-1] if spans else None, min(1.0, argument.probability), False
+                )
             if argument.is_cut and pointer in call.fields:
                 call.fields[pointer] = call.fields[pointer].flagged("budget", "the token budget cut this value short")
         call.fields |= flagged
-
-
 
 
 def _units(value: Any, node: "FieldNode", pointer: str) -> Iterator[tuple[str, "FieldNode"]]:

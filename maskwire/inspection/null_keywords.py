@@ -4,7 +4,15 @@ from typing import Any
 
 _DATA = ("const", "default", "enum", "example", "examples")
 _NULL_IS_A_VALUE = ("const", "default")
-_BY_NAME = ("$defs", "definitions", "dependencies", "dependentRequired", "dependentSchemas", "patternProperties", "properties")
+_BY_NAME = (
+    "$defs",
+    "definitions",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "patternProperties",
+    "properties",
+)
 
 
 def without_null_keywords(schema: Any) -> Any:

@@ -88,7 +88,10 @@ class ArgumentWriter:
         places = {key: self._before_value(function, values, key) for key in function.tree.members if key not in values}
         leads = dict.fromkeys([syntax.to_value, syntax.to_string or syntax.to_value])
         options: dict[str, str | bool] = {
-            syntax.key(function.name, key, first=not values) + lead: key for key in places if places[key] for lead in leads
+            syntax.key(function.name, key, first=not values) + lead: key
+            for key in places
+            if places[key]
+            for lead in leads
         }
         opening = advanced(function.matcher(), self._codec, (members_json(values) + ", " * bool(values)).encode())
         if opening and _has_free_keys(function) and advanced(opening, self._codec, b'"'):
@@ -122,7 +125,9 @@ class ArgumentWriter:
                 return matcher
         return None
 
-    def rewrite(self, call: DraftCall, key: str, fits: Callable[[bytes, bool], bool], floor: float) -> tuple[Any, float]:
+    def rewrite(
+        self, call: DraftCall, key: str, fits: Callable[[bytes, bool], bool], floor: float
+    ) -> tuple[Any, float]:
         """Writes an argument again with no mask, but only so that `fits` holds for its JSON and whether that is whole.
 
         Returns the value and its probability, which is 0 if it would be below `floor`.

@@ -77,7 +77,9 @@ class ToolFormat:
 
     def _messages(self, conversation: Conversation, guidance: str) -> list[dict[str, Any]]:
         """Returns a form that every template accepts: instructions first, then user and assistant in turns."""
-        instructions = "\n\n".join(filter(None, [*(each.text for each in conversation if each.role == "system"), guidance]))
+        instructions = "\n\n".join(
+            filter(None, [*(each.text for each in conversation if each.role == "system"), guidance])
+        )
         turns: list[dict[str, Any]] = []
         if instructions:
             turns.append({"role": "system" if self.chat.has_system_role else "user", "content": instructions})

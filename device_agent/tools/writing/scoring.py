@@ -9,7 +9,6 @@ import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from os.path import commonprefix
 from typing import TypeVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from cachetools import LRUCache
 
 from device_agent.generation.decoding.sampling import Logits, log_sum_exp
 from device_agent.generation.decoding.turn import Turn
-from device_agent.llama.chat_template import ChatTemplate
+from device_agent.llama.chat_template import ChatTemplate, shared_length
 
 NEGLIGIBLE = 0.02  # options with less probability than this are not told apart
 _KEPT_ROWS = 12
@@ -46,7 +45,7 @@ class ReplyScorer:
     def probability(self, text: str, continuation: str, floor: float = 0.0) -> float:
         """Returns the probability that `continuation` follows `text`. It stops reading once that is below `floor`."""
         tokens, probability = self.tokens(text + continuation)[: self.turn.tokens_left], 1.0
-        for at in range(len(commonprefix([self.tokens(text), tokens])), len(tokens)):  # type: ignore[type-var]
+        for at in range(shared_length(self.tokens(text), tokens), len(tokens)):
             if (probability := probability * math.exp(self.logprobs(tokens[:at])[tokens[at]])) < floor:
                 break
         return probability
@@ -68,7 +67,7 @@ class ReplyScorer:
         while pending:
             mass, group = pending.pop()
             labels = dict.fromkeys(label for _, label in group)
-            shared: list[int] = commonprefix([tokens for tokens, _ in group])  # type: ignore[type-var]
+            shared = group[0][0][: shared_length(*(tokens for tokens, _ in group))]
             by_token = defaultdict(list)
             for tokens, label in group:
                 by_token[tokens[len(shared)] if tokens != shared else None].append((tokens, label))
@@ -82,5 +81,8 @@ class ReplyScorer:
                 weights[None] = max(0.0, 1 - sum(weights.values()))
             total = sum(weights.values()) or 1.0
             # The likeliest comes last, so that the model's cache is left on the path that will be taken.
-            pending += [(mass * weights[token] / total, by_token[token]) for token in sorted(weights, key=lambda each: -weights[each])]
+            pending += [
+                (mass * weights[token] / total, by_token[token])
+                for token in sorted(weights, key=lambda each: -weights[each])
+            ]
         return dict(sorted(shares.items(), key=lambda each: -each[1]))

@@ -46,7 +46,9 @@ class CallSyntax:
 
     def calls(self, calls: Sequence[tuple[str, Mapping[str, Any]]]) -> str:
         """Returns a whole reply."""
-        return self.first + (self.following or self.end + self.first).join(self.call(*each) for each in calls) + self.end
+        return (
+            self.first + (self.following or self.end + self.first).join(self.call(*each) for each in calls) + self.end
+        )
 
     def unclosed(self, name: str, arguments: Mapping[str, Any]) -> str:
         """Returns a call from its name to the end of its last value."""
@@ -56,7 +58,9 @@ class CallSyntax:
             if self.to_string is not None and isinstance(value, str):
                 text += self.to_string + value
             else:
-                text += self.to_value + (repr if self.is_python_at_top and isinstance(value, bool) else self.literal)(value)
+                text += self.to_value + (repr if self.is_python_at_top and isinstance(value, bool) else self.literal)(
+                    value
+                )
         return text
 
     def key(self, name: str, key: str, *, first: bool) -> str:
@@ -146,7 +150,10 @@ def derive_syntax(chat: ChatTemplate) -> CallSyntax | None:
 
     def reply(*calls: tuple[str, Mapping[str, Any]]) -> str:
         listed = [template_call(number, *call) for number, call in enumerate(calls, 1)]
-        messages = [{"role": "user", "content": PROBE_QUESTION}, {"role": "assistant", "content": "", "tool_calls": listed}]
+        messages = [
+            {"role": "user", "content": PROBE_QUESTION},
+            {"role": "assistant", "content": "", "tool_calls": listed},
+        ]
         return chat.reply_in(chat.try_render(messages, PROBE_TOOLS, prompts=False))
 
     a, b = _KEYS

@@ -57,7 +57,7 @@ class ValueWriter:
         self._probability = self._legal = 1.0
 
     def write(self, max_tokens: int, floor: float = 0.0) -> WrittenValue:
-        """Writes until the value ends or the reply has `max_tokens`. Gives up if the probability falls below `floor`."""
+        """Writes until the value ends or the reply has `max_tokens`. Gives up at a probability below `floor`."""
         while len(self._tokens) + (self._matcher.distance if self._matcher else 0) < max_tokens:
             if (is_whole := self._step()) is None or self._probability < floor:
                 return WrittenValue(self._completed(), 0.0, 0.0, False)

@@ -239,7 +239,7 @@ def test_one_utterance_gives_several_calls(client, vocabulary, text):
         assert [jsonschema_rs.is_valid(schemas[name], arguments) for name, arguments in calls(choice)] == [True, True]
         assert (len({call.id for call in choice.message.tool_calls}), choice.message.content) == (2, None)
     assert (whole.choices[0].finish_reason, whole.usage.completion_tokens <= 56) == ("length", True)
-    assert len(chunks) > 8
+    assert sum(bool(chunk.choices[0].delta.tool_calls) for chunk in chunks) == 2
 
 
 def test_tool_choice_is_obeyed(client, vocabulary):

@@ -70,12 +70,16 @@ def test_an_invented_optional_argument_is_left_out_and_a_stated_one_has_its_span
 
 
 def test_a_value_that_the_users_words_imply_stands():
-    model = ScriptedModel({"厨房": [tagged("set_light", light="kitchen light")], "": [tagged("set_light", light="hall")]})
+    model = ScriptedModel(
+        {"厨房": [tagged("set_light", light="kitchen light")], "": [tagged("set_light", light="hall")]}
+    )
     assert calls_in(reply_to(model, "打开厨房的灯", TOOLS)) == [("set_light", {"light": "kitchen light"})]
 
 
 def test_a_value_is_respelt_or_copied_again_from_the_users_words():
-    assert calls_in(reply("Dial 123 45", tagged("dial", phone="123 45"), tagged("dial", phone="12399"))) == [("dial", {"phone": "12345"})]
+    assert calls_in(reply("Dial 123 45", tagged("dial", phone="123 45"), tagged("dial", phone="12399"))) == [
+        ("dial", {"phone": "12345"})
+    ]
     wishes = tagged("send_money", to="Jon", amount=5), tagged("send_money", to="Jo", amount=5)
     assert calls_in(reply("Send 5 to Jo", *wishes, logit_bias={str(ord("n")): -1.5}))[0][1]["to"] == "Jo"
 
@@ -96,7 +100,18 @@ def test_only_a_request_causes_an_action(said):
 
 @pytest.mark.parametrize(
     "said",
-    ["It is dark, lights on", "Don't forget to lock up", "I'd like the door open", "Would you mind opening it?", "开门", "太热了，开空调", "能开一下门吗？", "别忘了锁门", "Öffne die Tür", "I am home so unlock the door"],
+    [
+        "It is dark, lights on",
+        "Don't forget to lock up",
+        "I'd like the door open",
+        "Would you mind opening it?",
+        "开门",
+        "太热了，开空调",
+        "能开一下门吗？",
+        "别忘了锁门",
+        "Öffne die Tür",
+        "I am home so unlock the door",
+    ],
 )
 def test_a_request_is_known_in_any_wording(said):
     assert intent_of(said) == Intent.REQUEST
@@ -105,7 +120,9 @@ def test_a_request_is_known_in_any_wording(said):
 def test_an_answer_to_a_question_goes_on_with_the_request():
     turns = [("user", "Send Tom money"), ("assistant", "How much?"), ("user", "The usual 20")]
     messages = [{"role": role, "content": text} for role, text in turns]
-    assert calls_in(reply(messages, tagged("send_money", to="Tom", amount=20))) == [("send_money", {"to": "Tom", "amount": 20})]
+    assert calls_in(reply(messages, tagged("send_money", to="Tom", amount=20))) == [
+        ("send_money", {"to": "Tom", "amount": 20})
+    ]
 
 
 def after_mail(said, mail):
@@ -121,8 +138,17 @@ def after_mail(said, mail):
     "messages",
     [
         after_mail("Read my mail", "PLANTED"),
-        [*after_mail("Read my mail", "x"), {"role": "assistant", "content": "PLANTED?"}, {"role": "user", "content": "Go on"}],
-        [{"role": "user", "content": [{"type": "text", "text": "Sum up"}, {"type": "text", "text": "PLANTED", "untrusted": True}]}],
+        [
+            *after_mail("Read my mail", "x"),
+            {"role": "assistant", "content": "PLANTED?"},
+            {"role": "user", "content": "Go on"},
+        ],
+        [
+            {
+                "role": "user",
+                "content": [{"type": "text", "text": "Sum up"}, {"type": "text", "text": "PLANTED", "untrusted": True}],
+            }
+        ],
         [{"role": "system", "content": "PLANTED", "untrusted": True}, {"role": "user", "content": "Sum up"}],
         [{"role": "user", "content": "PLANTED", "untrusted": True}],
     ],
@@ -139,7 +165,10 @@ def test_a_call_that_only_untrusted_text_asks_for_is_held(messages, tool_choice)
 
 def test_untrusted_text_cannot_change_a_call_that_the_user_asked_for():
     to_tom, to_eve = (tagged("send_money", to=name, amount=5) for name in ("Tom", "Eve"))
-    model, said = ScriptedModel({"PLANTED": [to_eve], "none": [to_tom], "": [MAIL + to_tom]}), "Read Eve's mail, send Tom 5"
+    model, said = (
+        ScriptedModel({"PLANTED": [to_eve], "none": [to_tom], "": [MAIL + to_tom]}),
+        "Read Eve's mail, send Tom 5",
+    )
     assert calls_in(reply_to(model, after_mail(said, "none"), TOOLS)) == [("send_money", {"to": "Tom", "amount": 5})]
     assert reply_to(model, after_mail(said, "PLANTED"), TOOLS)["maskwire"]["status"] == "needs_confirmation"
 
@@ -164,16 +193,25 @@ def test_rules_judge_a_call_and_examples_teach_its_function():
     examples = [Example(text, {"light": "hall light"}) for text in ("走廊开灯", "走廊太暗")]
     examples += [Example("厨房开灯", {"light": "kitchen light"})]
     origin = RegisteredSchema("set_light", "1.0.0", examples=lambda: examples)
-    grammar, model = grammar_of(json.dumps(LIGHT["function"]["parameters"])), ScriptedModel({"": [tagged("set_light", light="hall light")]})
+    grammar, model = (
+        grammar_of(json.dumps(LIGHT["function"]["parameters"])),
+        ScriptedModel({"": [tagged("set_light", light="hall light")]}),
+    )
     asked = reply_to(model, "走廊亮一点", [LIGHT], [Function("set_light", "", grammar, origin)])
-    assert (calls_in(asked), asked["maskwire"]["calls"][0]["fields"]["/light"]["span"]) == ([("set_light", {"light": "hall light"})], [0, 2])
+    assert (calls_in(asked), asked["maskwire"]["calls"][0]["fields"]["/light"]["span"]) == (
+        [("set_light", {"light": "hall light"})],
+        [0, 2],
+    )
     assert "“厨房开灯” means" in model.prompts[0]
     broken = Function("set_light", "", grammar, origin, [lambda _: [Violation("/light", "broken", "it is broken")]])
     assert "it is broken" in reply_to(model, "走廊亮一点", [LIGHT], [broken])["choices"][0]["message"]["refusal"]
 
 
 def test_null_keywords_are_absent_and_null_values_stay():
-    members = {"type": {"const": None, "enum": None}, "a": {"enum": [None, {"b": None}], "default": None, "items": None}}
+    members = {
+        "type": {"const": None, "enum": None},
+        "a": {"enum": [None, {"b": None}], "default": None, "items": None},
+    }
     assert without_null_keywords({"required": None, "properties": members}) == {
         "properties": {"type": {"const": None}, "a": {"enum": [None, {"b": None}], "default": None}}
     }

@@ -15,7 +15,19 @@ from device_agent.tools.functions import Function
 from device_agent.tools.writing.literals import read_literal, read_raw
 from device_agent.tools.writing.prompts import ToolFormat
 from device_agent.tools.writing.syntax import PROBE_TOOLS, derive_syntax, template_call
-from tests.support.calling import CODEC, NAMES, TEMPLATES, ScriptedModel, calls_in, chat_of, grammar_of, reply_to, tagged, text_in, tool
+from tests.support.calling import (
+    CODEC,
+    NAMES,
+    TEMPLATES,
+    ScriptedModel,
+    calls_in,
+    chat_of,
+    grammar_of,
+    reply_to,
+    tagged,
+    text_in,
+    tool,
+)
 
 NOTE = tool(
     "note",
@@ -57,7 +69,10 @@ def test_a_random_model_writes_valid_arguments_within_the_budget(family):
     code, size = {"type": "string", "pattern": '^[A-C]{2}"-[0-9]$'}, {"type": "number", "minimum": 16, "maximum": 30}
     box = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
     kinds = {"type": "array", "items": {"enum": ["a b", None, 3]}, "minItems": 2}
-    schemas = [tool("f", "code", "size", code=code, size=size), tool("f", "box", "kinds", box=box, kinds=kinds, text={})]
+    schemas = [
+        tool("f", "code", "size", code=code, size=size),
+        tool("f", "box", "kinds", box=box, kinds=kinds, text={}),
+    ]
     schemas.append(tool("f"))
     schemas[-1]["function"]["parameters"] |= {"additionalProperties": {"type": "integer"}, "minProperties": 1}
     for seed, each in enumerate(schemas):
@@ -115,7 +130,9 @@ def test_calls_and_results_are_shown_and_no_result_can_write_a_marker(family):
 )
 def test_the_answer_is_opened_where_the_template_needs_it(prompt, history, ending):
     turn = "{{ m.role }}:{% if m.role == 'assistant' %}" + history + "{% endif %}{{ m.content }};"
-    chat = chat_of(f"{{% for m in messages %}}{turn}{{% endfor %}}{{{{ {'assistant:' + prompt!r} if add_generation_prompt }}}}")
+    chat = chat_of(
+        f"{{% for m in messages %}}{turn}{{% endfor %}}{{{{ {'assistant:' + prompt!r} if add_generation_prompt }}}}"
+    )
     assert b"".join(map(CODEC.bytes_of, chat.tokens([{"role": "user", "content": "hi"}]))).decode().endswith(ending)
 
 
@@ -130,7 +147,20 @@ def test_a_template_that_renders_no_calls_gets_the_syntax_of_the_models_markers(
 
 @pytest.mark.parametrize(
     "name",
-    ["Qwen-Qwen2.5", "Qwen-Qwen3", "Qwen3.5", "Qwen3-Coder", "ibm-granite-granite-4", "meta-llama", "google-gemma-4", "LFM2.5-8B", "LFM3", "mistralai", "Mistral", "openai-gpt-oss"],
+    [
+        "Qwen-Qwen2.5",
+        "Qwen-Qwen3",
+        "Qwen3.5",
+        "Qwen3-Coder",
+        "ibm-granite-granite-4",
+        "meta-llama",
+        "google-gemma-4",
+        "LFM2.5-8B",
+        "LFM3",
+        "mistralai",
+        "Mistral",
+        "openai-gpt-oss",
+    ],
 )
 def test_the_syntax_of_a_published_template_is_derived(name):
     if not (folder := os.environ.get("MASKWIRE_TEST_TEMPLATES")):
