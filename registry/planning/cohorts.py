@@ -9,7 +9,7 @@ import bisect
 import hashlib
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -46,11 +46,6 @@ class AudienceMember(NamedTuple):
     online: bool
     used: int = 0
 
-    @property
-    def usefulness(self) -> tuple[bool, int]:
-        """Ranks how much data the device can give the gates: offline, then online, then by its use of the schema."""
-        return self.online, self.used if self.online else 0
-
 
 def position(name: str, version: str, device: str) -> int:
     """Returns a device's position in the rollout of one version."""
@@ -73,11 +68,15 @@ def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> C
     room = max(0, max(1, int(len(ranked) * fraction)) - len(inside))
     added, extra_devices = outside[:room], before.extra_devices
 
-    if not any(member.online and member.used > 1 for member in (*inside, *added)):
-        best = max(outside, key=lambda member: member.usefulness, default=None)
-        if best and all(member.usefulness < best.usefulness for member in (*inside, *added)):
-            added, extra_devices = added[:-1], (*extra_devices, best.device)
+    best, best_inside = _most_useful(outside), _most_useful([*inside, *added])
+    if best and (best_inside is None or best_inside.used < best.used):
+        added, extra_devices = added[:-1], (*extra_devices, best.device)
     # A single device can have a high position. A cutoff there would let in most of the devices that enrol later.
     if len(added) == 1 and not inside and added[0].position >= POSITIONS * fraction:
         added, extra_devices = [], (*extra_devices, added[0].device)
     return Cohort(before.shadow, max(before.cutoff, added[-1].position + 1 if added else 0), extra_devices)
+
+
+def _most_useful(members: Iterable[AudienceMember]) -> AudienceMember | None:
+    """Returns the online device that can give the gates the most data."""
+    return max(filter(attrgetter("online"), members), key=attrgetter("used"), default=None)

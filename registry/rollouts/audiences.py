@@ -13,17 +13,22 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, exists, func, select, true
 from sqlalchemy.ext.asyncio import AsyncSession
+from sqlalchemy.orm import aliased
 
 from maskwire.protocol.definitions import MAX_SCHEMAS
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.resources.rollouts import Stage
 from registry.db.tables.fleet import Deployment, Device, Presence, Rollout, StoredPack, StoredVocabulary
+from registry.db.tables.rollouts import RolloutRecord
 from registry.db.tables.schemas import Schema
 from registry.fleet.profiles import DeviceProfile
 from registry.planning import cohorts, selectors
 from registry.planning.cohorts import POSITIONS, AudienceMember, Cohort
 from registry.planning.selectors import LabelSelector
 from registry.planning.targets import DeviceFacts, RolloutFacts, SchemaFacts, choose_release, find_pin
+
+# For the traits of `count_groups`: the record of the rollout that a device is on.
+CURRENT_RECORD = aliased(RolloutRecord)
 
 
 class DeviceGroup(NamedTuple):
@@ -44,6 +49,7 @@ class Audience:
     """
 
     members: list[AudienceMember] = field(default_factory=list)
+    groups: list[DeviceGroup] = field(default_factory=list)
     running: Counter[str | None] = field(default_factory=Counter)
     left_out: Counter[str] = field(default_factory=Counter)
 
@@ -102,6 +108,10 @@ async def _group(
         select(Device.id, *(trait.label(f"trait_{index}") for index, trait in enumerate(traits)))
         .outerjoin(Presence, Presence.device_number == Device.number)
         .outerjoin(Deployment, (Deployment.device_number == Device.number) & (Deployment.name == name))
+        .outerjoin(
+            CURRENT_RECORD,
+            (CURRENT_RECORD.device_number == Device.number) & (CURRENT_RECORD.rollout_id == Deployment.rollout_id),
+        )
         .where(Device.revoked_at.is_(None), known, chosen)
         .subquery()
         .c
@@ -132,9 +142,18 @@ async def overlaps(session: AsyncSession, rollout: Rollout, selector: LabelSelec
 
 
 def audience_of(
-    groups: Sequence[DeviceGroup], name: str, schema: SchemaFacts, rollout: RolloutFacts, *, shadow: bool
+    groups: Sequence[DeviceGroup],
+    name: str,
+    schema: SchemaFacts,
+    rollout: RolloutFacts,
+    *,
+    shadow: bool,
+    like: Audience | None = None,
 ) -> Audience:
-    """Returns the audience of `rollout`, which is one of the schema's or is about to start."""
+    """Returns the audience of `rollout`, which is one of the schema's or is about to start.
+
+    `like` is another audience of the same rollout. If it has the same devices, they are not ranked again.
+    """
     wide = replace(rollout, cohort=Cohort(shadow, POSITIONS) if shadow else None)
     stack = [wide if each.id == rollout.id else each for each in schema.rollouts]
     widened = replace(schema, rollouts=stack if any(each is wide for each in stack) else [wide, *stack])
@@ -151,7 +170,11 @@ def audience_of(
                 audience.left_out[why_not or f"at the limit of {MAX_SCHEMAS} schemas"] += len(group.ids)
                 continue
             audience.running[group.facts.running.get(name)] += len(group.ids)
-            audience.members += cohorts.members(name, rollout.version, group.ids, group.online, group.used)
+            audience.groups.append(group)
+    if like and like.groups == audience.groups:
+        return replace(audience, members=like.members)
+    for group in audience.groups:
+        audience.members += cohorts.members(name, rollout.version, group.ids, group.online, group.used)
     audience.members.sort(key=cohorts.BY_POSITION)
     return audience
 

@@ -12,7 +12,7 @@ from maskwire.resources.common import Page
 from maskwire.resources.rollouts import Arrivals, DeviceCounts, RecordInfo, RecordState
 from registry.db.clock import database_now
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Build, Deployment, Device, Rollout, StoredVocabulary
+from registry.db.tables.fleet import Build, Deployment, Device, Presence, Rollout, StoredVocabulary
 from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
 from registry.errors import InvalidRequestError
 from registry.planning import selectors
@@ -82,7 +82,7 @@ async def count_waiting(session: AsyncSession, rollout: Rollout, revision: int) 
 async def is_waiting(session: AsyncSession, rollout: Rollout, revision: int) -> bool:
     """Returns whether an online device has yet to answer."""
     unanswered = _records([rollout.id], Device.number).where(~_CLOSED, ~_APPLIED, ~_FAILED)
-    unanswered = unanswered.where(Device.online_until > await database_now(session))
+    unanswered = unanswered.where(Presence.online_until > await database_now(session))
     return bool(await session.scalar(unanswered.limit(1)) or (await count_waiting(session, rollout, revision)).pending)
 
 
@@ -131,11 +131,12 @@ async def list_records(
 def _records(rollouts: Collection[int], *columns: Any) -> Select[*tuple[Any, ...]]:
     own = (Deployment.device_number == RolloutRecord.device_number) & (Deployment.name == RolloutRecord.subject)
     query = select(*columns).select_from(RolloutRecord).join(Device).outerjoin(Deployment, own)
+    query = query.outerjoin(Presence, Presence.device_number == RolloutRecord.device_number)
     return query.where(RolloutRecord.rollout_id.in_(rollouts), Device.revoked_at.is_(None))
 
 
 def _waiting() -> ColumnElement[str]:
-    return case((Device.online_until > now(), "pending"), else_="offline")
+    return case((Presence.online_until > now(), "pending"), else_="offline")
 
 
 def _state() -> ColumnElement[str]:

@@ -88,10 +88,7 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
 
     returns, undone = Counter[str | None](), {each.version.version for each in plan.undone}
     holds = Deployment.rollout_id.in_(changed) | Deployment.shadow_rollout_id.in_(changed)
-    own = (RolloutRecord.device_number == Deployment.device_number) & (
-        RolloutRecord.rollout_id == Deployment.rollout_id
-    )
-    previous = select(RolloutRecord.previous).where(own).scalar_subquery()
+    previous = audiences.CURRENT_RECORD.previous.expression
     is_pinned = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
     chosen = selectors.condition(plan.labels) & (~is_pinned if plan.restored else holds)
     # A device does not return to a rollout that it could not load. Only the newest is asked for, to keep groups few.

@@ -218,7 +218,7 @@ async def _plan_start(
     groups = await audiences.read_groups(session, name, [candidate, *facts.rollouts, *facts.pins], now())
     audience, shadow_audience = audiences.audience_of(groups, name, facts, candidate, shadow=False), Audience()
     if plan and plan.stages[0].shadow:
-        shadow_audience = audiences.audience_of(groups, name, facts, candidate, shadow=True)
+        shadow_audience = audiences.audience_of(groups, name, facts, candidate, shadow=True, like=audience)
 
     # The gates compare with the version that most of the audience runs, or else with the newest rollout's.
     running = [version for each in (audience, shadow_audience) for version, _ in each.running.most_common()]

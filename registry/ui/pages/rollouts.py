@@ -3,6 +3,7 @@
 from typing import Annotated, get_args
 
 from litestar.params import FromPath, PathParameter
+from sqlalchemy import func, select
 
 from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import MAX_PAGE_ITEMS
@@ -22,9 +23,8 @@ from registry import rollouts
 from registry.api.routing import Db, Session
 from registry.db import revisions
 from registry.db.tables.base import now
-from registry.db.tables.fleet import RolloutState
+from registry.db.tables.fleet import Device, RolloutState
 from registry.errors import ConflictError, InvalidRequestError
-from registry.monitoring import fleet_stats
 from registry.planning import selectors
 from registry.rollouts import views
 from registry.schemas import versions
@@ -183,7 +183,7 @@ def _rolled_back(undone: RolloutInfo) -> Html:
 async def _preview(db: Db, context: RequestContext, form: FormFields, *, asked: bool) -> Html:
     async with db.read() as session:
         form["version"] = (await versions.find(session, form["name"], form["version"])).version
-        eager = (await fleet_stats.count_by_status(session))[""] <= MAX_EAGER_DEVICES
+        eager = (await session.scalar(select(func.max(Device.number))) or 0) <= MAX_EAGER_DEVICES
         preview = await rollouts.preview(session, form["name"], _request(form)) if asked or eager else None
         history = await versions.list_versions(session, form["name"], 0, PAGE_ITEMS, False, newest_first=True)
         failures = await rollouts.failures_by_version(session, form["name"])
