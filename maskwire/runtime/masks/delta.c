@@ -41,6 +41,26 @@ static inline uint32_t changed_words(const uint32_t *words, const uint32_t *base
     return changed;
 }
 
+/* Writes the first word of each whole group, and returns how many mask words those cover. */
+#if defined(__x86_64__) && defined(__GNUC__) && __STDC_HOSTED__ && !defined(MW_PORTABLE)
+__attribute__((target("avx2"))) static uint32_t compare_groups_avx2(const uint32_t *words, const uint32_t *base, uint32_t count, uint32_t *group) {
+    uint32_t at = 0;
+    for (; count - at >= GROUP_WORDS; at += GROUP_WORDS, group += 2) {
+        const __m256i *left = (const __m256i *)(words + at), *right = (const __m256i *)(base + at);
+        uint32_t same = 0;
+        for (int part = 0; part < 4; part++) {
+            __m256i equal = _mm256_cmpeq_epi32(_mm256_loadu_si256(left + part), _mm256_loadu_si256(right + part));
+            same |= (uint32_t)_mm256_movemask_ps(_mm256_castsi256_ps(equal)) << 8 * part;
+        }
+        *group = ~same;
+    }
+    return at;
+}
+#define compare_groups(...) (__builtin_cpu_supports("avx2") ? compare_groups_avx2(__VA_ARGS__) : 0)
+#else
+#define compare_groups(...) 0
+#endif
+
 /* The mask lies just after the delta's header. Returns the number of words in the delta. */
 static uint32_t encode_delta(run *r, const level *l, uint32_t *delta) {
     const mw_vocabulary *v = r->g->vocabulary;
@@ -48,10 +68,9 @@ static uint32_t encode_delta(run *r, const level *l, uint32_t *delta) {
     const uint32_t *words = delta + used;
     delta[0] = is_nearer_to_empty(v, words, base_mask(v, number)) ? BASE_EMPTY : number;
     const uint32_t *base = base_mask(v, delta[0]);
-    for (uint32_t at = 0, count = v->mask_words; at < count; at += GROUP_WORDS, group += 2)
-        group[0] = changed_words(words + at, base + at, min32(count - at, GROUP_WORDS));
-    group = delta + 1;
-    for (uint32_t at = 0, count = v->mask_words; at < count; at += GROUP_WORDS, group += 2) {
+    uint32_t count = v->mask_words, compared = compare_groups(words, base, count, group);
+    for (uint32_t at = 0; at < count; at += GROUP_WORDS, group += 2) {
+        if (at >= compared) group[0] = changed_words(words + at, base + at, min32(count - at, GROUP_WORDS));
         group[1] = used;
         for (uint32_t bits = group[0]; bits; bits &= bits - 1) delta[used++] = words[at + lowest_bit(bits)] ^ base[at + lowest_bit(bits)];
     }
