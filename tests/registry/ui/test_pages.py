@@ -63,7 +63,7 @@ def test_an_empty_registry_says_what_to_do_next(rig, admin):
         "": "maskwire vocab add",
         "schemas": "maskwire publish",
         "builds": "maskwire vocab add",
-        "fleet": "maskwire agent enroll",
+        "fleet": "makes a token on the Enrolment page",
         "rollouts": "maskwire rollout start",
         "debugger": "Publish a schema first",
     }.items():
