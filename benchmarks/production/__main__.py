@@ -6,12 +6,12 @@ from pathlib import Path
 import click
 
 from benchmarks.data import QWEN2
-from benchmarks.production import chaos, growth, reads, sizing, workers
+from benchmarks.production import chaos, growth, heartbeats, reads, sizing, workers
 from benchmarks.report import PAGE, machine, write_page
 from maskwire import MaskwireError
 from maskwire_cli.dev.simulator.simulation import allow_open_files
 
-PARTS = ("chaos", "nats", "reads", "workers", "growth", "sizing")
+PARTS = ("chaos", "nats", "reads", "workers", "growth", "heartbeats", "sizing")
 
 
 @click.command()
@@ -20,8 +20,11 @@ PARTS = ("chaos", "nats", "reads", "workers", "growth", "sizing")
 @click.option("--devices", type=click.IntRange(10), default=1000, show_default=True, help="How many to simulate.")
 @click.option("--rounds", type=click.IntRange(1), default=5, show_default=True)
 @click.option("--logs", type=click.Path(path_type=Path), help="Keep the processes' logs in this new folder.")
+@click.option("--earlier", type=click.Path(exists=True, path_type=Path), help="A built checkout of commit 2a93595.")
 @click.option("--write", is_flag=True, help="Put the tables in docs/benchmarks/production.md.")
-def main(parts: tuple[str, ...], data: Path, devices: int, rounds: int, logs: Path | None, write: bool) -> None:
+def main(
+    parts: tuple[str, ...], data: Path, devices: int, rounds: int, logs: Path | None, earlier: Path | None, write: bool
+) -> None:
     """Run the PARTS named, or all. Fails if a publish is lost, a build is stuck or a device does not converge."""
     allow_open_files(devices + 1024)
     model = (data / QWEN2).resolve()
@@ -31,6 +34,7 @@ def main(parts: tuple[str, ...], data: Path, devices: int, rounds: int, logs: Pa
         "reads": lambda folder: reads.measure(folder, model, rounds),
         "workers": lambda folder: workers.measure(folder, model, data, rounds),
         "growth": lambda folder: growth.measure(folder, model, rounds),
+        "heartbeats": lambda folder: heartbeats.measure(model, devices, earlier and earlier.resolve()),
         "sizing": lambda folder: sizing.measure(folder, model, devices),
     }
     for part in parts or PARTS:

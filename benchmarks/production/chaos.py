@@ -173,7 +173,7 @@ def _kills(cluster: Cluster, nats: NatsCluster | None) -> Iterator[tuple[str, Ca
 
     for name in SERVICES:
         yield name, lambda name=name: cluster.services[name].kill()
-    yield "PostgreSQL", outage(cluster.crash_database, cluster.postgres.start)
+    yield "PostgreSQL", outage(cluster.postgres.crash, cluster.postgres.start)
     if nats:
         # After the kills above, the first gateway is the elected reader.
         yield "the reader's NATS node", lambda: nats.nodes[1].kill()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -52,11 +51,6 @@ class Cluster(ProductionStack):
     @property
     def database_process(self) -> Process:
         return self.postgres._process
-
-    def crash_database(self) -> None:
-        """An immediate shutdown: no checkpoint is written, so the next start recovers from the log."""
-        self.database_process.popen.send_signal(signal.SIGQUIT)
-        self.database_process.popen.wait()
 
     def sql(self, statement: str, *arguments: object) -> list[Any]:
         async def run() -> list[Any]:

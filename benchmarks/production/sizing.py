@@ -24,12 +24,12 @@ def measure(folder: Path, model: Path, devices: int) -> list[Table]:
         parts["Mosquitto"] = cluster.broker._process
 
         def cost_of(action: Callable[[], object]) -> dict[str, float]:
-            """Processor seconds, bytes of write-ahead log, and reports."""
+            """Processor seconds, and reports."""
 
             def meters() -> dict[str, float]:
-                log, reports = cluster.sql("SELECT pg_current_wal_lsn() - '0/0', sum(counter) FROM presence")[0]
+                reports = cluster.value("SELECT sum(counter) FROM presence")
                 spent = {name: processor_seconds(process) for name, process in parts.items()}
-                return spent | {"log": float(log), "reports": float(reports)}
+                return spent | {"reports": float(reports)}
 
             before = meters()
             action()
@@ -54,7 +54,6 @@ def measure(folder: Path, model: Path, devices: int) -> list[Table]:
         disk = float(cluster.value(tables, _DEVICE_TABLES)) / devices
 
     rows = [(f"{name}'s processor time", *(f"{figure(1000 * c[name])} ms" for c in (beat, update))) for name in parts]
-    rows.append(("Write-ahead log", size(beat["log"]), size(update["log"])))
     note = (
         f"Measured on {devices:,} devices and {beating['reports']:,.0f} heartbeats. A device takes {size(disk)} of "
         f"the database, and {size(link)} of Mosquitto's memory. Resident memory: {memory}."
@@ -81,7 +80,6 @@ def _estimate(
         "Gateways, one core each": gateways,
         "PostgreSQL's cores": cores["PostgreSQL"],
         "Database": size(HEADROOM * fleet * disk),
-        "Write-ahead log a day": size(rate * 86_400 * beat["log"]),
         "Broker's cores": cores["Mosquitto"],
         "Broker's memory": size(HEADROOM * fleet * link),
         "Updating every device": f"{figure(max(fleet * update[name] / spare[name] for name in spare) / 60)} min",

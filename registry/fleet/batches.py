@@ -207,9 +207,9 @@ async def read(session: AsyncSession, condition: ColumnElement[bool], limit: int
     return await _devices(await session.connection(), _EVERY_DEVICE.where(condition).limit(limit))
 
 
-async def peek(session: AsyncSession, condition: ColumnElement[bool], limit: int) -> DeviceBatch:
-    """Returns the matching devices without locking them, because PostgreSQL writes each row lock to its log."""
-    return await _batch(await session.connection(), await read(session, condition, limit), _PRESENCE_OF_DEVICES)
+async def peek(session: AsyncSession, devices: list[DeviceRow]) -> DeviceBatch:
+    """Completes devices from `read`. It takes no locks, because PostgreSQL writes each row lock to its log."""
+    return await _batch(await session.connection(), devices, _PRESENCE_OF_DEVICES)
 
 
 async def lock(session: AsyncSession, condition: ColumnElement[bool], limit: int) -> DeviceBatch:

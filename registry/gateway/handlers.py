@@ -209,19 +209,20 @@ class Gateway:
         It applies the usual rules to rows that are not locked, and discards the result if anything else changed.
         """
         sent = Counter(sender for sender, _ in reports)
-        single = {sender: message for sender, message in reports if sent[sender] == 1}
-        settled = Device.id.in_(single) & (Device.reported_sequence == Device.sequence) & Device.report.is_not(None)
-        async with self.database.write() as session:
-            batch, quiet = await batches.peek(session, settled, len(single)), set[DeviceRow]()
-            if not batch.devices:
-                return set()
-            at = await database_now(session)
-            for device in batch.devices:
+        single: dict[str, Envelope] = {}
+        for sender, message in reports:
+            if sent[sender] == 1 and not multipart.is_part(message):
                 with contextlib.suppress(ProtocolError):
-                    envelope = Envelope.decode(single[device.id])
-                    if repeats_last_report(device, envelope) and not record_report(
-                        device, envelope, self._key_list, self._heartbeat_seconds, at
-                    ):
+                    single[sender] = Envelope.decode(message)
+        settled = Device.id.in_(single) & (Device.reported_sequence == Device.sequence)
+        async with self.database.write() as session:
+            found = await batches.read(session, settled, len(single))
+            if not (found := [each for each in found if repeats_last_report(each, single[each.id])]):
+                return set()
+            batch, at, quiet = await batches.peek(session, found), await database_now(session), set[DeviceRow]()
+            for device in found:
+                with contextlib.suppress(ProtocolError):
+                    if not record_report(device, single[device.id], self._key_list, self._heartbeat_seconds, at):
                         quiet.add(device)
             if quiet:
                 await self._plan(session, list(quiet), await self._current_catalog(session))

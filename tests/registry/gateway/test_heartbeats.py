@@ -68,7 +68,7 @@ def test_an_idle_heartbeat_still_brings_a_new_interval_and_does_not_revive_a_rev
 def test_a_slow_gateway_cannot_lower_the_counter(rig, device):
     async def race():
         async with rig.database.write() as slow:
-            batch = await batches.peek(slow, Device.id == device.id, 1)
+            batch = await batches.peek(slow, await batches.read(slow, Device.id == device.id, 1))
             async with rig.database.write() as other:
                 await other.execute(update(Presence).values(counter=1000))
             batch.devices[0].counter += 1
