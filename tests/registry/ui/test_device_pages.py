@@ -54,7 +54,7 @@ def device(stack, page, small_gguf):
     """The id of a device that was set up by pasting the Enrolment page's lines into a fresh shell."""
     page.goto("enrolment")
     press(page, "New enrolment token")
-    page.get_by_label("Name").fill("shops")
+    page.get_by_role("textbox", name="Name").fill("shops")
     page.get_by_label("Labels for those devices").fill("site=berlin, tier=canary，城市=x")
     press(page, "Create")
     expect(page.get_by_role("alert")).to_contain_text("is not a label's key")
@@ -121,14 +121,14 @@ def test_a_pin_is_set_seen_and_removed_on_the_devices_page(stack, page, device):
 
 def test_filters_take_what_people_type(page, device):
     def found(label):
-        page.get_by_label("Label").fill(label)
+        page.get_by_label("Label", exact=True).fill(label)
         go(page, "Filter")
         return page.locator("tbody tr").count()
 
     page.goto("fleet")
     assert [found(each) for each in ("berlin", "深圳", "tier=canary site=berlin", "rome", "site=")] == [1, 1, 1, 0, 0]
     expect(page.get_by_role("alert")).to_contain_text("KEY=VALUE")
-    expect(page.get_by_label("Label")).to_have_value("site=")
+    expect(page.get_by_label("Label", exact=True)).to_have_value("site=")
 
     page.goto("fleet?schema=ticket&version=1.1.0")
     page.get_by_label("Schema", exact=True).select_option("order")
