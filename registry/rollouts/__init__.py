@@ -9,10 +9,9 @@ labels are in `rollout.html` and `rollout_form.html`. A new counter goes in `mas
 """
 
 from registry.rollouts.actions import apply_action
-from registry.rollouts.current import audiences_by_version, current_rollouts, stack_key
 from registry.rollouts.failures import failures_by_version
 from registry.rollouts.pins import list_pins, pin, unpin
-from registry.rollouts.rollback import preview_rollback, roll_back
+from registry.rollouts.rollback import audiences_by_version, current_rollouts, preview_rollback, roll_back, stack_key
 from registry.rollouts.starting import preview, start
 from registry.rollouts.views import describe, describe_latest, list_all, list_devices, list_samples
 

@@ -47,7 +47,7 @@ async def count(session: AsyncSession, rollout: Rollout) -> RolloutProgress:
     runs_it = ~_CLOSED & ~RolloutRecord.shadow & (Deployment.version == RolloutRecord.version)
     # Until a device is planned again, its desired state is still the rollout's.
     goes_to = case((_IS_SENT & ~_CLOSED & ~RolloutRecord.shadow, RolloutRecord.previous), else_=_GOES_TO)
-    traits = (_state(), _return_state(), goes_to, runs_it, RolloutRecord.arrival)
+    traits: list[Any] = [_state(), _return_state(), goes_to, runs_it, RolloutRecord.arrival]
     named = (trait.label(f"trait_{index}") for index, trait in enumerate(traits))
     transferred, *alike = _records([rollout.id], RolloutRecord.transferred, *named).subquery().c
     progress = RolloutProgress()

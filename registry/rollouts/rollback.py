@@ -1,10 +1,10 @@
-"""Undoes rollouts, for all of their devices or for those with some labels.
+"""Undoes rollouts, for all of their devices or for those with some labels, and finds those that can be undone.
 
 A device then runs the newest rollout in effect that reaches it. If there is none, `registry.planning.recalls` finds in
 its records what it ran before.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import semver
 from sqlalchemy import ColumnElement, Integer, cast, exists, false, func, null, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.rollouts import RollbackPreview, RollbackRequest, RolloutInfo, describe_selector
 from registry.auth import audit, teams
 from registry.db import revisions
@@ -21,6 +22,7 @@ from registry.db.tables.rollouts import RolloutRecord
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError, InvalidRequestError
 from registry.planning import catalog, decisions, selectors, targets
+from registry.planning.selectors import LabelSelector
 from registry.planning.targets import Recall, RolloutFacts
 from registry.rollouts import audiences, failures, starting, views
 from registry.schemas import versions
@@ -115,6 +117,34 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
     by_version = {version: devices for version, devices in returns.most_common() if version}
     summaries = [views.summary(each, name) for each in reversed(plan.undone)]
     return RollbackPreview(name, summaries, plan.labels, by_version, withdrawn, warnings)
+
+
+async def current_rollouts(session: AsyncSession, name: str) -> list[Rollout]:
+    """Returns the rollouts in effect that no newer one has replaced for all of their devices, newest first."""
+    schema, current = await versions.find_schema(session, name, deleted=True), list[Rollout]()
+    replaced = defaultdict[int, list[LabelSelector]](list)
+    for rollout in reversed(await starting.rollouts_in_effect(session, schema, None)):
+        newer = replaced[starting.major_of(rollout.version)]
+        if not selectors.is_covered(rollout.labels, [*newer, *rollout.excluded]):
+            current.append(rollout)
+            newer += [rollout.labels] if rollout.reach is None and not rollout.excluded else []
+    return [each for each in current if await audiences.overlaps(session, each, teams.within_team({}))]
+
+
+async def audiences_by_version(session: AsyncSession, current: Sequence[Rollout]) -> dict[str, list[LabelSelector]]:
+    """Returns the labels that each version is rolled out to. Only the newest rollout counts without having devices."""
+    is_sent = Deployment.rollout_id.in_([each.id for each in current]) & Deployment.desired_version.is_not(None)
+    reached = set(await session.scalars(select(Deployment.rollout_id).where(is_sent).distinct()))
+    found = defaultdict[str, list[LabelSelector]](list)
+    for rollout in current:
+        if rollout.id in reached or (rollout is current[0] and not rollout.labels.keys() - {TEAM_LABEL}):
+            found[rollout.version.version].append(rollout.labels)
+    return dict(found)
+
+
+def stack_key(current: Sequence[Rollout]) -> str:
+    """Returns a text that changes with every rollout and rollback, so that a form can tell that it is out of date."""
+    return " ".join(f"{each.id}-{len(each.excluded)}" for each in current)
 
 
 def undone_by_return(
