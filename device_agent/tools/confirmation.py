@@ -65,7 +65,11 @@ def _trusted_calls(request: CallRequest, tool_format: ToolFormat, scorer: ReplyS
     prompt = trusted.prompt(tool_format)
     planner = CallPlanner(trusted, tool_format, scorer.after(scorer.chat.tokens(prompt.messages, tools=prompt.tools)))
     is_chosen = request.must_call and len(request.functions) == 1
-    return [call for call in planner.plan(has_begun=is_chosen).calls if not call.reasons and not call.draft.is_cut]
+    return [
+        call
+        for call in planner.plan(has_begun=is_chosen, over_turns=True).calls
+        if not call.reasons and not call.draft.is_cut
+    ]
 
 
 def _identity(call: ReviewedCall) -> tuple[str, dict[str, Any]]:

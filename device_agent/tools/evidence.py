@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from device_agent.conversion import Mention, find_mentions, matches
 from device_agent.conversion.mentions import fold
+from device_agent.tools.glossary import glosses, is_room
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.lexer import scan
 
@@ -59,14 +60,23 @@ def stems(text: str) -> set[str]:
     return {term for term, _ in terms(text)}
 
 
+def overlap(some: Iterable[Sequence[Any]], others: Collection[TextSpan]) -> bool:
+    """Returns whether any of two lists of spans share a character."""
+    return any(each[0] < end and start < each[1] for each in some for start, end in others)
+
+
+def is_date(value: Any) -> bool:
+    return isinstance(value, str) and bool(_MOMENTS["date"].fullmatch(value))
+
+
 _COMMON = frozenset(_COMMON_WORDS.split())
 
 
 class Evidence:
-    """One text, indexed for the search of values."""
+    """One text, indexed for the search of values. `latest` is where its last message starts."""
 
-    def __init__(self, text: str, reference_time: datetime | None = None) -> None:
-        self.text, self._folded, self._time = text, fold(text), reference_time
+    def __init__(self, text: str, reference_time: datetime | None = None, latest: int = 0) -> None:
+        self.text, self._folded, self._time, self._latest = text, fold(text), reference_time, latest
         self._mentions: dict[str, list[Mention]] = {}
 
     @cached_property
@@ -75,7 +85,19 @@ class Evidence:
         found: dict[str, list[TextSpan]] = {}
         for term, span in terms(self.text):
             found.setdefault(term, []).append(span)
+        for meaning, span in glosses(self._folded):
+            for term in stems(meaning):
+                if not any(span[0] <= start < span[1] for start, _ in found.setdefault(term, [])):
+                    found[term].append(span)
         return found
+
+    @cached_property
+    def rooms(self) -> dict[str, TextSpan]:
+        """The rooms that the text names, in English, each with its last place."""
+        return {meaning: span for meaning, span in glosses(self._folded) if is_room(meaning)}
+
+    def is_latest(self, span: TextSpan) -> bool:
+        return span[0] >= self._latest
 
     def mentions(self, target: str) -> list[Mention]:
         if target not in self._mentions:
@@ -107,17 +129,21 @@ class Evidence:
             stated = [each for each in self.mentions(target) if matches(each.value, value, target)]
             if stated:
                 return Support(1.0, tuple((each.start, each.end) for each in stated))
-        return self._of_number(float(folded)) if _DIGITS.fullmatch(folded) else self.of_words(value)
+            if unsure := tuple((each.start, each.end) for each in self.mentions(target) if each.value is None):
+                return Support(0.5, unsure)  # only the model can tell what it means
+        return self._of_number(Decimal(folded)) if _DIGITS.fullmatch(folded) else self.of_words(value)
 
     def _of_number(self, value: float | Decimal) -> Support:
         stated = [(each.value, (each.start, each.end)) for each in self.mentions("number") if each.value is not None]
-        stated += [(float(match[0]), match.span()) for match in _DIGITS.finditer(self._folded)]
-        size = float(abs(Decimal(value)))
+        negative = [span for number, span in stated if number < 0]
+        digits = (match for match in _DIGITS.finditer(self._folded) if not overlap([match.span()], negative))
+        stated += [(match[0], match.span()) for match in digits]
+        # "Slows by 2" may be -2, but -2 is never 2.
+        sizes = [(float(Decimal(number)), span) for number, span in stated]
+        sizes += [(-size, span) for size, span in sizes if size > 0]
         for share, factors in ((1.0, (1,)), (0.75, (*_FACTORS, *(1 / each for each in _FACTORS)))):
-            spans = {
-                span for number, span in stated for each in factors if math.isclose(abs(Decimal(number)), size * each)
-            }
-            if spans:
+            wanted = [float(Decimal(value)) * each for each in factors]
+            if spans := {span for size, span in sizes if any(math.isclose(size, each) for each in wanted)}:
                 return Support(share, tuple(sorted(spans)))
         return Support()
 

@@ -5,9 +5,12 @@ A clause that no rule knows counts as a request, so other languages are left to 
 """
 
 import re
+from collections.abc import Iterator
 from enum import IntEnum
 
 from device_agent.conversion.mentions import fold
+
+MAX_CLAUSE_CHARS = 400  # the rest of a longer clause is not read
 
 
 class Intent(IntEnum):
@@ -19,10 +22,12 @@ class Intent(IntEnum):
     REQUEST = 3
 
 
-_CLAUSE = re.compile(r"(?:(?!\b(?:but|so|and|then)\b)[^,.;:!?\n，。、—])+\??|\b(?:but|so|and|then)\b")
+_BETWEEN_CLAUSES = re.compile(
+    r"[,.;:!](?!\w)|[\n，。、—]|(?<=\?)|\b(?:but|so|and|then|also)\b|顺便|然后|接着|并且|同时|另外|再(?=[把给查帮打开关])"
+)
 _RULES = {
     Intent.NONE: r"""
-        (?:and|but|so|then|hi|hey|hello|ok|okay|well|oh|hmm+|lol|no|sorry|great|nice|cool|wow|please|(?:good)?bye
+        (?:(?:hi|hey|hello)(?:\ there)?|ok|okay|well|oh|hmm+|lol|no|sorry|great|nice|cool|wow|please|(?:good)?bye
           |(?:no\ )?thanks?(?:\ you)?(?:\ a\ lot|\ so\ much)?|good\ (?:morning|afternoon|evening|night)|see\ you.*
           |(?:how|who)\ are\ you.*)\??$
         |(?:please\ )?(?:don'?t|do\ not|never)\ (?!forget)
@@ -55,15 +60,13 @@ reboot remove reserve restart sell send set shut start stop switch toggle transf
 _READING = "get list find query check search read calculate compute lookup look fetch retrieve show status info is"
 
 
-def intent_of(message: str) -> Intent:
-    """Returns what a user's message does."""
-    clauses = (clause.strip(' \t"“”') for clause in _CLAUSE.findall(fold(message)))
-    found = [
-        next((intent for intent, rule in _PATTERNS.items() if rule.match(each)), Intent.REQUEST)
-        for each in clauses
-        if each
-    ]
-    return max(found, default=Intent.REQUEST)
+def clauses(message: str) -> Iterator[tuple[Intent, int, int]]:
+    """Yields what each clause of a message does, with its start and end."""
+    folded, start = fold(message), 0
+    for end, following in [*(each.span() for each in _BETWEEN_CLAUSES.finditer(folded)), (len(folded), 0)]:
+        if clause := folded[start:end].strip(' \t"“”')[:MAX_CLAUSE_CHARS]:
+            yield next((intent for intent, rule in _PATTERNS.items() if rule.match(clause)), Intent.REQUEST), start, end
+        start = following
 
 
 def is_action(name: str) -> bool:

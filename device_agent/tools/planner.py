@@ -1,17 +1,17 @@
 """Decides which calls a reply makes, if any. "No call" is scored against each function, and is a real choice."""
 
-import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user
-from device_agent.tools.evidence import Evidence, TextSpan
+from device_agent.tools.evidence import Evidence, overlap
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import Intent, intent_of, is_action
+from device_agent.tools.intent import Intent, is_action
 from device_agent.tools.review import CallReviewer, ReviewedCall
+from device_agent.tools.user_words import UserWords
 from device_agent.tools.writing.arguments import ArgumentWriter
 from device_agent.tools.writing.prompts import ToolFormat, ToolPrompt
 from device_agent.tools.writing.scoring import ReplyScorer
@@ -20,18 +20,13 @@ from device_agent.tools.writing.syntax import CallSyntax
 MAX_CALLS = 16
 MAX_DRAFTED_FUNCTIONS = 3  # for one call
 MIN_FUNCTION_SHARE = 0.1
-NAME_WEIGHT = 10.0  # how much likelier a function is if the user says all the words of its name
-MIN_PROBABILITY_IF_UNNAMED = 0.7
-MIN_PROBABILITY_FOR_REMARK = 0.98
-MIN_CALL_PROBABILITY = 0.5  # below this, no call is even drafted
-MIN_NEXT_PROBABILITY = 0.01  # small models stop after one call, so the bar for a further one is lower
+# The least probability that the model must give to a call:
+MIN_CALL_PROBABILITY = 0.5
+MIN_PROBABILITY_IF_UNNAMED = 0.7  # if the user says no word of the function's name or description
+MIN_PROBABILITY_FOR_REMARK = 0.98  # if the user asks for nothing
+MIN_NEXT_PROBABILITY = 0.01  # if it follows another, and has values of its own; small models stop too early
 
 _NO_REQUEST = "..."
-# "How can I help?" asks for nothing that a call lacks.
-_ASKS = re.compile(
-    r"(?is)\A(?!.*(?:\b(?:help|assist|anything else)\b|可以帮|能帮|还有什么))"
-    r".*(?:[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|imum is|最[大小]为)"
-)
 
 
 @dataclass(frozen=True)
@@ -66,50 +61,69 @@ class CallPlanner:
 
     def __init__(self, request: CallRequest, tool_format: ToolFormat, scorer: ReplyScorer) -> None:
         self._request, self._format, self._scorer, self._syntax = request, tool_format, scorer, tool_format.syntax
-        self._writer = ArgumentWriter(scorer, self._syntax, tool_format.special_tokens)
-        conversation, time = request.conversation, request.reference_time
-        self._said = Evidence("\n".join(each.text for each in conversation if each.role == "user"), time)
-        self._intent = Intent.REQUEST if request.must_call else _latest_intent(conversation)
+        conversation = request.conversation
         others = [each.text for each in conversation if each.role != "user"]
-        others += [str(dict(call.arguments)) for each in conversation for call in each.calls]
-        self._reviewer = CallReviewer(
-            scorer,
-            cache(self._blind_scorer),
-            self._writer,
-            self._syntax,
-            self._said,
-            Evidence("\n".join(others), time),
-            request.must_call,
-        )
+        known = Evidence("\n".join([*others, *(str(call.arguments) for each in conversation for call in each.calls)]))
+        self._words = UserWords(conversation, request.reference_time)
+        self._intent = Intent.REQUEST if request.must_call else self._words.intent
+        writer = ArgumentWriter(scorer, self._syntax, tool_format.special_tokens)
+        blind = cache(self._blind_scorer)
+        self._reviewer = CallReviewer(scorer, blind, writer, self._syntax, self._words.said, known, request.must_call)
 
-    def plan(self, *, has_begun: bool = False) -> CallPlan:
-        """Returns the calls. With `has_begun`, the model has already opened a call by itself."""
+    def plan(self, *, has_begun: bool = False, over_turns: bool = False) -> CallPlan:
+        """Returns the calls. With `has_begun`, the model has already opened a call by itself.
+
+        With `over_turns`, a model that makes one call at a time also gets those that it would make in later turns.
+        """
         syntax, request, plan = self._syntax, self._request, CallPlan()
         if self._intent == Intent.NONE:
             return plan
         probability = 1.0 if request.must_call or has_begun else self._call_probability()
         made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
-        lead = syntax.first
-        while probability >= (MIN_NEXT_PROBABILITY if plan.calls else MIN_CALL_PROBABILITY):
+        before = syntax.first
+        while functions := self._candidates(probability, plan.calls):
             is_forced = request.must_call and not plan.calls
-            if len(plan.calls) == MAX_CALLS or not (is_forced or self._has_room(plan.text + lead)):
-                plan.is_cut = bool(plan.calls) and probability >= 0.5
+            if len(plan.calls) == MAX_CALLS or not (is_forced or self._has_room(before)):
+                plan.is_cut = bool(plan.calls) and probability >= MIN_CALL_PROBABILITY
                 break
-            call, share = self._best_call(plan.text + lead)
+            call, share = self._best_call(before, functions, plan.calls)
             if not call or (call.draft.is_cut and not is_forced):
-                plan.is_cut = bool(call) and probability >= 0.5
+                plan.is_cut = bool(call) and probability >= MIN_CALL_PROBABILITY
                 break
             is_repeat = (call.function.name, call.arguments) in made
             if not is_forced and (is_repeat or not self._is_wanted(call, probability, share, plan.calls)):
                 break
             made.append((call.function.name, call.arguments))
-            plan.calls.append(call)
-            plan.text += lead + syntax.call(call.function.name, self._scorer.chat.escape(call.arguments))
-            plan.is_cut = call.draft.is_cut
-            if plan.is_cut or call.reasons or not request.several or (following := syntax.following) is None:
+            plan.calls.insert(self._place_for(call, plan.calls, probability), call)
+            # The model goes on from what it wrote, because it would leave out in the next call what is left out here.
+            written = self._scorer.chat.escape(call.draft.values | call.arguments)
+            plan.text, plan.is_cut = before + syntax.call(call.function.name, written), call.draft.is_cut
+            if plan.is_cut or call.reasons or not request.several or not (syntax.following or over_turns):
                 break
-            probability, lead = self._scorer.choose(plan.text, {following: True, syntax.end: False})[True], following
+            probability = 0.0
+            if syntax.following:
+                probability = self._scorer.choose(plan.text, {syntax.following: True, syntax.end: False})[True]
+                before = plan.text + syntax.following
         return plan
+
+    def _candidates(self, probability: float, earlier: Sequence[ReviewedCall]) -> list[Function]:
+        """Returns the functions that the next call may be to, given the model's wish to make one."""
+        functions = self._request.functions
+        if probability >= MIN_CALL_PROBABILITY or not earlier:
+            return list(functions) * (probability >= MIN_CALL_PROBABILITY)
+        called, used = [call.function for call in earlier], self._words.used_by(earlier)
+        unanswered = self._words.unanswered(earlier)
+        named = [
+            each for each in functions if each not in called and overlap(self._words.naming(each) - used, unanswered)
+        ]
+        return named + [each for each in functions if each in called and probability >= MIN_NEXT_PROBABILITY]
+
+    def _place_for(self, call: ReviewedCall, earlier: Sequence[ReviewedCall], probability: float) -> int:
+        """A call that the model skipped goes where the user asked for it."""
+        if probability >= MIN_CALL_PROBABILITY or not call.places:
+            return len(earlier)
+        later = (at for at, each in enumerate(earlier) if each.places and min(each.places) > max(call.places))
+        return next(later, len(earlier))
 
     def _has_room(self, before: str) -> bool:
         """Returns whether the budget has room for every function. If not, it would choose among them."""
@@ -128,59 +142,61 @@ class CallPlanner:
             options[first[:1]] = True
         return self._scorer.choose("", options)[True]
 
-    def _best_call(self, before: str) -> tuple[ReviewedCall | None, float]:
+    def _best_call(
+        self, before: str, functions: Sequence[Function], earlier: Sequence[ReviewedCall]
+    ) -> tuple[ReviewedCall | None, float]:
         """Drafts the likeliest functions. Returns the best supported call, and its function's share."""
-        syntax, functions = self._syntax, self._request.functions
+        syntax = self._syntax
         options = {
             each.name + sequel: at
             for at, each in enumerate(functions)
             for sequel in (syntax.key(each.name, "", first=True), syntax.closing(each.name, ()))
         }
         shares = self._scorer.choose(before, options)
-        # The model favours the first function in its list, so the words of each name get a say.
-        weights = {
-            at: share * NAME_WEIGHT ** self._said.of_words(functions[at].name).share for at, share in shares.items()
-        }
-        total = sum(weights.values())
+        weights = [shares[at] * weight for at, weight in enumerate(self._words.weights(functions, earlier))]
+        ranked = sorted(zip(functions, weights, strict=True), key=lambda each: -each[1])[:MAX_DRAFTED_FUNCTIONS]
         best, best_share, best_score = None, 0.0, 0.0
-        for rank, at in enumerate(sorted(weights, key=lambda each: -weights[each])[:MAX_DRAFTED_FUNCTIONS]):
-            share = weights[at] / total
+        for rank, (function, weight) in enumerate(ranked):
+            share = weight / (sum(weights) or 1.0)
             if rank and (share < max(MIN_FUNCTION_SHARE, best_score) or (best and "not_allowed" in best.reasons)):
                 break
-            if self._intent < Intent.REQUEST and is_action(functions[at].name):
+            if (self._intent < Intent.REQUEST and is_action(function.name)) or (
+                rank and not self._words.naming(function)
+            ):
                 continue
-            call = self._reviewer.review(self._writer.write(before, functions[at]))
+            call = self._reviewer.call(before, function)
             score = share * _least_probability(call) * (0.1 if "not_stated" in call.reasons else 1)
-            if not rank or (score > best_score and self._named(call.function)):
+            if not best or score > best_score:
                 best, best_share, best_score = call, share, score
         return best, best_share
 
-    def _named(self, function: Function) -> set[TextSpan]:
-        """Returns where the user uses the words that say what `function` does."""
-        return set(self._said.of_terms(function.terms).spans)
-
     def _is_wanted(self, call: ReviewedCall, probability: float, share: float, earlier: Sequence[ReviewedCall]) -> bool:
         """Weighs the model's wish to make `call` with the evidence that the user asked for it."""
-        named = self._named(call.function)
+        named, used = self._words.naming(call.function), self._words.used_by(earlier)
+        if self._words.forbids(call):
+            return False
+        if self._intent == Intent.REMARK:
+            return probability * share >= MIN_PROBABILITY_FOR_REMARK and not call.reasons
         if not earlier:
-            if self._intent == Intent.REMARK:
-                return probability * share >= MIN_PROBABILITY_FOR_REMARK and not call.reasons
-            return bool(named) or probability * (1 if _places(call) else share) >= MIN_PROBABILITY_IF_UNNAMED
-        used = {span for each in earlier for span in _places(each)}
-        used |= {span for each in earlier for span in self._named(each.function)}
-        if any(each.function is call.function for each in earlier):
-            is_fresh = bool(_places(call) - used)
-        else:
-            is_fresh = bool(named - used)
-        if call.reasons:
-            return is_fresh and probability >= 0.5
-        return probability >= (MIN_NEXT_PROBABILITY if is_fresh else 0.5)
+            return bool(named) or probability * (1 if call.places else share) >= MIN_PROBABILITY_IF_UNNAMED
+        is_again = any(each.function is call.function for each in earlier)
+        is_fresh = bool((call.places | named) - used)
+        if probability >= MIN_CALL_PROBABILITY:
+            return is_fresh or (not call.reasons and (is_again or probability * share >= MIN_PROBABILITY_IF_UNNAMED))
+        if call.reasons - {"not_allowed"} or not is_fresh:
+            return False
+        # The model did not mean to make this call, so the user's words must bear it out by themselves.
+        unanswered = self._words.unanswered(earlier)
+        is_named = self._words.said.of_words(call.function.name).share >= 0.5 or len(named - used) > 1
+        return is_again or (
+            overlap(call.places, unanswered) if call.places else is_named or probability >= MIN_NEXT_PROBABILITY
+        )
 
     def _blind_scorer(self) -> ReplyScorer:
         request = self._request
         system = [each for each in request.conversation if each.role == "system"]
         blind = [*system, ConversationMessage.of("user", _NO_REQUEST)]
-        prompt = CallRequest(**vars(request) | {"conversation": blind}).prompt(self._format)
+        prompt = replace(request, conversation=blind).prompt(self._format)
         return self._scorer.after(self._scorer.chat.tokens(prompt.messages, tools=prompt.tools))
 
 
@@ -190,18 +206,6 @@ def tokens_needed(
     """Returns the budget in which a call to any of the functions can follow the reply `before`."""
     openings = ((before + each.name + syntax.key(each.name, "", first=True), each) for each in functions)
     return max(len(tokenize(text)) + each.matcher().distance for text, each in openings)
-
-
-def _latest_intent(conversation: Conversation) -> Intent:
-    """An answer to the assistant's question, such as "OK" or "the kitchen", goes on with an earlier request."""
-    last = max((at for at, each in enumerate(conversation) if each.role == "user"), default=None)
-    if last is None or any(each.role == "assistant" and _ASKS.search(each.text) for each in conversation[:last][-1:]):
-        return Intent.REQUEST
-    return intent_of(conversation[last].trusted_text)
-
-
-def _places(call: ReviewedCall) -> set[TextSpan]:
-    return {span for spans in call.places.values() for span in spans}
 
 
 def _least_probability(call: ReviewedCall) -> float:

@@ -1,6 +1,6 @@
 """Drafts the arguments of one call. The model picks each key, in any order, and writes its value under the masks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -63,14 +63,14 @@ class ArgumentWriter:
         delimiters = syntax.quote + (syntax.string_end if syntax.to_string is not None else "")
         self._markers = {token: name.encode() for name, token in special_tokens.items() if name in delimiters}
 
-    def write(self, before: str, function: Function) -> DraftCall:
-        """Drafts a call to `function`, whose name follows the reply `before`."""
+    def write(self, before: str, function: Function, expected: Collection[str] = ()) -> DraftCall:
+        """Drafts a call whose name follows the reply `before`. The keys in `expected` are tried even if unlikely."""
         call = DraftCall(function, before)
         while True:
             values = call.values
             text = before + self._syntax.unclosed(function.name, self._scorer.chat.escape(values))
             is_whole = self.ordered(function, values) is not None
-            if (is_whole and call.is_cut) or not (choice := self._next_key(text, call, is_whole)):
+            if (is_whole and call.is_cut) or not (choice := self._next_key(text, call, is_whole, expected)):
                 return call
             key, matcher, key_probability = choice
             text += self._syntax.key(function.name, key, first=not values)
@@ -83,7 +83,9 @@ class ArgumentWriter:
                 return each
         return None
 
-    def _next_key(self, text: str, call: DraftCall, is_whole: bool) -> tuple[str, Matcher, float] | None:
+    def _next_key(
+        self, text: str, call: DraftCall, is_whole: bool, expected: Collection[str]
+    ) -> tuple[str, Matcher, float] | None:
         syntax, function, values = self._syntax, call.function, call.values
         places = {key: self._before_value(function, values, key) for key in function.tree.members if key not in values}
         leads = dict.fromkeys([syntax.to_value, syntax.to_string or syntax.to_value])
@@ -103,7 +105,9 @@ class ArgumentWriter:
         shares = self._scorer.choose(text, options)
         probability, key = 1 - shares.pop(False), next(iter(shares))
         least = MIN_KEY_PROBABILITY if isinstance(key, str) else 0.5
-        if is_whole and (probability < least or self._scorer.turn.tokens_left < self._least(text)):
+        if is_whole and probability < least:
+            key = next((each for each in expected if places.get(each)), False)
+        if key is False or (is_whole and self._scorer.turn.tokens_left < self._least(text)):
             return None
         if not isinstance(key, str):
             read = partial(read_raw, end=(syntax.to_value.strip() or syntax.to_value)[:1].encode())

@@ -8,7 +8,7 @@ pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra
 
 from device_agent import Violation
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import Intent, intent_of
+from device_agent.tools.intent import Intent, clauses
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire.inspection.null_keywords import without_null_keywords
 from maskwire.labels.examples import Example
@@ -114,7 +114,7 @@ def test_only_a_request_causes_an_action(said):
     ],
 )
 def test_a_request_is_known_in_any_wording(said):
-    assert intent_of(said) == Intent.REQUEST
+    assert max(clauses(said))[0] == Intent.REQUEST
 
 
 def test_an_answer_to_a_question_goes_on_with_the_request():

@@ -1,0 +1,166 @@
+"""Finds what the user asked for, where the model wrote something else. It is used if it is legal, or else refused."""
+
+import re
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from device_agent.conversion import string_forms
+from device_agent.tools.evidence import Evidence, is_date, overlap
+from device_agent.tools.review.reviewed_call import STATED, ReviewedCall
+from device_agent.tools.writing.arguments import ArgumentWriter
+from maskwire.jsontools import jsontext
+from maskwire.jsontools.pointers import join_pointer, leaves, value_at, with_value
+
+if TYPE_CHECKING:
+    from maskwire.inspection.field_tree import FieldNode
+
+MIN_SPAN_PROBABILITY = 0.003  # below this, the model does not take the user's words for an argument at all
+MAX_COMPARED_OPTIONS = 256
+
+# "in the format 'City, State'", "such as Austin, TX", "the city and country"
+_TWO_PARTS = re.compile(r"(?i:city(?:,| and) (?:state|country))|\b[A-Z][a-z]+, [A-Z]{2}\b(?!,)")
+_PERCENT = re.compile(r"\s?(?:[%％]|percent)|百分", re.IGNORECASE)
+_FRACTION = re.compile(r"decimal|fraction|0 (?:and|to) 1\b(?!\d)|小数", re.IGNORECASE)
+
+
+def correct(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
+    """Changes or refuses the argument `key`."""
+    pointer, argument = join_pointer("", key), call.draft.arguments[key]
+    for wanted in argument.wanted:
+        for at, value in leaves(wanted, pointer):
+            _check_wanted(call, at, value)
+    for at, value in leaves(call.arguments[key], pointer):
+        node = call.function.tree.at(at)
+        if not (call.is_flagged(at) or value is None or node.source == "written" or node.is_constant):
+            _correct_by_words(call, at, node, value)
+    node, value = call.function.tree.child(key), call.arguments[key]
+    if (
+        call.is_flagged(pointer)
+        or node.source == "written"
+        or node.is_constant
+        or isinstance(value, bool | dict | None)
+    ):
+        return
+    if call.support(node, value).share < (1 if isinstance(value, list) else STATED):
+        _copy(call, writer, key)
+    elif node.kind == "copied" and isinstance(value, str) and _TWO_PARTS.search(node.description):
+        _complete_place(call, writer, key)
+    elif node.target == "number" and type(value) in (int, float):
+        _as_fraction(call, writer, key)
+
+
+def stated_options(call: ReviewedCall, pointer: str, node: "FieldNode") -> list[Any]:
+    """Returns the options that the user's latest words state, in places that no other argument uses."""
+    taken = call.taken(pointer)
+    named = (
+        option for option in node.options[:MAX_COMPARED_OPTIONS] if isinstance(option, str) and not option.isdigit()
+    )
+    supports = ((option, call.support(node, option)) for option in named)
+    return [
+        option
+        for option, (share, spans) in supports
+        if share == 1 and any(call.said.is_latest(span) and not overlap([span], taken) for span in spans)
+    ]
+
+
+def unknown_room(said: Evidence, node: "FieldNode", value: Any) -> tuple[int, int] | None:
+    """Returns where the user names a room that `node` lacks, unless the user also names the room in `value`."""
+    offered = Evidence(" , ".join(map(str, node.options or [value]))).rooms
+    named = {room: span for room, span in said.rooms.items() if said.is_latest(span)}
+    if not offered or named.keys() & Evidence(str(value)).rooms.keys():
+        return None
+    return next((span for room, span in named.items() if not any(each in room for each in offered)), None)
+
+
+def _check_wanted(call: ReviewedCall, pointer: str, wanted: Any) -> None:
+    """Refuses a value that the user stated and the model wanted, but that the mask replaced with another."""
+    node, written = call.function.tree.at(pointer), value_at(call.arguments, pointer)
+    if is_item := isinstance(written, list):  # the model left out the brackets
+        node, written = node.child(0), next(iter(written), None)
+    support, fault = call.said.of(wanted), node.fault(wanted)
+    if not fault or support.share < STATED or isinstance(written, list | dict | bool):
+        return
+    if isinstance(wanted, str) and isinstance(written, str):
+        if not is_item and (form := next((each for each in string_forms(wanted) if not node.fault(each)), None)):
+            call.arguments = with_value(call.arguments, pointer, form)
+            return
+        if node.kind != "chosen" and wanted.startswith(written):
+            call.refuse(pointer, wanted, support.spans[0], fault)
+    if not overlap(call.support(node, written).spans, support.spans):
+        call.refuse(join_pointer(pointer, *[0] * is_item), wanted, support.spans[0], fault)
+
+
+def _correct_by_words(call: ReviewedCall, pointer: str, node: "FieldNode", value: Any) -> None:
+    """Corrects a value that the user did not state, where the user's words leave no doubt."""
+    said, taken = call.said, call.taken(pointer)
+    if isinstance(value, bool) or call.support(node, value).share == 1:
+        return
+    stated = stated_options(call, pointer, node)
+    if is_date(value):
+        stated = [each.value for each in said.mentions("date") if each.value and not overlap([each], taken)]
+    if len(stated) == 1 and not node.fault(stated[0]):
+        call.arguments = with_value(call.arguments, pointer, stated[0])
+    elif isinstance(value, str) and node.options and (span := unknown_room(said, node, value)):
+        room = said.text[slice(*span)]
+        call.refuse(pointer, room, span, node.fault(room) or "")
+    elif value in (*node.summary.values_of("minimum"), *node.summary.values_of("maximum")) and node.required:
+        for each in said.mentions("number"):
+            if each.value is not None and not overlap([each], taken) and (fault := node.fault(each.value)):
+                call.refuse(pointer, each.value, (each.start, each.end), fault)
+
+
+def _copy(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
+    """Asks the model which of the user's own words it would take for a value that the user did not state."""
+    pointer, node, value = join_pointer("", key), call.function.tree.child(key), call.arguments[key]
+    is_string = isinstance(value[0] if isinstance(value, list) and value else value, str)
+    is_default = value in node.summary.values_of("default")
+    if is_default and not call.said.of_words(key).share:
+        return
+    fits = call.said.copier(is_string, call.taken(pointer))
+    stated, probability = writer.rewrite(call.draft, key, fits, MIN_SPAN_PROBABILITY / (100 if is_default else 1))
+    support, odds = call.support(node, stated), probability / max(call.draft.arguments[key].probability, 1e-30)
+    if support.share < STATED:
+        return
+    is_part = isinstance(value, str) and overlap(call.support(node, value).spans, support.spans)
+    if not (fault := node.fault(stated)):
+        # Small models fill in a default such as "dontcare" even where the user names the argument and its value.
+        is_name = is_default and node.kind == "copied" and not str(stated).islower()
+        call.arguments[key] = stated if is_name or odds >= (1 if is_part else 1 / 3) else value
+    elif type(stated) is type(value) and not is_part and not isinstance(value, list):
+        if odds >= (1 / 4 if is_string else MIN_SPAN_PROBABILITY) and (node.options or not is_string):
+            call.refuse(pointer, stated, support.spans[0], fault)
+
+
+def _complete_place(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
+    """Has the model add the state or country that the description asks for, in the description's script."""
+    node, value = call.function.tree.child(key), call.arguments[key]
+    is_foreign = node.description.isascii() and not value.isascii()
+    if "," in value and not is_foreign:
+        return
+    start = b'"' if is_foreign else jsontext.dumps(f"{value},")[:-1].encode()
+
+    def fits(json: bytes, is_whole: bool) -> bool:
+        is_latin = json.isascii() or not is_foreign
+        return json[: len(start)] == start[: len(json)] and is_latin and (b"," in json or not is_whole)
+
+    longer, probability = writer.rewrite(call.draft, key, fits, 0.02 if is_foreign else 1e-4)
+    if probability and not node.fault(longer):
+        call.arguments[key] = longer
+        call.respelt[longer] = value
+
+
+def _as_fraction(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
+    """Turns 5% into 0.05 if the description asks for a fraction, or if it does not say and the model half agrees."""
+    node, value = call.function.tree.child(key), call.arguments[key]
+    support, meaning = call.said.of(value), f"{key} {node.description}"
+    if support.share < 1 or not all(_PERCENT.match(call.said.text, end) for _, end in support.spans):
+        return
+    fraction = float(Decimal(str(value)) / 100)
+    if not _FRACTION.search(meaning):
+        text, floor = f"{fraction} ".encode(), call.draft.arguments[key].probability / 5
+        if (
+            _PERCENT.search(meaning)
+            or writer.rewrite(call.draft, key, lambda json, _: text.startswith(json), floor)[0] != fraction
+        ):
+            return
+    call.arguments[key] = value if node.fault(fraction) else fraction

@@ -1,0 +1,82 @@
+"""A call under review, and where the user states its values."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from device_agent.results import FieldResult
+from device_agent.tools.evidence import Evidence, Support, TextSpan, stems
+from device_agent.tools.functions import Function
+from device_agent.tools.writing.arguments import DraftCall
+from maskwire.jsontools import jsontext
+from maskwire.jsontools.pointers import leaves
+
+if TYPE_CHECKING:
+    from maskwire.inspection.field_tree import FieldNode
+
+STATED = 0.5  # the share of a value's words that the user must have said
+
+
+@dataclass(eq=False)
+class ReviewedCall:
+    """A call after review. `arguments` are legal. A flagged field has the value that was asked for, legal or not."""
+
+    draft: DraftCall
+    said: Evidence
+    arguments: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, FieldResult] = field(default_factory=dict)
+    respelt: dict[str, str] = field(default_factory=dict)  # the user's own spelling of a corrected value
+    places: set[TextSpan] = field(default_factory=set)  # where the user states its values
+
+    @property
+    def function(self) -> Function:
+        return self.draft.function
+
+    @property
+    def reasons(self) -> set[str | None]:
+        return {each.reason for each in self.fields.values() if each.review}
+
+    def is_flagged(self, pointer: str) -> bool:
+        """Returns whether a flag is at `pointer`, or above or below it."""
+        return any(is_within(each, pointer) or is_within(pointer, each) for each in self.fields)
+
+    def refuse(self, pointer: str, value: Any, span: TextSpan, fault: str) -> None:
+        """Flags a value that the user asked for, but that the schema does not allow."""
+        self.fields[pointer] = FieldResult(value, span, 1.0, True, "not_allowed", fault)
+
+    def taken(self, pointer: str) -> list[TextSpan]:
+        """Returns the places that state the arguments outside `pointer`."""
+        others = (self.said.of(value) for at, value in leaves(self.arguments) if not is_within(at, pointer))
+        return [span for each in others if each.share >= STATED for span in each.spans]
+
+    def support(self, node: "FieldNode", value: Any) -> Support:
+        """Returns where the user states a value."""
+        return support_for(
+            self.function, self.said, node, self.respelt.get(value, value) if isinstance(value, str) else value
+        )
+
+
+def support_for(function: Function, said: Evidence, node: "FieldNode", value: Any) -> Support:
+    """Returns where `said` states a value, in its own words or in those that the schema and the examples give it."""
+    if isinstance(value, list):
+        items = [support_for(function, said, node.child(index), each) for index, each in enumerate(value)]
+        spans = tuple(span for each in items for span in each.spans)
+        return Support(sum(each.share for each in items) / max(1, len(items)), spans)
+    if isinstance(value, bool):
+        own = stems(node.path[-1] or "") - stems(f"{function.name} include enable")
+        return said.of_terms(own) if value else Support()
+    support = said.of(value)
+    if value not in node.options:
+        return support
+    if support.share < 1 and isinstance(value, str):
+        # "kitchen light" is not stated by the "light" of "garage light", which other options have too.
+        shared = {term for option in node.options if option != value for term in stems(str(option))}
+        support = said.of_terms(stems(value) - shared or stems(value))
+        support = support if stems(value) - shared or support.share == 1 else Support()
+    meaning = said.of_words(node.option_descriptions[node.options.index(value)])
+    aliases = function.aliases.get((node.path, jsontext.dumps(value)), ())
+    others = [meaning if meaning.share > STATED else Support(), *(said.of_terms([each]) for each in sorted(aliases))]
+    return max(support, *others, key=lambda each: each.share)
+
+
+def is_within(pointer: str, outer: str) -> bool:
+    return f"{pointer}/".startswith(f"{outer}/")

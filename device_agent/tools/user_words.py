@@ -1,0 +1,78 @@
+"""What the user's words say about the functions: which ones they name, and which clauses no call has answered."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+
+from device_agent.conversion import find_mentions
+from device_agent.tools.conversation import Conversation
+from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
+from device_agent.tools.functions import Function
+from device_agent.tools.intent import Intent, clauses
+from device_agent.tools.review import ReviewedCall
+
+NAME_WEIGHT = 10.0  # how much likelier a function is for each word of its name that only it has
+PURPOSE_WEIGHT = 2.0  # the same, for a word of its description
+MAX_WEIGHED_WORDS = 2
+
+_TODAY = re.compile(r"(?i)(?:today is|date is|date:|time is|今天是|现在是|当前日期|当前时间)(.{6,60})")
+_ASKS = re.compile(r"(?i)[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|imum is|最[大小]为")
+_OFFERS_HELP = re.compile(r"(?i)\b(?:how (?:can|may) i|anything else)\b|可以帮|能帮|还有什么")
+
+
+class UserWords:
+    """The user's side of one conversation."""
+
+    def __init__(self, conversation: Conversation, reference_time: datetime | None) -> None:
+        turns = [at for at, each in enumerate(conversation) if each.role == "user"]
+        start = "".join(f"{conversation[at].text}\n\n" for at in turns[:-1])
+        latest = conversation[turns[-1]].text if turns else ""
+        self.said = Evidence(start + latest, reference_time or _today(conversation), len(start))
+        self._clauses = [(intent, (len(start) + begin, len(start) + end)) for intent, begin, end in clauses(latest)]
+        self.intent = max((intent for intent, _ in self._clauses), default=Intent.REQUEST)
+        # An answer to the assistant's question, such as "OK" or "the kitchen", goes on with an earlier request.
+        before = conversation[turns[-1] - 1] if turns and turns[-1] else None
+        if before and before.role == "assistant" and _ASKS.search(before.text) and not _OFFERS_HELP.search(before.text):
+            self.intent = Intent.REQUEST
+
+    def naming(self, function: Function) -> set[TextSpan]:
+        """Returns where the latest message has the words that say what `function` does."""
+        return set(filter(self.said.is_latest, self.said.of_terms(function.terms - {"on"}).spans))
+
+    def weights(self, functions: Sequence[Function], earlier: Sequence[ReviewedCall]) -> list[float]:
+        """Returns how far the user's words favour each function. Words that `earlier` calls answer do not count."""
+        used = self.used_by(earlier)
+        said = {
+            term
+            for term, spans in self.said.places.items()
+            if any(self.said.is_latest(each) and each not in used for each in spans)
+        }
+        names, purposes = [stems(each.name) & said for each in functions], [each.terms & said for each in functions]
+
+        def own(sets: list[set[str]], at: int) -> int:
+            return min(MAX_WEIGHED_WORDS, len(sets[at].difference(*sets[:at], *sets[at + 1 :])))
+
+        return [NAME_WEIGHT ** own(names, at) * PURPOSE_WEIGHT ** own(purposes, at) for at in range(len(functions))]
+
+    def used_by(self, calls: Sequence[ReviewedCall]) -> set[TextSpan]:
+        """Returns the places that name the calls' functions or state their values."""
+        return {span for call in calls for span in call.places | self.naming(call.function)}
+
+    def unanswered(self, calls: Sequence[ReviewedCall]) -> list[TextSpan]:
+        """Returns the requests and questions that state no value of `calls`, and do not name one that has none."""
+        used = [span for call in calls for span in call.places or self.naming(call.function)]
+        return [span for intent, span in self._clauses if intent >= Intent.QUESTION and not overlap([span], used)]
+
+    def forbids(self, call: ReviewedCall) -> bool:
+        """Returns whether the user speaks of `call` only in a clause such as "do not ..."."""
+        used = self.used_by([call])
+        return {intent for intent, span in self._clauses if overlap([span], used)} == {Intent.NONE}
+
+
+def _today(conversation: Conversation) -> datetime:
+    """Returns the date that the conversation gives as today's, or else the time now."""
+    for message in (each for each in conversation if each.role in ("system", "user")):
+        for match in _TODAY.finditer(message.trusted_text):
+            if date := next((each.value for each in find_mentions(match[1], "date") if each.value), None):
+                return datetime.fromisoformat(date)
+    return datetime.now()
