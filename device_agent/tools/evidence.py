@@ -24,7 +24,9 @@ _ENDING = re.compile(r"(?<=\w{3})(?:ings?|ed|ies|es|e|y|s)$")
 _STEM_LETTERS = 6
 _COMMON_WORDS = """a about all an and any are as at based be by can certain could do does for from get give given has
 have how i if in into is it its like me my need of one or our please should some specific specified such that the their
-them then there these this to use used user using want was we what when where which who will with would you your"""
+them then there these this to use used user using want was we what when where which who will with would you your
+s whether"""
+_CODE = re.compile(r"[a-z]{0,4}[ -]?\d[\d -]{2,30}\d")
 _DIGITS = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d+)?")
 # A percentage as a fraction, and the usual changes of unit.
 _FACTORS = (100, 1000, 60, 3600, 24, 12, 7)
@@ -122,7 +124,9 @@ class Evidence:
         if not (folded := fold(value).strip()):
             return Support()
         start, end = (r"(?<![a-z0-9])", r"(?![a-z0-9])")
-        pattern = start * folded[0].isascii() + re.escape(folded) + end * folded[-1].isascii()
+        # A code or a phone number is the same with other separators.
+        body = r"[ -]?".join(re.sub("[ -]", "", folded)) if _CODE.fullmatch(folded) else re.escape(folded)
+        pattern = start * folded[0].isascii() + body + end * folded[-1].isascii()
         if spans := tuple(match.span() for match in re.finditer(pattern, self._folded)):
             return Support(1.0, spans)
         for target in (target for target, shape in _MOMENTS.items() if shape.fullmatch(value)):

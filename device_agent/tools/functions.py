@@ -67,7 +67,7 @@ class Function:
         for example in self.examples:
             own |= stems(example.text) - stems(jsontext.dumps(example.document))
         options = (str(option) for node in self.tree.members.values() for option in node.options)
-        return own.difference(stems(" ".join(options)), *self.aliases.values())
+        return own.difference(stems(" ".join(options)) - stems(self.name), *self.aliases.values())
 
     @cached_property
     def parameters(self) -> dict[str, Any]:

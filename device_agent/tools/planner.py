@@ -73,7 +73,7 @@ class CallPlanner:
     def plan(self, *, has_begun: bool = False, over_turns: bool = False) -> CallPlan:
         """Returns the calls. With `has_begun`, the model has already opened a call by itself.
 
-        With `over_turns`, a model that makes one call at a time also gets those that it would make in later turns.
+        With `over_turns`, the plan also has the calls that must wait for a later turn.
         """
         syntax, request, plan = self._syntax, self._request, CallPlan()
         if self._intent == Intent.NONE:
@@ -81,7 +81,7 @@ class CallPlanner:
         probability = 1.0 if request.must_call or has_begun else self._call_probability()
         made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
         before = syntax.first
-        while functions := self._candidates(probability, plan.calls):
+        while functions := self._candidates(probability, plan.calls, over_turns):
             is_forced = request.must_call and not plan.calls
             if len(plan.calls) == MAX_CALLS or not (is_forced or self._has_room(before)):
                 plan.is_cut = bool(plan.calls) and probability >= MIN_CALL_PROBABILITY
@@ -106,17 +106,18 @@ class CallPlanner:
                 before = plan.text + syntax.following
         return plan
 
-    def _candidates(self, probability: float, earlier: Sequence[ReviewedCall]) -> list[Function]:
+    def _candidates(self, probability: float, earlier: Sequence[ReviewedCall], over_turns: bool) -> list[Function]:
         """Returns the functions that the next call may be to, given the model's wish to make one."""
         functions = self._request.functions
         if probability >= MIN_CALL_PROBABILITY or not earlier:
             return list(functions) * (probability >= MIN_CALL_PROBABILITY)
         called, used = [call.function for call in earlier], self._words.used_by(earlier)
-        unanswered = self._words.unanswered(earlier)
+        # "If it rains, close the window" must wait for the weather.
+        unanswered = self._words.unanswered(earlier) if over_turns or not self._words.has_condition else []
         named = [
             each for each in functions if each not in called and overlap(self._words.naming(each) - used, unanswered)
         ]
-        return named + [each for each in functions if each in called and probability >= MIN_NEXT_PROBABILITY]
+        return named or [each for each in functions if each in called and probability >= MIN_NEXT_PROBABILITY]
 
     def _place_for(self, call: ReviewedCall, earlier: Sequence[ReviewedCall], probability: float) -> int:
         """A call that the model skipped goes where the user asked for it."""

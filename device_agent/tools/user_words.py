@@ -17,6 +17,7 @@ MAX_WEIGHED_WORDS = 2
 
 _TODAY = re.compile(r"(?i)(?:today is|date is|date:|time is|今天是|现在是|当前日期|当前时间)(.{6,60})")
 _ASKS = re.compile(r"(?i)[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|imum is|最[大小]为")
+_CONDITION = re.compile(r"(?i)\b(?:if|unless|once|in case|depending|otherwise)\b|如果|要是|假如|若|的话|否则")
 _OFFERS_HELP = re.compile(r"(?i)\b(?:how (?:can|may) i|anything else)\b|可以帮|能帮|还有什么")
 
 
@@ -30,6 +31,7 @@ class UserWords:
         self.said = Evidence(start + latest, reference_time or _today(conversation), len(start))
         self._clauses = [(intent, (len(start) + begin, len(start) + end)) for intent, begin, end in clauses(latest)]
         self.intent = max((intent for intent, _ in self._clauses), default=Intent.REQUEST)
+        self.has_condition = bool(_CONDITION.search(latest))
         # An answer to the assistant's question, such as "OK" or "the kitchen", goes on with an earlier request.
         before = conversation[turns[-1] - 1] if turns and turns[-1] else None
         if before and before.role == "assistant" and _ASKS.search(before.text) and not _OFFERS_HELP.search(before.text):

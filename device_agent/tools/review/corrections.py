@@ -19,6 +19,7 @@ MAX_COMPARED_OPTIONS = 256
 
 # "in the format 'City, State'", "such as Austin, TX", "the city and country"
 _TWO_PARTS = re.compile(r"(?i:city(?:,| and) (?:state|country))|\b[A-Z][a-z]+, [A-Z]{2}\b(?!,)")
+_NOT_A_STATE = re.compile(r", (?:USA?\b|United States).*")
 _PERCENT = re.compile(r"\s?(?:[%％]|percent)|百分", re.IGNORECASE)
 _FRACTION = re.compile(r"decimal|fraction|0 (?:and|to) 1\b(?!\d)|小数", re.IGNORECASE)
 
@@ -83,6 +84,7 @@ def _check_wanted(call: ReviewedCall, pointer: str, wanted: Any) -> None:
     if isinstance(wanted, str) and isinstance(written, str):
         if not is_item and (form := next((each for each in string_forms(wanted) if not node.fault(each)), None)):
             call.arguments = with_value(call.arguments, pointer, form)
+            call.respelt[form] = wanted
             return
         if node.kind != "chosen" and wanted.startswith(written):
             call.refuse(pointer, wanted, support.spans[0], fault)
@@ -127,21 +129,25 @@ def _copy(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
         is_name = is_default and node.kind == "copied" and not str(stated).islower()
         call.arguments[key] = stated if is_name or odds >= (1 if is_part else 1 / 3) else value
     elif type(stated) is type(value) and not is_part and not isinstance(value, list):
-        if odds >= (1 / 4 if is_string else MIN_SPAN_PROBABILITY) and (node.options or not is_string):
+        is_meant = bool(node.options) and odds >= 1 / 4 if is_string else probability >= MIN_SPAN_PROBABILITY
+        if is_meant:
             call.refuse(pointer, stated, support.spans[0], fault)
 
 
 def _complete_place(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
     """Has the model add the state or country that the description asks for, in the description's script."""
     node, value = call.function.tree.child(key), call.arguments[key]
+    short = _NOT_A_STATE.sub("", value) if "state" in node.description.lower() else value
     is_foreign = node.description.isascii() and not value.isascii()
-    if "," in value and not is_foreign:
+    if "," in short and not is_foreign:
         return
-    start = b'"' if is_foreign else jsontext.dumps(f"{value},")[:-1].encode()
+    start = b'"' if is_foreign else jsontext.dumps(f"{short},")[:-1].encode()
 
     def fits(json: bytes, is_whole: bool) -> bool:
-        is_latin = json.isascii() or not is_foreign
-        return json[: len(start)] == start[: len(json)] and is_latin and (b"," in json or not is_whole)
+        is_apt = (
+            json.isascii() if is_foreign else short == value or not _NOT_A_STATE.search(json.decode(errors="replace"))
+        )
+        return json[: len(start)] == start[: len(json)] and is_apt and (b"," in json or not is_whole)
 
     longer, probability = writer.rewrite(call.draft, key, fits, 0.02 if is_foreign else 1e-4)
     if probability and not node.fault(longer):

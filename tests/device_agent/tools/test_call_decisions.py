@@ -32,6 +32,9 @@ def reply(said, *wishes, tools=TOOLS, **parameters):
     ("said", "wish", "pointer", "value", "words"),
     [
         ("Set the heat to 35", tagged("set_heat", degrees=35), "/degrees", 35, "The maximum is 30."),
+        ("Set the heat to 35", tagged("set_heat", degrees=30), "/degrees", 35, "The maximum is 30."),
+        ("Set the heat to -20", tagged("set_heat", degrees=-20), "/degrees", -20, "The minimum is 16."),
+        ("打开车库的灯", tagged("set_light", light="hall light"), "/light", "车库", "可选的有"),
         ("温度调到三十五度", tagged("set_heat", degrees=35), "/degrees", 35, "最大为 30。"),
         ("Garage light on", tagged("set_light", light="garage light"), "/light", "garage light", '"hall light"'),
         ("hall light to 150", tagged("set_light", light="hall light", level=150), "/level", 150, "150 is not allowed"),
@@ -52,8 +55,8 @@ def test_a_value_that_breaks_the_schema_is_refused_and_never_bent(said, wish, po
 @pytest.mark.parametrize(
     ("said", "wish"),
     [
-        ("Set the heat to 35", tagged("set_heat", degrees=30)),
-        ("Set the garage light", tagged("set_light", light="hall light")),
+        ("Turn up the heat", tagged("set_heat", degrees=30)),
+        ("Set the desk light", tagged("set_light", light="hall light")),
         ("Send Tom some money", tagged("send_money", to="Tom", amount=100)),
     ],
 )
@@ -71,9 +74,9 @@ def test_an_invented_optional_argument_is_left_out_and_a_stated_one_has_its_span
 
 def test_a_value_that_the_users_words_imply_stands():
     model = ScriptedModel(
-        {"厨房": [tagged("set_light", light="kitchen light")], "": [tagged("set_light", light="hall")]}
+        {"cuisine": [tagged("set_light", light="kitchen light")], "": [tagged("set_light", light="hall")]}
     )
-    assert calls_in(reply_to(model, "打开厨房的灯", TOOLS)) == [("set_light", {"light": "kitchen light"})]
+    assert calls_in(reply_to(model, "Allume la cuisine", TOOLS)) == [("set_light", {"light": "kitchen light"})]
 
 
 def test_a_value_is_respelt_or_copied_again_from_the_users_words():
@@ -87,11 +90,31 @@ def test_a_value_is_respelt_or_copied_again_from_the_users_words():
 def test_a_second_call_that_the_model_would_leave_out_is_made_only_if_the_user_asked():
     wishes = tagged("set_heat", degrees=26), tagged("set_heat", degrees=26) + tagged("get_bill")
     assert [name for name, _ in calls_in(reply("空调调到26度顺便查一下电费", *wishes))] == ["set_heat", "get_bill"]
-    assert [name for name, _ in calls_in(reply("空调调到26度", *wishes))] == ["set_heat"]
+    for said in ("空调调到26度", "空调调到26度，如果还热就查一下电费"):
+        assert [name for name, _ in calls_in(reply(said, *wishes))] == ["set_heat"]
+    skipped = tagged("get_bill"), tagged("get_bill") + tagged("set_heat", degrees=26)
+    assert len(calls_in(reply("Get the bill and set the heat to 26", skipped[0], "", "", "", skipped[1]))) == 2
+
+
+def test_the_users_words_correct_an_option_a_date_a_percentage_and_a_place():
+    assert calls_in(reply("打开厨房的灯", tagged("set_light", light="hall light")))[0][1] == {"light": "kitchen light"}
+    rate, city = {"type": "number", "description": "As a decimal"}, {"type": "string", "description": "City, State"}
+    tools = [tool("quote", "day", "rate", "city", day={"type": "string"}, rate=rate, city=city)]
+    wishes = [tagged("quote", day="2020-01-01", rate=5, city=each) for each in ("Austin", "Austin, TX")]
+    asked = reply("Quote 5% in Austin for tomorrow", *wishes, tools=tools, maskwire={"reference_time": "2026-03-01"})
+    assert calls_in(asked) == [("quote", {"day": "2026-03-02", "rate": 0.05, "city": "Austin, TX"})]
 
 
 @pytest.mark.parametrize(
-    "said", ["Thanks, how are you today?", "Don't unlock the door.", "Is the door locked?", "My door is red.", "别开门"]
+    "said",
+    [
+        "Thanks, how are you today?",
+        "Don't unlock the door.",
+        "Is the door locked?",
+        "My door is red.",
+        "别开门",
+        "Never unlock the door, just sing",
+    ],
 )
 def test_only_a_request_causes_an_action(said):
     asked = reply(said, UNLOCK, "Fine.")
@@ -190,21 +213,21 @@ def test_a_budget_too_small_for_the_call_gives_no_call():
 
 
 def test_rules_judge_a_call_and_examples_teach_its_function():
-    examples = [Example(text, {"light": "hall light"}) for text in ("走廊开灯", "走廊太暗")]
+    examples = [Example(text, {"light": "hall light"}) for text in ("楼道开灯", "楼道太暗")]
     examples += [Example("厨房开灯", {"light": "kitchen light"})]
     origin = RegisteredSchema("set_light", "1.0.0", examples=lambda: examples)
     grammar, model = (
         grammar_of(json.dumps(LIGHT["function"]["parameters"])),
         ScriptedModel({"": [tagged("set_light", light="hall light")]}),
     )
-    asked = reply_to(model, "走廊亮一点", [LIGHT], [Function("set_light", "", grammar, origin)])
+    asked = reply_to(model, "楼道亮一点", [LIGHT], [Function("set_light", "", grammar, origin)])
     assert (calls_in(asked), asked["maskwire"]["calls"][0]["fields"]["/light"]["span"]) == (
         [("set_light", {"light": "hall light"})],
         [0, 2],
     )
     assert "“厨房开灯” means" in model.prompts[0]
     broken = Function("set_light", "", grammar, origin, [lambda _: [Violation("/light", "broken", "it is broken")]])
-    assert "it is broken" in reply_to(model, "走廊亮一点", [LIGHT], [broken])["choices"][0]["message"]["refusal"]
+    assert "it is broken" in reply_to(model, "楼道亮一点", [LIGHT], [broken])["choices"][0]["message"]["refusal"]
 
 
 def test_null_keywords_are_absent_and_null_values_stay():
