@@ -159,14 +159,17 @@ def _as_fraction(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
     """Turns 5% into 0.05 if the description asks for a fraction, or if it does not say and the model half agrees."""
     node, value = call.function.tree.child(key), call.arguments[key]
     support, meaning = call.said.of(value), f"{key} {node.description}"
-    if support.share < 1 or not all(_PERCENT.match(call.said.text, end) for _, end in support.spans):
+    text = call.said.text
+    if support.share < 1 or not all(
+        _PERCENT.match(text, end) or _PERCENT.search(text, start, end) for start, end in support.spans
+    ):
         return
     fraction = float(Decimal(str(value)) / 100)
     if not _FRACTION.search(meaning):
-        text, floor = f"{fraction} ".encode(), call.draft.arguments[key].probability / 5
+        digits, floor = f"{fraction} ".encode(), call.draft.arguments[key].probability / 5
         if (
             _PERCENT.search(meaning)
-            or writer.rewrite(call.draft, key, lambda json, _: text.startswith(json), floor)[0] != fraction
+            or writer.rewrite(call.draft, key, lambda json, _: digits.startswith(json), floor)[0] != fraction
         ):
             return
     call.arguments[key] = value if node.fault(fraction) else fraction
