@@ -13,10 +13,10 @@ from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
 from device_agent.generation.model import finds_values
-from device_agent.generation.prompt import Prompt
 from device_agent.results import GenerationOptions, Result
 from device_agent.server.calling import CallOutcome, CallsReply, Delta, refusal, reply_with_calls
 from device_agent.server.errors import OpenAIError
+from device_agent.server.logprobs import LogprobRecorder
 from device_agent.server.preparation import OutputGrammar, PreparedRequest
 from device_agent.server.prompts import RequestText, call_request, prompt_for, prompt_of, request_text, tool_format_of
 from device_agent.tools.planner import CallRequest, tokens_needed
@@ -33,6 +33,20 @@ class ReplySummary:
     document: Result | None = None
     calls: list[CallOutcome] = field(default_factory=list)
     usage: dict[str, Any] = field(default_factory=dict)
+
+
+class _ContentDeltas:
+    """Makes the deltas of an answer that begins here in `turn`, with the requested whitespace and logprobs."""
+
+    def __init__(self, prepared: PreparedRequest, turn: Turn | None) -> None:
+        request, self._respacer = prepared.request, prepared.respacer
+        self._recorder = LogprobRecorder(turn, request.top_logprobs) if turn and request.logprobs else None
+
+    def respaced(self, text: str) -> str:
+        return self._respacer(text) if self._respacer else text
+
+    def delta(self, text: str) -> Delta:
+        return {"content": self.respaced(text)} | ({"logprobs": self._recorder.take()} if self._recorder else {})
 
 
 def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> ReplySummary:
@@ -60,7 +74,7 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
             turn.tokens, turn.limit = turn.tokens + opening, min(turn.limit + len(opening), model.engine.context)
             turn.prompt_tokens += len(opening)
             if prepared.answer:
-                summary = _document(prepared.answer, prompt_of(prepared), turn, options, emit)
+                summary = _document(prepared, prepared.answer, turn, options, emit)
             else:
                 summary = _text(prepared, calling, turn, options, emit)
     written = len(turn.tokens) - turn.prompt_tokens
@@ -76,13 +90,28 @@ def _filled(
     result = model.fill(
         target.grammar, source.text, _sampler(prepared), own, target.origin, instructions=source.instructions
     )
+    last = _found_content(prepared, target, source, result, options) if result.status == "valid" else refusal(result)
     emit({"role": "assistant"})
     if result.reasoning:
         emit({"reasoning_content": result.reasoning})
-    emit({"content": result.text} if result.status == "valid" else refusal(result))
+    emit(last)
     reasoned = len(model.codec.tokenize(result.reasoning.encode()))
     usage = _usage(result.prompt_tokens, result.cached_tokens, result.tokens, reasoned)
     return ReplySummary(document=result, usage=usage)
+
+
+def _found_content(
+    prepared: PreparedRequest, target: OutputGrammar, source: RequestText, result: Result, options: GenerationOptions
+) -> Delta:
+    """The model did not write this document. So for `logprobs`, it reads it as the answer to the text."""
+    if not prepared.request.logprobs:
+        return _ContentDeltas(prepared, None).delta(result.text)
+    model = prepared.model
+    tokens, messages = model.codec.tokenize(result.text.encode()), model.messages(target.grammar, *source)
+    with model.turn(messages, TokenSampler(), len(tokens), {"cancel": options["cancel"]}) as turn:
+        content = _ContentDeltas(prepared, turn)
+        turn.tokens += tokens
+        return content.delta(result.text)
 
 
 def _usage(prompt: int, cached: int, completion: int, reasoning: int) -> dict[str, Any]:
@@ -134,7 +163,10 @@ def _text(
         if (wanted := int(turn.logits().argmax())) == marker or turn.codec.bytes_of(wanted).strip() in (b"[", b"{"):
             turn.sampler.bias = {**turn.sampler.bias, marker: -100, wanted: -100}  # that call was just declined
     ends = [marker] if marker is not None and not turn.codec.bytes_of(marker) else []
-    text = turn.write_text(turn.tokens_left, lambda text: emit({"content": text}), stops, ends)
+    if options["max_tokens"] is None:
+        turn.limit = prepared.model.engine.context
+    content = _ContentDeltas(prepared, turn)
+    text = turn.write_text(turn.tokens_left, lambda text: emit(content.delta(text)), stops, ends)
     has_begun = (
         text.stop not in prepared.request.stops
         if text.stop
@@ -142,24 +174,24 @@ def _text(
     )
     if has_begun and text.text and (calls := reply_with_calls(calling, tool_format, turn, options, has_begun=True)):
         return _send(calls, emit)
-    emit({"content": ""})
+    emit(content.delta(""))
     return ReplySummary("stop" if text.ended else "length")
 
 
 def _document(
-    target: OutputGrammar, prompt: Prompt, turn: Turn, options: GenerationOptions, emit: _Emit
+    prepared: PreparedRequest, target: OutputGrammar, turn: Turn, options: GenerationOptions, emit: _Emit
 ) -> ReplySummary:
-    sent: list[str] = []
+    sent, content = list[str](), _ContentDeltas(prepared, turn)
 
     def send(text: str) -> None:
         sent.append(text)
-        emit({"content": text})
+        emit({"content": content.respaced(text)})
 
     own: GenerationOptions = {**options, "rules": target.rules, "on_text": send}
-    result = write_document(turn, target.grammar, own, target.origin, prompt=prompt)
+    result = write_document(turn, target.grammar, own, target.origin, prompt=prompt_of(prepared))
     # Only the budget flags a text that was sent as it grew. OpenAI's clients know that by the finish reason "length".
     if result.status != "valid" and not sent:
         emit(refusal(result))
         return ReplySummary("stop", document=result)
-    emit({"content": ""})
+    emit(content.delta(""))
     return ReplySummary("length" if result.closed_by_budget else "stop", document=result)

@@ -2,7 +2,7 @@
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -19,12 +19,15 @@ from device_agent.results import Rule
 from device_agent.server.calling import Delta
 from device_agent.server.errors import OpenAIError, as_openai_error
 from device_agent.server.inline import InlineGrammars
-from device_agent.server.preparation import prepare
+from device_agent.server.preparation import BoundLists, PreparedRequest, prepare
 from device_agent.server.queueing import QueuedRequest, RequestQueue
 from device_agent.server.reply import ReplyBuilder
-from device_agent.server.request import parse_request
+from device_agent.server.request import ChatRequest, parse_request
+from device_agent.server.responses.reply import ResponseBuilder
+from device_agent.server.responses.request import parse_responses_request, with_own_param
 from device_agent.store.reader import StoreReader
 from device_agent.telemetry import metrics
+from maskwire import MaskwireError
 from maskwire.jsontools import jsontext
 from maskwire.protocol.definitions import InvalidNameError, check_name, check_version
 from maskwire.system.network import is_loopback
@@ -33,6 +36,7 @@ MAX_BODY_BYTES = 4 << 20
 BODY_SECONDS = 30
 
 _Request = Request[Any, Any, Any]
+_Builder = ReplyBuilder | ResponseBuilder
 
 
 class _Score(msgspec.Struct, forbid_unknown_fields=True):
@@ -48,6 +52,7 @@ def create_app(
     queue: RequestQueue,
     rules: Mapping[str, Sequence[Rule]],
     api_key: str | None,
+    lists: BoundLists | None = None,
 ) -> Litestar:
     """Builds the Litestar application. Without `api_key`, it answers only requests for a loopback host."""
     watchers: set[asyncio.Task[None]] = set()
@@ -55,13 +60,25 @@ def create_app(
 
     @post("/v1/chat/completions")
     async def complete(request: _Request) -> Response[Any]:
-        chat = parse_request(await _body(request))
-        queued = queue.admit(partial(prepare, chat, generator, inline, rules))
+        return await run(request, parse_request(await _body(request)), ReplyBuilder)
+
+    @post("/v1/responses")
+    async def respond(request: _Request) -> Response[Any]:
+        try:
+            chat, parameters = parse_responses_request(await _body(request))
+            return await run(request, chat, partial(ResponseBuilder, parameters=parameters))
+        except MaskwireError as error:
+            raise with_own_param(as_openai_error(error)) from None
+
+    async def run(
+        request: _Request, chat: ChatRequest, builder: Callable[[PreparedRequest], _Builder]
+    ) -> Response[Any]:
+        queued = queue.admit(partial(prepare, chat, generator, inline, rules, lists or {}))
         watchers.add(watcher := asyncio.create_task(_cancel_on_disconnect(request, queued)))
         watcher.add_done_callback(watchers.discard)
         deltas = queued.deltas()
         first = await anext(deltas)  # until now, a failure can still have its own status
-        reply = ReplyBuilder(queued.prepared)
+        reply = builder(queued.prepared)
         if chat.stream:
             events = _events(reply, first, deltas, queued)
             headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
@@ -100,7 +117,7 @@ def create_app(
         _check_access(connection.headers, api_key)
 
     return Litestar(
-        [complete, list_models, get_model, read_metrics, add_score],
+        [complete, respond, list_models, get_model, read_metrics, add_score],
         guards=[guard],
         exception_handlers={Exception: _error_response},
         on_shutdown=[queue.close],
@@ -149,24 +166,25 @@ async def _cancel_on_disconnect(request: _Request, queued: QueuedRequest) -> Non
 
 
 async def _events(
-    reply: ReplyBuilder, first: Delta, deltas: AsyncIterator[Delta], queued: QueuedRequest
+    reply: _Builder, first: Delta, deltas: AsyncIterator[Delta], queued: QueuedRequest
 ) -> AsyncIterator[str]:
-    yield _event(reply.chunk(first))
+    yield "".join(map(_event, reply.chunks(first)))
     try:
         async for delta in deltas:
-            yield _event(reply.chunk(delta))
+            for chunk in reply.chunks(delta):
+                yield _event(chunk)
     except Exception as error:  # the status has gone out, so the stream itself must say it
-        yield _event(as_openai_error(error).body())
+        yield "".join(map(_event, reply.failure(as_openai_error(error))))
         return
-    for chunk in reply.last_chunks(queued.summary):
-        yield _event(chunk)
-    yield "data: [DONE]\n\n"
+    yield "".join(map(_event, reply.last_chunks(queued.summary)))
+    if isinstance(reply, ReplyBuilder):
+        yield "data: [DONE]\n\n"
 
 
-def _event(data: object) -> str:
+def _event(data: Mapping[str, Any]) -> str:
     # Some clients also end a line at these.
     text = jsontext.dumps(data).translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
-    return f"data: {text}\n\n"
+    return (f"event: {data['type']}\n" if "type" in data else "") + f"data: {text}\n\n"
 
 
 def _models(generator: Generator) -> list[dict[str, Any]]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from device_agent.generation.decoding.turn import Turn
+from device_agent.generation.guards import NOT_GRANTED
 from device_agent.results import GenerationOptions, Result
 from device_agent.tools.confirmation import unsupported_calls
 from device_agent.tools.conversation import own_words
 from device_agent.tools.planner import CallPlanner, CallRequest
-from device_agent.tools.questions import ask_about, ask_to_confirm
+from device_agent.tools.questions import ask_about, ask_to_confirm, say_not_granted
 from device_agent.tools.results import UNCONFIRMED, call_result
 from device_agent.tools.review import ReviewedCall
 from device_agent.tools.writing.arguments import members_json
@@ -67,6 +68,8 @@ def reply_with_calls(
         if status == "needs_review":  # then no call is sent: an application would run the others without it
             is_question = channel == "content" and call.reasons - {"budget"}
             question = ask_about(call.function, call.fields, said) if is_question else None
+            if channel == "content" and any(each.reason == NOT_GRANTED for each in result.fields.values()):
+                question = say_not_granted(call.function, call.arguments, said)
             delta = {"content": question} if question else refusal(result, f" in the call to {call.function.name}")
             return CallsReply("stop", [delta], outcomes)
     sent = [outcome.tool_call for outcome in outcomes if outcome.status == "valid" and outcome.tool_call]

@@ -44,7 +44,7 @@ ANY_OBJECT = InlineSource("schema", '{"type":"object","x-maskwire":{"whitespace"
 NO_ARGUMENTS = InlineSource("schema", '{"type":"object","additionalProperties":false}')
 
 _NO_KEYS: dict[str, Any] = {"properties": {}, "required": [], "additionalProperties": False}
-_NO_KEYS |= dict.fromkeys(("type", "title", "description", "$schema"))  # with any value
+_NO_KEYS |= dict.fromkeys(("type", "title", "description", "$schema", SETTINGS_KEY))  # with any value
 
 
 def answer_constraint(request: ChatRequest, registered: Collection[str]) -> OutputConstraint | None:
@@ -119,7 +119,9 @@ def _arguments(index: int, function: FunctionDefinition, registered: Collection[
         raise OpenAIError("a function's parameters must be of type object", param)
     # An object that names no keys is open, but for a function it means that there are no arguments.
     if all(name in _NO_KEYS and _NO_KEYS[name] in (None, value) for name, value in schema.items()):
-        return OutputConstraint(param, NO_ARGUMENTS)
+        if SETTINGS_KEY not in schema:
+            return OutputConstraint(param, NO_ARGUMENTS)
+        schema |= {"type": "object", "additionalProperties": False}
     _require_schema(param, schema)  # before the added type makes any object look like a schema
     if isinstance(settings := schema.get(SETTINGS_KEY, {}), dict):
         schema[SETTINGS_KEY] = {"key_order": "any"} | settings

@@ -6,7 +6,7 @@ from typing import Any
 from litestar.exceptions import HTTPException
 
 from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong
-from maskwire import BudgetError, MaskwireError
+from maskwire import BindingError, BudgetError, MaskwireError, NotGrantedError
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 _CODES = {404: "unknown_url", 405: "method_not_allowed", 413: "request_too_large"}
@@ -35,6 +35,10 @@ def as_openai_error(error: BaseException) -> OpenAIError:
             return OpenAIError(str(error), "messages", "context_length_exceeded")
         case BudgetError():
             return OpenAIError(str(error), "max_tokens", "max_tokens_too_small")
+        case NotGrantedError():
+            return OpenAIError(str(error), "maskwire.grant", "not_granted", 403)
+        case BindingError():
+            return OpenAIError(str(error), "maskwire.bind")
         case Cancelled():
             return OpenAIError("the client disconnected, or the server is stopping", None, "cancelled", 503)
         case GenerationError() if not isinstance(error, ModelError):

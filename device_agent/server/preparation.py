@@ -2,20 +2,24 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from device_agent.errors import UnknownSchema
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
+from device_agent.generation.guards import for_drafts
 from device_agent.generation.model import Model
 from device_agent.results import Rule
 from device_agent.server.constraints import OutputConstraint, answer_constraint, tool_constraints
 from device_agent.server.errors import OpenAIError
 from device_agent.server.inline import InlineGrammars
 from device_agent.server.request import ChatRequest
+from device_agent.server.whitespace import Respacer
 from device_agent.tools.functions import Function
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
+
+BoundLists = Mapping[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -39,10 +43,15 @@ class PreparedRequest:
     must_call: bool
     several_calls: bool
     warnings: Sequence[str] = ()  # the compiler's, each after the parameter that it is about
+    respacer: Respacer | None = None
 
 
 async def prepare(
-    request: ChatRequest, generator: Generator, inline: InlineGrammars, rules: Mapping[str, Sequence[Rule]]
+    request: ChatRequest,
+    generator: Generator,
+    inline: InlineGrammars,
+    rules: Mapping[str, Sequence[Rule]],
+    lists: BoundLists,
 ) -> PreparedRequest:
     """Opens or compiles the grammars. A registered schema keeps its current version while the request waits."""
     registered = generator.store.snapshot().schemas
@@ -66,23 +75,70 @@ async def prepare(
         model.check_vocabulary(pinned[name].grammar)
         return OutputGrammar(pinned[name].grammar, description, generator.origin(pinned[name]), rules.get(name, ()))
 
-    return PreparedRequest(
-        request,
-        model,
-        target(answer, answer.note) if answer else None,
-        {
-            each.name: Function(each.name, **vars(target(constraint, each.description or "")))
-            for each, constraint in offered
-        },
-        must_call=bool(tools and tools.required),
-        several_calls=bool(tools and tools.several),
-        warnings=[
+    def narrow() -> PreparedRequest:
+        wanted = target(answer, answer.note) if answer else None
+        functions = {each.name: target(constraint, each.description or "") for each, constraint in offered}
+        warnings = [
             f"{each.param}: {warning}"
             for each in constraints
             if not isinstance(each.target, str)
             for warning in compiled[each.target].warnings
-        ],
-    )
+        ]
+        warnings += _unused_names(
+            request, [each.grammar for each in filter(None, [wanted, *functions.values()])], lists
+        )
+        wanted, must_call = wanted and _narrowed(wanted, request, lists), bool(tools and tools.required)
+        if wanted:
+            wanted.grammar.matcher()  # which says why, if there is no document
+        callable_ = _functions({name: _narrowed(each, request, lists) for name, each in functions.items()}, must_call)
+        several = bool(tools and tools.several)
+        return PreparedRequest(
+            request, model, wanted, callable_, must_call, several, warnings, _respacer(request, wanted)
+        )
+
+    return await asyncio.to_thread(narrow)
+
+
+def _narrowed(target: OutputGrammar, request: ChatRequest, lists: BoundLists) -> OutputGrammar:
+    """Gives a grammar those of the request's grants and lists that its schema names."""
+    grammar, given = target.grammar, {**lists, **request.maskwire.bind}
+    grammar = grammar.bind({name: given[name] for name in grammar.lists if name in given})
+    return replace(target, grammar=grammar.grant(name for name in grammar.grants if name in request.maskwire.grant))
+
+
+def _functions(targets: Mapping[str, OutputGrammar], must_call: bool) -> dict[str, Function]:
+    """Leaves out a function that needs a value from an empty list. One that lacks a grant stays, to be refused."""
+    functions = {
+        name: Function(name, each.description, for_drafts(each.grammar), each.origin, each.rules, guarded=each.grammar)
+        for name, each in targets.items()
+    }
+    usable = {name: each for name, each in functions.items() if not each.grammar.is_locked}
+    if must_call and not usable:
+        raise OpenAIError("a call is required, but the bound lists have too few values for any", "maskwire.bind")
+    return usable
+
+
+def _unused_names(request: ChatRequest, grammars: Sequence[Grammar], lists: BoundLists) -> list[str]:
+    """Warns of each grant or list that no schema names. If a schema's list stays unbound, that may be a misspelling."""
+    known = {name for grammar in grammars for name in grammar.lists}
+    unused = [name for name in request.maskwire.bind if name not in known]
+    if unused and (unbound := sorted(known - {*request.maskwire.bind, *lists})):
+        raise OpenAIError(f"no schema has the list {unused[0]!r:.80}; did you mean {unbound[0]!r}?", "maskwire.bind")
+    grants = [name for name in request.maskwire.grant if not any(name in grammar.grants for grammar in grammars)]
+    return [
+        f"maskwire.{param}: no schema of this request names {name!r:.80}"
+        for param, names in (("grant", grants), ("bind", unused))
+        for name in names
+    ]
+
+
+def _respacer(request: ChatRequest, answer: OutputGrammar | None) -> Respacer | None:
+    patterns = {
+        "structured_outputs.whitespace_pattern": request.structured_outputs.whitespace_pattern,
+        "guided_whitespace_pattern": request.guided_whitespace_pattern,
+    }
+    respacers = [Respacer(pattern, param) for param, pattern in patterns.items() if pattern is not None]
+    return respacers[0] if respacers and answer and answer.grammar.schema is not None else None
 
 
 def _pin(generator: Generator, name: str, param: str) -> Pinned:

@@ -5,8 +5,9 @@ change its shape, is refused: ignoring it would pass unconstrained text for cons
 """
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -18,13 +19,12 @@ from maskwire.tables.lines import InputError
 
 MAX_MESSAGES = 4096
 MAX_TOOLS = 128
+MAX_TOP_LOGPROBS = 20
 
 _UNSUPPORTED = {
     **dict.fromkeys(("functions", "function_call"), "use tools and tool_choice"),
     **dict.fromkeys(("guided_grammar", "grammar", "structural_tag", "json_schema"), "use response_format"),
-    **dict.fromkeys(
-        ("logprobs", "top_logprobs", "audio", "web_search_options", "continue_final_message"), "leave it out"
-    ),
+    **dict.fromkeys(("audio", "web_search_options", "continue_final_message"), "leave it out"),
 }
 _EFFORT = {"none": 0, "minimal": 32, "low": 128, "medium": 512, "high": 2048, "xhigh": 4096, "max": 8192}
 
@@ -32,6 +32,8 @@ _Count = Annotated[int, Meta(ge=1, le=2**31)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
 _Stop = Annotated[str, Meta(max_length=256)]
 _Schema = dict[str, Any] | bool
+_Pattern = Annotated[str, Meta(max_length=256)]
+_Body = TypeVar("_Body", bound=Struct)
 
 
 class ContentPart(Struct):
@@ -80,11 +82,13 @@ class FunctionDefinition(Struct):
     name: Annotated[str, Meta(pattern=r"^[\w.:-]{1,128}\Z")]
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    settings: Any = msgspec.field(name="x-maskwire", default=None)  # read only to be refused
 
 
 class Tool(Struct):
     type: Literal["function"]
     function: FunctionDefinition
+    settings: Any = msgspec.field(name="x-maskwire", default=None)
 
 
 class AllowedTools(Struct):
@@ -109,6 +113,7 @@ class StructuredOutputs(Struct, forbid_unknown_fields=True):
     regex: str | None = None
     choice: list[str] | None = None
     json_object: bool | None = None
+    whitespace_pattern: _Pattern | None = None
     # These ask for what is done anyway.
     disable_fallback: bool | None = None
     disable_any_whitespace: bool | None = None
@@ -124,6 +129,8 @@ class MaskwireOptions(Struct, forbid_unknown_fields=True):
 
     cloud_text: str | None = None
     share: bool = False
+    grant: list[str] = []
+    bind: dict[str, Any] = {}  # `Grammar.bind` checks each list, and names it in an error
     # Functions whose calls need no confirmation. Pydantic AI takes a structured answer as a call to this one.
     harmless: tuple[str, ...] = ("final_result",)
     reasoning_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
@@ -160,6 +167,9 @@ class ChatRequest(Struct):
     guided_json: dict[str, Any] | bool | str | None = None
     guided_regex: str | None = None
     guided_choice: list[str] | None = None
+    guided_whitespace_pattern: _Pattern | None = None
+    logprobs: bool = False
+    top_logprobs: Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)] = 0
     structured_outputs: StructuredOutputs = msgspec.field(default_factory=StructuredOutputs)
     maskwire: MaskwireOptions = msgspec.field(default_factory=MaskwireOptions)
 
@@ -175,22 +185,43 @@ class ChatRequest(Struct):
 
 def parse_request(body: bytes) -> ChatRequest:
     """Parses and validates a request's body, or raises OpenAIError."""
+    return chat_request(read_fields(body, {}))
+
+
+def read_fields(body: bytes, unsupported: Mapping[str, str]) -> dict[str, Any]:
+    """Returns the parameters that are set. `unsupported` has advice for more of those that must be refused."""
     try:
         fields = jsontext.loads(body)  # which keeps a schema's key order and exact numbers
     except jsontext.JSONTextError as error:
         raise OpenAIError(f"the request's body cannot be read: {error}", code="invalid_json") from None
     if not isinstance(fields, dict):
         raise OpenAIError("the request's body must be a JSON object", code="invalid_json")
-    for name, advice in _UNSUPPORTED.items():
+    for name, advice in {**_UNSUPPORTED, **unsupported}.items():
         if fields.get(name):
             raise OpenAIError(f"{name} is not supported: {advice}", name, "unsupported_parameter")
+    return dict(_without_nulls(fields))
+
+
+def chat_request(fields: dict[str, Any]) -> ChatRequest:
+    """Validates the parameters of a chat request."""
     fields = _without_nulls(fields)
     if fields.get("n", 1) != 1:
         raise OpenAIError("n must be 1: a request gets one answer", "n", "unsupported_parameter")
     if "structured_outputs" in fields:
         fields["structured_outputs"] = _without_nulls(fields["structured_outputs"])
+    request = convert(fields, ChatRequest)
+    for index, tool in enumerate(request.tools):
+        if tool.settings is not None or tool.function.settings is not None:
+            raise OpenAIError(
+                "x-maskwire has no effect here: put it inside the function's parameters", f"tools[{index}]"
+            )
+    return request
+
+
+def convert(fields: dict[str, Any], kind: type[_Body]) -> _Body:
+    """Converts parameters to `kind`, or raises an OpenAIError that names the one at fault."""
     try:
-        return msgspec.convert(fields, ChatRequest)
+        return msgspec.convert(fields, kind)
     except msgspec.ValidationError as error:
         reason, _, place = str(error).rpartition(" - at `") if " - at `" in str(error) else (str(error), "", "")
         missing = re.match(r"Object missing required field `(\w+)`", reason)

@@ -34,13 +34,14 @@ async def serve(
     inline: InlineGrammars,
     waiting: int,
     rules: Mapping[str, Sequence[Rule]],
+    lists: Mapping[str, Sequence[str]],
     api_key: str | None,
     on_ready: Callable[[], object],
     stop: asyncio.Event,
 ) -> None:
     """Serves until `stop` is set. Requests then have a few seconds to finish, and the rest get an error."""
     queue = RequestQueue(waiting)
-    app = create_app(generator, inline, queue, rules, api_key)
+    app = create_app(generator, inline, queue, rules, api_key, lists)
 
     async def cancel_after_grace() -> None:
         await stop.wait()

@@ -32,6 +32,7 @@ class Function:
     grammar: Grammar
     origin: RegisteredSchema | None = None
     rules: Sequence[Rule] = ()
+    guarded: Grammar | None = None  # `grammar` with only the request's grants; a call is sent only if this accepts it
 
     def matcher(self) -> Matcher:
         """Returns a new matcher for the arguments."""

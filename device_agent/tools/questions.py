@@ -22,6 +22,7 @@ class _Phrases(NamedTuple):
     minimum: str
     maximum: str
     not_stated: str
+    not_granted: str
     unconfirmed: str
     comma: str
 
@@ -32,6 +33,7 @@ _ENGLISH = _Phrases(
     "The minimum is {}. ",
     "The maximum is {}. ",
     "To do that, I need to know “{name}”. What should it be? ",
+    "I have not done that, because this request has no permission for it: {call}. ",
     "This needs your confirmation, because your own words did not ask for it: {call}. I have not done it. "
     "If you want it, please ask for it in full. ",
     ", ",
@@ -42,6 +44,7 @@ _CHINESE = _Phrases(
     "最小为 {}。",
     "最大为 {}。",
     "请问“{name}”是什么？",
+    "没有执行：本次请求没有这项权限：{call}。",
     "这个操作不是您本人提出的，需要您确认：{call}。我还没有执行。如果需要，请完整地说出这个要求。",
     "、",
 )
@@ -63,8 +66,18 @@ def ask_about(function: Function, fields: Mapping[str, FieldResult], said: str) 
 def ask_to_confirm(function: Function, arguments: Mapping[str, Any], said: str) -> str:
     """Returns a request for confirmation. It is in no model's call syntax, which some clients search the text for."""
     phrases = _phrases(said)
+    return phrases.unconfirmed.format(call=_described(function, arguments, phrases)).strip()
+
+
+def say_not_granted(function: Function, arguments: Mapping[str, Any], said: str) -> str:
+    """Returns the refusal of a call that is sensitive."""
+    phrases = _phrases(said)
+    return phrases.not_granted.format(call=_described(function, arguments, phrases)).strip()
+
+
+def _described(function: Function, arguments: Mapping[str, Any], phrases: _Phrases) -> str:
     values = phrases.comma.join(f"{key:.{MAX_SHOWN_CHARS}}: {_shown(value)}" for key, value in arguments.items())
-    return phrases.unconfirmed.format(call=f"“{function.name}”" + f" ({values})" * bool(values)).strip()
+    return f"“{function.name}”" + f" ({values})" * bool(values)
 
 
 def _allowed(node: "FieldNode", phrases: _Phrases) -> str:

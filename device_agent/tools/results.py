@@ -8,6 +8,8 @@ from typing import Any
 from device_agent.errors import ModelError
 from device_agent.generation.decoding.draft import DocumentDraft
 from device_agent.generation.document import conclude, may_be_revised
+from device_agent.generation.flags import flag_violations
+from device_agent.generation.guards import NOT_GRANTED, ungranted
 from device_agent.generation.recovery.written_ladder import WrittenLadder
 from device_agent.results import FieldResult, GenerationOptions, Result
 from device_agent.tools.review import ReviewedCall
@@ -26,6 +28,7 @@ def call_result(
 ) -> Result:
     """Returns the result of a call. `said` is the text that rules get. A held call has every field flagged."""
     function, grammar = call.function, call.function.grammar
+    guarded = function.guarded or grammar
     settings = Settings.of(grammar.schema)
     # A retry takes the model's second choice, which would be the nearest legal call.
     settings = dataclasses.replace(settings, recovery=dataclasses.replace(settings.recovery, retries=0))
@@ -35,7 +38,7 @@ def call_result(
     turn.limit += len(members_json(call.arguments).encode()) + len(turn.tokens)  # the planner has kept the budget
     draft = DocumentDraft(turn, grammar, settings, revisable=True)
     if _write(draft, call):
-        is_checked = may_be_revised(grammar, options) and not call.reasons - {"budget"}
+        is_checked = may_be_revised(guarded, options) and not call.reasons - {"budget"}
     elif call.reasons:
         draft.keep_tokens(0)
         draft.write(function.matcher().shortest_completion())
@@ -43,11 +46,13 @@ def call_result(
     else:
         raise ModelError(f"the masks refuse the arguments of {function.name}, which they allowed one by one")
     gate, fields = PrivacyGate(grammar, settings, options, function.origin), dict(call.fields)
-    if ladder := WrittenLadder(draft, said, settings, options, gate) if is_checked else None:
+    if ladder := WrittenLadder(draft, said, settings, options, gate, guarded) if is_checked else None:
         ladder.run()
         if (repaired := draft.document()) != call.arguments:
             kept = {at: each for at, each in fields.items() if value_at(repaired, at) == each.value}
             fields = {at: kept.get(at, FieldResult(value, None, 0.0, False)) for at, value in leaves(repaired)}
+    elif refused := [*ungranted(guarded, call.arguments), *ungranted(guarded, draft.document())]:
+        fields = flag_violations(fields, dict.fromkeys(refused, NOT_GRANTED))
     if is_held and not (call.reasons or (ladder and ladder.reasons)):
         fields = fields or {"": FieldResult(None, None, 1.0, False)}
         fields = {at: each.flagged(UNCONFIRMED, _UNSUPPORTED) for at, each in fields.items()}

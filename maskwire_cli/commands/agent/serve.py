@@ -10,6 +10,7 @@ import click
 
 from device_agent.results import Rule
 from maskwire_cli.commands._shared.gpu import gpu_option
+from maskwire_cli.commands._shared.guards import bind_option
 from maskwire_cli.commands._shared.rules import load_rule
 from maskwire_cli.commands._shared.services import run_until_signalled
 from maskwire_cli.render.output import progress
@@ -33,6 +34,7 @@ DEFAULT_PORT = 8480
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the answer together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @gpu_option
+@bind_option
 def command(
     directory: Path | None,
     host: str,
@@ -41,6 +43,7 @@ def command(
     queue: int,
     no_inline: bool,
     rules: tuple[str, ...],
+    bind: dict[str, tuple[str, ...]],
     model: Path | None,
     context: int | None,
     threads: int | None,
@@ -76,18 +79,19 @@ def command(
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
         inline = InlineGrammars(generator, partial(compile_inline, limits), allowed=not no_inline)
         announce = partial(progress, f"serving {generator.model().path.stem} at {url}")
-        run_until_signalled(partial(serve, listener, generator, inline, queue, loaded, api_key, announce))
+        run_until_signalled(partial(serve, listener, generator, inline, queue, loaded, bind, api_key, announce))
 
 
 @contextmanager
 def _empty_store() -> Iterator[Path]:
     """Yields the folder of a device that has no schemas and no registry."""
-    from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Manifest
+    from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Ledger, Manifest, TrustAnchor
     from device_agent.store.writer import StoreWriter
 
     with TemporaryDirectory(prefix="maskwire-") as name:
         with StoreWriter(Path(name)) as writer:
             writer.save(Manifest(STORE_FORMAT))
+            writer.save(Ledger(STORE_FORMAT, TrustAnchor(bytes(32), 0, ())))  # for /metrics; no agent runs here
             writer.save(
                 DeviceIdentity(
                     STORE_FORMAT, "0" * 32, "unenrolled", registry="", broker="", model=None, vocabulary="0" * 64
