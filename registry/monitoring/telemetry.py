@@ -66,13 +66,13 @@ async def add_reports(session: AsyncSession, before: Mapping[DeviceRow, bytes | 
     names, numbers = {usage.schema for *_, usage in grown}, {usage.version for *_, usage in grown}
     if len(names) + len(numbers) < 10_000:
         query = query.where(Schema.name.in_(names), Version.version.in_(numbers))
-    versions = {(name, version): rest for name, version, *rest in await session.execute(query)}
+    versions = {(row.name, row.version): row for row in await session.execute(query)}
 
     totals, fields, by_device = _Rows(), _Rows(), []
     for device, model, usage in grown:
         if not (found := versions.get((usage.schema, usage.version))):
             continue
-        schema_id, version_id, settings = found
+        _, _, schema_id, version_id, settings = found
         totals.update({(version_id, model, name): count for name, count in usage.counters.items()})
         if usage.counters:
             by_device.append(UsageGrowth(device, schema_id, version_id, model, usage.counters))

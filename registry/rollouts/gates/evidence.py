@@ -3,9 +3,10 @@
 from datetime import datetime
 from typing import Any
 
+import msgspec
 from sqlalchemy import ColumnElement, Select, case, exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
-from sqlalchemy.orm import aliased
+from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from maskwire.protocol.counters import SHADOW_COUNTERS
 from registry.db.tables.fleet import Device, Rollout
@@ -16,6 +17,7 @@ from registry.monitoring.device_usage import Counts, sum_counts
 from registry.planning import selectors
 from registry.rollouts.gates.comparison import DeviceEvidence
 from registry.rollouts.gates.silence import SilenceCounts, count_silence
+from registry.rollouts.gates.verdicts import StageSnapshot
 
 # The gates read this many of a stage's devices, and of the others. Each model gets an equal part.
 MAX_COHORT_DEVICES = 2000
@@ -54,6 +56,9 @@ async def read_silence(
         ~exists().where(_in_stage(rollout, shadow), RolloutRecord.device_number == Device.number),
     )
     counts.others, counts.others_silent = (await session.execute(others)).one()
+    if counts.others < counts.total and (before := await session.get(RolloutStage, (rollout.id, rollout.stage - 1))):
+        gates = msgspec.convert(before.seen, StageSnapshot).gates
+        counts.earlier = next((each.baseline or 0.0 for each in gates if each.name == "silence"), 0.0)
     return counts
 
 
@@ -116,7 +121,7 @@ def _model() -> ColumnElement[str]:
     return func.coalesce(Device.labels["model"].as_string(), Device.vocabulary)
 
 
-def _usage_of(usage: type[DeviceUsage], version: Any) -> ColumnElement[bool]:
+def _usage_of(usage: type[DeviceUsage], version: int | InstrumentedAttribute[int]) -> ColumnElement[bool]:
     """Matches a device's counters for a version, with the model that it has now."""
     return (usage.device_number == Device.number) & (usage.version_id == version) & (usage.model == _model())
 

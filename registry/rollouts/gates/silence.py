@@ -23,7 +23,8 @@ class SilenceCounts:
     """Counts the stage's devices, and the `others` with its labels, that were online at some time in the rollout.
 
     A device has `survived` if it reported again after it had the version for a while. `lost` devices are silent, and
-    did not survive. `unknown` devices are online, and have not survived yet.
+    did not survive. `unknown` devices are online, and have not survived yet. The last stage has few others
+    or none, so it also gets `earlier`, the share of the others that were silent in the stage before.
     """
 
     survived: int = 0
@@ -32,6 +33,7 @@ class SilenceCounts:
     unknown: int = 0
     others: int = 0
     others_silent: int = 0
+    earlier: float = 0.0
 
     @property
     def total(self) -> int:
@@ -67,7 +69,8 @@ def judge(counts: SilenceCounts, tolerance: float) -> GateInfo:
     if not counts.total:
         return GateInfo("silence", "skipped", "no device in this stage has been online")
     value, baseline = counts.silent / counts.total, counts.others_silent / counts.others if counts.others else None
-    limit = min(1.0, (baseline or 0.0) + tolerance)
+    usual = max(baseline or 0.0, counts.earlier)
+    limit = min(1.0, usual + tolerance)
 
     def gate(verdict: GateVerdict, reason: str, *, advisory: bool = False) -> GateInfo:
         return GateInfo("silence", verdict, reason, counts.total, value, baseline, limit, advisory)
@@ -83,7 +86,7 @@ def judge(counts: SilenceCounts, tolerance: float) -> GateInfo:
     if value <= limit:
         return gate("pass", figures)
     # With few others, nothing can be significant, so a person decides if most of the stage is silent.
-    is_most = counts.silent > 1 and value > (1 + (baseline or 0.0)) / 2
+    is_most = counts.silent > 1 and value > (1 + usual) / 2
     is_doubtful = is_most or counts.lost == counts.total or (counts.silent > 1 and chance < DOUBTFUL_CHANCE)
     return gate("inconclusive", f"{figures}, but that may be chance", advisory=not is_doubtful)
 
@@ -100,7 +103,7 @@ def _chance(counts: SilenceCounts) -> float:
     )
     # The last stage has no others. A binomial test of the devices that were lost at once needs none.
     compared = others + counts.survived
-    usual = max(USUAL_SILENCE, (counts.others_silent + counts.silent_later) / compared if compared else 0)
+    usual = max(USUAL_SILENCE, counts.earlier, (counts.others_silent + counts.silent_later) / max(1, compared))
     if usual >= 1:
         return against_others
     at_once = sum(

@@ -149,6 +149,7 @@ def test_the_past_stays_recent_and_a_stage_has_only_its_own_counts():
         ({"lost": 7, "survived": 3, "others": 90, "others_silent": 2}, "fail"),
         ({"survived": 10, "silent_later": 7, "others": 90}, "fail"),
         ({"lost": 7, "survived": 3, "others": 90, "others_silent": 60}, "pass"),
+        ({"lost": 9, "survived": 1, "earlier": 0.85}, "pass"),
         ({"unknown": 7, "survived": 3}, "inconclusive"),
         ({"unknown": 5, "survived": 95}, "pass"),
         ({"lost": 1, "others": 9999}, "inconclusive"),
