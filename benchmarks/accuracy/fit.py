@@ -32,7 +32,7 @@ from maskwire.labels.measures import count_case, measure
 
 THRESHOLD = 0.7
 STIFFNESS = 2.0
-ROWS = 18  # of each suite, read with no examples
+ROWS = 18  # of each suite, read with no examples; twice as many of the two public Chinese suites
 WEIGHTS = Path(fields.__file__).with_name("weights.json")
 
 # Where the fit starts. It matters for evidence that few rows have.
@@ -49,6 +49,7 @@ PRIOR = {
     | _ITEMS
     | {"model": 0.4, "refusal": -0.3, "tagger": 0.6, "tagger_stated": 0.6, "in_text": 2},
     "tagger": _TAUGHT,
+    "few": {"tagger": 0.3, "tagger_stated": 0.5, "copied": 0.5, "converted": 0.5, "chosen": 0.5},
 }
 
 
@@ -84,7 +85,7 @@ def read_suite(model: Model, vocabulary: Vocabulary, suite: LabelledSuite, with_
         for reading, example in finder.read_held_out(finder.train(FindCall())[1], FindCall()):
             yield ReadRow(suite, len(examples), example.passage, reading, example.document, finder.examples.shared)
         return
-    for example in examples[:ROWS]:
+    for example in examples[: 2 * ROWS if suite.group == "Chinese" else ROWS]:
         passage = Passage(example.text, example.reference_time)
         yield ReadRow(suite, 0, passage, finder.read(passage, Tags(), weights, FindCall()), example.document)
 

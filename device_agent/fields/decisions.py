@@ -40,7 +40,12 @@ class FieldDecider:
             others = {other for at in characters for other in holders[at] if may_conflict(slot, other, self.shared)}
             # A part of another value, such as the order number in a complaint, needs evidence enough of its own.
             is_nested = all(taken[other][0].span != candidate.span and other.node is not slot.node for other in others)
-            if slot not in taken and confidence >= GUESS and (not others or (is_nested and confidence > 0.6)):
+            must_choose = slot.node.kind == "chosen" and slot.node.required and not slot.node.nullable
+            if (
+                slot not in taken
+                and confidence >= GUESS / (1 + must_choose)
+                and (not others or (is_nested and confidence > 0.6))
+            ):
                 taken[slot] = candidate, confidence
                 for at in characters:
                     holders[at].append(slot)

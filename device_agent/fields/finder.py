@@ -22,10 +22,10 @@ from device_agent.fields.learning.tagger import Tagger, train_tagger
 from device_agent.fields.learning.word_features import States, word_states
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.passage import Passage
-from device_agent.fields.reading.prompt import MAX_LISTED_FIELDS, FieldPrompt, leaves_of
+from device_agent.fields.reading.prompt import FieldPrompt
 from device_agent.fields.reading.questions import Question, Questioner
 from device_agent.fields.reading.reader import PassageReader
-from device_agent.fields.slots import Candidate, Reading, Tags, slots_of
+from device_agent.fields.slots import Candidate, FieldPath, Reading, Tags, slots_of, spell
 from device_agent.fields.windows import merge, move_into_text, split_text
 from device_agent.results import FieldResult
 from maskwire import Vocabulary
@@ -42,6 +42,7 @@ MAX_HELD_OUT, MAX_HELD_OUT_ASKED = 300, 40  # examples that calibrate, and those
 # `python -m benchmarks.accuracy.fit` writes this file.
 _BUILT_IN = Path(__file__).with_name("weights.json").read_text()
 _REVISION = 1  # raise it when a change to the code makes cached files wrong
+_BLANK, _SHARE = "N/A", "chosen.model_share"
 
 Progress = Callable[[str, int, int], None]
 
@@ -82,10 +83,10 @@ class FieldFinder:
         schema_text: str = "",
     ) -> None:
         self._model, self._tree, self._vocabulary, self._precision = model, tree, vocabulary, precision
-        self._leaves = list(itertools.islice(leaves_of(tree), MAX_LISTED_FIELDS))
-        self._prompt = FieldPrompt(model, tree, self._leaves, instructions)
+        self._prompt = FieldPrompt(model, tree, instructions, keeps_keys=bool(examples))
         self._given, self._built_in = examples, json.loads(_BUILT_IN)
         self._learned: Learned | None = None
+        self._blank_shares: dict[tuple[FieldPath, str], float] | None = None
         key = json.dumps([_REVISION, _BUILT_IN, model.key, model.engine.context, schema_text, instructions, precision])
         digest = hashlib.sha256(key.encode() + dump_examples(examples)).hexdigest()
         self._cache_file = cache_dir / f"{digest}.npz" if cache_dir else None
@@ -143,7 +144,21 @@ class FieldFinder:
         call: FindCall,
         without: AlignedExample | None = None,
     ) -> Reading:
-        """Collects the candidates in one passage. The model gets its prompt only if there is a question for it."""
+        """Collects the candidates in one passage."""
+        reading = self._read(passage, tags, weights, call, without)
+        if not self._given:
+            self._compare_with_blank(reading, weights, call)
+        return reading
+
+    def _read(
+        self,
+        passage: Passage,
+        tags: Tags,
+        weights: dict[str, float],
+        call: FindCall,
+        without: AlignedExample | None = None,
+    ) -> Reading:
+        """The model gets its prompt only if there is a question for it."""
         questioners: list[Questioner] = []
 
         def ask(questions: Sequence[Question]) -> None:
@@ -160,8 +175,26 @@ class FieldFinder:
 
         with ExitStack() as stack:
             trusts = len(self.examples.aligned) >= MIN_TO_TRUST
-            reader = PassageReader(passage, self._leaves, tags, self.examples.counts, weights, ask, trusts)
+            reader = PassageReader(passage, self._prompt, tags, self.examples.counts, weights, ask, trusts)
             return reader.read(self._tree)
+
+    def _compare_with_blank(self, reading: Reading, weights: dict[str, float], call: FindCall) -> None:
+        """Adds how much the text raised each option's share. A small model favours some options whatever it reads."""
+        options = [
+            (slot.node.path, each) for slot in slots_of(reading) for each in slot.candidates if _SHARE in each.evidence
+        ]
+        if options and self._blank_shares is None:
+            blank = slots_of(
+                self._read(Passage(_BLANK), Tags(), weights, FindCall(check_cancelled=call.check_cancelled))
+            )
+            self._blank_shares = {
+                (slot.node.path, spell(each.value)): each.evidence.get(_SHARE, 0.0)
+                for slot in blank
+                for each in slot.candidates
+            }
+        for path, option in options:
+            if (blank_share := (self._blank_shares or {}).get((path, spell(option.value)))) is not None:
+                option.evidence["chosen.model_gain"] = option.evidence[_SHARE] - blank_share
 
     def read_held_out(self, held_out: Sequence[Tags], call: FindCall) -> Iterator[tuple[Reading, AlignedExample]]:
         """Reads examples as if each were new, the newest first, until the model has been asked often enough."""

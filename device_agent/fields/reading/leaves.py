@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from device_agent.fields.reading.clues import option_clues, span_clues
+from device_agent.fields.reading.clues import asks_when, option_clues, span_clues
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.reading.questions import Question
 from device_agent.fields.slots import Candidate, Evidence, Slot, Tags, TextSpan, contains, overlap, spell
@@ -13,6 +13,7 @@ from maskwire.inspection.field_tree import FieldNode
 
 MAX_PLACES = 4  # of one string, if the text repeats it
 MAX_TAGGED = 4  # spans that the tagger proposes for one slot
+_NEW_OPTION = 0.05  # stands in for the tagger's probability of an option that no example has
 _UNLISTED_FLOOR = 0.05  # the least probability of a span that is none of the options
 
 
@@ -62,21 +63,22 @@ class LeafReader:
             return 0.0
         return max([*chances, 1 - sum((self._tagged_options or self._tagged_spans or {}).values())])
 
-    def slot(self) -> Slot:
-        """Returns the candidates with their evidence. Each name of evidence starts with the way it was gathered."""
-        asked = bool(self.question.answers)
+    def slot(self, trusts_tagger: bool) -> Slot:
+        """Returns the candidates with their evidence.
+
+        Each name of evidence starts with its group of weights: the field's source if the model is the main witness,
+        "tagger" if the model was not asked, or "both". A tagger with few examples adds evidence in the group "few".
+        """
+        asked, leads = bool(self.question.answers), self.is_taught and trusts_tagger
         chances = self._model_probabilities() if asked else dict.fromkeys(self.listed, 0.0)
-        group = self.node.kind if not self.is_taught else "both" if asked else "tagger"
-        shared: Evidence = {"bias": 1.0, "required": float(self.node.required and not self.node.nullable)}
-        if asked:
-            refused = min(max(self.question.answers[0], 1e-3), 1 - 1e-3)
-            shared["refusal"] = math.log(refused / (1 - refused))
-            # The model may prefer one string to an array, which says nothing against the array's first item.
-            stated = (
-                max(self.question.opened, 1e-3) if self._opens_array and self.node.kind == "copied" else 1 - refused
-            )
-        if self.is_taught and not self.is_in_array:
-            shared["tagger_stated"] = -_log(1 - sum(map(self.tagger_probability, chances)), 1e-3)
+        group = self.node.kind if not leads else "both" if asked else "tagger"
+        tagger_group, floor = (group, 1e-3) if leads else ("few", 0.02)
+        shared: Evidence = {"bias": 1.0, "required": self.node.required and not self.node.nullable}
+        refused = min(max(self.question.answers[0], 1e-3), 1 - 1e-3) if asked else 0.5
+        shared["refusal"] = math.log(refused / (1 - refused))
+        # The model may prefer one string to an array, which says nothing against the array's first item.
+        stated = max(self.question.opened, 1e-3) if self._opens_array and self.node.kind == "copied" else 1 - refused
+        tagged = {candidate: self.tagger_probability(candidate) for candidate in chances}
         places = {candidate: sum(self._is_same(candidate, other) for other in chances) for candidate in chances}
         total = sum(chance / places[candidate] for candidate, chance in chances.items()) + 1e-9
         for candidate, chance in chances.items():
@@ -84,16 +86,17 @@ class LeafReader:
             if asked:
                 evidence |= {"model": _log(chance / stated, 1e-4), "model_share": _log(chance / total, 1e-3)}
                 evidence["model_sure"] = -_log(1 - chance / stated, 0.01)
+            candidate.evidence = _named(group, evidence)
             if self.is_taught:
-                tagged = self.tagger_probability(candidate)
-                evidence |= {"new_option": 1.0} if self._is_new_option(candidate) else {"tagger": _log(tagged, 1e-3)}
-                evidence |= {"tagger_stated": -_log(1 - tagged, 1e-3)} if self.is_in_array else {}
-                evidence[self.node.kind] = 1.0
-            else:
-                candidate.offset = -math.log(places[candidate])
-            candidate.evidence = {f"{group}.{name}": float(value) for name, value in evidence.items() if value}
-        missed = {f"{group}.missed.{name}": value for name, value in shared.items()}
-        return Slot(self.node, list(chances), missed if chances or self.node.kind == "copied" else None)
+                any_value = tagged[candidate] if self.is_in_array else sum(tagged.values())
+                learned = {self.node.kind: 1.0, "tagger_stated": -_log(1 - any_value, floor)}
+                learned["tagger"] = _log(_NEW_OPTION if self._is_new_option(candidate) else tagged[candidate], floor)
+                candidate.evidence |= _named(tagger_group, learned)
+            candidate.offset = 0.0 if leads else -math.log(places[candidate])
+        if leads and not self.is_in_array:
+            shared["tagger_stated"] = -_log(1 - sum(tagged.values()), floor)
+        may_miss = chances or self.node.kind == "copied"
+        return Slot(self.node, list(chances), _named(f"{group}.missed", shared) if may_miss else None)
 
     def _list(self) -> list[Candidate]:
         """Returns the candidates that are known before the model is asked."""
@@ -107,6 +110,7 @@ class LeafReader:
             *(passage.codes(node) if node.has_pattern else ()),
             *(tagged if self.is_in_array else tagged[:MAX_TAGGED]),
         ]
+        spans += passage.moments if asks_when(node) and not self.is_taught else []
         return [passage.copied(node, span) for span in dict.fromkeys(spans)]
 
     def _place_of(self, option: Any) -> TextSpan | None:
@@ -166,6 +170,10 @@ class LeafReader:
         description = self.node.option_descriptions[self.listed.index(candidate)]
         is_rivalled = candidate.span is None and any(each.span for each in self.listed)
         return option_clues(self._passage, self.node, candidate, description) | {"another_in_text": is_rivalled}
+
+
+def _named(group: str, evidence: Evidence) -> Evidence:
+    return {f"{group}.{name}": float(value) for name, value in evidence.items() if value}
 
 
 def _log(value: float, floor: float) -> float:

@@ -52,6 +52,16 @@ class Passage:
         return self._mentions[target]
 
     @cached_property
+    def moments(self) -> list[TextSpan]:
+        """The spans that say when: dates, times and durations, joined where they follow each other."""
+        spans: list[TextSpan] = []
+        for start, end in sorted(each[:2] for target in ("date", "time", "duration") for each in self.mentions(target)):
+            if spans and self.text[spans[-1][1] : start].strip() in ("", "at", "的"):
+                start, end = spans[-1][0], max(end, spans.pop()[1])
+            spans.append((start, end))
+        return [span for span in spans if self.is_whole_words(span)]
+
+    @cached_property
     def digit_groups(self) -> list[TextSpan]:
         return [match.span() for match in _DIGIT_GROUPS.finditer(self.text)]
 

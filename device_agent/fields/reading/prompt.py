@@ -4,11 +4,14 @@ All that does not depend on the text comes first, so it stays in llama.cpp's cac
 schemas show the form of an answer. None of their values can reach a result, as a value must be in the text.
 """
 
+import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from device_agent.fields.model_parts import ModelParts
-from device_agent.fields.slots import spell
+from device_agent.fields.slots import FieldPath, spell
 from maskwire.inspection.field_tree import FieldNode
 
 ROOT_KEY = "value"  # the model is shown a root that is no object as this member of one
@@ -16,6 +19,7 @@ MAX_FIELDS_SIZE = 4000  # characters, for the list of fields; descriptions are c
 MAX_LISTED_OPTIONS = 40
 MAX_LISTED_FIELDS = 1000
 
+_CHINESE_PHRASE = re.compile(r"([\u3400-\u9fff、]{1,16})(?:$|[，。；（(])")
 _INSTRUCTION = (
     "Fill in the fields from the text and answer in JSON. Copy each value exactly from the text. "
     "Use null for anything that the text does not say."
@@ -51,11 +55,6 @@ def leaves_of(node: FieldNode) -> Iterator[FieldNode]:
         yield node
 
 
-def name_of(node: FieldNode) -> str:
-    """Returns a field's name in the prompt, such as `address.city` or `items[].name`."""
-    return "".join("[]" if step is None else f".{step}" for step in node.path).removeprefix(".") or ROOT_KEY
-
-
 def description_of(node: FieldNode) -> str:
     """Returns a field's description. An array's items share that of the array."""
     is_item = node.path[-1:] == (None,)
@@ -63,15 +62,26 @@ def description_of(node: FieldNode) -> str:
 
 
 class FieldPrompt:
-    """The prompts of one schema."""
+    """The prompts of one schema. Unless `keeps_keys`, a field may be given a key that the model understands better."""
 
-    def __init__(self, model: ModelParts, tree: FieldNode, leaves: Sequence[FieldNode], instructions: str) -> None:
+    def __init__(self, model: ModelParts, tree: FieldNode, instructions: str, *, keeps_keys: bool) -> None:
         self._model, self._instructions = model, instructions
+        self.leaves = list(itertools.islice(leaves_of(tree), MAX_LISTED_FIELDS))
+        self._keys = {} if keeps_keys else _chinese_keys(self.leaves)
         limit = min(MAX_FIELDS_SIZE, model.engine.context)
-        lines = [_line(node) for node in leaves]
+        lines = [self._line(node) for node in self.leaves]
         if sum(map(len, lines)) > limit:
             lines = [line[: max(40, limit // len(lines))] for line in lines[: limit // 40]]
         self.fields = "\n".join(filter(None, [tree.description[:300] if tree.members else "", "Fields:", *lines]))
+
+    def key_of(self, node: FieldNode) -> str | None:
+        """Returns the key under which the model is asked for a member."""
+        return self._keys.get(node.path, node.path[-1])
+
+    def name_of(self, node: FieldNode) -> str:
+        """Returns a field's name in the list of fields, such as `address.city` or `items[].name`."""
+        steps = (*node.path[:-1], self.key_of(node)) if node.path else ()
+        return "".join("[]" if step is None else f".{step}" for step in steps).removeprefix(".") or ROOT_KEY
 
     def tokens(self, text: str, shown: Sequence[tuple[str, Any]] = (), instructions: str = "") -> list[int]:
         """Returns the prompt for `text`. `shown` has the texts and documents of the examples to show."""
@@ -91,12 +101,19 @@ class FieldPrompt:
             return self._model.chat.tokens([{"role": "system", "content": system}, *messages])
         return self._model.chat.tokens([{"role": "user", "content": f"{system}\n\n{turns[0]}"}, *messages[1:]])
 
+    def _line(self, node: FieldNode) -> str:
+        kind = "number" if node.target in ("integer", "number") else ""
+        if node.kind == "chosen":
+            described = zip(node.options[:MAX_LISTED_OPTIONS], node.option_descriptions, strict=False)
+            options = [f"{spell(each)[:80]}: {text[:120]}" if text else spell(each)[:80] for each, text in described]
+            kind = " | ".join(options + ["..."] * (len(node.options) > MAX_LISTED_OPTIONS))
+        meaning = description_of(node)[:300].removeprefix(self._keys.get(node.path, "")).lstrip("，。；")
+        return f"- {self.name_of(node)}" + (f" ({kind})" if kind else "") + (f": {meaning}" if meaning else "")
 
-def _line(node: FieldNode) -> str:
-    kind = "number" if node.target in ("integer", "number") else ""
-    if node.kind == "chosen":
-        described = zip(node.options[:MAX_LISTED_OPTIONS], node.option_descriptions, strict=False)
-        options = [f"{spell(option)[:80]}: {text[:120]}" if text else spell(option)[:80] for option, text in described]
-        kind = " | ".join(options + ["..."] * (len(node.options) > MAX_LISTED_OPTIONS))
-    description = description_of(node)[:300]
-    return f"- {name_of(node)}" + (f" ({kind})" if kind else "") + (f": {description}" if description else "")
+
+def _chinese_keys(leaves: Sequence[FieldNode]) -> dict[FieldPath, str]:
+    """A small model goes by the key far more than by the description. So a short Chinese one replaces a Latin key."""
+    named = (node for node in leaves if node.path and node.path[-1] and node.path[-1].isascii())
+    keys = {node.path: match[1] for node in named if (match := _CHINESE_PHRASE.match(node.description))}
+    uses = Counter([*keys.values(), *(node.path[-1] for node in leaves if node.path)])
+    return {path: key for path, key in keys.items() if uses[key] == 1}

@@ -12,7 +12,7 @@ from typing import Any
 from device_agent.fields.joint import score
 from device_agent.fields.reading.leaves import AnswerPlace, LeafReader
 from device_agent.fields.reading.passage import Passage
-from device_agent.fields.reading.prompt import ROOT_KEY, name_of
+from device_agent.fields.reading.prompt import ROOT_KEY, FieldPrompt
 from device_agent.fields.reading.questions import Question
 from device_agent.fields.slots import (
     Candidate,
@@ -46,7 +46,7 @@ class PassageReader:
     """`ask` puts questions to the model. `counts` has, for each field, the number of examples that state it."""
 
     passage: Passage
-    leaves: Sequence[FieldNode]
+    prompt: FieldPrompt
     tags: Tags
     counts: Mapping[FieldPath, int]
     weights: Mapping[str, float]
@@ -67,9 +67,8 @@ class PassageReader:
             [slot for slot in slots if slot.node.kind != "chosen" and not self.tags.knows(slot.node)]
         )
         for slot in slots:
-            prior = {"fields": math.log(len(self.leaves) or 1)}
-            if self.counts:
-                count = self.counts.get(slot.node.path, 0)
+            prior, count = {"fields": math.log(len(self.prompt.leaves) or 1)}, self.counts.get(slot.node.path, 0)
+            if self.trusts_tagger:
                 prior = {"rare": 1 / count} if self.tags.knows(slot.node) else prior | {"never_stated": not count}
             for candidate in slot.candidates:
                 _add(candidate, prior)
@@ -96,12 +95,12 @@ class PassageReader:
             member = members.pop(name)
             if member.kind == "written" or (member.kind == "chosen" and member.is_constant):
                 continue
-            start = f"{context}{spell(name)}:"
+            start = f"{context}{spell(self.prompt.key_of(member))}:"
             reading.members[name] = part = self._value(member, AnswerPlace(start), used)
             if name != node.tag and not in_order:
                 continue
             self._settle()
-            value = self._provisional(part, used)
+            value = self._provisional(part, [])
             context = f"{start} {spell(value)}, "
             if name == node.tag and (branch := node.branch(value)):
                 members = {key: each for key, each in branch.members.items() if key != name}
@@ -116,6 +115,7 @@ class PassageReader:
 
     def _array(self, node: FieldNode, place: AnswerPlace, used: list[TextSpan]) -> Reading:
         items: list[Reading] = []
+        used = list(used)  # only later items avoid an item's words; other fields compete for them
         shown: list[str] = []
         opening, reached = f"{place.context}{place.lead}[", 1.0
         for index in range(MAX_ITEMS if node.recursion <= MAX_RECURSION else 0):
@@ -176,7 +176,7 @@ class PassageReader:
         if doubtful:
             self.ask([reader.question for reader in doubtful])
         for reader, slot in pending:
-            found = reader.slot()
+            found = reader.slot(self.trusts_tagger)
             slot.candidates, slot.missed = found.candidates, found.missed
 
     def _tagger_is_sure(self, reader: LeafReader) -> bool:
@@ -233,7 +233,7 @@ class PassageReader:
 
     def _check_from_values(self, slots: Sequence[Slot]) -> None:
         """Asks which field each likely value belongs to. Asked by field alone, a small model fills every field."""
-        names = list(dict.fromkeys(name_of(node).removesuffix("[]") for node in self.leaves))
+        names = list(dict.fromkeys(self.prompt.name_of(node).removesuffix("[]") for node in self.prompt.leaves))
         questions: dict[str, Question] = {}
         checks = []
         for slot in slots if len(names) > 1 else ():
@@ -242,7 +242,7 @@ class PassageReader:
                 if candidate.evidence.get(f"{slot.node.kind}.model", 0.0) > _CHECKED and words not in questions:
                     context = f'In the text, {spell(words)} is the value of the field "'
                     questions[words] = Question(context, [[spell(name)[1:]] for name in names], only_tell_apart=True)
-                checks.append((candidate, words, name_of(slot.node).removesuffix("[]")))
+                checks.append((candidate, words, self.prompt.name_of(slot.node).removesuffix("[]")))
         if questions:
             self.ask(list(questions.values()))
         for candidate, words, name in checks:
