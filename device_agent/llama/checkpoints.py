@@ -39,7 +39,7 @@ class Checkpoints:
         """Returns to a checkpoint, and forgets the later ones."""
         self.forget_after(length)
         data = self._saved[length]
-        return llama.llama_state_seq_set_data_ext(self._state, data, len(data), 0, _PARTIAL) == len(data)
+        return int(llama.llama_state_seq_set_data_ext(self._state, data, len(data), 0, _PARTIAL)) == len(data)
 
     def forget_after(self, length: int) -> None:
         self._saved = {each: data for each, data in self._saved.items() if each <= length}

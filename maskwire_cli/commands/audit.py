@@ -33,6 +33,6 @@ def command(
     grammar = ActiveGrammars(StoreReader(directory)).get(name or Path(file).stem).grammar if directory else None
     references = grammar.references if grammar else None
     proofs, findings = prove_guards(schema, references, grammar), audit(schema, references)
-    text = "\n".join(map(str, [*(findings or ["No findings"]), *proofs]))
+    text = "\n".join([*([*map(str, findings)] or ["No findings"]), *map(str, proofs)])
     print_result(as_json, {"findings": findings, "guards": proofs}, text)
     sys.exit(0 if not findings and all(each.proved for each in proofs) else 1)

@@ -105,11 +105,12 @@ class ResponseBuilder:
     def _text(self, kind: _PartKind, text: str, logprobs: list[Any]) -> Iterator[Event]:
         is_text = kind.type == "output_text"
         if kind != self._open:
-            own = {"role": "assistant"} if kind.item == "message" else {"summary": []}
+            own: dict[str, Any] = {"role": "assistant"} if kind.item == "message" else {"summary": []}
             yield from self._begin(
                 {"id": _new_id("msg" if "role" in own else "rs"), "type": kind.item, **own, "content": []}
             )
-            part = {"type": kind.type, kind.member: ""} | ({"annotations": [], "logprobs": []} if is_text else {})
+            part: dict[str, Any] = {"type": kind.type, kind.member: ""}
+            part |= {"annotations": [], "logprobs": []} if is_text else {}
             self._output[-1]["content"].append(part)
             self._open = kind
             yield self._part_event("content_part.added", part=deepcopy(part))
