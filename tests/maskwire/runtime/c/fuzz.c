@@ -237,7 +237,12 @@ static void run_copying(const mw_vocabulary *v, const mw_grammar *g, int sound) 
         uint32_t token = pick(v, mask, -1), forced = below(8) ? MW_NO_TOKEN : mw_copy_forced_token(c, m);
         require(!sound || allows(mask, token), "there is no dead end");
         require(!sound || forced == MW_NO_TOKEN || allows(mask, forced), "a forced token is allowed");
-        if (!below(12)) mw_copy_apply(c, m, logits, v->size);
+        if (!below(12)) {
+            uint32_t *delta = malloc(4 * (size_t)mw_delta_capacity(v));
+            require(mw_copy_fill_delta(c, m, delta) <= mw_delta_capacity(v), "a delta fits");
+            free(delta);
+            mw_copy_apply(c, m, logits, v->size);
+        }
         if (!below(12)) {
             mw_copy *twin = memcpy(malloc(copy_size), c, mw_copy_state_size(c));
             free(c);
