@@ -33,7 +33,7 @@ class Table:
         return "\n".join([*lines, "", self.note] if self.note else lines)
 
 
-def write_page(tables: Iterable[Table], page: Path = PAGE) -> None:
+def write_page(tables: Iterable[Table], page: Path = PAGE, is_main_machine: bool = True) -> None:
     text = page.read_text()
     for table in tables:
         found = re.search(f"<!-- {table.name} -->\n(.*?)<!-- end -->", text, re.DOTALL)
@@ -41,7 +41,7 @@ def write_page(tables: Iterable[Table], page: Path = PAGE) -> None:
             raise MaskwireError(f"{page} has no place for the table {table.name!r}")
         text = f"{text[: found.start(1)]}{table.markdown()}\n\n{text[found.end(1) :]}"
     page.write_text(text)
-    if (index := page.with_name("README.md")) != page and index.exists():
+    if is_main_machine and (index := page.with_name("README.md")) != page and index.exists():
         write_page([_hardware_table()], index)
 
 
