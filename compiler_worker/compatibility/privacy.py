@@ -22,6 +22,7 @@ from maskwire.inspection.fields import SchemaField
 from maskwire.inspection.private_fields import FieldPrivacy
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import join_pointer
+from maskwire.resources.checks import WEAKER_GUARD
 from maskwire.settings import SETTINGS_KEY, Settings
 
 MAX_FIELDS = 100_000
@@ -58,7 +59,7 @@ def _relaxations(old: _Linked, new: _Linked) -> Iterator[str]:
         for pointer in _exposed(root, FieldPrivacy.of(*new, after)):
             yield f"{pointer} is no longer private"
     if '"sensitive"' in jsontext.dumps([old[0], dict(old[1])]):
-        yield from (f"a value no longer needs the grant {grant!r}" for grant in _weakened_grants(old, new))
+        yield from (f"{WEAKER_GUARD} {grant!r}" for grant in _weakened_grants(old, new))
 
 
 def _weakened_grants(old: _Linked, new: _Linked) -> list[str]:

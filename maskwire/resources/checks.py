@@ -10,6 +10,8 @@ Direction = Literal["backward", "forward"]
 Status = Literal["compatible", "incompatible", "unknown"]
 Step = Literal["first", "none", "patch", "minor", "major"]
 
+WEAKER_GUARD = "a value no longer needs the grant"  # how such a loosening's description begins
+
 
 class Mode(StrEnum):
     """A compatibility mode: which changes are allowed without an explicit new major version."""

@@ -21,7 +21,15 @@ from msgspec import Raw, Struct
 
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.protocol.definitions import check_version
-from maskwire.resources.checks import CheckReport, CompatibilityFinding, Direction, Mode, PrivacyLoosening, Status
+from maskwire.resources.checks import (
+    WEAKER_GUARD,
+    CheckReport,
+    CompatibilityFinding,
+    Direction,
+    Mode,
+    PrivacyLoosening,
+    Status,
+)
 from maskwire.versioning.examples import EXAMPLES_CHANGED
 
 MAX_VERSIONS = 10_000
@@ -272,6 +280,8 @@ def explain(finding: CompatibilityFinding, old: str, new: str) -> str:
 
 def explain_loosening(loosening: PrivacyLoosening, old: str) -> str:
     """Says in one sentence how privacy is looser than in the schema called `old`."""
+    if loosening.description.startswith(WEAKER_GUARD):
+        return f"{loosening.description}, which it needs in {old}"
     return f"{loosening.description}, so more can leave a device than with {old}"
 
 
