@@ -157,6 +157,7 @@ def _weekday(parts: dict[str, str], context: _Context) -> _Reading:
 _HOLIDAYS = {"元旦": (1, 1), "情人节": (2, 14), "劳动节": (5, 1), "国庆节": (10, 1), "圣诞节": (12, 25)}
 _HOLIDAYS |= {"平安夜": (12, 24), "christmas eve": (12, 24), "christmas day": (12, 25), "christmas": (12, 25)}
 _HOLIDAYS |= {"new year's day": (1, 1), "valentine's day": (2, 14), "halloween": (10, 31), "new year's eve": (12, 31)}
+_HOLIDAYS |= {"双十一": (11, 11), "双十二": (12, 12)}
 
 
 def _holiday(parts: dict[str, str], context: _Context) -> _Reading:
@@ -166,6 +167,10 @@ def _holiday(parts: dict[str, str], context: _Context) -> _Reading:
 
 def _no_single_day(parts: dict[str, str], context: _Context) -> _Reading:
     raise _NoDateError("the text names no single day")
+
+
+def _moving_holiday(parts: dict[str, str], context: _Context) -> _Reading:
+    raise _NoDateError("holidays whose date changes each year are not converted")
 
 
 def _lunar(parts: dict[str, str], context: _Context) -> _Reading:
@@ -248,8 +253,10 @@ _OTHER_RULES: dict[str, _Rule] = {
     # 下周, 三月初, next month, May 2026
     rf"{_WHICH}个?(?:周末?|星期|礼拜|月[初中]?)|周末|(?<!\d){_CHINESE_YEAR}{SMALL}月(?:份|初|[上中下]旬)?"
     rf"|\b(?:next|last|this) (?:weekend|week|month|year)\b|\b{_MONTH_NAME},? (?:19|20)\d\d\b": _no_single_day,
+    r"[今明去前]?年[底初末](?!级|中)|[前过]几天|\bthe other day\b": _no_single_day,
+    r"清明节|母亲节|父亲节|感恩节|\b(?:easter|thanksgiving|black friday|good friday)\b": _moving_holiday,
     rf"(?:[农阴]历~{SMALL}|(?:[农阴]历)?[正腊])月初?{SMALL}[日号]?|{SMALL}月初{SMALL}"
-    "|春节|除夕|中秋节?|端午节?": _lunar,
+    "|春节|除夕|中秋节?|端午节?|元宵节|七夕|重阳节": _lunar,
 }
 _RULES = {pattern(source): rule for source, rule in (_CALENDAR_RULES | _OTHER_RULES).items()}
 CALENDAR_DATES = pattern(re.sub(r"\(\?P<\w+>", "(?:", "|".join(_CALENDAR_RULES)))

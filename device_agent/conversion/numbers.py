@@ -52,20 +52,26 @@ _CHINESE = (
 _NUMERAL = rf"(?:{_CHINESE}|{_DIGITS})"
 _ONE_DIGIT = rf"(?:\d|{CHINESE_DIGIT})"
 _PARTS = {"half": 2, "halves": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "tenth": 10}
+_LARGE = "(?:dozen|hundred|thousand|[mb]illion)"
+_VAGUE = (
+    rf"好?几[百千万亿]++|[上数][百千万亿]++(?![度分])(?={_MEASURE})"
+    rf"|\b(?:(?:a )?few|several|many)(?: {_LARGE}){{1,2}}\b|\b(?:tens of )?{_LARGE}s(?: of {_LARGE}s)?\b"
+)
 _NUMBER = pattern(
-    rf"(?P<idiom>{_IDIOM})"
+    rf"(?P<idiom>{_IDIOM})|(?P<vague>{_VAGUE})"
     rf"|(?P<percent>[百千万]分之)(?P<share>{_NUMERAL}|百)"
     rf"|(?P<slashed>(?<![\d/])(?:(?P<whole>\d{{1,9}})[-\s])?(?P<over>\d{{1,2}})/(?P<under>[1-9]\d?)(?![\d/]))"
     rf"|(?P<glyph>(?:(?P<glyph_whole>\d{{1,9}})\s?)?[½¼¾])"
     rf"|\b(?!{ORDINAL})(?P<count>a|{BELOW_100})[-\s](?P<part>{'|'.join(_PARTS)})s?\b(?<!a\sthird)"
     rf"|(?P<half>一?半|\bhalf\b(?! past)(?: a(?= (?:dozen|million|billion)))?)"
-    rf"|(?P<word>[俩仨]|\b(?:once(?= (?:a|per|every|daily)\b)|twice|a couple|a(?= (?:dozen|grand)\b)|(?=dozen\b))\b)"
+    rf"|(?P<word>[俩仨]|\b(?:once(?= (?:a|per|every|daily)\b)|twice"
+    rf"|a couple(?: of(?= {_LARGE}\b))?|a(?= (?:dozen|grand)\b)|(?=dozen\b))\b)"
     rf"|(?P<ordinal>\d{{1,9}}(?:st|nd|rd|th)\b|\b(?:{ENGLISH} (?:and )?(?<=d\s))?{ORDINAL})"
     r"|(?P<spaced>(?<![\d.,])[1-9]\d{0,2}(?:\x20\d{3}){0,3}\x200\d\d(?:\x20\d{3}){0,3}(?!\x20?\d))"
     rf"|(?P<exponent>\d{{1,9}}(?:\.\d{{1,20}})?e[-+]?\d{{1,2}}\b)"
     rf"|(?P<numeral>{_NUMERAL}|{ENGLISH})"
 )
-_WORDS = {"俩": 2, "仨": 3, "once": 1, "twice": 2, "a couple": 2, "a": 1, "": 1}
+_WORDS = {"俩": 2, "仨": 3, "once": 1, "twice": 2, "a couple": 2, "a couple of": 2, "a": 1, "": 1}
 _SCALES = {"hundred": 100, "thousand": 1000, "k": 1000, "grand": 1000, "dozen": 12, "打": 12, "w": 10**4, "万": 10**4}
 _SCALES |= {"million": 10**6, "mn": 10**6, "m": 10**6, "billion": 10**9, "bn": 10**9, "b": 10**9, "trillion": 10**12}
 _SCALES |= {"亿": 10**8}
@@ -174,6 +180,8 @@ def _is_part_of_a_word(match: re.Match[str]) -> bool:
 
 
 def _read(match: re.Match[str]) -> tuple[Fraction, str | None]:
+    if match["vague"]:
+        raise ValueError("几百 and a few hundred have no single value")
     if match["percent"]:
         share = read_numeral("一百" if match["share"] == "百" else match["share"])
         return share, None if match["percent"][0] == "百" else "this share is not a percentage"

@@ -25,6 +25,7 @@ WHOLE_SPANS = {
         "the first of May": "2026-05-01", "in two weeks": "2026-03-18", "3 days ago": "2026-03-01",
         "Monday, Dec 28, 2026": "2026-12-28", "the day after tomorrow": "2026-03-06",
         "a week from Friday": "2026-03-13", "the 2nd of next month": "2026-04-02", "July 4, 1976": "1976-07-04",
+        "去年双十一": "2025-11-11",
     },
     "time": {
         "下午三点半": "15:30:00+08:00", "今晚8点": "20:00:00+08:00", "凌晨十二点": "00:00:00+08:00",
@@ -54,6 +55,7 @@ DOUBTFUL = {
         "Feb 30": None, "2026-13-01": None, "2027年2月29日": None, "next week": None, "农历八月十五": None,
         "in 99999999 years": None, "03/04/2026": "2026-03-04", "Tuesday, Dec 28, 2026": "2026-12-28",
         "every Monday": "2026-03-09", "the 2nd": "2026-04-02", "周一": "2026-03-09", "三个工作日内": "2026-03-07",
+        "年底": None, "前几天": None, "the other day": None, "Easter": None, "Black Friday": None,
     },
     "time": {"half past three": "15:30:00+08:00", "九点": "09:00:00+08:00", "25:00": None, "3pm CST": "15:00:00+08:00"},
     "date-time": {"明天": "2026-03-05T00:00:00+08:00", "8am": "2026-03-05T08:00:00+08:00", "Feb 30 at 3pm": None},

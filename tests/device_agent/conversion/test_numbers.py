@@ -55,6 +55,8 @@ def test_each_spelling_gives_its_exact_value_and_type():
         ("sizes 1,2,3", {"1": 1, "2": 2, "3": 3}),
         ("$3.5M for a 5m cable", {"3.5M": 3_500_000, "5": 5}),
         ("rate this one star", {"one": 1}),
+        ("a couple of hundred pens", {"a couple of hundred": 200}),
+        ("上百度，晚上千万别来", {}),
         ("等一下，一直这样，万一丢了，十分感谢，去三亚，百度一下，大陆，千万别，快一点", {}),
         ("No one saw which one is one of the best. Someone, wait a second: version 1.2.3", {}),
     ],
@@ -80,6 +82,7 @@ def test_what_may_be_no_amount_or_another_one_has_a_doubt():
         "5w",
         "2 500",
     ]
+    texts += ["好几百", "几万块", "上万元", "a few hundred dollars", "several thousand", "hundreds of dollars"]
     texts += ["nineteen ninety", "the blue one", "三分之一", "0.1234567890123456789012", "9" * 5000]
     assert [text for text in texts if {doubt for _, _, doubt in stated(text)} != {True}] == []
 
