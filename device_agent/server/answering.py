@@ -15,8 +15,8 @@ from device_agent.generation.document import write_document
 from device_agent.generation.model import finds_values
 from device_agent.results import GenerationOptions, Result
 from device_agent.server.calling import CallOutcome, CallsReply, Delta, refusal, reply_with_calls
+from device_agent.server.content.logprobs import LogprobRecorder
 from device_agent.server.errors import OpenAIError
-from device_agent.server.logprobs import LogprobRecorder
 from device_agent.server.preparation import OutputGrammar, PreparedRequest
 from device_agent.server.prompts import RequestText, call_request, prompt_for, prompt_of, request_text, tool_format_of
 from device_agent.tools.planner import CallRequest, tokens_needed

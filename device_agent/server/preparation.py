@@ -11,10 +11,10 @@ from device_agent.generation.guards import for_drafts
 from device_agent.generation.model import Model
 from device_agent.results import Rule
 from device_agent.server.constraints import OutputConstraint, answer_constraint, tool_constraints
+from device_agent.server.content.whitespace import Respacer
 from device_agent.server.errors import OpenAIError
 from device_agent.server.inline import InlineGrammars
 from device_agent.server.request import ChatRequest
-from device_agent.server.whitespace import Respacer
 from device_agent.tools.functions import Function
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar

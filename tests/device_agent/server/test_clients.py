@@ -12,7 +12,7 @@ import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
-from device_agent.server.whitespace import Respacer
+from device_agent.server.content.whitespace import Respacer
 from maskwire import Vocabulary
 from tests.support.models import install
 from tests.support.servers.processes import Process
