@@ -1,7 +1,7 @@
 """Fits the finder's built-in weights and threshold, and writes device_agent/fields/weights.json.
 
 It reads only examples: those of the public suites, of the model-labelled suites and of the shipped schemas. It never
-reads a public suite's cases. It prints each group's measures under weights that were fitted without that suite.
+reads a public suite's cases. It also renews the tables of docs/benchmarks/accuracy.md that are about the fit.
 
     python -m benchmarks.accuracy.fit MODEL.gguf
 """
@@ -15,20 +15,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.accuracy.ablations import TECHNIQUES, without
 from benchmarks.accuracy.labelled import MODEL_LABELLED, LabelledSuite, model_labelled_suites, public_suites
+from benchmarks.report import Table, write_page
 from device_agent import Model, fields
-from device_agent.fields import FieldFinder
+from device_agent.fields.asking import MIN_TO_TRUST, FindCall, SchemaReader
 from device_agent.fields.decisions import FieldDecider
-from device_agent.fields.finder import FindCall
 from device_agent.fields.joint import SharedSpans, fit_weights, weigh
 from device_agent.fields.learning.calibration import right_candidates
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.slots import Candidate, Reading, Slot, Tags, slots_of
+from device_agent.fields.training import read_held_out, train
 from maskwire import Vocabulary
 from maskwire.inspection.field_tree import field_tree
 from maskwire.jsontools.pointers import join_pointer
 from maskwire.labels.examples import read_examples, without_repeats
-from maskwire.labels.measures import count_case, measure
+from maskwire.labels.measures import Measures, count_case, measure
 
 THRESHOLD = 0.7
 STIFFNESS = 2.0
@@ -80,14 +82,14 @@ def all_suites(data: Path) -> list[LabelledSuite]:
 def read_suite(model: Model, vocabulary: Vocabulary, suite: LabelledSuite, with_examples: bool) -> Iterator[ReadRow]:
     tree, weights = field_tree(suite.schema), json.loads(WEIGHTS.read_bytes())["weights"]
     examples = without_repeats(suite.examples)
-    finder = FieldFinder(model.parts, tree, vocabulary, examples=examples if with_examples else ())
+    reader = SchemaReader(model.parts, tree, vocabulary, examples=examples if with_examples else ())
     if with_examples:
-        for reading, example in finder.read_held_out(finder.train(FindCall())[1], FindCall()):
-            yield ReadRow(suite, len(examples), example.passage, reading, example.document, finder.examples.shared)
+        for reading, example in read_held_out(reader, train(reader, FindCall())[1], weights, FindCall()):
+            yield ReadRow(suite, len(examples), example.passage, reading, example.document, reader.examples.shared)
         return
     for example in examples[: 2 * ROWS if suite.group == "Chinese" else ROWS]:
         passage = Passage(example.text, example.reference_time)
-        yield ReadRow(suite, 0, passage, finder.read(passage, Tags(), weights, FindCall()), example.document)
+        yield ReadRow(suite, 0, passage, reader.read(passage, Tags(), weights, FindCall()), example.document)
 
 
 def right_of(row: ReadRow) -> dict[Slot, list[Candidate] | None]:
@@ -110,23 +112,41 @@ def fit(rows: list[ReadRow]) -> dict[str, float]:
 
 def decide(row: ReadRow, weights: dict[str, float], threshold: float = THRESHOLD) -> dict[str, Any]:
     weigh(list(slots_of(row.reading)), weights, row.shared)
-    return FieldDecider(threshold, row.shared, row.examples >= 20).decide(row.reading)
+    return FieldDecider(threshold, row.shared, row.examples >= MIN_TO_TRUST).decide(row.reading)
 
 
-def report(rows: list[ReadRow], folds: int = 4) -> None:
+def held_out_measures(rows: list[ReadRow], folds: int = 4) -> dict[tuple[str, str], Measures]:
+    """Scores each suite with weights that were fitted without it, and pools them by examples and group."""
     names, counts = list(dict.fromkeys(row.suite.name for row in rows)), defaultdict(list)
     for fold in range(folds):
         weights = fit([row for row in rows if row.suite.name not in names[fold::folds]])
         for row in (row for row in rows if row.suite.name in names[fold::folds]):
-            counts[bool(row.examples), row.suite.group].append(count_case(row.label, decide(row, weights)))
-    for (taught, group), cases in sorted(counts.items()):
-        found = vars(measure(cases).overall)
-        shown = (
-            f"{name} {found[name].value:.2f}"
-            for name in ("f1", "unflagged_right", "coverage", "invented")
-            if found[name]
+            examples = (
+                "No examples" if not row.examples else "13 examples" if row.examples < MIN_TO_TRUST else "20 to 70"
+            )
+            counts[examples, row.suite.group].append(case := count_case(row.label, decide(row, weights)))
+            counts[examples, "all"].append(case)
+    return {key: measure(cases).overall for key, cases in counts.items()}
+
+
+def tables(rows: list[ReadRow]) -> list[Table]:
+    """Returns the measures of each group, and what they lose without each technique."""
+    whole, sizes = held_out_measures(rows), ("No examples", "13 examples", "20 to 70")
+    groups = Table("fit", ["Examples", "Suites", "F1", "Unflagged values right", "Coverage", "Invented"])
+    for (size, group), found in sorted(whole.items(), key=lambda each: (sizes.index(each[0][0]), each[0][1])):
+        values = (found.f1, found.unflagged_right, found.coverage, found.invented)
+        groups.rows += [[size, group, *(f"{each.value:.2f}" if each else "" for each in values)]] * (group != "all")
+    ablations = Table("ablations", ["Without", *(f"{size}: {name}" for size in sizes for name in ("F1", "coverage"))])
+    for technique in TECHNIQUES:
+        with without(technique, [slot for row in rows for slot in slots_of(row.reading)]):
+            less = held_out_measures(rows)
+        pairs = (
+            (getattr(less[size, "all"], name), getattr(whole[size, "all"], name))
+            for size in sizes
+            for name in ("f1", "coverage")
         )
-        print(f"{group}, {'with' if taught else 'no'} examples:", ", ".join(shown))
+        ablations.rows.append([technique, *(f"{after.value - before.value:+.2f}" for after, before in pairs)])
+    return [groups, ablations]
 
 
 def write(weights: dict[str, float]) -> None:
@@ -144,7 +164,7 @@ def main() -> None:
         rows = [
             row for suite in suites for taught in (False, True) for row in read_suite(model, vocabulary, suite, taught)
         ]
-    report(rows)
+    write_page(tables(rows), Path("docs/benchmarks/accuracy.md"))
     write(fit(rows))
 
 

@@ -4,7 +4,8 @@
 trained on the examples. `joint` turns the evidence into probabilities, and `decisions` turns those into results.
 """
 
-from device_agent.fields.finder import FieldFinder, FoundFields
+from device_agent.fields.asking import FoundFields
+from device_agent.fields.finder import FieldFinder
 from device_agent.fields.model_parts import ModelParts
 
 __all__ = ["FieldFinder", "FoundFields", "ModelParts"]

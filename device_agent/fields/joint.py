@@ -5,7 +5,7 @@ scores 0. Each slot takes one outcome, and two slots pay a penalty if their span
 gives the probabilities, at a cost that is linear in the number of overlapping pairs.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from device_agent.fields.slots import Candidate, Evidence, FieldPath, Slot
 
 # The odds of two fields' values are multiplied by these if their spans are the same, or if they overlap.
 SAME_SPAN, OVERLAP = 0.02, 0.1
+_HOPELESS = -8  # a candidate with a lower score is left out
 _ROUNDS = 12
 _NEWTON_STEPS = 25
 
@@ -28,7 +29,10 @@ def score(evidence: Evidence, weights: Mapping[str, float]) -> float:
 
 def weigh(slots: Sequence[Slot], weights: Mapping[str, float], shared: SharedSpans = ()) -> None:
     """Sets the probability of every candidate of one document, and each slot's probability of being absent."""
-    graph = _Graph([slots], shared)
+    for slot in slots:
+        for candidate in slot.candidates:
+            candidate.probability = 0.0
+    graph = _Graph([slots], shared, lambda each: score(each.evidence, weights) > _HOPELESS)
     probabilities = graph.probabilities(np.array([score(each.evidence, weights) for each in graph.candidates]))
     for candidate, probability in zip(graph.candidates, probabilities, strict=True):
         candidate.probability = float(probability)
@@ -73,7 +77,9 @@ def fit_weights(
 class _Graph:
     """The candidates of one or more documents. A *link* is one candidate's conflict with one other slot."""
 
-    def __init__(self, documents: Sequence[Sequence[Slot]], shared: SharedSpans) -> None:
+    def __init__(
+        self, documents: Sequence[Sequence[Slot]], shared: SharedSpans, keeps: Callable[[Candidate], bool] = bool
+    ) -> None:
         self.candidates: list[Candidate] = []
         owners: list[int] = []
         slots: list[Slot] = []
@@ -81,7 +87,10 @@ class _Graph:
         for document in documents:
             first = len(owners)
             for slot in document:
-                own = [*slot.candidates, *([Candidate(None, None, evidence=slot.missed)] if slot.missed else [])]
+                own = [
+                    *filter(keeps, slot.candidates),
+                    *([Candidate(None, None, evidence=slot.missed)] if slot.missed else []),
+                ]
                 self.candidates += own
                 owners += [len(slots)] * len(own)
                 slots.append(slot)

@@ -84,9 +84,6 @@ def merge(readings: Sequence[Reading], score: Callable[[Candidate], float]) -> R
         rest = [item for items in lists for item in items[fixed:]]
         return ItemList(first.node, [*(merge(column, score) for column in columns if column), *rest])
     objects = [reading.members for reading in readings if isinstance(reading, MemberMap)]
-    if (tag := first.node.tag) is not None:  # the windows may have read different branches
-        objects.sort(key=lambda members: -_best(members.get(tag), score))
-        objects = [members for members in objects if members.keys() == objects[0].keys()]
     names = dict.fromkeys(name for members in objects for name in members)
     parts = {name: [members[name] for members in objects if name in members] for name in names}
     return MemberMap(
@@ -101,12 +98,6 @@ def _merge_slots(slots: Sequence[Slot], score: Callable[[Candidate], float]) -> 
     for candidate in candidates:  # every window is another chance to see a value that is not there
         candidate.offset -= math.log(len(slots)) / 2
     return Slot(slots[0].node, candidates[-MAX_CANDIDATES:], slots[0].missed)
-
-
-def _best(reading: Reading | None, score: Callable[[Candidate], float]) -> float:
-    return max(
-        (score(each) for slot in (slots_of(reading) if reading else ()) for each in slot.candidates), default=-math.inf
-    )
 
 
 def _start(item: Reading, score: Callable[[Candidate], float], default: int) -> int:

@@ -87,7 +87,7 @@ def option_clues(passage: Passage, node: FieldNode, candidate: Candidate, descri
     if isinstance(candidate.value, bool):
         return {"boolean": 1.0, "boolean_named": named, "false": float(not candidate.value)}
     return {
-        "in_text": float(candidate.span is not None),
+        "in_text": float(candidate.span is not None and not candidate.problem),
         "partly_in_text": len(option & present) / max(1, len(option)) * (candidate.span is None),
         "named": named,
     }

@@ -1,6 +1,7 @@
 """Collects the candidates of one leaf, and the evidence for each."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from maskwire.inspection.field_tree import FieldNode
 
 MAX_PLACES = 4  # of one string, if the text repeats it
 MAX_TAGGED = 4  # spans that the tagger proposes for one slot
+_USUAL_OPTIONS = 8
 _NEW_OPTION = 0.05  # stands in for the tagger's probability of an option that no example has
 _UNLISTED_FLOOR = 0.05  # the least probability of a span that is none of the options
 
@@ -37,6 +39,8 @@ class LeafReader:
         self.is_taught = tags.knows(node)
         self.is_in_array, self._opens_array = None in node.path, place.lead.endswith("[")
         self.listed = [each for each in self._list() if not self._is_used(each)]
+        self._descriptions = dict(zip(self.listed, node.option_descriptions, strict=False))
+        self._any_in_text = any(each.span and not each.problem for each in self.listed)
         spellings = [[place.lead + text for text in self._spellings(each)] for each in self.listed]
         self.question = Question(place.context, [place.refusals, *spellings])
         if node.kind == "copied" or (node.kind == "chosen" and all(isinstance(each, str) for each in node.options)):
@@ -45,7 +49,7 @@ class LeafReader:
 
     @property
     def has_candidates(self) -> bool:
-        return bool(self.listed or self.question.opening)
+        return bool(self._passage.words and (self.listed or self.question.opening))
 
     def tagger_probability(self, candidate: Candidate) -> float:
         if self.node.kind == "chosen":
@@ -79,8 +83,8 @@ class LeafReader:
         # The model may prefer one string to an array, which says nothing against the array's first item.
         stated = max(self.question.opened, 1e-3) if self._opens_array and self.node.kind == "copied" else 1 - refused
         tagged = {candidate: self.tagger_probability(candidate) for candidate in chances}
-        places = {candidate: sum(self._is_same(candidate, other) for other in chances) for candidate in chances}
-        total = sum(chance / places[candidate] for candidate, chance in chances.items()) + 1e-9
+        places = Counter(map(_identity, chances))
+        total = sum(chance / places[_identity(candidate)] for candidate, chance in chances.items()) + 1e-9
         for candidate, chance in chances.items():
             evidence = shared | self._clues(candidate)
             if asked:
@@ -92,7 +96,9 @@ class LeafReader:
                 learned = {self.node.kind: 1.0, "tagger_stated": -_log(1 - any_value, floor)}
                 learned["tagger"] = _log(_NEW_OPTION if self._is_new_option(candidate) else tagged[candidate], floor)
                 candidate.evidence |= _named(tagger_group, learned)
-            candidate.offset = 0.0 if leads else -math.log(places[candidate])
+            candidate.offset = 0.0 if leads else -math.log(places[_identity(candidate)])
+            if self.node.kind == "chosen" and asked and not candidate.span:  # many weak options do not add up to one
+                candidate.offset += _log(_USUAL_OPTIONS / len(self.listed) + chance / total, 1e-9)
         if leads and not self.is_in_array:
             shared["tagger_stated"] = -_log(1 - sum(tagged.values()), floor)
         may_miss = chances or self.node.kind == "copied"
@@ -101,10 +107,13 @@ class LeafReader:
     def _list(self) -> list[Candidate]:
         """Returns the candidates that are known before the model is asked."""
         node, passage = self.node, self._passage
+        if not passage.words:
+            return []
         if node.kind == "converted" and node.target != "string":
-            return list(passage.converted(node))
+            words = (self._option(each) for each in node.options if isinstance(each, str))  # such as "unlimited"
+            return [*passage.converted(node), *(each for each in words if each.span)]
         if node.kind == "chosen":
-            return [Candidate(option, self._place_of(option)) for option in node.options]
+            return list(map(self._option, node.options))
         tagged = sorted(self._tagged_spans or {}, key=lambda span: -(self._tagged_spans or {})[span])
         spans = [
             *(passage.codes(node) if node.has_pattern else ()),
@@ -113,14 +122,18 @@ class LeafReader:
         spans += passage.moments if asks_when(node) and not self.is_taught else []
         return [passage.copied(node, span) for span in dict.fromkeys(spans)]
 
-    def _place_of(self, option: Any) -> TextSpan | None:
+    def _option(self, option: Any) -> Candidate:
         if isinstance(option, str):
             places = self._passage.places_of(option.replace("_", " "), any_case=True)
         elif isinstance(option, bool):
             places = []
         else:
             places = [(each.start, each.end) for each in self._passage.mentions("number") if each.value == option]
-        return next((span for span in places if span not in self._used), None)
+        free = sorted((span for span in places if span not in self._used), key=self._passage.is_denied)
+        is_denied = free and self._passage.is_denied(free[0])
+        return Candidate(
+            option, free[0] if free else None, ("uncertain", "the text seems to deny this") if is_denied else None
+        )
 
     def _is_new_option(self, candidate: Candidate) -> bool:
         return self.node.kind == "chosen" and spell(candidate.value) not in (self._tagged_options or ())
@@ -158,18 +171,19 @@ class LeafReader:
                 chances[code] += chances.pop(part)
         return chances
 
-    def _is_same(self, one: Candidate, other: Candidate) -> bool:
-        return one is other or (one.value is not None and self.node.kind != "chosen" and one.value == other.value)
-
     def _clues(self, candidate: Candidate) -> Evidence:
         if self.node.kind != "chosen":
             assert candidate.span, "only an option can lack a span"
             return span_clues(self._passage, self.node, candidate, candidate.span)
-        if candidate.problem:
+        if candidate not in self._descriptions:
             return {"unlisted": 1.0}
-        description = self.node.option_descriptions[self.listed.index(candidate)]
-        is_rivalled = candidate.span is None and any(each.span for each in self.listed)
-        return option_clues(self._passage, self.node, candidate, description) | {"another_in_text": is_rivalled}
+        clues = option_clues(self._passage, self.node, candidate, self._descriptions[candidate])
+        return clues | {"another_in_text": self._any_in_text and not candidate.span}
+
+
+def _identity(candidate: Candidate) -> object:
+    """Returns what the places of one value have in common."""
+    return candidate if candidate.value is None else spell(candidate.value)
 
 
 def _named(group: str, evidence: Evidence) -> Evidence:

@@ -15,6 +15,11 @@ MAX_CODE_WORDS = 12  # in a span that is tested against a pattern
 
 # Digits in groups, as in a phone number. Taking a part of them would bend the value.
 _DIGIT_GROUPS = re.compile(r"[+＋]?\d(?:[ \-－]?\d)++")
+_COUNTRY_CODE = re.compile(r"[+＋]\d{1,3}[ \-－]")
+_DENIAL = re.compile(
+    r"(?i)(?:(?:不[要是用想需必]*|无需|(?<![特分区个类级性])[别別])[再给我]{0,2}"
+    r"|(?:\bnot|n't|\bno|\bnever|instead of|rather than)(?: want| need)?(?: an?| the| to)? )\Z"
+)
 _CODE_MARK = re.compile(r"[\d@＠_/]|[A-Z]{2}|[〇零幺一二三四五六七八九]{3}")
 _CLAUSE_END = re.compile(r"[,;!?，。；！？、\n]")
 
@@ -45,6 +50,10 @@ class Passage:
         words = self.words_in(span)
         return bool(words) and (self._starts[words[0]], self._ends[words[-1]]) == span
 
+    def is_denied(self, span: TextSpan) -> bool:
+        """Returns whether words such as "not a" or 不要 come just before `span`."""
+        return bool(_DENIAL.search(self.text, max(0, span[0] - 24), span[0]))
+
     def mentions(self, target: str) -> list[Mention]:
         """Returns the numbers, dates or times that the text states."""
         if target not in self._mentions:
@@ -66,8 +75,9 @@ class Passage:
         return [match.span() for match in _DIGIT_GROUPS.finditer(self.text)]
 
     def cuts_digits(self, span: TextSpan) -> bool:
-        """Returns whether `span` takes only a part of a group of digits."""
-        return any(start < edge < end for start, end in self.digit_groups for edge in span)
+        """Returns whether `span` takes only a part of a group of digits. It may leave out a country code."""
+        cuts = ((start, edge) for start, end in self.digit_groups for edge in span if start < edge < end)
+        return any(edge == span[1] or not _COUNTRY_CODE.fullmatch(self.text, start, edge) for start, edge in cuts)
 
     def codes(self, node: FieldNode) -> list[TextSpan]:
         """Looks ahead to the spans that fit a field's pattern, and to the long numbers that nearly might."""
@@ -81,13 +91,13 @@ class Passage:
     def copied(self, node: FieldNode, span: TextSpan) -> Candidate:
         """Returns a string field's value for a span: the span itself, unless a pattern needs a plainer form."""
         text = self[span]
-        if not (fault := node.fault(text)):
-            return Candidate(text, span)
-        if node.has_pattern or node.options:
-            for form in string_forms(text)[1:]:
-                if not node.fault(form):
-                    return Candidate(form, span)
-        return Candidate(text, span, ("not_allowed", fault))
+        if fault := node.fault(text):
+            forms = string_forms(text)[1:] if node.has_pattern or node.options else []
+            if (fitting := next((form for form in forms if not node.fault(form)), None)) is None:
+                return Candidate(text, span, ("not_allowed", fault))
+            text = fitting
+        is_part = node.has_pattern and self.cuts_digits(span)
+        return Candidate(text, span, ("ambiguous", "this is only a part of a longer number") if is_part else None)
 
     def converted(self, node: FieldNode) -> Iterator[Candidate]:
         """Yields every number, date or time of the field's kind, whether or not the schema allows it."""

@@ -10,14 +10,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from device_agent.errors import GenerationError
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.slots import FieldPath, spell
 from maskwire.inspection.field_tree import FieldNode
 
 ROOT_KEY = "value"  # the model is shown a root that is no object as this member of one
-MAX_FIELDS_SIZE = 4000  # characters, for the list of fields; descriptions are cut to fit
+MAX_FIELDS_TOKENS = 1200  # for the list of fields; descriptions are cut to fit
 MAX_LISTED_OPTIONS = 40
-MAX_LISTED_FIELDS = 1000
+MAX_FIELDS = 2000
 
 _CHINESE_PHRASE = re.compile(r"([\u3400-\u9fff、]{1,16})(?:$|[，。；（(])")
 _INSTRUCTION = (
@@ -66,11 +67,17 @@ class FieldPrompt:
 
     def __init__(self, model: ModelParts, tree: FieldNode, instructions: str, *, keeps_keys: bool) -> None:
         self._model, self._instructions = model, instructions
-        self.leaves = list(itertools.islice(leaves_of(tree), MAX_LISTED_FIELDS))
+        self.leaves = list(itertools.islice(leaves_of(tree), MAX_FIELDS + 1))
+        if len(self.leaves) > MAX_FIELDS:
+            raise GenerationError(
+                f"the schema has more than {MAX_FIELDS:,} fields to find in a text: split it, "
+                f'or set "x-maskwire": {{"source": "written"}} on a part of it'
+            )
         self._keys = {} if keeps_keys else _chinese_keys(self.leaves)
-        limit = min(MAX_FIELDS_SIZE, model.engine.context)
         lines = [self._line(node) for node in self.leaves]
-        if sum(map(len, lines)) > limit:
+        size, room = sum(map(len, lines)), min(MAX_FIELDS_TOKENS, model.engine.context // 3)
+        if (tokens := model.count_tokens("\n".join(lines))) > room:
+            limit = size * room // tokens  # in characters
             lines = [line[: max(40, limit // len(lines))] for line in lines[: limit // 40]]
         self.fields = "\n".join(filter(None, [tree.description[:300] if tree.members else "", "Fields:", *lines]))
 

@@ -35,6 +35,7 @@ MAX_RECURSION = 8
 SURE = 0.9  # the model is not asked about a field if the tagger's outcome is this likely
 _SHOWN_ITEMS = 8  # earlier items that the model sees
 _GO_ON = 0.1  # another item is read if the model gives it this probability
+_MAX_DOUBTFUL_ITEMS = 2  # that are read only because a number is left over
 _CHECKED = math.log(0.05)  # a candidate's field is checked from the other side if the model gives it this much
 _LEAVES = ("copied", "converted", "chosen")
 
@@ -52,9 +53,11 @@ class PassageReader:
     weights: Mapping[str, float]
     ask: Ask
     trusts_tagger: bool = False
+    is_partial: bool = False  # the passage is one of several windows
 
     def __post_init__(self) -> None:
         self._pending: list[tuple[LeafReader, Slot]] = []
+        self._doubtful_items = 0
         self.asked: list[FieldNode] = []
 
     def read(self, tree: FieldNode) -> Reading:
@@ -102,7 +105,10 @@ class PassageReader:
             self._settle()
             value = self._provisional(part, [])
             context = f"{start} {spell(value)}, "
-            if name == node.tag and (branch := node.branch(value)):
+            if name == node.tag and self.is_partial and not in_order:  # another window may decide the branch
+                members = {key: each for key, each in node.members.items() if key != name}
+                context = f"{place.context}{place.lead}{{"
+            elif name == node.tag and (branch := node.branch(value)):
                 members = {key: each for key, each in branch.members.items() if key != name}
                 assert isinstance(part, Slot), "a tag is a leaf"
                 for rival in (
@@ -132,8 +138,11 @@ class PassageReader:
                 if item.kind in _LEAVES or not (shown or node.recursion)
                 else self._chance_of(at, "{" if item.kind != "array" else "[")
             )
-            if more < _GO_ON and not self._has_unused_tags(item, used):
+            if more < _GO_ON and (
+                self._doubtful_items >= _MAX_DOUBTFUL_ITEMS or not self._has_unused_spans(item, used)
+            ):
                 break
+            self._doubtful_items += more < _GO_ON and not self.tags.spans
             before = len(used)
             part = self._value(item, at, used)
             question = self._pending[-1][0].question if isinstance(part, Slot) else None
@@ -151,9 +160,9 @@ class PassageReader:
             value = spell(self._provisional(part, used))
             if question and question.answers:
                 reached *= 1 - question.answers[0]
-            is_new = len(used) > before or (value not in shown and item.kind == "chosen")
+            is_new = len(used) > before or (value not in shown and all(s.node.kind == "chosen" for s in slots_of(part)))
             shown.append(value)
-            if index >= len(node.prefix) and not (is_new and (reached > _GO_ON or self._has_unused_tags(item, used))):
+            if index >= len(node.prefix) and not (is_new and (reached > _GO_ON or self._has_unused_spans(item, used))):
                 break
         if node.item and node.item.kind in _LEAVES and not node.prefix:
             return self._value_set(node, [slot for item in items for slot in slots_of(item)])
@@ -189,10 +198,13 @@ class PassageReader:
         plain = reader.node.kind == "copied" and not reader.node.has_pattern
         return plain or all(any(overlap(each.span, span) for span in taken) for each in reader.listed)
 
-    def _has_unused_tags(self, item: FieldNode, used: Sequence[TextSpan]) -> bool:
+    def _has_unused_spans(self, item: FieldNode, used: Sequence[TextSpan]) -> bool:
+        """Returns whether a span that could be part of one more item is left: a tagged one, or else a number."""
         below = (spans for path, spans in self.tags.spans.items() if path[: len(item.path)] == item.path)
         likely = (span for spans in below for span, chance in spans.items() if chance > 0.3)
-        return any(not any(overlap(span, other) for other in used) for span in likely)
+        counted = any(member.kind == "converted" for member in item.members.values()) and not self.tags.spans
+        numbers = (each[:2] for each in self.passage.mentions("number") if not each.doubt) if counted else ()
+        return any(not any(overlap(span, other) for other in used) for span in (*likely, *numbers))
 
     def _chance_of(self, place: AnswerPlace, bracket: str) -> float:
         self.ask([question := Question(place.context, [place.refusals, [place.lead + bracket]])])
@@ -202,18 +214,20 @@ class PassageReader:
         return node.recursion <= 2 and self._chance_of(place, bracket) > 0.5
 
     def _score(self, candidate: Candidate) -> float:
-        return score(candidate.evidence, self.weights)
+        return score(candidate.evidence, self.weights) + candidate.offset
 
-    def _provisional(self, reading: Reading, used: list[TextSpan]) -> Any:
+    def _provisional(self, reading: Reading, used: list[TextSpan], floor: float = -3) -> Any:
         """Returns the most likely value so far, for the model to go on from, and marks its spans as used."""
         if isinstance(reading, MemberMap):
-            return {name: self._provisional(part, used) for name, part in reading.members.items()}
+            # The first member names the item, so a weak one still counts. A weak later one may be the next item's.
+            members = enumerate(reading.members.items())
+            return {name: self._provisional(part, used, 0 if index else floor) for index, (name, part) in members}
         if isinstance(reading, ItemList):
             return [self._provisional(part, used) for part in reading.items]
         if isinstance(reading, ValueSet):
             return [value for slot in reading.slots if (value := self._provisional(slot, used)) is not None]
         best = max(reading.candidates, key=self._score, default=None)
-        if best is None or self._score(best) < -3:
+        if best is None or self._score(best) < floor:
             return None
         used += [best.span] if best.span and best.span not in used else []
         is_date = reading.node.kind == "converted" and reading.node.target not in ("integer", "number")

@@ -1,0 +1,125 @@
+"""Reads a passage with the model: builds its prompt, and lets the model answer the reader's questions."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from device_agent.errors import PromptTooLong
+from device_agent.fields.learning.alignment import AlignedExample
+from device_agent.fields.learning.example_set import ExampleSet
+from device_agent.fields.model_parts import ModelParts
+from device_agent.fields.reading.passage import Passage
+from device_agent.fields.reading.prompt import FieldPrompt
+from device_agent.fields.reading.questions import Question, Questioner
+from device_agent.fields.reading.reader import PassageReader
+from device_agent.fields.slots import Candidate, FieldPath, Reading, Tags, slots_of, spell
+from device_agent.results import FieldResult
+from maskwire import Vocabulary
+from maskwire.inspection.field_tree import FieldNode
+from maskwire.labels.examples import Example
+from maskwire.matching.source_text import SourceText
+
+WINDOW = 512  # tokens; a small model overlooks much in a longer text
+MIN_TO_TRUST = 20  # examples; with fewer, the model is asked about every field, and the threshold is the built-in one
+
+_BLANK, _SHARE = "N/A", "chosen.model_share"
+
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass
+class FoundFields:
+    """The result for each leaf by its pointer, and what the model's prompts cost."""
+
+    fields: dict[str, FieldResult] = field(default_factory=dict)
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    prompt_seconds: float = 0.0
+
+
+@dataclass
+class FindCall:
+    """The arguments of one call, and what it has found so far."""
+
+    instructions: str = ""
+    progress: Progress = lambda _stage, _done, _total: None
+    check_cancelled: Callable[[], None] = lambda: None
+    is_windowed: bool = False
+    found: FoundFields = field(default_factory=FoundFields)
+
+
+class SchemaReader:
+    """Reads passages for one schema, with its instructions and examples."""
+
+    def __init__(
+        self,
+        model: ModelParts,
+        tree: FieldNode,
+        vocabulary: Vocabulary,
+        instructions: str = "",
+        examples: Sequence[Example] = (),
+    ) -> None:
+        self.model, self._tree, self._vocabulary = model, tree, vocabulary
+        self.examples = ExampleSet(model, tree, examples)
+        self.trusts_tagger = len(self.examples.aligned) >= MIN_TO_TRUST
+        self._prompt = FieldPrompt(model, tree, instructions, keeps_keys=bool(self.examples.aligned))
+        self._blank_shares: dict[tuple[FieldPath, str], float] | None = None
+
+    def window_size(self, instructions: str = "") -> int:
+        """Returns the most tokens of a passage. The rest of the context is for the prompt and the answers."""
+        context, fixed = self.model.engine.context, len(self._prompt.tokens("", (), instructions))
+        size = min(WINDOW, (context - fixed - (self.examples.room if self.examples.aligned else 0)) // 3)
+        if size < 16:
+            raise PromptTooLong(
+                f"the instructions and the list of fields take {fixed} tokens of a context of {context}, "
+                f"which leaves no room for the text: use a larger context"
+            )
+        return size
+
+    def read(
+        self,
+        passage: Passage,
+        tags: Tags,
+        weights: dict[str, float],
+        call: FindCall,
+        without: AlignedExample | None = None,
+    ) -> Reading:
+        """Collects the candidates in one passage. The example `without` is not shown to the model."""
+        questioners: list[Questioner] = []
+
+        def ask(questions: Sequence[Question]) -> None:
+            if not questioners:  # the model gets its prompt only if there is a question for it
+                shown = self.examples.shown(passage.text, reader.asked, without)
+                prompt, started = self._prompt.tokens(passage.text, shown, call.instructions), time.perf_counter()
+                call.found.prompt_tokens += len(prompt)
+                call.found.cached_tokens += self.model.engine.cached(prompt)
+                branches = stack.enter_context(self.model.engine.branches(prompt, call.check_cancelled))
+                call.found.prompt_seconds += time.perf_counter() - started
+                source = SourceText(passage.text, self._vocabulary)
+                questioners.append(Questioner(branches, self.model.codec, source, call.check_cancelled))
+            questioners[0].ask(questions)
+
+        with ExitStack() as stack:
+            counts = self.examples.counts
+            reader = PassageReader(
+                passage, self._prompt, tags, counts, weights, ask, self.trusts_tagger, call.is_windowed
+            )
+            reading = reader.read(self._tree)
+        if not self.examples.aligned and passage.text != _BLANK:
+            self._compare_with_blank(reading, weights, call)
+        return reading
+
+    def _compare_with_blank(self, reading: Reading, weights: dict[str, float], call: FindCall) -> None:
+        """Adds how much the text raised each option's share. A small model favours some options whatever it reads."""
+        for key, option in _options(reading):
+            if self._blank_shares is None:
+                blank = self.read(Passage(_BLANK), Tags(), weights, FindCall(check_cancelled=call.check_cancelled))
+                self._blank_shares = {place: each.evidence.get(_SHARE, 0.0) for place, each in _options(blank)}
+            if key in self._blank_shares:
+                option.evidence["chosen.model_gain"] = option.evidence.get(_SHARE, 0.0) - self._blank_shares[key]
+
+
+def _options(reading: Reading) -> Iterator[tuple[tuple[FieldPath, str], Candidate]]:
+    for slot in (each for each in slots_of(reading) if each.node.kind == "chosen"):
+        yield from (((slot.node.path, spell(each.value)), each) for each in slot.candidates)
