@@ -78,9 +78,8 @@ class GpuMasker:
         if not (rows := self._rows(logits, matchers)):
             return []
         if None in matchers:
-            raise TypeError(
-                f"sample needs a matcher for every row, and row {[*map(bool, matchers)].index(False)} has None"
-            )
+            row = [matcher is None for matcher in matchers].index(True)
+            raise TypeError(f"sample needs a matcher for every row, and row {row} has None")
         draws = _draws(rows, temperature, seed).view(np.int32)
         sent = self._launch(kernels.sample_tokens, _SAMPLE_SHAPE, logits, matchers, draws)
         keys = sent[: len(draws)].cpu().numpy().view(DRAW)["best"].tolist()
