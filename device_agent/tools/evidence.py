@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from device_agent.conversion import Mention, find_mentions, matches
@@ -15,6 +15,7 @@ from maskwire.jsontools import jsontext
 from maskwire.jsontools.lexer import scan
 
 MAX_COPIED_CHARS = 200
+MAX_STEMMED_CHARS = 1000  # of a description or a value
 
 TextSpan = tuple[int, int]
 
@@ -59,7 +60,13 @@ def terms(text: str) -> Iterator[tuple[str, TextSpan]]:
 
 
 def stems(text: str) -> set[str]:
-    return {term for term, _ in terms(text)}
+    return set(_cached_stems(text[:MAX_STEMMED_CHARS]))
+
+
+@lru_cache(4096)
+def _cached_stems(text: str) -> frozenset[str]:
+    """Each option of an argument is compared with all others."""
+    return frozenset(term for term, _ in terms(text))
 
 
 def overlap(some: Iterable[Sequence[Any]], others: Collection[TextSpan]) -> bool:

@@ -116,7 +116,7 @@ def _varied(examples: Sequence["Example"]) -> list["Example"]:
     """Picks short examples, each with the most values that those before it do not show."""
     short = [each for each in examples if len(each.text) <= MAX_EXAMPLE_CHARS]
     values = [{repr(leaf) for leaf in leaves(each.document) if leaf[1] is not None} for each in short]
-    picked = []
+    picked: list[Example] = []
     while len(picked) < MAX_SHOWN_EXAMPLES and any(values):
         best = max(range(len(short)), key=lambda index: len(values[index]))
         picked.append(short[best])

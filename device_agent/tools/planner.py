@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
+from typing import Any
 
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user
@@ -27,6 +28,8 @@ MIN_PROBABILITY_FOR_REMARK = 0.98  # if the user asks for nothing
 MIN_NEXT_PROBABILITY = 0.01  # if it follows another, and has values of its own; small models stop too early
 
 _NO_REQUEST = "..."
+
+_Candidate = tuple[Function, dict[str, Any]]  # with the arguments that the user's words already give
 
 
 @dataclass(frozen=True)
@@ -81,12 +84,12 @@ class CallPlanner:
         probability = 1.0 if request.must_call or has_begun else self._call_probability()
         made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
         before = syntax.first
-        while functions := self._candidates(probability, plan.calls, over_turns):
+        while candidates := self._candidates(probability, plan.calls, over_turns):
             is_forced = request.must_call and not plan.calls
             if len(plan.calls) == MAX_CALLS or not (is_forced or self._has_room(before)):
                 plan.is_cut = bool(plan.calls) and probability >= MIN_CALL_PROBABILITY
                 break
-            call, share = self._best_call(before, functions, plan.calls)
+            call, share = self._best_call(before, candidates, plan.calls)
             if not call or (call.draft.is_cut and not is_forced):
                 plan.is_cut = bool(call) and probability >= MIN_CALL_PROBABILITY
                 break
@@ -106,24 +109,28 @@ class CallPlanner:
                 before = plan.text + syntax.following
         return plan
 
-    def _candidates(self, probability: float, earlier: Sequence[ReviewedCall], over_turns: bool) -> list[Function]:
-        """Returns the functions that the next call may be to, given the model's wish to make one."""
-        functions = self._request.functions
+    def _candidates(self, probability: float, earlier: Sequence[ReviewedCall], over_turns: bool) -> list[_Candidate]:
+        """Returns what the next call may be, given the model's wish to make one."""
+        functions, words = self._request.functions, self._words
         if probability >= MIN_CALL_PROBABILITY or not earlier:
-            return list(functions) * (probability >= MIN_CALL_PROBABILITY)
-        called, used = [call.function for call in earlier], self._words.used_by(earlier)
+            return [(each, {}) for each in functions if probability >= MIN_CALL_PROBABILITY]
+        called, used = (
+            [each for each in functions if any(each is call.function for call in earlier)],
+            words.used_by(earlier),
+        )
         # "If it rains, close the window" must wait for the weather.
-        unanswered = self._words.unanswered(earlier) if over_turns or not self._words.has_condition else []
-        named = [
-            each for each in functions if each not in called and overlap(self._words.naming(each) - used, unanswered)
-        ]
-        return named or [each for each in functions if each in called and probability >= MIN_NEXT_PROBABILITY]
+        unanswered = words.unanswered(earlier) if over_turns or not words.has_condition else []
+        if named := [
+            each for each in functions if each not in called and overlap(words.naming(each) - used, unanswered)
+        ]:
+            return [(each, {}) for each in named]
+        options = [(each, given) for each in called if (given := words.option_in(unanswered, each, earlier))]
+        return options or [(each, {}) for each in called if probability >= MIN_NEXT_PROBABILITY]
 
     def _place_for(self, call: ReviewedCall, earlier: Sequence[ReviewedCall], probability: float) -> int:
         """A call that the model skipped goes where the user asked for it."""
-        if probability >= MIN_CALL_PROBABILITY or not call.places:
-            return len(earlier)
-        later = (at for at, each in enumerate(earlier) if each.places and min(each.places) > max(call.places))
+        start, *others = (min(self._words.used_by([each]), default=(0, 0)) for each in (call, *earlier))
+        later = (at for at, other in enumerate(others) if probability < MIN_CALL_PROBABILITY and other > start)
         return next(later, len(earlier))
 
     def _has_room(self, before: str) -> bool:
@@ -144,10 +151,10 @@ class CallPlanner:
         return self._scorer.choose("", options)[True]
 
     def _best_call(
-        self, before: str, functions: Sequence[Function], earlier: Sequence[ReviewedCall]
+        self, before: str, candidates: Sequence[_Candidate], earlier: Sequence[ReviewedCall]
     ) -> tuple[ReviewedCall | None, float]:
         """Drafts the likeliest functions. Returns the best supported call, and its function's share."""
-        syntax = self._syntax
+        syntax, functions = self._syntax, [function for function, _ in candidates]
         options = {
             each.name + sequel: at
             for at, each in enumerate(functions)
@@ -155,9 +162,9 @@ class CallPlanner:
         }
         shares = self._scorer.choose(before, options)
         weights = [shares[at] * weight for at, weight in enumerate(self._words.weights(functions, earlier))]
-        ranked = sorted(zip(functions, weights, strict=True), key=lambda each: -each[1])[:MAX_DRAFTED_FUNCTIONS]
+        ranked = sorted(zip(candidates, weights, strict=True), key=lambda each: -each[1])[:MAX_DRAFTED_FUNCTIONS]
         best, best_share, best_score = None, 0.0, 0.0
-        for rank, (function, weight) in enumerate(ranked):
+        for rank, ((function, given), weight) in enumerate(ranked):
             share = weight / (sum(weights) or 1.0)
             if rank and (share < max(MIN_FUNCTION_SHARE, best_score) or (best and "not_allowed" in best.reasons)):
                 break
@@ -165,7 +172,7 @@ class CallPlanner:
                 rank and not self._words.naming(function)
             ):
                 continue
-            call = self._reviewer.call(before, function)
+            call = self._reviewer.call(before, function, given)
             score = share * _least_probability(call) * (0.1 if "not_stated" in call.reasons else 1)
             if not best or score > best_score:
                 best, best_share, best_score = call, share, score

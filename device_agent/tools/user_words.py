@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 from device_agent.conversion import find_mentions
 from device_agent.tools.conversation import Conversation
@@ -10,6 +11,8 @@ from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.intent import Intent, clauses
 from device_agent.tools.review import ReviewedCall
+from device_agent.tools.review.corrections import MAX_COMPARED_OPTIONS
+from device_agent.tools.review.reviewed_call import support_for
 
 NAME_WEIGHT = 10.0  # how much likelier a function is for each word of its name that only it has
 PURPOSE_WEIGHT = 2.0  # the same, for a word of its description
@@ -64,6 +67,16 @@ class UserWords:
         """Returns the requests and questions that state no value of `calls`, and do not name one that has none."""
         used = [span for call in calls for span in call.places or self.naming(call.function)]
         return [span for intent, span in self._clauses if intent >= Intent.QUESTION and not overlap([span], used)]
+
+    def option_in(self, spans: Sequence[TextSpan], function: Function, calls: Sequence[ReviewedCall]) -> dict[str, Any]:
+        """Returns a required argument for which `spans` state an option that none of `calls` has, such as an action."""
+        for key, node in function.tree.members.items() if spans else ():
+            for option in node.options[:MAX_COMPARED_OPTIONS] if node.required else ():
+                share, places = support_for(function, self.said, node, option)
+                is_new = all(call.arguments.get(key) != option for call in calls)
+                if isinstance(option, str) and share == 1 and is_new and overlap(places, spans):
+                    return {key: option}
+        return {}
 
     def forbids(self, call: ReviewedCall) -> bool:
         """Returns whether the user speaks of `call` only in a clause such as "do not ..."."""

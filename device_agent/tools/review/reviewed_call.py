@@ -72,10 +72,11 @@ def support_for(function: Function, said: Evidence, node: "FieldNode", value: An
         shared = {term for option in node.options if option != value for term in stems(str(option))}
         support = said.of_terms(stems(value) - shared or stems(value))
         support = support if stems(value) - shared or support.share == 1 else Support()
-    meaning = said.of_words(node.option_descriptions[node.options.index(value)])
+    meanings = dict(zip(map(repr, node.options), map(stems, node.option_descriptions), strict=True))
+    meaning = said.of_terms(meanings.pop(repr(value), set()).difference(*meanings.values()))
     aliases = function.aliases.get((node.path, jsontext.dumps(value)), ())
-    others = [meaning if meaning.share > STATED else Support(), *(said.of_terms([each]) for each in sorted(aliases))]
-    return max(support, *others, key=lambda each: each.share)
+    others = [Support(1.0, meaning.spans)] * (meaning.share > 0.3) + [said.of_terms([each]) for each in sorted(aliases)]
+    return max([support, *others], key=lambda each: each.share)
 
 
 def is_within(pointer: str, outer: str) -> bool:

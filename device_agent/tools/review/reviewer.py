@@ -5,7 +5,7 @@ covers translations, synonyms and computed values.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +46,7 @@ class CallReviewer:
     known: Evidence  # the rest of the conversation
     must_call: bool  # then a required value is the model's to make up, as in "invent a name"
 
-    def call(self, before: str, function: Function) -> ReviewedCall:
+    def call(self, before: str, function: Function, given: Mapping[str, Any]) -> ReviewedCall:
         """Returns a call to `function`, without its invented arguments, and with a field for each leaf."""
         empty = ReviewedCall(DraftCall(function, before), self.said)
         expected = [
@@ -54,7 +54,7 @@ class CallReviewer:
             for key, node in function.tree.members.items()
             if node.options and (stated_options(empty, "", node) or unknown_room(self.said, node, None))
         ]
-        draft = self.writer.write(before, function, expected)
+        draft = self.writer.write(before, function, expected, given)
         call = ReviewedCall(draft, self.said, draft.values)
         for key in (key for key, argument in draft.arguments.items() if not argument.is_cut):
             correct(call, self.writer, key)

@@ -63,9 +63,11 @@ class ArgumentWriter:
         delimiters = syntax.quote + (syntax.string_end if syntax.to_string is not None else "")
         self._markers = {token: name.encode() for name, token in special_tokens.items() if name in delimiters}
 
-    def write(self, before: str, function: Function, expected: Collection[str] = ()) -> DraftCall:
-        """Drafts a call whose name follows the reply `before`. The keys in `expected` are tried even if unlikely."""
-        call = DraftCall(function, before)
+    def write(self, before: str, function: Function, expected: Collection[str], given: Mapping[str, Any]) -> DraftCall:
+        """Drafts a call that follows the reply `before`. It starts with `given`, and tries the keys `expected`."""
+        call = DraftCall(
+            function, before, {key: Argument(value, before, 1.0, 1.0, 1.0) for key, value in given.items()}
+        )
         while True:
             values = call.values
             text = before + self._syntax.unclosed(function.name, self._scorer.chat.escape(values))

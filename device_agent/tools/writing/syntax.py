@@ -150,7 +150,7 @@ def derive_syntax(chat: ChatTemplate) -> CallSyntax | None:
 
     def reply(*calls: tuple[str, Mapping[str, Any]]) -> str:
         listed = [template_call(number, *call) for number, call in enumerate(calls, 1)]
-        messages = [
+        messages: list[dict[str, Any]] = [
             {"role": "user", "content": PROBE_QUESTION},
             {"role": "assistant", "content": "", "tool_calls": listed},
         ]

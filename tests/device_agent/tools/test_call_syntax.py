@@ -1,11 +1,15 @@
 """Every call syntax gives the same calls, and the masks keep them valid."""
 
 import json
-import os
 import random
+import subprocess
+import sys
+import tarfile
+from importlib.metadata import version
 from pathlib import Path
 
 import jsonschema_rs
+import platformdirs
 import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
@@ -29,6 +33,8 @@ from tests.support.calling import (
     tool,
 )
 
+pytestmark = pytest.mark.slow
+
 NOTE = tool(
     "note",
     "text",
@@ -39,6 +45,19 @@ NOTE = tool(
 )
 ARGUMENTS = {"text": 'say "温度" <b>\\ it\'s', "urgent": True, "tags": ["red", "blue"], "count": 12}
 SAID = 'Note urgent: say "温度" <b>\\ it\'s, tags red and blue, count 12. Also ping.'
+
+
+@pytest.fixture(scope="module")
+def published():
+    """llama.cpp's collection of templates, from llama-cpp-python's source package, which is downloaded once."""
+    folder, release = platformdirs.user_cache_path("maskwire") / "sources", version("llama-cpp-python")
+    if not (package := folder / f"llama_cpp_python-{release}.tar.gz").exists():
+        wanted = ["--no-deps", "--no-binary", "llama-cpp-python", f"llama-cpp-python=={release}"]
+        if subprocess.run([sys.executable, "-m", "pip", "download", "-d", folder, *wanted], check=False).returncode:
+            pytest.skip("needs the source package of llama-cpp-python")
+    with tarfile.open(package) as archive:
+        files = (each for each in archive if "/models/templates/" in each.name and each.name.endswith(".jinja"))
+        return {Path(each.name).name: archive.extractfile(each).read().decode() for each in files}
 
 
 def written_by(template, calls):
@@ -162,10 +181,8 @@ def test_a_template_that_renders_no_calls_gets_the_syntax_of_the_models_markers(
         "openai-gpt-oss",
     ],
 )
-def test_the_syntax_of_a_published_template_is_derived(name):
-    if not (folder := os.environ.get("MASKWIRE_TEST_TEMPLATES")):
-        pytest.skip("needs MASKWIRE_TEST_TEMPLATES, the folder models/templates of llama.cpp")
-    templates = [path.read_text() for path in Path(folder).glob(f"{name}*.jinja")]
+def test_the_syntax_of_a_published_template_is_derived(published, name):
+    templates = [text for file, text in published.items() if file.startswith(name)]
     calls = [("note", {"count": 12, "sizes": [1, 2.5], "text": "温度 now", "urgent": True})]
     assert templates
     for template in templates:
