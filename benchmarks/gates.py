@@ -18,7 +18,7 @@ MAX_GOOD_STOPPED = 0.02
 
 @click.command()
 @click.option("--rollouts", default=200, type=click.IntRange(1), help="How many for each version.")
-@click.option("--seed", default=0, help="The first seed.")
+@click.option("--seed", default=10_000, help="The first seed.")
 @click.option("--write", is_flag=True, help=f"Put the table in {PAGE.name}.")
 def main(rollouts: int, seed: int, write: bool) -> None:
     """Count where good and bad versions are stopped. Exit with 1 if a target is missed."""
@@ -33,6 +33,7 @@ def main(rollouts: int, seed: int, write: bool) -> None:
                 click.echo(f"{title}, seed {each}: {reason}", err=True)
         kind = "Good" if title in GOOD else "Bad"
         table.rows.append([f"{kind}: {title}", *(ends[end] for end in ("rolled_back", "paused", "later", "done"))])
+        click.echo(table.rows[-1], err=True)
         if rollouts - ends["done"] > MAX_GOOD_STOPPED * rollouts if title in GOOD else ends["later"] + ends["done"]:
             missed.append(title)
     click.echo(table.markdown())

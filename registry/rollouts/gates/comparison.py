@@ -19,11 +19,11 @@ from maskwire.resources.rollouts import GateInfo, GateVerdict
 from registry.monitoring.device_usage import Counts, sum_counts
 from registry.rollouts.gates.measures import GateMeasure, counts_errors
 
-SIGMAS = 3.0
-# Each model that is checked alone is one more chance to fail by accident.
-ONE_MODEL_SIGMAS = 4.0
+SIGMAS = 3.5
+# Each model is one more chance to fail by accident, so alone it must be this far beyond the tolerance too.
+ONE_MODEL_SIGMAS = 2.0
 # A change of fewer standard errors is given time to show, but it does not pause the rollout.
-DOUBTFUL_SIGMAS = 2.5
+DOUBTFUL_SIGMAS = 3.0
 MAX_WEIGHT = 100
 # The shortest past that a device is compared with. Other devices say little about its speed, so there less is enough.
 MIN_PAST, MIN_TIMED_PAST = 20, 5
@@ -197,7 +197,7 @@ class GateComparison:
         parts = (each.weight**2 * (noise / each.effective_size + max(spread, each.uncertainty)) for each in changes)
         return sum(parts) / sum(each.weight for each in changes) ** 2
 
-    def _verdict(self, changes: Sequence[_Change], sigmas: float = SIGMAS) -> GateInfo:
+    def _verdict(self, changes: Sequence[_Change], sigmas_beyond: float = 0.0) -> GateInfo:
         measure, background = self._measure, self._background
         value, baseline, worsening = (_mean(changes, name) for name in ("value", "baseline", "worsening"))
         size, limit = round(sum(each.size for each in changes)), baseline
@@ -212,7 +212,7 @@ class GateComparison:
             excess = worsening - background.worsening
             error = math.sqrt(self._variance(changes, background.spread) + background.variance)
             reason += f"; the limit is {measure.show(limit)}"
-            if excess > max(self._tolerance, sigmas * error):
+            if excess > max(self._tolerance + sigmas_beyond * error, SIGMAS * error):
                 verdict = "fail"
             else:
                 verdict, is_weak = "inconclusive", excess < max(self._tolerance, DOUBTFUL_SIGMAS * error)

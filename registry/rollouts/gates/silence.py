@@ -87,7 +87,8 @@ def judge(counts: SilenceCounts, tolerance: float) -> GateInfo:
         return gate("pass", figures)
     # With few others, nothing can be significant, so a person decides if most of the stage is silent.
     is_most = counts.silent > 1 and value > (1 + usual) / 2
-    is_doubtful = is_most or counts.lost == counts.total or (counts.silent > 1 and chance < DOUBTFUL_CHANCE)
+    is_sudden = counts.lost == counts.total or counts.lost > max(1, limit * counts.total)
+    is_doubtful = is_most or is_sudden or (counts.silent > 1 and chance < DOUBTFUL_CHANCE)
     return gate("inconclusive", f"{figures}, but that may be chance", advisory=not is_doubtful)
 
 
