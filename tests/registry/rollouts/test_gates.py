@@ -182,5 +182,6 @@ def test_a_bad_version_is_stopped_by_the_ten_percent_stage(kind):
 
 @pytest.mark.slow
 def test_good_versions_reach_every_device():
-    outcomes = [roll_out(seed, version._replace(fleets=(10, 30))) for version in GOOD.values() for seed in range(25)]
+    versions = [version._replace(fleets=(10, 30)) for version in GOOD.values() for _ in range(25)]
+    outcomes = [roll_out(seed, version) for seed, version in enumerate(versions)]
     assert sum(each.state != "done" for each in outcomes) <= 1, outcomes
