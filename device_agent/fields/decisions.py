@@ -35,7 +35,7 @@ class FieldDecider:
                 offers += [(slot, each, self._confidence(slot, each, rivals)) for each in likely]
         taken: dict[Slot, tuple[Candidate, float]] = {}
         holders = defaultdict[int, list[Slot]](list)  # by character
-        for slot, candidate, confidence in sorted(offers, key=lambda offer: -offer[1].probability):
+        for slot, candidate, confidence in sorted(offers, key=lambda offer: -offer[1].probability - offer[2]):
             characters = range(*candidate.span or (0, 0))
             others = {other for at in characters for other in holders[at] if may_conflict(slot, other, self.shared)}
             # A part of another value, such as the order number in a complaint, needs evidence enough of its own.

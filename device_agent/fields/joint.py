@@ -95,7 +95,7 @@ class _Graph:
                 owners += [len(slots)] * len(own)
                 slots.append(slot)
             for one, other, penalty in self._overlaps(first):
-                if may_conflict(slots[owners[one]], slots[owners[other]], shared):
+                if may_conflict(slots[owners[one]], slots[owners[other]], shared, penalty == SAME_SPAN):
                     pairs += [(one, other, 1 - penalty), (other, one, 1 - penalty)]
         self.slot, self._slots = np.array(owners, np.intp), len(slots)
         self._offsets = np.array([each.offset for each in self.candidates])
@@ -133,8 +133,8 @@ class _Graph:
                 yield one, spans[later][1], SAME_SPAN if span == spans[later][0] else OVERLAP
 
 
-def may_conflict(one: Slot, other: Slot, shared: SharedSpans) -> bool:
-    """Returns whether two slots compete for words. An option's word may also be part of a copied value."""
-    if one is other or (one.node.kind == "chosen") != (other.node.kind == "chosen"):
+def may_conflict(one: Slot, other: Slot, shared: SharedSpans, same_span: bool = False) -> bool:
+    """Returns whether two slots compete for words. An option's word may also be a part of a longer value."""
+    if one is other or (not same_span and (one.node.kind == "chosen") != (other.node.kind == "chosen")):
         return False
     return frozenset((one.node.path, other.node.path)) not in shared

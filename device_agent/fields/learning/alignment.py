@@ -29,6 +29,11 @@ class AlignedExample:
     document: Any
     values: list[LabelledValue]
 
+    def with_option_span(self, value: LabelledValue) -> LabelledValue:
+        """Gives an option the span at which the text spells it, if there is one."""
+        places = self.passage.places_of(str(value.value), any_case=True) if value.node.kind == "chosen" else []
+        return value._replace(span=places[0]) if places else value
+
     @property
     def as_asked(self) -> Any:
         """The document in the form in which the model is asked: a date or a code is the words that state it."""

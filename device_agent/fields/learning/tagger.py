@@ -61,7 +61,8 @@ def shared_spans(examples: Sequence[AlignedExample]) -> set[frozenset[FieldPath]
     """Returns the pairs of fields that the examples fill from the same words, and not just by a rare accident."""
     together, sharing = Counter[frozenset[FieldPath]](), Counter[frozenset[FieldPath]]()
     for example in examples:
-        for one, other in itertools.combinations((each for each in example.values if each.span), 2):
+        placed = [each for each in map(example.with_option_span, example.values) if each.span]
+        for one, other in itertools.combinations(placed, 2):
             together[pair := frozenset((one.node.path, other.node.path))] += 1
             sharing[pair] += overlap(one.span, other.span)
     return {pair for pair, count in sharing.items() if len(pair) == 2 and count >= 0.2 * together[pair]}

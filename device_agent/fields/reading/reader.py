@@ -14,6 +14,7 @@ from device_agent.fields.reading.leaves import AnswerPlace, LeafReader
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.reading.prompt import ROOT_KEY, FieldPrompt
 from device_agent.fields.reading.questions import Question
+from device_agent.fields.reading.remainders import add_remainders
 from device_agent.fields.slots import (
     Candidate,
     FieldPath,
@@ -57,7 +58,7 @@ class PassageReader:
 
     def __post_init__(self) -> None:
         self._pending: list[tuple[LeafReader, Slot]] = []
-        self._doubtful_items = 0
+        self._doubtful_items, self._sets = 0, list[ValueSet]()
         self.asked: list[FieldNode] = []
 
     def read(self, tree: FieldNode) -> Reading:
@@ -75,6 +76,8 @@ class PassageReader:
                 prior = {"rare": 1 / count} if self.tags.knows(slot.node) else prior | {"never_stated": not count}
             for candidate in slot.candidates:
                 _add(candidate, prior)
+        in_sets = {slot for part in self._sets for slot in part.slots}
+        add_remainders(self.passage, [slot for slot in slots if slot not in in_sets], self._score)
         return reading
 
     def _value(self, node: FieldNode, place: AnswerPlace, used: list[TextSpan]) -> Reading:
@@ -175,7 +178,8 @@ class PassageReader:
             best[spell(candidate.value) if rounds[0].node.kind == "chosen" else candidate.span] = candidate
         for candidate in best.values():
             _add(candidate, {"in_set": 1.0})
-        return ValueSet(node, [Slot(rounds[0].node, [candidate]) for candidate in best.values()])
+        self._sets.append(ValueSet(node, [Slot(rounds[0].node, [candidate]) for candidate in best.values()]))
+        return self._sets[-1]
 
     def _settle(self) -> None:
         """Asks the model about the waiting leaves, and fills their slots."""

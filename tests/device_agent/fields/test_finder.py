@@ -42,6 +42,19 @@ def test_an_easy_case_is_valid_with_no_examples(extract):
     assert result.fields["/quantity"].span == (15, 17)
 
 
+@pytest.mark.parametrize("colour", [TEXT, {"enum": ["red", "blue"]}])
+def test_a_word_that_another_field_takes_is_left_out(extract, colour):
+    result = extract(record(**ORDER["properties"], colour=colour), "Please send me 12 blue pencils")
+    assert result.document == {"item": "pencils", "quantity": 12, "colour": "blue"}
+
+
+def test_an_option_is_not_sure_if_the_text_denies_it_or_is_empty(extract):
+    schema = record(诉求={"enum": ["退款", "换货", "维修"]})
+    result = extract(schema, "不要退款，给我发个新的")
+    assert result.status == "needs_review" or result.document == {"诉求": "换货"}
+    assert extract(schema, "").fields["/诉求"].reason == "not_stated"
+
+
 @pytest.mark.parametrize(
     ("schema", "text", "pointer", "words"),
     [
