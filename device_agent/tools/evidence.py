@@ -31,6 +31,13 @@ _CODE = re.compile(r"[a-z]{0,4}[ -]?\d[\d -]{2,30}\d")
 _DIGITS = re.compile(r"\d+(?:\.\d+)?(?:e[+-]?\d+)?")
 # A percentage as a fraction, and the usual changes of unit.
 _FACTORS = (100, 1000, 60, 3600, 24, 12, 7)
+_COUNTS = {  # the numbers that a word can stand for
+    r"\b(?:every|each|once|single|annual(?:ly)?)\b|每": (1,),
+    r"\b(?:twice|doubl\w+)\b": (2,),
+    r"\bquarterly\b": (4,),
+    r"\bweek\b": (7,),
+    r"\bmonth(?:ly)?\b": (12, 30),
+}
 _MOMENTS = {
     "date": re.compile(r"\d{4}-\d\d-\d\d"),
     "time": re.compile(r"\d\d:\d\d(:\d\d)?"),
@@ -142,6 +149,10 @@ class Evidence:
                 return Support(1.0, tuple((each.start, each.end) for each in stated))
             if unsure := tuple((each.start, each.end) for each in self.mentions(target) if each.value is None):
                 return Support(0.5, unsure)  # only the model can tell what it means
+        if re.fullmatch("[A-Z]{3}", value):  # a code such as CAD starts as the name that it stands for
+            names = re.finditer(rf"\b{value[0]}(?i:{value[1]})\w*", self.text)
+            spans = tuple(match.span() for match in names if match[0].lower() not in _COMMON)
+            return Support(0.75 * bool(spans), spans)
         return self._of_number(Decimal(folded)) if _DIGITS.fullmatch(folded) else self.of_words(value)
 
     def _of_number(self, value: float | Decimal) -> Support:
@@ -156,7 +167,9 @@ class Evidence:
             wanted = [float(Decimal(value)) * each for each in factors]
             if spans := {span for size, span in sizes if any(math.isclose(size, each) for each in wanted)}:
                 return Support(share, tuple(sorted(spans)))
-        return Support()
+        words = (pattern for pattern, counts in _COUNTS.items() if value in counts)
+        implied = tuple(match.span() for pattern in words for match in re.finditer(pattern, self._folded))
+        return Support(0.75 * bool(implied), implied)
 
     def copier(self, is_string: bool, taken: Collection[TextSpan]) -> Callable[[bytes, bool], bool]:
         """Returns a test of whether a JSON text so far states only strings, or numbers, that begin outside `taken`."""

@@ -79,6 +79,15 @@ def test_a_value_that_the_users_words_imply_stands():
     assert calls_in(reply_to(model, "Allume la cuisine", TOOLS)) == [("set_light", {"light": "kitchen light"})]
 
 
+def test_a_code_or_a_count_is_stated_by_the_word_that_it_stands_for():
+    tools = [tool("rates", "currency", "days", currency={"type": "string"}, days={"type": "integer"})]
+    wish = tagged("rates", currency="CAD", days=7)
+    assert calls_in(reply("Show the Canadian dollar for a week", wish, tools=tools)) == [
+        ("rates", {"currency": "CAD", "days": 7})
+    ]
+    assert calls_in(reply("Can you show the yen for a week", wish, tools=tools)) == []
+
+
 def test_a_value_is_respelt_or_copied_again_from_the_users_words():
     assert calls_in(reply("Dial 123 45", tagged("dial", phone="123 45"), tagged("dial", phone="12399"))) == [
         ("dial", {"phone": "12345"})
