@@ -4,13 +4,14 @@ import csv
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from io import TextIOWrapper
 from typing import Any, BinaryIO
 
 from openpyxl import Workbook
 from openpyxl.comments import Comment
-from openpyxl.styles import Font, PatternFill, Protection
+from openpyxl.styles import Alignment, Font, PatternFill, Protection
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.worksheet.table import TableColumn
@@ -29,6 +30,8 @@ MAX_COMMENTS = 10_000  # more would make Excel slow; the column "to check" has e
 _CUT = " [cut]"
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for bytes that were not text
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_TEXT_WIDTH = 60
+_WRAPPED = Alignment(wrap_text=True)
 _BOLD = Font("Calibri", 11, bold=True)
 _FLAGGED = PatternFill("solid", "FFFFE699")
 _HEADER = PatternFill("solid", "FFDDEBF7")
@@ -102,7 +105,7 @@ def write_workbook(
             _put_all(sheet, line, values)
         for column, name in enumerate(table.header, 1):
             sheet.cell(top, column).font = _BOLD
-            sheet.column_dimensions[get_column_letter(column)].width = 60 if name.strip() == table.text_name else 14
+            sheet.column_dimensions[get_column_letter(column)].width = 14
         sheet.freeze_panes = f"A{top + 1}"
     widths, comments, line = [_width(cell.value) + 2 for cell in columns.header], 0, top
     for column, cell in enumerate(columns.header, width + 1):
@@ -113,8 +116,12 @@ def write_workbook(
         is_cut = not isinstance(source, WorkbookFile) and _put_all(sheet, line, table.cells(record))
         for index, cell in enumerate(columns.cells(result, is_cut=is_cut)):
             comments += bool(cell.note)
-            _mark(sheet.cell(line, width + 1 + index), cell, with_comment=comments <= MAX_COMMENTS)
+            target = _mark(sheet.cell(line, width + 1 + index), cell, with_comment=comments <= MAX_COMMENTS)
+            if _width(cell.value) == _TEXT_WIDTH and index < len(widths) - 1:  # the last column is hidden
+                target.alignment = _WRAPPED
             widths[index] = max(widths[index], _width(cell.value))
+    for column in (column for column, name in enumerate(table.header, 1) if name.strip() == table.text_name):
+        _show_whole_texts(sheet, column, range(top + 1, line + 1))
     _size_columns(sheet, width, widths)
     _extend_filters(sheet, CellRange(None, 1, top, width, line), len(widths))
     book.active = sheet
@@ -166,7 +173,18 @@ def _put(target: Any, value: Any) -> bool:
 
 
 def _width(value: Any) -> int:
-    return min(60, len(cell_text(value)[:60].encode("gb18030", "replace")) + 2)  # a Chinese character is twice as wide
+    """A Chinese character is twice as wide as a letter."""
+    return min(_TEXT_WIDTH, len(cell_text(value)[:_TEXT_WIDTH].encode("gb18030", "replace")) + 2)
+
+
+def _show_whole_texts(sheet: Any, column: int, lines: range) -> None:
+    """Widens and wraps the texts. The added columns would hide the ends of those that ran over their cells."""
+    if not any((each.min or 0) < column <= (each.max or 0) for each in sheet.column_dimensions.values()):
+        dimension = sheet.column_dimensions[get_column_letter(column)]
+        if dimension.max in (None, column):  # otherwise it is the width of several columns
+            dimension.width = max(dimension.width, _TEXT_WIDTH)
+    for cell in (sheet.cell(line, column) for line in lines):
+        cell.alignment = copy(cell.alignment) + _WRAPPED
 
 
 def _size_columns(sheet: Any, after: int, widths: Sequence[int]) -> None:

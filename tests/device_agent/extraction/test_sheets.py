@@ -152,6 +152,8 @@ def test_a_workbook_keeps_its_content_and_gains_marked_columns(model):
     table = book["三月"].tables["Messages"]
     assert (table.ref, table.column_names) == ("A2:R7", list(first))
     assert book["三月"].column_dimensions["C"].max == 4
+    assert (book["三月"].column_dimensions["B"].width, first["内容"].alignment.wrap_text) == (60, True)
+    assert not first["as extracted"].alignment.wrap_text
 
 
 def test_only_rows_that_were_edited_or_ticked_are_examples(model, caplog):
