@@ -103,7 +103,7 @@ def write_workbook(
         sheet, top, width = (book := Workbook()).worksheets[0], len(table.above) + 1, len(table.header)
         for line, values in enumerate([*table.above, table.header], 1):
             _put_all(sheet, line, values)
-        for column, name in enumerate(table.header, 1):
+        for column in range(1, width + 1):
             sheet.cell(top, column).font = _BOLD
             sheet.column_dimensions[get_column_letter(column)].width = 14
         sheet.freeze_panes = f"A{top + 1}"
