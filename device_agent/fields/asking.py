@@ -1,5 +1,6 @@
 """Reads a passage with the model: builds its prompt, and lets the model answer the reader's questions."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
@@ -24,6 +25,8 @@ WINDOW = 512  # tokens; a small model overlooks much in a longer text
 MIN_TO_TRUST = 20  # examples; with fewer, the model is asked about every field, and the threshold is the built-in one
 
 _BLANK, _SHARE = "N/A", "chosen.model_share"
+_WORDS_IN_TEXT = ("chosen.partly_in_text", "chosen.boolean_named")
+_FAVOURED = math.log(0.85)  # of an option's share on a blank text
 
 Progress = Callable[[str, int, int], None]
 
@@ -118,6 +121,9 @@ class SchemaReader:
                 self._blank_shares = {place: each.evidence.get(_SHARE, 0.0) for place, each in _options(blank)}
             if key in self._blank_shares:
                 option.evidence["chosen.model_gain"] = option.evidence.get(_SHARE, 0.0) - self._blank_shares[key]
+                has_words = option.span or not option.evidence.keys().isdisjoint(_WORDS_IN_TEXT)
+                if self._blank_shares[key] > _FAVOURED and not (has_words or option.problem):
+                    option.problem = "uncertain", "the model favours this option whatever the text says"
 
 
 def _options(reading: Reading) -> Iterator[tuple[tuple[FieldPath, str], Candidate]]:

@@ -65,14 +65,7 @@ class FieldDecider:
         if isinstance(reading, Slot):
             return {pointer: self._result(reading)}
         if isinstance(reading, MemberMap):
-            members, tag = reading.members, reading.members.get(reading.node.tag or "")
-            if (
-                isinstance(tag, Slot)
-                and tag in self._taken
-                and (branch := reading.node.branch(self._taken[tag][0].value))
-            ):
-                members = {name: part for name, part in members.items() if name in branch.members}
-            parts = [(join_pointer(pointer, name), part) for name, part in members.items()]
+            parts = [(join_pointer(pointer, name), part) for name, part in reading.members.items()]
             return {at: result for place, part in parts for at, result in self._results(part, place).items()}
         fixed = len(reading.node.prefix)
         given: list[Reading] = [*reading.items] if isinstance(reading, ItemList) else [*reading.slots]

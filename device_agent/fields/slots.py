@@ -34,6 +34,11 @@ class Slot:
     missed: Evidence | None = None
     absent: float = 1.0  # the probability that the text states no value
 
+    def doubt_other_branches(self, union: FieldNode, branch: FieldNode) -> None:
+        """Marks the options of a union's tag that do not fit `branch`, as only the members of that one are read."""
+        for rival in (each for each in self.candidates if not each.problem and union.branch(each.value) is not branch):
+            rival.problem = "uncertain", "the text may mean another kind of document"
+
 
 @dataclass
 class ValueSet:

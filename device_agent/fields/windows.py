@@ -86,9 +86,12 @@ def merge(readings: Sequence[Reading], score: Callable[[Candidate], float]) -> R
     objects = [reading.members for reading in readings if isinstance(reading, MemberMap)]
     names = dict.fromkeys(name for members in objects for name in members)
     parts = {name: [members[name] for members in objects if name in members] for name in names}
-    return MemberMap(
-        first.node, {name: merge([p for p in each if type(p) is type(each[0])], score) for name, each in parts.items()}
-    )
+    merged = {name: merge([p for p in each if type(p) is type(each[0])], score) for name, each in parts.items()}
+    tag = merged.get(first.node.tag) if first.node.tag is not None else None
+    if isinstance(tag, Slot) and tag.candidates and (branch := first.node.branch(max(tag.candidates, key=score).value)):
+        tag.doubt_other_branches(first.node, branch)
+        merged = {name: part for name, part in merged.items() if name in branch.members}
+    return MemberMap(first.node, merged)
 
 
 def _merge_slots(slots: Sequence[Slot], score: Callable[[Candidate], float]) -> Slot:

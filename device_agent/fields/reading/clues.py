@@ -27,7 +27,8 @@ def _name(node: FieldNode) -> str:
     return next((step for step in reversed(node.path) if step), "")
 
 
-def _own_terms(node: FieldNode) -> frozenset[str]:
+def own_terms(node: FieldNode) -> frozenset[str]:
+    """Returns the terms of a field's name and description, without the values that it gives as hints."""
     return terms(_name(node)) | terms(_HINT.split(description_of(node))[0])
 
 
@@ -38,7 +39,7 @@ def asks_when(node: FieldNode) -> bool:
 
 def span_clues(passage: Passage, node: FieldNode, candidate: Candidate, span: TextSpan) -> Evidence:
     """Returns the evidence for a copied or converted value."""
-    text, words, own = passage[span], passage.words_in(span), _own_terms(node)
+    text, words, own = passage[span], passage.words_in(span), own_terms(node)
     before = _CLAUSE_END.split(passage.text[max(0, span[0] - 14) : span[0]])[-1]
     after = _CLAUSE_END.split(passage.text[span[1] : span[1] + 10])[0]
     near = (before[-4:], after[:2]) if not (before + after).isascii() else (before, after)
@@ -83,7 +84,7 @@ def option_clues(passage: Passage, node: FieldNode, candidate: Candidate, descri
     """Returns the evidence for an option: how much of it, and of its field's name, the text repeats."""
     present = terms(passage.text)
     option = terms(candidate.value) | terms(description) if isinstance(candidate.value, str) else terms(description)
-    named = float(bool(_own_terms(node) & present))
+    named = float(bool(own_terms(node) & present))
     if isinstance(candidate.value, bool):
         return {"boolean": 1.0, "boolean_named": named, "false": float(not candidate.value)}
     return {

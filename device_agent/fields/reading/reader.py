@@ -114,10 +114,7 @@ class PassageReader:
             elif name == node.tag and (branch := node.branch(value)):
                 members = {key: each for key, each in branch.members.items() if key != name}
                 assert isinstance(part, Slot), "a tag is a leaf"
-                for rival in (
-                    each for each in part.candidates if not each.problem and node.branch(each.value) is not branch
-                ):
-                    rival.problem = "uncertain", "the text may mean another kind of document"
+                part.doubt_other_branches(node, branch)
         if in_order:
             self._add_distances(reading)
         return reading
@@ -161,6 +158,9 @@ class PassageReader:
                 )
             items.append(part)
             value = spell(self._provisional(part, used))
+            if index > len(node.prefix) and len(used) == before and not isinstance(part, Slot):
+                for candidate in (candidate for slot in slots_of(part) for candidate in slot.candidates):
+                    candidate.problem = candidate.problem or ("uncertain", "no words of the text mark this item")
             if question and question.answers:
                 reached *= 1 - question.answers[0]
             is_new = len(used) > before or (value not in shown and all(s.node.kind == "chosen" for s in slots_of(part)))

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from device_agent.fields.joint import OVERLAP
+from device_agent.fields.reading.clues import own_terms, terms
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.slots import Candidate, Slot, TextSpan, contains
 
@@ -19,6 +20,7 @@ def add_remainders(passage: Passage, slots: Sequence[Slot], score: Callable[[Can
     """Adds the remainders to the slots. Each has the evidence of the span that it was cut from."""
     best = {slot: max(slot.candidates, key=score) for slot in slots if slot.candidates}
     claims = [(slot.node, each.span, score(each)) for slot, each in best.items() if each.span]
+    labels = frozenset[str]().union(*(own_terms(slot.node) for slot in slots))
     for slot in (each for each in best if each.node.kind == "copied" and not each.node.has_pattern):
         likely, sure = (
             [span for node, span, odds in claims if node is not slot.node and odds > least]
@@ -26,6 +28,8 @@ def add_remainders(passage: Passage, slots: Sequence[Slot], score: Callable[[Can
         )
         for whole in [each for each in slot.candidates if "copied.bias" in each.evidence and score(each) > _POSSIBLE]:
             if whole.span and (rest := _without_edges(passage, whole.span, likely)) != whole.span:
+                if terms(passage[rest]) <= labels:  # only a label is left, as the "order" of "order 553018"
+                    continue
                 is_sure, part = rest == _without_edges(passage, whole.span, sure), passage.copied(slot.node, rest)
                 part.evidence, part.offset = (
                     whole.evidence | ({} if is_sure else {"copied.remainder": 1.0}),
