@@ -2,6 +2,7 @@
 
 import copy
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
@@ -78,10 +79,13 @@ class ExampleChecker:
         return faults, warnings + [
             f"{leaf!r:.80} is not in the text, so it cannot teach where to copy that value from (at {pointer:.200})"
             for pointer, leaf in (() if faults else leaves(value))
-            if isinstance(leaf, str) and leaf not in example.text and self._is_copied(value, pointer)
+            if isinstance(leaf, str)
+            and leaf not in example.text
+            and self._is_missing(leaf, value, pointer, example.text)
         ]
 
-    def _is_copied(self, value: Any, pointer: str) -> bool:
+    def _is_missing(self, leaf: str, value: Any, pointer: str, text: str) -> bool:
+        """Returns whether a copied value is not in its text. One with a pattern may be spelled otherwise there."""
         node = self._fields
         for step in split_pointer(pointer):
             if node.kind == "written":
@@ -89,7 +93,7 @@ class ExampleChecker:
             branch = node.branch(value.get(node.tag)) if node.tag and isinstance(value, dict) else None
             key = int(step) if isinstance(value, list) else step
             node, value = (branch or node).child(key), value[key]
-        return node.kind == "copied"
+        return node.kind == "copied" and not (node.has_pattern and _bare(leaf) in _bare(text))
 
 
 def check_examples(examples: Sequence[Example], schema: Any, references: Mapping[str, Any] | None = None) -> list[str]:
@@ -122,6 +126,12 @@ def leaves(value: Any, pointer: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(member, join_pointer(pointer, step))
     elif value is not None:
         yield pointer, value
+
+
+def _bare(text: str) -> str:
+    """Keeps only the letters and digits, in one width and case, and with 三 as 3."""
+    kept = filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold())
+    return "".join(f"{unicodedata.numeric(each):g}" if each.isnumeric() else each for each in kept)
 
 
 def _placed(examples: Sequence[Example]) -> Iterator[tuple[str, Example]]:

@@ -96,6 +96,13 @@ def test_examples_that_teach_less_are_accepted_with_a_warning():
     assert "example 1 has the same text with another document" in repeated
 
 
+def test_a_code_that_its_text_spells_otherwise_gets_no_warning():
+    schema = {"type": "object", "properties": {"phone": {"type": "string", "pattern": "^[0-9]{7}$"}}}
+    texts = ["电话138 0013", "１３８００１３", "幺三八零零一三", "电话138 0014"]
+    (warning,) = check_examples([Example(text, {"phone": "1380013"}) for text in texts], schema)
+    assert warning.startswith("example 4: '1380013' is not in the text")
+
+
 def test_a_correction_replaces_its_text_unless_it_was_written_at_another_time():
     monday, friday = (Example("tomorrow", {"day": day + 1}, datetime(2026, 3, day)) for day in (2, 6))
     fixed = Example("tomorrow", {}, monday.reference_time)
