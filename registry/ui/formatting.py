@@ -24,7 +24,7 @@ NOTICES = {
     "rolled_back": "Rolled back. Each device switches when it receives the change.",
 }
 WARNINGS = {
-    "pinned_none": "The pin holds no device: none both has those labels and accepts that version. It is saved, for "
+    "pinned_none": "The pin holds no device: none has those labels, or none accepts that version. It stays for "
     "any device that matches later. If a label is misspelt, unpin it and try again.",
     "pinned_some": "The pin holds only some of the devices with those labels. The others do not accept that version.",
 }
