@@ -130,12 +130,12 @@ def hub_cache_with(model, folder):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [README, TUTORIAL], ids=name_of)
-def test_the_commands_print_what_the_page_promises(page, q4_model, tmp_path):
+def test_the_commands_print_what_the_page_promises(page, granite, tmp_path):
     clone, log, expected = tmp_path / "clone", tmp_path / "log", steps(page)
     shutil.copytree(ROOT / "examples", clone / "examples")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MASKWIRE_")}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": hub_cache_with(q4_model, tmp_path / "hub")}
+    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": hub_cache_with(granite, tmp_path / "hub")}
     script = "".join(f"{commands}\necho {END_OF_BLOCK}\n" for commands, _ in expected)
     with log.open("wb") as file:
         options = {"cwd": clone, "env": environment, "stdout": file, "stderr": file, "start_new_session": True}
