@@ -29,7 +29,7 @@ class CallOutcome(NamedTuple):
 
     status: str
     result: Result
-    tool_call: dict[str, Any] | None  # in OpenAI's form; None if the arguments need review
+    tool_call: dict[str, Any] | None  # in OpenAI's form; None if an argument is flagged, except by the budget
 
 
 @dataclass
@@ -64,15 +64,15 @@ def reply_with_calls(
     pairs = list(zip(plan.calls, outcomes, strict=True))
     # A client that asked for a call or a document would take text for one.
     channel = "refusal" if request.must_call or request.answers_in_json else "content"
-    for call, (status, result, _) in pairs:
-        if status == "needs_review":  # then no call is sent: an application would run the others without it
+    for call, (_, result, tool_call) in pairs:
+        if tool_call is None:  # then no call is sent: an application would run the others without it
             is_question = channel == "content" and call.reasons - {"budget"}
             question = ask_about(call.function, call.fields, said) if is_question else None
             if channel == "content" and any(each.reason == NOT_GRANTED for each in result.fields.values()):
                 question = say_not_granted(call.function, call.arguments, said)
             delta = {"content": question} if question else refusal(result, f" in the call to {call.function.name}")
             return CallsReply("stop", [delta], outcomes)
-    sent = [outcome.tool_call for outcome in outcomes if outcome.status == "valid" and outcome.tool_call]
+    sent = [outcome.tool_call for outcome in outcomes if outcome.status != "needs_confirmation" and outcome.tool_call]
     deltas: list[Delta] = [{"tool_calls": [{"index": index, **call}]} for index, call in enumerate(sent)]
     if questions := [ask_to_confirm(call.function, call.arguments, said) for call in held]:
         deltas.insert(0, {"content" if sent else channel: "\n".join(questions)})
@@ -88,4 +88,4 @@ def _outcome(call: ReviewedCall, result: Result) -> CallOutcome:
     arguments = result.text or members_json(result.best_guess) + "}"
     function = {"name": call.function.name, "arguments": arguments}
     tool_call = {"id": f"call_{secrets.token_hex(12)}", "type": "function", "function": function}
-    return CallOutcome("needs_confirmation" if UNCONFIRMED in reasons else "valid", result, tool_call)
+    return CallOutcome("needs_confirmation" if UNCONFIRMED in reasons else result.status, result, tool_call)

@@ -11,7 +11,7 @@ from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.intent import Intent, clauses
 from device_agent.tools.review import ReviewedCall
-from device_agent.tools.review.corrections import MAX_COMPARED_OPTIONS
+from device_agent.tools.review.corrections import comparable_options
 from device_agent.tools.review.reviewed_call import support_for
 
 NAME_WEIGHT = 10.0  # how much likelier a function is for each word of its name that only it has
@@ -71,7 +71,7 @@ class UserWords:
     def option_in(self, spans: Sequence[TextSpan], function: Function, calls: Sequence[ReviewedCall]) -> dict[str, Any]:
         """Returns a required argument for which `spans` state an option that none of `calls` has, such as an action."""
         for key, node in function.tree.members.items() if spans else ():
-            for option in node.options[:MAX_COMPARED_OPTIONS] if node.required else ():
+            for option in comparable_options(node) if node.required else ():
                 share, places = support_for(function, self.said, node, option)
                 is_new = all(call.arguments.get(key) != option for call in calls)
                 if isinstance(option, str) and share == 1 and is_new and overlap(places, spans):

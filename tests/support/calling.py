@@ -95,12 +95,12 @@ def grammar_of(text):
     return Grammar.from_bytes(compile_schema(json.loads(text), VOCABULARY, **DEFAULTS).data, VOCABULARY)
 
 
-def tool(name, *required, description="", **properties):
+def tool(name, /, *required, description="", **properties):
     parameters = {"type": "object", "properties": properties, "required": list(required)}
     return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
 
 
-def tagged(name, **arguments):
+def tagged(name, /, **arguments):
     return f"<call>{json.dumps({'name': name, 'arguments': arguments}, ensure_ascii=False)}</call>"
 
 

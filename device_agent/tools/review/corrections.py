@@ -50,12 +50,15 @@ def correct(call: ReviewedCall, writer: ArgumentWriter, key: str) -> None:
         _as_fraction(call, writer, key)
 
 
+def comparable_options(node: "FieldNode") -> tuple[Any, ...]:
+    """Each option is compared with all others, so a very long list is left to the model."""
+    return node.options if len(node.options) <= MAX_COMPARED_OPTIONS else ()
+
+
 def stated_options(call: ReviewedCall, pointer: str, node: "FieldNode") -> list[Any]:
     """Returns the options that the user's latest words state, in places that no other argument uses."""
     taken = call.taken(pointer)
-    named = (
-        option for option in node.options[:MAX_COMPARED_OPTIONS] if isinstance(option, str) and not option.isdigit()
-    )
+    named = (option for option in comparable_options(node) if isinstance(option, str) and not option.isdigit())
     supports = ((option, call.support(node, option)) for option in named)
     return [
         option

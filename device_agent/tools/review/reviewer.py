@@ -61,7 +61,7 @@ class CallReviewer:
         for pointer, node in reversed(list(_units(call.arguments, function.tree, ""))):
             if call.is_flagged(pointer) or self._stands(call, pointer, node):
                 continue
-            if node.required:
+            if node.required or self._picks_target(call, pointer, node):
                 guess = FieldResult(value_at(call.arguments, pointer), None, 0.0, False)
                 call.fields[pointer] = guess.flagged("not_stated", _NOT_STATED)
             else:
@@ -86,6 +86,20 @@ class CallReviewer:
         if support.share >= STATED and node.required and self.known.of(value).share < 1:
             return True
         return value not in (None, "", [], {}) and self._is_implied(call, pointer, node)
+
+    def _picks_target(self, call: ReviewedCall, pointer: str, node: "FieldNode") -> bool:
+        """Returns whether an optional value says what to act on. Without it, "the desk light" would be all lights."""
+        value, argument = value_at(call.arguments, pointer), call.draft.arguments[split_pointer(pointer)[0]]
+        if (
+            self.must_call
+            or argument.key_probability < 0.5
+            or not (isinstance(value, str) and is_action(call.function.name))
+        ):
+            return False
+        names_kind = set(self.said.of_words(value).spans) - set(call.taken(pointer))
+        return bool(names_kind or unknown_room(self.said, node, value)) and bool(
+            node.options or self.known.of(value).share == 1
+        )
 
     def _is_mentioned(self, function: Function, node: "FieldNode") -> bool:
         """Returns whether the user speaks of an argument, in words that are not just those of its function."""

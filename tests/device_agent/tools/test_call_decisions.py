@@ -72,6 +72,14 @@ def test_an_invented_optional_argument_is_left_out_and_a_stated_one_has_its_span
     assert calls_in(reply("Set the hall light", tagged("set_light", level=None, light="hall light"))) == calls_in(asked)
 
 
+@pytest.mark.parametrize("said", ["Turn on the garage light", "Turn on the desk light"])
+def test_an_optional_target_that_the_home_lacks_is_not_left_out(said):
+    messages = [{"role": "system", "content": "Devices: Kitchen Light, Hall Light"}, {"role": "user", "content": said}]
+    wishes = [tagged("TurnOn", name=name) for name in ("Kitchen Light", "Hall Light")]
+    asked = reply(messages, *wishes, tools=[tool("TurnOn", name={"type": "string"})])
+    assert (calls_in(asked), asked["maskwire"]["status"]) == ([], "needs_review")
+
+
 def test_a_value_that_the_users_words_imply_stands():
     model = ScriptedModel(
         {"cuisine": [tagged("set_light", light="kitchen light")], "": [tagged("set_light", light="hall")]}
@@ -219,6 +227,8 @@ def test_a_budget_too_small_for_the_call_gives_no_call():
     for budget, text in ((3, "Sen"), (80, "")):
         asked = reply("Send Tom 5", *wishes, max_tokens=budget)
         assert (text_in(asked), calls_in(asked), asked["choices"][0]["finish_reason"]) == (text, [], "length")
+    forced = reply("Send Tom 5", *wishes, max_tokens=80, tool_choice="required")
+    assert (len(calls_in(forced)), forced["maskwire"]["status"]) == (1, "needs_review")
 
 
 def test_rules_judge_a_call_and_examples_teach_its_function():
