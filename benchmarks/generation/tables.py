@@ -95,7 +95,7 @@ def _gain(ours: Scores, theirs: Scores) -> str:
 def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
     scores = {method: _scores(records, method) for method in (*NAMES, *SETTINGS, "tight")}
     times = {method: _scores([each for each in records if each["timed"]], method) for method in (*NAMES, "replay")}
-    quality = Table("quality", ("", "Valid", "Valid, tight budget", "Fields right", "Recovered"))
+    quality = Table("quality", ("", "Valid", "Valid, tight budget", "Recovered"))
     cost = Table("cost", ("", "Tokens", "Time per token", "Masking", "Time per case", "With the prompt", "Peak memory"))
     for method, name in NAMES.items():
         each, count = scores[method], len(records)
@@ -105,7 +105,6 @@ def tables(records: list[dict[str, Any]], peaks: dict[str, int]) -> list[Table]:
                 name,
                 share(each["valid"], count),
                 "not run" if method == "fixed" else share(tight, count),
-                each.rate("right", "fields"),
                 "has no recovery" if method in BASELINES else each.rate("recovered", "troubled"),
             )
         )
@@ -148,7 +147,7 @@ def _targets(scores: dict[str, Scores], times: dict[str, Scores]) -> Table:
 
 
 def _settings(scores: dict[str, Scores]) -> Table:
-    header = ("", "Valid", "Fields right", "Against the defaults", "Closed by the budget", "Recovered")
+    header = ("", "Valid", "Accuracy against the defaults", "Closed by the budget", "Recovered")
     table = Table("settings", header)
     for method, name in VARIANTS.items():
         each = scores[method]
@@ -156,7 +155,6 @@ def _settings(scores: dict[str, Scores]) -> Table:
             (
                 name,
                 each["valid"],
-                f"{each['right'] / each['fields']:.1%}",
                 "" if method == "maskwire" else _gain(each, scores["maskwire"]),
                 each["closed"],
                 each.rate("recovered", "troubled"),
