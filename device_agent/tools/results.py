@@ -53,7 +53,7 @@ def call_result(
             fields = {at: kept.get(at, FieldResult(value, None, 0.0, False)) for at, value in leaves(repaired)}
     elif refused := [*ungranted(guarded, call.arguments), *ungranted(guarded, draft.document())]:
         fields = flag_violations(fields, dict.fromkeys(refused, NOT_GRANTED))
-    if is_held and not (call.reasons or (ladder and ladder.reasons)):
+    if is_held and not (call.reasons - {"budget"} or (ladder and ladder.reasons)):
         fields = fields or {"": FieldResult(None, None, 1.0, False)}
         fields = {at: each.flagged(UNCONFIRMED, _UNSUPPORTED) for at, each in fields.items()}
     measures = {"prompt_tokens": turn.prompt_tokens, "cached_tokens": turn.cached_tokens, "tokens": len(draft.pieces)}
