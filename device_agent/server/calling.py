@@ -12,8 +12,9 @@ from device_agent.generation.guards import NOT_GRANTED
 from device_agent.results import GenerationOptions, Result
 from device_agent.tools.confirmation import unsupported_calls
 from device_agent.tools.conversation import own_words
+from device_agent.tools.intent import is_consent
 from device_agent.tools.planner import CallPlanner, CallRequest
-from device_agent.tools.questions import ask_about, ask_to_confirm, say_not_granted
+from device_agent.tools.questions import ask_about, ask_to_confirm, asks_to_confirm, say_none_done, say_not_granted
 from device_agent.tools.results import UNCONFIRMED, call_result
 from device_agent.tools.review import ReviewedCall
 from device_agent.tools.writing.arguments import members_json
@@ -55,6 +56,8 @@ def reply_with_calls(
     """Returns the reply, or None if no call fits the request."""
     scorer = ReplyScorer(turn, tool_format.chat)
     plan = CallPlanner(request, tool_format, scorer).plan(has_begun=has_begun)
+    if not (plan.calls or request.answers_in_json) and (question := _still_unconfirmed(request)):
+        return CallsReply("stop", [{"content": question}])
     if not plan.calls:
         return CallsReply("length", [{"content": ""}]) if plan.is_cut else None
     held = unsupported_calls(plan.calls, request, tool_format, scorer)
@@ -70,6 +73,8 @@ def reply_with_calls(
             question = ask_about(call.function, call.fields, said) if is_question else None
             if channel == "content" and any(each.reason == NOT_GRANTED for each in result.fields.values()):
                 question = say_not_granted(call.function, call.arguments, said)
+            if question and len(plan.calls) > 1:
+                question += f" {say_none_done(said)}"
             delta = {"content": question} if question else refusal(result, f" in the call to {call.function.name}")
             return CallsReply("stop", [delta], outcomes)
     sent = [outcome.tool_call for outcome in outcomes if outcome.status != "needs_confirmation" and outcome.tool_call]
@@ -77,6 +82,14 @@ def reply_with_calls(
     if questions := [ask_to_confirm(call.function, call.arguments, said) for call in held]:
         deltas.insert(0, {"content" if sent else channel: "\n".join(questions)})
     return CallsReply("length" if plan.is_cut else "tool_calls" if sent else "stop", deltas, outcomes)
+
+
+def _still_unconfirmed(request: CallRequest) -> str | None:
+    """Returns the request to confirm, if the user answered it with only "yes". The model would say that it is done."""
+    match request.conversation[-2:]:
+        case [asked, answer] if (asked.role, answer.role) == ("assistant", "user") and is_consent(answer.text):
+            return asked.text if asks_to_confirm(asked.text) else None
+    return None
 
 
 def _outcome(call: ReviewedCall, result: Result) -> CallOutcome:

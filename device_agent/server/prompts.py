@@ -8,6 +8,7 @@ from device_agent.generation.prompt import Prompt, describe_schema
 from device_agent.server.preparation import PreparedRequest
 from device_agent.server.request import RequestMessage
 from device_agent.tools.conversation import ConversationMessage, PastCall, TextPart
+from device_agent.tools.follow_ups import spelt_out
 from device_agent.tools.planner import CallRequest
 from device_agent.tools.writing.prompts import ToolFormat, ToolPrompt
 from maskwire.jsontools import jsontext
@@ -48,9 +49,10 @@ def tool_format_of(model: Model) -> ToolFormat:
 def call_request(prepared: PreparedRequest) -> CallRequest:
     """Returns the request's conversation and functions. Its answer's schema is described for the system message."""
     request, answer = prepared.request, None if prepared.must_call else prepared.answer
+    conversation, functions = list(map(_message, request.messages)), list(prepared.tools.values())
     return CallRequest(
-        list(map(_message, request.messages)),
-        list(prepared.tools.values()),
+        spelt_out(conversation, functions) if functions else conversation,
+        functions,
         must_call=prepared.must_call,
         several=prepared.several_calls,
         guidance="\n\n".join(filter(None, [answer.description, describe_schema(answer.grammar)])) if answer else "",

@@ -10,6 +10,7 @@ class TextPart(NamedTuple):
 
     text: str
     is_trusted: bool = True
+    is_added: bool = False  # by `follow_ups`, and not by the client
 
 
 class PastCall(NamedTuple):

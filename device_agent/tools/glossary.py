@@ -68,12 +68,28 @@ _WORDS = re.compile(
         for word in sorted(_MEANINGS, key=len, reverse=True)
     )
 )
+_DEVICE_NAME = re.compile(
+    r"\b(?!(?:the|that|this|these|those|my|our|a|same|on|off|of|turn|lock|unlock|open|close)\b)"
+    r"([a-z]+) (?:light|lamp|fan|door|window|curtain|blind)s?\b"
+    r"|([^\W把开关掉闭上个那这盏些将下的和锁])的?(?:灯|门|风扇|窗)"
+)
 
 
 def glosses(folded: str) -> Iterator[tuple[str, tuple[int, int]]]:
     """Yields the English for each listed word of a text in lower case, with the word's span."""
     for match in _WORDS.finditer(folded):
         yield _MEANINGS[re.sub("[_-]", " ", match[0])], match.span()
+
+
+def places_in(folded: str) -> dict[str, tuple[int, int]]:
+    """Returns the rooms and the doors that a text names, each with its last span."""
+    found = {meaning: span for meaning, span in glosses(folded) if is_room(meaning) or meaning.endswith(" door")}
+    return found | {match[0]: match.span() for match in re.finditer(r"\b(?:front|back|side) door", folded)}
+
+
+def device_names(folded: str) -> Iterator[tuple[int, int]]:
+    """Yields the spans that say which lamp or door is meant, such as "floor" in "the floor lamp"."""
+    return (match.span(match.lastindex or 0) for match in _DEVICE_NAME.finditer(folded))
 
 
 def is_room(meaning: str) -> bool:

@@ -50,14 +50,36 @@ _RULES = {
         (?:i|we|he|she|they|it|you're|my|our|his|her|their|your|the|that|this|these|those|there|what\ an?
           |someone|somebody|everyone|nobody|yesterday|earlier|last)\b
         |[^把]*(?:刚才|刚刚|已经|昨天|昨晚|前天|上周|去年|终于|从来|以前|老是|总是|经常|喜欢|讨厌|觉得)
+        |(?:nice|lovely|great|funny|love|hate)\b
+        |(?!play\b)[a-z']+\ (?:is|are|was|were|isn't|seems?|keeps)\b
+        |[^把]*(?:[响坏丢忘没来走睡醒累饿]了|没电|没有?[开关锁])(?!.*[就再把开关锁调解停放])
         |[^把]*(?:真[^把]{1,4}|很[^把]{1,4}|不错|[好太挺][^把]{1,3}[啊呀了的])$
     """,
 }
-_PATTERNS = {intent: re.compile(rule, re.VERBOSE) for intent, rule in _RULES.items()}
+# A request for words is a question, however politely it is put.
+_FOR_WORDS = r"""
+    (?:please\ |(?:can|could|would|will)\ you\ )*(?:tell\ (?:me|us)|explain|describe|teach\ me)\b
+    |(?:请|你|能|可以|给我|跟我)*(?:讲|说说|解释|介绍|告诉我)
+"""
+_PATTERNS = [
+    (intent, re.compile(rule, re.VERBOSE)) for intent, rule in [(Intent.QUESTION, _FOR_WORDS), *_RULES.items()]
+]
+_CONDITION = re.compile(r"(?i)\b(?:if|unless|once|in case|depending|otherwise)\b|如果|要是|假如|若|的话|否则")
+_CONSENT = re.compile(
+    r"(?:\b(?:yes|yeah|yep|sure|ok|okay|please|do it|go ahead|confirm(?:ed)?)\b"
+    r"|可以|确[认定]|[好是对行嗯要][的啊呀吧]?|\W)+"
+)
+_DECLINE = re.compile(
+    r"(?:no|nope|nah|never ?mind|forget it|not now|算了|不[了用要]?了?)"
+    r"(?:\b(?:no|thanks?|you|don'?t|cancel|leave|that|it|never ?mind)\b|谢谢|算了|取消|吧|\W)*"
+)
 
 _ACTING = """activate arm book buy cancel close delete disable disarm enable execute lock open pause pay play purchase
 reboot remove reserve restart sell send set shut start stop switch toggle transfer turn unlock withdraw"""
 _READING = "get list find query check search read calculate compute lookup look fetch retrieve show status info is"
+_ACTING_PURPOSE = re.compile(
+    rf"(?i)(?:{'|'.join(_ACTING.split())})s?\b|打开|关闭|[开关锁]门|[开关]灯|设置|调节|解除|解锁|控制"
+)
 
 
 def clauses(message: str) -> Iterator[tuple[Intent, int, int]]:
@@ -65,11 +87,26 @@ def clauses(message: str) -> Iterator[tuple[Intent, int, int]]:
     folded, start = fold(message), 0
     for end, following in [*(each.span() for each in _BETWEEN_CLAUSES.finditer(folded)), (len(folded), 0)]:
         if clause := folded[start:end].strip(' \t"“”')[:MAX_CLAUSE_CHARS]:
-            yield next((intent for intent, rule in _PATTERNS.items() if rule.match(clause)), Intent.REQUEST), start, end
+            yield next((intent for intent, rule in _PATTERNS if rule.match(clause)), Intent.REQUEST), start, end
         start = following
 
 
-def is_action(name: str) -> bool:
-    """Returns whether a function's name says that it changes something, as `unlock_door` and `HassTurnOn` do."""
+def has_condition(message: str) -> bool:
+    return bool(_CONDITION.search(message))
+
+
+def is_consent(message: str) -> bool:
+    """Returns whether a message says only "yes"."""
+    return any(map(str.isalpha, message)) and bool(_CONSENT.fullmatch(fold(message)[:MAX_CLAUSE_CHARS]))
+
+
+def is_decline(message: str) -> bool:
+    """Returns whether a message says only "no"."""
+    return bool(_DECLINE.fullmatch(fold(message).strip()[:MAX_CLAUSE_CHARS]))
+
+
+def is_action(name: str, purpose: str = "") -> bool:
+    """Returns whether a function changes something: by its name, as with `HassTurnOn`, or by its purpose's verb."""
     words = {word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)}
-    return bool(words & set(_ACTING.split())) and not words & set(_READING.split())
+    is_acting = words & set(_ACTING.split()) or _ACTING_PURPOSE.match(purpose)
+    return bool(is_acting) and not words & set(_READING.split())

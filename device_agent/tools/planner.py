@@ -70,7 +70,7 @@ class CallPlanner:
         self._words = UserWords(conversation, request.reference_time)
         self._intent = Intent.REQUEST if request.must_call else self._words.intent
         writer = ArgumentWriter(scorer, self._syntax, tool_format.special_tokens)
-        blind = cache(self._blind_scorer)
+        blind = cache(lambda: self._scorer_for(ConversationMessage.of("user", _NO_REQUEST)))
         self._reviewer = CallReviewer(scorer, blind, writer, self._syntax, self._words.said, known, request.must_call)
 
     def plan(self, *, has_begun: bool = False, over_turns: bool = False) -> CallPlan:
@@ -81,7 +81,10 @@ class CallPlanner:
         syntax, request, plan = self._syntax, self._request, CallPlan()
         if self._intent == Intent.NONE:
             return plan
-        probability = 1.0 if request.must_call or has_begun else self._call_probability()
+        probability = 1.0 if request.must_call or has_begun else self._call_probability(self._scorer)
+        if probability < MIN_PROBABILITY_IF_UNNAMED and self._is_new_request():
+            latest = [each for each in request.conversation if each.role == "user"][-1]
+            probability = max(probability, self._call_probability(self._scorer_for(latest)))
         made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
         before = syntax.first
         while candidates := self._candidates(probability, plan.calls, over_turns):
@@ -96,6 +99,7 @@ class CallPlanner:
             is_repeat = (call.function.name, call.arguments) in made
             if not is_forced and (is_repeat or not self._is_wanted(call, probability, share, plan.calls)):
                 break
+            self._settle(call)
             made.append((call.function.name, call.arguments))
             plan.calls.insert(self._place_for(call, plan.calls, probability), call)
             # The model goes on from what it wrote, because it would leave out in the next call what is left out here.
@@ -108,6 +112,15 @@ class CallPlanner:
                 probability = self._scorer.choose(plan.text, {syntax.following: True, syntax.end: False})[True]
                 before = plan.text + syntax.following
         return plan
+
+    def _settle(self, call: ReviewedCall) -> None:
+        """Refuses a call that would drop a time or a place, and removes the spans that are not in the client's text."""
+        words = self._words
+        if not (self._request.must_call or call.reasons) and (span := words.out_of_reach(call)):
+            call.refuse("", words.said.text[slice(*span)], span, "the function has no argument for this")
+        for pointer, each in call.fields.items():
+            if each.span and each.span[1] > words.end:
+                call.fields[pointer] = replace(each, span=None)
 
     def _candidates(self, probability: float, earlier: Sequence[ReviewedCall], over_turns: bool) -> list[_Candidate]:
         """Returns what the next call may be, given the model's wish to make one."""
@@ -139,8 +152,14 @@ class CallPlanner:
             self._request.functions, self._syntax, before, self._scorer.tokens
         )
 
-    def _call_probability(self) -> float:
-        first, chat = self._syntax.first, self._scorer.chat
+    def _is_new_request(self) -> bool:
+        """Once a small model has answered in text, it goes on so. Then a request is also scored with no history."""
+        roles = [each.role for each in self._request.conversation if each.role != "system"]
+        is_named = any(map(self._words.naming, self._request.functions))
+        return len(roles) > 1 and roles[-1] == "user" and self._intent >= Intent.QUESTION and is_named
+
+    def _call_probability(self, scorer: ReplyScorer) -> float:
+        first, chat = self._syntax.first, scorer.chat
         # A template's whitespace before a call may not be what the model writes.
         options = {first: True, first.lstrip(): True, first.removesuffix(first.lstrip()): False, "": False}
         options[chat.answer_opening] = False
@@ -148,7 +167,7 @@ class CallPlanner:
             options[chat.answer_opening + '{"'] = False
         elif common_start(first, first[:1]) in ("[", "{"):
             options[first[:1]] = True
-        return self._scorer.choose("", options)[True]
+        return scorer.choose("", options)[True]
 
     def _best_call(
         self, before: str, candidates: Sequence[_Candidate], earlier: Sequence[ReviewedCall]
@@ -168,7 +187,7 @@ class CallPlanner:
             share = weight / (sum(weights) or 1.0)
             if rank and (share < max(MIN_FUNCTION_SHARE, best_score) or (best and "not_allowed" in best.reasons)):
                 break
-            if (self._intent < Intent.REQUEST and is_action(function.name)) or (
+            if (self._intent < Intent.REQUEST and is_action(function.name, function.purpose)) or (
                 rank and not self._words.naming(function)
             ):
                 continue
@@ -200,11 +219,11 @@ class CallPlanner:
             overlap(call.places, unanswered) if call.places else is_named or probability >= MIN_NEXT_PROBABILITY
         )
 
-    def _blind_scorer(self) -> ReplyScorer:
+    def _scorer_for(self, message: ConversationMessage) -> ReplyScorer:
+        """Returns a scorer for a conversation that has only the system messages and `message`."""
         request = self._request
         system = [each for each in request.conversation if each.role == "system"]
-        blind = [*system, ConversationMessage.of("user", _NO_REQUEST)]
-        prompt = replace(request, conversation=blind).prompt(self._format)
+        prompt = replace(request, conversation=[*system, message]).prompt(self._format)
         return self._scorer.after(self._scorer.chat.tokens(prompt.messages, tools=prompt.tools))
 
 

@@ -24,6 +24,7 @@ class _Phrases(NamedTuple):
     not_stated: str
     not_granted: str
     unconfirmed: str
+    none_done: str
     comma: str
 
 
@@ -36,6 +37,7 @@ _ENGLISH = _Phrases(
     "I have not done that, because this request has no permission for it: {call}. ",
     "This needs your confirmation, because your own words did not ask for it: {call}. I have not done it. "
     "If you want it, please ask for it in full. ",
+    "I have not done the rest either.",
     ", ",
 )
 _CHINESE = _Phrases(
@@ -46,6 +48,7 @@ _CHINESE = _Phrases(
     "请问“{name}”是什么？",
     "没有执行：本次请求没有这项权限：{call}。",
     "这个操作不是您本人提出的，需要您确认：{call}。我还没有执行。如果需要，请完整地说出这个要求。",
+    "其余的操作也没有执行。",
     "、",
 )
 
@@ -73,6 +76,16 @@ def say_not_granted(function: Function, arguments: Mapping[str, Any], said: str)
     """Returns the refusal of a call that is sensitive."""
     phrases = _phrases(said)
     return phrases.not_granted.format(call=_described(function, arguments, phrases)).strip()
+
+
+def say_none_done(said: str) -> str:
+    """Returns the note that one flagged call has stopped the reply's other calls."""
+    return _phrases(said).none_done
+
+
+def asks_to_confirm(text: str) -> bool:
+    """Returns whether a text ends with a request from `ask_to_confirm`."""
+    return text.endswith(tuple(each.unconfirmed.partition("{call}")[2].strip() for each in (_ENGLISH, _CHINESE)))
 
 
 def _described(function: Function, arguments: Mapping[str, Any], phrases: _Phrases) -> str:

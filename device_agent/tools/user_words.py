@@ -6,10 +6,12 @@ from datetime import datetime
 from typing import Any
 
 from device_agent.conversion import find_mentions
+from device_agent.conversion.mentions import fold
 from device_agent.tools.conversation import Conversation
 from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import Intent, clauses
+from device_agent.tools.glossary import places_in
+from device_agent.tools.intent import Intent, clauses, has_condition, is_action, is_decline
 from device_agent.tools.review import ReviewedCall
 from device_agent.tools.review.corrections import comparable_options
 from device_agent.tools.review.reviewed_call import support_for
@@ -18,9 +20,9 @@ NAME_WEIGHT = 10.0  # how much likelier a function is for each word of its name 
 PURPOSE_WEIGHT = 2.0  # the same, for a word of its description
 MAX_WEIGHED_WORDS = 2
 
+_NUMBERS = ("integer", "number")
 _TODAY = re.compile(r"(?i)(?:today is|date is|date:|time is|今天是|现在是|当前日期|当前时间)(.{6,60})")
 _ASKS = re.compile(r"(?i)[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|imum is|最[大小]为")
-_CONDITION = re.compile(r"(?i)\b(?:if|unless|once|in case|depending|otherwise)\b|如果|要是|假如|若|的话|否则")
 _OFFERS_HELP = re.compile(r"(?i)\b(?:how (?:can|may) i|anything else)\b|可以帮|能帮|还有什么")
 
 
@@ -31,14 +33,19 @@ class UserWords:
         turns = [at for at, each in enumerate(conversation) if each.role == "user"]
         start = "".join(f"{conversation[at].text}\n\n" for at in turns[:-1])
         latest = conversation[turns[-1]].text if turns else ""
-        self.said = Evidence(start + latest, reference_time or _today(conversation), len(start))
+        self._now = reference_time or _today(conversation)
+        self.said = Evidence(start + latest, self._now, len(start))
+        added = [len(part.text) + 1 for at in turns[-1:] for part in conversation[at].parts if part.is_added]
+        self.end = len(self.said.text) - sum(added)  # of what the client sent
         self._clauses = [(intent, (len(start) + begin, len(start) + end)) for intent, begin, end in clauses(latest)]
         self.intent = max((intent for intent, _ in self._clauses), default=Intent.REQUEST)
-        self.has_condition = bool(_CONDITION.search(latest))
+        self.has_condition = has_condition(latest)
         # An answer to the assistant's question, such as "OK" or "the kitchen", goes on with an earlier request.
         before = conversation[turns[-1] - 1] if turns and turns[-1] else None
         if before and before.role == "assistant" and _ASKS.search(before.text) and not _OFFERS_HELP.search(before.text):
             self.intent = Intent.REQUEST
+        if is_decline(latest):  # it may be the value that was asked for, but it starts no action
+            self.intent = min(self.intent, Intent.QUESTION)
 
     def naming(self, function: Function) -> set[TextSpan]:
         """Returns where the latest message has the words that say what `function` does."""
@@ -82,6 +89,25 @@ class UserWords:
         """Returns whether the user speaks of `call` only in a clause such as "do not ..."."""
         used = self.used_by([call])
         return {intent for intent, span in self._clauses if overlap([span], used)} == {Intent.NONE}
+
+    def out_of_reach(self, call: ReviewedCall) -> TextSpan | None:
+        """Returns where the user asks for a later time, or another place, than an action has any argument for."""
+        function, said, used = call.function, self.said, self.used_by([call])
+        takes_text = any(not node.options and node.target not in _NUMBERS for node in function.tree.members.values())
+        if takes_text or function.tree.kind == "union" or not is_action(function.name, function.purpose):
+            return None
+        today = self._now.date().isoformat()
+        later = [*said.mentions("time"), *(each for each in said.mentions("date") if str(each.value) > today)]
+        spans = [(each.start, each.end) for each in later]
+        # "Unlock the back door" is no call to a function that unlocks the front door.
+        if own := places_in(fold(function.purpose)):
+            named = {place: span for place, span in places_in(fold(said.text)).items() if said.is_latest(span)}
+            spans += [] if named.keys() & own.keys() else named.values()
+        for start, end in (span for span in spans if not overlap([span], call.places)):
+            for _, clause in (each for each in self._clauses if overlap([each[1]], [(start, end)])):
+                if overlap([clause], used) or clause[1] - clause[0] <= end - start + len("at the"):
+                    return start, end
+        return None
 
 
 def _today(conversation: Conversation) -> datetime:

@@ -5,7 +5,10 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
 from device_agent.conversion import string_forms
+from device_agent.conversion.mentions import fold
+from device_agent.results import FieldResult
 from device_agent.tools.evidence import Evidence, is_date, overlap
+from device_agent.tools.glossary import device_names
 from device_agent.tools.review.reviewed_call import STATED, ReviewedCall
 from device_agent.tools.writing.arguments import ArgumentWriter
 from maskwire.jsontools import jsontext
@@ -98,7 +101,10 @@ def _check_wanted(call: ReviewedCall, pointer: str, wanted: Any) -> None:
 def _correct_by_words(call: ReviewedCall, pointer: str, node: "FieldNode", value: Any) -> None:
     """Corrects a value that the user did not state, where the user's words leave no doubt."""
     said, taken = call.said, call.taken(pointer)
-    if isinstance(value, bool) or call.support(node, value).share == 1:
+    share, spans = call.support(node, value)
+    # An option that only an earlier message states may have been replaced since.
+    is_old = share == 1 and bool(node.options) and not any(map(said.is_latest, spans))
+    if isinstance(value, bool) or (share == 1 and not is_old):
         return
     stated = stated_options(call, pointer, node)
     if is_date(value):
@@ -108,6 +114,10 @@ def _correct_by_words(call: ReviewedCall, pointer: str, node: "FieldNode", value
     elif isinstance(value, str) and node.options and (span := unknown_room(said, node, value)):
         room = said.text[slice(*span)]
         call.refuse(pointer, room, span, node.fault(room) or "")
+    elif is_old:
+        names = (span for span in device_names(fold(said.text)) if said.is_latest(span))
+        if any(not overlap([span], taken) for span in names):
+            call.fields[pointer] = FieldResult(value, None, 0.0, True, "not_stated", "the user named something else")
     elif value in (*node.summary.values_of("minimum"), *node.summary.values_of("maximum")) and node.required:
         for each in said.mentions("number"):
             if each.value is not None and not overlap([each], taken) and (fault := node.fault(each.value)):
