@@ -31,6 +31,7 @@ _CUT = " [cut]"
 _SURROGATE = re.compile("[\ud800-\udfff]")  # stands for bytes that were not text
 _NOT_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 _TEXT_WIDTH = 60
+_LINE_HEIGHT, _MAX_LINES = 15, 27  # Excel allows a row 409 points
 _WRAPPED = Alignment(wrap_text=True)
 _BOLD = Font("Calibri", 11, bold=True)
 _FLAGGED = PatternFill("solid", "FFFFE699")
@@ -118,7 +119,7 @@ def write_workbook(
             comments += bool(cell.note)
             target = _mark(sheet.cell(line, width + 1 + index), cell, with_comment=comments <= MAX_COMMENTS)
             if _width(cell.value) == _TEXT_WIDTH and index < len(widths) - 1:  # the last column is hidden
-                target.alignment = _WRAPPED
+                _wrap(target)
             widths[index] = max(widths[index], _width(cell.value))
     for column in (column for column, name in enumerate(table.header, 1) if name.strip() == table.text_name):
         _show_whole_texts(sheet, column, range(top + 1, line + 1))
@@ -183,8 +184,17 @@ def _show_whole_texts(sheet: Any, column: int, lines: range) -> None:
         dimension = sheet.column_dimensions[get_column_letter(column)]
         if dimension.max in (None, column):  # otherwise it is the width of several columns
             dimension.width = max(dimension.width, _TEXT_WIDTH)
-    for cell in (sheet.cell(line, column) for line in lines):
-        cell.alignment = copy(cell.alignment) + _WRAPPED
+    for line in lines:
+        _wrap(sheet.cell(line, column))
+
+
+def _wrap(cell: Any) -> None:
+    """Also makes the row tall enough, as a spreadsheet program keeps the height that a row was saved with."""
+    cell.alignment = copy(cell.alignment) + _WRAPPED
+    paragraphs = cell_text(cell.value).encode("gb18030", "replace").splitlines()
+    if (lines := min(_MAX_LINES, sum(len(each) // _TEXT_WIDTH + 1 for each in paragraphs))) > 1:
+        row = cell.parent.row_dimensions[cell.row]
+        row.height = max(row.height or 0, lines * _LINE_HEIGHT)
 
 
 def _size_columns(sheet: Any, after: int, widths: Sequence[int]) -> None:

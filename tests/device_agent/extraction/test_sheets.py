@@ -156,6 +156,14 @@ def test_a_workbook_keeps_its_content_and_gains_marked_columns(model):
     assert not first["as extracted"].alignment.wrap_text
 
 
+def test_a_row_is_tall_enough_for_its_text(model):
+    model.found[long := FIRST * 4] = FOUND[FIRST]
+    correct("in.xlsx", {(3, "内容"): long})
+    run("in.xlsx", "-o", "out.xlsx")
+    rows = load_workbook("out.xlsx")["三月"].row_dimensions
+    assert (rows[3].height, rows[5].height) == (30, None)
+
+
 def test_only_rows_that_were_edited_or_ticked_are_examples(model, caplog):
     run("in.xlsx", "-o", "out.xlsx")
     with pytest.raises(ExamplesError, match="nobody has edited or ticked a row"):
