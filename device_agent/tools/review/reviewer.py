@@ -28,7 +28,7 @@ MOSTLY = 0.7  # a value stands at once if the user said more than this share of 
 SURE = 0.6  # the probability, for each token, of a value that the user's words only imply
 SURE_OF_OPTION = 0.75
 MIN_ODDS_RATIO = 4.0  # how much likelier the user's words must make such a value
-PROSE_TOKENS = 10  # a longer string is composed, and need only share some words with the request
+PROSE_TERMS = 5  # a string with as many terms is composed, and need only share some words with the request
 
 _NOT_STATED = "the user did not state this value"
 _OMITTED: Any = object()
@@ -110,7 +110,12 @@ class CallReviewer:
         key, value = split_pointer(pointer)[0], value_at(call.arguments, pointer)
         start, text = self._split(call.function, {key: _without_omitted(call.arguments[key])}, pointer)
         argument, length = call.draft.arguments[key], max(1, len(self.scorer.tokens(text)) - 1)
-        if isinstance(value, str) and length >= PROSE_TOKENS and " " in value and self.said.of_words(value).share > 0.1:
+        if (
+            isinstance(value, str)
+            and len(stems(value)) >= PROSE_TERMS
+            and "://" not in value
+            and self.said.of_words(value).share > 0.1
+        ):
             return True
         probability = argument.probability
         if pointer != join_pointer("", key):
@@ -124,7 +129,8 @@ class CallReviewer:
         if sureness < (SURE_OF_OPTION if node.options else SURE):
             return False
         if not node.options and sureness >= SURE_OF_OPTION:
-            if all(self.known.of(each).share == 1 for _, each in leaves(value)):
+            is_half_said = is_action(call.function.name) and call.support(node, value).share > 0
+            if not is_half_said and all(self.known.of(each).share == 1 for _, each in leaves(value)):
                 return True  # such as an id from a result, or a home town from the system message
             is_constant = node.required and node.target in ("integer", "number") and length == 1
             if is_constant and call.taken(pointer) and not is_action(call.function.name):
