@@ -87,7 +87,8 @@ class FieldDecider:
 
     def _result(self, slot: Slot) -> FieldResult:
         if slot not in self._taken:
-            return _absent(slot.absent)
+            # A number or a date that is in the text, and may be this field's, needs as much certainty as a value.
+            return _absent(slot.absent, self.threshold if slot.node.kind == "converted" else SURE_OF_ABSENCE)
         candidate, confidence = self._taken[slot]
         result = FieldResult(candidate.value, candidate.span, round(confidence, 4), False)
         if candidate.problem:
@@ -99,9 +100,9 @@ class FieldDecider:
         return result
 
 
-def _absent(confidence: float) -> FieldResult:
+def _absent(confidence: float, needed: float = SURE_OF_ABSENCE) -> FieldResult:
     result = FieldResult(None, None, round(confidence, 4), False)
-    is_sure = confidence >= SURE_OF_ABSENCE
+    is_sure = confidence >= needed
     return result if is_sure else result.flagged("uncertain", "the text may state this value, but it was not found")
 
 

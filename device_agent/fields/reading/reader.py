@@ -31,7 +31,7 @@ from device_agent.fields.slots import (
 )
 from maskwire.inspection.field_tree import FieldNode
 
-MAX_ITEMS = 200  # of one array, in one window
+MAX_ITEMS = 512  # of one array in one window, which has no more tokens than this
 MAX_RECURSION = 8
 SURE = 0.9  # the model is not asked about a field if the tagger's outcome is this likely
 _SHOWN_ITEMS = 8  # earlier items that the model sees
