@@ -23,7 +23,9 @@ class Intent(IntEnum):
 
 
 _BETWEEN_CLAUSES = re.compile(
-    r"[,.;:!](?!\w)|[\n，。、—]|(?<=\?)|\b(?:but|so|and|then|also)\b|顺便|然后|接着|并且|同时|另外|再(?=[把给查帮打开关])"
+    r"[,.;:!](?!\w)|[\n，。、—]|(?<=\?)|\b(?:but|and|then|also)\b"
+    r"|(?<!\bis )(?<!\bwas )(?<!\bare )(?<!\bwere )(?<!\bam )(?<!'[sm] )(?<!'re )\bso\b(?! much)"
+    r"|顺便|然后|接着|并且|同时|另外|再(?=[把给查帮打开关])"
 )
 _RULES = {
     Intent.NONE: r"""

@@ -104,6 +104,7 @@ def test_a_lamp_from_an_earlier_turn_does_not_replace_the_one_that_is_named_now(
         "门锁没电了",
         "Tell me a joke about a door",
         "Love the new door",
+        "The door was so heavy",
         "Doors are expensive",
     ],
 )
