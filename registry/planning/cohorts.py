@@ -77,6 +77,14 @@ def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> C
     return Cohort(before.shadow, max(before.cutoff, added[-1].position + 1 if added else 0), extra_devices)
 
 
+def with_second_device(ranked: Sequence[AudienceMember], cohort: Cohort) -> Cohort:
+    """Adds a device that uses the schema, if the cohort has only one. Offline ones count, so it never adds more."""
+    inside, outside = cohort.split(ranked)
+    if sum(each.used > 0 for each in inside) > 1 or not (best := _most_useful(outside)) or not best.used:
+        return cohort
+    return Cohort(cohort.shadow, cohort.cutoff, (*cohort.extra_devices, best.device))
+
+
 def _most_useful(members: Iterable[AudienceMember]) -> AudienceMember | None:
     """Returns the online device that can give the gates the most data."""
     return max(filter(attrgetter("online"), members), key=attrgetter("used"), default=None)

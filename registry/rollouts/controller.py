@@ -23,7 +23,7 @@ from registry.db.clock import database_now
 from registry.db.database import DATABASE_ERRORS, Database, describe_error
 from registry.db.tables.fleet import IN_PROGRESS, Device, Rollout, RolloutState
 from registry.db.tables.rollouts import RolloutDecision, RolloutSample, RolloutStage
-from registry.planning import decisions
+from registry.planning import cohorts, decisions
 from registry.planning.cohorts import Cohort
 from registry.process import metrics
 from registry.rollouts import progress, stages, transitions, views
@@ -112,6 +112,7 @@ class RolloutController:
                 await progress.count_stage(session, rollout, devices, shadow=stage.shadow),
                 await evidence.read_failing_elsewhere(session, rollout, name, at),
                 await evidence.read_silence(session, rollout, at, trial, shadow=stage.shadow),
+                in_use=sum(len(group.ids) for group in audience.groups if group.used),
             )
             if stage.shadow:
                 data.shadow = await evidence.read_shadow(session, rollout, began)
@@ -124,6 +125,8 @@ class RolloutController:
         wanted = max(1, int(len(audience.members) * stage.share / 100))
         too_small = rollout.state == RolloutState.RUNNING and len(devices) < WIDEN_BELOW * wanted
         wider = audience.cohort_for(stage, cohort) if too_small else cohort
+        if rollout.state == RolloutState.RUNNING and snapshot.doubts_speed:
+            wider = cohorts.with_second_device(audience.members, wider)
         return RolloutObservation(rollout.id, rollout.step, cohort, wider, at, snapshot)
 
     async def act(self, observation: RolloutObservation) -> None:

@@ -75,8 +75,8 @@ class GateComparison:
         self._measure, self._tolerance, self._minimum = measure, tolerance, max(minimum, 1)
         self._background, self._has_past = _Background(), True
 
-    def judge(self, cohort: Sequence[DeviceEvidence], rest: Sequence[DeviceEvidence], *, may_defer: bool) -> GateInfo:
-        """With `may_defer`, the next stage is small too, so it can decide what one device's speed cannot."""
+    def judge(self, cohort: Sequence[DeviceEvidence], rest: Sequence[DeviceEvidence], *, has_others: bool) -> GateInfo:
+        """With `has_others`, a second device can join the stage, so one device's speed decides nothing."""
         measure = self._measure
         if not (changes := self._changes(cohort, rest)):
             sample = round(sum(measure.read(each.now)[1] for each in cohort))
@@ -85,9 +85,9 @@ class GateComparison:
         self._background = self._find_background(rest)
         whole = self._verdict(changes)
         expected = sum(bool(measure.read(each.now)[1] or measure.read(each.past)[1]) for each in cohort)
-        if whole.verdict != "pass" and expected == 1 and may_defer and measure.depends_on_hardware:
-            whole.verdict, whole.advisory = "skipped", False
-            whole.reason += "; one device is too few to judge speed, so the next stage decides"
+        if whole.verdict == "fail" and expected == 1 and has_others and measure.depends_on_hardware:
+            whole.verdict = "inconclusive"
+            whole.reason += ", but that may be one slow device, so it needs a second one"
         elif whole.verdict != "pass" and expected > 1:
             whole = self._without_worst(changes, whole)
 

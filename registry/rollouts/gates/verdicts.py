@@ -18,8 +18,6 @@ from registry.rollouts.plans import RolloutPlan
 DEVICES_PER_STRAGGLER = 1000
 # Silence must last this many heartbeats more. In an outage, devices go offline and come back at different moments.
 SILENCE_HEARTBEATS = 2
-# A stage of one device may leave a decision to a later stage that has up to this percentage of the devices.
-SMALL_SHARE = 10
 
 
 @dataclass
@@ -27,6 +25,7 @@ class GateInput:
     """The data for the gates. `cohort` has the stage's devices, and `rest` has devices that stay on the old version.
 
     `failing_elsewhere` is the share of devices outside the cohort, with the same models, that fail on this schema.
+    `in_use` counts the devices of the whole audience that have used the schema.
     """
 
     audience: int
@@ -36,6 +35,7 @@ class GateInput:
     cohort: Sequence[DeviceEvidence] = ()
     rest: Sequence[DeviceEvidence] = ()
     shadow: Counts = field(default_factory=dict)
+    in_use: int = 0
 
 
 class StageSnapshot(msgspec.Struct):
@@ -45,6 +45,12 @@ class StageSnapshot(msgspec.Struct):
     devices: DeviceCounts = msgspec.field(default_factory=DeviceCounts)
     gates: list[GateInfo] = []
     silent_since: datetime | None = None
+
+    @property
+    def doubts_speed(self) -> bool:
+        """Whether the stage is slower than its limit, but its devices are too few to show that the version is."""
+        latency = (gate for gate in self.gates if gate.name == measures.LATENCY.name and gate.value is not None)
+        return any(gate.verdict == "inconclusive" and not gate.advisory for gate in latency)
 
 
 def evaluate(
@@ -59,12 +65,11 @@ def evaluate(
     if plan.stages[stage - 1].shadow:
         results.insert(1, _shadow(data.shadow, plan.gates, plan.breaking))
     else:
-        later = (each.share for each in plan.stages[stage:] if each.share <= SMALL_SHARE)
-        results += _usage_gates(data, plan.gates, may_defer=data.audience * max(later, default=0) / 100 >= 2)
+        results += _usage_gates(data, plan.gates)
     return StageSnapshot(data.audience, data.devices, results, silent_since)
 
 
-def _usage_gates(data: GateInput, limits: Gates, *, may_defer: bool) -> list[GateInfo]:
+def _usage_gates(data: GateInput, limits: Gates) -> list[GateInfo]:
     """Only some applications may count a measure. So its gate waits for the stage's sample, and not for its own."""
 
     def total(*names: str) -> int:
@@ -94,7 +99,7 @@ def _usage_gates(data: GateInput, limits: Gates, *, may_defer: bool) -> list[Gat
             results.append(GateInfo(measure.name, "inconclusive", why, sample))
         else:
             comparison = GateComparison(measure, tolerance, minimum)
-            results.append(comparison.judge(data.cohort, data.rest, may_defer=may_defer))
+            results.append(comparison.judge(data.cohort, data.rest, has_others=data.in_use > 1))
     return results
 
 

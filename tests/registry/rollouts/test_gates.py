@@ -45,9 +45,9 @@ def devices(number, calls=300, model="m", past=None, **changes):
     return [DeviceEvidence(model, counts(calls, **changes), before)] * number
 
 
-def judged(cohort, rest=(), stage=2):
-    data = GateInput(100, DeviceCounts(len(cohort), len(cohort)), cohort=cohort, rest=rest)
-    return {gate.name: gate for gate in evaluate(data, PLAN, stage, moment(0), None, 60).gates}
+def judged(cohort, rest=(), in_use=1):
+    data = GateInput(100, DeviceCounts(len(cohort), len(cohort)), cohort=cohort, rest=rest, in_use=in_use)
+    return {gate.name: gate for gate in evaluate(data, PLAN, 2, moment(0), None, 60).gates}
 
 
 def stops(*arguments, **options):
@@ -128,7 +128,7 @@ def test_with_no_earlier_version_only_errors_in_most_calls_fail():
 def test_one_device_decides_only_if_no_other_can():
     slow, waiting = devices(1, latency_ms=9000), [DeviceEvidence("m", {}, counts())]
     assert stops(slow + waiting) == {"latency": "inconclusive"}
-    assert stops(slow) == {"latency": "fail"} and not stops(slow, stage=1)
+    assert stops(slow) == {"latency": "fail"} and stops(slow, in_use=2) == {"latency": "inconclusive"}
     assert not stops(devices(1, past={}, latency_ms=9000), devices(50))
 
 

@@ -136,6 +136,27 @@ def test_each_device_is_compared_with_its_own_past_and_a_version_that_raises_is_
     assert not on(rig, "uneven", "1.1.0")
 
 
+@pytest.mark.parametrize(("name", "state"), [("hot", "done"), ("heavy", "rolled_back")])
+def test_a_second_device_tells_one_slow_device_from_a_slow_version(rig, name, state):
+    def counters(place, is_new):
+        is_slow = list(rig.devices.values())[place].id in first or (is_new and name == "heavy")
+        return {"generations": 200, "latency_ms": 200 * (900 if is_slow else 100)}
+
+    first = set()
+    rig.deploy(name, ticket())
+    report(rig, name, counters)
+    version = rig.publish_version(name, ticket("a"))
+    rollout = rig.client.roll_out(name, RolloutRequest(version, stages=[Stage(10), Stage(100)], soak_seconds=0))
+    rig.settle()
+    first = on(rig, name, version)
+    report(rig, name, counters)
+    assert (len(first), len(on(rig, name, version)), rig.client.rollout(name).stage) == (1, 2, 1)
+    report(rig, name, counters)
+    report(rig, name, counters)
+    assert rig.client.rollout(name).state == state
+    assert len(list(rig.client.rollout_devices(rollout.id))) == (4 if state == "done" else 2)
+
+
 def test_a_stage_waits_to_hear_its_devices_again_and_fails_if_they_stay_silent(rig, monkeypatch):
     start(rig, "silent", [Stage(100)], gates=Gates(min_documents=0))
     assert gate(rig, "silent", "silence").reason == "4 of 4 devices have yet to report a second time"

@@ -139,7 +139,7 @@ def gate_input(fleet, inside, at, began):
 
     useful = [each for each in cohort if each.is_online(at) or each.new.stage_began == began]
     sides = [evidence(each, each.new) for each in useful], [evidence(each, each.old) for each in rest]
-    return verdicts.GateInput(len(fleet), counts, 0.0, silent, *sides)
+    return verdicts.GateInput(len(fleet), counts, 0.0, silent, *sides, in_use=sum(bool(each.rate) for each in fleet))
 
 
 def roll_out(seed, version):
@@ -170,4 +170,7 @@ def roll_out(seed, version):
                 break
             if move is not RolloutTransition.WAIT:
                 return Outcome("paused" if move is RolloutTransition.PAUSE else "rolled_back", stage.share, reason)
+            if seen.doubts_speed:
+                cohort = cohorts.with_second_device(members := sorted(each.member(at) for each in fleet), cohort)
+                inside = {each.device for each in cohort.split(members)[0]}
     return Outcome("done", 100, reason)
