@@ -4,14 +4,23 @@ A transaction that adds a version or a vocabulary, or starts or ends a rollout, 
 new version and a new vocabulary cannot miss each other, and a gateway that sees revision N sees every earlier change.
 """
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from registry.db.tables.fleet import FleetRevision
+from registry.db.tables.schemas import Schema
+from registry.db.team_rows import acting_team
 
 
 async def current(session: AsyncSession) -> int:
     return (await session.scalars(select(FleetRevision.revision))).one()
+
+
+async def awaited(session: AsyncSession) -> int:
+    """Return the revision below which a device is shown as behind. Another team's rollouts do not raise it."""
+    if acting_team() is None:
+        return await current(session)
+    return await session.scalar(select(func.max(Schema.deployed_revision))) or 1
 
 
 async def lock(session: AsyncSession) -> None:

@@ -170,7 +170,7 @@ async def list_all(
     session: AsyncSession, after: int, limit: int, label: str | None = None, *conditions: ColumnElement[bool]
 ) -> Page[DeviceInfo]:
     """Returns one page of devices, filtered by the KEY=VALUE pairs in `label` and by SQL `conditions`."""
-    query, revision = select(Device).where(*conditions), await revisions.current(session)
+    query, revision = select(Device).where(*conditions), await revisions.awaited(session)
     if label is not None:
         query = query.where(selectors.condition(parse_selector([label], is_search=True)))
     rows, cursor = await fetch_page(session, query, Device.number, after, limit)
@@ -180,7 +180,7 @@ async def list_all(
 
 async def describe(session: AsyncSession, device: Device) -> DeviceInfo:
     pins = await device_pins.holding(session, [device])
-    return _info(device, await revisions.current(session), pins[device.id], await database_now(session))
+    return _info(device, await revisions.awaited(session), pins[device.id], await database_now(session))
 
 
 def _info(device: Device, revision: int, pins: list[PinInfo], at: datetime) -> DeviceInfo:

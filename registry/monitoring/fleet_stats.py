@@ -98,7 +98,7 @@ async def _statuses(
     session: AsyncSession, online_until: InstrumentedAttribute[datetime | None]
 ) -> dict[str, ColumnElement[bool]]:
     """A device has at most one of copied, failing and behind: the first that applies, as on its badge."""
-    at, revision, active = await database_now(session), await revisions.current(session), Device.revoked_at.is_(None)
+    at, revision, active = await database_now(session), await revisions.awaited(session), Device.revoked_at.is_(None)
     online = func.coalesce(online_until > at, false())
     unanswered = (Device.planned_revision < revision) | (Device.reported_sequence != Device.sequence)
     lagging = _has_deployment(Deployment.desired_sha256 != func.coalesce(Deployment.sha256, ""))

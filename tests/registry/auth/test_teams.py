@@ -44,6 +44,15 @@ def test_every_table_has_a_rule():
         team_condition("user_logins")
 
 
+def test_a_rollout_makes_only_its_own_teams_devices_behind(rig, teams):
+    for team in teams:
+        team.add_device()
+        team.deploy(f"{team.name}.ticket", ticket())
+    version = teams[0].publish("客服.ticket", ticket("a")).result.version
+    teams[0].client.roll_out("客服.ticket", RolloutRequest(version, all=True))
+    assert [device.in_sync for team in teams for device in team.client.devices()] == [False, True]
+
+
 def test_rollouts_pins_and_rollbacks_reach_only_the_teams_devices(rig, teams, small_gguf):
     (ours, theirs), name = teams, "客服.ticket"
     paris, rome = ours.add_device(site="paris"), ours.add_device(site="rome")
