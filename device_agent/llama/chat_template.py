@@ -59,10 +59,7 @@ class ChatTemplate:
         self.has_system_role = self._keeps_a_system_message()
         self._question = self.try_render([_QUESTION])
         self._reasoning_end = self._find_reasoning_end()
-        answered = self.try_render([_QUESTION, {"role": "assistant", "content": _ANSWER}], prompts=False)
-        opening = self.reply_in(answered).partition(_ANSWER)
-        # What the template writes before an answer in text, such as the name of a channel.
-        self.answer_opening = opening[0] if opening[1] and opening[0].strip() else ""
+        self.answer_opening = self._find_answer_opening()
 
     def tokens(
         self, messages: Sequence[ChatMessage], *, thinking: bool = False, tools: Sequence[Any] | None = None
@@ -123,6 +120,21 @@ class ChatTemplate:
         asked, answered = (text.rpartition(PROBE_QUESTION)[2] for text in (self._question, conversation))
         reply = answered[len(common_start(asked + self._reasoning_end, answered)) :]
         return reply.rpartition("</think>")[2]
+
+    def _find_answer_opening(self) -> str:
+        """Returns what the template writes between the prompt and an answer in text, such as the name of a channel."""
+        answered, asked_twice = (
+            self.try_render([_QUESTION, {"role": role, "content": _ANSWER}], prompts=False)
+            for role in ("assistant", "user")
+        )
+        if PROBE_QUESTION not in answered or answered == asked_twice:
+            return ""
+        # The answer must go on from the prompt. It may lack only markers, such as those of empty reasoning.
+        asked, after = (text.rpartition(PROBE_QUESTION)[2] for text in (self._question, answered))
+        if any(len(unit.strip()) == 1 for unit in _UNIT.findall(asked.removeprefix(common_start(asked, after)))):
+            return ""
+        opening, found, _ = self.reply_in(answered).partition(_ANSWER)
+        return opening if found and opening.strip() else ""
 
     def _find_reasoning_end(self) -> str:
         """Returns the text that closes the reasoning, if the prompt opens it even when thinking is turned off."""

@@ -92,6 +92,20 @@ def test_template_features(small, template, expected, has_system_role):
 
 
 @pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("<ai>", "<ai><final>"),
+        ("<ai><r></r>", "<ai><r></r><final>"),
+        ("<system>Be brief.<ai>", "<system>Be brief.<ai>"),
+    ],
+)
+def test_an_answer_is_opened_only_if_it_goes_on_from_the_prompt(small, prompt, expected):
+    turns = "{% for m in messages %}{{ '<user>' if m.role == 'user' else '<ai><final>' }}{{ m.content }}{% endfor %}"
+    chat = small.chat(turns + "{% if add_generation_prompt %}" + prompt + "{% endif %}")
+    assert b"".join(small.pieces[token] for token in chat.tokens(user("hi"))).decode() == f"<user>hi{expected}"
+
+
+@pytest.mark.parametrize(
     ("template", "message"),
     [("{{ messages.__class__.__name__ }}", "unsafe"), ("{% if %}", "not valid Jinja"), ("{{ '' }}", "empty prompt")],
 )
