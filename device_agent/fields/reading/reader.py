@@ -63,6 +63,8 @@ class PassageReader:
 
     def read(self, tree: FieldNode) -> Reading:
         """Returns the slots of the whole document, with their candidates."""
+        if tree.kind == "chosen" and tree.is_constant:
+            return MemberMap(tree, {})
         is_object = tree.kind in ("object", "union")
         reading = self._value(tree, AnswerPlace("", "") if is_object else AnswerPlace(f'{{"{ROOT_KEY}":'), [])
         self._settle()
