@@ -80,7 +80,7 @@ def test_a_readers_token_is_enough_for_ci_until_it_is_revoked(run):
     assert "the role author" in str(run("publish", "new", OLD, status=1, MASKWIRE_TOKEN=token).exception)
     run("token", "revoke", "ci")
     assert "revoked" in run("check", "new", OLD, status=2, MASKWIRE_TOKEN=token).stderr
-    assert run("token", "list").stdout.splitlines()[-1].split()[:3] == ["ci", "reader", "revoked"]
+    assert run("token", "list").stdout.splitlines()[-1].split()[:4] == ["ci", "reader", "-", "revoked"]
 
 
 def test_check_tells_a_refusal_from_a_failure_to_check(run):
