@@ -55,6 +55,7 @@ class _StartPlan(NamedTuple):
 
 async def start(session: AsyncSession, actor: str, name: str, request: RolloutRequest) -> int:
     """Starts a rollout, and returns its id."""
+    plans.plan_from_request(request)  # a bad request is refused before any lock is taken
     revision = await revisions.advance(session)
     schema = await versions.find_schema(session, name)
     target = await versions.find_version(session, schema, request.version)
