@@ -169,7 +169,9 @@ def test_a_device_revoked_while_offline_is_told_so_keeps_its_schemas_and_gets_no
             client.credentials()
         assert "was revoked" in str(enrol_key(rig, rig.enrol_token, each.store.key()))
     assert forgotten.id not in {each.id for each in rig.client.devices()}
-    assert rig.client.rollout("secret").devices.total == rig.count(Device, Device.revoked_at.is_(None))
+    # Earlier tests enrolled devices with an unknown vocabulary. No rollout is sent to those.
+    can_take_it = Device.revoked_at.is_(None) & Device.vocabulary.in_(select(StoredVocabulary.fingerprint))
+    assert rig.client.rollout("secret").devices.total == rig.count(Device, can_take_it)
 
 
 @pytest.mark.parametrize("way", ["broker", "http"])
