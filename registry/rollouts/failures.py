@@ -1,13 +1,14 @@
 """Says what has gone wrong with each version, so that every preview, dialog and command can warn about it."""
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import one_line
 from maskwire.resources.rollouts import describe_selector
-from registry.db.tables.fleet import Rollout
+from registry.db.tables.fleet import Device, Rollout
 from registry.db.tables.rollouts import RolloutRecord
 from registry.db.tables.schemas import Schema, Version
+from registry.planning import selectors
 
 # A record of a version that a device could not load. Few records have an error, and an index lists them.
 IS_FAILURE = RolloutRecord.error.is_not(None) & ~RolloutRecord.device_fault
@@ -26,8 +27,12 @@ async def failures_by_version(session: AsyncSession, name: str, version: str | N
             by_operator = each.reason.startswith(("aborted", "rolled back"))
             ended = each.reason if by_operator else f"rolled back, because {each.reason or 'an operator undid it'}"
             undone[each.version.version] = f"its rollout{whom} was {ended}"
-        elif each.excluded:
-            undone[each.version.version] = f"it was rolled back for {describe_selector(each.excluded[-1])}"
+            continue
+        # Labels that no device has were probably mistyped, and say nothing about the version.
+        for labels in reversed(each.excluded):
+            if await session.scalar(select(exists(Device.number).where(selectors.condition(labels)))):
+                undone[each.version.version] = f"it was rolled back for {describe_selector(labels)}"
+                break
 
     record, failed = RolloutRecord, {}
     query = select(record.version, func.count(record.device_number.distinct()), func.min(record.error))

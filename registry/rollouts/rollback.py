@@ -113,6 +113,9 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
 
     known = await failures.failures_by_version(session, name)
     warnings = [known[version] for version in dict.fromkeys([to, *returns]) if version in known]
+    matching = exists().where(Device.revoked_at.is_(None), selectors.condition(plan.labels))
+    if plan.labels and not await session.scalar(select(matching)):
+        warnings.append(f"no device has {describe_selector(plan.labels)}, so this rollback changes no device")
     withdrawn = returns.pop(None, 0)
     by_version = {version: devices for version, devices in returns.most_common() if version}
     summaries = [views.summary(each, name) for each in reversed(plan.undone)]

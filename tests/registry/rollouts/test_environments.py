@@ -71,6 +71,8 @@ def test_one_site_is_counted_and_rolled_back_without_the_other(rig):
     nowhere = send(rig, "sites", "1.1.0", "oslo")
     assert nowhere.devices.total == 0 and "no device with site=oslo" in nowhere.warnings[-1]
     assert rig.client.schema("sites").rolled_out == "1.2.0"
+    assert "warning: no device has site=roma" in run(rig, rollback, "sites", "--label", "site=roma", "--withdraw")
+    assert rig.client.preview_rollout("sites", RolloutRequest("1.0.0", all=True)).warnings == []
 
 
 @pytest.mark.slow
@@ -81,6 +83,8 @@ def test_a_rollout_to_every_device_is_undone_for_one_site_or_to_each_sites_own_v
     send(rig, "part", "1.2.0")
     assert rig.client.preview_rollback("part", RollbackRequest()).returns == {"1.0.0": 2, "1.1.0": 1}
     narrowed = run(rig, rollback, "part", "--label", "site=rome", "--json")
+    warnings = rig.client.preview_rollout("part", RolloutRequest(narrowed["version"], all=True)).warnings
+    assert "it was rolled back for site=rome" in warnings[0]
     assert (narrowed["state"], narrowed["excluded"]) == ("done", [{"site": ["rome"]}])
     assert running(rig, "part") == ["1.2.0", "1.2.0", "1.1.0"]
     run(rig, rollback, "part", "--label", "site=paris", "--to", "1.1.0")
