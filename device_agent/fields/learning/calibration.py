@@ -71,8 +71,11 @@ def threshold_for(guesses: Sequence[tuple[float, bool]], precision: float) -> fl
     """Returns the lowest confidence above which the share `precision` of values is expected to be right.
 
     A few dozen outcomes are noisy, so that share is the mean of what was seen and of what the confidences predict.
+    The weights were fitted on the same outcomes, which flatters them, so half a standard error is taken off.
     """
     confidences, right = np.array(sorted(guesses, reverse=True)).T
-    shares = np.cumsum(confidences + right) / 2 / np.arange(1, len(guesses) + 1)
+    counts = np.arange(1, len(guesses) + 1)
+    shares = np.cumsum(confidences + right) / 2 / counts
+    shares -= np.sqrt(shares * (1 - shares) / counts) / 2
     reached = confidences[shares >= precision]
     return float(np.clip(reached.min(), LOWEST_THRESHOLD, HIGHEST_THRESHOLD)) if len(reached) else max(precision, 0.95)

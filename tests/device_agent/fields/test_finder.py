@@ -94,7 +94,7 @@ def test_values_are_converted_from_their_spans(extract):
 def test_nested_objects_and_arrays_are_filled(extract):
     schema = record(customer=record(name=MAYBE), lines={"type": "array", "items": ORDER})
     result = extract(schema, "Order from Maria Lopez: 3 notebooks and 12 pens.")
-    assert result.best_guess == {
+    assert result.document == {
         "customer": {"name": "Maria Lopez"},
         "lines": [{"item": "notebooks", "quantity": 3}, {"item": "pens", "quantity": 12}],
     }
@@ -105,7 +105,7 @@ def test_a_union_gets_the_members_of_its_branch(extract):
         record(action={"const": "call"}, person=TEXT),
         record(action={"const": "timer"}, minutes={"type": "integer"}),
     )
-    assert extract({"oneOf": [call, timer]}, "Set a timer for ten minutes").best_guess == {
+    assert extract({"oneOf": [call, timer]}, "Set a timer for ten minutes").document == {
         "action": "timer",
         "minutes": 10,
     }
@@ -142,14 +142,15 @@ def test_examples_teach_what_names_cannot_and_are_learned_once(extract, tmp_path
 
     def run(text):
         runs.append(set())
-        return extract(schema, text, examples=examples, on_progress=lambda stage, *_: runs[-1].add(stage))
+        result = extract(schema, text, examples=examples, on_progress=lambda stage, *_: runs[-1].add(stage))
+        return [field.value for field in result.fields.values()]
 
     first = run("One ticket from Vienna to Lisbon")
-    assert first.document == {"f1": "Lisbon", "f2": "Vienna"}
-    assert run("A ticket, please").best_guess == {"f1": None, "f2": None}  # nothing comes from an example
+    assert first == ["Lisbon", "Vienna"]
+    assert run("A ticket, please") == [None, None]  # nothing comes from an example
     (cached,) = tmp_path.rglob("*.npz")
     cached.write_bytes(cached.read_bytes()[:999])
-    assert run("One ticket from Vienna to Lisbon").document == first.document
+    assert run("One ticket from Vienna to Lisbon") == first
     assert ["learning" in stages for stages in runs] == [True, False, True]
 
 
