@@ -300,4 +300,5 @@ def test_a_fleet_converges_through_kills_a_lost_broker_a_rotation_and_a_restore(
     assert listed.get_revoked_certificate_by_serial_number(in_use.serial_number) is not None
     assert simulator.stop() == 0
     census = json.loads(simulator.log[simulator.log.index("{\n") :])
+    census["schemas"].pop("taught", None)  # another test of this stack rolls it out to every device
     assert (census["connected"], census["schemas"]) == (SIMULATED, {"ticket": {"1.4.0": SIMULATED}})
