@@ -141,7 +141,8 @@ async def audiences_by_version(session: AsyncSession, current: Sequence[Rollout]
     found = defaultdict[str, list[LabelSelector]](list)
     for rollout in current:
         if rollout.id in reached or (rollout is current[0] and not rollout.labels.keys() - {TEAM_LABEL}):
-            found[rollout.version.version].append(rollout.labels)
+            known = found[rollout.version.version]
+            known += [] if rollout.labels in known else [rollout.labels]
     return dict(found)
 
 

@@ -67,7 +67,7 @@ def count_silence(
 
 def judge(counts: SilenceCounts, tolerance: float) -> GateInfo:
     if not counts.total:
-        return GateInfo("silence", "skipped", "no device in this stage has been online")
+        return GateInfo("silence", "skipped", "no device in this stage has loaded the version")
     value, baseline = counts.silent / counts.total, counts.others_silent / counts.others if counts.others else None
     usual = max(baseline or 0.0, counts.earlier)
     limit = min(1.0, usual + tolerance)
