@@ -407,7 +407,7 @@ def test_markup_stays_text_and_every_page_fits_a_phone(page, rig):
     device = next(iter(rig.devices))
     page.goto(f"fleet/{device}")
     button(page, "Edit labels").click()
-    page.get_by_role("textbox").fill(f"note={MARKUP}")
+    page.get_by_role("textbox").fill(f"note='{MARKUP}'")
     go(page, "Save")
     assert rig.client.device(device).labels["note"] == MARKUP
     rollout = rig.client.roll_out(long_name, RolloutRequest("1.0.1", labels={"note": [MARKUP]})).id
