@@ -97,10 +97,10 @@ async def move(session: AsyncSession, actor: str, prefix: str, team: str | None)
     labels = {key: value for key, value in device.labels.items() if key != TEAM_LABEL} | team_label(team)
     if len(editable_labels(labels)) > MAX_LABELS:
         raise InvalidRequestError(f"a device can have at most {MAX_LABELS} labels, and its team counts as one")
-    device.labels, device.planned_revision = labels, 0
-    # Planning takes back what the old team's rollouts sent. It has no record of what its pins sent.
+    device.labels, device.planned_revision, device.target_digest = labels, 0, None
+    # Planning keeps only those of the old team's schemas that a rollout or a pin still sends to the device.
     for name, row in device.deployments.items():
-        if row.rollout_id is None and before and teams.prefix_of(name) == before:
+        if before and teams.prefix_of(name) == before:
             row.withdrawn, row.desired_version = True, None
     # After a restore, the signed admission brings the device back with the labels that it names.
     await session.execute(update(DeviceAdmission).filter_by(device_number=device.number).values(due_at=now()))

@@ -19,6 +19,8 @@ from maskwire.protocol.messages import (
     Release,
 )
 from maskwire.protocol.signing import Envelope
+from maskwire.resources.access import TEAM_LABEL
+from registry.auth.teams import prefix_of
 from registry.db.tables.base import now
 from registry.fleet.batches import DeviceRow
 from registry.fleet.devices import current_state
@@ -77,9 +79,10 @@ async def plan(
     ]
 
 
-def _recalled(device: DeviceRow, catalog: RolloutCatalog) -> dict[str, tuple[str | None, bool]]:
+def _recalled(device: DeviceRow, catalog: RolloutCatalog) -> dict[str, tuple[str | None, bool, bool]]:
+    own = (None, device.labels.get(TEAM_LABEL))
     return {
-        name: (row.version, row.withdrawn)
+        name: (row.version, row.withdrawn, row.withdrawn and not row.desired_version and prefix_of(name) not in own)
         for name, row in device.deployments.items()
         if row.withdrawn
         or any(each and catalog.takes_back(each, device.labels) for each in {row.rollout_id, row.loaded_rollout_id})

@@ -10,8 +10,9 @@ from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
 from registry.planning.catalog import load_release
 from registry.planning.targets import Recall, RolloutCatalog, RolloutFacts
 
-# By schema: the version that a device runs, and whether it has been told to give that up.
-_Recalled = Mapping[str, tuple[str | None, bool]]
+# By schema: the version that a device runs, whether it has been told to give that up, and whether it must give up the
+# whole schema, because it has left the schema's team.
+_Recalled = Mapping[str, tuple[str | None, bool, bool]]
 
 
 async def load_recalls(
@@ -28,7 +29,7 @@ async def load_recalls(
 
     recalls, releases = defaultdict[int, dict[str, Recall]](dict), dict[tuple[str, str], RolloutFacts | None]()
     for number, (labels, recalled) in devices.items():
-        for name, (running, is_withdrawn) in recalled.items():
+        for name, (running, is_withdrawn, has_left) in recalled.items():
             history = histories[number, name]
             standing = {
                 each.version: catalog.in_effect[each.rollout_id]
@@ -37,6 +38,8 @@ async def load_recalls(
             }
             undone = [each.version for each in history if catalog.takes_back(each.rollout_id, labels)]
             ran = (running, *(each.previous for each in history))
+            if has_left:
+                undone += [version for version in ran if version and version not in standing]
             earlier = (version for version in ran if version in standing or version not in undone)
             previous = None
             if version := next(filter(None, earlier), None):

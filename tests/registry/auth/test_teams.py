@@ -165,6 +165,24 @@ def test_a_moved_device_gives_up_the_old_teams_schemas_and_results(rig, teams):
     assert rig.client.device(device.id).revoked_at is None
 
 
+@pytest.mark.parametrize("team", ["客服_2", None])
+def test_a_moved_device_does_not_return_to_a_version_that_it_was_pinned_to(rig, teams, team):
+    ours, device = teams[0], teams[0].add_device()
+    for name in ("客服.pinned", "客服.unpinned"):
+        ours.publish(name, ticket())
+        pin = ours.client.pin(name, PinRequest("1.0.0", device=device.id))
+    rig.settle()
+    ours.client.unpin("客服.unpinned", pin.id)
+    ours.deploy("客服.unpinned", ticket("a"))
+    rig.deploy("客服.shared", ticket())
+    assert device.versions == {"客服.pinned": "1.0.0", "客服.unpinned": "1.1.0", "客服.shared": "1.0.0"}
+
+    rig.client.move_device(device.id, team)
+    rig.settle()
+    assert device.versions == ({} if team else {"客服.shared": "1.0.0"})
+    assert rig.client.device(device.id).in_sync
+
+
 @on_postgres
 def test_a_team_refers_only_to_its_own_schemas_and_to_those_it_was_given(rig, teams):
     ours, theirs = teams
