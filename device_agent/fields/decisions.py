@@ -34,6 +34,7 @@ class FieldDecider:
                 likely = (each for each in slot.candidates if each.probability > 0.05)
                 offers += [(slot, each, self._confidence(slot, each, rivals)) for each in likely]
         taken: dict[Slot, tuple[Candidate, float]] = {}
+        lost = defaultdict[Slot, float](float)
         holders = defaultdict[int, list[Slot]](list)  # by character
         for slot, candidate, confidence in sorted(offers, key=lambda offer: -offer[1].probability - offer[2]):
             characters = range(*candidate.span or (0, 0))
@@ -41,11 +42,11 @@ class FieldDecider:
             # A part of another value, such as the order number in a complaint, needs evidence enough of its own.
             is_nested = all(taken[other][0].span != candidate.span and other.node is not slot.node for other in others)
             must_choose = slot.node.kind == "chosen" and slot.node.required and not slot.node.nullable
-            if (
-                slot not in taken
-                and confidence >= GUESS / (1 + must_choose)
-                and (not others or (is_nested and confidence > 0.6))
-            ):
+            # A slot that has lost its likely value to another still offers its second choice, which will be flagged.
+            least = GUESS / (1 + must_choose) * (1 - lost[slot] if lost[slot] > 0.5 else 1)
+            if others and not (is_nested and confidence > 0.6):
+                lost[slot] += candidate.probability
+            elif slot not in taken and confidence >= least:
                 taken[slot] = candidate, confidence
                 for at in characters:
                     holders[at].append(slot)
