@@ -16,6 +16,7 @@ from maskwire_cli.render.output import progress
 
 _SCHEMAS = ("ticket", "ticket-zh", "air-conditioner")
 _SECOND_VERSION = "ticket-v2"
+_EXAMPLES = 19  # of each schema; with more, the device also calibrates, which would add minutes to the demo
 _SITES = {"berlin": 12, "shenzhen": 18}
 
 _REPAIR = "My name is Priya Nair. My laptop will not turn on, please repair it. Call me on 020 7946 0958."
@@ -44,8 +45,9 @@ class Tour:
         if model.parent != shell.folder:
             (shell.folder / self._model).symlink_to(model.absolute())
         for stem in (*_SCHEMAS, _SECOND_VERSION):
-            for name in (f"{stem}.json", f"{stem}.examples.jsonl"):
-                (shell.folder / name).write_bytes((files("maskwire_cli.examples") / name).read_bytes())
+            for name, count in ((f"{stem}.json", None), (f"{stem}.examples.jsonl", _EXAMPLES)):
+                lines = (files("maskwire_cli.examples") / name).read_bytes().splitlines(keepends=True)
+                (shell.folder / name).write_bytes(b"".join(lines[:count]))
         self._store = StoreReader(shell.folder / "device")
 
     def run(self) -> None:
