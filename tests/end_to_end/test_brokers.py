@@ -77,7 +77,7 @@ def test_a_broker_that_acknowledges_nothing_shows_on_both_sides_until_it_recover
 def test_two_agents_on_copies_of_one_store_are_shown_and_parted(stack, device, tmp_path):
     folder, agent = device
     original = StoreReader(folder).identity().device
-    copy = shutil.copytree(folder, tmp_path / "copy")
+    copy = shutil.copytree(folder, tmp_path / "copy", ignore=shutil.ignore_patterns("*.tmp"))  # the agent is writing
     twin = stack.start_agent(copy)
     stack.wait_until(lambda: problems(folder) == problems(copy) == ["copied"], "both agents know")
     assert "maskwire agent reenroll" in agent.log and "maskwire agent reenroll" in twin.log
