@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.servers.stack import MASKWIRE, error_line, run_maskwire
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def schema(tmp_path):

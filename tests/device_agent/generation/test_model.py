@@ -16,6 +16,8 @@ from device_agent.llama.engine import LlamaEngine
 from maskwire import BudgetError, Grammar, Vocabulary
 from tests.support.models import install
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[3] / "examples"
 TICKET = json.loads((EXAMPLES / "ticket.json").read_bytes())
 SENTENCE = "I'm Sara Kim and I need to cancel order D-20931. My number is 646-555-0101."

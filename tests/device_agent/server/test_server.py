@@ -21,6 +21,8 @@ from tests.support.models import install
 from tests.support.servers.processes import Process, wait_until
 from tests.support.servers.stack import MASKWIRE, clean_environment
 
+pytestmark = pytest.mark.slow
+
 KEY = "test-key"
 AIR = json.loads((Path(__file__).parents[3] / "examples" / "air-conditioner.json").read_bytes())
 CITY = {"type": "object", "properties": {"city": {"enum": ["Paris", "Rome", "北京"]}}, "required": ["city"]}

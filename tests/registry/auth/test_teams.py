@@ -23,6 +23,8 @@ from tests.support.fleet.registry import fields
 from tests.support.fleet.teams import Team
 from tests.support.tickets import ticket
 
+pytestmark = pytest.mark.slow
+
 on_postgres = pytest.mark.parametrize("location", [pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True)
 
 

@@ -36,6 +36,8 @@ from tests.support.fleet.registry import shared_rig
 from tests.support.fleet.resumed import ResumedRig
 from tests.support.tickets import ticket
 
+pytestmark = pytest.mark.slow
+
 TABLES = Base.metadata.sorted_tables
 
 

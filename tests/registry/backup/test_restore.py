@@ -24,6 +24,8 @@ from tests.support.fleet.registry import shared_rig
 from tests.support.fleet.resumed import ResumedRig
 from tests.support.tickets import ticket
 
+pytestmark = pytest.mark.slow
+
 LOST = ticket("urgent", "paid")
 EXAMPLES = [{"text": "你好", "document": {}}]
 
@@ -117,7 +119,6 @@ def test_an_upgrade_finds_the_versions_that_an_earlier_restore_lost(tmp_path):
     assert asyncio.run(upgrade()) == [{"1.7.0"}, set()]
 
 
-@pytest.mark.slow
 def test_an_import_skips_the_ids_and_ordinals_that_followed_the_export(lost, postgres, monkeypatch):
     async def restore():
         async with Database(url) as database:

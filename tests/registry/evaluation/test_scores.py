@@ -13,6 +13,8 @@ from registry.db.tables.evaluation import ModelWorker, Prediction, ScoreJob
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases, set_lifetimes
 from tests.support.fleet.registry import shared_rig
 
+pytestmark = pytest.mark.slow
+
 _numbers = itertools.count()
 
 

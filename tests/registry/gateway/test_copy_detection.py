@@ -24,6 +24,8 @@ from tests.support.fleet.rig import RigDevice
 from tests.support.fleet.visitor import Visitor
 from tests.support.tickets import ticket
 
+pytestmark = pytest.mark.slow
+
 HEARTBEAT = 61
 
 

@@ -17,6 +17,8 @@ from registry.rollouts.controller import RolloutController
 from tests.support.fleet.registry import shared_rig
 from tests.support.tickets import ticket
 
+pytestmark = pytest.mark.slow
+
 STAGES = [Stage(50, shadow=True), Stage(1), Stage(50), Stage(100)]
 
 
