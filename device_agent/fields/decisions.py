@@ -87,6 +87,8 @@ class FieldDecider:
         return next((span[0] for span in spans if span), float("inf"))
 
     def _result(self, slot: Slot) -> FieldResult:
+        if slot not in self._taken and _may_be_words(slot):
+            return _absent(0.0)
         if slot not in self._taken:
             # A number or a date that is in the text, and may be this field's, needs as much certainty as a value.
             return _absent(slot.absent, self.threshold if slot.node.kind == "converted" else SURE_OF_ABSENCE)
@@ -105,6 +107,13 @@ def _absent(confidence: float, needed: float = SURE_OF_ABSENCE) -> FieldResult:
     result = FieldResult(None, None, round(confidence, 4), False)
     is_sure = confidence >= needed
     return result if is_sure else result.flagged("uncertain", "the text may state this value, but it was not found")
+
+
+def _may_be_words(slot: Slot) -> bool:
+    """Returns whether a numeric field also allows any string. Only numbers are looked for, so words go unseen."""
+    node = slot.node
+    is_numeric = node.kind == "converted" and node.target in ("integer", "number") and node.source != "converted"
+    return is_numeric and "string" in node.summary.likely_types and not node.has_pattern
 
 
 def _rival_groups(reading: Reading) -> list[list[Slot]]:

@@ -78,3 +78,9 @@ def test_the_threshold_gives_the_precision_on_new_values(precision):
     threshold = threshold_for(guesses[:3000], precision)
     passed = [right for confidence, right in guesses[3000:] if confidence >= threshold]
     assert sum(passed) / len(passed) == pytest.approx(precision, abs=0.025)
+
+
+@pytest.mark.parametrize(("types", "review"), [(["string", "number", "null"], True), (["number", "null"], False)])
+def test_no_number_is_no_proof_of_absence_where_words_are_allowed(types, review):
+    field = FieldDecider(0.7).decide(Slot(field_tree({"type": types})))[""]
+    assert (field.value, field.review) == (None, review)
