@@ -80,13 +80,15 @@ class FieldDecider:
         return results or {pointer: _absent(min((slot.absent for slot in slots_of(reading)), default=1.0))}
 
     def _is_stated(self, item: Reading) -> bool:
-        return any(slot in self._taken for slot in slots_of(item))
+        return any(slot in self._taken or slot.is_too_deep for slot in slots_of(item))
 
     def _start(self, item: Reading) -> float:
         spans = (self._taken[slot][0].span for slot in slots_of(item) if slot in self._taken)
         return next((span[0] for span in spans if span), float("inf"))
 
     def _result(self, slot: Slot) -> FieldResult:
+        if slot.is_too_deep:
+            return _absent(0.0).flagged("budget", "the text may nest values deeper than Maskwire reads")
         if slot not in self._taken and _may_be_words(slot):
             return _absent(0.0)
         if slot not in self._taken:

@@ -33,6 +33,7 @@ class Slot:
     candidates: list[Candidate] = field(default_factory=list)
     missed: Evidence | None = None
     absent: float = 1.0  # the probability that the text states no value
+    is_too_deep: bool = False  # it stands for an object or an array that was not read
 
     def doubt_other_branches(self, union: FieldNode, branch: FieldNode) -> None:
         """Marks the options of a union's tag that do not fit `branch`, as only the members of that one are read."""

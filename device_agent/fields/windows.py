@@ -100,7 +100,12 @@ def _merge_slots(slots: Sequence[Slot], score: Callable[[Candidate], float]) -> 
         candidates = sorted({spell(each.value): each for each in candidates}.values(), key=score)
     for candidate in candidates:  # every window is another chance to see a value that is not there
         candidate.offset -= math.log(len(slots)) / 2
-    return Slot(slots[0].node, candidates[-MAX_CANDIDATES:], slots[0].missed)
+    return Slot(
+        slots[0].node,
+        candidates[-MAX_CANDIDATES:],
+        slots[0].missed,
+        is_too_deep=any(each.is_too_deep for each in slots),
+    )
 
 
 def _start(item: Reading, score: Callable[[Candidate], float], default: int) -> int:

@@ -32,7 +32,7 @@ from device_agent.fields.slots import (
 from maskwire.inspection.field_tree import FieldNode
 
 MAX_ITEMS = 512  # of one array in one window, which has no more tokens than this
-MAX_RECURSION = 8
+MAX_RECURSION, MAX_OBJECT_RECURSION = 8, 2  # the second is for an object that is no item
 SURE = 0.9  # the model is not asked about a field if the tagger's outcome is this likely
 _SHOWN_ITEMS = 8  # earlier items that the model sees
 _GO_ON = 0.1  # another item is read if the model gives it this probability
@@ -87,10 +87,15 @@ class PassageReader:
             reader = LeafReader(self.passage, node, self.tags, place, list(used))
             self._pending.append((reader, slot := Slot(node)))
             return slot
+        if node.recursion > MAX_RECURSION:
+            return Slot(node, is_too_deep=True)
         if node.kind == "array":
             return self._array(node, place, used)
-        if node.recursion and node.path[-1] is not None and not self._goes_on(node, place, "{"):
-            return MemberMap(node, {})
+        if node.recursion and node.path[-1] is not None:
+            if self._chance_of(place, "{") <= 0.5:
+                return MemberMap(node, {})
+            if node.recursion > MAX_OBJECT_RECURSION:
+                return Slot(node, is_too_deep=True)
         return self._object(node, place, used)
 
     def _object(self, node: FieldNode, place: AnswerPlace, used: list[TextSpan]) -> MemberMap:
@@ -126,7 +131,7 @@ class PassageReader:
         used = list(used)  # only later items avoid an item's words; other fields compete for them
         shown: list[str] = []
         opening, reached = f"{place.context}{place.lead}[", 1.0
-        for index in range(MAX_ITEMS if node.recursion <= MAX_RECURSION else 0):
+        for index in range(MAX_ITEMS):
             item = node.prefix[index] if index < len(node.prefix) else node.item
             if item is None or (item.kind == "written" and item is node.item):
                 break
@@ -147,7 +152,7 @@ class PassageReader:
             self._doubtful_items += more < _GO_ON and not self.tags.spans
             before = len(used)
             part = self._value(item, at, used)
-            question = self._pending[-1][0].question if isinstance(part, Slot) else None
+            question = self._pending[-1][0].question if item.kind in _LEAVES else None
             self._settle()
             for candidate in (candidate for slot in slots_of(part) for candidate in slot.candidates):
                 _add(
@@ -215,9 +220,6 @@ class PassageReader:
     def _chance_of(self, place: AnswerPlace, bracket: str) -> float:
         self.ask([question := Question(place.context, [place.refusals, [place.lead + bracket]])])
         return question.answers[1] / (sum(question.answers) + 1e-9)
-
-    def _goes_on(self, node: FieldNode, place: AnswerPlace, bracket: str) -> bool:
-        return node.recursion <= 2 and self._chance_of(place, bracket) > 0.5
 
     def _score(self, candidate: Candidate) -> float:
         return score(candidate.evidence, self.weights) + candidate.offset
