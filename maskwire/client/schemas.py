@@ -123,7 +123,7 @@ def example_bodies(given: _Examples) -> list[bodies.ExampleBody] | None:
         example = each if isinstance(each, Example) else example_from_json(each, f"example {number}")
         time = example.reference_time.isoformat() if example.reference_time else None
         place = example.place[-_MAX_PLACE_CHARS:] or None
-        found.append(bodies.ExampleBody(example.text, _raw_json(example.document), time, place))
+        found.append(bodies.ExampleBody(example.text, _raw_json(example.document), time, place, example.model_labelled))
     return found
 
 

@@ -26,20 +26,25 @@ class ExamplesError(MaskwireError):
 
 @dataclass(frozen=True)
 class Example:
-    """A text and its document. `place` says where it was read, such as "a.jsonl, line 3"; it is not compared."""
+    """A text and its document. `place` says where it was read, such as "a.jsonl, line 3"; it is not compared.
+
+    If a model wrote the document, it is `model_labelled`: it may be learned from, but nothing is scored against it.
+    """
 
     text: str
     document: Any
     reference_time: datetime | None = None  # when the text was written, for dates such as "tomorrow"
     place: str = field(default="", compare=False)
+    model_labelled: bool = field(default=False, kw_only=True)
 
     def to_json(self) -> dict[str, Any]:
         time = {"reference_time": self.reference_time.isoformat()} if self.reference_time else {}
-        return {"text": self.text, "document": self.document, **time}
+        mark = {"model_labelled": True} if self.model_labelled else {}
+        return {"text": self.text, "document": self.document, **time, **mark}
 
 
 def example_from_json(value: Any, place: str) -> Example:
-    """Reads one parsed {"text", "document", "reference_time"}. Other members are ignored."""
+    """Reads one parsed {"text", "document", "reference_time", "model_labelled"}. Other members are ignored."""
     if not isinstance(value, dict):
         raise ExamplesError(f"{place}: an example must be an object: {_FORM}")
     if missing := next((name for name in ("text", "document") if name not in value), None):
@@ -51,7 +56,9 @@ def example_from_json(value: Any, place: str) -> Example:
     except (TypeError, ValueError):
         expected = "a time such as 2026-03-01T09:30:00+08:00"
         raise ExamplesError(f'{place}: "reference_time" must be {expected}, not {jsontext.dumps(given):.80}') from None
-    return Example(text, value["document"], time, place)
+    if not isinstance(mark := value.get("model_labelled"), bool | None):
+        raise ExamplesError(f'{place}: "model_labelled" must be true or false, not {jsontext.dumps(mark):.80}')
+    return Example(text, value["document"], time, place, model_labelled=bool(mark))
 
 
 def parse_examples(source: str | bytes, name: str = "the examples") -> list[Example]:

@@ -39,10 +39,11 @@ class ExampleBody(Struct, omit_defaults=True):
     document: Any
     reference_time: str | None = None
     read_from: Annotated[str, Meta(max_length=MAX_NOTE_CHARS)] | None = None
+    model_labelled: bool = False
 
 
 class VersionExamples(Struct):
-    """The examples of a version, each as {"text", "document"} with an optional "reference_time"."""
+    """The examples of a version, each as {"text", "document"} with optional "reference_time" and "model_labelled"."""
 
     examples: list[Raw]
 

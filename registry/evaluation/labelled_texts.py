@@ -39,6 +39,10 @@ async def add(
     if not labelled:
         raise InvalidRequestError(f"there are no {_NOUNS[use]} to add")
     _check_limits(use, len(labelled), 0)
+    if use is LabelUse.CASE and (marked := next((each for each in labelled if each.model_labelled), None)):
+        raise InvalidRequestError(
+            f"nothing was saved, because {marked.place or 'a case'} is model-labelled, and no score counts such labels"
+        )
     async with database.read() as session:
         target = await versions.find(session, name, version)
         text = (await references.sources(session, [target.id]))[target.id]
