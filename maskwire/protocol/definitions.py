@@ -17,6 +17,9 @@ MAX_SENT_BYTES = 120 * 1024
 MAX_MESSAGE_BYTES = 4 * 1024 * 1024
 MAX_ENVELOPE_BYTES = 16 * 1024 * 1024
 MAX_BLOB_BYTES = 256 * 1024 * 1024
+MAX_MODEL_BYTES = 64 * 1024**3
+MAX_MODEL_ROLES = 8
+MAX_COUNTED_MODELS = 8
 MAX_SETTINGS_BYTES = 4 * 1024
 MAX_EXAMPLES_BYTES = 16 * 1024 * 1024
 MAX_VERSION_FILES = 4
@@ -35,6 +38,8 @@ PROOF_SCHEME = "Maskwire-Device"
 PROOF_SECONDS = 120
 # A kind of file that belongs to a version.
 EXAMPLES = "examples"
+# The role of the model that reads texts and writes documents.
+LANGUAGE = "language"
 
 # A name goes into URLs and command lines, so it starts with a letter or digit (of any script) and holds no separator.
 _NAME = r"^[^\W_][\w.-]{0,127}$(?!\n)"

@@ -32,6 +32,9 @@ _FieldName = Annotated[str, Meta(max_length=MAX_FIELD_CHARS, pattern=r"^(/[^\x00
 _FieldCounter = Annotated[str, Meta(max_length=MAX_VALUE_CHARS + 1, pattern=r"^[^\x00-\x1f]+$(?!\n)")]
 _FieldCounters = Annotated[dict[_FieldCounter, Count], Meta(max_length=2 * len(FIELD_COUNTERS) + MAX_FIELD_VALUES)]
 _FormatList = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(max_length=32)]
+ModelSize = Annotated[int, Meta(ge=1, le=definitions.MAX_MODEL_BYTES)]
+ModelUsage = Annotated[dict[Digest, Counters], Meta(max_length=definitions.MAX_COUNTED_MODELS)]
+_BY_ROLE = Meta(max_length=definitions.MAX_MODEL_ROLES)
 
 BSDIFF4 = "bsdiff4"
 ZLIB = "zlib"
@@ -117,10 +120,36 @@ class Problem(WireRecord, frozen=True):
     schema: SchemaName | None = None
 
 
+class DesiredModel(WireRecord, frozen=True):
+    """A model's file, which a device downloads over HTTP. A language model has a vocabulary and a base fingerprint."""
+
+    name: SchemaName
+    sha256: Digest
+    size: ModelSize
+    vocabulary: Digest | None = None
+    base: Label | None = None
+
+
+class ModelSwitch(WireRecord, frozen=True):
+    """What a device should run once it has swapped its language model. It installs all of it with that model."""
+
+    vocabulary: Digest
+    pack: DesiredFile | None = None
+    schemas: Annotated[dict[SchemaName, Assignment], Meta(max_length=MAX_SCHEMAS)] = field(default_factory=dict)
+    lacking: tuple[Problem, ...] = ()
+    attachments: Attachments = field(default_factory=dict)
+
+    def files(self) -> list[DesiredFile]:
+        return _files(self.pack, self.schemas, self.attachments)
+
+
 class DesiredState(SignedMessage, frozen=True):
-    """What one device should run. A schema that it does not name stays as it is.
+    """What one device should run. A schema, or a model's role, that it does not name stays as it is.
 
     The device gives up its version of each `withdrawn` schema: for the one in `schemas`, or else for none.
+
+    In `models`, None means the device's own model. The other fields are for the model that the device last reported, so
+    its schemas are updated during a long download. While that is not the desired language model, `switch` is given too.
     """
 
     payload_type = "application/vnd.maskwire.state.v1+json"
@@ -136,9 +165,12 @@ class DesiredState(SignedMessage, frozen=True):
     issued: Count = 0  # the registry's time in milliseconds; the device echoes it, in case the registry was restored
     attachments: Attachments = field(default_factory=dict)
     withdrawn: Annotated[tuple[SchemaName, ...], Meta(max_length=2 * MAX_SCHEMAS)] = ()
+    models: Annotated[dict[Code, DesiredModel | None], _BY_ROLE] = field(default_factory=dict)
+    switch: ModelSwitch | None = None
 
     def files(self) -> list[DesiredFile]:
-        return _files(self.pack, self.schemas, self.attachments)
+        """Returns every file but the models."""
+        return [*_files(self.pack, self.schemas, self.attachments), *(self.switch.files() if self.switch else ())]
 
 
 class FactoryState(SignedMessage, frozen=True):
@@ -172,12 +204,16 @@ class AdmissionRequest(SignedMessage, frozen=True):
 
 
 class Formats(WireRecord, frozen=True):
-    """The formats and the kinds of a version's `files` that a device reads, and whether it reads a state in `parts`."""
+    """The formats and the kinds of a version's `files` that a device reads, and whether it reads a state in `parts`.
+
+    `models` lists the roles for which it can download, test and swap a model.
+    """
 
     artifact: _FormatList
     pack: _FormatList
     parts: bool = False
     files: Annotated[tuple[Code, ...], Meta(max_length=32)] = ()
+    models: Annotated[tuple[Code, ...], _BY_ROLE] = ()
 
 
 class AppliedVersion(WireRecord, frozen=True):
@@ -191,6 +227,33 @@ class AppliedVersion(WireRecord, frozen=True):
     files: Annotated[dict[Code, Digest], Meta(max_length=MAX_VERSION_FILES)] = field(default_factory=dict)
 
 
+class AppliedModel(WireRecord, frozen=True):
+    """A model from the registry that a device runs."""
+
+    name: SchemaName
+    sha256: Digest
+
+
+class OwnModel(WireRecord, frozen=True):
+    """The model that a device's operator gave it, to which a rollback may return. It may have no file."""
+
+    vocabulary: Digest
+    sha256: Digest | None = None
+    base: Label | None = None
+
+
+class ModelProgress(WireRecord, frozen=True):
+    """How far a device is with a desired model that it does not run yet. `sha256` is None for its own model.
+
+    `stage` is "downloading", "checking" or "waiting" (for the model's artifacts). After an `error`, it tries again.
+    """
+
+    sha256: Digest | None
+    stage: Code
+    received: Annotated[int, Meta(ge=0, le=definitions.MAX_MODEL_BYTES)] = 0
+    error: Problem | None = None
+
+
 class Usage(WireRecord, frozen=True):
     """The totals that applications counted for one version, since the device first ran it."""
 
@@ -201,8 +264,8 @@ class Usage(WireRecord, frozen=True):
 
 
 Usages = Annotated[tuple[Usage, ...], Meta(max_length=definitions.MAX_COUNTED_VERSIONS)]
-_HELD_PER_SCHEMA = (definitions.PREVIOUS_ARTIFACTS_KEPT + 4) * (1 + MAX_VERSION_FILES)
-_MAX_HELD = MAX_SCHEMAS * _HELD_PER_SCHEMA + 2 * definitions.MAX_ATTACHMENTS + 2
+_HELD_PER_SCHEMA = (definitions.PREVIOUS_ARTIFACTS_KEPT + 6) * (1 + MAX_VERSION_FILES)
+_MAX_HELD = MAX_SCHEMAS * _HELD_PER_SCHEMA + 4 * definitions.MAX_ATTACHMENTS + 4
 
 
 class Report(SignedMessage, frozen=True):
@@ -225,10 +288,15 @@ class Report(SignedMessage, frozen=True):
     problems: Annotated[tuple[Problem, ...], Meta(max_length=2 * MAX_SCHEMAS + definitions.MAX_ATTACHMENTS + 8)] = ()
     refused: Counters = field(default_factory=dict)
     stopping: bool = False
-    model: Digest | None = None  # the SHA-256 of the model file
+    model: Digest | None = None  # the SHA-256 of the language model that it runs
     usage: Usages = ()
     admission: bytes | None = None  # an encoded envelope that answers an AdmissionRequest
     run: definitions.RunId | None = None  # random, and new each time the agent starts
+    base: Label | None = None  # the base fingerprint of the language model that it runs
+    models: Annotated[dict[Code, AppliedModel], _BY_ROLE] = field(default_factory=dict)
+    own_model: OwnModel | None = None  # given while it runs a language model from the registry
+    model_progress: Annotated[dict[Code, ModelProgress], _BY_ROLE] = field(default_factory=dict)
+    model_usage: ModelUsage = field(default_factory=dict)  # the totals of all schemas, by the model's SHA-256
 
 
 class FetchRequest(SignedMessage, frozen=True):
