@@ -17,7 +17,7 @@ from compiler_worker.sources.parsed_file import SchemaSourceError
 from compiler_worker.sources.reading import parse_file
 from compiler_worker.sources.wrappers import require_schema, select_pointer, unwrap_schema
 
-__all__ = ["ConvertedSchema", "SchemaSourceError", "convert_schema"]
+__all__ = ["ConvertedSchema", "SchemaSourceError", "convert_schema", "split_source"]
 
 
 def convert_schema(
@@ -41,7 +41,7 @@ def convert_schema(
     if not isinstance(source, str | os.PathLike):
         hint = "; a schema that is already a dict needs no conversion" * isinstance(source, dict)
         raise TypeError(f"source must be a Pydantic class or a file's path, not {type(source).__name__}{hint}")
-    path, name, pointer = _split(os.fspath(source))
+    path, name, pointer = split_source(os.fspath(source))
     if path.suffix.lower() in LANGUAGES:
         if pointer:
             raise SchemaSourceError(f"{path}: #/POINTER works only for JSON and YAML; choose a type, as {path}:TYPE")
@@ -57,7 +57,7 @@ def convert_schema(
     return ConvertedSchema(with_deferred(bundler.schema(), defer), tuple(dict.fromkeys(warnings)))
 
 
-def _split(source: str) -> tuple[Path, str | None, str | None]:
+def split_source(source: str) -> tuple[Path, str | None, str | None]:
     """Returns the path, the type's name and the pointer. The name of an existing file is never split."""
     if not isfile(source):
         file, mark, pointer = source.partition("#/")
