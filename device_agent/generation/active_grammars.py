@@ -1,11 +1,11 @@
 """Opens the grammars that are active in a device's store, when they are first needed."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from device_agent.errors import UnknownSchema
-from device_agent.store.reader import ActiveSchema, Snapshot, StoredExamples, StoreReader
+from device_agent.store.reader import ActiveSchema, Snapshot, StoredExamples, StoreReader, read_version_file
 from device_agent.telemetry.observer import ShadowCandidate
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.labels.examples import Example
@@ -21,6 +21,7 @@ class Pinned:
     model_path: Path | None = None
     shadow: ShadowCandidate | None = None
     stored_examples: StoredExamples | None = None
+    adapter: bytes | None = field(default=None, repr=False)  # the version's adapter for the device's base model
 
     @property
     def examples(self) -> tuple[Example, ...]:
@@ -37,6 +38,7 @@ class ActiveGrammars:
         self._vocabulary: tuple[Path, Vocabulary] | None = None
         self._open: dict[Path, Grammar] = {}
         self._examples: dict[Path, StoredExamples] = {}
+        self._adapters: dict[Path, bytes] = {}
 
     def get(self, name: str) -> Pinned:
         """Returns the active version of the schema `name`, or raises UnknownSchema."""
@@ -68,7 +70,12 @@ class ActiveGrammars:
             self._examples = {other: examples for other, examples in self._examples.items() if other in wanted}
             self._examples[path] = StoredExamples(path)
         examples = self._examples[path] if path else None
-        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow, examples)
+        if (path := active.adapter_path) and path not in self._adapters:
+            wanted = {schema.adapter_path for schema in snapshot.schemas.values()}
+            self._adapters = {other: data for other, data in self._adapters.items() if other in wanted}
+            self._adapters[path] = read_version_file(path, "adapter")
+        adapter = self._adapters[path] if path else None
+        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow, examples, adapter)
 
     def _candidate(self, shadow: ActiveSchema, vocabulary: Vocabulary) -> ShadowCandidate | None:
         try:

@@ -84,7 +84,14 @@ class Generator(AbstractContextManager["Generator"]):
         learned = self.store.directory / LEARNED
         on_error = functools.partial(self._observer.count_error, pinned.name, pinned.version)
         return RegisteredSchema(
-            pinned.name, pinned.version, self._uplink, observe, lambda: pinned.examples, learned, on_error
+            pinned.name,
+            pinned.version,
+            self._uplink,
+            observe,
+            lambda: pinned.examples,
+            learned,
+            on_error,
+            pinned.adapter,
         )
 
     def score(self, result: Result, quality: float) -> None:

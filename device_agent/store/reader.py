@@ -61,10 +61,22 @@ class ActiveSchema:
     settings: dict[str, Any]
     shadow: "ActiveSchema | None" = None
     examples_path: Path | None = None  # of JSON Lines
+    adapter_path: Path | None = None  # of a GGUF file, if the version has an adapter for the device's base model
 
     def examples(self) -> tuple[Example, ...]:
         """Reads the version's examples. Raises FormatError if their file is damaged, or is gone after an update."""
         return StoredExamples(self.examples_path).items if self.examples_path else ()
+
+
+def read_version_file(path: Path, what: str) -> bytes:
+    """Reads a file that is named by its hash. Raises FormatError if it is missing or damaged."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise FormatError(f"cannot open the {what} {path}: {error.strerror}") from error
+    if sha256_hex(data) != path.name:
+        raise FormatError(f"the file of the {what}, {path}, is damaged; the agent fetches it again")
+    return data
 
 
 class StoredExamples:
@@ -72,13 +84,7 @@ class StoredExamples:
 
     def __init__(self, path: Path) -> None:
         """Raises FormatError if the file is missing or damaged."""
-        self.sha256 = path.name
-        try:
-            self._data = path.read_bytes()
-        except OSError as error:
-            raise FormatError(f"cannot open the examples {path}: {error.strerror}") from error
-        if sha256_hex(self._data) != self.sha256:
-            raise FormatError(f"the examples {path} are damaged; the agent fetches them again")
+        self.sha256, self._data = path.name, read_version_file(path, "examples")
 
     def __len__(self) -> int:
         return self._data.count(b"\n")
@@ -127,8 +133,9 @@ class Store:
     def _active(self, installed: InstalledArtifact, shadow: InstalledArtifact | None = None) -> ActiveSchema:
         blob, candidate = installed.artifact, self._active(shadow) if shadow else None
         examples = self._path(installed.files[EXAMPLES]) if EXAMPLES in installed.files else None
+        adapter = self._path(installed.adapter) if installed.adapter else None
         facts = blob.sha256, blob.size, installed.settings
-        return ActiveSchema(installed.version, self._path(blob), *facts, candidate, examples)
+        return ActiveSchema(installed.version, self._path(blob), *facts, candidate, examples, adapter)
 
     def _read(self, kind: type[_File]) -> _File:
         if not (self.directory / IDENTITY).is_file():

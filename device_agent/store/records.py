@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import field
 
-from maskwire.protocol.definitions import AttachmentName, DeviceId, Digest, SchemaName, VersionText
+from maskwire.protocol.definitions import ADAPTER, AttachmentName, DeviceId, Digest, SchemaName, VersionText
 from maskwire.protocol.messages import Blob, Problem, PublicKey, Ranges, Usages, WireRecord
 from maskwire.protocol.signing import Envelope
 
@@ -19,10 +19,14 @@ class StoredRecord(WireRecord, frozen=True):
 
 
 class ModelFile(WireRecord, frozen=True):
-    """A model's hash and file metadata. The model is read again only when the metadata changes."""
+    """A model's hash and file metadata. The model is read again only when the metadata changes.
+
+    `base` is the fingerprint of its base model, which decides the adapters that it can use.
+    """
 
     sha256: Digest
     stamp: tuple[int, ...]
+    base: str | None = None
 
 
 class DeviceIdentity(StoredRecord, frozen=True):
@@ -56,6 +60,11 @@ class InstalledArtifact(WireRecord, frozen=True):
 
     def blobs(self) -> list[Blob]:
         return [self.artifact, *self.files.values()]
+
+    @property
+    def adapter(self) -> Blob | None:
+        """The version's adapter. A device is sent only the one for its own base model."""
+        return next((blob for kind, blob in self.files.items() if kind.startswith(ADAPTER)), None)
 
 
 class ManifestEntry(WireRecord, frozen=True):

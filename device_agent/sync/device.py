@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from device_agent.store import spool
 from device_agent.store.interface import DeviceStorage
-from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Ledger, StoredCredentials
+from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Ledger, ModelFile, StoredCredentials
 from device_agent.sync import trust
 from device_agent.sync.updater import BlobSource, Updater
 from maskwire.matching.file_format import ARTIFACT_FORMAT, PACK_FORMAT
@@ -34,6 +34,11 @@ COUNTER_BLOCK = 1000
 HEARTBEAT_JITTER = 0.1
 
 log = logging.getLogger(__name__)
+
+
+def formats_for(model: ModelFile | None) -> messages.Formats:
+    """Returns what a device with this model reads. It is sent only the adapters for that model's base."""
+    return FORMATS.for_base(model.base if model else None)
 
 
 @functools.cache
@@ -249,7 +254,7 @@ class DeviceSync:
             issued=accepted.state.issued if accepted else 0,
             key_list=self.anchor.number,
             vocabulary=identity.vocabulary,
-            formats=FORMATS,
+            formats=formats_for(identity.model_file),
             agent=agent_version(),
             model=identity.model_file.sha256 if identity.model_file else None,
             schemas=schemas,

@@ -17,7 +17,7 @@ from device_agent.store.reader import BLOBS, FACTORY, FILES, IDENTITY, KEY, Stor
 from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Ledger, Manifest
 from device_agent.store.writer import CERTIFICATE, INCOMING, LOCK, StoreWriter
 from device_agent.sync import model_info, trust
-from device_agent.sync.device import FORMATS
+from device_agent.sync.device import formats_for
 from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import Label, sha256_hex
 from maskwire.protocol.messages import EnrolmentRequest
@@ -75,8 +75,9 @@ def token_root_fingerprint(token: str) -> str:
 def signed_request(key: SigningKey, token: str, identity: DeviceIdentity, copy_of: str | None = None) -> Envelope:
     """Returns an enrolment request, which proves that the device holds `key` and `token`."""
     tag = enrolment_tag(sha256_hex(token.encode()), key.public)
+    formats = formats_for(identity.model_file)
     return key.sign(
-        EnrolmentRequest(key.public, tag, identity.name, identity.vocabulary, FORMATS, identity.accepts, copy_of)
+        EnrolmentRequest(key.public, tag, identity.name, identity.vocabulary, formats, identity.accepts, copy_of)
     )
 
 

@@ -1,8 +1,8 @@
 """Decides what a device must do next to reach its desired state. It does no I/O: the caller runs each step.
 
 A desired state names files: the vocabulary pack, each schema's active and shadow artifacts, the other files of each
-active version (its examples), and attachments. Each file moves through these states on its own, so one failure does not
-block the others:
+active version (examples, adapter), and attachments. Each file moves through these states on its own, so one failure
+does not block the others:
 
     not held --ObtainStep, by each transfer in turn--> held --InstallStep--> in the manifest
         ^  all transfers failed: wait, try again         |  failed its checks: wait, try again
@@ -54,7 +54,7 @@ class WantedFile(NamedTuple):
     @property
     def title(self) -> str:
         title = f"{self.name} {self.release.version}" if self.release else self.name or "the vocabulary pack"
-        return f"the {self.kind} of {title}" if self.kind else title
+        return f"the {self.kind.partition('_')[0]} of {title}" if self.kind else title
 
 
 class ObtainStep(NamedTuple):

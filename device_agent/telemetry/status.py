@@ -1,16 +1,22 @@
 """Collects what `maskwire agent status` shows. It only reads the store, so the agent need not be running."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from device_agent.store.reader import StoredExamples, StoreReader
+from device_agent.store.records import Manifest
 from device_agent.uplink.outbox import Outbox
 from maskwire import FormatError
 from maskwire.protocol.definitions import EXAMPLES, one_line
-from maskwire.protocol.messages import DesiredState, Problem, Usage
+from maskwire.protocol.messages import Blob, DesiredState, Problem, Usage
 
 
 class StoredSchemaStatus(msgspec.Struct):
-    """One installed schema. `arrival` is "patch", "whole" or "held". `transferred` is in bytes, with the examples."""
+    """One installed schema. `arrival` is "patch", "whole" or "held". `transferred` is in bytes, with all its files.
+
+    With an `adapter_path`, texts are read with that adapter, and otherwise with the examples.
+    """
 
     version: str
     path: str
@@ -22,6 +28,7 @@ class StoredSchemaStatus(msgspec.Struct):
     shadow_version: str | None
     examples: int
     examples_path: str | None
+    adapter_path: str | None
 
 
 class StoreStatus(msgspec.Struct):
@@ -46,9 +53,9 @@ def read_status(store: StoreReader) -> StoreStatus:
     identity, ledger, manifest = store.identity(), store.ledger(), store.manifest()
     state = msgspec.json.decode(ledger.state, type=DesiredState) if ledger.state else None
     problems = []
-    for name, blob in [(None, manifest.pack), *((n, entry.active.artifact) for n, entry in manifest.schemas.items())]:
+    in_use = [(manifest.pack, "the vocabulary pack", None), *_schema_files(manifest)]
+    for blob, what, name in in_use:
         if blob and (damage := store.damage(blob)):
-            what = f"the artifact of {name}" if name else "the vocabulary pack"
             problems.append(
                 Problem("damaged", one_line(f"{what} is damaged, and the agent will fetch it again: {damage}"), name)
             )
@@ -85,6 +92,7 @@ def read_status(store: StoreReader) -> StoreStatus:
                 shadow_version=entry.shadow.version if entry.shadow else None,
                 examples=counts.get(name, 0),
                 examples_path=str(examples[name]) if name in examples else None,
+                adapter_path=str(store.blob_path(entry.active.adapter.sha256)) if entry.active.adapter else None,
             )
             for name, entry in manifest.schemas.items()
         },
@@ -93,3 +101,9 @@ def read_status(store: StoreReader) -> StoreStatus:
         refused=ledger.refused,
         usage=list(ledger.usage),
     )
+
+
+def _schema_files(manifest: Manifest) -> Iterator[tuple[Blob | None, str, str]]:
+    for name, entry in manifest.schemas.items():
+        yield entry.active.artifact, f"the artifact of {name}", name
+        yield entry.active.adapter, f"the adapter of {name}", name

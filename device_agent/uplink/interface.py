@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -71,6 +71,7 @@ class RegisteredSchema:
     examples: Callable[[], Sequence["Example"]] = tuple  # reads the version's examples
     cache_dir: Path | None = None  # for what is learned from examples
     on_error: Callable[[], None] | None = None
+    adapter: bytes | None = field(default=None, repr=False)  # the version's; it may be for another base model
 
 
 @contextmanager

@@ -36,8 +36,9 @@ PREVIOUS_ARTIFACTS_KEPT = 4
 DEFAULT_HEARTBEAT_SECONDS = 60
 PROOF_SCHEME = "Maskwire-Device"
 PROOF_SECONDS = 120
-# A kind of file that belongs to a version.
+# The kinds of file that belong to a version. An adapter's kind goes on with the start of its base model's fingerprint.
 EXAMPLES = "examples"
+ADAPTER = "adapter_"
 # The role of the model that reads texts and writes documents.
 LANGUAGE = "language"
 
@@ -94,6 +95,11 @@ def proof_target(target: str) -> str:
 def sha256_hex(data: bytes | memoryview) -> str:
     """Returns the SHA-256 hash as 64 hex digits."""
     return hashlib.sha256(data).hexdigest()
+
+
+def adapter_kind(base: str) -> str:
+    """Returns the kind of a version's file that is the adapter for the base model with this fingerprint."""
+    return f"{ADAPTER}{base[:24]}"
 
 
 def check_name(name: str) -> str:

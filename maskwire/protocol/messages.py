@@ -9,6 +9,7 @@ import zlib
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from maskwire.errors import MaskwireError
 from maskwire.protocol import definitions
@@ -214,6 +215,11 @@ class Formats(WireRecord, frozen=True):
     parts: bool = False
     files: Annotated[tuple[Code, ...], Meta(max_length=32)] = ()
     models: Annotated[tuple[Code, ...], _BY_ROLE] = ()
+
+    def for_base(self, base: str | None) -> Self:
+        """Returns these formats, asking only for the adapters of the base model with this fingerprint, if any."""
+        others = [kind for kind in self.files if not kind.startswith(definitions.ADAPTER)]
+        return replace(self, files=(*others, *([definitions.adapter_kind(base)] if base else [])))
 
 
 class AppliedVersion(WireRecord, frozen=True):

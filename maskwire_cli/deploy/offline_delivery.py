@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from device_agent.store.reader import FACTORY, FILES, IDENTITY, KEY, StoreError, encode_record, protect_folder
 from device_agent.store.records import DEFAULT_STORE_LIMIT, STORE_FORMAT, FactoryImage
 from device_agent.sync import model_info, trust
-from device_agent.sync.device import FORMATS
+from device_agent.sync.device import formats_for
 from device_agent.sync.enrolment import DeviceOptions, EnrolmentError, token_root_fingerprint
 from device_agent.sync.factory import STARTER
 from maskwire.client import Client
@@ -30,9 +30,10 @@ def make_image(
         raise EnrolmentError("--model-path must be absolute")
     with Client(url or client.url, token) as device_client:
         registry = device_client.url
-    model, _, vocabulary = choices.examine()
+    model, model_file, vocabulary = choices.examine()
 
-    envelope = client.starter(StarterRequest(vocabulary, FORMATS, dict(choices.accepts), sha256_hex(token.encode())))
+    request = StarterRequest(vocabulary, formats_for(model_file), dict(choices.accepts), sha256_hex(token.encode()))
+    envelope = client.starter(request)
     starter = envelope.verify(FactoryState, trust.pin(envelope.keys, root).online)
     image = FactoryImage(
         STORE_FORMAT,

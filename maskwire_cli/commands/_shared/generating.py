@@ -7,7 +7,7 @@ from typing import Unpack
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.model import DEFAULT_CONTEXT, Model
-from device_agent.store.reader import StoredExamples, StoreReader
+from device_agent.store.reader import StoredExamples, StoreReader, read_version_file
 from maskwire import Grammar, MaskwireError, Vocabulary
 from maskwire.jsontools import jsontext
 from maskwire.labels.example_checks import check_examples
@@ -30,7 +30,8 @@ def pin_from_device(directory: Path, name: str, begun_with: str | None = None) -
             progress(f"The device now runs {name} {active.version}; this run began with {begun_with}, and keeps it.")
             grammar = Grammar.open(store.blob_path(kept.artifact.sha256), active.grammar.vocabulary)
             examples = StoredExamples(store.blob_path(kept.files[EXAMPLES].sha256)) if EXAMPLES in kept.files else None
-            return Pinned(name, kept.version, grammar, active.model_path, stored_examples=examples)
+            adapter = read_version_file(store.blob_path(kept.adapter.sha256), "adapter") if kept.adapter else None
+            return Pinned(name, kept.version, grammar, active.model_path, stored_examples=examples, adapter=adapter)
     raise MaskwireError(
         f"cannot resume: the device no longer holds {name} {begun_with}, which the run began with; use another --output"
     )

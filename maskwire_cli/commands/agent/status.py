@@ -28,6 +28,7 @@ def command(directory: Path, as_json: bool) -> None:
         + (f", replacing {schema.previous_version}" if schema.previous_version else "")
         + (f"; {schema.shadow_version} runs in its shadow" if schema.shadow_version else "")
         + (f"; examples: {schema.examples:,}" if schema.examples else "")
+        + ("; uses its adapter" if schema.adapter_path else "")
         for name, schema in found.schemas.items()
     ]
     problems = [f"problem: {problem.detail}" for problem in found.problems if problem not in damaged[:1]]
