@@ -41,6 +41,8 @@ def check(task: CheckTask) -> tuple[bytes, ProofCache]:
         previous = comparer.load(report.previous)
         report.changes = changes.between(previous[0], schema)
         report.warnings += unchecked_definitions(previous, (schema, references))
+    if outdated := report.outdated:
+        outdated.changes = changes.between(comparer.load(outdated.base)[0], comparer.load(outdated.newer)[0])
     verdicts = [(*pair, verdict) for pair, verdict in comparer.verdicts.items()]
     return msgspec.json.encode(avoid_lost_versions(task, report)), ProofCache(warnings, verdicts)
 

@@ -31,16 +31,20 @@ class SchemaCalls(RegistryConnection):
         reason: str | None = None,
         origin: SchemaOrigin | None = None,
         *,
+        base: str | None = None,
         examples: _Examples = None,
         add_examples: _Examples = None,
     ) -> JobInfo:
         """Start to publish. The job's result has `version`. If the schema is refused, `wait` raises PublishRefused.
 
+        `base` is the version that you started from: the schema is refused if someone has published after it.
         The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
         Each is a list of `Example`s or of dicts, or the path of a JSON Lines file. Examples reach every device.
         """
         sent, added = example_bodies(examples), example_bodies(add_examples)
-        body = bodies.PublishRequest(_raw_json(schema), version, reason, origin, examples=sent, add_examples=added)
+        body = bodies.PublishRequest(
+            _raw_json(schema), version, reason, origin, base=base, examples=sent, add_examples=added
+        )
         return self._post(f"{schema_path(name)}/versions", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
     def check(
@@ -49,12 +53,13 @@ class SchemaCalls(RegistryConnection):
         schema: object,
         version: str | None = None,
         *,
+        base: str | None = None,
         examples: _Examples = None,
         add_examples: _Examples = None,
     ) -> JobInfo:
         """Start a dry run of `publish`. The job's result has `check`, even if the schema would be refused."""
         sent, added = example_bodies(examples), example_bodies(add_examples)
-        body = bodies.CheckRequest(_raw_json(schema), version, examples=sent, add_examples=added)
+        body = bodies.CheckRequest(_raw_json(schema), version, base=base, examples=sent, add_examples=added)
         return self._post(f"{schema_path(name)}/checks", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
     def diff(self, name: str, old: str, new: str = "latest") -> JobInfo:

@@ -59,13 +59,21 @@ class SchemaChange(Struct):
     description: str
 
 
+class OutdatedBase(Struct):
+    """The author started from `base`, but the new version would follow `newer`, which has the `changes`."""
+
+    base: str
+    newer: str
+    changes: list[SchemaChange] = []
+
+
 class CheckReport(Struct, kw_only=True):
     """Whether a schema may be published, and as which `version`. `step` is the size of the change from `previous`.
 
     `checked` maps each compared version to the number of devices that run it, and `findings` has the comparisons that
     failed. If the schema itself is invalid, `pointer` is the place at fault. Any `loosenings` make it a major version.
     `results_may_change` names the changes to the prompt, the settings and the examples. `examples` is the number of
-    examples that the new version has.
+    examples that the new version has. `outdated` is set if it is refused because of the request's `base`.
     """
 
     admitted: bool
@@ -82,6 +90,7 @@ class CheckReport(Struct, kw_only=True):
     changes: list[SchemaChange] = []
     warnings: list[str] = []
     examples: int = 0
+    outdated: OutdatedBase | None = None
 
 
 class DiffReport(Struct):

@@ -48,13 +48,17 @@ class VersionExamples(Struct):
     examples: list[Raw]
 
 
-class _WithExamples(Struct, kw_only=True):
+class _CheckOptions(Struct, kw_only=True):
+    base: str | None = None
     examples: list[ExampleBody] | None = None
     add_examples: list[ExampleBody] | None = None
 
 
-class CheckRequest(_WithExamples, forbid_unknown_fields=True):
+class CheckRequest(_CheckOptions, forbid_unknown_fields=True):
     """A schema to check. Without `version`, the registry computes the version number.
+
+    `base` is the version that the author started from. The new version continues that major, and is refused if it would
+    follow any other version, such as one that a colleague has published since.
 
     The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
     Examples reach every device that runs the version.

@@ -1,7 +1,7 @@
 """Decides from a schema's history whether a new schema may be published, and which version number it gets.
 
-The new schema continues the major version that the author states, or else that of the latest version. The *previous*
-version is the highest one of that major. Then:
+The new schema continues the major version that the author states, or else that of the *base* (the version that the
+author started from), or else that of the latest version. The *previous* version is the highest one of that major. Then:
 
 - The step is a patch if the new schema is equivalent to the previous version. It is a minor if every version of that
   major can read all that the new schema writes. Otherwise it is a major. It is also a major if it lets more data leave
@@ -11,6 +11,7 @@ version is the highest one of that major. Then:
   runs. A version of another major counts only if the previous version was compatible with it, so a break that was
   accepted once is not refused again. The verdict "unknown" counts as a failure.
 - Stating a new major version allows any change. Stating a smaller step than the change needs is refused.
+- A schema is refused if it would follow another version than its base, because it could drop that version's changes.
 """
 
 from collections.abc import Iterator
@@ -27,6 +28,7 @@ from maskwire.resources.checks import (
     CompatibilityFinding,
     Direction,
     Mode,
+    OutdatedBase,
     PrivacyLoosening,
     Status,
 )
@@ -87,12 +89,16 @@ class PastVersion(Struct, frozen=True):
 
 
 class VersionHistory(Struct, frozen=True):
-    """A schema's versions at one instant. `revision` rises with every change that could alter a decision."""
+    """A schema's versions at one instant. `revision` rises with every change that could alter a decision.
+
+    `base` is the version that the author of the new schema started from, if that is known.
+    """
 
     name: str
     mode: Mode
     versions: list[PastVersion]
     revision: int = 0
+    base: str | None = None
 
     def find_duplicate(self, sha256: str, stated: str | None, examples: str | None = None) -> str | None:
         """Returns the version that already has this content, if any. Raises if the stated number cannot be used.
@@ -126,6 +132,11 @@ class VersionHistory(Struct, frozen=True):
         running = sorted((past for past in self.versions if past.devices), key=lambda past: -past.devices)
         return list(dict.fromkeys([major[0], *running, *major]))
 
+    def needed(self, stated: str | None) -> set[str]:
+        """Returns the versions whose schemas a check reads: the relevant ones, and those that show a missed change."""
+        around_base = {self.base, self._latest().version} if self.base and self.versions else set()
+        return {past.version for past in self.relevant(stated)} | around_base
+
     def examples_source(self, stated: str | None) -> PastVersion | None:
         """Returns the version whose examples a new version starts from: the previous one that is not deleted."""
         candidates = [*self._major_versions(stated), self._latest()] if self.versions else []
@@ -150,10 +161,15 @@ class VersionHistory(Struct, frozen=True):
             if (latest := self._latest().version) != same:
                 report.warnings = [f"{self.name} {latest} stays the latest: the same content makes no new version"]
             return report
+        if self.base and all(past.version != self.base for past in self.versions):
+            reason = f"{self.name} has no version {self.base}, so that cannot be the base"
+            return CheckReport(admitted=False, reason=reason, mode=self.mode)
         if not self.versions:
             first, reason = stated or FIRST_VERSION, "it is the first version"
             return CheckReport(admitted=True, reason=reason, mode=self.mode, version=first, step="first")
 
+        if outdated := self._refuse_outdated(stated, examples_sent):
+            return outdated
         previous = self._major_versions(stated)[0]
         equivalent = comparer.is_equivalent(previous.version)
         compared = list(self._compare(stated, equivalent, comparer))
@@ -172,6 +188,11 @@ class VersionHistory(Struct, frozen=True):
         version, reason = self._admit(previous, stated, step, cause, next((f for f in failed if f.blocking), None))
         if loosenings and cause not in reason:
             reason += f"; also, {cause}"
+        # A new major follows the latest version, even if it grew from an older major.
+        if version and (outdated := self._refuse_outdated(version, examples_sent)):
+            return outdated
+        latest = self._latest()
+        is_below = version is not None and not stated and latest.number > version
         return CheckReport(
             admitted=version is not None,
             reason=reason,
@@ -183,19 +204,43 @@ class VersionHistory(Struct, frozen=True):
             findings=failed[:MAX_FINDINGS],
             loosenings=loosenings,
             results_may_change=prompt_changes,
+            warnings=[f"{self.name} {latest.version} stays the latest, and does not get this change"] * is_below,
         )
 
     def refuse(self, error: SchemaError) -> CheckReport:
         """Returns the report for a schema that is faulty in itself."""
         return CheckReport(admitted=False, reason=error.reason, mode=self.mode, pointer=error.pointer)
 
+    def _refuse_outdated(self, number: str | None, examples_sent: bool) -> CheckReport | None:
+        """Returns a refusal if a version with this number would follow one that its author has not seen."""
+        base = next((past for past in self.versions if past.version == self.base), None)
+        followed = self.examples_source(number)
+        if base is None or followed in (None, base):
+            return None
+        assert followed is not None
+        is_earlier = followed.number.major == base.number.major and followed.number < base.number
+        if is_earlier or (followed.sha256 == base.sha256 and not examples_sent):
+            return None
+        reason = (
+            f"you started from {self.name} {base.version}, but the new version would follow {followed.version} and "
+            f"could drop its changes: add those that you want to keep, and then use {followed.version} as the base"
+        )
+        outdated = OutdatedBase(base.version, followed.version)
+        return CheckReport(admitted=False, reason=reason, mode=self.mode, previous=followed.version, outdated=outdated)
+
     def _latest(self) -> PastVersion:
         """Returns the highest version that is not deleted, or the highest of all if all are deleted."""
         return max(self.versions, key=lambda past: (not past.deleted, past.number))
 
     def _major_versions(self, stated: str | None) -> list[PastVersion]:
-        """Returns the versions of the stated major if it has any, or else of the latest major; highest first."""
+        """Returns the versions of the stated major if it has any, or else of the latest major; highest first.
+
+        If no number is stated, the base's major comes before the latest one.
+        """
         major = semver.Version.parse(stated).major if stated else None
+        if self.base and not stated:
+            live = {past.number.major for past in self.versions if not past.deleted}
+            major = wanted if (wanted := semver.Version.parse(self.base).major) in live else None
         if not any(past.number.major == major for past in self.versions):
             # The mode ignores a major whose versions are all deleted, so continuing one would allow any change.
             major = self._latest().number.major

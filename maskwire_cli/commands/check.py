@@ -13,7 +13,7 @@ from maskwire.protocol.definitions import check_version
 from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire.versioning.history import FIRST_VERSION
 from maskwire_cli.commands._shared.client import connect
-from maskwire_cli.commands._shared.schema_files import read_schema_file, schema_options
+from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
 from maskwire_cli.commands._shared.version_examples import examples_options, read_sent_examples
 from maskwire_cli.render.checks import describe_check, summarise
 from maskwire_cli.render.jobs import timeout_option, wait_for_job
@@ -27,6 +27,7 @@ COULD_NOT_CHECK = 2
 @click.command("check")
 @click.argument("arguments", nargs=-1, required=True, metavar="[NAME] FILE[:TYPE]")
 @click.option("--version", help="The version number that you would publish it as.")
+@base_option
 @click.option("--against", type=click.Path(), help="Compare with this file, and use no registry.")
 @click.option("--against-version", metavar="VERSION", help=f"The --against file's version. Default: {FIRST_VERSION}.")
 @click.option("--mode", type=click.Choice(Mode, case_sensitive=False), help=f"For --against. Default: {DEFAULT_MODE}.")
@@ -38,6 +39,7 @@ COULD_NOT_CHECK = 2
 def command(
     arguments: tuple[str, ...],
     version: str | None,
+    base: str | None,
     against: str | None,
     against_version: str | None,
     mode: Mode | None,
@@ -59,6 +61,8 @@ def command(
         raise click.UsageError("give NAME and FILE, or FILE and --against OLD_FILE")
     if against is None and (mode or against_version):
         raise click.UsageError("--mode and --against-version need --against; without it, the registry supplies both")
+    if against and base:
+        raise click.UsageError("--base needs a registry; with --against, give --against-version")
     name, file = arguments[0] if len(arguments) == 2 else "schema", arguments[-1]
     evaluation = None
     try:
@@ -66,7 +70,7 @@ def command(
         if against is None:
             client = connect()
             sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
-            job = wait_for_job(client, client.check(name, schema, version, **sent), timeout)
+            job = wait_for_job(client, client.check(name, schema, version, base=base, **sent), timeout)
             assert job.result is not None and job.result.check is not None
             if (report := job.result.check).admitted:
                 evaluation = wait_for_scores(lambda: client.check_scores(name, job.id), score_timeout)
@@ -106,4 +110,5 @@ def _conclusion(report: CheckReport) -> str:
         return f"Unchanged: {report.reason}"
     if report.step == "major" or any(finding.blocking for finding in report.findings):
         return f"Admitted as {report.version}, a breaking change"
-    return f"Admitted as {report.version}: {report.reason}"
+    step = f", a {report.step} change" if report.previous else ""
+    return f"Admitted as {report.version}{step}: {report.reason}"

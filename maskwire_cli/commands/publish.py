@@ -8,7 +8,7 @@ import msgspec
 from maskwire.client import PublishRefused
 from maskwire.jsontools import jsontext
 from maskwire_cli.commands._shared.client import connect
-from maskwire_cli.commands._shared.schema_files import read_schema_file, schema_options
+from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
 from maskwire_cli.commands._shared.version_examples import examples_options, read_sent_examples
 from maskwire_cli.render.checks import describe_check
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
@@ -22,6 +22,7 @@ SCORE_SECONDS = 60
 @click.argument("name")
 @click.argument("file", type=click.Path(), required=False, metavar="[FILE[:TYPE]]")
 @click.option("--version", help="Its version number. A new major allows a breaking change. Default: automatic.")
+@base_option
 @click.option("--reason", help="Why you publish it. This is stored with the version.")
 @examples_options
 @timeout_option
@@ -32,6 +33,7 @@ def command(
     name: str,
     file: str | None,
     version: str | None,
+    base: str | None,
     reason: str | None,
     examples: Path | None,
     add_examples: Path | None,
@@ -53,12 +55,13 @@ def command(
     if source is not None:
         schema, origin = source.schema, source.origin
     else:
-        latest = client.version(name)
+        latest = client.version(name, base or "latest")
+        base = base if version else latest.version
         schema = jsontext.loads(bytes(latest.schema))
         origin = client.origin(name, latest.version) if latest.language else None
     sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
     try:
-        job = client.publish(name, schema, version, reason or None, origin, **sent)
+        job = client.publish(name, schema, version, reason or None, origin, base=base, **sent)
         job = wait_for_job(client, job, timeout)
     except PublishRefused as refused:
         if as_json:

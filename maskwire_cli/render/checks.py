@@ -32,7 +32,10 @@ def describe_loosenings(loosenings: Iterable[PrivacyLoosening], name: str, old: 
 
 def describe_check(report: CheckReport, name: str, old: str | None = None) -> list[str]:
     """Describes the changes and each failed comparison. `old` names the old schema, if it has no version."""
-    lines = [f"Changes since {old or f'{name} {report.previous}'}:"] if report.changes else []
+    lines = []
+    if (outdated := report.outdated) and outdated.changes:
+        lines += [f"Changes from your base {outdated.base} to {outdated.newer}:", *describe_changes(outdated.changes)]
+    lines += [f"Changes since {old or f'{name} {report.previous}'}:"] if report.changes else []
     lines += describe_changes(report.changes)
     alike: dict[object, list[CompatibilityFinding]] = {}
     for each in report.findings:

@@ -26,6 +26,7 @@ class PublishJob(JobInput, frozen=True, tag="publish"):
     reason: str | None = None
     origin: SchemaOrigin | None = None
     examples: ExamplesChange | None = None
+    base: str | None = None
 
 
 class CheckJob(JobInput, frozen=True, tag="check"):
@@ -37,6 +38,7 @@ class CheckJob(JobInput, frozen=True, tag="check"):
     aliases: Sequence[SchemaReference] = ()
     against: str | None = None
     examples: ExamplesChange | None = None
+    base: str | None = None
 
 
 class DiffJob(JobInput, frozen=True, tag="diff"):

@@ -96,12 +96,12 @@ async def _parse(job: PublishJob | CheckJob) -> SubmittedSchema:
 async def _run_check(
     context: JobContext, schema: SubmittedSchema, job: PublishJob | CheckJob, history: VersionHistory, cache: ProofCache
 ) -> tuple[CheckReport, ExamplesFile, ProofCache]:
-    stated = job.version
+    stated, history = job.version, replace(history, base=job.base)
     async with context.database.read() as session:
         with acting_for(await queue.team_of(session, context.job_id)):
             resolved = await references.resolve(session, schema)
         text = await references.with_references(session, schema, resolved)
-        past = await publishing.read_sources(session, history.name, [each.version for each in history.relevant(stated)])
+        past = await publishing.read_sources(session, history.name, sorted(history.needed(stated)))
         lost = await lost_versions.find(session, history.name)
         packs = await _read_packs(session, {vocabulary for pairs in lost.values() for vocabulary, _ in pairs})
     file = await _make_examples(context, text, job, history)

@@ -22,10 +22,11 @@ from registry.errors import ConflictError
 from registry.schemas import examples, references, usage, versions
 
 
-def check_name_and_version(name: str, stated: str | None) -> None:
+def check_name_and_version(name: str, *numbers: str | None) -> None:
     teams.check_owns(check_subject(name))
-    if stated is not None:
-        check_version(stated)
+    for number in numbers:
+        if number is not None:
+            check_version(number)
 
 
 async def check_new_name(session: AsyncSession, name: str) -> None:

@@ -3,8 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
 from click.testing import CliRunner
 
+from maskwire.resources.checks import Mode
 from maskwire_cli.main import cli
 from tests.support.fleet.registry import shared_rig, working
 
@@ -49,3 +51,34 @@ def test_a_library_of_definitions_is_published_and_referred_to(tmp_path):
         assert "only holds definitions" in str(run("explain", library).exception)
         library.write_text('{"swagger": "2.0", "definitions": {"country": {"enum": ["CN"]}}}')
         assert "it is an OpenAPI document" in str(run("publish", "api", library).exception)
+
+
+@pytest.mark.slow
+def test_a_base_stops_a_publish_that_would_drop_a_change_and_chooses_the_major(tmp_path):
+    path = tmp_path / "ticket.json"
+    with shared_rig(tmp_path / "db", tmp_path) as rig, working(rig):
+
+        def run(verb, schema, *words):
+            path.write_text(json.dumps(schema))
+            env = {"MASKWIRE_URL": rig.url, "MASKWIRE_TOKEN": rig.admin_token}
+            return CliRunner().invoke(cli, [verb, "t", str(path), *words], env=env)
+
+        def fields(*names, kind="object"):
+            return {"type": kind, "properties": {name: {} for name in names}}
+
+        run("publish", fields("a"))
+        assert "Published t 1.1.0" in run("publish", fields("a", "first"), "--base", "1.0.0").stdout
+        assert "Already published as t 1.1.0" in run("publish", fields("a", "first"), "--base", "1.0.0").stdout
+        for words in ["check"], ["publish"], ["publish", "--version", "2.0.0"]:
+            second = run(words[0], fields("a", "second"), "--base", "1.0.0", *words[1:])
+            assert second.exit_code == 1
+            assert "Changes from your base 1.0.0 to 1.1.0:\n  + /properties/first" in second.output
+        assert "t has no version 1.9.0" in run("check", fields("b"), "--base", "1.9.0").stdout
+
+        run("publish", fields(kind="string"), "--version", "2.0.0", "--base", "1.1.0")
+        older = run("check", fields("a", "first", "second"), "--base", "1.1.0")
+        assert "Admitted as 1.2.0, a minor change" in older.stdout and "2.0.0 stays the latest" in older.stderr
+        # The mode admits a wider type as a new major, but that would follow 2.0.0.
+        rig.client.set_mode("t", Mode.BACKWARD)
+        assert "would follow 2.0.0" in run("check", fields("a", kind=["object", "null"]), "--base", "1.1.0").stdout
+        assert [each.version for each in rig.client.versions("t")] == ["1.0.0", "1.1.0", "2.0.0"]

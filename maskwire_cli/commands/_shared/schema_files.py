@@ -18,6 +18,11 @@ defer_option = click.option(
     metavar="KEYWORD",
     help="Check this keyword after generation where the masks cannot enforce it. May be repeated.",
 )
+base_option = click.option(
+    "--base",
+    metavar="VERSION",
+    help="The version that you started from. Continues its major, and stops if someone has published after it.",
+)
 _encoding_option = click.option("--encoding", metavar="NAME", help="The schema files' encoding. Default: detected.")
 
 

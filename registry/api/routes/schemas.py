@@ -140,23 +140,26 @@ async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodi
     """Publish a new version. The answer is a job, and the version exists when that job has succeeded."""
     draft = await asyncio.to_thread(SubmittedSchema.of, name, data.schema)
     change = await asyncio.to_thread(ExamplesChange.requested, data)
-    publishing.check_name_and_version(name, data.version)
+    publishing.check_name_and_version(name, data.version, data.base)
     async with db.write() as session:
         # Only the job can tell whether a stated version already has the examples that result.
         await publishing.precheck(session, name, draft, None if change else data.version)
-        order = jobs.PublishJob(name, draft.text, data.version, reason=data.reason, origin=data.origin, examples=change)
+        order = jobs.PublishJob(
+            name, draft.text, data.version, reason=data.reason, origin=data.origin, examples=change, base=data.base
+        )
         return await jobs.start(session, order, actor)
 
 
 @for_readers.post(f"{_SCHEMA}/checks", status_code=202, errors=[413], **_WITH_SCHEMA)
 async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodies.CheckRequest]) -> JobInfo:
     """Find out what publishing a schema would do. The answer is a job, whose result has the report."""
-    publishing.check_name_and_version(name, data.version)
+    publishing.check_name_and_version(name, data.version, data.base)
     text = await asyncio.to_thread(jsontext.dumps, data.schema)
     change = await asyncio.to_thread(ExamplesChange.requested, data)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
-        return await jobs.start(session, jobs.CheckJob(name, text, data.version, examples=change), actor)
+        order = jobs.CheckJob(name, text, data.version, examples=change, base=data.base)
+        return await jobs.start(session, order, actor)
 
 
 @for_readers.post(f"{_SCHEMA}/diffs", status_code=202, errors=[404, 413])
