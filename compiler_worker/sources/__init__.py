@@ -5,7 +5,7 @@ and `bundling` copies in what it refers to. `languages` converts the types of pr
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from posixpath import isfile  # Path.is_file raises on a name that is too long
 from typing import get_origin
@@ -27,13 +27,15 @@ def convert_schema(
     defer: Collection[str] = (),
     allow_library: bool = False,
     check_keywords: bool = True,
+    unsaved: Mapping[Path, str] | None = None,
 ) -> ConvertedSchema:
     """Converts a Pydantic class or a file to a JSON Schema. Raises SchemaSourceError, which names the line at fault.
 
     A file is given as `FILE`, `FILE:TYPE` or `FILE#/POINTER`. A Python file is imported, so its code runs.
     `encoding` is that of the files, and is detected by default. `defer` names keywords to check after generation.
     `allow_library` accepts a schema that has only definitions. `check_keywords=False` leaves malformed keywords and
-    the compiler's warnings to the compiler, for a caller that compiles the schema next.
+    the compiler's warnings to the compiler, for a caller that compiles the schema next. `unsaved` maps the
+    resolved paths of JSON and YAML files to the texts that an editor holds for them.
     """
     defer = (defer,) if isinstance(defer, str) else defer
     if isinstance(source, type) or get_origin(source):
@@ -46,15 +48,15 @@ def convert_schema(
         if pointer:
             raise SchemaSourceError(f"{path}: #/POINTER works only for JSON and YAML; choose a type, as {path}:TYPE")
         return convert_file(path, name, encoding, defer, check_keywords)
-    file = parse_file(path, encoding)
+    file = parse_file(path, encoding, unsaved)
     main = unwrap_schema(select_pointer(file, pointer) if pointer else file, name)
     require_schema(main, allow_library)
-    bundler = ReferenceBundler(main, encoding, whole=file if pointer else None)
+    bundler = ReferenceBundler(main, encoding, file if pointer else None, unsaved)
     if check_keywords:
         refuse_malformed(bundler.visited)
     warnings = [warning for each in bundler.documents for warning in each.warnings]
     warnings += misspelt_keywords(bundler.visited)
-    return ConvertedSchema(with_deferred(bundler.schema(), defer), tuple(dict.fromkeys(warnings)))
+    return ConvertedSchema(with_deferred(bundler.schema(), defer), tuple(dict.fromkeys(warnings)), None, bundler.places)
 
 
 def split_source(source: str) -> tuple[Path, str | None, str | None]:

@@ -6,6 +6,7 @@ exactly as it is. So is a URI with a scheme, such as a registered schema's, unle
 
 import posixpath
 import re
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from urllib.parse import quote, unquote
 
 from compiler_worker.errors import errors_at
 from compiler_worker.frontend.documents import DIALECTS, SchemaDocuments, SchemaLocation
-from compiler_worker.sources.parsed_file import ParsedFile
+from compiler_worker.sources.parsed_file import ParsedFile, SourcePlace
 from compiler_worker.sources.reading import parse_file
 from compiler_worker.sources.wrappers import require_schema
 from maskwire import SchemaError
@@ -30,10 +31,14 @@ class ReferenceBundler:
 
     `visited` has every subschema that is an object: all those of `main`, and those that they reach in other files.
     If `main` was selected by a pointer, `whole` is its file, and is treated like any other file.
+    Once `schema` is called, `places` says where each part of its result was written.
     """
 
-    def __init__(self, main: ParsedFile, encoding: str | None, whole: ParsedFile | None = None) -> None:
-        self._main, self._encoding, self._whole = main, encoding, whole
+    def __init__(
+        self, main: ParsedFile, encoding: str | None, whole: ParsedFile | None, unsaved: Mapping[Path, str] | None
+    ) -> None:
+        self._main, self._encoding, self._whole, self._unsaved = main, encoding, whole, unsaved
+        self.places: dict[str, SourcePlace] = main.places("", "")
         self._by_path: dict[Path, ParsedFile] = {}
         self.documents: dict[ParsedFile, SchemaDocuments] = {}  # every file that was read
         self._targets: dict[SchemaLocation, _Subschema] = {}
@@ -68,6 +73,8 @@ class ReferenceBundler:
             if (copied := self._part_to_copy(source, target)) not in pointers:
                 name = None if source is self._main else self._define(definitions, source, copied)
                 pointers[copied] = copied.pointer if name is None else join_pointer("", home, name)
+                if name is not None:
+                    self.places |= source.places(copied.pointer, pointers[copied])
             pointer = pointers[copied] + target.pointer.removeprefix(copied.pointer)
             place.value["$ref"] = "#" + re.sub(r'[\x00-\x20"#%<>\[-^`{-}]', lambda m: quote(m[0]), pointer)
         return self._main.value | ({home: definitions} if definitions else {})
@@ -147,7 +154,7 @@ class ReferenceBundler:
         if path.resolve() not in self._by_path:
             if len(self._by_path) >= MAX_FILES:
                 raise source.error(f"the references exceed the limit of {MAX_FILES:,} files", reference.pointer)
-            self._add(parse_file(path, self._encoding), reference.draft)
+            self._add(parse_file(path, self._encoding, self._unsaved), reference.draft)
         return self._by_path[path.resolve()]
 
     def _drop_identifiers(self, source: ParsedFile, place: SchemaLocation) -> None:

@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from compiler_worker.limits import MAX_SCHEMA_BYTES
@@ -39,13 +40,22 @@ def read_text(path: Path, encoding: str | None = None, quiet: bool = False) -> s
     return text
 
 
-def parse_file(path: Path, encoding: str | None) -> ParsedFile:
-    """Parses a file as JSON or YAML, by its name or else by its first character. A code fence is removed."""
-    text = read_text(path, encoding)
+def parse_file(path: Path, encoding: str | None, unsaved: Mapping[Path, str] | None = None) -> ParsedFile:
+    """Parses a file as JSON or YAML. A code fence is removed. `unsaved` has texts to use in place of files."""
+    text = unsaved[path.resolve()] if unsaved and path.resolve() in unsaved else read_text(path, encoding)
     if fenced := _CODE_FENCE.fullmatch(text):
         text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
-    is_json = _IS_JSON.get(path.suffix.lower(), text.lstrip().startswith(("{", "[", "/")))
-    return (read_json if is_json else read_yaml)(path, text)
+    return (read_json if is_json(path, text) else read_yaml)(path, text)
+
+
+def is_json(path: Path, text: str) -> bool:
+    """Tells JSON from YAML, by the file's name or else by its first character."""
+    return _IS_JSON.get(path.suffix.lower(), text.lstrip().startswith(("{", "[", "/")))
+
+
+def without_comments(text: str) -> str:
+    """Replaces the comments in a JSON text by spaces."""
+    return _COMMENT.sub(_blanked, text)
 
 
 def read_json(path: Path, text: str) -> ParsedFile:
@@ -53,7 +63,7 @@ def read_json(path: Path, text: str) -> ParsedFile:
 
     Comments and trailing commas become spaces, so that errors keep their line and column.
     """
-    text = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+    text = _TRAILING_COMMA.sub(_blanked, without_comments(text))
     try:
         return ParsedFile(path, jsontext.loads(text), _lines(text))
     except jsontext.JSONTextError as error:

@@ -8,14 +8,14 @@ import importlib
 import importlib.util
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from compiler_worker.build import check_schema
 from compiler_worker.sources.keywords import with_deferred
 from compiler_worker.sources.languages.assembly import ConvertedType
-from compiler_worker.sources.parsed_file import SchemaSourceError
+from compiler_worker.sources.parsed_file import SchemaSourceError, SourcePlace
 from compiler_worker.sources.reading import read_text
 from maskwire.errors import MissingExtraError, SchemaError
 from maskwire.resources.origin import Language, SchemaOrigin
@@ -35,11 +35,15 @@ _MODULES = {
 
 @dataclass(frozen=True)
 class ConvertedSchema:
-    """A JSON Schema and its warnings. For a file in a programming language, `origin` holds the source code."""
+    """A JSON Schema and its warnings. For a file in a programming language, `origin` holds the source code.
+
+    `places` says where the parts of a schema from a file were written, by their JSON Pointers.
+    """
 
     schema: Any
     warnings: tuple[str, ...] = ()
     origin: SchemaOrigin | None = None
+    places: dict[str, SourcePlace] = field(default_factory=dict, repr=False, compare=False)
 
 
 def convert_file(
@@ -54,7 +58,8 @@ def convert_file(
     except RecursionError:
         raise SchemaSourceError(f"{path}: the type is defined by itself, or nested too deeply") from None
     schema, warnings = _finish(converted, path, defer, compiler_warnings)
-    return ConvertedSchema(schema, warnings, _origin(language, path, converted, encoding))
+    places = {pointer: SourcePlace(*line) for pointer, line in converted.places.items()}
+    return ConvertedSchema(schema, warnings, _origin(language, path, converted, encoding), places)
 
 
 def convert_class(cls: Any, defer: Collection[str], compiler_warnings: bool) -> ConvertedSchema:
