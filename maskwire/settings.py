@@ -86,6 +86,8 @@ class Settings:
         lambda value: isinstance(value, str) and len(value) <= MAX_INSTRUCTIONS_CHARS,
     )
     precision: float = _number(0.95, 0.5, 1)  # the share of unflagged values that should be right
+    # Not in `Privacy`, because the first release's devices refuse to generate if that has a member they do not know.
+    upload_cases: bool = _switch()
 
     @classmethod
     def parse(cls, settings: Any) -> Self:
@@ -130,6 +132,7 @@ def _section(kind: type[_Section], settings: dict[str, Any]) -> _Section:
         raise SchemaError(f"{section} must be an object, not {given!r:.80}", join_pointer("", SETTINGS_KEY, section))
     for name in (name for name in given if name not in known):
         reason = f"{name!r:.80} is not a {section} setting; the settings are {', '.join(known)}"
+        reason += f". Write {name} directly in {SETTINGS_KEY}" if name in SECTIONS else ""
         raise SchemaError(reason, join_pointer("", SETTINGS_KEY, section, name))
     return kind(**{name: _checked(known[name], value, section, name) for name, value in given.items()})
 

@@ -208,6 +208,7 @@ class ServerSettings:
     rules_secret = _required(partial(_webhook_key, min_bytes=16, allow_text=True), "the key that signs each call")
     rules_per_minute = _number(600, 1, 10**6, "calls of that webhook a minute for one device")
     results_days = _number(30, 1, _MAX_DAYS, "how long uploaded results are kept")
+    review_days = _number(90, 1, _MAX_DAYS, "how long a reported case is kept if it is waiting or was rejected")
     results_mb_per_day = _number(100, 1, 10**6, "megabytes of results that one device may upload in a day")
     oidc_issuer = _optional(_exact_url, "the OpenID Connect provider that signs people in to the admin UI")
     oidc_client_id = _required(str.strip, "the registry's client id at the provider")

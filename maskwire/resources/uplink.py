@@ -1,12 +1,12 @@
-"""API bodies for what a device may send if its schema allows it: questions, rule checks and finished results.
+"""API bodies for what a device may send if its schema allows it: questions, rule checks, results and cases to review.
 
 Documents and schemas are sent as JSON text, so that no reader on the way changes their key order or numbers.
 """
 
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Raw, Struct
 
 from maskwire.protocol.definitions import Count, Digest, SchemaName, VersionText
 
@@ -15,9 +15,15 @@ MAX_QUESTION_CHARS = 64 * 1024
 MAX_ANSWER_TOKENS = 32 * 1024
 MAX_VIOLATIONS = 100
 MAX_UPLOAD_BATCH = 100
+MAX_CASE_CHARS = 20_000
+MAX_CASE_FIELDS = 900
+MAX_CASE_BYTES = 256 * 1024
 
 Seconds = Annotated[float, Meta(gt=0, le=600)]
 Pointer = Annotated[str, Meta(max_length=4096, pattern=r"^(/|$(?!\n))")]
+CaseKind = Literal["flagged", "corrected", "stopped"]
+CaseState = Literal["waiting", "accepted", "published", "confirmed", "rejected"]
+CaseVerdict = Literal["accept", "confirm", "reject", "reopen"]
 
 
 class CompletionRequest(Struct):
@@ -61,14 +67,44 @@ class RuleCheckResult(Struct):
     violations: Annotated[list[BrokenRule], Meta(max_length=MAX_VIOLATIONS)]
 
 
-class Upload(Struct):
-    """One result. `key` makes it safe to send again. `made_at` is the device's Unix time."""
+class CaseField(Struct, omit_defaults=True):
+    """What is known of one leaf of a reported case.
+
+    `reason` says why it is flagged. If a person set the value, `confidence` is None, and `guess` is the model's JSON.
+    """
+
+    span: tuple[Count, Count] | None = None
+    confidence: Annotated[float, Meta(ge=0, le=1)] | None = None
+    reason: Annotated[str, Meta(pattern=r"^[a-z_]{1,40}$(?!\n)")] | None = None
+    guess: str | None = None
+
+
+class ReportedCase(Struct):
+    """The text of an uploaded document, for review. The spans in `stand_ins` took the place of private values.
+
+    `source` is a keyed hash of the original text, which joins a correction to the flagged case from the same device.
+    `mentions` has, for each kind of converted value, the spans that state one, each with that value as JSON.
+    """
+
+    kind: CaseKind
+    text: Annotated[str, Meta(max_length=MAX_CASE_CHARS, pattern=r"\S")]
+    source: Digest
+    confidence: Annotated[float, Meta(ge=0, le=1)]
+    reference_time: datetime | None = None
+    fields: Annotated[dict[Pointer, CaseField], Meta(max_length=MAX_CASE_FIELDS)] = {}
+    stand_ins: list[tuple[Count, Count]] = []
+    mentions: dict[str, list[tuple[Count, Count, str]]] = {}
+
+
+class Upload(Struct, omit_defaults=True):
+    """One result, or with `case` one to review. `key` makes it safe to send again. `made_at` is the device's time."""
 
     key: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}$(?!\n)")]
     name: SchemaName
     version: VersionText
     document: str
     made_at: Count
+    case: ReportedCase | None = None
 
 
 class UploadRequest(Struct):
@@ -99,3 +135,42 @@ class DeletedResults(Struct):
     """How many uploaded results were deleted."""
 
     deleted: int
+
+
+class ReviewCaseInfo(Struct):
+    """A reported case. `document` is the reviewer's, if one was accepted. `confidence` is that of its weakest value."""
+
+    id: int
+    kind: CaseKind
+    state: CaseState
+    confidence: float
+    text: str
+    document: Raw
+    reference_time: datetime | None
+    fields: dict[str, CaseField]
+    stand_ins: list[tuple[int, int]]
+    version: str
+    device: str
+    received_at: datetime
+    decided_by: str | None
+
+
+class ReviewRequest(Struct, forbid_unknown_fields=True):
+    """A reviewer's verdict. With `accept`, a `document` takes the place of the reported one."""
+
+    verdict: CaseVerdict
+    document: Raw = Raw()
+
+
+class ReviewSummary(Struct):
+    """The number of reported cases in each state. `to_remove` counts deleted cases that the latest version has."""
+
+    counts: dict[CaseState, int]
+    to_remove: int
+
+
+class DeletedCases(Struct):
+    """How many reported cases were deleted, and the versions whose examples still have one of them."""
+
+    deleted: int
+    still_in: list[str]

@@ -91,6 +91,7 @@ _OWN_ROWS: dict[str, Callable[[Any], ColumnElement[bool]]] = {
     "devices": lambda row: row.labels[TEAM_LABEL].as_string() == _TEAM,
     "audit_log": _own_audit_entries,
     "pins": _own_pins,
+    "review_cases": lambda row: (row.team == _TEAM) & _is_visible(row.schema_id, Base.metadata.tables["schemas"].c.id),
     **dict.fromkeys(("tokens", "jobs", "results"), lambda row: row.team == _TEAM),
 }
 

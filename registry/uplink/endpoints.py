@@ -34,6 +34,7 @@ class Endpoints:
         if settings.rules_url:
             settings.check("rules_")
         settings.check("results_")
+        settings.check("review_")
 
     async def post(
         self, service: str, url: httpx.URL, headers: Mapping[str, str], body: bytes, kind: type[_Answer], timeout: float

@@ -3,6 +3,7 @@
 Quotas are counted in the database, in fixed time windows, so that replicas share them.
 """
 
+from operator import attrgetter
 from typing import Literal
 
 from sqlalchemy import case, exists, select, update
@@ -21,7 +22,7 @@ from registry.schemas import versions
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
-Use = Literal["cloud_completion", "webhook", "upload"]
+Use = Literal["cloud_completion", "webhook", "upload", "upload_cases"]
 
 
 def actor(device: Device) -> str:
@@ -36,11 +37,12 @@ async def require_allowed(session: AsyncSession, device: Device, name: str, vers
         was_sent = exists().where(Deployment.device_number == device.number, Deployment.name == name)
         if not await session.scalar(select(was_sent.where(Deployment.desired_version.is_not(None)))):
             raise ForbiddenError(f"this device belongs to the team {team}, which was not given {name}")
-    deleted = use == "upload"  # a result may wait on a device for longer than its version lives
+    deleted = use.startswith("upload")  # a result may wait on a device for longer than its version lives
     schema = await versions.find_schema(session, name, deleted=deleted)
     row = await versions.find_version(session, schema, version, deleted=deleted)
-    if not getattr(Settings.parse(row.settings).privacy, use):
-        raise ForbiddenError(f"{name} {version} does not allow this: its x-maskwire.privacy.{use} is not true")
+    setting = use if use == "upload_cases" else f"privacy.{use}"
+    if not attrgetter(setting)(Settings.parse(row.settings)):
+        raise ForbiddenError(f"{name} {version} does not allow this: its x-maskwire.{setting} is not true")
 
 
 def compact_json(text: str, what: str) -> str:

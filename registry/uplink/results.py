@@ -19,7 +19,8 @@ from registry.db.database import DATABASE_ERRORS, Database, describe_error, fetc
 from registry.db.tables.base import now
 from registry.db.tables.fleet import Device
 from registry.db.tables.uplink import UploadedResult
-from registry.errors import ForbiddenError, InvalidRequestError
+from registry.errors import ConflictError, ForbiddenError, InvalidRequestError
+from registry.review import receiving
 from registry.settings import settings
 from registry.uplink import policy
 
@@ -39,9 +40,13 @@ async def store(session: AsyncSession, device: Device, uploads: Sequence[Upload]
     await policy.add_usage(session, f"upload:{device.id}", policy.DAY, 0)  # locks the row, so batches take turns
     for upload in uploads:
         try:
-            await policy.require_allowed(session, device, upload.name, upload.version, "upload")
+            use: policy.Use = "upload_cases" if upload.case else "upload"
+            await policy.require_allowed(session, device, upload.name, upload.version, use)
             document = await asyncio.to_thread(policy.compact_json, upload.document, "document")
-        except (ForbiddenError, InvalidRequestError) as error:
+            if upload.case:
+                size += await receiving.receive(session, device, upload, upload.case, document) + ROW_BYTES
+                continue
+        except (ConflictError, ForbiddenError, InvalidRequestError) as error:
             refused[upload.key] = one_line(error)
             continue
         row = {"name": upload.name, "version": upload.version, "document": document, "made_at": upload.made_at}
@@ -58,11 +63,12 @@ async def expire(session: AsyncSession, days: int) -> None:
 
 
 async def expire_until(database: Database, stop: asyncio.Event) -> None:
-    """Delete the expired results every EXPIRY_SECONDS, until `stop` is set."""
+    """Delete the expired results and reported cases every EXPIRY_SECONDS, until `stop` is set."""
     while not stop.is_set():
         try:
             async with database.write() as session:
                 await expire(session, settings.results_days)
+                await receiving.expire(session, settings.review_days)
         except DATABASE_ERRORS as error:
             log.warning("cannot delete expired results: %s", describe_error(error))
         with contextlib.suppress(TimeoutError):
