@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal, cast
 
@@ -17,6 +17,7 @@ from maskwire.validator.formats import FORMATS
 from maskwire.validator.multimodal import BOX_FORMATS
 from maskwire.validator.values import equality_key, exact
 
+MAX_FIELDS = 2000  # that are found in a text
 MAX_SEARCHED_FIELDS = 500  # below one field, to learn whether the model writes all of it
 
 FieldKind = Literal["object", "array", "union", "copied", "converted", "chosen", "written"]
@@ -28,6 +29,16 @@ _CONVERTED_FORMATS = ("date-time", "date", "time", "duration")
 def field_tree(schema: Any, references: Mapping[str, Any] | None = None) -> FieldNode:
     """Returns the root of the fields of `schema`, which must be one that compiles."""
     return FieldNode(subschema(Validator(schema, references).root, {}), (), required=True)
+
+
+def leaves_of(node: FieldNode) -> Iterator[FieldNode]:
+    """Yields the leaves that are found in the text. A recursive schema is followed only until it repeats."""
+    if node.kind in ("object", "union", "array"):
+        children = [*node.members.values(), *node.prefix, *filter(None, [node.item])]
+        for child in children if not node.recursion else ():
+            yield from leaves_of(child)
+    elif node.kind != "written" and not node.is_constant:
+        yield node
 
 
 class FieldNode:

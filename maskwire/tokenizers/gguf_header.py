@@ -19,16 +19,18 @@ MAX_ARRAY_LENGTH = 1 << 23
 
 _NUMBER_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
+_FLOAT_TENSOR = 0
 _LENGTH = struct.Struct("<Q")
 _TRUNCATED = "the GGUF file is truncated or damaged"
 
 
 @dataclass(frozen=True)
 class GGUFHeader:
-    """The metadata of a GGUF file, and its number of tensors."""
+    """The metadata of a GGUF file, and its number of tensors. `vectors` has the offset and size of each row of floats."""
 
     metadata: dict[str, Any]
     tensors: int
+    vectors: dict[str, tuple[int, int]]
 
 
 def read_header(path: StrPath) -> GGUFHeader:
@@ -40,17 +42,25 @@ def read_header(path: StrPath) -> GGUFHeader:
             if file.read(4) != b"GGUF":
                 raise VocabularyError("it is not a GGUF file")
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                return _HeaderReader(data).header()
+                return parse_header(data)
     except OSError as error:
         raise VocabularyError(f"cannot read the model {path}: {error.strerror}") from None
-    except (struct.error, OverflowError):
-        raise VocabularyError(f"{path}: {_TRUNCATED}") from None
     except VocabularyError as error:
         raise VocabularyError(f"{path}: {error}") from None
 
 
+def parse_header(data: bytes | mmap.mmap) -> GGUFHeader:
+    """Reads the header from a whole file's bytes."""
+    if data[:4] != b"GGUF":
+        raise VocabularyError("it is not a GGUF file")
+    try:
+        return _HeaderReader(data).header()
+    except (struct.error, OverflowError):
+        raise VocabularyError(_TRUNCATED) from None
+
+
 class _HeaderReader:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self._data = data
         self._offset = 4
 
@@ -65,17 +75,22 @@ class _HeaderReader:
             key = self._strings(1)[0]
             metadata[key] = self._value()
         # A weight takes at least one bit, which finds a broken download without a table of tensor types.
-        end = 0
+        end, vectors = 0, {}
         for _ in range(tensors):
-            self._strings(1)
+            (name,) = self._strings(1)
             (dimensions,) = self._unpack("I")
             if dimensions > 4:
                 raise VocabularyError(_TRUNCATED)
-            *shape, _type, offset = self._unpack(f"{dimensions}QIQ")
+            *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
             end = max(end, offset + math.prod(shape) // 8)
+            if dimensions == 1 and kind == _FLOAT_TENSOR:
+                vectors[name] = offset, 4 * shape[0]
         if self._offset + end > len(self._data):
             raise VocabularyError(_TRUNCATED)
-        return GGUFHeader(metadata, tensors)
+        if not isinstance(alignment := metadata.get("general.alignment", 32), int) or alignment < 1:
+            raise VocabularyError(_TRUNCATED)
+        start = self._offset + -self._offset % alignment
+        return GGUFHeader(metadata, tensors, {name: (start + at, size) for name, (at, size) in vectors.items()})
 
     def _value(self) -> Any:
         (kind,) = self._unpack("I")

@@ -7,18 +7,17 @@ schemas show the form of an answer. None of their values can reach a result, as 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from device_agent.errors import GenerationError
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.slots import FieldPath, spell
-from maskwire.inspection.field_tree import FieldNode
+from maskwire.inspection.field_tree import MAX_FIELDS, FieldNode, leaves_of
 
 ROOT_KEY = "value"  # the model is shown a root that is no object as this member of one
 MAX_FIELDS_TOKENS = 1200  # for the list of fields; descriptions are cut to fit
 MAX_LISTED_OPTIONS = 40
-MAX_FIELDS = 2000
 
 _CHINESE_PHRASE = re.compile(r"([\u3400-\u9fff、]{1,16})(?:$|[，。；（(])")
 _INSTRUCTION = (
@@ -44,16 +43,6 @@ _DEMONSTRATIONS = (
         '{"场次": null, "片名": "流浪地球", "影厅": null, "张数": 2, "影院": null}',
     ),
 )
-
-
-def leaves_of(node: FieldNode) -> Iterator[FieldNode]:
-    """Yields the leaves that are found in the text. A recursive schema is followed only until it repeats."""
-    if node.kind in ("object", "union", "array"):
-        children = [*node.members.values(), *node.prefix, *filter(None, [node.item])]
-        for child in children if not node.recursion else ():
-            yield from leaves_of(child)
-    elif node.kind != "written" and not node.is_constant:
-        yield node
 
 
 def description_of(node: FieldNode) -> str:
