@@ -1,6 +1,6 @@
 """The client's calls for schemas and vocabularies. A call that returns a job has only started it: see `wait`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +56,15 @@ class SchemaCalls(RegistryConnection):
         base: str | None = None,
         examples: _Examples = None,
         add_examples: _Examples = None,
+        pending: Mapping[str, object] | None = None,
     ) -> JobInfo:
-        """Start a dry run of `publish`. The job's result has `check`, even if the schema would be refused."""
+        """Start a dry run of `publish`. The job's result has `check`, even if the schema would be refused.
+
+        `pending` maps references, such as "maskwire:address@1.1.0", to schemas that will be published first.
+        """
         sent, added = example_bodies(examples), example_bodies(add_examples)
-        body = bodies.CheckRequest(_raw_json(schema), version, base=base, examples=sent, add_examples=added)
+        body = bodies.DryRunRequest(_raw_json(schema), version, base=base, examples=sent, add_examples=added)
+        body.pending = {uri: _raw_json(each) for uri, each in (pending or {}).items()}
         return self._post(f"{schema_path(name)}/checks", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
     def diff(self, name: str, old: str, new: str = "latest") -> JobInfo:

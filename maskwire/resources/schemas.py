@@ -68,6 +68,15 @@ class CheckRequest(_CheckOptions, forbid_unknown_fields=True):
     version: str | None = None
 
 
+class DryRunRequest(CheckRequest, forbid_unknown_fields=True):
+    """A schema to check. `pending` has the versions that it refers to and that will be published before it.
+
+    Each key is a reference, such as "maskwire:address@1.1.0". A schema that is checked with any gets no score.
+    """
+
+    pending: dict[str, Any] = {}
+
+
 class PublishRequest(CheckRequest, forbid_unknown_fields=True):
     """A schema to publish. `origin` is stored with a new version, but is not part of its identity."""
 

@@ -1,6 +1,6 @@
 """A schema that an author wants to publish, and the checks on it that need no compiler and no database."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -58,6 +58,21 @@ class SubmittedSchema(msgspec.Struct, frozen=True):
             inspection.title(schema),
             inspection.words(name, schema),
         )
+
+    def without_pins_to(self, pending: Mapping[str, str]) -> Self:
+        """Replaces each pin of a version that is not published yet by that version's own pins.
+
+        `pending` has the texts of those versions, by URI. What remains is what the registry must look up.
+        """
+        if len(pending) > MAX_REFERENCES:
+            raise SchemaError(f"the schema refers to more than the limit of {MAX_REFERENCES} versions")
+        pins, unread = list(self.pins), dict(pending)
+        for pin, pointer in pins:
+            if pin.uri in unread:
+                pins += ((each, pointer) for each, _ in self.of(pin.name, jsontext.loads(unread.pop(pin.uri))).pins)
+        if unread:
+            raise SchemaError(f"{next(iter(unread))!r:.200} is given as pending, but the schema does not refer to it")
+        return msgspec.structs.replace(self, pins=[(pin, pointer) for pin, pointer in pins if pin.uri not in pending])
 
 
 def refuse_oversized(sent: bytes | msgspec.Raw) -> None:

@@ -39,6 +39,7 @@ class CheckJob(JobInput, frozen=True, tag="check"):
     against: str | None = None
     examples: ExamplesChange | None = None
     base: str | None = None
+    pending: dict[str, str] = {}  # the text of each referenced version that is not published yet, by its URI
 
 
 class DiffJob(JobInput, frozen=True, tag="diff"):

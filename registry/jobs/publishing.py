@@ -71,7 +71,7 @@ async def check(context: JobContext, job: CheckJob) -> None:
     except SchemaError as error:
         report = history.refuse(error)
     async with context.database.write() as session:
-        is_scored = report.admitted and job.against is None
+        is_scored = report.admitted and job.against is None and not job.pending
         sha256 = await score_jobs.queue_checked(session, job.name, schema, file, report) if is_scored else None
         await queue.finish(session, context.job_id, JobResult(check=report, sha256=sha256))
 
@@ -97,10 +97,13 @@ async def _run_check(
     context: JobContext, schema: SubmittedSchema, job: PublishJob | CheckJob, history: VersionHistory, cache: ProofCache
 ) -> tuple[CheckReport, ExamplesFile, ProofCache]:
     stated, history = job.version, replace(history, base=job.base)
+    pending = job.pending if isinstance(job, CheckJob) else {}
+    schema = await asyncio.to_thread(schema.without_pins_to, pending)
     async with context.database.read() as session:
         with acting_for(await queue.team_of(session, context.job_id)):
             resolved = await references.resolve(session, schema)
         text = await references.with_references(session, schema, resolved)
+        text = replace(text, references=dict(sorted((pending | text.references).items())))
         past = await publishing.read_sources(session, history.name, sorted(history.needed(stated)))
         lost = await lost_versions.find(session, history.name)
         packs = await _read_packs(session, {vocabulary for pairs in lost.values() for vocabulary, _ in pairs})

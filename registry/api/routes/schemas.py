@@ -151,14 +151,15 @@ async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodi
 
 
 @for_readers.post(f"{_SCHEMA}/checks", status_code=202, errors=[413], **_WITH_SCHEMA)
-async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodies.CheckRequest]) -> JobInfo:
+async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodies.DryRunRequest]) -> JobInfo:
     """Find out what publishing a schema would do. The answer is a job, whose result has the report."""
     publishing.check_name_and_version(name, data.version, data.base)
     text = await asyncio.to_thread(jsontext.dumps, data.schema)
+    pending = await asyncio.to_thread(lambda: {uri: jsontext.dumps(each) for uri, each in data.pending.items()})
     change = await asyncio.to_thread(ExamplesChange.requested, data)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
-        order = jobs.CheckJob(name, text, data.version, examples=change, base=data.base)
+        order = jobs.CheckJob(name, text, data.version, examples=change, base=data.base, pending=pending)
         return await jobs.start(session, order, actor)
 
 
