@@ -15,12 +15,12 @@ from typing import Any
 
 from maskwire.errors import MaskwireError, VocabularyError
 from maskwire.inspection.field_tree import MAX_FIELDS, field_tree, leaves_of
+from maskwire.resources.schemas import MAX_ADAPTER_BYTES
 from maskwire.tokenizers.gguf_header import parse_header, read_header
 from maskwire.tokenizers.gguf_shards import shard_paths
 
 FORMAT = 1
 FORMAT_KEY, INFO_KEY, LEARNED_KEY = "maskwire.format", "maskwire.info", "maskwire.learned"
-MAX_ADAPTER_BYTES = 16 << 20
 
 _DIGEST_SIZE = 32
 _FIRST_NORMS = re.compile(r"blk\.[0-3]\.\w*norm\.weight")
@@ -41,7 +41,7 @@ class AdapterInfo:
 
 
 def base_fingerprint(model: Path) -> str:
-    """Returns what all quantisations of one model share: a hash of its first layers' norms, which stay 32-bit floats."""
+    """Returns what all quantisations of one model share: a hash of the first norms, which are never quantised."""
     norms = {}
     for path in shard_paths(model):
         places = read_header(path).vectors

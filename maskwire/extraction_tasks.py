@@ -1,4 +1,4 @@
-"""What the registry asks of a worker's model, and what it gets back. The command joins the two: see its `scorer`."""
+"""What the registry asks of a worker's model or a trainer, and gets back. The command joins them: see its `scorer`."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -6,17 +6,23 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from maskwire.jsontools import jsontext
+from maskwire.protocol.definitions import EXAMPLES
 from maskwire.versioning.submission import SchemaText
 
 ProgressCallback = Callable[[str, int, int], None]
 
 
 class SchemaWithExamples(Struct, frozen=True):
-    """All of a version that decides its results. `sha256` covers both parts, and `examples` is JSON Lines."""
+    """All of a version that decides its results. `files` has its examples and adapters, and `sha256` covers all."""
 
     sha256: str
     schema: SchemaText
-    examples: bytes
+    files: dict[str, bytes]
+
+    @property
+    def examples(self) -> bytes:
+        """The examples as JSON Lines."""
+        return self.files.get(EXAMPLES, b"")
 
 
 class ExtractionTask(Struct, frozen=True):
@@ -57,3 +63,19 @@ class ExtractionRunner(Protocol):
     """Runs a task on the model. It raises a TaskError if the version cannot be used, or a limit is passed."""
 
     async def __call__(self, task: ExtractionTask, on_progress: ProgressCallback) -> Extraction: ...
+
+
+class TrainingTask(Struct, frozen=True):
+    """Trains an adapter for the base model `base`. `examples` is JSON Lines, and `work_dir` keeps the checkpoints."""
+
+    schema: SchemaText
+    examples: bytes
+    stopped: list[str]
+    base: str
+    work_dir: str
+
+
+class TrainingRunner(Protocol):
+    """Runs a training task, and returns the adapter's file. It raises a MaskwireError that says why it could not."""
+
+    async def __call__(self, task: TrainingTask, on_progress: ProgressCallback) -> bytes: ...

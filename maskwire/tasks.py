@@ -11,10 +11,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from maskwire.errors import MaskwireError
-from maskwire.protocol.definitions import sha256_hex
+from maskwire.protocol.definitions import EXAMPLES, sha256_hex
 from maskwire.resources.checks import CheckReport
+from maskwire.resources.schemas import AdapterDetails
+from maskwire.versioning.adapters import AdaptersChange
 from maskwire.versioning.examples import ExamplesChange
-from maskwire.versioning.history import PairVerdict, PastVersion, VersionHistory
+from maskwire.versioning.history import FileHashes, PairVerdict, PastVersion, VersionHistory
 from maskwire.versioning.submission import SchemaText
 
 Result = TypeVar("Result")
@@ -63,34 +65,49 @@ class BuildTask(Task[BuiltArtifact]):
     files: dict[str, str] = {}
 
 
-class ExamplesFile(Struct):
-    """A version's examples, as JSON Lines and compressed. With a `refusal`, the version cannot be published."""
+class PreparedFile(Struct):
+    """One of a version's files, as it is and compressed. Examples have a `count`, and an adapter has `details`."""
 
-    data: bytes = b""
-    compressed: bytes = b""
-    count: int = 0
+    data: bytes
+    compressed: bytes
+    count: int = 1
+    details: AdapterDetails | None = None
+
+
+class PreparedFiles(Struct):
+    """A new version's examples and adapters, by kind. With a `refusal`, the version cannot be published."""
+
+    files: dict[str, PreparedFile] = {}
     warnings: list[str] = []
     refusal: str | None = None
 
     @property
-    def sha256(self) -> str:
-        """The hash of the file, or "" if there are no examples."""
-        return sha256_hex(self.data) if self.data else ""
+    def hashes(self) -> FileHashes:
+        return tuple(sorted((kind, sha256_hex(file.data)) for kind, file in self.files.items()))
+
+    @property
+    def example_count(self) -> int:
+        return self.files[EXAMPLES].count if EXAMPLES in self.files else 0
 
     def added_to(self, report: CheckReport) -> CheckReport:
-        """Completes a schema's report. A fault in the schema comes first, as it may be why the examples do not fit."""
+        """Completes a schema's report. A fault in the schema comes first, as it may be why the files do not fit."""
         if self.refusal and report.pointer is None:
             return CheckReport(admitted=False, reason=self.refusal, mode=report.mode)
-        return replace(report, warnings=report.warnings + self.warnings, examples=self.count)
+        return replace(report, warnings=report.warnings + self.warnings, examples=self.example_count)
 
 
-class ExamplesTask(Task[ExamplesFile]):
-    """Makes a new version's examples from the `current` ones, which the version `source` has."""
+class FilesTask(Task[PreparedFiles]):
+    """Makes a new version's examples and adapters from the `current` ones, which the version `source` has, by kind.
+
+    With `pruned`, deleted cases were taken out of the current examples.
+    """
 
     schema: SchemaText
-    current: bytes
+    current: dict[str, bytes]
     source: str
-    change: ExamplesChange | None
+    examples: ExamplesChange | None
+    adapters: AdaptersChange | None = None
+    pruned: bool = False
 
 
 class PatchTask(Task[bytes | None]):
@@ -120,8 +137,8 @@ class CheckTask(Task[tuple[bytes, ProofCache]]):
 
     `past_schemas` has the versions that `history.relevant` names. `lost` has the versions that the registry lost in a
     restore, each with the (vocabulary, artifact) pairs that devices reported; `packs` has those vocabularies.
-    After the amount of work that `proof_seconds` stands for, the remaining verdicts are "unknown". `examples` is the
-    hash of the new version's examples, and `examples_sent` says whether the author asked to change them.
+    After the amount of work that `proof_seconds` stands for, the remaining verdicts are "unknown". `files` are the new
+    version's, and `files_sent` says whether the author asked to change them.
     """
 
     schema: SchemaText
@@ -133,8 +150,8 @@ class CheckTask(Task[tuple[bytes, ProofCache]]):
     packs: dict[str, bytes] = {}
     cache: ProofCache = field(default_factory=ProofCache)
     proof_seconds: float = math.inf
-    examples: str = ""
-    examples_sent: bool = False
+    files: FileHashes = ()
+    files_sent: bool = False
 
 
 class DiffTask(Task[bytes]):

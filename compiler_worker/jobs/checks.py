@@ -9,15 +9,15 @@ import msgspec
 from compiler_worker.build import check_schema
 from compiler_worker.compatibility import check_compatibility, is_equivalent, privacy_relaxations
 from compiler_worker.compatibility.definitions import unchecked_definitions
-from compiler_worker.jobs.examples import make_examples
 from compiler_worker.jobs.lost_versions import avoid_lost_versions
+from compiler_worker.jobs.version_files import make_files
 from compiler_worker.limits import STEPS_PER_SECOND, work_limit
 from maskwire import MaskwireError, SchemaError
 from maskwire.inspection.other_documents import document_kind, require_json_schema
 from maskwire.jsontools import jsontext
 from maskwire.labels.examples import Example
 from maskwire.resources.checks import CheckReport, DiffReport, Mode, PrivacyLoosening
-from maskwire.tasks import CheckTask, DiffTask, ExamplesFile, ExamplesTask, ProofCache
+from maskwire.tasks import CheckTask, DiffTask, FilesTask, PreparedFiles, ProofCache
 from maskwire.versioning import changes, prompt_changes
 from maskwire.versioning.examples import ExamplesChange
 from maskwire.versioning.history import PairVerdict, PastVersion, VersionHistory
@@ -35,7 +35,7 @@ def check(task: CheckTask) -> tuple[bytes, ProofCache]:
         warnings = list(check_schema(schema, references)) if task.cache.warnings is None else task.cache.warnings
     except SchemaError as error:
         return msgspec.json.encode(task.history.refuse(error)), task.cache
-    report = task.history.decide(task.sha256, task.stated, comparer, task.examples, task.examples_sent)
+    report = task.history.decide(task.sha256, task.stated, comparer, task.files, task.files_sent)
     report.warnings = warnings + report.warnings
     if report.previous:
         previous = comparer.load(report.previous)
@@ -88,10 +88,10 @@ def check_against(
     except SchemaError as error:
         return history.refuse(error)
     text, change = SchemaText(new.text), ExamplesChange.of(examples, add=False)
-    file = make_examples(ExamplesTask(text, b"", "", change)) if examples else ExamplesFile()
+    files = make_files(FilesTask(text, {}, "", change)) if examples else PreparedFiles()
     task = CheckTask(text, new.sha256, stated, history, {old_version: SchemaText(old.text)})
-    report, _ = check(msgspec.structs.replace(task, examples=file.sha256, examples_sent=bool(examples)))
-    return file.added_to(msgspec.json.decode(report, type=CheckReport))
+    report, _ = check(msgspec.structs.replace(task, files=files.hashes, files_sent=bool(examples)))
+    return files.added_to(msgspec.json.decode(report, type=CheckReport))
 
 
 def _without_pins(schema: SubmittedSchema) -> SubmittedSchema:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from semver import Version
 
 from compiler_worker.jobs.builds import make_artifact
-from maskwire.protocol.definitions import EXAMPLES, check_version, sha256_hex
+from maskwire.protocol.definitions import check_version, sha256_hex
 from maskwire.resources.checks import CheckReport
 from maskwire.tasks import BuildTask, CheckTask
 
@@ -26,7 +26,7 @@ def avoid_lost_versions(task: CheckTask, report: CheckReport) -> CheckReport:
         return report
 
     vocabularies = {vocabulary for each in conflicts for vocabulary, _ in lost[each]}
-    files = {EXAMPLES: task.examples} if task.examples else {}
+    files = dict(task.files)
     built = {
         (vocabulary, sha256_hex(make_artifact(BuildTask(task.schema, task.packs[vocabulary], files)).data))
         for vocabulary in vocabularies & task.packs.keys()

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from compiler_worker.jobs import builds, checks, examples
+from compiler_worker.jobs import builds, checks, version_files
 from compiler_worker.sandbox import runner
-from maskwire.tasks import BuildTask, CheckTask, DiffTask, ExamplesTask, PackTask, PatchTask, Result, Task, TokenMapTask
+from maskwire.tasks import BuildTask, CheckTask, DiffTask, FilesTask, PackTask, PatchTask, Result, Task, TokenMapTask
 
 FUNCTIONS: dict[type[Task[Any]], Callable[[Any], Any]] = {
     CheckTask: checks.check,
     DiffTask: checks.diff,
-    ExamplesTask: examples.make_examples,
+    FilesTask: version_files.make_files,
     PackTask: builds.make_pack,
     BuildTask: builds.make_artifact,
     PatchTask: builds.make_patch,

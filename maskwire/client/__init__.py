@@ -6,10 +6,11 @@ from maskwire.client.devices import DeviceCalls
 from maskwire.client.evaluation import EvaluationCalls
 from maskwire.client.rollouts import RolloutCalls
 from maskwire.client.schemas import SchemaCalls
+from maskwire.client.training import TrainingCalls
 from maskwire.resources.checks import Mode
 
 __all__ = ["DEFAULT_WAIT_SECONDS", "Client", "Mode", "PublishRefused", "RegistryError"]
 
 
-class Client(SchemaCalls, EvaluationCalls, AccessCalls, RolloutCalls, DeviceCalls):
+class Client(SchemaCalls, EvaluationCalls, TrainingCalls, AccessCalls, RolloutCalls, DeviceCalls):
     """Calls one registry with one token. Close it, or use it in a `with` block."""

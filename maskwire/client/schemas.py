@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from maskwire.adapter_file import read_adapter_file
 from maskwire.client.connection import RegistryConnection, schema_path
 from maskwire.jsontools import jsontext
 from maskwire.labels.examples import Example, example_from_json, parse_examples, read_examples
@@ -17,6 +18,7 @@ from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.vocabularies import MAX_VOCABULARY_BYTES, VocabularyInfo, VocabularyRequest
 
 _Examples = Sequence[Example | dict[str, Any]] | str | Path | None
+_Adapter = bytes | str | Path | None
 _MAX_PLACE_CHARS = 160
 
 
@@ -34,17 +36,21 @@ class SchemaCalls(RegistryConnection):
         base: str | None = None,
         examples: _Examples = None,
         add_examples: _Examples = None,
+        adapter: _Adapter = None,
+        no_adapters: bool = False,
     ) -> JobInfo:
         """Start to publish. The job's result has `version`. If the schema is refused, `wait` raises PublishRefused.
 
         `base` is the version that you started from: the schema is refused if someone has published after it.
         The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
         Each is a list of `Example`s or of dicts, or the path of a JSON Lines file. Examples reach every device.
+        `adapter` is what `maskwire train` wrote, as bytes or a path. `no_adapters` removes the current adapters.
         """
         sent, added = example_bodies(examples), example_bodies(add_examples)
         body = bodies.PublishRequest(
             _raw_json(schema), version, reason, origin, base=base, examples=sent, add_examples=added
         )
+        body.adapter, body.no_adapters = _adapter_bytes(adapter), no_adapters
         return self._post(f"{schema_path(name)}/versions", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
     def check(
@@ -56,6 +62,8 @@ class SchemaCalls(RegistryConnection):
         base: str | None = None,
         examples: _Examples = None,
         add_examples: _Examples = None,
+        adapter: _Adapter = None,
+        no_adapters: bool = False,
         pending: Mapping[str, object] | None = None,
     ) -> JobInfo:
         """Start a dry run of `publish`. The job's result has `check`, even if the schema would be refused.
@@ -64,6 +72,7 @@ class SchemaCalls(RegistryConnection):
         """
         sent, added = example_bodies(examples), example_bodies(add_examples)
         body = bodies.DryRunRequest(_raw_json(schema), version, base=base, examples=sent, add_examples=added)
+        body.adapter, body.no_adapters = _adapter_bytes(adapter), no_adapters
         body.pending = {uri: _raw_json(each) for uri, each in (pending or {}).items()}
         return self._post(f"{schema_path(name)}/checks", JobInfo, body, limit=bodies.MAX_PUBLISH_BYTES)
 
@@ -135,6 +144,10 @@ def example_bodies(given: _Examples) -> list[bodies.ExampleBody] | None:
         place = example.place[-_MAX_PLACE_CHARS:] or None
         found.append(bodies.ExampleBody(example.text, _raw_json(example.document), time, place, example.model_labelled))
     return found
+
+
+def _adapter_bytes(given: _Adapter) -> bytes | None:
+    return read_adapter_file(given) if isinstance(given, str | Path) else given
 
 
 def _raw_json(schema: object) -> msgspec.Raw:

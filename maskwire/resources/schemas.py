@@ -12,8 +12,9 @@ from maskwire.resources.origin import MAX_ORIGIN_BYTES, SchemaOrigin
 from maskwire.resources.vocabularies import BuildInfo
 
 MAX_SCHEMA_BYTES = 4 * 1024 * 1024
-# Room for a schema, for its origin once that is escaped as JSON, and for examples with their places.
-MAX_PUBLISH_BYTES = MAX_SCHEMA_BYTES + 2 * MAX_ORIGIN_BYTES + MAX_EXAMPLES_BYTES * 5 // 4
+MAX_ADAPTER_BYTES = 16 * 1024 * 1024
+# Room for a schema, for its origin once that is escaped as JSON, for examples with their places, and for an adapter.
+MAX_PUBLISH_BYTES = MAX_SCHEMA_BYTES + 2 * MAX_ORIGIN_BYTES + MAX_EXAMPLES_BYTES * 5 // 4 + MAX_ADAPTER_BYTES * 4 // 3
 MAX_NOTE_CHARS = 2000
 MAX_SUBJECT_CHARS = 512
 
@@ -52,6 +53,8 @@ class _CheckOptions(Struct, kw_only=True):
     base: str | None = None
     examples: list[ExampleBody] | None = None
     add_examples: list[ExampleBody] | None = None
+    adapter: bytes | None = None
+    no_adapters: bool = False
 
 
 class CheckRequest(_CheckOptions, forbid_unknown_fields=True):
@@ -62,6 +65,9 @@ class CheckRequest(_CheckOptions, forbid_unknown_fields=True):
 
     The version keeps the examples of the one before. `examples` replaces them, and `add_examples` adds to them.
     Examples reach every device that runs the version.
+
+    `adapter` is a file that `maskwire train` wrote. It replaces the one for the same base model. The version keeps the
+    other adapters of the one before, unless its examples or its fields change, or `no_adapters` is true.
     """
 
     schema: Any
@@ -111,6 +117,37 @@ class SchemaReference(Struct, frozen=True):
     version: str
 
 
+class AdapterReport(Struct):
+    """What a training measured on `held_out` examples, with the file `model`. `f1_without` is with no adapter."""
+
+    examples: int = 0
+    held_out: int = 0
+    f1: float | None = None
+    f1_without: float | None = None
+    unflagged_right: float | None = None
+    coverage: float | None = None
+    model: Annotated[str, Meta(max_length=MAX_NOTE_CHARS)] | None = None
+    seconds: float | None = None
+
+    def summary(self) -> str:
+        """Says in one line how the adapter scored."""
+        if self.f1 is None:
+            return "its training measured no score"
+        beside = "" if self.f1_without is None else f", and {self.f1_without:.2f} with the examples alone"
+        worse = ", so the adapter did not help" if self.f1_without is not None and self.f1 <= self.f1_without else ""
+        return f"F1 on {self.held_out:,} held-out examples is {self.f1:.2f}{beside}{worse}"
+
+
+class AdapterDetails(Struct):
+    """An adapter for the base model whose fingerprint is `base`."""
+
+    base: str
+    base_name: str
+    sha256: str
+    size: int
+    report: AdapterReport
+
+
 class VersionInfo(Struct):
     """A version. `step` is the real size of the change from `previous`, whatever the version number says.
 
@@ -138,9 +175,10 @@ class VersionInfo(Struct):
     builds: list[BuildInfo]
     examples: int
     examples_sha256: str | None
+    adapters: list[AdapterDetails] = []
 
 
-class VersionDetail(VersionInfo):
+class VersionDetail(VersionInfo, kw_only=True):
     """A version, with its schema as raw JSON."""
 
     schema: Raw

@@ -21,7 +21,7 @@ import semver
 from msgspec import Raw, Struct
 
 from maskwire.errors import MaskwireError, SchemaError
-from maskwire.protocol.definitions import check_version
+from maskwire.protocol.definitions import EXAMPLES, check_version
 from maskwire.resources.checks import (
     WEAKER_GUARD,
     CheckReport,
@@ -40,6 +40,8 @@ FIRST_VERSION = "1.0.0"
 
 _REPEATED_PREFIX = "the writer can write a document that the reader rejects: "
 _DIRECTIONS: tuple[Direction, ...] = ("backward", "forward")
+# The hash of each of a version's files, such as its examples, sorted by kind.
+FileHashes = tuple[tuple[str, str], ...]
 _Step = Literal["patch", "minor", "major"]
 _STEPS: tuple[_Step, ...] = ("patch", "minor", "major")
 
@@ -70,13 +72,13 @@ class VersionComparer(Protocol):
 
 
 class PastVersion(Struct, frozen=True):
-    """A version that was published, and the number of devices that run it. `examples` is their hash, if any."""
+    """A version that was published, and the number of devices that run it."""
 
     version: str
     sha256: str
     deleted: bool = False
     devices: int = 0
-    examples: str = ""
+    files: FileHashes = ()
 
     @property
     def number(self) -> semver.Version:
@@ -100,15 +102,15 @@ class VersionHistory(Struct, frozen=True):
     revision: int = 0
     base: str | None = None
 
-    def find_duplicate(self, sha256: str, stated: str | None, examples: str | None = None) -> str | None:
+    def find_duplicate(self, sha256: str, stated: str | None, files: FileHashes | None = None) -> str | None:
         """Returns the version that already has this content, if any. Raises if the stated number cannot be used.
 
-        With the hash of `examples`, those must be the same too. Of the versions that have the schema, only the stated
-        or else the highest one counts, so that an author can return to earlier examples, or to none.
+        With `files`, those must be the same too. Of the versions that have the schema, only the stated or else the
+        highest one counts, so that an author can return to earlier examples, or to none.
         """
         alike = [past for past in self.versions if past.sha256 == sha256 and not past.deleted]
         best = max(alike, key=lambda past: (past.version == stated, past.number), default=None)
-        same = best.version if best and examples in (None, best.examples) else None
+        same = best.version if best and files in (None, best.files) else None
         if same is not None and stated not in (None, same):
             raise VersionConflictError(f"this content is already {self.name} {same}, so it cannot also be {stated}")
         if same is None and len(self.versions) >= MAX_VERSIONS:
@@ -147,12 +149,12 @@ class VersionHistory(Struct, frozen=True):
         sha256: str,
         stated: str | None,
         comparer: VersionComparer,
-        examples: str = "",
-        examples_sent: bool = False,
+        files: FileHashes = (),
+        files_sent: bool = False,
     ) -> CheckReport:
         """Applies the rules to the content with this hash. `stated` is the number that the author asked for."""
         try:
-            same = self.find_duplicate(sha256, stated, examples if examples_sent else None)
+            same = self.find_duplicate(sha256, stated, files if files_sent else None)
         except VersionConflictError as conflict:
             return CheckReport(admitted=False, reason=str(conflict), mode=self.mode)
         if same is not None:
@@ -168,7 +170,7 @@ class VersionHistory(Struct, frozen=True):
             first, reason = stated or FIRST_VERSION, "it is the first version"
             return CheckReport(admitted=True, reason=reason, mode=self.mode, version=first, step="first")
 
-        if outdated := self._refuse_outdated(stated, examples_sent):
+        if outdated := self._refuse_outdated(stated, files_sent):
             return outdated
         previous = self._major_versions(stated)[0]
         equivalent = comparer.is_equivalent(previous.version)
@@ -178,8 +180,7 @@ class VersionHistory(Struct, frozen=True):
         of_major = {past.version for past in self._major_versions(stated)}
         unreadable = next((each for each in failed if each.direction == "forward" and each.version in of_major), None)
         loosenings = self._loosenings(stated, comparer)
-        prompt_changes = comparer.prompt_changes(previous.version, equivalent)
-        prompt_changes = [*prompt_changes, EXAMPLES_CHANGED] if examples != previous.examples else prompt_changes
+        prompt_changes = comparer.prompt_changes(previous.version, equivalent) + file_changes(previous.files, files)
         step: _Step = "major" if unreadable or loosenings else "patch" if equivalent else "minor"
         if loosenings:
             cause = f"it loosens privacy: {', '.join(each.description for each in loosenings)}"
@@ -189,7 +190,7 @@ class VersionHistory(Struct, frozen=True):
         if loosenings and cause not in reason:
             reason += f"; also, {cause}"
         # A new major follows the latest version, even if it grew from an older major.
-        if version and (outdated := self._refuse_outdated(version, examples_sent)):
+        if version and (outdated := self._refuse_outdated(version, files_sent)):
             return outdated
         latest = self._latest()
         is_below = version is not None and not stated and latest.number > version
@@ -211,7 +212,7 @@ class VersionHistory(Struct, frozen=True):
         """Returns the report for a schema that is faulty in itself."""
         return CheckReport(admitted=False, reason=error.reason, mode=self.mode, pointer=error.pointer)
 
-    def _refuse_outdated(self, number: str | None, examples_sent: bool) -> CheckReport | None:
+    def _refuse_outdated(self, number: str | None, files_sent: bool) -> CheckReport | None:
         """Returns a refusal if a version with this number would follow one that its author has not seen."""
         base = next((past for past in self.versions if past.version == self.base), None)
         followed = self.examples_source(number)
@@ -219,7 +220,7 @@ class VersionHistory(Struct, frozen=True):
             return None
         assert followed is not None
         is_earlier = followed.number.major == base.number.major and followed.number < base.number
-        if is_earlier or (followed.sha256 == base.sha256 and not examples_sent):
+        if is_earlier or (followed.sha256 == base.sha256 and not files_sent):
             return None
         reason = (
             f"you started from {self.name} {base.version}, but the new version would follow {followed.version} and "
@@ -310,6 +311,12 @@ class VersionHistory(Struct, frozen=True):
 
     def _explain(self, finding: CompatibilityFinding) -> str:
         return explain(finding, f"{self.name} {finding.version}", "the new schema")
+
+
+def file_changes(old: FileHashes, new: FileHashes) -> list[str]:
+    """Names the files that differ, as `results_may_change` does."""
+    kinds = {kind for kind, _ in {*old} ^ {*new}}
+    return [EXAMPLES_CHANGED] * (EXAMPLES in kinds) + ["the version's adapters"] * bool(kinds - {EXAMPLES})
 
 
 def explain(finding: CompatibilityFinding, old: str, new: str) -> str:

@@ -14,7 +14,7 @@ from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire.versioning.history import FIRST_VERSION
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
-from maskwire_cli.commands._shared.version_examples import examples_options, read_sent_examples
+from maskwire_cli.commands._shared.version_examples import adapter_options, examples_options, read_sent_examples
 from maskwire_cli.render.checks import describe_check, summarise
 from maskwire_cli.render.jobs import timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_error, print_result, print_warnings, printable
@@ -32,6 +32,7 @@ COULD_NOT_CHECK = 2
 @click.option("--against-version", metavar="VERSION", help=f"The --against file's version. Default: {FIRST_VERSION}.")
 @click.option("--mode", type=click.Choice(Mode, case_sensitive=False), help=f"For --against. Default: {DEFAULT_MODE}.")
 @examples_options
+@adapter_options
 @timeout_option
 @score_timeout_option(DEFAULT_WAIT_SECONDS)
 @schema_options
@@ -46,6 +47,8 @@ def command(
     examples: Path | None,
     add_examples: Path | None,
     no_examples: bool,
+    adapter: Path | None,
+    no_adapters: bool,
     timeout: int,
     score_timeout: int,
     encoding: str | None,
@@ -61,6 +64,8 @@ def command(
         raise click.UsageError("give NAME and FILE, or FILE and --against OLD_FILE")
     if against is None and (mode or against_version):
         raise click.UsageError("--mode and --against-version need --against; without it, the registry supplies both")
+    if against and (adapter or no_adapters):
+        raise click.UsageError("--adapter and --no-adapters need a registry, so leave out --against")
     if against and base:
         raise click.UsageError("--base needs a registry; with --against, give --against-version")
     name, file = arguments[0] if len(arguments) == 2 else "schema", arguments[-1]
@@ -70,7 +75,11 @@ def command(
         if against is None:
             client = connect()
             sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
-            job = wait_for_job(client, client.check(name, schema, version, base=base, **sent), timeout)
+            job = wait_for_job(
+                client,
+                client.check(name, schema, version, base=base, adapter=adapter, no_adapters=no_adapters, **sent),
+                timeout,
+            )
             assert job.result is not None and job.result.check is not None
             if (report := job.result.check).admitted:
                 evaluation = wait_for_scores(lambda: client.check_scores(name, job.id), score_timeout)

@@ -9,7 +9,8 @@ from maskwire.client import PublishRefused
 from maskwire.jsontools import jsontext
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
-from maskwire_cli.commands._shared.version_examples import examples_options, read_sent_examples
+from maskwire_cli.commands._shared.version_examples import adapter_options, examples_options, read_sent_examples
+from maskwire_cli.render.adapters import describe_adapter
 from maskwire_cli.render.checks import describe_check
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_result, print_warnings, printable, progress
@@ -25,6 +26,7 @@ SCORE_SECONDS = 60
 @base_option
 @click.option("--reason", help="Why you publish it. This is stored with the version.")
 @examples_options
+@adapter_options
 @timeout_option
 @score_timeout_option(SCORE_SECONDS)
 @schema_options
@@ -38,6 +40,8 @@ def command(
     examples: Path | None,
     add_examples: Path | None,
     no_examples: bool,
+    adapter: Path | None,
+    no_adapters: bool,
     timeout: int,
     score_timeout: int,
     encoding: str | None,
@@ -46,10 +50,11 @@ def command(
 ) -> None:
     """Publish FILE as a version of the schema NAME, and wait for its builds.
 
-    To change only the examples of the latest version, leave out FILE. No device gets a version until a rollout starts.
+    To change only the latest version's examples or adapters, leave out FILE. No device gets a version until a rollout
+    starts.
     """
-    if file is None and (defer or not (examples or add_examples or no_examples)):
-        raise click.UsageError("give FILE, unless you change only the examples")
+    if file is None and (defer or not (examples or add_examples or no_examples or adapter or no_adapters)):
+        raise click.UsageError("give FILE, unless you change only the examples or the adapters")
     source = read_schema_file(file, encoding, defer, library=True) if file is not None else None
     client = connect()
     if source is not None:
@@ -61,7 +66,9 @@ def command(
         origin = client.origin(name, latest.version) if latest.language else None
     sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
     try:
-        job = client.publish(name, schema, version, reason or None, origin, base=base, **sent)
+        job = client.publish(
+            name, schema, version, reason or None, origin, base=base, adapter=adapter, no_adapters=no_adapters, **sent
+        )
         job = wait_for_job(client, job, timeout)
     except PublishRefused as refused:
         if as_json:
@@ -80,6 +87,7 @@ def command(
         lines.append(printable(f"breaking: {detail.breaks}" if detail.breaks else f"{report.step}: {report.reason}"))
     if detail.examples:
         lines.append(f"examples: {detail.examples:,}")
+    lines += map(describe_adapter, detail.adapters)
     lines += map(describe_build, detail.builds)
     if not detail.builds:
         lines.append("no builds yet: add a vocabulary with 'maskwire vocab add'")

@@ -15,7 +15,7 @@ from registry.db.tables.base import Base, now
 from registry.errors import SetupError
 
 # A restore must not revive browser sign-ins, and no one will still be waiting for a request's answer.
-LEFT_EMPTY = ("logins", "user_logins", "errands", "playground_requests")
+LEFT_EMPTY = ("logins", "user_logins", "errands", "playground_requests", "trainers")
 
 
 async def export_registry(database: Database, file: IO[bytes]) -> ExportSummary:

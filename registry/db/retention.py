@@ -18,6 +18,7 @@ from registry.db.tables.base import Base, UtcTime, now
 from registry.db.tables.fleet import IN_PROGRESS, BlobEncoding, Deployment, Device, Rollout, StoredBlob
 from registry.db.tables.jobs import Job
 from registry.db.tables.rollouts import RecordAnswer, RolloutRecord, RolloutSample
+from registry.db.tables.training import TrainingJob
 from registry.db.tables.usage import DailyUsage, DeviceUsage
 from registry.settings import settings
 
@@ -108,6 +109,7 @@ async def _remove_jobs(database: Database, before: datetime) -> int:
     """Delete finished jobs and the queue's old log. A job is kept until the jobs that it started are gone."""
     child = aliased(Job)
     count = await _remove(database, Job.id, (Job.finished_at < before) & ~exists().where(child.parent_id == Job.id))
+    count += await _remove(database, TrainingJob.id, TrainingJob.finished_at < before)
     if database.url:
         async with database.write() as session:
             for name in _QUEUE_LOGS:

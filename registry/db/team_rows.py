@@ -61,7 +61,7 @@ def limit_request_to(team: str | None) -> None:
 
 _TEAM = bindparam("acting_team", type_=Text, callable_=acting_team)
 _SHARED = {
-    *("fleet", "key_lists", "issuer", "errands", "quotas", "model_workers"),
+    *("fleet", "key_lists", "issuer", "errands", "quotas", "model_workers", "trainers"),
     # `registry.auth.blob_access` decides who may download a blob.
     *("vocabularies", "packs", "attachments", "blobs", "encodings"),
 }

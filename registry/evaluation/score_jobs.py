@@ -9,14 +9,15 @@ from sqlalchemy import delete, exists, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.extraction_tasks import SchemaWithExamples
-from maskwire.protocol.definitions import EXAMPLES, sha256_hex
+from maskwire.protocol.definitions import sha256_hex
 from maskwire.resources.checks import CheckReport
-from maskwire.tasks import ExamplesFile
+from maskwire.tasks import PreparedFiles
+from maskwire.versioning.history import FileHashes
 from maskwire.versioning.submission import SubmittedSchema
 from registry.db.database import insert_if_new
 from registry.db.tables.base import now
 from registry.db.tables.evaluation import LabelledText, LabelUse, ModelWorker, Prediction, ScoreJob
-from registry.db.tables.schemas import Schema, Version, VersionFile
+from registry.db.tables.schemas import Schema, Version
 from registry.errors import NotFoundError
 from registry.evaluation import model_workers
 from registry.schemas import examples, references, usage, versions
@@ -28,32 +29,32 @@ IS_CASE = LabelledText.use == LabelUse.CASE
 
 
 class ScorableVersion(NamedTuple):
-    """A version that is not deleted, with the one before it. `sha256` covers its schema and its examples."""
+    """A version that is not deleted, with the one before it. `sha256` covers its schema and its files."""
 
     id: int
     previous: str | None
     sha256: str
 
 
-def identity(schema_sha256: str, examples_sha256: str) -> str:
-    return sha256_hex(f"{schema_sha256} {examples_sha256}".encode())
+def identity(schema_sha256: str, files: FileHashes) -> str:
+    return sha256_hex(f"{schema_sha256} {' '.join(sha256 for _, sha256 in files)}".encode())
 
 
 async def scorable_versions(session: AsyncSession, schema_id: int) -> dict[str, ScorableVersion]:
     """Returns the versions by number, in the order of publishing. A deleted one has lost its examples."""
     rows = await session.execute(
-        select(Version.id, Version.version, Version.previous, Version.deleted_at, Version.sha256, VersionFile.sha256)
-        .outerjoin(VersionFile, (VersionFile.version_id == Version.id) & (VersionFile.kind == EXAMPLES))
+        select(Version.id, Version.version, Version.previous, Version.deleted_at, Version.sha256)
         .where(Version.schema_id == schema_id)
         .order_by(Version.ordinal)
     )
+    files = await examples.hashes_by_version(session, schema_id)
     found, in_place_of = dict[str, ScorableVersion](), dict[str | None, str | None]()
-    for version_id, number, previous, deleted_at, schema_sha256, examples_sha256 in rows:
+    for version_id, number, previous, deleted_at, schema_sha256 in rows:
         previous = in_place_of.get(previous, previous)
         if deleted_at:
             in_place_of[number] = previous
         else:
-            found[number] = ScorableVersion(version_id, previous, identity(schema_sha256, examples_sha256 or ""))
+            found[number] = ScorableVersion(version_id, previous, identity(schema_sha256, files[version_id]))
     return found
 
 
@@ -96,10 +97,10 @@ async def queue_current(session: AsyncSession, schema: Schema) -> None:
 
 
 async def queue_checked(
-    session: AsyncSession, name: str, submitted: SubmittedSchema, file: ExamplesFile, report: CheckReport
+    session: AsyncSession, name: str, submitted: SubmittedSchema, prepared: PreparedFiles, report: CheckReport
 ) -> str:
     """Queues a file that a check admitted, and returns its hash. If it is published later, it keeps this score."""
-    sha256, schema = identity(submitted.sha256, file.sha256), await versions.lookup(session, name)
+    sha256, schema = identity(submitted.sha256, prepared.hashes), await versions.lookup(session, name)
     if schema is None or not await has_cases(session, schema.id):
         return sha256
     await lock(session, schema.id)
@@ -108,7 +109,8 @@ async def queue_checked(
         await queue_versions(session, schema, same or [report.version])
         return sha256
     text = await references.with_references(session, submitted, await references.resolve(session, submitted))
-    await _queue(session, schema.id, [sha256], msgspec.msgpack.encode(SchemaWithExamples(sha256, text, file.data)))
+    files = {kind: file.data for kind, file in prepared.files.items()}
+    await _queue(session, schema.id, [sha256], msgspec.msgpack.encode(SchemaWithExamples(sha256, text, files)))
     await queue_versions(session, schema, [report.previous], with_previous=False)
     kept = MAX_UNPUBLISHED * len(await model_workers.models(session))
     checked = select(ScoreJob.id).where(ScoreJob.schema_id == schema.id, ScoreJob.unpublished.is_not(None))
@@ -168,9 +170,10 @@ async def release(session: AsyncSession, job: ScoreJob, error: str | None) -> No
 
 
 async def read_version(session: AsyncSession, version_id: int) -> SchemaWithExamples:
-    version, data = await session.get_one(Version, version_id), await examples.read_bytes(session, version_id)
+    version, files = await session.get_one(Version, version_id), await examples.read_files(session, version_id)
     schema = (await references.sources(session, [version_id]))[version_id]
-    return SchemaWithExamples(identity(version.sha256, sha256_hex(data) if data else ""), schema, data)
+    hashes = tuple((kind, sha256_hex(data)) for kind, data in files.items())
+    return SchemaWithExamples(identity(version.sha256, hashes), schema, files)
 
 
 async def read_subject(session: AsyncSession, job: ScoreJob) -> SchemaWithExamples:

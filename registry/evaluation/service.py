@@ -2,38 +2,32 @@
 
 import asyncio
 import contextlib
-import logging
 import time
 import unicodedata
-from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from sqlalchemy import select
 
-from maskwire.errors import MaskwireError
 from maskwire.extraction_tasks import Extraction, ExtractionRunner, ExtractionTask
 from maskwire.labels.examples import parse_examples
-from maskwire.protocol.definitions import one_line
-from registry.db.database import DATABASE_ERRORS, Database, describe_error
+from registry.db.database import DATABASE_ERRORS, Database
 from registry.db.tables.evaluation import LabelledText, ScoreJob
 from registry.db.tables.schemas import Schema
 from registry.evaluation import model_workers, playground, score_jobs
 from registry.evaluation.labelled_texts import read_line
 from registry.process import metrics
+from registry.process.loops import describe_failure, repeat
 
 ANNOUNCE_SECONDS = 10.0
 SCORE_POLL_SECONDS = 1.0
 PLAYGROUND_POLL_SECONDS = 0.2
 PROGRESS_SECONDS = 1.0
-RETRY_SECONDS = 2.0
 # After this long a job goes to the back of the queue, so that one with many cases does not hold up the others.
 TURN_SECONDS = 120.0
 
 _STAGES = {"learning": "learning from the examples", "reading": "reading the text"}
-
-log = logging.getLogger(__name__)
 
 
 class ModelService:
@@ -65,7 +59,7 @@ class ModelService:
             (self.answer_next, PLAYGROUND_POLL_SECONDS),
         )
         async with asyncio.TaskGroup() as group:
-            loops = [group.create_task(_repeat(step, pause)) for step, pause in steps]
+            loops = [group.create_task(repeat(step, pause, "the work with the model")) for step, pause in steps]
             await stop.wait()
             for loop in loops:
                 loop.cancel()
@@ -91,7 +85,7 @@ class ModelService:
         except DATABASE_ERRORS:
             raise
         except Exception as failure:
-            error = _describe(failure)
+            error = describe_failure(failure)
         metrics.JOBS.labels("score", "failed" if error else "succeeded").observe(time.monotonic() - began)
         async with self._database.write() as session:
             await score_jobs.release(session, job, error)
@@ -118,7 +112,7 @@ class ModelService:
         finally:
             work.cancel()
             await asyncio.wait([work])
-        extraction = Extraction(error=_describe(failure)) if (failure := work.exception()) else work.result()
+        extraction = Extraction(error=describe_failure(failure)) if (failure := work.exception()) else work.result()
         async with self._database.write() as session:
             await playground.set_answer(session, row.id, request, extraction)
         return True
@@ -142,23 +136,6 @@ class ModelService:
                 await score_jobs.record(session, job, case_id, encoded)
             if time.monotonic() > deadline:
                 return
-
-
-async def _repeat(step: Callable[[], Awaitable[bool | None]], pause: float) -> None:
-    while True:
-        try:
-            if not await step():
-                await asyncio.sleep(pause)
-        except Exception as error:
-            log.warning("the work with the model was interrupted (%s); trying again", describe_error(error))
-            await asyncio.sleep(RETRY_SECONDS)
-
-
-def _describe(failure: BaseException) -> str:
-    if isinstance(failure, MaskwireError | InterruptedError):
-        return one_line(failure)
-    log.error("the work with the model failed with an internal error", exc_info=failure)
-    return "the worker failed with an internal error, which is in its log"
 
 
 def _plain(text: str) -> str:

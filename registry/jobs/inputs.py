@@ -7,6 +7,7 @@ import msgspec
 
 from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.schemas import SchemaReference
+from maskwire.versioning.adapters import AdaptersChange
 from maskwire.versioning.examples import ExamplesChange
 
 
@@ -16,7 +17,16 @@ class JobInput(msgspec.Struct, frozen=True, tag_field="kind"):
     priority: ClassVar[int] = 20
 
 
-class PublishJob(JobInput, frozen=True, tag="publish"):
+class _WithFiles(JobInput, frozen=True, kw_only=True):
+    examples: ExamplesChange | None = None
+    adapters: AdaptersChange | None = None
+
+    @property
+    def changes_files(self) -> bool:
+        return bool(self.examples or self.adapters)
+
+
+class PublishJob(_WithFiles, frozen=True, tag="publish"):
     """Checks a schema, adds it as a version, and queues its builds."""
 
     name: str
@@ -25,11 +35,10 @@ class PublishJob(JobInput, frozen=True, tag="publish"):
     aliases: Sequence[SchemaReference] = ()
     reason: str | None = None
     origin: SchemaOrigin | None = None
-    examples: ExamplesChange | None = None
     base: str | None = None
 
 
-class CheckJob(JobInput, frozen=True, tag="check"):
+class CheckJob(_WithFiles, frozen=True, tag="check"):
     """A publish that stores nothing. With `against`, the schema is compared with that one version only."""
 
     name: str
@@ -37,7 +46,6 @@ class CheckJob(JobInput, frozen=True, tag="check"):
     version: str | None = None
     aliases: Sequence[SchemaReference] = ()
     against: str | None = None
-    examples: ExamplesChange | None = None
     base: str | None = None
     pending: dict[str, str] = {}  # the text of each referenced version that is not published yet, by its URI
 

@@ -10,11 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire import SchemaError
 from maskwire.jsontools import jsontext
 from maskwire.matching.file_format import PACK_FORMAT
+from maskwire.protocol.definitions import EXAMPLES
 from maskwire.resources.checks import CheckReport, DiffReport
 from maskwire.resources.common import JobError, JobResult
-from maskwire.tasks import CheckTask, DiffTask, ExamplesFile, ExamplesTask, ProofCache, TaskError
-from maskwire.versioning.examples import EXAMPLES_CHANGED
-from maskwire.versioning.history import VersionHistory
+from maskwire.tasks import CheckTask, DiffTask, FilesTask, PreparedFiles, ProofCache, TaskError
+from maskwire.versioning.history import VersionHistory, file_changes
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.db import revisions
 from registry.db.tables.fleet import StoredVocabulary
@@ -24,6 +24,7 @@ from registry.fleet import lost_versions
 from registry.jobs import queue
 from registry.jobs.context import JobContext
 from registry.jobs.inputs import BuildJob, CheckJob, DiffJob, PublishJob
+from registry.review import teaching
 from registry.schemas import examples, publishing, references, versions, vocabularies
 
 
@@ -33,7 +34,7 @@ async def publish(context: JobContext, job: PublishJob) -> None:
     while True:
         async with context.database.read() as session:
             history = await publishing.read_history(session, job.name)
-        report, file, cache = await _run_check(context, schema, job, history, cache)
+        report, files, cache = await _run_check(context, schema, job, history, cache)
         async with context.database.write() as session:
             if not await queue.is_open(session, context.job_id):
                 return
@@ -44,16 +45,17 @@ async def publish(context: JobContext, job: PublishJob) -> None:
             if created := report.step != "none":
                 actor = await queue.actor_of(session, context.job_id)
                 stored = await publishing.allocate(
-                    session, schema, file, history, report, actor, job.reason, job.origin
+                    session, schema, files, history, report, actor, job.reason, job.origin
                 )
             else:
-                sent = file.sha256 if job.examples else None
+                sent = files.hashes if job.changes_files else None
                 stored = await publishing.precheck(session, job.name, schema, job.version, sent) == report.version
             if stored:
                 version = await versions.find(session, job.name, report.version)
                 builds = [BuildJob(version.id, each) for each in await session.scalars(select(StoredVocabulary.id))]
                 await queue.submit(session, builds, parent_id=context.job_id)
                 await labelled_texts.drop_published_drafts(session, version)
+                await teaching.mark_published(session, version)
                 await score_jobs.queue_published(session, version)
                 await queue.finish(session, context.job_id, JobResult(created, report.version, check=report))
                 return
@@ -67,12 +69,12 @@ async def check(context: JobContext, job: CheckJob) -> None:
         history = VersionHistory(history.name, history.mode, only)
     try:
         schema = await _parse(job)
-        report, file, _ = await _run_check(context, schema, job, history, ProofCache())
+        report, files, _ = await _run_check(context, schema, job, history, ProofCache())
     except SchemaError as error:
         report = history.refuse(error)
     async with context.database.write() as session:
         is_scored = report.admitted and job.against is None and not job.pending
-        sha256 = await score_jobs.queue_checked(session, job.name, schema, file, report) if is_scored else None
+        sha256 = await score_jobs.queue_checked(session, job.name, schema, files, report) if is_scored else None
         await queue.finish(session, context.job_id, JobResult(check=report, sha256=sha256))
 
 
@@ -83,8 +85,7 @@ async def diff(context: JobContext, job: DiffJob) -> None:
     old, new = (next(past for past in history.versions if past.version == each) for each in (job.old, job.new))
     encoded = await context.run_task(DiffTask(old, schemas[job.old], job.new, schemas[job.new]))
     report = msgspec.json.decode(encoded, type=DiffReport)
-    if old.examples != new.examples:
-        report.results_may_change.append(EXAMPLES_CHANGED)
+    report.results_may_change += file_changes(old.files, new.files)
     async with context.database.write() as session:
         await queue.finish(session, context.job_id, JobResult(diff=report))
 
@@ -95,7 +96,7 @@ async def _parse(job: PublishJob | CheckJob) -> SubmittedSchema:
 
 async def _run_check(
     context: JobContext, schema: SubmittedSchema, job: PublishJob | CheckJob, history: VersionHistory, cache: ProofCache
-) -> tuple[CheckReport, ExamplesFile, ProofCache]:
+) -> tuple[CheckReport, PreparedFiles, ProofCache]:
     stated, history = job.version, replace(history, base=job.base)
     pending = job.pending if isinstance(job, CheckJob) else {}
     schema = await asyncio.to_thread(schema.without_pins_to, pending)
@@ -107,31 +108,40 @@ async def _run_check(
         past = await publishing.read_sources(session, history.name, sorted(history.needed(stated)))
         lost = await lost_versions.find(session, history.name)
         packs = await _read_packs(session, {vocabulary for pairs in lost.values() for vocabulary, _ in pairs})
-    file = await _make_examples(context, text, job, history)
+    files = await _make_files(context, text, job, history)
     task = CheckTask(text, schema.sha256, stated, history, past, lost, packs, cache)
-    encoded, cache = await context.run_task(replace(task, examples=file.sha256, examples_sent=bool(job.examples)))
+    encoded, cache = await context.run_task(replace(task, files=files.hashes, files_sent=job.changes_files))
     report = msgspec.json.decode(encoded, type=CheckReport)
-    if job.examples or report.step != "none":
-        report = file.added_to(report)
+    if job.changes_files or report.step != "none":
+        report = files.added_to(report)
     report.warnings += resolved.warnings
-    return report, file, cache
+    return report, files, cache
 
 
-async def _make_examples(
+async def _make_files(
     context: JobContext, schema: SchemaText, job: PublishJob | CheckJob, history: VersionHistory
-) -> ExamplesFile:
-    current, title = b"", ""
-    if (source := history.examples_source(job.version)) and source.examples:
-        async with context.database.read() as session:
+) -> PreparedFiles:
+    current, title = dict[str, bytes](), ""
+    async with context.database.read() as session:
+        if (source := history.examples_source(job.version)) and source.files:
             row = await versions.find(session, job.name, source.version, deleted=True)
-            current, title = await examples.read_bytes(session, row.id), f"{job.name} {source.version}"
-    if not (current or job.examples):
-        return ExamplesFile()
+            current, title = await examples.read_files(session, row.id), f"{job.name} {source.version}"
+        known = await versions.lookup(session, job.name)
+        deleted = await teaching.deleted_hashes(session, known.id) if known else set()
+    if not (current or job.changes_files):
+        return PreparedFiles()
+    task = FilesTask(schema, current, title, job.examples, job.adapters)
+    if deleted:
+        before = current.get(EXAMPLES, b"")
+        kept, change = await asyncio.to_thread(teaching.drop_deleted, before, job.examples, deleted)
+        task = replace(task, current=current | {EXAMPLES: kept}, examples=change, pruned=kept != before)
+        if job.adapters and job.adapters.data and job.examples and change and change.data != job.examples.data:
+            return PreparedFiles(refusal="the examples hold a deleted case, which the adapter may know: train again")
     try:
-        return await context.run_task(ExamplesTask(schema, current, title, job.examples))
+        return await context.run_task(task)
     except TaskError as error:
         # The schema is not checked yet. If it is malformed, its own report says more than this error.
-        return ExamplesFile(refusal=f"the examples could not be checked: {error}")
+        return PreparedFiles(refusal=f"the examples and adapters could not be checked: {error}")
 
 
 async def _read_packs(session: AsyncSession, fingerprints: set[str]) -> dict[str, bytes]:

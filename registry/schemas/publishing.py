@@ -7,17 +7,17 @@ import semver
 from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import EXAMPLES, check_name, check_version, one_line
+from maskwire.protocol.definitions import check_name, check_version, one_line
 from maskwire.resources.checks import CheckReport
 from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.schemas import check_subject
-from maskwire.tasks import ExamplesFile
-from maskwire.versioning.history import PastVersion, VersionConflictError, VersionHistory
+from maskwire.tasks import PreparedFiles
+from maskwire.versioning.history import FileHashes, PastVersion, VersionConflictError, VersionHistory
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.database import insert_if_new
-from registry.db.tables.schemas import Schema, Version, VersionFile
+from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError
 from registry.schemas import examples, references, usage, versions
 
@@ -36,15 +36,15 @@ async def check_new_name(session: AsyncSession, name: str) -> None:
 
 
 async def precheck(
-    session: AsyncSession, name: str, schema: SubmittedSchema, stated: str | None, examples_sha256: str | None = None
+    session: AsyncSession, name: str, schema: SubmittedSchema, stated: str | None, files: FileHashes | None = None
 ) -> str | None:
-    """Makes the checks that need no compiler. Returns the version that has this schema and these examples."""
+    """Makes the checks that need no compiler. Returns the version that has this schema and these files."""
     check_name_and_version(name, stated)
     await check_new_name(session, name)
     await references.resolve(session, schema)
     history = await read_history(session, name, with_devices=False)
     try:
-        return history.find_duplicate(schema.sha256, stated, examples_sha256)
+        return history.find_duplicate(schema.sha256, stated, files)
     except VersionConflictError as error:
         raise ConflictError(str(error)) from error
 
@@ -55,15 +55,14 @@ async def read_history(session: AsyncSession, name: str, *, with_devices: bool =
     if (schema := await versions.lookup(session, name)) is None:
         return VersionHistory(name, versions.mode_of(None), [])
     running = await usage.device_counts(session, name) if with_devices else {}
-    rows = await session.execute(
-        select(Version.version, Version.sha256, Version.deleted_at, VersionFile.sha256)
-        .outerjoin(VersionFile, (VersionFile.version_id == Version.id) & (VersionFile.kind == EXAMPLES))
-        .where(Version.schema_id == schema.id)
-        .order_by(Version.ordinal)
+    query = select(Version.id, Version.version, Version.sha256, Version.deleted_at).where(
+        Version.schema_id == schema.id
     )
+    rows = (await session.execute(query.order_by(Version.ordinal))).all()
+    files = await examples.hashes_by_version(session, schema.id)
     past = [
-        PastVersion(version, sha256, bool(deleted_at), running.get(version, 0), file or "")
-        for version, sha256, deleted_at, file in rows
+        PastVersion(version, sha256, bool(deleted_at), running.get(version, 0), files[version_id])
+        for version_id, version, sha256, deleted_at in rows
     ]
     return VersionHistory(name, versions.mode_of(schema), past, schema.revision)
 
@@ -78,7 +77,7 @@ async def read_sources(session: AsyncSession, name: str, wanted: Sequence[str]) 
 async def allocate(
     session: AsyncSession,
     schema: SubmittedSchema,
-    file: ExamplesFile,
+    prepared: PreparedFiles,
     history: VersionHistory,
     report: CheckReport,
     actor: str,
@@ -124,7 +123,7 @@ async def allocate(
     session.add(row)
     await session.flush()
     references.store(session, row.id, resolved)
-    await examples.store(session, row.id, file)
+    await examples.store(session, row.id, prepared)
     facts: dict[str, object] = {
         "version": row.version,
         "step": row.step,
@@ -132,6 +131,7 @@ async def allocate(
         "reason": row.reason,
         "breaks": breaks,
     }
-    facts["examples"] = file.count or None
+    facts["examples"] = prepared.example_count or None
+    facts["adapters"] = ", ".join(each.details.base_name for each in prepared.files.values() if each.details) or None
     audit.record(session, actor, "version.publish", history.name, **{k: v for k, v in facts.items() if v is not None})
     return True

@@ -1,14 +1,13 @@
 """Relays a device's question to an OpenAI-compatible endpoint. The device, not the registry, checks the answer."""
 
 import logging
-from typing import Annotated, Any
+from typing import Any
 
-import msgspec
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.matching.token_map import map_attachment_name
-from maskwire.resources.uplink import MAX_ANSWER_TOKENS, Completion, CompletionRequest
+from maskwire.resources.uplink import Completion, CompletionRequest
 from registry import jobs
 from registry.auth import audit
 from registry.db.database import Database
@@ -33,33 +32,16 @@ _EXAMPLES = (
 log = logging.getLogger(__name__)
 
 
-class _Message(msgspec.Struct):
-    content: str | None = None
-
-
-class _Choice(msgspec.Struct):
-    message: _Message = msgspec.field(default_factory=_Message)
-    finish_reason: str | None = None
-    token_ids: Annotated[list[int], msgspec.Meta(max_length=MAX_ANSWER_TOKENS)] | None = None
-
-
-class _Reply(msgspec.Struct):
-    choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
-
-
 async def complete(database: Database, endpoints: Endpoints, device: Device, request: CompletionRequest) -> Completion:
     """Check the privacy settings and the quotas, ask the cloud, and return its answer."""
-    if (base_url := settings.cloud_url) is None:
+    if settings.cloud_url is None:
         raise ConflictError("this registry has no cloud endpoint: its operator has not set MASKWIRE_CLOUD_URL")
     outline = policy.compact_json(request.outline, "outline")
     # Committed first, so that nothing leaves without its audit entry.
     async with database.write() as session:
         await _authorize(session, device, request)
         vocabulary = await _request_map(session, device)
-    body = msgspec.json.encode(_body(request, outline, with_tokens=vocabulary is not None))
-    url = base_url.copy_with(path=base_url.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
-    headers = {"Authorization": f"Bearer {settings.cloud_api_key}"} if settings.cloud_api_key else {}
-    choice = (await endpoints.post("the cloud endpoint", url, headers, body, _Reply, request.timeout)).choices[0]
+    choice = await endpoints.chat(_body(request, outline, with_tokens=vocabulary is not None), request.timeout)
     # A draft that was cut short is still useful. A value is not: the "2" of "24" would look complete.
     is_draft = not request.pointer and any(bracket in (choice.message.content or "") for bracket in "{[")
     if not is_draft and choice.finish_reason in ("length", "content_filter"):
@@ -86,9 +68,7 @@ def _body(request: CompletionRequest, outline: str, *, with_tokens: bool) -> dic
     for *question, answer in _EXAMPLES:
         messages += [{"role": "user", "content": _question(*question)}, {"role": "assistant", "content": answer}]
     messages.append({"role": "user", "content": _question(request.pointer, outline, request.text)})
-    body = {"model": settings.cloud_model, "messages": messages, "temperature": 0, "max_tokens": 1024}
-    body |= {"return_token_ids": with_tokens or None, **settings.cloud_options}
-    return {name: value for name, value in body.items() if value is not None}
+    return {"messages": messages, "temperature": 0, "max_tokens": 1024, "return_token_ids": with_tokens or None}
 
 
 def _question(pointer: str, outline: str, text: str) -> str:

@@ -8,11 +8,12 @@ import asyncio
 import logging
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TypeVar
+from typing import Annotated, Any, TypeVar
 
 import httpx
 import msgspec
 
+from maskwire.resources.uplink import MAX_ANSWER_TOKENS
 from maskwire.system.network import is_loopback
 from registry.errors import UpstreamError
 from registry.settings import settings
@@ -25,6 +26,22 @@ _Answer = TypeVar("_Answer")
 log = logging.getLogger(__name__)
 
 
+class _Message(msgspec.Struct):
+    content: str | None = None
+
+
+class ChatChoice(msgspec.Struct):
+    """One answer of the cloud model."""
+
+    message: _Message = msgspec.field(default_factory=_Message)
+    finish_reason: str | None = None
+    token_ids: Annotated[list[int], msgspec.Meta(max_length=MAX_ANSWER_TOKENS)] | None = None
+
+
+class _Reply(msgspec.Struct):
+    choices: Annotated[list[ChatChoice], msgspec.Meta(min_length=1)]
+
+
 class Endpoints:
     """The HTTP client for those services. Creating it checks the uplink's settings, so a mistake stops the start."""
 
@@ -35,6 +52,16 @@ class Endpoints:
             settings.check("rules_")
         settings.check("results_")
         settings.check("review_")
+
+    async def chat(self, request: Mapping[str, Any], timeout: float) -> ChatChoice:
+        """Ask the cloud model. The operator's options go over `request`, and a member that is None is left out."""
+        base = settings.cloud_url
+        assert base is not None
+        url = base.copy_with(path=base.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions")
+        headers = {"Authorization": f"Bearer {settings.cloud_api_key}"} if settings.cloud_api_key else {}
+        members = {"model": settings.cloud_model, **request, **settings.cloud_options}
+        body = msgspec.json.encode({name: value for name, value in members.items() if value is not None})
+        return (await self.post("the cloud endpoint", url, headers, body, _Reply, timeout)).choices[0]
 
     async def post(
         self, service: str, url: httpx.URL, headers: Mapping[str, str], body: bytes, kind: type[_Answer], timeout: float

@@ -1,4 +1,4 @@
-"""The options with which `publish` and `check` change a version's examples."""
+"""The options with which `publish` and `check` change a version's examples and adapters."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +22,12 @@ _OPTIONS = (
     click.option("--add-examples", type=_FILE, help="Add these to the examples. One with the same text is replaced."),
     click.option("--no-examples", is_flag=True, help="Remove the examples. By default, a new version keeps them."),
 )
+_ADAPTER_OPTIONS = (
+    click.option(
+        "--adapter", type=_FILE, help="Add this adapter from 'maskwire train', for devices with its base model."
+    ),
+    click.option("--no-adapters", is_flag=True, help="Remove the adapters. By default, those that still fit are kept."),
+)
 
 
 class SentExamples(TypedDict, total=False):
@@ -34,6 +40,13 @@ class SentExamples(TypedDict, total=False):
 def examples_options(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the options `examples`, `add_examples` and `no_examples`."""
     for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def adapter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options `adapter` and `no_adapters`."""
+    for option in reversed(_ADAPTER_OPTIONS):
         command = option(command)
     return command
 

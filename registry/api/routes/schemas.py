@@ -13,6 +13,7 @@ from maskwire.jsontools import jsontext
 from maskwire.resources import schemas as bodies
 from maskwire.resources.common import JobInfo, Page
 from maskwire.resources.origin import SchemaOrigin
+from maskwire.versioning.adapters import AdaptersChange
 from maskwire.versioning.examples import ExamplesChange
 from maskwire.versioning.submission import SubmittedSchema, refuse_oversized
 from registry import jobs
@@ -140,12 +141,20 @@ async def publish(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodi
     """Publish a new version. The answer is a job, and the version exists when that job has succeeded."""
     draft = await asyncio.to_thread(SubmittedSchema.of, name, data.schema)
     change = await asyncio.to_thread(ExamplesChange.requested, data)
+    adapters = AdaptersChange.requested(data)
     publishing.check_name_and_version(name, data.version, data.base)
     async with db.write() as session:
-        # Only the job can tell whether a stated version already has the examples that result.
-        await publishing.precheck(session, name, draft, None if change else data.version)
+        # Only the job can tell whether a stated version already has the files that result.
+        await publishing.precheck(session, name, draft, None if change or adapters else data.version)
         order = jobs.PublishJob(
-            name, draft.text, data.version, reason=data.reason, origin=data.origin, examples=change, base=data.base
+            name,
+            draft.text,
+            data.version,
+            reason=data.reason,
+            origin=data.origin,
+            examples=change,
+            adapters=adapters,
+            base=data.base,
         )
         return await jobs.start(session, order, actor)
 
@@ -157,9 +166,12 @@ async def check(db: Db, actor: Actor, name: FromPath[str], data: JSONBody[bodies
     text = await asyncio.to_thread(jsontext.dumps, data.schema)
     pending = await asyncio.to_thread(lambda: {uri: jsontext.dumps(each) for uri, each in data.pending.items()})
     change = await asyncio.to_thread(ExamplesChange.requested, data)
+    adapters = AdaptersChange.requested(data)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
-        order = jobs.CheckJob(name, text, data.version, examples=change, base=data.base, pending=pending)
+        order = jobs.CheckJob(
+            name, text, data.version, examples=change, adapters=adapters, base=data.base, pending=pending
+        )
         return await jobs.start(session, order, actor)
 
 

@@ -71,7 +71,7 @@ class VersionReference(Base):
 
 
 class VersionFile(Base):
-    """A file that devices get with a version's artifact. For examples, `item_count` is their number."""
+    """A file that devices get with a version's artifact. Examples have an `item_count`; an adapter has `details`."""
 
     __tablename__ = "version_files"
 
@@ -79,3 +79,4 @@ class VersionFile(Base):
     kind: Mapped[str] = mapped_column(primary_key=True)
     sha256: Mapped[str] = mapped_column(ForeignKey("blobs.sha256"), index=True)
     item_count: Mapped[int]
+    details: Mapped[bytes | None]
