@@ -50,7 +50,9 @@ class Model(AbstractContextManager["Model"]):
         context: int = DEFAULT_CONTEXT,
         threads: int | None = None,
         gpu_layers: int | None = None,
+        repack: bool = True,
     ) -> None:
+        """With `repack`, llama.cpp may copy the weights into a layout that is faster, at the cost of their memory."""
         self.path = Path(path)
         threads = _default_threads() if threads is None else threads
         if not 1 <= threads <= MAX_THREADS or context < 1:
@@ -68,7 +70,7 @@ class Model(AbstractContextManager["Model"]):
             raise ModelError(f"{self.path} holds only a vocabulary; to generate, use a GGUF file with weights")
         self._stamp = _stamp(self.path)
         self.fingerprint = fingerprint_of(pieces, eos_ids)
-        self.engine = LlamaEngine(self.path, context, threads, gpu_layers)
+        self.engine = LlamaEngine(self.path, context, threads, gpu_layers, repack=repack)
         if self.engine.size != len(pieces):
             raise ModelError(f"{self.path} changed while it was being loaded: try again")
         tokenizer, template = self.engine.tokenizer, header.metadata.get("tokenizer.chat_template")

@@ -28,10 +28,13 @@ _OPENING = 4  # tokens at the end of a prompt, which a template may write differ
 class LlamaEngine:
     """A model and its context, which turn tokens into logits. Threads must not share it."""
 
-    def __init__(self, path: Path, context: int, threads: int, gpu_layers: int | None = None) -> None:
+    def __init__(
+        self, path: Path, context: int, threads: int, gpu_layers: int | None = None, *, repack: bool = True
+    ) -> None:
         """By default, all layers go to the GPU if llama.cpp was built for one."""
         last_error()  # forget any earlier one
         loading = llama.llama_model_default_params()
+        loading.use_extra_bufts = repack
         if gpu_layers and not llama.llama_supports_gpu_offload():
             raise ModelError("GPU layers were asked for, but this build of llama-cpp-python finds no GPU")
         if gpu_layers is not None:

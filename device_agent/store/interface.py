@@ -1,11 +1,25 @@
 """The storage that sync needs. `StoreWriter` implements it on disk, and the simulator implements it in memory."""
 
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from device_agent.store.records import DeviceIdentity, Ledger, Manifest, StoredCredentials, StoredRecord, TrustAnchor
-from maskwire.protocol.messages import Blob, Chunk, Usage
+from maskwire.protocol.messages import Blob, Chunk, DesiredModel, Usage
 from maskwire.protocol.signing import SigningKey
+
+
+class ModelStorage(Protocol):
+    """The models that the registry delivered. Every method is quick, whatever their size."""
+
+    def path(self, model: DesiredModel) -> Path: ...
+
+    def received(self, model: DesiredModel) -> int: ...
+
+    def is_verified(self, model: DesiredModel) -> bool: ...
+
+    def sweep(self, keep: Collection[str], own: str | None) -> None:
+        """Removes the models and downloads with any other hash, but never the operator's `own` file."""
 
 
 class DeviceStorage(Protocol):
@@ -14,6 +28,9 @@ class DeviceStorage(Protocol):
     @property
     def audit_seconds(self) -> float:
         """How often to look for files that another process has changed."""
+
+    @property
+    def models(self) -> ModelStorage: ...
 
     def key(self) -> SigningKey: ...
 

@@ -14,14 +14,15 @@ from device_agent.store import records
 from device_agent.store.records import DeviceIdentity, InstalledArtifact, Ledger, Manifest, StoredRecord
 from maskwire.errors import FormatError, MaskwireError
 from maskwire.labels.examples import Example, parse_examples
-from maskwire.protocol.definitions import EXAMPLES, sha256_hex
-from maskwire.protocol.messages import Blob
+from maskwire.protocol.definitions import EXAMPLES, LANGUAGE, sha256_hex
+from maskwire.protocol.messages import Blob, DesiredModel
 from maskwire.protocol.signing import SigningKey
 from maskwire.system.files import ignore_in_git
 
 IDENTITY = "device.json"
 KEY = "device.key"
 BLOBS = "blobs"
+DELIVERED = "delivered"  # models from the registry; "models" may be a folder of the user's
 SPOOL = "spool"
 LEARNED = "learned"  # what applications learned from examples; it may be deleted at any time
 FACTORY = "factory"
@@ -34,9 +35,11 @@ FILES: dict[type[StoredRecord], str] = {
     records.FactoryImage: f"{FACTORY}/factory.json",
 }
 _OTHER_NAMES = ("device.crt", "incoming", "local-only", "lock", "outbox")
-_ALL_NAMES = (*FILES.values(), KEY, BLOBS, SPOOL, LEARNED, FACTORY, *_OTHER_NAMES)
+_ALL_NAMES = (*FILES.values(), KEY, BLOBS, DELIVERED, SPOOL, LEARNED, FACTORY, *_OTHER_NAMES)
 # One wrong bit in a trusted key would cut a device off for good, and nothing else would show it.
 _CHECKSUMMED = (Ledger, records.SpareCopy, records.StoredCredentials)
+# Flash can rot without the file system noticing.
+REHASH_SECONDS = 24 * 3600
 _ENROL_FIRST = "run 'maskwire agent enroll' first"
 
 _File = TypeVar("_File", bound=StoredRecord)
@@ -102,6 +105,7 @@ class Snapshot:
     schemas: dict[str, ActiveSchema]
     attachments: dict[str, Path] = field(default_factory=dict)
     model_path: Path | None = None
+    delivered_model: DesiredModel | None = None  # its name and hash, if the model came from the registry
 
 
 class Store:
@@ -113,18 +117,20 @@ class Store:
 
     def model_path(self) -> Path:
         """Returns the path of the model that the active artifacts are compiled for."""
-        if not (model := self._read(Manifest).model or self._read(DeviceIdentity).model):
+        if not (model := self.snapshot().model_path or self._read(DeviceIdentity).model):
             raise StoreError(f"the device in {self.directory} was enrolled without a model file: pass a model's path")
         return Path(model)
 
     def snapshot(self) -> Snapshot:
         """Returns what the device runs now. It reads one small file, so you can call it before every generation."""
         manifest = self._read(Manifest)
+        delivered, own = manifest.models.get(LANGUAGE), Path(manifest.model) if manifest.model else None
         return Snapshot(
             self._path(manifest.pack) if manifest.pack else None,
             {name: self._active(entry.active, entry.shadow) for name, entry in manifest.schemas.items()},
             {name: self._path(blob) for name, blob in manifest.attachments.items()},
-            Path(manifest.model) if manifest.model else None,
+            delivered_path(self.directory, delivered) if delivered else own,
+            delivered,
         )
 
     def _path(self, blob: Blob) -> Path:
@@ -215,3 +221,17 @@ def encode_record(record: StoredRecord) -> bytes:
 def _with_checksum(members: bytes) -> bytes:
     """Closes an object with a last member that holds the checksum of all that comes before it."""
     return b'%b,"crc32":"%08x"}\n' % (members, zlib.crc32(members))
+
+
+def delivered_path(directory: Path, model: DesiredModel) -> Path:
+    """Returns the place of a model from the registry. The file is named by its hash, and never changes."""
+    return directory / DELIVERED / f"{model.sha256}.gguf"
+
+
+def stamp_of(path: Path) -> tuple[int, ...]:
+    """Returns a file's metadata, which differs after any write. The result is empty if there is no file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -4,12 +4,33 @@ from typing import Any
 
 from msgspec import field
 
-from maskwire.protocol.definitions import ADAPTER, AttachmentName, DeviceId, Digest, SchemaName, VersionText
-from maskwire.protocol.messages import Blob, Problem, PublicKey, Ranges, Usages, WireRecord
+from maskwire.protocol.definitions import (
+    ADAPTER,
+    LANGUAGE,
+    PREVIOUS_ARTIFACTS_KEPT,
+    AttachmentName,
+    DeviceId,
+    Digest,
+    SchemaName,
+    VersionText,
+)
+from maskwire.protocol.messages import (
+    AppliedModel,
+    Blob,
+    DesiredModel,
+    DesiredState,
+    ModelProgress,
+    Problem,
+    PublicKey,
+    Ranges,
+    Usages,
+    WireRecord,
+)
 from maskwire.protocol.signing import Envelope
 
 STORE_FORMAT = 1
 DEFAULT_STORE_LIMIT = 1000 * 1000 * 1000
+MODEL_DAMAGED = "model_damaged"  # the code of a problem
 
 
 class StoredRecord(WireRecord, frozen=True):
@@ -21,7 +42,8 @@ class StoredRecord(WireRecord, frozen=True):
 class ModelFile(WireRecord, frozen=True):
     """A model's hash and file metadata. The model is read again only when the metadata changes.
 
-    `base` is the fingerprint of its base model, which decides the adapters that it can use.
+    `base` is the fingerprint of its base model, which decides the adapters that it can use. It is empty for a
+    file with no weights, and None until it has been read.
     """
 
     sha256: Digest
@@ -32,6 +54,7 @@ class ModelFile(WireRecord, frozen=True):
 class DeviceIdentity(StoredRecord, frozen=True):
     """device.json. Enrolment writes it last, so a folder is enrolled exactly when it exists.
 
+    `model`, `vocabulary` and `model_file` are of the device's own model, even while it runs one from the registry.
     A device from a factory image has no `broker` until the registry has heard of it. With `vocabulary_given`, the
     fingerprint came from the operator, and the model's tokenizer is never read.
     """
@@ -74,12 +97,19 @@ class ManifestEntry(WireRecord, frozen=True):
     shadow: InstalledArtifact | None = None
     previous: tuple[InstalledArtifact, ...] = ()
 
+    def replaced_by(self, fresh: InstalledArtifact) -> "ManifestEntry":
+        previous = [old for old in (self.active, *self.previous) if old.artifact != fresh.artifact]
+        return ManifestEntry(fresh, previous=tuple(previous[:PREVIOUS_ARTIFACTS_KEPT]))
+
 
 class Manifest(StoredRecord, frozen=True):
     """manifest.json: the versions that applications should use. An update renames a new manifest into place.
 
     `vocabulary` and `model` are those that the pack is for. They lag behind the identity's during a change of model.
     `sequence` is that of the desired state under which it was written.
+
+    `models` are those from the registry that run, by role. `kept_models` and `kept_blobs` are what ran before the last
+    swap, so that a rollback needs no download.
     """
 
     pack: Blob | None = None
@@ -88,6 +118,9 @@ class Manifest(StoredRecord, frozen=True):
     vocabulary: Digest | None = None
     model: str | None = None
     sequence: int = 0
+    models: dict[str, DesiredModel] = field(default_factory=dict)
+    kept_models: dict[str, DesiredModel] = field(default_factory=dict)
+    kept_blobs: tuple[Blob, ...] = ()
 
     def artifacts_in_use(self) -> list[Blob]:
         return [each.artifact for entry in self.schemas.values() for each in (entry.active, entry.shadow) if each]
@@ -98,7 +131,14 @@ class Manifest(StoredRecord, frozen=True):
 
     def all_blobs(self) -> list[Blob]:
         kept = [blob for entry in self.schemas.values() for old in entry.previous for blob in old.blobs()]
-        return [*self.blobs_in_use(), *kept]
+        return [*self.blobs_in_use(), *kept, *self.kept_blobs]
+
+    def applied_models(self, own: DeviceIdentity, state: DesiredState | None) -> dict[str, AppliedModel]:
+        """Returns the registry's models that run. The device's own file is one, if the state names its very bytes."""
+        desired = state.models.get(LANGUAGE) if state else None
+        is_own = desired and own.model_file and desired.sha256 == own.model_file.sha256
+        running = ({LANGUAGE: desired} if desired and is_own else {}) | self.models
+        return {role: AppliedModel(model.name, model.sha256) for role, model in running.items()}
 
 
 class TrustAnchor(WireRecord, frozen=True):
@@ -123,6 +163,7 @@ class Ledger(StoredRecord, frozen=True):
     usage: Usages = ()
     spooled: tuple[str, ...] = ()
     floor: int = 0
+    model_progress: dict[str, ModelProgress] = field(default_factory=dict)
 
 
 class SpareCopy(StoredRecord, frozen=True):

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from device_agent.store.reader import SPOOL
 from device_agent.store.records import STORE_FORMAT, SpoolBatch
@@ -38,8 +39,9 @@ log = logging.getLogger(__name__)
 class Spool(contextlib.AbstractContextManager["Spool"]):
     """Writes counters every few seconds, and keeps them in memory while it cannot. Threads may share it."""
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
-        self._folder = Path(directory).absolute() / SPOOL
+    def __init__(self, directory: str | os.PathLike[str], model: str | None = None) -> None:
+        """`model` is the SHA-256 of the delivered model whose work is counted, or None for any other."""
+        self._folder, self._model = Path(directory).absolute() / SPOOL, model
         self._lock = threading.Lock()
         self._waiting: tuple[Usage, ...] = ()
         self._timer: threading.Timer | None = None
@@ -50,7 +52,7 @@ class Spool(contextlib.AbstractContextManager["Spool"]):
     ) -> None:
         """Adds to a version's counters. Raises ValueError for a name or a number that a report cannot carry."""
         given = {"schema": schema, "version": version, "counters": dict(counters), "fields": dict(fields or {})}
-        usage = msgspec.convert(given, Usage)
+        usage = msgspec.convert(given | {"model": self._model}, Usage)
         with self._lock:
             self._waiting = sum_usage(self._waiting, [usage])
             if self._timer is None:
@@ -91,13 +93,13 @@ class Spool(contextlib.AbstractContextManager["Spool"]):
 
 def sum_usage(totals: Iterable[Usage], more: Iterable[Usage]) -> tuple[Usage, ...]:
     """Adds `more` to `totals`, most recent last. Past the limits, the oldest versions and newest names are dropped."""
-    sums = {(usage.schema, usage.version): usage for usage in totals}
+    sums = {(usage.schema, usage.version, usage.model): usage for usage in totals}
     for usage in more:
-        earlier = sums.pop((usage.schema, usage.version), None)
+        earlier = sums.pop(key := (usage.schema, usage.version, usage.model), None)
         counters = Counter(earlier.counters if earlier else {})
         counters.update(usage.counters)
         kept = {name: min(count, _MAX_TOTAL) for name, count in list(counters.items())[:MAX_COUNTERS]}
-        sums[usage.schema, usage.version] = Usage(usage.schema, usage.version, kept, _fields(earlier, usage))
+        sums[key] = replace(usage, counters=kept, fields=_fields(earlier, usage))
     return _with_fewer_fields(list(sums.values())[-MAX_COUNTED_VERSIONS:])
 
 
@@ -121,7 +123,7 @@ def _with_fewer_fields(totals: list[Usage]) -> tuple[Usage, ...]:
             versions[usage.schema] += 1
             size = sum(map(len, usage.fields.values())) + len(usage.fields)
             if size > room or versions[usage.schema] > FIELD_VERSIONS_PER_SCHEMA:
-                totals[index] = Usage(usage.schema, usage.version, usage.counters)
+                totals[index] = replace(usage, fields={})
             else:
                 room -= size
     return tuple(totals)

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from device_agent.store import reader, records, spool
-from device_agent.store.reader import BLOBS, FILES, KEY, SPOOL, StoreError, StoreReader
+from device_agent.store.model_files import ModelFiles
+from device_agent.store.reader import BLOBS, FILES, KEY, REHASH_SECONDS, SPOOL, StoreError, StoreReader, stamp_of
 from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Ledger, Manifest, SpareCopy, StoredRecord
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.protocol.messages import Blob, Chunk, Usage
@@ -18,8 +19,6 @@ from maskwire.system.files import TEMPORARY_SUFFIX, sync_folder, write_atomicall
 CERTIFICATE = "device.crt"
 INCOMING = "incoming"
 LOCK = "lock"
-# Flash can rot without the file system noticing.
-REHASH_SECONDS = 24 * 3600
 # An application that dies while writing a batch leaves its temporary file.
 ABANDONED_SECONDS = 3600
 
@@ -44,6 +43,7 @@ class StoreWriter(StoreReader):
         self._saved = {kind: stamp_of(self.directory / name) for kind, name in FILES.items()}
         self._spare: SpareCopy | None = None
         self._manifest: Manifest | None = None
+        self.models = ModelFiles(self.directory)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -187,12 +187,3 @@ def load_pack(data: bytes, vocabulary: str) -> Vocabulary:
         found, expected = loaded.fingerprint[:12], vocabulary[:12]
         raise FormatError(f"it is for vocabulary {found}, but the model's tokenizer is {expected}")
     return loaded
-
-
-def stamp_of(path: Path) -> tuple[int, ...]:
-    """Returns a file's metadata, which differs after any write. The result is empty if there is no file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return ()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

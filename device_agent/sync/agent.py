@@ -17,6 +17,8 @@ from device_agent.sync import factory, renewal
 from device_agent.sync.device import DeviceSync
 from device_agent.sync.enrolment import DeviceOptions
 from device_agent.sync.identity_updates import apply_options, watch_model
+from device_agent.sync.model_delivery import ModelDelivery
+from device_agent.sync.models.sources import ModelSource, StoredModels
 from device_agent.uplink.outbox import upload_in_background
 from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import Channel, topic
@@ -37,14 +39,15 @@ log = logging.getLogger(__name__)
 async def run_agent(directory: Path, options: DeviceOptions, broker_url: str | None, stop: asyncio.Event) -> None:
     """Syncs until `stop` is set. The device saves `options`, and keeps them for later runs."""
     with factory.open_store(directory) as store, upload_in_background(directory):
-        agent = Agent(store, broker_url, factory.factory_token(directory), store.directory / KEY)
+        token = factory.factory_token(directory)
+        agent = Agent(store, StoredModels(store.models), broker_url, token, store.directory / KEY)
         await apply_options(agent.device, options)
         registry = urlsplit(agent.device.identity.registry)
         if problem := plain_http_problem(registry.scheme, registry.hostname or ""):
             remedy = "The device cannot renew its certificate or upload until 'agent run --url' gives it a new URL"
             agent.device.set_problem("plain_http", f"the registry's URL {problem}. {remedy}")
         log.info("device %s is running", agent.device.identity.device)
-        await agent.run(stop, watch_model(agent.device))
+        await agent.run(stop, watch_model(agent.device), agent.delivery.watch())
 
 
 class Agent:
@@ -56,11 +59,13 @@ class Agent:
     def __init__(
         self,
         store: DeviceStorage,
+        models: ModelSource,
         broker_url: str | None = None,
         token: str | None = None,
         key_file: Path | None = None,
     ) -> None:
-        self.device = DeviceSync(store, self._send)
+        self.device = DeviceSync(store, self._send, model_roles=models.roles)
+        self.delivery = ModelDelivery(self.device, models, self._advance)
         self._store, self._broker_url, self._token, self._key_file = store, broker_url, token, key_file
         self._topics = {channel: topic(self.device.identity.device, channel) for channel in Channel}
         self._channels = {self._topics[channel]: channel for channel in (Channel.STATE, Channel.CHUNK)}
@@ -85,7 +90,7 @@ class Agent:
 
     async def run(self, stop: asyncio.Event, *beside: Coroutine[Any, Any, None]) -> None:
         """Runs until `stop` is set. An internal error is raised, so that a supervisor restarts the agent from disk."""
-        endless = (self._keep_credentials(), self.connection.run(), *beside)
+        endless = (self._keep_credentials(), self.connection.run(), self.delivery.run(), *beside)
         helpers: list[asyncio.Future[Any]] = [asyncio.create_task(each) for each in (stop.wait(), *endless)]
         self._advance()
         try:
@@ -171,6 +176,7 @@ class Agent:
     def _on_ready(self) -> None:
         self.device.set_problem("credentials", None)
         self.device.connected()
+        self.delivery.retry_now()
         self._advance()
 
     def _on_stall(self) -> None:
@@ -194,5 +200,6 @@ class Agent:
             self._timer = self._loop.call_at(self.device.advance(self._loop.time()), self._advance)
             if self.device.anchor is not anchor:
                 self._recheck.set()
+            self.delivery.notice_job()
         except Exception as error:
             self._ended.set_exception(error)

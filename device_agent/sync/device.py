@@ -14,17 +14,28 @@ from msgspec.structs import replace
 
 from device_agent.store import spool
 from device_agent.store.interface import DeviceStorage
-from device_agent.store.records import STORE_FORMAT, DeviceIdentity, Ledger, ModelFile, StoredCredentials
+from device_agent.store.records import MODEL_DAMAGED, STORE_FORMAT, DeviceIdentity, Ledger, ModelFile, StoredCredentials
 from device_agent.sync import trust
+from device_agent.sync.models.choice import DOWNLOADING, ModelJob
+from device_agent.sync.models.sources import MODEL_ROLES
 from device_agent.sync.updater import BlobSource, Updater
 from maskwire.matching.file_format import ARTIFACT_FORMAT, PACK_FORMAT
 from maskwire.protocol import messages, multipart
-from maskwire.protocol.definitions import DEFAULT_HEARTBEAT_SECONDS, EXAMPLES, MAX_RESUMED_NUMBER, Channel, one_line
-from maskwire.protocol.messages import Chunk, DesiredState, FetchRequest, Problem, ProtocolError, Report
+from maskwire.protocol.definitions import (
+    DEFAULT_HEARTBEAT_SECONDS,
+    EXAMPLES,
+    LANGUAGE,
+    MAX_RESUMED_NUMBER,
+    Channel,
+    one_line,
+)
+from maskwire.protocol.messages import Chunk, DesiredModel, DesiredState, FetchRequest, Problem, ProtocolError, Report
 from maskwire.protocol.signing import Envelope
 from maskwire.protocol.version_ranges import effective_range
 
-FORMATS = messages.Formats(artifact=(ARTIFACT_FORMAT,), pack=(PACK_FORMAT,), parts=True, files=(EXAMPLES,))
+FORMATS = messages.Formats((ARTIFACT_FORMAT,), (PACK_FORMAT,), parts=True, files=(EXAMPLES,), models=MODEL_ROLES)
+# A download's progress is a reason to report only at each of this many steps.
+PROGRESS_STEPS = 10
 # A flood of repeated or old states is answered no more often than this.
 ANSWER_GAP_SECONDS = 1.0
 STORAGE_RETRY_SECONDS = 2.0
@@ -50,8 +61,13 @@ class DeviceSync:
     """One device's state machine. Call `advance` after each `connected` or `receive`, and when it asks."""
 
     def __init__(
-        self, store: DeviceStorage, send: Callable[[Channel, bytes], object], source: BlobSource | None = None
+        self,
+        store: DeviceStorage,
+        send: Callable[[Channel, bytes], object],
+        source: BlobSource | None = None,
+        model_roles: tuple[str, ...] = MODEL_ROLES,
     ) -> None:
+        self._model_roles = model_roles
         self.identity = self._saved_identity = store.identity()
         self.credentials = store.credentials()
         self._store, self.key, self._send = store, store.key(), send
@@ -77,6 +93,28 @@ class DeviceSync:
     @property
     def state(self) -> DesiredState | None:
         return self._accepted.state if self._accepted else None
+
+    @property
+    def model_job(self) -> ModelJob | None:
+        """The model to prepare. The caller does that work, records it in the job, and then calls `advance`."""
+        return self._updater.job
+
+    @property
+    def delivered_model(self) -> DesiredModel | None:
+        return self._updater.planner.manifest.models.get(LANGUAGE)
+
+    def look_for_files(self) -> None:
+        """Makes the device notice the files that reached its store in another way."""
+        self._updater.set_target(self.state, self.identity)
+
+    def drop_kept_model(self, missing: int) -> bool:
+        return self._updater.drop_kept_model(missing)
+
+    def set_model_damage(self, detail: str | None) -> bool:
+        """Records whether the running model's file is damaged. Returns whether that is news."""
+        before = self._agent_problems.get(MODEL_DAMAGED)
+        self.set_problem(MODEL_DAMAGED, detail)
+        return before != self._agent_problems.get(MODEL_DAMAGED)
 
     def connected(self) -> None:
         self._report_at = 0.0
@@ -105,7 +143,8 @@ class DeviceSync:
                 self._admission_requested = True
                 self._report_soon()
             return
-        self.anchor, accepted = trust.admit(envelope, self.identity, self.anchor, self._accepted, self._saved.floor)
+        running = self._updater.running
+        self.anchor, accepted = trust.admit(envelope, running, self.anchor, self._accepted, self._saved.floor)
         if accepted is self._accepted:
             # The registry repeats itself when it has missed a report.
             self._report_soon()
@@ -128,7 +167,7 @@ class DeviceSync:
 
     def set_identity(self, identity: DeviceIdentity) -> None:
         """Applies new ranges, limits or a new model. A new model may drop schemas, so their majors are saved."""
-        if identity.vocabulary != self.identity.vocabulary:
+        if identity.vocabulary != self.identity.vocabulary and not self.delivered_model:
             schemas = self._updater.planner.manifest.schemas
             majors = {name: effective_range(None, entry.active.version) or "" for name, entry in schemas.items()}
             identity = replace(identity, accepts=majors | identity.accepts)
@@ -150,11 +189,14 @@ class DeviceSync:
         # The sequence number is on disk before anything is done under it, or a restart could accept a replay.
         if saved := self._save():
             self._updater.run_steps(now)
+            if self._saved.model_progress != self._model_progress():
+                saved = self._save()
         status = self._status()
-        for problem in status.problems:
+        problems = (*status.problems, *(each.error for each in status.model_progress.values() if each.error))
+        for problem in problems:
             if problem not in self._logged:
                 log.warning("%s", problem.detail)
-        self._logged = status.problems
+        self._logged = problems
         if now >= self._report_at or (self._updater.download is None and status != self._reported):
             heartbeat = self.state.heartbeat_seconds if self.state else DEFAULT_HEARTBEAT_SECONDS
             self._reported_at, self._report_at = now, now + heartbeat * (1 - HEARTBEAT_JITTER * random.random())
@@ -188,6 +230,7 @@ class DeviceSync:
             usage=self._saved.usage,
             admission=shown.admission.encode() if shown else None,
             run=self._run,
+            model_progress=self._model_progress(exact=True),
         )
         return self.key.sign(report).encode()
 
@@ -232,9 +275,31 @@ class DeviceSync:
     def _problems(self) -> tuple[Problem, ...]:
         return (*self._agent_problems.values(), *self._updater.planner.problems())
 
+    def _model_progress(self, *, exact: bool = False) -> dict[str, messages.ModelProgress]:
+        if (job := self.model_job) is None:
+            return {}
+        error, received = job.error or self._updater.planner.switch_problem(), job.received
+        if job.model and not exact:
+            received = received * PROGRESS_STEPS // job.model.size * job.model.size // PROGRESS_STEPS
+        error = error and Problem(error.code, one_line(f"{job.title}: {error.detail}"))
+        return {LANGUAGE: messages.ModelProgress(job.model.sha256 if job.model else None, job.stage, received, error)}
+
+    def _held_models(self) -> set[str]:
+        """Returns the models that an offline bundle need not bring."""
+        kept, job = self._updater.planner.manifest.kept_models.values(), self.model_job
+        held = {each.sha256 for each in kept if self._store.models.received(each) == each.size}
+        if self.delivered_model and MODEL_DAMAGED not in self._agent_problems:
+            held.add(self.delivered_model.sha256)
+        if job and job.model:
+            return held - {job.model.sha256} if job.stage == DOWNLOADING else held | {job.model.sha256}
+        return held
+
     def _status(self) -> Report:
         """Returns the report without the fields whose change is no reason to send one."""
-        planner, identity, accepted = self._updater.planner, self.identity, self._accepted
+        planner, identity, accepted = self._updater.planner, self._updater.running, self._accepted
+        own = messages.OwnModel(self.identity.vocabulary)
+        if file := self.identity.model_file:
+            own = replace(own, sha256=file.sha256, base=file.base or None)
         schemas = {
             name: messages.AppliedVersion(
                 entry.active.version,
@@ -254,13 +319,17 @@ class DeviceSync:
             issued=accepted.state.issued if accepted else 0,
             key_list=self.anchor.number,
             vocabulary=identity.vocabulary,
-            formats=formats_for(identity.model_file),
+            formats=replace(formats_for(identity.model_file), models=self._model_roles),
             agent=agent_version(),
             model=identity.model_file.sha256 if identity.model_file else None,
             schemas=schemas,
-            held=tuple(sorted(planner.held)),
+            held=tuple(sorted(planner.held.keys() | self._held_models())),
             accepts=identity.accepts,
             problems=(*filter(None, [self._storage_problem]), *self._problems()),
+            base=(identity.model_file.base or None) if identity.model_file else None,
+            models=planner.manifest.applied_models(self.identity, self.state),
+            own_model=own if self.delivered_model else None,
+            model_progress=self._model_progress(),
         )
 
     def _save(self, *, counts: bool = False) -> bool:
@@ -275,6 +344,7 @@ class DeviceSync:
             self._usage,
             self._spooled,
             0 if self._accepted else self._saved.floor,
+            self._model_progress(),
         )
         try:
             if self.identity != self._saved_identity:

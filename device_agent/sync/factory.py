@@ -71,20 +71,20 @@ def factory_token(directory: Path) -> str | None:
 
 
 def reset(directory: Path) -> str | None:
-    """Removes the device's key, state and schemas, and returns the id that it had. An image's factory folder stays."""
+    """Removes the device's key, state, schemas and delivered models, and returns its id. A factory folder stays."""
     if not (directory / LOCK).exists() and not any((directory / name).exists() for name in FILES.values()):
         raise StoreError(f"{directory} is not a device's store, so nothing was removed")
     with StoreWriter(directory) as store:
         try:
-            device = store.identity().device
+            identity = store.identity()
         except StoreError:
-            device = None
-        _wipe(store)
+            identity = None
+        _wipe(store, identity.model if identity else None)
         Outbox(directory).discard()
-    return device
+    return identity.device if identity else None
 
 
-def _wipe(store: StoreWriter) -> None:
+def _wipe(store: StoreWriter, own_model: str | None) -> None:
     # With these two gone, in this order, what a power cut leaves is no device, and is never repaired into one.
     for kind in (records.SpareCopy, DeviceIdentity):
         (store.directory / FILES[kind]).unlink(missing_ok=True)
@@ -95,6 +95,7 @@ def _wipe(store: StoreWriter) -> None:
     for folder in (BLOBS, INCOMING, LEARNED, SPOOL):
         if (store.directory / folder).exists():
             shutil.rmtree(store.directory / folder)
+    store.models.sweep((), own_model)
     sync_folder(store.directory)
 
 
@@ -110,7 +111,7 @@ def _first_boot(store: StoreWriter) -> None:
     if starter.vocabulary != image.vocabulary:
         raise StoreError(f"{path} is for vocabulary {starter.vocabulary[:12]}, not {image.vocabulary[:12]}")
 
-    _wipe(store)
+    _wipe(store, image.model)
     key = SigningKey()
     key.save(store.directory / KEY)
     device = device_id(key.public)

@@ -64,7 +64,7 @@ async def watch_model(device: DeviceSync) -> None:
 
 
 def _model_changed(identity: DeviceIdentity) -> bool:
-    known = identity.model_file.stamp if identity.model_file else None
+    known = identity.model_file.stamp if identity.model_file and identity.model_file.base is not None else None
     return bool(identity.model and known != model_info.model_stamp(Path(identity.model)))
 
 

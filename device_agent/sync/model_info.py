@@ -4,10 +4,11 @@ from pathlib import Path
 
 import msgspec
 
+from device_agent.store.reader import stamp_of
 from device_agent.store.records import ModelFile
-from device_agent.store.writer import stamp_of
 from maskwire.errors import VocabularyError
-from maskwire.tokenizers.gguf_shards import model_sha256, shard_paths
+from maskwire.tokenizers.gguf_header import read_header
+from maskwire.tokenizers.gguf_shards import count_tensors, model_sha256, shard_paths
 
 
 class ModelInfo(msgspec.Struct, frozen=True):
@@ -35,8 +36,18 @@ def read_model_info(model: Path, *, tokenizer: bool) -> ModelInfo:
     from maskwire.matching.vocabulary import fingerprint_of
     from maskwire.tokenizers.gguf import read_gguf
 
-    stamp, sha256 = model_stamp(model), model_sha256(model)
+    stamp, sha256, base = model_stamp(model), model_sha256(model), _read_base(model)
     vocabulary = fingerprint_of(*read_gguf(model)) if tokenizer else None
     if model_stamp(model) != stamp:
         raise VocabularyError(f"the model {model} changed while it was being read: try again")
-    return ModelInfo(ModelFile(sha256, stamp), vocabulary)
+    return ModelInfo(ModelFile(sha256, stamp, base), vocabulary)
+
+
+def _read_base(model: Path) -> str:
+    """Returns "" for a file with no weights. With a given vocabulary, the model need not even be a GGUF."""
+    from maskwire.adapter_file import base_fingerprint
+
+    try:
+        return base_fingerprint(model) if count_tensors(model, read_header(model)) else ""
+    except VocabularyError:
+        return ""

@@ -10,6 +10,8 @@ from device_agent.sync import factory
 from device_agent.sync.device import DeviceSync
 from device_agent.sync.enrolment import DeviceOptions, signed_request
 from device_agent.sync.identity_updates import apply_options, check_model
+from device_agent.sync.model_delivery import ModelDelivery
+from device_agent.sync.models.sources import StoredModels
 from maskwire.protocol import multipart, offline_bundle
 from maskwire.protocol.definitions import MAX_ENVELOPE_BYTES, Channel
 from maskwire.protocol.messages import ProtocolError
@@ -29,12 +31,14 @@ def sync_offline(directory: Path, folder: Path, options: DeviceOptions) -> Offli
     if not folder.is_dir():
         raise offline_bundle.BundleError(f"{folder} is not a folder")
     with factory.open_store(directory) as store:
-        device = DeviceSync(store, lambda *unsent: None, offline_bundle.BlobFolder(folder).read)
+        blobs = offline_bundle.BlobFolder(folder)
+        device = DeviceSync(store, lambda *unsent: None, blobs.read)
         asyncio.run(apply_options(device, options))
         asyncio.run(check_model(device))
         incoming = folder / f"{device.identity.device}{offline_bundle.STATE_SUFFIX}"
         refusal = _apply_state_file(device, incoming) if incoming.exists() else None
         device.advance(0.0)
+        asyncio.run(_deliver_model(device, StoredModels(store.models, blobs)))
 
         report = device.report(stopping=True, admitted=True)
         if report is None:
@@ -46,6 +50,13 @@ def sync_offline(directory: Path, folder: Path, options: DeviceOptions) -> Offli
         bundled = offline_bundle.BundledReport(offline_bundle.BUNDLE_FORMAT, envelope, enrolment)
         offline_bundle.write_bundle_file(outgoing, bundled)
         return OfflineSyncResult(outgoing, incoming.exists(), refusal)
+
+
+async def _deliver_model(device: DeviceSync, source: StoredModels) -> None:
+    delivery = ModelDelivery(device, source, lambda: device.advance(0.0))
+    if job := device.model_job:
+        await delivery.attempt(job)
+    await delivery.repair()
 
 
 def _apply_state_file(device: DeviceSync, path: Path) -> str | None:

@@ -10,6 +10,7 @@ does not block the others:
 
 There are two exceptions. A version is installed together with its other files, so it waits until all are held. And
 artifacts work only with their own pack, so after a change of model all are installed with it, in one new manifest.
+For a model from the registry, those are the SWITCH files. They are fetched last, once that model has passed its checks.
 """
 
 from dataclasses import dataclass, field
@@ -19,7 +20,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from device_agent.store.records import DeviceIdentity, InstalledArtifact, Manifest, ManifestEntry
-from maskwire.protocol.definitions import MAX_BLOB_BYTES, MAX_SCHEMAS, PREVIOUS_ARTIFACTS_KEPT, one_line
+from device_agent.sync.models.choice import PendingSwitch
+from maskwire.protocol.definitions import MAX_BLOB_BYTES, MAX_SCHEMAS, one_line
 from maskwire.protocol.messages import BSDIFF4, ZLIB, Blob, DesiredFile, DesiredState, Problem, Release, Transfer
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.system.backoff import backoff_seconds
@@ -36,6 +38,7 @@ class FileRole(Enum):
     VERSION_FILE = auto()
     SHADOW = auto()
     ATTACHMENT = auto()
+    SWITCH = auto()
 
 
 class WantedFile(NamedTuple):
@@ -97,16 +100,13 @@ class UpdatePlanner:
         self._declined: list[Problem] = []
         self._retries: dict[tuple[FileRole, str, str], _RetryState] = {}
         self._arrivals: dict[str, tuple[str, int]] = {}
+        self._switch: PendingSwitch | None = None
         if state is None:
             return
         free = MAX_SCHEMAS - len(self.manifest.schemas)
         for name, assignment in state.schemas.items():
             entry = self.manifest.schemas.get(name)
-            # A withdrawn version does not bind the device to its major, and the device may return to one that it ran.
-            running = entry.active.version if entry and name not in state.withdrawn else None
-            ran = [each.version for each in (entry.active, *entry.previous)] if entry and not running else []
-            accepted = effective_range(identity.accepts.get(name), running)
-            if assignment.active.version not in ran and not range_accepts(accepted, assignment.active.version):
+            if accepted := self._range_against(name, assignment.active.version, state):
                 detail = f"{name} {assignment.active.version} is outside {accepted}, which this device accepts"
                 self._declined.append(Problem("out_of_range", detail, name))
                 continue
@@ -120,6 +120,24 @@ class UpdatePlanner:
             if assignment.shadow:
                 self._wanted.append(WantedFile(FileRole.SHADOW, assignment.shadow.artifact, name, assignment.shadow))
         self._wanted += [WantedFile(FileRole.ATTACHMENT, file, name) for name, file in state.attachments.items()]
+
+    def set_switch(self, switch: PendingSwitch, state: DesiredState) -> None:
+        """Adds the files for the next model to the target that was just set."""
+        self._switch = switch
+        if switch.files.pack:
+            self._wanted.append(WantedFile(FileRole.SWITCH, switch.files.pack))
+        for name, assignment in switch.files.schemas.items():
+            release = assignment.active
+            if not self._range_against(name, release.version, state):
+                files = {"": release.artifact, **release.files}
+                self._wanted += [WantedFile(FileRole.SWITCH, file, name, release, kind) for kind, file in files.items()]
+
+    def switch_problem(self) -> Problem | None:
+        """Returns what keeps a model that is ready from being swapped in."""
+        if self._switch is None or not self._switch.is_ready:
+            return None
+        failures = (retry.problem for slot, retry in self._retries.items() if slot[0] is FileRole.SWITCH)
+        return self._switch.lacking(self.manifest, self._switch_wants()) or next(filter(None, failures), None)
 
     @property
     def is_changing_model(self) -> bool:
@@ -141,12 +159,14 @@ class UpdatePlanner:
         download = None
         for want in self._wanted:
             retry = self._retries.get(want.slot)
-            if retry and now < retry.retry_at:
+            is_early = want.role is FileRole.SWITCH and not (self._switch and self._switch.is_ready)
+            if is_early or (retry and now < retry.retry_at):
                 continue
             if want.file.blob.sha256 in self.held:
                 if (manifest := self._manifest_with(want)) is not None:
-                    assert self._state is not None
-                    return InstallStep(want, replace(manifest, sequence=self._state.sequence))
+                    under = self._state or self._switch
+                    assert under is not None
+                    return InstallStep(want, replace(manifest, sequence=under.sequence))
             elif (transfer := self._next_transfer(want)) is None:
                 self.failed(want, "no_transfer", "this device can use none of the offered forms of the file", now)
             elif transfer.inline is not None:
@@ -198,13 +218,10 @@ class UpdatePlanner:
             keep,
             *(blob.sha256 for blob in (*self.manifest.blobs_in_use(), *(w.file.blob for w in self._wanted))),
         }
-        spare = [
-            (age, blob.sha256)
-            for entry in self.manifest.schemas.values()
-            for age, old in enumerate(entry.previous)
-            for blob in old.blobs()
-            if blob.sha256 in self.held and blob.sha256 not in needed
-        ]
+        kept = [(-1, blob) for blob in self.manifest.kept_blobs]
+        for entry in self.manifest.schemas.values():
+            kept += [(age, blob) for age, old in enumerate(entry.previous) for blob in old.blobs()]
+        spare = [(age, blob.sha256) for age, blob in kept if blob.sha256 in self.held and blob.sha256 not in needed]
         if spare:
             self.mark_lost(max(spare)[1])
         return bool(spare)
@@ -213,7 +230,8 @@ class UpdatePlanner:
         """Returns at most one problem for each schema, and one of each kind for the device."""
         active = [(name, blob) for name, entry in self.manifest.schemas.items() for blob in entry.active.blobs()]
         in_use = [(None, self.manifest.pack), *active]
-        found = [*self._declined, *(retry.problem for retry in self._retries.values() if retry.problem)]
+        retries = [retry for slot, retry in self._retries.items() if slot[0] is not FileRole.SWITCH]
+        found = [*self._declined, *(retry.problem for retry in retries if retry.problem)]
         found += [
             Problem("damaged", f"the stored copy of {name or 'the vocabulary pack'} is damaged", name)
             for name, blob in in_use
@@ -232,6 +250,15 @@ class UpdatePlanner:
         missing = [want for want in self._wanted if want.file.blob.sha256 not in self.held]
         return files, {transfer.blob.sha256 for want in missing for transfer in want.file.transfers}
 
+    def _range_against(self, name: str, version: str, state: DesiredState) -> str | None:
+        """Returns the device's range for the schema, if that range excludes `version`."""
+        entry = self.manifest.schemas.get(name)
+        # A withdrawn version does not bind the device to its major, and the device may return to one that it ran.
+        running = entry.active.version if entry and name not in state.withdrawn else None
+        ran = [each.version for each in (entry.active, *entry.previous)] if entry and not running else []
+        accepted = effective_range(self._identity.accepts.get(name), running)
+        return None if version in ran or range_accepts(accepted, version) else accepted
+
     def _next_transfer(self, want: WantedFile) -> Transfer | None:
         failed = self._retries[want.slot].failed_transfers if want.slot in self._retries else ()
         return next((t for t in want.file.transfers if t.encoding in (ZLIB, BSDIFF4) and t not in failed), None)
@@ -247,6 +274,8 @@ class UpdatePlanner:
         manifest, blob = self.manifest, want.file.blob
         if want.role is FileRole.PACK:
             return self._manifest_with_pack(blob)
+        if want.role is FileRole.SWITCH:
+            return None if want.name else self._manifest_after_switch()
         if manifest.pack is None or manifest.pack.sha256 not in self.held or self.is_changing_model:
             return None
         if want.role is FileRole.ATTACHMENT:
@@ -261,21 +290,34 @@ class UpdatePlanner:
             return None
         return replace(manifest, schemas={**manifest.schemas, want.name: entry})
 
-    def _entry(self, want: WantedFile, entry: ManifestEntry | None) -> ManifestEntry | None:
-        assert want.release is not None and self._state is not None
-        blob = want.file.blob
+    def _switch_wants(self) -> dict[str, WantedFile]:
+        return {w.name: w for w in self._wanted if w.role is FileRole.SWITCH and w.name and not w.kind}
+
+    def _manifest_after_switch(self) -> Manifest | None:
+        """Returns the manifest of the next model, or None until that would cost the device no schema."""
+        assert self._switch is not None
+        wants = {name: want for name, want in self._switch_wants().items() if name in self.manifest.schemas}
+        if self._switch.lacking(self.manifest, wants) or not all(map(self._is_complete, wants.values())):
+            return None
+        return self._switch.manifest_after(self.manifest, {name: self._fresh(want) for name, want in wants.items()})
+
+    def _fresh(self, want: WantedFile) -> InstalledArtifact:
+        assert want.release is not None
         arrivals = [found for file in want.release.all_files() if (found := self._arrivals.get(file.blob.sha256))]
         arrival = arrivals[0][0] if arrivals else "held"
         transferred = min(sum(size for _, size in arrivals), MAX_BLOB_BYTES)
-        files = {kind: file.blob for kind, file in want.release.files.items()}
-        fresh = InstalledArtifact(want.release.version, blob, arrival, transferred, want.release.settings, files)
+        release, files = want.release, {kind: file.blob for kind, file in want.release.files.items()}
+        return InstalledArtifact(release.version, want.file.blob, arrival, transferred, release.settings, files)
+
+    def _entry(self, want: WantedFile, entry: ManifestEntry | None) -> ManifestEntry | None:
+        assert self._state is not None
+        fresh = self._fresh(want)
         if want.role is FileRole.SHADOW:
             return entry if entry is None or _same(entry.shadow, fresh) else replace(entry, shadow=fresh)
         if entry is None:
             return ManifestEntry(fresh)
         if not _same(entry.active, fresh):
-            previous = [old for old in (entry.active, *entry.previous) if old.artifact != blob]
-            return ManifestEntry(fresh, previous=tuple(previous[:PREVIOUS_ARTIFACTS_KEPT]))
+            return entry.replaced_by(fresh)
         if entry.shadow and self._state.schemas[want.name].shadow is None:
             return replace(entry, shadow=None)
         return entry

@@ -4,7 +4,8 @@
 2. A key list counts if the pinned root signed it and its number is higher than any seen. It replaces the online keys,
    and the root too if it names a successor.
 3. A desired state counts if an online key signed it, it names this device and this vocabulary, and its sequence
-   number is higher than any accepted.
+   number is higher than any accepted. One that names the language model may be for another vocabulary: a swap and a
+   rollback can cross on the way. Its files are still used only with their own vocabulary.
 4. A stolen online key could sign a number that no registry can continue above. The next key list voids such a number.
 """
 
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from device_agent.store.records import DeviceIdentity, StoredCredentials, TrustAnchor
-from maskwire.protocol.definitions import MAX_RESUMED_NUMBER, sha256_hex
+from maskwire.protocol.definitions import LANGUAGE, MAX_RESUMED_NUMBER, sha256_hex
 from maskwire.protocol.messages import Admission, DesiredState, KeyList, ProtocolError
 from maskwire.protocol.signing import Envelope, device_id, key_fingerprint, next_root, verify_key_list
 
@@ -63,7 +64,7 @@ def admit(
     lowest = last.state.sequence + 1 if last else floor
     if state.sequence < lowest and not (lowest > MAX_RESUMED_NUMBER and newer is not anchor):
         raise ProtocolError("stale", f"desired state {state.sequence} is not newer than the last one, {lowest - 1}")
-    if state.vocabulary != identity.vocabulary:
+    if state.vocabulary != identity.vocabulary and LANGUAGE not in state.models:
         found, expected = state.vocabulary[:12], identity.vocabulary[:12]
         raise ProtocolError("vocabulary", f"the desired state is for vocabulary {found}, and this model has {expected}")
     return newer, AcceptedState(state, envelope.payload)

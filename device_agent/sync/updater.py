@@ -9,9 +9,11 @@ from pathlib import Path
 from device_agent.store.interface import DeviceStorage
 from device_agent.store.records import DeviceIdentity, Manifest
 from device_agent.sync import transfer
-from device_agent.sync.planner import InstallStep, ObtainStep, UpdatePlanner
+from device_agent.sync.models import choice
+from device_agent.sync.planner import FileRole, InstallStep, ObtainStep, UpdatePlanner
 from maskwire.errors import MaskwireError
-from maskwire.protocol.messages import BSDIFF4, Blob, Chunk, DesiredState, FetchRequest, ProtocolError
+from maskwire.protocol.definitions import LANGUAGE
+from maskwire.protocol.messages import BSDIFF4, Blob, Chunk, DesiredModel, DesiredState, FetchRequest, ProtocolError
 
 BlobSource = Callable[[Blob], bytes]
 
@@ -23,7 +25,10 @@ class _StoreFullError(Exception):
 
 
 class Updater:
-    """Updates a store. It reads blobs from `source` if there is one, and otherwise requests them in chunks."""
+    """Updates a store. It reads blobs from `source` if there is one, and otherwise requests them in chunks.
+
+    `running` is the identity with the model that runs now. The caller prepares the `job`'s model, which takes long.
+    """
 
     def __init__(
         self,
@@ -33,15 +38,28 @@ class Updater:
         record_refusal: Callable[[ProtocolError], object],
         source: BlobSource | None,
     ) -> None:
-        self._store, self._identity, self._source = store, identity, source
+        self._store, self._source = store, source
+        self._own = self.running = identity
+        self._state: DesiredState | None = None
+        self.job: choice.ModelJob | None = None
         self._send_fetch, self._record_refusal = send_fetch, record_refusal
         self.planner = UpdatePlanner(store.manifest(), identity)
         self.download: transfer.Download | None = None
         self._add_held(self.planner.manifest.all_blobs())
 
     def set_target(self, state: DesiredState | None, identity: DeviceIdentity) -> None:
-        self._identity = identity
-        self.planner.set_target(state, identity)
+        self._state, self._own, manifest = state, identity, self.planner.manifest
+        job = choice.next_job(state, identity, manifest)
+        if not (job and self.job and job.model == self.job.model):
+            self.job = job
+        self.running = self._with_model(manifest.models.get(LANGUAGE))
+        is_desired = state is not None and LANGUAGE in state.models and job is None
+        current = state and choice.for_running_model(state, self.running.vocabulary, is_desired=is_desired)
+        self.planner.set_target(current, self.running)
+        if state and self.job:
+            after = self._with_model(self.job.model)
+            files = choice.for_next_model(state, after.vocabulary)
+            self.planner.set_switch(choice.PendingSwitch(self.job, after.model, files, state.sequence), state)
         self._check_old_model()
         self._add_held(self.planner.missing())
         # With no state, as after the loss of the ledger, nothing is known to be unwanted.
@@ -99,6 +117,22 @@ class Updater:
                 pass
             self._sweep()
 
+    def drop_kept_model(self, missing: int) -> bool:
+        """Removes the model that is kept for a rollback, if that frees the `missing` bytes. Returns whether it did."""
+        kept, needed = self.planner.manifest.kept_models.get(LANGUAGE), self._needed_models()
+        if kept is None or kept.sha256 in needed or self._store.models.received(kept) < missing:
+            return False
+        log.warning("the model %s is removed to make room, so a rollback to it will need a download", kept.name)
+        self._store.models.sweep(needed, self._own.model)
+        return True
+
+    def _with_model(self, model: DesiredModel | None) -> DeviceIdentity:
+        return choice.with_model(self._own, model, str(self._store.models.path(model))) if model else self._own
+
+    def _needed_models(self) -> set[str]:
+        following = self.job.model if self.job else None
+        return {each.sha256 for each in (*self.planner.manifest.models.values(), following) if each}
+
     def _remove_withdrawn(self) -> None:
         if (after := self.planner.without_withdrawn()) is None:
             return
@@ -117,26 +151,30 @@ class Updater:
         if self.planner.is_changing_model:
             old = self.planner.manifest.model
             with contextlib.suppress(OSError):
-                self.planner.old_model_works = old is None or (old != self._identity.model and Path(old).exists())
+                self.planner.old_model_works = old is None or (old != self.running.model and Path(old).exists())
 
     def _add_held(self, blobs: list[Blob]) -> None:
         self.planner.held.update({blob.sha256: blob.size for blob in blobs if self._store.is_whole(blob)})
 
     def _sweep(self) -> None:
         files, downloads = self.planner.prune()
+        models = self._needed_models() | {each.sha256 for each in self.planner.manifest.kept_models.values()}
         # After a failed save, the manifest on disk may be either one, and must keep its files.
         if not self._store.is_intact(Manifest):
             try:
-                files.update(blob.sha256 for blob in self._store.manifest().blobs_in_use())
+                stored = self._store.manifest()
             except MaskwireError:
                 return
+            files.update(blob.sha256 for blob in stored.blobs_in_use())
+            models.update(each.sha256 for each in stored.models.values())
         self._store.sweep(files, downloads)
+        self._store.models.sweep(models, self._own.model)
 
     def _make_room(self, step: ObtainStep) -> None:
         needed = step.want.file.blob.size + (0 if step.transfer.inline else step.transfer.blob.size)
-        while (excess := sum(self.planner.held.values()) + needed - self._identity.store_limit) > 0:
+        while (excess := sum(self.planner.held.values()) + needed - self.running.store_limit) > 0:
             if not self.planner.evict(keep=step.transfer.base):
-                limit = self._identity.store_limit
+                limit = self.running.store_limit
                 raise _StoreFullError(
                     f"it needs {excess:,} bytes more than the store's limit of {limit:,} (--store-mb)"
                 )
@@ -164,7 +202,7 @@ class Updater:
             self.download = transfer.Download(blob, self._store.downloaded(blob.sha256))
         download = self.download
         if not download.is_complete and download.error is None:
-            if fetch := download.request(self._identity.device, now):
+            if fetch := download.request(self.running.device, now):
                 self._send_fetch(fetch)
             return None
         self.download = None
@@ -185,9 +223,17 @@ class Updater:
                     raise MaskwireError(damage)
                 self.planner.mark_lost(blob.sha256)
                 return
-        self._store.try_loading(after.pack, self._identity.vocabulary, artifacts)
+        job = self.job if step.want.role is FileRole.SWITCH else None
+        if job and job.model and not self._store.models.is_verified(job.model):
+            self.job = None  # the file has changed while it waited, so a new job checks it again
+            self.set_target(self._state, self._own)
+            return
+        self._store.try_loading(after.pack, after.vocabulary or self.running.vocabulary, artifacts)
         self._store.save(after)
         self.planner.installed(step)
+        if job:
+            log.info("%s is active", job.title)
+            self.set_target(self._state, self._own)
         self._sweep()
         for name, entry in after.schemas.items():
             if name not in before.schemas or before.schemas[name].active != entry.active:

@@ -5,6 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec.structs import replace
 from prometheus_client import CollectorRegistry, Metric, start_http_server
 
 from device_agent.store import spool
@@ -26,7 +27,8 @@ def _collect(store: StoreReader) -> list[Metric]:
     batches = {path.name: spool.read_batch(path) for path in waiting}
     ledger, manifest = store.ledger(), store.manifest()
     fresh = (usage for name, batch in batches.items() if name not in ledger.spooled for usage in batch)
-    totals = {(usage.schema, usage.version): usage.counters for usage in spool.sum_usage(ledger.usage, fresh)}
+    of_any_model = (replace(usage, model=None) for usage in (*ledger.usage, *fresh))
+    totals = {(usage.schema, usage.version): usage.counters for usage in spool.sum_usage((), of_any_model)}
     versions = [
         (name, installed.version, role, 1)
         for name, entry in manifest.schemas.items()

@@ -1,14 +1,16 @@
 """Collects what `maskwire agent status` shows. It only reads the store, so the agent need not be running."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 import msgspec
 
+from device_agent.store.model_files import ModelFiles
 from device_agent.store.reader import StoredExamples, StoreReader
-from device_agent.store.records import Manifest
+from device_agent.store.records import MODEL_DAMAGED, DeviceIdentity, Ledger, Manifest
 from device_agent.uplink.outbox import Outbox
 from maskwire import FormatError
-from maskwire.protocol.definitions import EXAMPLES, one_line
+from maskwire.protocol.definitions import EXAMPLES, LANGUAGE, one_line
 from maskwire.protocol.messages import Blob, DesiredState, Problem, Usage
 
 
@@ -31,12 +33,32 @@ class StoredSchemaStatus(msgspec.Struct):
     adapter_path: str | None
 
 
+class StoredModelStatus(msgspec.Struct):
+    """The model that runs. One that is not `delivered` is the device's own, and may have no file."""
+
+    name: str | None
+    path: str | None
+    sha256: str | None
+    delivered: bool
+    previous_name: str | None  # of the delivered model that is kept for a rollback
+
+
+class NextModelStatus(msgspec.Struct):
+    """The model that the device is preparing. It has no `name` or `size` if it is the device's own."""
+
+    name: str | None
+    stage: str
+    received: int
+    size: int | None
+
+
 class StoreStatus(msgspec.Struct):
     """What a device runs, and its problems and counters."""
 
     device: str
     name: str
-    model: str | None
+    model: StoredModelStatus
+    next_model: NextModelStatus | None
     vocabulary: str
     vocabulary_path: str | None
     sequence: int
@@ -49,7 +71,7 @@ class StoreStatus(msgspec.Struct):
 
 
 def read_status(store: StoreReader) -> StoreStatus:
-    """Reads a device's status. It hashes the files in use, so it finds damage at once."""
+    """Reads a device's status. It hashes the files in use, so it finds damage at once. The agent hashes the model."""
     identity, ledger, manifest = store.identity(), store.ledger(), store.manifest()
     state = msgspec.json.decode(ledger.state, type=DesiredState) if ledger.state else None
     problems = []
@@ -71,11 +93,17 @@ def read_status(store: StoreReader) -> StoreStatus:
         except FormatError as error:
             problems.append(Problem("damaged", one_line(f"{name}: {error}"), name))
     problems += [problem for problem in ledger.problems if problem.code != "damaged"]
+    files, delivered = ModelFiles(store.directory), manifest.models.get(LANGUAGE)
+    if delivered and files.received(delivered) < delivered.size and all(p.code != MODEL_DAMAGED for p in problems):
+        detail = f"the model {delivered.name} is missing or cut short, and the agent will fetch it again"
+        problems.append(Problem(MODEL_DAMAGED, detail))
+    problems += [each.error for each in ledger.model_progress.values() if each.error]
     problems += [Problem("results_set_aside", one_line(each)) for each in Outbox(store.directory).problems()]
     return StoreStatus(
         device=identity.device,
         name=identity.name,
-        model=manifest.model or identity.model,
+        model=_model(files, identity, manifest, state),
+        next_model=_next_model(files, ledger, manifest, state),
         vocabulary=manifest.vocabulary or identity.vocabulary,
         vocabulary_path=str(store.blob_path(manifest.pack.sha256)) if manifest.pack else None,
         sequence=state.sequence if state else 0,
@@ -101,6 +129,28 @@ def read_status(store: StoreReader) -> StoreStatus:
         refused=ledger.refused,
         usage=list(ledger.usage),
     )
+
+
+def _model(files: ModelFiles, own: DeviceIdentity, manifest: Manifest, state: DesiredState | None) -> StoredModelStatus:
+    kept = manifest.kept_models.get(LANGUAGE)
+    previous = kept.name if kept and files.received(kept) == kept.size else None
+    if delivered := manifest.models.get(LANGUAGE):
+        return StoredModelStatus(delivered.name, str(files.path(delivered)), delivered.sha256, True, previous)
+    path, applied = manifest.model or own.model, manifest.applied_models(own, state).get(LANGUAGE)
+    name = applied.name if applied else Path(path).stem if path else None
+    sha256 = own.model_file.sha256 if own.model_file and path == own.model else None
+    return StoredModelStatus(name, path, sha256, False, previous)
+
+
+def _next_model(
+    files: ModelFiles, ledger: Ledger, manifest: Manifest, state: DesiredState | None
+) -> NextModelStatus | None:
+    progress, desired = ledger.model_progress.get(LANGUAGE), state.models.get(LANGUAGE) if state else None
+    if progress is None or desired == manifest.models.get(LANGUAGE):
+        return None
+    if desired is None or progress.sha256 is None:
+        return NextModelStatus(None, progress.stage, 0, None)
+    return NextModelStatus(desired.name, progress.stage, files.received(desired), desired.size)
 
 
 def _schema_files(manifest: Manifest) -> Iterator[tuple[Blob | None, str, str]]:

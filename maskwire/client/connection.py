@@ -1,8 +1,10 @@
 """The base of the client: it sends requests, raises errors, fetches pages and waits for jobs."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
+from http import HTTPStatus
 from typing import Any, Self, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -119,6 +121,23 @@ class RegistryConnection:
                 ) from error
         return job
 
+    def download(self, path: str, offset: int = 0) -> Iterator[bytes]:
+        """Yield a large file in pieces, from byte `offset` on. The caller checks its size and its hash."""
+        headers = {"Range": f"bytes={offset}-", "Accept-Encoding": "identity"}
+        try:
+            with self._http.stream("GET", path, headers=headers) as response:
+                if response.status_code not in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+                    response.read()
+                    raise self._refusal(response)
+                # A proxy may ignore the range, and send the whole file.
+                skip = offset if response.status_code == HTTPStatus.OK else 0
+                for piece in response.iter_raw():
+                    if len(piece) > skip:
+                        yield piece[skip:]
+                    skip = max(0, skip - len(piece))
+        except httpx.HTTPError as error:
+            raise RegistryError(f"the download from {self.url} stopped: {error or type(error).__name__}") from error
+
     def _pages(self, path: str, kind: type[Page[_Body]], **filters: str | int | None) -> Iterator[_Body]:
         after: int | None = 0
         while after is not None:
@@ -140,13 +159,17 @@ class RegistryConnection:
         if content is not None and limit is not None and len(content) > limit:
             raise RegistryError(f"the request has {len(content):,} bytes; the registry's limit is {limit:,}")
         response = self._send(method, path, content)
-        try:
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             if response.is_success:
                 return msgspec.json.decode(response.content, type=kind)
-            detail = msgspec.json.decode(response.content, type=ErrorBody).detail
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            detail = f"{self.url} answered {response.status_code}, but not as a Maskwire registry does"
-        raise RegistryError(detail, response.status_code)
+        raise self._refusal(response)
+
+    def _refusal(self, response: httpx.Response) -> RegistryError:
+        detail = f"{self.url} answered {response.status_code}, but not as a Maskwire registry does"
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            if not response.is_success:
+                detail = msgspec.json.decode(response.content, type=ErrorBody).detail
+        return RegistryError(detail, response.status_code)
 
     def _send(self, method: str, path: str, content: bytes | None = None) -> httpx.Response:
         """Send a request. One over the rate limit has changed nothing, so it is sent again after Retry-After."""

@@ -34,7 +34,6 @@ _FieldCounter = Annotated[str, Meta(max_length=MAX_VALUE_CHARS + 1, pattern=r"^[
 _FieldCounters = Annotated[dict[_FieldCounter, Count], Meta(max_length=2 * len(FIELD_COUNTERS) + MAX_FIELD_VALUES)]
 _FormatList = Annotated[tuple[Annotated[int, Meta(ge=0, lt=2**31)], ...], Meta(max_length=32)]
 ModelSize = Annotated[int, Meta(ge=1, le=definitions.MAX_MODEL_BYTES)]
-ModelUsage = Annotated[dict[Digest, Counters], Meta(max_length=definitions.MAX_COUNTED_MODELS)]
 _BY_ROLE = Meta(max_length=definitions.MAX_MODEL_ROLES)
 
 BSDIFF4 = "bsdiff4"
@@ -261,17 +260,21 @@ class ModelProgress(WireRecord, frozen=True):
 
 
 class Usage(WireRecord, frozen=True):
-    """The totals that applications counted for one version, since the device first ran it."""
+    """The totals that applications counted for one version and one model, since the device first ran them.
+
+    `model` is the SHA-256 of a model from the registry, or None for the device's own.
+    """
 
     schema: SchemaName
     version: VersionText
     counters: Counters
     fields: Annotated[dict[_FieldName, _FieldCounters], Meta(max_length=MAX_FIELDS)] = field(default_factory=dict)
+    model: Digest | None = None
 
 
 Usages = Annotated[tuple[Usage, ...], Meta(max_length=definitions.MAX_COUNTED_VERSIONS)]
 _HELD_PER_SCHEMA = (definitions.PREVIOUS_ARTIFACTS_KEPT + 6) * (1 + MAX_VERSION_FILES)
-_MAX_HELD = MAX_SCHEMAS * _HELD_PER_SCHEMA + 4 * definitions.MAX_ATTACHMENTS + 4
+_MAX_HELD = MAX_SCHEMAS * _HELD_PER_SCHEMA + 4 * definitions.MAX_ATTACHMENTS + 4 * definitions.MAX_MODEL_ROLES
 
 
 class Report(SignedMessage, frozen=True):
@@ -289,7 +292,7 @@ class Report(SignedMessage, frozen=True):
     state: Digest | None = None
     issued: Count = 0
     schemas: Annotated[dict[SchemaName, AppliedVersion], Meta(max_length=MAX_SCHEMAS)] = field(default_factory=dict)
-    held: Annotated[tuple[Digest, ...], Meta(max_length=_MAX_HELD)] = ()
+    held: Annotated[tuple[Digest, ...], Meta(max_length=_MAX_HELD)] = ()  # blobs, and models from the registry
     accepts: Ranges = field(default_factory=dict)
     problems: Annotated[tuple[Problem, ...], Meta(max_length=2 * MAX_SCHEMAS + definitions.MAX_ATTACHMENTS + 8)] = ()
     refused: Counters = field(default_factory=dict)
@@ -302,7 +305,6 @@ class Report(SignedMessage, frozen=True):
     models: Annotated[dict[Code, AppliedModel], _BY_ROLE] = field(default_factory=dict)
     own_model: OwnModel | None = None  # given while it runs a language model from the registry
     model_progress: Annotated[dict[Code, ModelProgress], _BY_ROLE] = field(default_factory=dict)
-    model_usage: ModelUsage = field(default_factory=dict)  # the totals of all schemas, by the model's SHA-256
 
 
 class FetchRequest(SignedMessage, frozen=True):

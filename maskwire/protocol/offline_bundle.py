@@ -3,6 +3,8 @@
 Nothing in it is trusted. Reports and states are signed as they are on the broker, and blobs are named by their hash.
 """
 
+import hashlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,13 +12,14 @@ import msgspec
 
 from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import MAX_ENVELOPE_BYTES, one_line
-from maskwire.protocol.messages import Blob, ProtocolError, WireRecord
+from maskwire.protocol.messages import Blob, DesiredModel, ProtocolError, WireRecord
 from maskwire.protocol.signing import Envelope
-from maskwire.system.files import write_atomically
+from maskwire.system.files import open_atomically, write_atomically
 
 REPORT_SUFFIX = ".report"
 STATE_SUFFIX = ".state"
 MAX_BUNDLE_FILE_BYTES = MAX_ENVELOPE_BYTES
+_PIECE_BYTES = 1024 * 1024
 
 _Record = TypeVar("_Record", bound=WireRecord)
 
@@ -95,3 +98,34 @@ class BlobFolder:
             raise BundleError(f"the data received for blob {blob.sha256[:12]} does not match its hash")
         self._folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self._folder / blob.sha256, data)
+
+    def path(self, model: DesiredModel) -> Path:
+        return self._folder / model.sha256
+
+    def stream(self, model: DesiredModel, offset: int) -> Iterator[bytes]:
+        """Yields a model's bytes from `offset` on. The caller must check the hash."""
+        try:
+            with self.path(model).open("rb") as file:
+                file.seek(offset)
+                yield from iter(lambda: file.read(_PIECE_BYTES), b"")
+        except OSError as error:
+            raise BundleError(f"{self.path(model)} cannot be read: {error.strerror}") from error
+
+    def has_model(self, model: DesiredModel) -> bool:
+        try:
+            with self.path(model).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() == model.sha256
+        except OSError:
+            return False
+
+    def add_model(self, model: DesiredModel, pieces: Iterable[bytes]) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
+        digest = hashlib.sha256()
+        with open_atomically(self.path(model)) as file:
+            for piece in pieces:
+                digest.update(piece)
+                if file.tell() + len(piece) > model.size:
+                    break
+                file.write(piece)
+            if digest.hexdigest() != model.sha256:
+                raise BundleError(f"the data received for the model {model.name} does not match its hash")

@@ -6,6 +6,8 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, ParamSpec, TypeVar, get_type_hints
@@ -78,6 +80,17 @@ async def call(
         raise MaskwireError(last_line(child.stderr) or f"{what} ended with status {child.status}")
     result: _Result = msgspec.json.decode(child.stdout, type=get_type_hints(function)["return"])
     return result
+
+
+def exit_with(parent: int) -> None:
+    """Makes this process end when its parent, whose id is `parent`, has ended. A killed parent cannot end it."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def last_line(stderr: str) -> str:

@@ -22,7 +22,8 @@ MAX_DEVICES = 50_000
     "broken",
     multiple=True,
     metavar="NAME@VERSION[:HOW[:PERCENT]]",
-    help="A version that fails. HOW is load (the default), silent, raise, slow, empty, flags or scores.",
+    help="A version that fails; for a model, write model:NAME in place of NAME@VERSION. "
+    "HOW is load (the default), silent, raise, slow, empty, flags or scores.",
 )
 @click.option(
     "--rate", type=click.IntRange(0, 1000), default=25, help="Documents a second on each device. Default: 25."

@@ -1,10 +1,11 @@
 """Prepares files for devices that have no network: factory images, and the answers to offline reports."""
 
 import shutil
+import threading
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePosixPath
 
-from device_agent.store.reader import FACTORY, FILES, IDENTITY, KEY, StoreError, encode_record, protect_folder
+from device_agent.store.reader import FACTORY, FILES, IDENTITY, KEY, StoreError, encode_record, protect_folder, stamp_of
 from device_agent.store.records import DEFAULT_STORE_LIMIT, STORE_FORMAT, FactoryImage
 from device_agent.sync import model_info, trust
 from device_agent.sync.device import formats_for
@@ -13,9 +14,12 @@ from device_agent.sync.factory import STARTER
 from maskwire.client import Client
 from maskwire.protocol import offline_bundle
 from maskwire.protocol.definitions import sha256_hex
-from maskwire.protocol.messages import DesiredFile, DesiredState, FactoryState, Report
+from maskwire.protocol.messages import DesiredFile, DesiredModel, DesiredState, FactoryState, Report
 from maskwire.resources.devices import StarterRequest
 from maskwire.system.files import write_atomically
+
+_model_lock = threading.Lock()
+_whole_models: dict[Path, tuple[int, ...]] = {}
 
 
 def make_image(
@@ -62,7 +66,12 @@ def answer_report(client: Client, path: Path) -> DesiredState:
     bundle = offline_bundle.read_bundle_file(path, offline_bundle.BundledReport)
     reply = client.deliver(bundle)
     state = reply.state.unverified(DesiredState)
-    _fetch(client, state.files(), bundle.report.unverified(Report).held, offline_bundle.BlobFolder(path.parent))
+    report, folder = bundle.report.unverified(Report), offline_bundle.BlobFolder(path.parent)
+    _fetch(client, state.files(), report.held, folder)
+    own = report.own_model.sha256 if report.own_model else report.model
+    for model in state.models.values():
+        if model and model.sha256 not in (own, *report.held):
+            _fetch_model(client, model, folder)
     offline_bundle.write_bundle_file(path.with_name(f"{state.device}{offline_bundle.STATE_SUFFIX}"), reply)
     return state
 
@@ -75,3 +84,12 @@ def _fetch(
         for transfer in file.transfers if file.blob.sha256 not in held else ():
             if transfer.inline is None and not folder.has(transfer.blob):
                 folder.add(transfer.blob, client.blob(transfer.blob))
+
+
+def _fetch_model(client: Client, model: DesiredModel, folder: offline_bundle.BlobFolder) -> None:
+    """Downloads or hashes a model once, however many devices need it."""
+    path = folder.path(model)
+    with _model_lock:
+        if _whole_models.get(path) != stamp_of(path) and not folder.has_model(model):
+            folder.add_model(model, client.download(f"/v1/model-files/{model.sha256}"))
+        _whole_models[path] = stamp_of(path)

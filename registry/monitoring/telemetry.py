@@ -13,7 +13,7 @@ from sqlalchemy import case, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.counters import COUNTERS, FIELD_COUNTERS, VALUE_MARK
-from maskwire.protocol.messages import Usage
+from maskwire.protocol.messages import OwnModel, Usage
 from registry.db.clock import database_now
 from registry.db.database import upsert_into
 from registry.db.tables.rollouts import FieldTotal, UsageTotal
@@ -37,6 +37,12 @@ class _ReportUsage(Struct):
     usage: Raw = Raw(b"[]")
     model: str | None = None
     run: str | None = None
+    own_model: OwnModel | None = None
+
+    @property
+    def own(self) -> str | None:
+        """The device's own model, which did the work that names no other."""
+        return (self.own_model.sha256 or self.own_model.vocabulary) if self.own_model else self.model
 
 
 def model_of(labels: Mapping[str, str], vocabulary: str) -> str:
@@ -58,8 +64,8 @@ async def add_reports(session: AsyncSession, before: Mapping[DeviceRow, bytes | 
             continue
         if (old := _read(report)).usage != (new := _read(device.report)).usage:
             # A running agent reports a change of model at once, so that report still counts the old model's work.
-            model = (old.model if old.run == new.run else None) or model_of(device.labels, device.vocabulary)
-            grown += ((device, model, usage) for usage in _growth(old.usage, new.usage))
+            own = (old.own if old.run == new.run else None) or new.own or model_of(device.labels, device.vocabulary)
+            grown += ((device, usage.model or own, usage) for usage in _growth(old.usage, new.usage))
     if not grown:
         return
     query = select(Schema.name, Version.version, Version.schema_id, Version.id, Version.settings).join(Version)
@@ -100,12 +106,14 @@ def _growth(was: Raw, new: Raw) -> Iterator[Usage]:
     def grown(now: Mapping[str, int], before: Mapping[str, int]) -> dict[str, int]:
         return {name: more for name, total in now.items() if (more := total - before.get(name, 0)) > 0}
 
-    earlier = {(each.schema, each.version): each for each in msgspec.json.decode(was, type=list[Usage])}
+    earlier = {(each.schema, each.version, each.model): each for each in msgspec.json.decode(was, type=list[Usage])}
     for each in msgspec.json.decode(new, type=list[Usage]):
-        if (old := earlier.get((each.schema, each.version)) or Usage(each.schema, each.version, {})) != each:
+        if (
+            old := earlier.get((each.schema, each.version, each.model)) or Usage(each.schema, each.version, {})
+        ) != each:
             counters = {name: more for name, more in grown(each.counters, old.counters).items() if name in _KNOWN}
             fields = {name: grown(counts, old.fields.get(name, {})) for name, counts in each.fields.items()}
-            yield Usage(each.schema, each.version, counters, fields)
+            yield Usage(each.schema, each.version, counters, fields, each.model)
 
 
 async def _within_limits(session: AsyncSession, rows: _Rows) -> _Rows:

@@ -5,7 +5,8 @@ from pathlib import Path
 import click
 
 from device_agent.store.reader import StoreError, StoreReader
-from device_agent.telemetry.status import read_status
+from device_agent.store.records import MODEL_DAMAGED
+from device_agent.telemetry.status import StoreStatus, read_status
 from maskwire_cli.commands.agent._options import dir_option
 from maskwire_cli.render import output
 
@@ -22,7 +23,7 @@ _ARRIVALS = {
 def command(directory: Path, as_json: bool) -> None:
     """Show what the device runs. Exits with 1 if a file in use is damaged."""
     found = read_status(StoreReader(directory))
-    damaged = [problem for problem in found.problems if problem.code == "damaged"]
+    damaged = [problem for problem in found.problems if problem.code in ("damaged", MODEL_DAMAGED)]
     schemas = [
         f"{name} {schema.version}: {schema.size:,} bytes, {_ARRIVALS[schema.arrival].format(schema.transferred)}"
         + (f", replacing {schema.previous_version}" if schema.previous_version else "")
@@ -32,7 +33,24 @@ def command(directory: Path, as_json: bool) -> None:
         for name, schema in found.schemas.items()
     ]
     problems = [f"problem: {problem.detail}" for problem in found.problems if problem not in damaged[:1]]
-    lines = [f"{found.name} (device {found.device})", *(schemas or ["no schemas yet"]), *problems]
+    lines = [
+        f"{found.name} (device {found.device})",
+        *describe_models(found),
+        *(schemas or ["no schemas yet"]),
+        *problems,
+    ]
     output.print_result(as_json, found, "\n  ".join(lines))
     if damaged:
         raise StoreError(damaged[0].detail)
+
+
+def describe_models(found: StoreStatus) -> list[str]:
+    """Returns a line for the model that runs, and one for the next."""
+    model, following = found.model, found.next_model
+    lines = [f"model {model.name}: {model.path}"] if model.path else []
+    if following and following.name:
+        progress = f"{following.received:,} of {following.size:,} bytes"
+        lines.append(f"next model {following.name}: {following.stage}, {progress}")
+    elif following:
+        lines.append("next model: the device's own")
+    return lines

@@ -12,6 +12,7 @@ from device_agent.sync.offline_sync import sync_offline
 from device_agent.telemetry.status import read_status
 from maskwire.errors import MaskwireError
 from maskwire_cli.commands.agent._options import device_options, dir_option
+from maskwire_cli.commands.agent.status import describe_models
 from maskwire_cli.render import output
 
 
@@ -30,6 +31,7 @@ def command(folder: Path, directory: Path, choices: DeviceOptions, as_json: bool
         logging.disable(logging.NOTSET)
     status = read_status(StoreReader(directory))
     lines = [f"{name} {schema.version}" for name, schema in status.schemas.items()] or ["no schemas yet"]
+    lines += describe_models(status)
     lines += [f"problem: {problem.detail}" for problem in status.problems]
     lines += [] if done.found_state else [f"{folder} holds no desired state for this device yet"]
     lines.append(f"Wrote {done.report}. Next, where the registry can be reached: maskwire devices sync FOLDER")

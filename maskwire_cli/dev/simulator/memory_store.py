@@ -1,5 +1,6 @@
 """A device's store in memory. Devices that hold the same blob share its bytes, but each obtains and checks its own."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -18,7 +19,8 @@ from device_agent.store.writer import load_pack
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.protocol.messages import Blob, Chunk, Usage
 from maskwire.protocol.signing import SigningKey
-from maskwire_cli.dev.simulator.faults import SimulatedFault, faults_of
+from maskwire_cli.dev.simulator.faults import MODEL, SimulatedFault, faults_of
+from maskwire_cli.dev.simulator.models import SimulatedModels
 from maskwire_cli.dev.simulator.traffic import Traffic
 
 
@@ -29,6 +31,8 @@ class SharedFiles:
         self.pack, self.broken, self.folder = Blob.of(pack), broken, folder
         self.blobs = {self.pack.sha256: pack}
         self.vocabularies: dict[tuple[str, str], Vocabulary] = {}
+        self.packs: dict[str, asyncio.Event] = {}  # by vocabulary, for the models that are rolled out
+        self.shared_packs = {self.pack}
         self.traffic = Traffic(rate, self._open)
 
     def _open(self, pack: Blob, artifact: Blob) -> Grammar:
@@ -46,6 +50,7 @@ class MemoryStore:
     ) -> None:
         self._shared, self._key = shared, key
         self._faults, self._latency = faults_of(number, shared.broken), shared.traffic.pick_latency()
+        self.models = SimulatedModels(shared.packs, self._faults)
         self.on_fatal: Callable[[], object] = lambda: None
         self._identity, self._ledger, self._manifest = identity, Ledger(STORE_FORMAT, anchor), Manifest(STORE_FORMAT)
         self._credentials: StoredCredentials | None = None
@@ -94,7 +99,7 @@ class MemoryStore:
         return str(path), str(path.with_suffix(".key"))
 
     def is_whole(self, blob: Blob) -> bool:
-        return blob.sha256 in self._held or blob == self._shared.pack
+        return blob.sha256 in self._held or blob in self._shared.shared_packs
 
     def damage(self, blob: Blob) -> str | None:
         return None if self.is_whole(blob) else f"blob {blob.sha256[:12]} is not held"
@@ -110,6 +115,9 @@ class MemoryStore:
         loaded = self._shared.vocabularies
         if (pack.sha256, vocabulary) not in loaded:
             loaded[pack.sha256, vocabulary] = load_pack(self.read_blob(pack.sha256), vocabulary)
+        if awaited := self._shared.packs.get(vocabulary):
+            self._shared.shared_packs.add(pack)
+            awaited.set()
         for blob in artifacts:
             Grammar.from_bytes(self.read_blob(blob.sha256), loaded[pack.sha256, vocabulary])
 
@@ -137,6 +145,8 @@ class MemoryStore:
 
     def _apply_faults(self, manifest: Manifest) -> None:
         """A version that does not load fails like a real one, so the agent keeps its version and reports it."""
+        if any((model.name, MODEL, "silent") in self._faults for model in manifest.models.values()):
+            self.on_fatal()
         for name, entry in manifest.schemas.items() if self._faults else ():
             if any((name, each.version, "load") in self._faults for each in (entry.active, entry.shadow) if each):
                 raise FormatError("it fails on this device (simulate --break)")

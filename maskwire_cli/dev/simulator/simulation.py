@@ -50,17 +50,22 @@ class SimulationOptions:
 
 
 class SimulationStatus(msgspec.Struct):
-    """The fleet's state. `schemas` counts devices by version, `problems` by code, and `refused` counts messages."""
+    """The fleet's state. `schemas` counts devices by version, `models` by delivered model, and `problems` by code.
+
+    `refused` counts messages.
+    """
 
     devices: int
     connected: int
     schemas: dict[str, dict[str, int]]
+    models: dict[str, int]
     problems: dict[str, int]
     refused: dict[str, int]
 
     def __str__(self) -> str:
         parts = [f"{self.connected:,} of {self.devices:,} devices connected"]
         parts += [f"{name} {v}: {n:,}" for name, versions in self.schemas.items() for v, n in versions.items()]
+        parts += [f"model {name}: {count:,}" for name, count in self.models.items()]
         parts += [f"problem {code}: {count:,}" for code, count in self.problems.items()]
         parts += [f"refused as {code}: {count:,}" for code, count in self.refused.items()]
         return "; ".join(parts)
@@ -120,7 +125,8 @@ class _Fleet:
         with DeviceClient(self._client.url, SigningKey()) as device_client:
             for numbers in self._batches:
                 for store in await in_daemon_thread(self._enrol_batch, numbers, device_client):
-                    agent = Agent(store, self._options.broker_url)
+                    agent = Agent(store, store.models, self._options.broker_url)
+                    store.models.on_shared_pack = agent.device.look_for_files
                     self._running.append((agent, store))
                     running = tasks.create_task(agent.run(stop_agents))
                     store.on_fatal = partial(running.get_loop().call_later, SILENT_AFTER_SECONDS, running.cancel)
@@ -154,19 +160,22 @@ class _Fleet:
 
     def _count(self) -> SimulationStatus:
         schemas: dict[str, Counter[str]] = defaultdict(Counter)
-        problems, refused = Counter[str](), Counter[str]()
+        models, problems, refused = Counter[str](), Counter[str](), Counter[str]()
         for agent, store in self._running:
             for name, entry in store.manifest().schemas.items():
                 schemas[name][entry.active.version] += 1
             ledger, state = store.ledger(), agent.device.state
             for problem in (*ledger.problems, *(state.lacking if state else ())):
                 problems[problem.code] += 1
+            problems.update(each.error.code for each in ledger.model_progress.values() if each.error)
+            models.update(model.name for model in store.manifest().models.values())
             if ledger.refused:
                 refused.update(ledger.refused)
         return SimulationStatus(
             devices=self._options.devices,
             connected=sum(agent.connection.is_up for agent, _ in self._running),
             schemas={name: dict(sorted(counts.items())) for name, counts in sorted(schemas.items())},
+            models=dict(sorted(models.items())),
             problems=dict(sorted(problems.items())),
             refused=dict(sorted(refused.items())),
         )

@@ -15,7 +15,9 @@ from device_agent.store.records import Manifest, ManifestEntry
 from device_agent.telemetry.shadow import shadow_counters
 from maskwire import Grammar
 from maskwire.protocol.counters import QUALITY_PARTS, latency_counter
+from maskwire.protocol.definitions import LANGUAGE
 from maskwire.protocol.messages import Blob, Usage
+from maskwire_cli.dev.simulator.faults import MODEL
 
 WALKS = 24
 _MAX_TRIES = 4 * WALKS
@@ -39,16 +41,17 @@ class Traffic:
         self, manifest: Manifest, documents: int, latency: float, faults: Collection[tuple[str, str, str]]
     ) -> tuple[Usage, ...]:
         """Return the counters for that many calls under each schema. `faults` has (name, version, kind) tuples."""
-        found = []
+        found, model = [], manifest.models.get(LANGUAGE)
+        subjects, sha256 = ([[model.name, MODEL]], model.sha256) if model else ([], None)
         for name, entry in manifest.schemas.items() if documents else ():
-            kinds = {kind for *which, kind in faults if which == [name, entry.active.version]}
-            found.append(Usage(name, entry.active.version, self._counters(documents, latency, kinds)))
+            kinds = {kind for *which, kind in faults if which in ([name, entry.active.version], *subjects)}
+            found.append(Usage(name, entry.active.version, self._counters(documents, latency, kinds), model=sha256))
             if entry.shadow and manifest.pack and (walks := self._walks(manifest.pack, entry)):
                 rounds, rest = divmod(documents, len(walks))
                 drawn, total = set(random.sample(range(len(walks)), rest)), Counter[str]()
                 for number, walk in enumerate(walks):
                     total.update({counter: count * (rounds + (number in drawn)) for counter, count in walk.items()})
-                found.append(Usage(name, entry.shadow.version, dict(+total)))
+                found.append(Usage(name, entry.shadow.version, dict(+total), model=sha256))
         return tuple(found)
 
     def _counters(self, calls: int, latency: float, faults: Collection[str]) -> dict[str, int]:

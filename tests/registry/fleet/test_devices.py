@@ -14,6 +14,7 @@ from sqlalchemy import delete, select, update
 from device_agent.sync import device as device_module
 from device_agent.sync.agent import Agent
 from device_agent.sync.device import FORMATS
+from device_agent.sync.models.sources import StoredModels
 from maskwire.client import Client, RegistryError
 from maskwire.client import device_client as device_client
 from maskwire.client.device_client import DeviceClient, DeviceProofAuth
@@ -215,7 +216,7 @@ def test_a_device_says_why_it_does_not_follow_an_unsigned_move(device):
     device.store.save(replace(device.store.identity(), broker="mqtt://127.0.0.1:2"))
 
     async def renew():
-        agent = Agent(device.store)
+        agent = Agent(device.store, StoredModels(device.store.models))
         await agent._renew()
         agent.device.advance(0.0)
 

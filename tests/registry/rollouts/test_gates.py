@@ -99,7 +99,7 @@ def test_the_simulators_faults_fail_the_gates_that_the_guide_names(how, gates):
     entry = SimpleNamespace(active=SimpleNamespace(version="1.1.0"), shadow=None)
 
     def work(faults):
-        return traffic.usage(SimpleNamespace(schemas={"工单": entry}), 10_000, 600, faults)[0].counters
+        return traffic.usage(SimpleNamespace(schemas={"工单": entry}, models={}), 10_000, 600, faults)[0].counters
 
     faults = [faults_of(number, [fault]) for number in range(10)]
     assert sum(map(bool, faults)) == 7
