@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong, UnknownSchema
+from device_agent.errors import Cancelled, CorrectionError, GenerationError, ModelError, PromptTooLong, UnknownSchema
 from device_agent.store.reader import Store, StoreError
 
 if TYPE_CHECKING:
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from device_agent.generation.generator import Generator
     from device_agent.generation.model import Model
     from device_agent.generation.stream import Stream
-    from device_agent.results import FieldResult, Result, Step
+    from device_agent.results import CorrectionReceipt, FieldResult, Result, Step
     from maskwire.tables.lines import InputError
     from maskwire.validator import Violation
 
 __all__ = ["Cancelled", "GenerationError", "ModelError", "PromptTooLong", "Store", "StoreError", "UnknownSchema"]
 __all__ += ["FieldResult", "Generator", "Model", "Pinned", "Result", "Step", "Stream", "Violation"]
-__all__ += ["ExtractedRow", "InputError", "extract"]
+__all__ += ["CorrectionError", "CorrectionReceipt", "ExtractedRow", "InputError", "extract"]
 
 # Imported on first use, so that the agent syncs without llama.cpp.
 _MODULES = {
@@ -28,6 +28,7 @@ _MODULES = {
     "Generator": ".generation.generator",
     "Model": ".generation.model",
     "Pinned": ".generation.active_grammars",
+    "CorrectionReceipt": ".results",
     "FieldResult": ".results",
     "Result": ".results",
     "Step": ".results",

@@ -21,3 +21,7 @@ class PromptTooLong(GenerationError):
 
 class Cancelled(GenerationError):
     """The `cancel` event was set, or the stream was closed."""
+
+
+class CorrectionError(MaskwireError):
+    """A corrected document does not fit its schema, or has no text."""

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from maskwire.validator import Violation
 
 Rule = Callable[[Any], "Iterable[Violation] | None"] | Callable[[Any, str], "Iterable[Violation] | None"]
-StepAction = Literal["retry", "cloud", "default", "relax", "review", "webhook", "upload"]
+StepAction = Literal["retry", "cloud", "default", "relax", "review", "webhook", "upload", "report"]
 StepOutcome = Literal["fixed", "failed", "refused", "unavailable", "skipped", "done"]
 
 
@@ -33,6 +33,7 @@ class GenerationOptions(TypedDict, total=False):
     into: Any
     cloud_text: str | None
     share: bool
+    share_text: bool
     on_text: Callable[[str], None] | None
     cancel: threading.Event | None
     settings: Settings | None
@@ -58,7 +59,7 @@ class GeneratedToken(NamedTuple):
 
 @dataclass(frozen=True)
 class Step:
-    """One recovery attempt, one call to the webhook, or one upload."""
+    """One recovery attempt, one call to the webhook, one upload, or one report of a case for review."""
 
     action: StepAction
     pointers: tuple[str, ...]
@@ -124,3 +125,14 @@ class Result:
         values = {name: value for name, value in vars(self).items() if name != "parsed"}
         values["fields"] = {pointer: dict(leaf) for pointer, leaf in self.fields.items()}
         return values | {name: list(map(dataclasses.asdict, values[name])) for name in ("violations", "steps")}
+
+
+@dataclass(frozen=True)
+class CorrectionReceipt:
+    """What became of a valid correction. `message` says whether it will leave the device, and if not, why."""
+
+    name: str
+    version: str
+    leaves_device: bool
+    message: str
+    warnings: tuple[str, ...] = ()

@@ -63,11 +63,11 @@ def write_document(
     draft = DocumentDraft(turn, for_drafts(grammar), settings, jump=jump, revisable=checked, on_change=changed)
     draft.finish()
     gate, ladder = PrivacyGate(grammar, settings, options, origin), None
+    said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
     if checked:
         # Imported here, because it loads the validator, which most conversations do not need.
         from device_agent.generation.recovery.written_ladder import WrittenLadder
 
-        said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
         (ladder := WrittenLadder(draft, "\n\n".join(said), settings, options, gate, grammar)).run()
     fields = flag_unasked(fields_of_draft(draft), grammar) if flags_written else fields_of_draft(draft)
     measures = {
@@ -83,7 +83,7 @@ def write_document(
     turn.tokens += draft.tokens
     if result.status == "valid":
         send(draft.text)
-    return result
+    return gate.with_report(result, "\n\n".join(said))
 
 
 def conclude(

@@ -68,7 +68,7 @@ class TextExtraction:
         result = conclude(draft, draft.fields, ladder, options, gate, self._measures(found, draft), self._started)
         if result.status == "valid" and (on_text := options.get("on_text")):
             on_text(result.text)
-        return result
+        return gate.with_report(result, self.text)
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         if stage == "learning":  # it happens once for a version, so it must not count as this document's latency

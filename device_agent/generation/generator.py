@@ -4,20 +4,22 @@ import functools
 import os
 import threading
 from contextlib import AbstractContextManager
-from typing import Unpack
+from datetime import datetime
+from typing import Any, Unpack
 
 from device_agent.errors import GenerationError
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
 from device_agent.generation.model import DEFAULT_CONTEXT, Model
 from device_agent.generation.prompt import Prompt
 from device_agent.generation.stream import Stream
-from device_agent.results import GenerationOptions, Result
+from device_agent.results import CorrectionReceipt, GenerationOptions, Result
 from device_agent.store.reader import LEARNED, Store, StoreReader
 from device_agent.store.spool import Spool
 from device_agent.telemetry.observer import DocumentObserver
 from device_agent.uplink.client import RegistryUplink
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import FormatError
+from maskwire.labels.examples import Example
 from maskwire.protocol.counters import QUALITY_PARTS
 
 
@@ -105,6 +107,30 @@ class Generator(AbstractContextManager["Generator"]):
         if not 0 <= quality <= 1:
             raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
         self._spool.add(name, version, {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)})
+
+    def correct(
+        self,
+        result: Result | str,
+        text: str,
+        document: Any,
+        *,
+        reference_time: datetime | None = None,
+        share_text: bool = False,
+    ) -> CorrectionReceipt:
+        """Reports `document` as the right one for `text`. `result` is the wrong result, or only its schema's name.
+
+        Raises CorrectionError if it does not fit the active version. The receipt says whether it will leave the device.
+        """
+        from device_agent.uplink.corrections import CorrectionReporter
+
+        name, found = (result, {}) if isinstance(result, str) else (result.name, result.fields)
+        if name is None:
+            raise ValueError("this result did not come from one of the device's schemas")
+        if not isinstance(reference_time, datetime | None):
+            raise TypeError(f"reference_time must be a datetime, not {reference_time!r:.80}")
+        pinned = self.pin(name)
+        reporter = CorrectionReporter(pinned.grammar, self.origin(pinned))
+        return reporter.report(Example(text, document, reference_time), found, share_text=share_text)
 
     def close(self) -> None:
         """Frees the model, and writes the remaining counters to the store."""

@@ -57,6 +57,7 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
         "reasoning_tokens": request.reasoning_tokens,
         "cloud_text": request.maskwire.cloud_text,
         "share": request.maskwire.share,
+        "share_text": request.maskwire.share_text,
         "reference_time": request.maskwire.read_reference_time(),
         "cancel": cancel,
     }

@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from litestar.exceptions import InternalServerException
 from litestar.exceptions.http_exceptions import RequestEntityTooLarge
 from litestar.response import Stream
 
+from device_agent.errors import CorrectionError
 from device_agent.generation.generator import Generator
 from device_agent.results import Rule
 from device_agent.server.calling import Delta
@@ -22,7 +24,7 @@ from device_agent.server.inline import InlineGrammars
 from device_agent.server.preparation import BoundLists, PreparedRequest, prepare
 from device_agent.server.queueing import QueuedRequest, RequestQueue
 from device_agent.server.reply import ReplyBuilder
-from device_agent.server.request import ChatRequest, parse_request
+from device_agent.server.request import ChatRequest, MaskwireOptions, parse_request
 from device_agent.server.responses.reply import ResponseBuilder
 from device_agent.server.responses.request import parse_responses_request, with_own_param
 from device_agent.store.reader import StoreReader
@@ -44,6 +46,15 @@ class _Score(msgspec.Struct, forbid_unknown_fields=True):
 
     system_fingerprint: str
     score: Annotated[float, msgspec.Meta(ge=0, le=1)]
+
+
+class _Correction(msgspec.Struct, forbid_unknown_fields=True):
+    """The body of POST /v1/corrections. `model` is a schema's name, or an answer's `system_fingerprint`."""
+
+    model: str
+    text: str
+    document: msgspec.Raw
+    maskwire: MaskwireOptions = msgspec.field(default_factory=MaskwireOptions)
 
 
 def create_app(
@@ -113,11 +124,27 @@ def create_app(
             raise OpenAIError(f"this device has no schema {name!r}", "system_fingerprint", "model_not_found", 404)
         generator.score_version(name, version, given.score)
 
+    @post("/v1/corrections")
+    async def add_correction(request: _Request) -> Response[bytes]:
+        try:
+            given = msgspec.json.decode(await _body(request), type=_Correction)
+            name, document = given.model.partition("@")[0], jsontext.loads(bytes(given.document))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, jsontext.JSONTextError) as error:
+            raise OpenAIError(f"send a schema's name as model, a text and its right document: {error}") from None
+        if name not in store.snapshot().schemas:
+            raise OpenAIError(f"this device has no schema {name!r:.140}", "model", "model_not_found", 404)
+        time, share_text = given.maskwire.read_reference_time(), given.maskwire.share_text
+        try:
+            correct = partial(generator.correct, name, given.text, document, reference_time=time, share_text=share_text)
+            return _json(asdict(await asyncio.to_thread(correct)))
+        except CorrectionError as error:
+            raise OpenAIError(str(error), "document") from None
+
     async def guard(connection: ASGIConnection[Any, Any, Any, Any], _handler: object) -> None:
         _check_access(connection.headers, api_key)
 
     return Litestar(
-        [complete, respond, list_models, get_model, read_metrics, add_score],
+        [complete, respond, list_models, get_model, read_metrics, add_score, add_correction],
         guards=[guard],
         exception_handlers={Exception: _error_response},
         on_shutdown=[queue.close],

@@ -20,7 +20,9 @@ from device_agent.tools.review import ReviewedCall
 from device_agent.tools.writing.arguments import members_json
 from device_agent.tools.writing.prompts import ToolFormat
 from device_agent.tools.writing.scoring import ReplyScorer
+from device_agent.uplink.gate import PrivacyGate
 from maskwire.jsontools import jsontext
+from maskwire.settings import Settings
 
 Delta = dict[str, Any]
 
@@ -62,7 +64,10 @@ def reply_with_calls(
         return CallsReply("length", [{"content": ""}]) if plan.is_cut else None
     held = unsupported_calls(plan.calls, request, tool_format, scorer)
     said = "\n\n".join(own_words(request.conversation))
-    outcomes = [_outcome(call, call_result(call, scorer, said, options, is_held=call in held)) for call in plan.calls]
+    results = [call_result(call, scorer, said, options, is_held=call in held) for call in plan.calls]
+    outcomes = [
+        _outcome(call, _reported(call, each, said, options)) for call, each in zip(plan.calls, results, strict=True)
+    ]
     turn.tokens += scorer.tokens(plan.text)[: turn.tokens_left]
     pairs = list(zip(plan.calls, outcomes, strict=True))
     # A client that asked for a call or a document would take text for one.
@@ -90,6 +95,11 @@ def _still_unconfirmed(request: CallRequest) -> str | None:
         case [asked, answer] if (asked.role, answer.role) == ("assistant", "user") and is_consent(answer.text):
             return asked.text if asks_to_confirm(asked.text) else None
     return None
+
+
+def _reported(call: ReviewedCall, result: Result, said: str, options: GenerationOptions) -> Result:
+    grammar = call.function.grammar
+    return PrivacyGate(grammar, Settings.of(grammar.schema), options, call.function.origin).with_report(result, said)
 
 
 def _outcome(call: ReviewedCall, result: Result) -> CallOutcome:

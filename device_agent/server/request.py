@@ -129,6 +129,7 @@ class MaskwireOptions(Struct, forbid_unknown_fields=True):
 
     cloud_text: str | None = None
     share: bool = False
+    share_text: bool = False
     grant: list[str] = []
     bind: dict[str, Any] = {}  # `Grammar.bind` checks each list, and names it in an error
     # Functions whose calls need no confirmation. Pydantic AI takes a structured answer as a call to this one.

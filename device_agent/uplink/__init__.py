@@ -1,6 +1,6 @@
 """All the code that decides whether a user's content leaves the device, and that sends it. By default none leaves.
 
-Content leaves in four ways. Each needs the schema's `privacy` setting, the application's consent for that one call,
+Content leaves in five ways. Each needs the schema's setting, the application's consent for that one call,
 and the device's own switch (`local_only.py`) to be off. Private fields are removed first (`redaction.py`).
 
     Setting           Consent       What leaves                                Decided in       Sent by
@@ -8,8 +8,12 @@ and the device's own switch (`local_only.py`) to be off. Private fields are remo
     webhook           share=True    a finished document, to be checked         gate.py          client.py
     upload            share=True    a valid document                           gate.py          outbox.py
     report_values     share=True    short values of the listed fields          field_values.py  the device's report
+    upload_cases      share_text=   the text and document of a flagged,        gate.py          outbox.py
+                                    corrected or stopped case (`cases.py`)
 
-The prompt and the model's reasoning never leave. `client.py` and `outbox.py` connect only to the registry.
+A case has stand-ins for its private values, and stays if they cannot be found (`case_redaction.py`). Otherwise the
+prompt never leaves, and nor do system messages, tools' results or the model's reasoning. `client.py` and `outbox.py`
+connect only to the registry.
 
 The only other messages are those of `device_agent.sync`, which imports neither generation nor the server:
 

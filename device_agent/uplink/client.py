@@ -14,7 +14,7 @@ from device_agent.uplink.local_only import check_may_send
 from maskwire import MaskwireError, TokenMap, Vocabulary
 from maskwire.jsontools import jsontext
 from maskwire.matching.token_map import map_attachment_name
-from maskwire.resources.uplink import MAX_QUESTION_CHARS, Completion, CompletionRequest, RuleCheckRequest
+from maskwire.resources.uplink import MAX_QUESTION_CHARS, Completion, CompletionRequest, ReportedCase, RuleCheckRequest
 
 if TYPE_CHECKING:
     from maskwire.client.uplink import UplinkClient
@@ -56,6 +56,17 @@ class RegistryUplink:
 
         with self._checked_request():
             Outbox(self._store.directory).add(shared.name, shared.version, jsontext.dumps(shared.document))
+
+    def case_secret(self, name: str, text: str) -> bytes:
+        # An Ed25519 signature is deterministic, and this one never leaves the device.
+        with self._checked_request():
+            return self._store.key().sign_bytes("maskwire/case", f"{name} {text.strip()}".encode()).signatures[0].sig
+
+    def report(self, name: str, version: str, case: ReportedCase, document: str) -> None:
+        from device_agent.uplink.outbox import Outbox
+
+        with self._checked_request():
+            Outbox(self._store.directory).add(name, version, document, case)
 
     @contextlib.contextmanager
     def _checked_request(self) -> Iterator[None]:

@@ -1,20 +1,29 @@
 """The privacy gate. Content leaves only if the schema allows it and the application has agreed."""
 
+import dataclasses
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from device_agent.results import GenerationOptions, Step
+from device_agent.results import GenerationOptions, Result, Step
 from device_agent.uplink import interface
 from device_agent.uplink.interface import RegisteredSchema, UplinkForbiddenError, UplinkUnavailableError
 from device_agent.uplink.redaction import FieldRedactor
 from maskwire import Grammar
+from maskwire.errors import MissingExtraError
 from maskwire.jsontools.pointers import split_pointer
 from maskwire.resources.uplink import MAX_QUESTION_CHARS
-from maskwire.settings import Settings
+from maskwire.settings import Privacy, Settings
 
 if TYPE_CHECKING:
+    from device_agent.uplink.cases import LocalCase
     from maskwire.validator import Violation
+
+# The reasons for a flag that mean that a guard stopped the result.
+STOPPED = frozenset({"not_granted", "unconfirmed"})
+
+log = logging.getLogger(__name__)
 
 
 class PrivacyGate:
@@ -63,6 +72,46 @@ class PrivacyGate:
         except UplinkUnavailableError as error:
             return Step("upload", ("",), error.outcome, str(error))
         return Step("upload", ("",), "done")
+
+    def with_report(self, result: Result, text: str) -> Result:
+        """Reports a result that needs review, if the schema asks for such cases, and adds the step that says so."""
+        if result.status == "valid" or not self._settings.upload_cases:
+            return result
+        from device_agent.uplink.cases import LocalCase
+
+        is_stopped = any(each.reason in STOPPED for each in result.fields.values())
+        time, document = self._options.get("reference_time"), {} if result.best_guess is None else result.best_guess
+        step = self.report(LocalCase("stopped" if is_stopped else "flagged", text, document, time, result.fields))
+        return dataclasses.replace(result, steps=(*result.steps, step))
+
+    def report(self, case: "LocalCase") -> Step:
+        """Queues a case for review, and returns a step that says whether that worked. It never raises an error."""
+        try:
+            self._report(case)
+        except UplinkUnavailableError as error:
+            return Step("report", ("",), error.outcome, str(error))
+        except ModuleNotFoundError:
+            return Step("report", ("",), "unavailable", str(MissingExtraError("reading numbers and dates", "llama")))
+        except Exception as error:  # its message is not logged, because it may quote the text
+            log.error("a case could not be reported (%s)", type(error).__name__)
+            return Step("report", ("",), "unavailable", f"the case could not be prepared ({type(error).__name__})")
+        return Step("report", ("",), "done")
+
+    def _report(self, case: "LocalCase") -> None:
+        from device_agent.uplink.cases import CaseMaker
+
+        # A call's own settings can keep more on the device than the published ones do, but not less.
+        published = Settings.of(self._grammar.schema)
+        if not (published.upload_cases and self._settings.upload_cases):
+            raise UplinkForbiddenError("the schema does not set x-maskwire.upload_cases")
+        origin, uplink = self._require(True)
+        if self._options.get("share_text") is not True:
+            raise UplinkForbiddenError("the application did not pass share_text=True (--share-text)")
+        if not case.text.strip():
+            raise UplinkForbiddenError("the request has no words of the user's")
+        private = Privacy(private=(*published.privacy.private, *self._settings.privacy.private))
+        maker = CaseMaker(self._grammar, FieldRedactor.root(self._grammar, Settings(privacy=private)), case)
+        uplink.report(origin.name, origin.version, *maker.make(uplink.case_secret(origin.name, case.text)))
 
     def _require(self, allowed: bool) -> tuple[RegisteredSchema, interface.Uplink]:
         if not allowed:

@@ -12,6 +12,7 @@ from maskwire.errors import MaskwireError
 
 if TYPE_CHECKING:
     from maskwire.labels.examples import Example
+    from maskwire.resources.uplink import ReportedCase
     from maskwire.validator import Violation
 
 
@@ -58,6 +59,12 @@ class Uplink(Protocol):
 
     def upload(self, shared: SharedDocument) -> None:
         """Queues a valid result for upload. It must not wait for the network."""
+
+    def case_secret(self, name: str, text: str) -> bytes:
+        """Returns bytes that only this device can compute, and that are the same whenever it reports this text."""
+
+    def report(self, name: str, version: str, case: "ReportedCase", document: str) -> None:
+        """Queues a case for review. It must not wait for the network."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Results that wait for upload. Applications add a file for each; the agent sends the oldest, and deletes them.
+"""Results and cases that wait for upload. Applications add a file for each; the agent sends and deletes the oldest.
 
 The agent deletes only what the registry has stored. The rest it sets aside, in a folder for each version: under
 `later/` if the registry may yet take it, and otherwise under `refused/`.
@@ -23,7 +23,7 @@ from device_agent.uplink.interface import UplinkForbiddenError, UplinkUnavailabl
 from device_agent.uplink.local_only import check_may_send
 from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import one_line, sha256_hex
-from maskwire.resources.uplink import MAX_UPLINK_BYTES, MAX_UPLOAD_BATCH, Upload, UploadRequest
+from maskwire.resources.uplink import MAX_UPLINK_BYTES, MAX_UPLOAD_BATCH, ReportedCase, Upload, UploadRequest
 from maskwire.system.backoff import Backoff, backoff_seconds
 from maskwire.system.files import TEMPORARY_SUFFIX, write_atomically
 
@@ -50,12 +50,12 @@ class Outbox:
         self._store = StoreReader(directory)
         self._folder = self._store.directory / OUTBOX
 
-    def add(self, name: str, version: str, document: str) -> None:
+    def add(self, name: str, version: str, document: str, case: ReportedCase | None = None) -> None:
         """Queues a result. A full outbox refuses it, so that the application knows. An old result is never dropped.
 
         Results that are set aside take room only from their own version.
         """
-        upload = Upload(secrets.token_hex(16), name, version, document, max(0, int(time.time())))
+        upload = Upload(secrets.token_hex(16), name, version, document, max(0, int(time.time())), case)
         data = msgspec.json.encode(upload)
         if len(data) > MAX_BATCH_BYTES:
             raise UplinkUnavailableError(

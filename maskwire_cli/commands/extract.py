@@ -55,6 +55,7 @@ _path = click.Path(path_type=Path)
 @rule_option
 @click.option("--cloud", is_flag=True, help="Let the cloud see a row's text, if the schema allows asking it.")
 @click.option("--share", is_flag=True, help="Let documents go to the webhook and be uploaded, if the schema allows.")
+@click.option("--share-text", is_flag=True, help="Let a flagged text be sent for review, if the schema allows.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish each document within this many tokens.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for a row's prompt and document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
@@ -77,8 +78,8 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
         raise click.UsageError("give NAME INPUTS --dir DIR, or --schema FILE --model GGUF INPUTS")
     if threshold is not None and (math.isnan(threshold) or not options["expected"]):
         raise click.UsageError("--threshold takes a number from 0 to 1, and needs --expected")
-    if schema and (options["cloud"] or options["share"]):
-        raise click.UsageError("--cloud and --share go through the registry, so they need --dir")
+    if schema and (options["cloud"] or options["share"] or options["share_text"]):
+        raise click.UsageError("--cloud, --share and --share-text go through the registry, so they need --dir")
     if directory and (options["schema_encoding"] or options["defer"]):
         raise click.UsageError("--schema-encoding and --defer are for a schema file, so they cannot be used with --dir")
     rules = list(map(load_rule, options["rules"]))
@@ -138,7 +139,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             shown = RunProgress(islice(rows, done, None), done)
             loading = options["context"], options["threads"], options["gpu_layers"]
             stack.enter_context(generator := open_generator(directory, model, *loading))
-            passed = {name: options[name] for name in ("max_tokens", "cloud", "share", "grant", "bind")}
+            passed = {name: options[name] for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind")}
             passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
             for row in shown.follow(extract(generator, pinned, islice(rows, done, None), **passed)):
                 result = line_for(row, run, row.outcome())

@@ -40,6 +40,7 @@ _path = click.Path(path_type=Path)
 @rule_option
 @click.option("--cloud-text", metavar="TEXT", help="What the cloud may be shown, if the schema allows asking it.")
 @click.option("--share", is_flag=True, help="Let the document go to the webhook and be uploaded, if the schema allows.")
+@click.option("--share-text", is_flag=True, help="Let a flagged text be sent for review, if the schema allows.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @gpu_option
@@ -69,8 +70,8 @@ def command(
     from_store = directory and not schema and len(arguments) == 2
     if not from_store and not (schema and model and not directory and len(arguments) == 1):
         raise click.UsageError("give NAME PROMPT --dir DIR, or --schema FILE --model GGUF PROMPT (quote the prompt)")
-    if schema and (options["cloud_text"] is not None or options["share"]):
-        raise click.UsageError("--cloud-text and --share go through the registry, so they need --dir")
+    if schema and (options["cloud_text"] is not None or options["share"] or options["share_text"]):
+        raise click.UsageError("--cloud-text, --share and --share-text go through the registry, so they need --dir")
     if directory and (encoding or defer):
         raise click.UsageError("--encoding and --defer are for a schema file, so they cannot be used with --dir")
     options["rules"] = list(map(load_rule, options["rules"]))
