@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import MAX_LABELS, check_device
-from maskwire.protocol.messages import DesiredState, EnrolmentRequest, Report
+from maskwire.protocol.messages import DesiredState, EnrolmentRequest, Report, Usage
 from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import Page
 from maskwire.resources.devices import DeviceInfo, DeviceSchema
@@ -26,6 +26,7 @@ from registry.db.team_rows import acting_team
 from registry.errors import ConflictError, ForbiddenError, InvalidRequestError, NotFoundError
 from registry.fleet import device_pins
 from registry.fleet.batches import DeviceRow
+from registry.fleet.stored_reports import StoredReport
 from registry.planning import selectors
 
 # Set from each report: the model file's SHA-256, and the agent's version.
@@ -154,7 +155,10 @@ def is_online(device: Device | DeviceRow, at: datetime) -> bool:
 
 
 def last_report(device: Device) -> Report | None:
-    return msgspec.json.decode(device.report, type=Report) if device.report else None
+    if device.report is None:
+        return None
+    usage = msgspec.json.decode(StoredReport(device.report, device.later_usage).usage(), type=tuple[Usage, ...])
+    return msgspec.structs.replace(msgspec.json.decode(device.report, type=Report), usage=usage)
 
 
 def last_message(device: Device) -> Report | EnrolmentRequest:

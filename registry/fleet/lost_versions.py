@@ -13,6 +13,7 @@ from registry.db.tables.fleet import Device
 from registry.db.tables.lost_versions import LostVersion
 from registry.db.tables.schemas import Schema, Version
 from registry.fleet.batches import DeviceRow
+from registry.fleet.stored_reports import StoredReport
 
 # Several times what one report can name. It keeps a faulty device from filling the table.
 MAX_ROWS_PER_DEVICE = 4 * (MAX_SCHEMAS + MAX_COUNTED_VERSIONS)
@@ -36,12 +37,12 @@ class _Report(msgspec.Struct):
     usage: list[_Counted] = []
 
 
-async def record(session: AsyncSession, before: Mapping[DeviceRow, bytes | None]) -> None:
+async def record(session: AsyncSession, before: Mapping[DeviceRow, StoredReport]) -> None:
     """Stores the lost versions that devices newly report. `before` has each device's previous report."""
     new = {
-        device: _reported_versions(device.report) - _reported_versions(previous)
+        device: _reported_versions(device.report) - _reported_versions(previous.report)
         for device, previous in before.items()
-        if device.report is not previous
+        if device.report is not previous.report
     }
     wanted = sorted({(name, version) for named in new.values() for name, version, _ in named})
     known: set[tuple[str, str]] = set()

@@ -30,7 +30,7 @@ from registry.fleet.batches import DeviceRow
 from registry.gateway import admissions, load_sharing, report_parts
 from registry.gateway.admissions import AdmissionSettings
 from registry.gateway.desired_states import messages_for, plan, plan_starter
-from registry.gateway.reports import check_fetch, record_refusal, record_report, repeats_last_report
+from registry.gateway.reports import check_fetch, record_refusal, record_report
 from registry.gateway.transfers import TransferPlanner
 from registry.monitoring import telemetry
 from registry.pki import keys, signing_requests
@@ -214,12 +214,13 @@ class Gateway:
             if sent[sender] == 1 and not multipart.is_part(message):
                 with contextlib.suppress(ProtocolError):
                     single[sender] = Envelope.decode(message)
-        settled = Device.id.in_(single) & (Device.reported_sequence == Device.sequence)
         async with self.database.write() as session:
-            found = await batches.read(session, settled, len(single))
-            if not (found := [each for each in found if repeats_last_report(each, single[each.id])]):
+            settled = await batches.has_id(session, single) & (Device.reported_sequence == Device.sequence)
+            batch = await batches.peek(session, await batches.read(session, settled, len(single)))
+            found = [each for each in batch.devices if each.stored_report.is_repeated_by(single[each.id].payload)]
+            if not found:
                 return set()
-            batch, at, quiet = await batches.peek(session, found), await database_now(session), set[DeviceRow]()
+            at, quiet = await database_now(session), set[DeviceRow]()
             for device in found:
                 with contextlib.suppress(ProtocolError):
                     if not record_report(device, single[device.id], self._key_list, self._heartbeat_seconds, at):
@@ -234,7 +235,8 @@ class Gateway:
             return
         unknown = dict[str, Envelope]()
         async with self.database.write() as session:
-            locked = await batches.lock(session, Device.id.in_({sender for sender, _ in reports}), len(reports))
+            senders = await batches.has_id(session, {sender for sender, _ in reports})
+            locked = await batches.lock(session, senders, len(reports))
             rows = locked.devices
             known, catalog, due = {row.id: row for row in rows}, await self._current_catalog(session), set()
             before, at = telemetry.last_reports(rows), await database_now(session)
@@ -291,7 +293,9 @@ class Gateway:
     async def _handle_fetches(self, fetches: Sequence[tuple[str, bytes]], publisher: MessagePublisher) -> None:
         async with self.database.read() as session:
             senders = {sender for sender, _ in fetches}
-            known = {row.id: row for row in await batches.read(session, Device.id.in_(senders), len(senders))}
+            known = {
+                row.id: row for row in await batches.read(session, await batches.has_id(session, senders), len(senders))
+            }
             parts: dict[tuple[str, int, int], bytes | None] = {}
             for sender, message in fetches:
                 if sender not in known:

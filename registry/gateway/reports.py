@@ -1,6 +1,5 @@
 """Verifies the messages that devices send, and records their reports. No I/O: the caller holds the device's row."""
 
-import re
 from datetime import datetime, timedelta
 
 from maskwire.protocol.definitions import MAX_RESUMED_NUMBER, sha256_hex
@@ -17,8 +16,6 @@ HEARTBEATS_UNTIL_OFFLINE = 3
 # Several gateways can handle reports out of order. One that is only this late is dropped, and not counted as refused.
 OVERTAKEN_WITHIN = timedelta(seconds=10)
 OVERTAKEN_BY_AT_MOST = 8
-# A report begins with its device and its counter. One that is spelt in any other way is always stored whole.
-_COUNTER = re.compile(rb'\A\{"device":"[0-9a-f]+","counter":[0-9]+')
 
 
 class _RevokedError(ProtocolError):
@@ -36,8 +33,9 @@ def record_report(device: DeviceRow, envelope: Envelope, key_list: int, heartbea
         raise _RevokedError(knows_it=report.sequence >= device.sequence)
     offline_after = timedelta(seconds=HEARTBEATS_UNTIL_OFFLINE * heartbeat_seconds)
     copy_detection.record_run(device, report, offline_after, now)
-    is_repeated = repeats_last_report(device, envelope)
-    if (is_repeated and report.counter == device.counter) or _is_overtaken(device, report, now):
+    before = device.stored_report
+    stored = before.after(envelope.payload)
+    if (stored is before and report.counter == device.counter) or _is_overtaken(device, report, now):
         return False
     if report.counter <= device.counter:
         raise ProtocolError("stale", f"report {report.counter} is out of date: report {device.counter} came first")
@@ -47,8 +45,7 @@ def record_report(device: DeviceRow, envelope: Envelope, key_list: int, heartbea
     # The first state may have been planned before anything was known of what a factory image holds.
     if device.report is None and report.schemas and report.sequence < device.sequence:
         device.target_digest = None
-    if not is_repeated:
-        device.report = envelope.payload
+    device.report, device.later_usage = stored
     device.counter, device.reported_sequence = report.counter, report.sequence
     device.reported_at, device.reported_key_list = now, report.key_list
     device.online_until = now if report.stopping else now + offline_after
@@ -63,11 +60,6 @@ def record_report(device: DeviceRow, envelope: Envelope, key_list: int, heartbea
     device.profile = encode_profile(report)
     _record_schemas(device, report)
     return (report.sequence < device.sequence or report.key_list < key_list) and not report.stopping
-
-
-def repeats_last_report(device: DeviceRow, envelope: Envelope) -> bool:
-    """Returns whether a report differs from the stored one in nothing but its counter. It verifies nothing."""
-    return device.report is not None and _COUNTER.sub(b"", envelope.payload, 1) == _COUNTER.sub(b"", device.report, 1)
 
 
 def record_refusal(device: DeviceRow, refusal: ProtocolError, now: datetime) -> bool:

@@ -12,7 +12,8 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.counters import LATENCY_COUNTERS
-from registry.db.database import upsert_into
+from registry.db import changed_rows
+from registry.db.tables.base import Base
 from registry.db.tables.fleet import IN_PROGRESS, Rollout
 from registry.db.tables.rollouts import RolloutStage
 from registry.db.tables.usage import DeviceUsage
@@ -23,6 +24,7 @@ from registry.planning import selectors
 MAX_PAST = 2000
 
 Counts = Mapping[str, float]
+_TABLE = Base.metadata.tables[DeviceUsage.__tablename__]
 
 
 class RecentUsage(NamedTuple):
@@ -58,13 +60,13 @@ async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> 
     running = select(Rollout.schema_id, Rollout.version_id, Rollout.labels, RolloutStage.started_at).join(RolloutStage)
     running = running.where(Rollout.state.in_(IN_PROGRESS), RolloutStage.number == Rollout.stage)
     stages = (await session.execute(running)).all()
-    key = ("device_number", "version_id", "model")
-    query = select(*DeviceUsage.__table__.c[(*key, *RecentUsage._fields)]).where(
-        DeviceUsage.device_number.in_({each.device.number for each in grown}),
-        DeviceUsage.version_id.in_({each.version_id for each in grown}),
+    connection, columns = await session.connection(), (*RecentUsage._fields, "counted_at")
+    query = select(*_TABLE.primary_key, *_TABLE.c[columns]).where(
+        changed_rows.is_among(connection, _TABLE.c.device_number, {each.device.number for each in grown}),
+        _TABLE.c.version_id.in_({each.version_id for each in grown}),
     )
-    rows = {tuple(row[:3]): RecentUsage(*row[3:]) for row in await session.execute(query)}
-    changed = {}
+    old = {row[:3]: row[3:] for row in (await connection.execute(query)).all()}
+    new = dict(old)
     for each in grown:
         # Rollouts of two majors can select one device. A version then follows its own, or else the newest stage.
         matching = [
@@ -74,13 +76,9 @@ async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> 
         ]
         counts = {name: count for name, count in each.counts.items() if name not in LATENCY_COUNTERS}
         own = (each.device.number, each.version_id, each.model)
-        changed[own] = rows[own] = rows.get(own, RecentUsage({}, {})).plus(
-            counts, max(matching)[1] if matching else None
-        )
-    statement = upsert_into(session, DeviceUsage.__table__)
-    replaced = {name: statement.excluded[name] for name in (*RecentUsage._fields, "counted_at")}
-    values = [dict(zip(key, own, strict=True), **row._asdict(), counted_at=at) for own, row in changed.items()]
-    await session.execute(statement.on_conflict_do_update(index_elements=key, set_=replaced), values)
+        usage = RecentUsage(*new[own][:-1]) if own in new else RecentUsage({}, {})
+        new[own] = (*usage.plus(counts, max(matching)[1] if matching else None), at)
+    await changed_rows.save(connection, _TABLE, columns, old, new)
 
 
 def sum_counts(first: Counts, *others: Counts) -> Counts:

@@ -13,13 +13,14 @@ from sqlalchemy import case, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.counters import COUNTERS, FIELD_COUNTERS, VALUE_MARK
-from maskwire.protocol.messages import OwnModel, Usage
+from maskwire.protocol.messages import OwnModel
 from registry.db.clock import database_now
 from registry.db.database import upsert_into
 from registry.db.tables.rollouts import FieldTotal, UsageTotal
 from registry.db.tables.schemas import Schema, Version
 from registry.db.tables.usage import DailyUsage
 from registry.fleet.batches import DeviceRow
+from registry.fleet.stored_reports import StoredReport
 from registry.monitoring import device_usage
 from registry.monitoring.device_usage import UsageGrowth
 
@@ -33,8 +34,7 @@ _Rows = Counter[tuple[int, str, str]]
 _KNOWN = frozenset(COUNTERS)
 
 
-class _ReportUsage(Struct):
-    usage: Raw = Raw(b"[]")
+class _Reporter(Struct):
     model: str | None = None
     run: str | None = None
     own_model: OwnModel | None = None
@@ -45,27 +45,41 @@ class _ReportUsage(Struct):
         return (self.own_model.sha256 or self.own_model.vocabulary) if self.own_model else self.model
 
 
+class _Totals(Struct):
+    """A `Usage` of a report that has been accepted. Checking its names again would take most of the time."""
+
+    schema: str
+    version: str
+    counters: dict[str, int]
+    fields: dict[str, dict[str, int]] = {}
+    model: str | None = None
+
+
+_REPORTER, _ENTRIES, _TOTALS = map(msgspec.json.Decoder, (_Reporter, list[Raw], _Totals))
+
+
 def model_of(labels: Mapping[str, str], vocabulary: str) -> str:
     """Returns the hash of a device's model file, or its vocabulary's fingerprint if it has not reported a model."""
     return labels.get("model") or vocabulary
 
 
-def last_reports(devices: Iterable[DeviceRow]) -> dict[DeviceRow, bytes | None]:
+def last_reports(devices: Iterable[DeviceRow]) -> dict[DeviceRow, StoredReport]:
     """Returns each device's current report. Pass the result to `add_reports` after the new reports are recorded."""
-    return {device: device.report for device in devices}
+    return {device: device.stored_report for device in devices}
 
 
-async def add_reports(session: AsyncSession, before: Mapping[DeviceRow, bytes | None]) -> None:
+async def add_reports(session: AsyncSession, before: Mapping[DeviceRow, StoredReport]) -> None:
     """Adds the growth between each device's report in `before` and its new one: in all, by day and by device."""
-    grown: list[tuple[DeviceRow, str, Usage]] = []
-    for device, report in before.items():
+    grown: list[tuple[DeviceRow, str, _Totals]] = []
+    for device, stored in before.items():
         # Copies of one store each have totals of their own, and the differences between them are not growth.
-        if device.copied or device.report is report:
+        if device.copied or device.stored_report == stored:
             continue
-        if (old := _read(report)).usage != (new := _read(device.report)).usage:
+        if growth := list(_growth(stored.usage(), device.stored_report.usage())):
+            old, new = (_REPORTER.decode(report or b"{}") for report in (stored.report, device.report))
             # A running agent reports a change of model at once, so that report still counts the old model's work.
             own = (old.own if old.run == new.run else None) or new.own or model_of(device.labels, device.vocabulary)
-            grown += ((device, usage.model or own, usage) for usage in _growth(old.usage, new.usage))
+            grown += ((device, usage.model or own, usage) for usage in growth)
     if not grown:
         return
     query = select(Schema.name, Version.version, Version.schema_id, Version.id, Version.settings).join(Version)
@@ -79,7 +93,8 @@ async def add_reports(session: AsyncSession, before: Mapping[DeviceRow, bytes | 
         if not (found := versions.get((usage.schema, usage.version))):
             continue
         _, _, schema_id, version_id, settings = found
-        totals.update({(version_id, model, name): count for name, count in usage.counters.items()})
+        for name, count in usage.counters.items():
+            totals[version_id, model, name] += count
         if usage.counters:
             by_device.append(UsageGrowth(device, schema_id, version_id, model, usage.counters))
         opted_in = settings.get("privacy", {}).get("report_values", ())
@@ -96,24 +111,21 @@ async def add_reports(session: AsyncSession, before: Mapping[DeviceRow, bytes | 
     await _add(session, FieldTotal, "field", await _within_limits(session, fields))
 
 
-def _read(report: bytes | None) -> _ReportUsage:
-    return msgspec.json.decode(report, type=_ReportUsage) if report else _ReportUsage()
-
-
-def _growth(was: Raw, new: Raw) -> Iterator[Usage]:
+def _growth(was: bytes, new: bytes) -> Iterator[_Totals]:
     """Yields the growth of each version's counters. A total that fell is from a restored store, and already counted."""
 
     def grown(now: Mapping[str, int], before: Mapping[str, int]) -> dict[str, int]:
         return {name: more for name, total in now.items() if (more := total - before.get(name, 0)) > 0}
 
-    earlier = {(each.schema, each.version, each.model): each for each in msgspec.json.decode(was, type=list[Usage])}
-    for each in msgspec.json.decode(new, type=list[Usage]):
-        if (
-            old := earlier.get((each.schema, each.version, each.model)) or Usage(each.schema, each.version, {})
-        ) != each:
-            counters = {name: more for name, more in grown(each.counters, old.counters).items() if name in _KNOWN}
-            fields = {name: grown(counts, old.fields.get(name, {})) for name, counts in each.fields.items()}
-            yield Usage(each.schema, each.version, counters, fields, each.model)
+    # Most entries are of versions that are no longer in use, so only those whose text has changed are decoded.
+    before, after = (dict.fromkeys(map(bytes, _ENTRIES.decode(usage))) for usage in (was, new))
+    changed = (_TOTALS.decode(entry) for entry in before if entry not in after)
+    earlier = {(each.schema, each.version, each.model): each for each in changed}
+    for each in (_TOTALS.decode(entry) for entry in after if entry not in before):
+        old = earlier.get((each.schema, each.version, each.model)) or _Totals(each.schema, each.version, {})
+        counters = {name: more for name, more in grown(each.counters, old.counters).items() if name in _KNOWN}
+        fields = {name: grown(counts, old.fields.get(name, {})) for name, counts in each.fields.items()}
+        yield _Totals(each.schema, each.version, counters, fields, each.model)
 
 
 async def _within_limits(session: AsyncSession, rows: _Rows) -> _Rows:

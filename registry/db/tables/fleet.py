@@ -202,12 +202,22 @@ class Presence(Base):
     agent_runs: Mapped[bytes | None]
 
 
+class LaterUsage(Base):
+    """The counters that a device has sent since its stored report. See `registry.fleet.stored_reports`."""
+
+    __tablename__ = "later_usage"
+
+    device_number: Mapped[int] = mapped_column(ForeignKey("devices.number"), primary_key=True)
+    totals: Mapped[bytes]
+
+
 class Device(Base):
     """`enrolment` holds the request to enrol; `state` and `report`, the exact payloads that were signed.
 
     A revoked device keeps its row, so that it cannot be readmitted, but has no deployments. `token_id` is empty for one
     that was readmitted after a restore that lost its token too.
-    `report` is the last one that said anything new. `reported_at` and `online_until` are read from `Presence`.
+    `report` is the last one that said anything new besides its counters, which are in `LaterUsage`.
+    `reported_at` and `online_until` are read from `Presence`.
     `has_problems` says whether the report or the state names any, so that SQL can count such devices.
     `registry.gateway.copy_detection` keeps `copied`. See `registry.fleet.profiles` for `profile`.
     """
@@ -251,6 +261,13 @@ class Device(Base):
         select(Presence.online_until)
         .where(Presence.device_number == number, revoked_at.is_(None))
         .correlate_except(Presence)
+        .scalar_subquery(),
+        expire_on_flush=False,
+    )
+    later_usage: Mapped[bytes | None] = column_property(
+        select(LaterUsage.totals)
+        .where(LaterUsage.device_number == number)
+        .correlate_except(LaterUsage)
         .scalar_subquery(),
         expire_on_flush=False,
     )

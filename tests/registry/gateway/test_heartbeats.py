@@ -4,11 +4,13 @@ import pytest
 from msgspec.structs import replace
 from sqlalchemy import select, text, update
 
+from device_agent.store.spool import Spool
 from maskwire.protocol.definitions import Channel, topic
 from maskwire.protocol.messages import Report
 from maskwire.protocol.signing import Envelope
 from registry.db.tables.base import now
-from registry.db.tables.fleet import Device, Presence
+from registry.db.tables.fleet import Device, LaterUsage, Presence
+from registry.db.tables.usage import DeviceUsage
 from registry.fleet import batches
 from registry.gateway.handlers import Gateway
 from registry.gateway.reports import OVERTAKEN_WITHIN
@@ -94,3 +96,34 @@ def test_idle_heartbeats_write_little_log_and_survive_a_crash(rig, device, postg
     postgres.crash()
     postgres.start()
     assert rig.rows(select(Presence.__table__)) == before and rig.listed(device).online
+
+
+@pytest.mark.parametrize("location", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)], indirect=True)
+def test_new_counters_are_counted_once_and_leave_the_stored_report_alone(rig, device):
+    def generate(count):
+        with Spool(device.store.directory) as spool:
+            spool.add("ticket", "1.0.0", {"generations": count}, {"/a": {"seen": count}})
+        return beat(rig)
+
+    def counted():
+        (listed,) = rig.listed(device).usage
+        (past,) = rig.rows(select(DeviceUsage.past))[0]
+        return {listed.counters["generations"], past["generations"], rig.client.quality("ticket").totals[0].documents}
+
+    generate(1)
+    stored = rig.rows(select(Device.__table__))
+    older, newest = generate(2), generate(4)
+    rig.call(rig.gateway.receive([newest, older], rig))
+    assert counted() == {7} and rig.rows(select(Device.__table__)) == stored
+
+    # An agent that generates nothing more sends the idle kind again.
+    tables = [select(each.__table__) for each in (Device, LaterUsage, DeviceUsage)]
+    stored, heard_at = [rig.rows(each) for each in tables], rig.listed(device).reported_at
+    beat(rig)
+    assert [rig.rows(each) for each in tables] == stored and rig.listed(device).reported_at > heard_at
+
+    rig.deploy("ticket", ticket("a", "b"))
+    rig.settle(HEARTBEAT)
+    assert counted() == {7} and rig.count(LaterUsage) == 0
+    generate(8)
+    assert counted() == {15}
