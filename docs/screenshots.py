@@ -97,11 +97,9 @@ def photograph(page, folder):
     save("fleet.png", scheme="dark")
 
     page.goto("ui/publish?name=ticket")
-    editor = page.get_by_label("JSON Schema")
-    editor.fill(editor.input_value().replace(' "cancel",', ""))
+    page.evaluate("ace.edit('editor').replace('', {needle: ' \"cancel\",'})")
     page.get_by_role("button", name="Dry run").click()
     page.locator(".witness").first.wait_for()
-    editor.evaluate("editor => editor.scrollTo(0, 260)")
     save("refusal.png")
 
     page.goto("ui/debugger/air-conditioner/1.0.0")

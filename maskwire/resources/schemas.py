@@ -17,6 +17,7 @@ MAX_ADAPTER_BYTES = 16 * 1024 * 1024
 MAX_PUBLISH_BYTES = MAX_SCHEMA_BYTES + 2 * MAX_ORIGIN_BYTES + MAX_EXAMPLES_BYTES * 5 // 4 + MAX_ADAPTER_BYTES * 4 // 3
 MAX_NOTE_CHARS = 2000
 MAX_SUBJECT_CHARS = 512
+DEFAULT_DEPRECATION = "use a newer version"
 
 # Any text but control characters; tabs and line breaks are allowed.
 Note = Annotated[str, Meta(min_length=1, max_length=MAX_NOTE_CHARS, pattern=r"^[^\x00-\x08\x0b\x0c\x0e-\x1f\x7f]*$")]
@@ -185,7 +186,10 @@ class VersionDetail(VersionInfo, kw_only=True):
 
 
 class SchemaInfo(Struct):
-    """A schema. `versions` and `latest` (the highest) leave out deleted versions. `title` is that of the latest."""
+    """A schema. `versions` and `latest` (the highest) leave out deleted versions. `title` is that of the latest.
+
+    `deprecated` has those of `latest` and `rolled_out` that are deprecated.
+    """
 
     name: str
     title: str | None
@@ -193,6 +197,7 @@ class SchemaInfo(Struct):
     versions: int
     latest: str | None
     rolled_out: str | None
+    deprecated: list[str] = []
 
 
 class DeletedVersions(Struct):

@@ -5,7 +5,7 @@ import msgspec
 
 from maskwire.jsontools import jsontext
 from maskwire.resources.origin import SchemaOrigin
-from maskwire.resources.schemas import VersionInfo
+from maskwire.resources.schemas import SchemaInfo, VersionInfo
 from maskwire_cli.commands._shared.client import connect
 from maskwire_cli.render.jobs import describe_build
 from maskwire_cli.render.output import json_option, print_result, printable, progress
@@ -39,7 +39,7 @@ def command(
     client = connect()
     if name is None:
         found = list(client.schemas(search, deleted=deleted))
-        rows = [(s.name, s.versions, s.latest or "deleted", s.rolled_out or "-", s.mode, s.title or "") for s in found]
+        rows = [_row(each) for each in found]
         empty = "No schema matches." if search else "No schemas. Publish one with 'maskwire publish NAME FILE'."
         header = ("NAME", "VERSIONS", "LATEST", "ROLLED OUT", "MODE", "TITLE")
         print_result(as_json, {"schemas": found}, format_table(header, rows, empty))
@@ -62,6 +62,12 @@ def command(
         if detail.deprecation:
             progress(printable(f"warning: {name} {detail.version} is deprecated: {detail.deprecation}"))
         print_result(as_json, detail, jsontext.dumps(jsontext.loads(bytes(detail.schema)), indent=2))
+
+
+def _row(schema: SchemaInfo) -> list[object]:
+    numbers = schema.latest or "deleted", schema.rolled_out or "-"
+    marked = [each + " (deprecated)" * (each in schema.deprecated) for each in numbers]
+    return [schema.name, schema.versions, *marked, schema.mode, schema.title or ""]
 
 
 def _describe(version: VersionInfo) -> str:

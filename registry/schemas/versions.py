@@ -89,8 +89,8 @@ async def list_schemas(session: AsyncSession, after: int, limit: int, search: st
     return Page(await _schema_infos(session, rows), cursor)
 
 
-async def describe_schema(session: AsyncSession, name: str) -> SchemaInfo:
-    return (await _schema_infos(session, [await find_schema(session, name)]))[0]
+async def describe_schema(session: AsyncSession, name: str, *, deleted: bool = False) -> SchemaInfo:
+    return (await _schema_infos(session, [await find_schema(session, name, deleted=deleted)]))[0]
 
 
 async def list_versions(
@@ -117,10 +117,15 @@ async def _schema_infos(session: AsyncSession, rows: Sequence[Schema]) -> list[S
     latest = select(Schema.id, Version.title).join(Version, _IS_LATEST).where(Schema.id.in_(ids))
     titles = dict((await session.execute(latest)).all())
     deployed = await usage.rolled_out(session, ids)
-    return [
-        SchemaInfo(row.name, titles.get(row.id), mode_of(row), counts.get(row.id, 0), row.latest, deployed.get(row.id))
-        for row in rows
-    ]
+    marked = select(Version.schema_id, Version.version).where(Version.schema_id.in_(ids), Version.deprecation != "")
+    deprecated = {tuple(each) for each in await session.execute(marked)}
+
+    def info(row: Schema) -> SchemaInfo:
+        shown = row.latest, deployed.get(row.id)
+        marks = [each for each in dict.fromkeys(shown) if each and (row.id, each) in deprecated]
+        return SchemaInfo(row.name, titles.get(row.id), mode_of(row), counts.get(row.id, 0), *shown, marks)
+
+    return [info(row) for row in rows]
 
 
 async def _version_infos(session: AsyncSession, name: str, rows: Sequence[Version]) -> list[VersionInfo]:

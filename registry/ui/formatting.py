@@ -8,11 +8,13 @@ from typing import Any
 
 from maskwire.resources.checks import CompatibilityFinding
 from registry.db.tables.base import now
+from registry.ui.editor import place_of_break, place_of_warning
 
 # A redirect names its notice by key, so a link cannot make a page say anything else.
 NOTICES = {
     "mode": "The compatibility mode is saved.",
-    "deprecation": "The deprecation is saved.",
+    "deprecated": "The version is deprecated.",
+    "undeprecated": "The version is no longer deprecated.",
     "deleted": "The version is deleted.",
     "labels": "The labels are saved.",
     "moved": "The device is moved.",
@@ -102,4 +104,4 @@ def group_findings(findings: Iterable[CompatibilityFinding]) -> list[tuple[Compa
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
     for each in (number, count, size, percent, duration, ago, sentence, detail, visible, group_findings)
-}
+} | {each.__name__: each for each in (place_of_break, place_of_warning)}

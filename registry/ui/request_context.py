@@ -115,7 +115,7 @@ def page_guard(role: Role | None) -> Guard:
             context.form = FormFields.parse(await connection.body())
             sent = context.form["proof"].encode()
             if not (context.cookie and hmac.compare_digest(sent, context.csrf_token.encode())):
-                raise ForbiddenError("this form is from an earlier sign-in or another site; reload the page")
+                raise ForbiddenError("this form is from an earlier sign-in or another site; try again, or reload")
 
     return guard
 

@@ -10,14 +10,15 @@ from litestar.di import Provide
 from litestar.exceptions import ValidationException
 from litestar.params import FromPath
 
+from maskwire.errors import SchemaError
 from registry.api.errors import classify
 from registry.api.routing import handlers_in
 from registry.errors import NotFoundError
-from registry.ui import pages, rendering
+from registry.ui import editor, pages, rendering
 from registry.ui.request_context import Html, context_of, redirect_to, redirect_to_login
 
 _NO_PAGE = "there is no page at this address"
-_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_MEDIA_TYPES = {"css": "text/css", "js": "text/javascript", "png": "image/png", "svg": "image/svg+xml"}
 
 
 @get("/")
@@ -52,7 +53,8 @@ def routers() -> list[Router]:
 @cache
 def _static_files() -> dict[str, bytes]:
     found = (files("registry.ui") / "static").iterdir()
-    return {file.name: file.read_bytes() for file in found if file.name.rpartition(".")[2] in _MEDIA_TYPES}
+    own = {file.name: file.read_bytes() for file in found if file.name.rpartition(".")[2] in _MEDIA_TYPES}
+    return editor.editor_files() | own
 
 
 def _error_page(request: Request[Any, Any, Any], error: Exception) -> Html:
@@ -61,4 +63,12 @@ def _error_page(request: Request[Any, Any, Any], error: Exception) -> Html:
     status, detail = classify(request, error)
     if status is HTTPStatus.UNAUTHORIZED and request.method == "GET":
         return redirect_to_login(request)
-    return context_of(request).page("error", status.value, title=status.phrase, problem=detail, refused=status < 500)
+    return context_of(request).page(
+        "error",
+        status.value,
+        title=status.phrase,
+        problem=detail,
+        refused=status < 500,
+        place=error.place if isinstance(error, editor.SchemaSyntaxError) else None,
+        pointer=error.pointer if isinstance(error, SchemaError) else None,
+    )

@@ -69,7 +69,7 @@ async def publish_drafts(db: Db, context: InjectedContext, name: FromPath[str]) 
         origin = await versions.read_origin(session, name, base.version, False) if base.language else None
         text, reason = bytes(base.schema).decode(), f"Examples from the playground: {len(drafts):,}"
         change = ExamplesChange.of(drafts, add=True)
-        order = jobs.PublishJob(name, text, aliases=base.references, reason=reason, origin=origin, examples=change)
+        order = jobs.PublishJob(name, text, None, base.references, reason, origin, change, base.version)
         job = await jobs.start(session, order, context.actor)
     return redirect_to("schemas", name, "jobs", job.id)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+from functools import partial
 from typing import Annotated
 
 from litestar.params import FromPath, PathParameter
@@ -18,7 +19,7 @@ from registry.errors import InvalidRequestError
 from registry.evaluation import reports
 from registry.monitoring import drift
 from registry.schemas import publishing, references, versions
-from registry.ui import forms, json_display
+from registry.ui import editor, forms, json_display
 from registry.ui.pages import for_authors, for_readers
 from registry.ui.request_context import Html, InjectedContext, RequestContext, redirect_to
 
@@ -28,20 +29,28 @@ MAX_FORM_BYTES = 3 * MAX_SCHEMA_BYTES + 2 * MAX_EXAMPLES_BYTES
 
 @for_readers.get("/publish")
 async def publish_page(db: Db, context: InjectedContext) -> Html:
-    text = ""
+    text, base = "", None
     if name := context.query["name"]:
         async with db.read() as session:
             base = await versions.describe(session, name, context.query["from"] or versions.LATEST, deleted=True)
             advised = await drift.advise(session, name, base.version) if context.query["advised"] else None
         text = json_display.indented(advised.schema if advised and bytes(advised.schema) != b"null" else base.schema)
-    return context.page("publish", name=name, text=text)
+    return context.page("publish", name=name, text=text, base=base)
+
+
+@for_readers.post("/publish/file", request_max_body_size=MAX_FORM_BYTES)
+async def open_file(context: InjectedContext) -> Html:
+    """Answers with the Publish page, whose script takes the file's text from it."""
+    file = context.form["file_name"][:160]
+    text, guessed = await asyncio.to_thread(editor.decode_file, _attached(context, "file"), file)
+    return context.page("publish", name="", text="", base=None, opened=text, file=file, guessed=guessed)
 
 
 @for_readers.post("/checks", request_max_body_size=MAX_FORM_BYTES)
 async def dry_run(db: Db, context: InjectedContext) -> Html:
     name, request = await _read(context)
     text, change = await asyncio.to_thread(jsontext.dumps, request.schema), await _examples(db, context, name, request)
-    order = jobs.CheckJob(name, text, request.version, examples=change)
+    order = jobs.CheckJob(name, text, request.version, examples=change, base=request.base)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
         job = await jobs.start(session, order, context.actor)
@@ -55,7 +64,9 @@ async def publish_version(db: Db, context: InjectedContext) -> Html:
     change = await _examples(db, context, name, request)
     async with db.write() as session:
         await publishing.precheck(session, name, draft, None if change else request.version)
-        order = jobs.PublishJob(name, draft.text, request.version, reason=request.reason, examples=change)
+        order = jobs.PublishJob(
+            name, draft.text, request.version, reason=request.reason, examples=change, base=request.base
+        )
         job = await jobs.start(session, order, context.actor)
     return redirect_to("schemas", name, "jobs", job.id)
 
@@ -74,20 +85,34 @@ async def job_page(
 ) -> Html:
     async with db.read() as session:
         job = await jobs.describe(session, job_id)
+        page = partial(context.page, "job", name=name, job=job, is_known=bool(await versions.lookup(session, name)))
         if not (job.result and (diff := job.result.diff)):
-            return context.page("job", name=name, job=job, evaluation=await reports.evaluate_job(session, name, job))
+            return page(evaluation=await reports.evaluate_job(session, name, job))
         rows = [await versions.find(session, name, each, deleted=True) for each in (diff.old, diff.new)]
         old, new = [await versions.read_text(session, row.id) for row in rows]
-    return context.page("job", name=name, job=job, lines=await asyncio.to_thread(json_display.compare, old, new))
+    return page(lines=await asyncio.to_thread(json_display.compare, old, new))
 
 
 async def _read(context: RequestContext) -> tuple[str, PublishRequest]:
     name, form = context.form["name"].strip(), context.form
-    publishing.check_name_and_version(name, form.text("version"))
+    # A draft that is published under another name has no base there.
+    base = form.text("base") if form["base_name"] in ("", name) else None
+    publishing.check_name_and_version(name, form.text("version"), base)
     refuse_oversized(form["schema"].encode())
-    schema = await asyncio.to_thread(jsontext.loads, form["schema"].removeprefix("\ufeff"))
-    values = {"schema": schema, "version": form.text("version"), "reason": form.text("reason")}
+    try:
+        schema = await asyncio.to_thread(jsontext.loads, form["schema"].removeprefix("\ufeff"))
+    except jsontext.JSONTextError as error:
+        raise editor.SchemaSyntaxError(error) from None
+    values = {"schema": schema, "version": form.text("version"), "base": base, "reason": form.text("reason")}
     return name, forms.body(PublishRequest, values)
+
+
+def _attached(context: RequestContext, field: str) -> bytes:
+    try:
+        return base64.b64decode(context.form[f"{field}_data"], validate=True)
+    except ValueError:
+        file = context.form[f"{field}_name"][:160]
+        raise InvalidRequestError(f"{file} did not arrive whole: choose it again") from None
 
 
 async def _examples(db: Db, context: RequestContext, name: str, request: PublishRequest) -> ExamplesChange | None:
@@ -99,10 +124,7 @@ async def _examples(db: Db, context: RequestContext, name: str, request: Publish
         if action == "replace":
             raise InvalidRequestError("choose the file of examples that replace the current ones")
         return None
-    try:
-        data = base64.b64decode(context.form["examples_data"], validate=True)
-    except ValueError:
-        raise InvalidRequestError(f"{file} did not arrive whole: choose it again") from None
+    data = _attached(context, "examples")
     draft = await asyncio.to_thread(SubmittedSchema.of, name, request.schema)
     async with db.read() as session:
         text = await references.with_references(session, draft, await references.resolve(session, draft))

@@ -13,10 +13,10 @@ from maskwire.labels.examples import Example, parse_examples
 from maskwire.resources.checks import Mode
 from maskwire.resources.common import Page
 from maskwire.resources.rollouts import RollbackRequest
-from maskwire.resources.schemas import SchemaUpdate, VersionUpdate
+from maskwire.resources.schemas import DEFAULT_DEPRECATION, SchemaUpdate, VersionUpdate
 from registry import rollouts
 from registry.api.routing import Db, Session
-from registry.errors import ConflictError
+from registry.errors import ConflictError, NotFoundError
 from registry.evaluation import reports
 from registry.monitoring import drift, fleet_stats
 from registry.schemas import examples, lifecycle, versions, vocabularies
@@ -39,13 +39,13 @@ async def schemas_page(session: Session, context: InjectedContext) -> Html:
 
 @for_readers.get(_SCHEMA)
 async def schema_page(session: Session, context: InjectedContext, name: FromPath[str]) -> Html:
-    schema = await versions.describe_schema(session, name)
+    schema = await versions.describe_schema(session, name, deleted=True)
     history = await versions.list_versions(session, name, context.after, PAGE_ITEMS, True, newest_first=True)
     shares = (await fleet_stats.count_by_version(session, [name])).get(name, [])
-    pins = await rollouts.list_pins(session, name)
+    pins = await rollouts.list_pins(session, name) if schema.latest else []
     in_progress = await fleet_stats.rollouts_in_progress(session, [name])
     current, rollback = await rollouts.current_rollouts(session, name), None
-    with contextlib.suppress(ConflictError):
+    with contextlib.suppress(ConflictError, NotFoundError):
         rollback = (
             await rollouts.preview_rollback(session, name, RollbackRequest()) if context.can("operator") else None
         )
@@ -103,17 +103,18 @@ def _page_of_examples(data: bytes, after: int) -> Page[tuple[Example, list[tuple
 async def set_mode(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
     update = forms.body(SchemaUpdate, {"mode": context.form["mode"]})
     async with db.write() as session:
-        await versions.find_schema(session, name)
+        await versions.find_schema(session, name, deleted=True)
         await lifecycle.set_mode(session, context.actor, name, update.mode)
     return redirect_to("schemas", name, done="mode")
 
 
 @for_authors.post(f"{_VERSION}/deprecation")
 async def deprecate(db: Db, context: InjectedContext, name: FromPath[str], version: FromPath[str]) -> Html:
-    update = forms.body(VersionUpdate, {"deprecation": context.form.text("deprecation")})
+    undo, note = context.form["undo"], context.form.text("deprecation") or DEFAULT_DEPRECATION
+    update = forms.body(VersionUpdate, {"deprecation": None if undo else note})
     async with db.write() as session:
         await lifecycle.deprecate(session, context.actor, name, version, update.deprecation)
-    return redirect_to("schemas", name, "versions", version, done="deprecation")
+    return redirect_to("schemas", name, "versions", version, done="undeprecated" if undo else "deprecated")
 
 
 @for_authors.post(f"{_VERSION}/deletion")

@@ -5,7 +5,7 @@ let chordUntil = 0;
 
 addEventListener("keydown", (event) => {
   const { key, target } = event;
-  if (event.isComposing) return;
+  if (event.isComposing || event.defaultPrevented) return;
   if (key === "Enter" && (event.ctrlKey || event.metaKey) && target.matches("textarea")) {
     target.form.requestSubmit();
   } else if (event.ctrlKey || event.metaKey || event.altKey || target.matches("input, select, textarea")) {
@@ -41,13 +41,8 @@ addEventListener("change", ({ target }) => {
   if (dependent) dependent.length = 1;
 });
 
-addEventListener("change", async ({ target }) => {
-  if (!target.dataset.readInto || !target.files.length) return;
-  const [file] = target.files;
-  document.getElementById(target.dataset.readInto).value = await file.text();
-  target.form.elements.name.value ||= file.name.replace(/(\.schema)?\.json$/, "");
-  target.value = "";
-});
+// A draft must not wait for the next person who signs in.
+document.getElementById("sign-out")?.addEventListener("submit", () => addEventListener("pagehide", () => sessionStorage.clear()));
 
 // Forms are sent URL-encoded, so a file travels in Base64, in the fields NAME_name and NAME_data.
 addEventListener("change", ({ target }) => {
@@ -58,6 +53,7 @@ addEventListener("change", ({ target }) => {
   reader.onload = () => {
     [name.value, data.value] = [file.name, reader.result.split(",")[1] ?? ""];
     target.value = "";
+    target.form.dispatchEvent(new Event("attached"));
   };
   reader.readAsDataURL(file);
 });

@@ -6,9 +6,17 @@ const SLOWEST_MS = 10_000;
 const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
 
 const UNREACHABLE = "This page has stopped updating: the registry does not answer. Trying again.";
+const SIGNED_OUT = "This page has stopped updating, because you are signed out. Sign in again in another tab.";
 const HELD = "There is newer information. The page updates when you close the dialog or clear the selection.";
 
 const turns = new WeakMap();
+const fieldsOf = (part) => [...(part?.querySelectorAll("textarea[name], select[name], input[name]:not([type=hidden], [type=file])") ?? [])];
+
+// An input method, as for Chinese, loses its unfinished word if the field is replaced.
+let composition;
+addEventListener("compositionstart", () => {
+  composition = new Promise((resolve) => addEventListener("compositionend", () => setTimeout(resolve), { once: true }));
+});
 
 // XMLHttpRequest, as it parses a document without the string-to-markup step that the security policy forbids.
 function load(method, address, body) {
@@ -17,7 +25,10 @@ function load(method, address, body) {
     request.open(method, address);
     request.responseType = "document";
     request.timeout = TIMEOUT_MS;
-    request.onloadend = () => resolve({ ok: request.status === 200, page: request.response, url: request.responseURL });
+    request.onloadend = () => {
+      const { status, response, responseURL } = request;
+      resolve({ ok: status === 200, status, page: response, url: responseURL });
+    };
     request.send(body);
   });
 }
@@ -32,6 +43,7 @@ function replace(old, fresh) {
     successor.focus({ preventScroll: true });
     successor.setSelectionRange(selectionStart, selectionEnd);
   } else if (successor?.textContent === textContent) successor.focus({ preventScroll: true });
+  fresh.dispatchEvent(new Event("replaced", { bubbles: true }));
   if (fresh.dataset.live) follow(fresh);
   for (const part of fresh.querySelectorAll("[data-live]")) follow(part);
 }
@@ -61,7 +73,7 @@ async function follow(part) {
     if (!part.isConnected) return;
     if (ok && page?.body.matches(".signed-out") && !part.dataset.source) return location.assign(url);
     const isHeld = fresh && fresh.outerHTML !== shown && isInUse(part);
-    explainDelay(!fresh ? UNREACHABLE : isHeld && HELD);
+    explainDelay(!fresh ? (ok && page?.body.matches(".signed-out") ? SIGNED_OUT : UNREACHABLE) : isHeld && HELD);
     wait = Math.max(interval, Math.min(wait * (fresh ? 1.1 : 2), fresh ? 2000 : SLOWEST_MS));
     if (fresh && fresh.outerHTML !== shown && !isHeld) {
       document.getElementById("main").prepend(...part.querySelectorAll(".problem"));
@@ -81,6 +93,38 @@ function showProblem(form, page) {
   const isBare = dialog ? !dialog.matches(":popover-open") : !form.querySelector("label");
   (isBare ? document.getElementById("main") : form).prepend(problem);
   problem.scrollIntoView({ block: "nearest" });
+  form.dispatchEvent(new Event("refused", { bubbles: true }));
+}
+
+// A verdict is about the text that was sent, and must not stand beside another.
+function dropVerdict(part) {
+  part?.querySelector("[data-verdict]")?.remove();
+}
+
+addEventListener("input", ({ target }) => dropVerdict(document.getElementById(target.form?.dataset.swap)));
+
+// Copies into the answer what was typed while the request ran. `before` has each field's value at its start.
+function keepTyped(before, fresh) {
+  for (const [field, value] of before) {
+    const successor = field.value !== value && fieldsOf(fresh).find(({ name }) => name === field.name);
+    if (!successor) continue;
+    successor.value = field.value;
+    dropVerdict(fresh);
+  }
+}
+
+// After a new sign-in in another tab, this page's forms take the new proof. If it is the same person with the same role
+// and team, the request is sent again. It was refused before it changed anything.
+async function post(address, body) {
+  const answer = await load("POST", address, body);
+  const proof = answer.page?.querySelector("#sign-out [name=proof]")?.value;
+  if (answer.status !== 403 || !proof || proof === body.get("proof")) return answer;
+  for (const field of document.querySelectorAll("[name=proof]")) field.value = proof;
+  const [was, is] = [document, answer.page].map((page) => page.querySelector(".me p"));
+  const isSame = was?.textContent === is.textContent;
+  was?.replaceWith(is);
+  body.set("proof", proof);
+  return isSame ? load("POST", address, body) : answer;
 }
 
 addEventListener("submit", async (event) => {
@@ -94,15 +138,20 @@ addEventListener("submit", async (event) => {
   const address = submitter?.getAttribute("formaction") ?? form.getAttribute("action");
   const body = new URLSearchParams(new FormData(form, submitter));
   if (!submitter?.matches("[data-on-change]")) form.ariaBusy = "true";
-  const { ok, page, url } = await load("POST", address, body);
+  const before = fieldsOf(document.getElementById(form.dataset.swap)).map((field) => [field, field.value]);
+  const { ok, page, url } = await post(address, body);
+  await composition;
   // A form that has left the page was replaced by a newer answer.
   if (turns.get(form) !== turn || !form.isConnected) return;
   form.ariaBusy = null;
   for (const earlier of document.querySelectorAll(".problem")) earlier.remove();
   const fresh = ok && page?.getElementById(form.dataset.swap);
-  if (!ok) showProblem(form, page);
-  else if (!fresh) location.assign(url);
+  if (!ok) {
+    dropVerdict(document.getElementById(form.dataset.swap));
+    showProblem(form, page);
+  } else if (!fresh) location.assign(url);
   else {
+    keepTyped(before, fresh);
     replace(document.getElementById(fresh.id), fresh);
     if (!submitter?.matches("[data-on-change]")) fresh.querySelector(".note")?.scrollIntoView({ block: "nearest" });
   }

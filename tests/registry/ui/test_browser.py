@@ -1,7 +1,4 @@
-"""The admin UI in Chromium, on PostgreSQL with real devices. One browser and one registry serve all the tests.
-
-Every page is watched: a script error, a breach of the security policy or a request to another origin fails its test.
-"""
+"""The admin UI in Chromium, on PostgreSQL with real devices. One browser and one registry serve all the tests."""
 
 import asyncio
 import contextlib
@@ -10,21 +7,21 @@ import re
 
 import jsonschema_rs
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from device_agent.store.spool import Spool
 from maskwire.resources.rollouts import RolloutRequest
 from maskwire.system import serving
 from registry.app import create_app
 from registry.db.database import Database
+from tests.support.browser import MARKUP, button, go, run_job, sign_in
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 from tests.support.fleet.registry import shared_rig
-from tests.support.servers.processes import PATIENCE_SECONDS, find_program, wait_until
+from tests.support.servers.processes import wait_until
 from tests.support.tickets import ticket
 
 pytestmark = pytest.mark.slow
 
-MARKUP = '"><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}退款'
 SHORT_MARKUP = "<img src=x>"
 
 
@@ -58,43 +55,6 @@ def replica(rig):
     rig.call(end())
 
 
-@pytest.fixture(scope="module")
-def tab(rig):
-    program = find_program("chromium", "Chromium", [])
-    expect.set_options(timeout=PATIENCE_SECONDS * 1000)
-    with sync_playwright() as playwright:
-        flags = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
-        with playwright.chromium.launch(executable_path=program, args=flags) as browser:
-            opened = browser.new_context(base_url=f"{rig.url}/ui/").new_page()
-            opened.set_default_timeout(PATIENCE_SECONDS * 1000)
-            sign_in(opened, rig.admin_token)
-            yield opened
-
-
-@pytest.fixture
-def page(tab):
-    faults = []
-    watchers = {
-        "pageerror": lambda error: faults.append(error),
-        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
-        "console": lambda said: said.type == "error" and "status of 4" not in said.text and faults.append(said.text),
-        "request": lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url),
-    }
-    for event, watcher in watchers.items():
-        tab.on(event, watcher)
-    yield tab
-    for event, watcher in watchers.items():
-        tab.remove_listener(event, watcher)
-    assert faults == []
-
-
-def sign_in(page, token):
-    page.goto("login")
-    page.get_by_label("Token").fill(token)
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
-
-
 @contextlib.contextmanager
 def signed_in_as(page, rig, role):
     sign_in(page, rig.client.create_token(role, role).token)
@@ -104,90 +64,9 @@ def signed_in_as(page, rig, role):
         sign_in(page, rig.admin_token)
 
 
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def go(page, name):
-    """Presses a button that leads to a page."""
-    with page.expect_navigation():
-        button(page, name).click()
-
-
-def run_job(page, rig, name):
-    """Presses a button that starts a job, lets a worker do it, and gives what the page then shows by itself."""
-    button(page, name).click()
-    expect(page.locator("#outcome")).to_contain_text("Waiting for a worker")
-    rig.work()
-    expect(page.locator("#outcome .busy")).to_have_count(0)
-    return page.locator("#outcome")
-
-
 def running(rig, name):
     rig.settle()
     return sorted(device.versions[name] for device in rig.devices.values())
-
-
-def test_a_dry_run_stores_nothing_and_a_publish_builds(page, rig):
-    page.goto("publish")
-    page.get_by_label("Name").fill("工单")
-    page.get_by_label("JSON Schema").fill('{"type": }')
-    button(page, "Publish").click()
-    expect(page.get_by_role("alert")).to_contain_text("line 1, column 10")
-    expect(page.get_by_label("JSON Schema")).to_have_value('{"type": }')
-
-    file = {"name": "other.json", "mimeType": "application/json", "buffer": json.dumps(ticket()).encode()}
-    page.get_by_label("Open a file").set_input_files(file)
-    expect(page.get_by_label("JSON Schema")).to_have_value(json.dumps(ticket()))
-    expect(run_job(page, rig, "Dry run")).to_contain_text("It would be published as 工单 1.0.0")
-    assert list(rig.client.schemas("工单")) == []
-
-    expect(run_job(page, rig, "Publish")).to_contain_text("1 of 1 build ready")
-    page.get_by_role("link", name="See the version").click()
-    stored = rig.client.version("工单", "1.0.0")
-    assert list(json.loads(bytes(stored.schema))["properties"].items()) == list(ticket()["properties"].items())
-    expect(page.get_by_role("table")).to_contain_text(f"{stored.builds[0].size / 1000:.1f} KB")
-
-
-def test_examples_are_published_from_files_shown_as_text_and_downloaded(page, rig):
-    rows = [{"text": f"{MARKUP} {number}", "document": {"note": MARKUP}} for number in range(60)]
-    files = {"first.jsonl": "\n".join(map(json.dumps, rows)), "改.csv": "text,note,age\n请退款,退款,30\n"}
-    page.goto("publish")
-    page.get_by_label("Name").fill("taught")
-    page.get_by_label("JSON Schema").fill('{"type": "object", "properties": {"note": {"type": "string"}}}')
-    for name, text in files.items():
-        page.get_by_label("Choose examples").set_input_files({"name": name, "mimeType": "", "buffer": text.encode()})
-        expect(page.get_by_label("The file of examples")).to_have_value(name)
-        expect(run_job(page, rig, "Publish")).to_contain_text("reach every device")
-    expect(page.locator("#outcome")).to_contain_text("改.csv: the schema has no field for the columns 'age'")
-
-    page.get_by_role("link", name="See the version").click()
-    expect(page.locator("#examples li").first).to_contain_text(f"{MARKUP} 0")
-    page.get_by_role("link", name="Next page").click()
-    expect(page.locator("#examples li").last).to_contain_text("请退款")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download 61 examples").click()
-    assert json.loads(download.value.path().read_text().splitlines()[59]) == rows[59]
-
-
-def test_a_refusal_shows_a_true_witness_and_so_does_the_diff(page, rig):
-    rig.publish_version("narrowed", old := ticket())
-    new = ticket()
-    new["properties"]["action"]["enum"].remove("退款")
-    page.goto("publish?name=narrowed")
-    page.get_by_label("JSON Schema").fill(json.dumps(new))
-    expect(run_job(page, rig, "Publish")).to_contain_text(
-        "This change needs the new major version 2.0.0, which you must state"
-    )
-    witness = json.loads(page.locator(".witness pre").inner_text())
-    assert jsonschema_rs.is_valid(old, witness) and not jsonschema_rs.is_valid(new, witness)
-    assert rig.client.schema("narrowed").latest == "1.0.0"
-
-    page.get_by_label("Version").fill("2.0.0")
-    expect(run_job(page, rig, "Publish")).to_contain_text("Published narrowed 2.0.0")
-    page.goto("schemas/narrowed")
-    expect(run_job(page, rig, "Diff from 1.0.0").locator(".witness")).to_contain_text("退款")
-    expect(page.locator(".diff .removed")).to_contain_text("退款")
 
 
 def test_a_staged_rollout_is_previewed_steered_and_followed_live(page, rig):

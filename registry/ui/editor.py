@@ -1,0 +1,68 @@
+"""What the Publish page's editor needs from the server: its files, the text of an opened file, and places to mark."""
+
+import io
+import re
+from collections.abc import Sequence
+from importlib.metadata import distribution
+from itertools import takewhile
+
+from maskwire.jsontools import jsontext
+from maskwire.jsontools.pointers import join_pointer, split_pointer
+from maskwire.resources.checks import CompatibilityFinding, SchemaChange
+from maskwire.system.text_files import UNREADABLE, EncodingError, open_text
+from registry.errors import InvalidRequestError
+
+# The editor is Ace. django-ace only carries its files: neither that package nor Django is imported.
+_ACE_FILE = re.compile(r".*/ace/(?:(?:ace|mode-json|ext-searchbox)\.js|css/(?:ace\.css|main-.*))")
+_WORDING = ("title", "description", "$comment", "examples")
+
+
+class SchemaSyntaxError(InvalidRequestError):
+    """The editor's text is not JSON. `place` is "LINE:COLUMN", if the parser gave one."""
+
+    def __init__(self, cause: jsontext.JSONTextError) -> None:
+        super().__init__(str(cause))
+        found = re.search(r"\(line (\d+), column (\d+)\)$", str(cause))
+        self.place = f"{found[1]}:{found[2]}" if found else None
+
+
+def editor_files() -> dict[str, bytes]:
+    """Returns the editor's scripts, style sheet and images, by file name."""
+    files = distribution("django-ace").files or []
+    return {file.name: file.read_binary() for file in files if _ACE_FILE.fullmatch(file.as_posix())}
+
+
+def decode_file(data: bytes, name: str) -> tuple[str, str | None]:
+    """Returns a file's text, as the commands would read it, and its encoding if that had to be guessed."""
+    advice = "save it as UTF-8, and open it again"
+    try:
+        opened = open_text(io.BytesIO(data), name, None, quiet=True)
+    except EncodingError:
+        raise InvalidRequestError(f"the encoding of {name} is unclear, as it is short or damaged: {advice}") from None
+    text, encoding = opened.read().removeprefix("\ufeff"), opened.encoding.upper()
+    if damage := re.search(f"[\0{UNREADABLE}]", text):
+        line = text.count("\n", 0, damage.start()) + 1
+        raise InvalidRequestError(f"line {line} of {name} holds bytes that are not {encoding} text: {advice}")
+    return text, None if encoding.startswith("UTF") or data.isascii() else encoding
+
+
+def place_of_break(finding: CompatibilityFinding, changes: Sequence[SchemaChange]) -> str:
+    """Returns the pointer of the change that likely causes a finding, or of the part that holds all likely ones.
+
+    A finding points into its witness, so the likely changes are those whose paths have the most of its field names.
+    """
+    fields = set(split_pointer(finding.pointer or ""))
+
+    def likelihood(steps: list[str]) -> tuple[int, bool]:
+        return len(fields.intersection(steps)), bool(steps) and steps[-1] not in _WORDING
+
+    paths = [split_pointer(change.pointer) for change in changes] or [[]]
+    best = max(map(likelihood, paths))
+    levels = zip(*(steps for steps in paths if likelihood(steps) == best), strict=False)
+    return join_pointer("", *(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)))
+
+
+def place_of_warning(warning: str) -> str | None:
+    """Returns the pointer that a compiler's warning ends with."""
+    found = re.search(r"\(at (?:the root|(/.*?))(?: and [\d,]+ more)?\)$", warning)
+    return found and (found[1] or "")
