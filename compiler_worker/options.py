@@ -13,7 +13,7 @@ from maskwire.jsontools.pointers import join_pointer
 from maskwire.settings import SECTIONS, SETTINGS_KEY
 from maskwire.versioning.inspection import subschemas
 
-_CHOICES = {"extra_keys": ("declared", "spec"), "key_order": ("declared", "any"), "whitespace": ("bounded", "fixed")}
+CHOICES = {"extra_keys": ("declared", "spec"), "key_order": ("declared", "any"), "whitespace": ("bounded", "fixed")}
 
 
 @dataclass(frozen=True)
@@ -33,9 +33,9 @@ _RETIRED = "distinct_keys"
 
 
 def _checked(name: str, value: Any) -> Any:
-    if name in _CHOICES:
-        if value not in _CHOICES[name]:
-            raise MaskwireError(f"{name} must be {' or '.join(map(repr, _CHOICES[name]))}, not {value!r:.80}")
+    if name in CHOICES:
+        if value not in CHOICES[name]:
+            raise MaskwireError(f"{name} must be {' or '.join(map(repr, CHOICES[name]))}, not {value!r:.80}")
     elif name == "audit":
         if not isinstance(value, bool):
             raise MaskwireError(f"{name} must be true or false, not {value!r:.80}")

@@ -2,6 +2,8 @@
 
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -13,8 +15,10 @@ from maskwire.protocol.definitions import check_version
 from maskwire.resources.checks import DEFAULT_MODE, CheckReport, Mode
 from maskwire.versioning.history import FIRST_VERSION
 from maskwire_cli.commands._shared.client import connect
+from maskwire_cli.commands._shared.projects import open_project, output_form, project_options
 from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
 from maskwire_cli.commands._shared.version_examples import adapter_options, examples_options, read_sent_examples
+from maskwire_cli.project.names import near_name_warnings
 from maskwire_cli.render.checks import describe_check, summarise
 from maskwire_cli.render.jobs import timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_error, print_result, print_warnings, printable
@@ -25,7 +29,7 @@ COULD_NOT_CHECK = 2
 
 
 @click.command("check")
-@click.argument("arguments", nargs=-1, required=True, metavar="[NAME] FILE[:TYPE]")
+@click.argument("arguments", nargs=-1, metavar="[[NAME] FILE[:TYPE]]")
 @click.option("--version", help="The version number that you would publish it as.")
 @base_option
 @click.option("--against", type=click.Path(), help="Compare with this file, and use no registry.")
@@ -33,6 +37,8 @@ COULD_NOT_CHECK = 2
 @click.option("--mode", type=click.Choice(Mode, case_sensitive=False), help=f"For --against. Default: {DEFAULT_MODE}.")
 @examples_options
 @adapter_options
+@project_options
+@click.option("--offline", is_flag=True, help="Check a project with no registry, and so only for faults.")
 @timeout_option
 @score_timeout_option(DEFAULT_WAIT_SECONDS)
 @schema_options
@@ -49,6 +55,10 @@ def command(
     no_examples: bool,
     adapter: Path | None,
     no_adapters: bool,
+    project: Path | None,
+    form: str,
+    summary: Path | None,
+    offline: bool,
     timeout: int,
     score_timeout: int,
     encoding: str | None,
@@ -58,8 +68,13 @@ def command(
     """Find out what publishing FILE as the schema NAME would do, and how it scores on the labelled cases.
 
     Exits 0 if it would be admitted, 1 if it would be refused, and 2 if that could not be checked. With --against, NAME
-    may be left out.
+    may be left out. With no arguments, checks every schema in the project file, maskwire.toml.
     """
+    form = output_form(form, as_json)
+    if not arguments:
+        sys.exit(_check_project(project, offline, timeout, score_timeout, form, summary))
+    if project or offline:
+        raise click.UsageError("--project and --offline are for a whole project, so give no NAME or FILE")
     if len(arguments) > 2 or (len(arguments) == 1 and against is None):
         raise click.UsageError("give NAME and FILE, or FILE and --against OLD_FILE")
     if against is None and (mode or against_version):
@@ -70,8 +85,9 @@ def command(
         raise click.UsageError("--base needs a registry; with --against, give --against-version")
     name, file = arguments[0] if len(arguments) == 2 else "schema", arguments[-1]
     evaluation = None
-    try:
-        schema = read_schema_file(file, encoding, defer, library=True).schema
+    with _errors_as_status():
+        source = read_schema_file(file, encoding, defer, library=True)
+        schema = source.schema
         if against is None:
             client = connect()
             sent = read_sent_examples(examples, add_examples, no_examples, schema, client)
@@ -83,6 +99,7 @@ def command(
             assert job.result is not None and job.result.check is not None
             if (report := job.result.check).admitted:
                 evaluation = wait_for_scores(lambda: client.check_scores(name, job.id), score_timeout)
+            report.warnings += near_name_warnings(client, name, report)
         else:
             from compiler_worker.jobs.checks import check_against
 
@@ -91,6 +108,45 @@ def command(
             sent = read_sent_examples(examples, add_examples, no_examples, schema, None)
             given = sent.get("examples") or sent.get("add_examples") or []
             report = check_against(name, schema, stated, against, old_schema, old, mode or DEFAULT_MODE, given)
+        if summary or form not in ("text", "json"):
+            from maskwire_cli.project.output import print_report
+
+            print_report(name, file, source, report, evaluation, form, summary)
+            if form not in ("text", "json"):
+                sys.exit(0 if report.admitted else REFUSED)
+
+    print_warnings(report.warnings)
+    lines = describe_check(report, name, against)
+    lines += [f"Examples: {report.examples:,}"] if report.examples else []
+    lines += describe_evaluation(evaluation, by_field=True)
+    facts = msgspec.structs.asdict(report) | {"evaluation": evaluation}
+    print_result(as_json, facts, "\n".join([*lines, printable(_conclusion(report))]))
+    sys.exit(0 if report.admitted else REFUSED)
+
+
+def _check_project(path: Path | None, offline: bool, timeout: int, scores: int, form: str, summary: Path | None) -> int:
+    from maskwire_cli.project.checking import ProjectCheck
+    from maskwire_cli.project.lock import ProjectLock
+    from maskwire_cli.project.output import has_errors, print_outcomes
+    from maskwire_cli.project.reading import check_offline
+
+    with _errors_as_status():
+        project = open_project(path, ["offline"])
+        lock = ProjectLock.of(project)
+        if offline:
+            outcomes = check_offline(project, lock)
+        else:
+            check = ProjectCheck(project, lock, connect(), timeout)
+            outcomes = check.run()
+            check.add_scores(scores)
+        print_outcomes(outcomes, form, summary)
+    return REFUSED if any(each.state == "refused" for each in outcomes) else COULD_NOT_CHECK * has_errors(outcomes)
+
+
+@contextmanager
+def _errors_as_status() -> Iterator[None]:
+    try:
+        yield
     except (MaskwireError, OSError) as error:
         print_error(error)
         sys.exit(COULD_NOT_CHECK)
@@ -100,14 +156,6 @@ def command(
         # Python's own status for a crash is 1, which a CI job would take for a verdict.
         traceback.print_exc()
         sys.exit(COULD_NOT_CHECK)
-
-    print_warnings(report.warnings)
-    lines = describe_check(report, name, against)
-    lines += [f"Examples: {report.examples:,}"] if report.examples else []
-    lines += describe_evaluation(evaluation, by_field=True)
-    facts = msgspec.structs.asdict(report) | {"evaluation": evaluation}
-    print_result(as_json, facts, "\n".join([*lines, printable(_conclusion(report))]))
-    sys.exit(0 if report.admitted else REFUSED)
 
 
 def _conclusion(report: CheckReport) -> str:

@@ -5,11 +5,14 @@ from pathlib import Path
 import click
 import msgspec
 
+from maskwire import MaskwireError
 from maskwire.client import PublishRefused
 from maskwire.jsontools import jsontext
 from maskwire_cli.commands._shared.client import connect
+from maskwire_cli.commands._shared.projects import open_project, output_form, project_options
 from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
 from maskwire_cli.commands._shared.version_examples import adapter_options, examples_options, read_sent_examples
+from maskwire_cli.project.names import near_name_warnings
 from maskwire_cli.render.adapters import describe_adapter
 from maskwire_cli.render.checks import describe_check
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
@@ -20,19 +23,20 @@ SCORE_SECONDS = 60
 
 
 @click.command("publish")
-@click.argument("name")
+@click.argument("name", required=False)
 @click.argument("file", type=click.Path(), required=False, metavar="[FILE[:TYPE]]")
 @click.option("--version", help="Its version number. A new major allows a breaking change. Default: automatic.")
 @base_option
 @click.option("--reason", help="Why you publish it. This is stored with the version.")
 @examples_options
 @adapter_options
+@project_options
 @timeout_option
 @score_timeout_option(SCORE_SECONDS)
 @schema_options
 @json_option
 def command(
-    name: str,
+    name: str | None,
     file: str | None,
     version: str | None,
     base: str | None,
@@ -42,6 +46,9 @@ def command(
     no_examples: bool,
     adapter: Path | None,
     no_adapters: bool,
+    project: Path | None,
+    form: str,
+    summary: Path | None,
     timeout: int,
     score_timeout: int,
     encoding: str | None,
@@ -52,7 +59,13 @@ def command(
 
     To change only the latest version's examples or adapters, leave out FILE. No device gets a version until a rollout
     starts.
+    With no arguments, checks every schema in the project file, maskwire.toml, and publishes them if all pass.
     """
+    if name is None:
+        _publish_project(project, reason, timeout, score_timeout, output_form(form, as_json), summary)
+        return
+    if project or summary or form != "text":
+        raise click.UsageError("--project, --format and --summary are for a whole project, so give no NAME or FILE")
     if file is None and (defer or not (examples or add_examples or no_examples or adapter or no_adapters)):
         raise click.UsageError("give FILE, unless you change only the examples or the adapters")
     source = read_schema_file(file, encoding, defer, library=True) if file is not None else None
@@ -79,6 +92,7 @@ def command(
     assert job.result is not None and job.result.version is not None and job.result.check is not None
     detail, report = client.version(name, job.result.version, deleted=True), job.result.check
     warnings = [*report.warnings, *(text for build in detail.builds for text in build.warnings)]
+    warnings += near_name_warnings(client, name, report)
     if detail.deprecation:
         warnings.append(f"{name} {detail.version} is deprecated: {detail.deprecation}")
     print_warnings(warnings)
@@ -99,3 +113,21 @@ def command(
         facts |= {"created": job.result.created, "check": report, "evaluation": evaluation}
         print_result(as_json, facts, "\n".join(scores))
     raise_for_failed_builds(job)
+
+
+def _publish_project(
+    path: Path | None, reason: str | None, timeout: int, score_timeout: int, form: str, summary: Path | None
+) -> None:
+    from maskwire_cli.project.checking import ProjectCheck
+    from maskwire_cli.project.lock import ProjectLock
+    from maskwire_cli.project.output import has_errors, print_outcomes
+    from maskwire_cli.project.publishing import publish_project
+
+    project = open_project(path, ["reason"])
+    check = ProjectCheck(project, ProjectLock.of(project), connect(), timeout)
+    outcomes = check.run()
+    if is_admitted := not has_errors(outcomes):
+        publish_project(check, outcomes, reason or None, score_timeout)
+    print_outcomes(outcomes, form, summary)
+    if has_errors(outcomes):
+        raise MaskwireError("a build failed" if is_admitted else "nothing was published, because a schema did not pass")

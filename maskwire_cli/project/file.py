@@ -29,7 +29,8 @@ class ProjectError(MaskwireError):
 class ProjectEntry(msgspec.Struct, frozen=True):
     """One schema of a project. `file` is `FILE`, `FILE:TYPE` or `FILE#/POINTER`.
 
-    Once it is read, each path is relative to the current folder. `version` is a number that the author states.
+    Once it is read, each path is relative to the current folder. `version` is a number that the author states,
+    and `base` is a version that was published from elsewhere, and whose changes the author has taken in.
     """
 
     name: str
@@ -38,6 +39,7 @@ class ProjectEntry(msgspec.Struct, frozen=True):
     cases: str | None = None
     adapter: str | None = None
     version: str | None = None
+    base: str | None = None
     reason: Note | None = None
     encoding: str | None = None
     defer: tuple[str, ...] = ()
@@ -117,8 +119,9 @@ def _entry(name: str, table: dict[str, Any], folder: Path) -> ProjectEntry:
         dotted = "" if near or "file" in table else '; put a name that has a dot in quotes, as "cards.ticket"'
         raise ProjectError(f"unknown key {unknown[0]!r:.80}; {advice}{dotted}")
     entry = msgspec.convert(table | {"name": check_name(name)}, ProjectEntry)
-    if entry.version is not None:
-        check_version(entry.version)
+    for number in (entry.version, entry.base):
+        if number is not None:
+            check_version(number)
     given = {key: table[key].replace("\\", "/") for key in _PATHS if key in table}
     if wrong := [key for key, text in given.items() if not (text and text.isprintable())]:
         raise ProjectError(f"{wrong[0]} is empty or has a control character; write a path with / between its folders")

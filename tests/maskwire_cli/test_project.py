@@ -1,0 +1,242 @@
+"""A repository of schemas through `check` and `publish` with no arguments, against real registries."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from ruamel.yaml import YAML
+
+from maskwire import MaskwireError
+from maskwire.client import Client
+from maskwire_cli.main import cli
+from maskwire_cli.project.file import ProjectError, find_project
+from maskwire_cli.project.names import near_name_warning
+from tests.support.fleet.registry import fields, shared_rig, working
+
+
+@pytest.fixture(scope="module")
+def staging(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("staging")
+    with shared_rig(folder / "db", folder) as started, working(started):
+        yield started
+
+
+@pytest.fixture(scope="module")
+def production(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("production")
+    with shared_rig(folder / "db", folder) as started, working(started):
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def _repository(tmp_path, monkeypatch):
+    (tmp_path / ".git").mkdir()
+    monkeypatch.chdir(tmp_path)
+
+
+def run(rig, *words, status=0):
+    env = {"MASKWIRE_URL": rig and rig.url, "MASKWIRE_TOKEN": rig and rig.admin_token}
+    result = CliRunner().invoke(cli, words, env=env)
+    assert isinstance(result.exception, MaskwireError | SystemExit | None), result.exception
+    assert result.exit_code == status, (result.output, result.exception)
+    return result
+
+
+def states(rig, *words, status=0):
+    found = json.loads(run(rig, *words, "--json", status=status).stdout)["schemas"]
+    return [(each["name"], each["state"], each["version"]) for each in found if each["state"] != "unchanged"]
+
+
+def write(name, schema):
+    Path(f"{name}.json").write_text(json.dumps(schema, indent=2, ensure_ascii=False), encoding="utf-8")
+
+
+def list_schemas(*names, **extra):
+    tables = (f'[schemas.{name}]\nfile = "{name}.json"\n{extra.get(name, "")}\n' for name in names)
+    Path("maskwire.toml").write_text("".join(tables), encoding="utf-8")
+
+
+def line_of(file, text):
+    return next(n for n, line in enumerate(Path(file).read_text(encoding="utf-8").split("\n"), 1) if text in line)
+
+
+def pin(name, version="1.0.0"):
+    return {"$ref": f"maskwire:{name}@{version}"}
+
+
+def numbers(rig, prefix):
+    with Client(rig.url, rig.admin_token) as client:
+        names = [each.name for each in client.schemas() if each.name.startswith(prefix)]
+        return {(name, each.version): each.sha256 for name in names for each in client.versions(name)}
+
+
+@pytest.mark.slow
+def test_twenty_schemas_go_from_a_change_to_a_failed_check_a_fix_and_a_publish(staging, production):
+    forms = [f"shop.form{number}" for number in range(17)]
+    names = [*forms, "shop.order", "shop.address", "shop.country"]  # each before those that it refers to
+    list_schemas(*names)
+    write("shop.country", {"description": "国家 🌏", "enum": ["CN", "DE"]})
+    address = fields(["country"], country=pin("shop.country"))
+    write("shop.address", address)
+    write("shop.order", fields(["to"], to=pin("shop.address"), count={"$ref": "count.json"}))
+    write("count", {"description": "件数", "type": "integer", "minimum": 1, "maximum": 9})
+    for number, name in enumerate(forms):
+        write(name, fields(**{f"to{number}": pin("shop.order" if number % 2 else "shop.address")}))
+    assert [each[0] for each in states(staging, "publish")[:2]] == ["shop.country", "shop.address"]
+    assert run(staging, "check").stdout == "Schemas: 20 unchanged\n"
+
+    # The address changes compatibly, and the order moves to it. The order also breaks, in a file that it includes.
+    write("shop.address", fields(["country"], country=pin("shop.country"), zip="string"))
+    write("shop.order", fields(["to"], to=pin("shop.address", "1.1.0"), count={"$ref": "count.json"}))
+    write("count", {"description": "件数", "type": "integer", "minimum": 1, "maximum": 10})
+    before = numbers(staging, "shop."), Path("maskwire.lock").read_text()
+    output = run(staging, "check", "--format", "github", "--summary", "summary.md", status=1).stdout
+    assert output.startswith(f"::error file=count.json,line={line_of('count.json', 'maximum')},title=shop.order::")
+    assert '"count":10' in output and "2.0.0" in output
+    assert "| `shop.order` | refused |\n| `shop.address` | admitted as 1.1.0" in Path("summary.md").read_text()
+    assert "nothing was published" in str(run(staging, "publish", status=1).exception)
+    assert (numbers(staging, "shop."), Path("maskwire.lock").read_text()) == before
+
+    write("count", {"description": "件数", "type": "integer", "minimum": 1, "maximum": 9})
+    changed = ["shop.address", "shop.order"]
+    assert states(staging, "check") == [(name, "admitted", "1.1.0") for name in changed]
+    assert states(staging, "publish") == [(name, "published", "1.1.0") for name in changed]
+
+    # A new registry gets the same numbers, and also the older versions that the forms still refer to.
+    run(production, "publish")
+    assert numbers(production, "shop.") == numbers(staging, "shop.")
+    assert len(numbers(production, "shop.")) == 22
+
+
+@pytest.mark.slow
+def test_a_break_that_comes_through_an_unpublished_version_is_found(staging):
+    list_schemas("lamp", "colour")
+    write("colour", {"enum": ["red"]})
+    write("lamp", fields(colour=pin("colour")))
+    run(staging, "publish")
+    write("colour", {"enum": ["red", "蓝"]})
+    write("lamp", fields(colour=pin("colour", "2.0.0")))
+    assert states(staging, "check", status=1) == [("colour", "refused", None), ("lamp", "unchecked", None)]
+    assert f"colour.json:{line_of('colour.json', '蓝')}: error" in run(staging, "check", status=1).stdout
+
+    list_schemas("lamp", "colour", colour='version = "2.0.0"')
+    report = json.loads(run(staging, "check", "--format", "gitlab", status=1).stdout)
+    [blocker] = [each for each in report if each["severity"] == "blocker"]
+    assert blocker["location"] == {"path": "lamp.json", "lines": {"begin": line_of("lamp.json", "$ref")}}
+    assert '{"colour":"蓝"}' in blocker["description"]
+
+    write("lamp", fields(colour=pin("colour", "1.1.0")))
+    assert "the project's colour would be 2.0.0" in run(staging, "check", status=1).stdout
+
+
+@pytest.mark.slow
+def test_a_registry_that_is_behind_or_ahead_gives_out_no_number(staging, production):
+    list_schemas("note")
+    for rig, schema in ((production, fields(a="string")), (staging, None), (staging, fields(a="string", b="string"))):
+        if schema:
+            write("note", schema)
+        run(rig, "publish")
+    write("note", fields(a="string", b="string", c="string"))
+    assert "this registry lacks note 1.1.0" in run(production, "publish", status=1).stdout
+    assert states(staging, "publish") == states(production, "publish") == [("note", "published", "1.2.0")]
+
+    write("other", fields(a="string", b="string", c="string", theirs="string"))
+    run(staging, "publish", "note", "other.json")
+    write("note", fields(a="string", b="string", c="string", mine="string"))
+    refusal = run(staging, "check", status=1).stdout
+    assert 'set base = "1.3.0"' in refusal and "+ /properties/theirs" in refusal
+    write("note", fields(a="string", b="string", c="string", theirs="string", mine="string"))
+    list_schemas("note", note='base = "1.3.0"')
+    assert states(staging, "publish") == [("note", "published", "1.4.0")]
+
+
+@pytest.mark.slow
+def test_examples_and_cases_are_checked_and_published(staging):
+    list_schemas("pay", pay='examples = "examples.jsonl"\ncases = "cases.jsonl"')
+    write("pay", fields(amount={"type": "integer", "maximum": 900}))
+    row = '{"text": "转%d元", "document": {"amount": %d}}\n'
+    Path("examples.jsonl").write_text(row % (5, 5), encoding="utf-8")
+    Path("cases.jsonl").write_text(row % (6, 6) + row % (999, 999), encoding="utf-8")
+    assert "cases.jsonl:2: error: the cases do not fit" in run(staging, "publish", status=1).stdout
+    Path("cases.jsonl").write_text(row % (6, 6), encoding="utf-8")
+    assert states(staging, "publish", "--score-timeout", "0") == [("pay", "published", "1.0.0")]
+    Path("examples.jsonl").write_bytes((row % (5, 5)).replace("\n", "\r\n").encode("utf-8-sig"))
+    assert states(staging, "publish") == []
+    Path("examples.jsonl").write_text(row % (5, 5) + row % (901, 901), encoding="utf-8")
+    assert run(staging, "check", status=1).stdout.count("error:") == 1
+    Path("examples.jsonl").write_text(row % (5, 5) + row % (7, 7), encoding="utf-8")
+    assert states(staging, "publish", "--score-timeout", "0") == [("pay", "published", "1.0.1")]
+    with Client(staging.url, staging.admin_token) as client:
+        assert (len(client.examples("pay")), [each.text for each in client.cases("pay")]) == (2, ["转6元"])
+
+
+@pytest.mark.slow
+def test_a_misspelt_name_and_a_circle(staging):
+    write("cards.tikcet", fields(a="string"))
+    run(staging, "publish", "cards.ticket", "cards.tikcet.json")
+    assert "did you mean cards.ticket?" in run(staging, "check", "cards.tikcet", "cards.tikcet.json").stderr
+    annotation = run(staging, "check", "cards.tikcet", "cards.tikcet.json", "--format", "github").stdout
+    assert annotation.startswith("::warning file=cards.tikcet.json,line=1,")
+    list_schemas("cards.tikcet")
+    assert "did you mean cards.ticket?" in run(staging, "check").stdout
+    list_schemas("hen", "egg")
+    write("hen", pin("egg"))
+    write("egg", pin("hen"))
+    assert "hen -> egg -> hen" in run(staging, "check", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [("cards.tikcet", "cards.ticket"), ("Cards.Ticket", "cards.ticket"), ("ticket", "cards.ticket"),
+     ("card.ticket", "cards.ticket"), ("cards.limit", None), ("customer-service.fee", None)],
+)  # fmt: skip
+def test_near_names(name, meant):
+    warning = near_name_warning(name, ["cards.ticket", "customer-service.faq"])
+    assert warning == (meant and f"{name} is a new schema; did you mean {meant}?")
+
+
+def test_the_hook_finds_faults_with_no_registry(monkeypatch):
+    [hook] = YAML(typ="safe").load(Path(__file__).parents[2] / ".pre-commit-hooks.yaml")
+    words = [*shlex.split(hook["entry"])[1:], "--offline"]
+    list_schemas("box", "size")
+    write("size", {"type": "integer", "maximum": 5})
+    write("box", fields(["size"], size=pin("size") | {"minimum": 1}))
+    assert run(None, *words).stdout == "Schemas: 2 valid\n"
+    write("box", fields(["size"], size=pin("size") | {"minimum": 6, "description": "```\n::error::%"}))
+    Path("inner").mkdir()
+    monkeypatch.chdir("inner")
+    assert run(None, *words, "--format", "github", status=1).stdout.startswith("::error file=box.json,line=4,")
+    Path("../size.json").write_text('{\n"type": }')
+    assert "../size.json:2: error: not valid JSON" in run(None, *words, status=1).stdout
+    assert "MASKWIRE_URL is not set" in run(None, "check", status=2).stderr
+    assert "--version is for one schema" in run(None, "publish", "--version", "2.0.0", status=2).stderr
+
+
+def test_the_forms_of_a_project_file():
+    text = '[schemas]\r\na = "模式\\\\a.json"\r\n[schemas.cards.ticket]\r\nfile = "t.ts:T"\r\ndefer = ["pattern"]\r\n'
+    Path("maskwire.toml").write_bytes(text.encode("utf-8-sig"))
+    files = {name: each.file for name, each in find_project().entries.items()}
+    assert files == {"a": "模式/a.json", "cards.ticket": "t.ts:T"}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "lists no schemas"),
+        ("[schemas.a]\nfile = a.json", "line 2"),
+        ('[schema.a]\nfile = "a"', "unknown key 'schema'"),
+        ('[schemas.a]\nfile = "a"\nexample = "b"', "did you mean 'examples'"),
+        ('[schemas.a]\nexamples = "b"', "missing required field `file`"),
+        ('[schemas.a]\nfile = "a"\nversion = 2.0', "at version"),
+        ('[schemas.a]\nfile = "a"\nversion = "2"', "not a version"),
+        ('[schemas.a]\nfile = "new\\ticket.json"', "control character"),
+        ('[schemas."a.b"]\nfile = "a"\n[schemas.a.b]\nfile = "b"', "listed twice"),
+        ('[schemas."a b"]\nfile = "a"', "not a schema name"),
+    ],
+)
+def test_a_wrong_project_file(text, message):
+    Path("maskwire.toml").write_text(text, encoding="utf-8")
+    with pytest.raises(ProjectError, match=message):
+        find_project()
