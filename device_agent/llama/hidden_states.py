@@ -1,6 +1,8 @@
 """Reads a model's hidden states, which tell a span tagger what each word means in its sentence."""
 
 import ctypes
+import os
+import tempfile
 from collections.abc import Sequence
 
 import numpy as np
@@ -19,6 +21,18 @@ _copy_tensor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c
 )
 
 
+class Lora:
+    """An adapter's weights, loaded beside the model's. Several may be loaded, and each reading names its own."""
+
+    def __init__(self, model: llama.llama_model_p, data: bytes) -> None:
+        with tempfile.NamedTemporaryFile(suffix=".gguf") as file:
+            file.write(data)
+            file.flush()
+            if not (handle := llama.llama_adapter_lora_init(model, os.fsencode(file.name))):
+                raise ModelError(f"llama.cpp cannot load the adapter: {last_error()}")
+        self.handle = handle
+
+
 class HiddenStates:
     """A small context of its own, so that it leaves the prompt cache alone and never slows generation."""
 
@@ -34,9 +48,11 @@ class HiddenStates:
             raise ModelError(f"llama.cpp cannot read the model's hidden states: {last_error()}")
         self.state = state
 
-    def read(self, tokens: Sequence[int], layers: Sequence[int]) -> list[NDArray[np.float32]]:
+    def read(self, tokens: Sequence[int], layers: Sequence[int], lora: Lora | None = None) -> list[NDArray[np.float32]]:
         """Returns the output of each of `layers`, with a row for each token. Later layers are not computed."""
         self._wanted = {f"l_out-{layer}".encode(): None for layer in layers}
+        handles = (llama.llama_adapter_lora_p_ctypes * 1)(lora.handle if lora else None)
+        llama.llama_set_adapters_lora(self.state, handles, 1 if lora else 0, (ctypes.c_float * 1)(1.0))
         llama.llama_memory_clear(llama.llama_get_memory(self.state), False)
         array = (llama.llama_token * len(tokens))(*tokens)
         if status := llama.llama_decode(self.state, llama.llama_batch_get_one(array, len(tokens))):

@@ -69,7 +69,7 @@ def shared_spans(examples: Sequence[AlignedExample]) -> set[frozenset[FieldPath]
 
 
 def train_tagger(
-    examples: Sequence[AlignedExample], states: Sequence[States], check: Callable[[], None]
+    examples: Sequence[AlignedExample], states: Sequence[States], check: Callable[[], None], folds: int = FOLDS
 ) -> tuple[Tagger, list[Tags]]:
     """Returns the tagger, and for each example the tags from a tagger that was trained without it."""
     sample = np.vstack(states)[:: max(1, sum(map(len, states)) // 4000)].astype(np.float32)
@@ -96,7 +96,7 @@ def train_tagger(
             chosen, texts[list(kept)]
         )
 
-    held_out, folds = [Tags()] * len(examples), min(FOLDS, len(examples))
+    held_out, folds = [Tags()] * len(examples), min(folds, len(examples))
     for fold in range(folds):
         span_heads, option_heads = heads([index for index in range(len(examples)) if index % folds != fold])
         for index in range(fold, len(examples), folds):
@@ -145,12 +145,13 @@ def _span_heads(examples: Sequence[AlignedExample], words: Matrix) -> list[SpanH
             groups.append(group := [])
         group.append(path)
     trained = (
-        crf.train(words, [_labels(each, group) for each in examples], 2 * len(group) + 1, _DECAY) for group in groups
+        crf.train(words, [word_labels(each, group) for each in examples], 2 * len(group) + 1, _DECAY) for group in groups
     )
     return [SpanHead(group, *parameters) for group, parameters in zip(groups, trained, strict=True)]
 
 
-def _labels(example: AlignedExample, paths: list[FieldPath]) -> Labels:
+def word_labels(example: AlignedExample, paths: list[FieldPath]) -> Labels:
+    """Returns each word's label, for a head that tags `paths`."""
     labels = np.zeros(len(example.passage.words), np.intp)
     for _, node, _, span in example.values:
         words = example.passage.words_in(span) if span and node.path in paths else range(0)

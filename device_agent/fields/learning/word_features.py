@@ -8,6 +8,7 @@ import re
 import zlib
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from device_agent.fields.learning.crf import Matrix
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.passage import Passage
-from device_agent.llama.hidden_states import MAX_TOKENS
+from device_agent.llama.hidden_states import MAX_TOKENS, Lora
 
 HASHED = 2048
 _DEPTHS = (0.2, 0.48)  # the layers for the first and the second reading, as shares of the model's depth
@@ -25,25 +26,46 @@ _CHUNK, _MARGIN = MAX_TOKENS // 2 - 16, 24
 States = NDArray[np.float16]
 
 
-def word_states(model: ModelParts, passage: Passage) -> States:
-    """Returns a row for each word: the mean hidden states of its tokens, in each of the two readings."""
-    reader, codec = model.engine.hidden_states, model.codec
-    layers = [int(depth * reader.layers) for depth in _DEPTHS]
-    bos = model.engine.tokenizer.bos
+class TokenRun(NamedTuple):
+    """What the model reads in one pass. `first` and `second` are where each reading has the run's share of the text."""
+
+    tokens: list[int]
+    first: slice
+    second: slice
+
+
+def state_layers(layers: int) -> list[int]:
+    """Returns the layers whose output describes a word, in the first and in the second reading."""
+    return [int(depth * layers) for depth in _DEPTHS]
+
+
+def token_runs(model: ModelParts, passage: Passage) -> tuple[list[TokenRun], list[range]]:
+    """Returns the runs that cover a text, and for each word its tokens, counted through the runs' shares in turn."""
+    codec, bos = model.codec, model.engine.tokenizer.bos
     opening = [*([bos.token] if bos and model.engine.tokenizer.adds_bos else []), *codec.tokenize(b"Text:")]
     # A byte that the vocabulary lacks ends `tokenize`. The words after it get the last state.
-    between, tokens, rows = codec.tokenize(b"\nText:"), codec.tokenize(f" {passage.text}".encode()), []
+    between, tokens, runs = codec.tokenize(b"\nText:"), codec.tokenize(f" {passage.text}".encode()), []
     for start in range(0, len(tokens), _CHUNK - _MARGIN):
         skip = min(start, _MARGIN)
         chunk = tokens[start - skip : start + _CHUNK - _MARGIN]
-        first, second = reader.read([*opening, *chunk, *between, *chunk], layers)
-        rows.append(np.hstack([first[len(opening) :][: len(chunk)], second[-len(chunk) :]])[skip:])
-    states = np.vstack(rows)
+        run = [*opening, *chunk, *between, *chunk]
+        first = slice(len(opening) + skip, len(opening) + len(chunk))
+        runs.append(TokenRun(run, first, slice(len(run) - len(chunk) + skip, len(run))))
     ends = np.cumsum([len(codec.bytes_of(token)) for token in tokens]) - 1
     offsets = np.array([0, *accumulate(len(character.encode()) for character in passage.text)])
     spans = offsets[np.array(passage.words)]
     firsts, lasts = (np.minimum(np.searchsorted(ends, each), len(ends) - 1) for each in (spans[:, 0] + 1, spans[:, 1]))
-    means = [states[first : last + 1].mean(0) for first, last in zip(firsts, lasts, strict=True)]
+    return runs, [range(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]
+
+
+def word_states(model: ModelParts, passage: Passage, lora: Lora | None = None) -> States:
+    """Returns a row for each word: the mean hidden states of its tokens, in each of the two readings."""
+    reader, (runs, words), rows = model.engine.hidden_states, token_runs(model, passage), []
+    for run in runs:
+        first, second = reader.read(run.tokens, state_layers(reader.layers), lora)
+        rows.append(np.hstack([first[run.first], second[run.second]]))
+    states = np.vstack(rows)
+    means = [states[word.start : word.stop].mean(0) for word in words]
     return np.asarray(np.clip(np.nan_to_num(np.stack(means)), -6e4, 6e4), np.float16)
 
 
@@ -58,9 +80,12 @@ class WordScale:
         """Returns a row for each word."""
         halves = ((states - self.mean) / self.spread).reshape(len(states), 2, -1)
         halves /= np.linalg.norm(halves, axis=2, keepdims=True) * np.sqrt(2) + 1e-6
-        own = halves.reshape(len(states), -1)
-        bias = np.full((len(states), 1), _BIAS)
-        return np.hstack([own, _SPELLING * _spellings(passage), bias], dtype=np.float32)
+        return np.hstack([halves.reshape(len(states), -1), spelling_features(passage)], dtype=np.float32)
+
+
+def spelling_features(passage: Passage) -> Matrix:
+    """Returns the part of each word's vector that needs no model."""
+    return np.hstack([_SPELLING * _spellings(passage), np.full((len(passage.words), 1), _BIAS)], dtype=np.float32)
 
 
 def _spellings(passage: Passage) -> Matrix:
