@@ -4,7 +4,7 @@ Documents and schemas are sent as JSON text, so that no reader on the way change
 """
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Raw, Struct
 
@@ -159,7 +159,7 @@ class ReviewRequest(Struct, forbid_unknown_fields=True):
     """A reviewer's verdict. With `accept`, a `document` takes the place of the reported one."""
 
     verdict: CaseVerdict
-    document: Raw = Raw()
+    document: Any = None
 
 
 class ReviewSummary(Struct):

@@ -2,7 +2,7 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 from sqlalchemy import delete, func, insert, select, update
@@ -108,6 +108,15 @@ async def list_all(session: AsyncSession, name: str, use: LabelUse, after: int, 
     query = select(LabelledText).where(LabelledText.schema_id == schema.id, LabelledText.use == use)
     rows, cursor = await fetch_page(session, query, LabelledText.id, after, limit)
     return Page([_describe(row) for row in rows], cursor)
+
+
+async def matching(
+    session: AsyncSession, schema_id: int, uses: Collection[LabelUse], is_wanted: Callable[[str], bool]
+) -> list[int]:
+    """Returns the ids of the texts for which `is_wanted` is true."""
+    query = select(LabelledText.id, LabelledText.line).where(LabelledText.schema_id == schema_id)
+    rows = (await session.execute(query.where(LabelledText.use.in_(uses)))).all()
+    return await asyncio.to_thread(lambda: [row.id for row in rows if is_wanted(read_line(row.line).text)])
 
 
 async def read_drafts(session: AsyncSession, schema_id: int) -> list[Example]:

@@ -5,13 +5,23 @@ from typing import cast
 
 import msgspec
 
+from maskwire.extraction_tasks import ExtractedField, Extraction
 from maskwire.jsontools import jsontext
-from maskwire.labels.examples import Example
+from maskwire.jsontools.pointers import leaves, value_at
+from maskwire.labels.examples import Example, stated
 from maskwire.protocol.definitions import sha256_hex
-from maskwire.resources.uplink import CaseKind, CaseState, ReportedCase, ReviewCaseInfo
+from maskwire.resources.uplink import CaseField, CaseKind, CaseState, ReportedCase, ReviewCaseInfo
 from registry.db.tables.uplink import ReviewCase
 
 DELETED = "deleted"
+
+_REASONS = {
+    "uncertain": "the model was not sure",
+    "not_allowed": "the schema does not allow this value",
+    "not_stated": "the model found no value, and the schema needs one",
+    "not_granted": "the guard stopped this value, because the call had no grant for it",
+    "unconfirmed": "the guard held this call, because it followed untrusted text, which is not shown here",
+}
 
 
 def text_hash(text: str) -> str:
@@ -32,6 +42,23 @@ def report_of(row: ReviewCase) -> ReportedCase:
 def example_of(row: ReviewCase) -> Example:
     case = report_of(row)
     return Example(case.text, jsontext.loads(row.label or row.document), case.reference_time, f"case {row.id}")
+
+
+def is_mended(row: ReviewCase) -> bool:
+    return bool(stated(example_of(row).document) != stated(jsontext.loads(row.document)))
+
+
+def extraction_of(row: ReviewCase) -> Extraction:
+    """Returns the case as the editor takes it. What the device said of a value holds until a reviewer changes it."""
+    case, reported, fields = report_of(row), jsontext.loads(row.document), {}
+    values = dict(leaves(example_of(row).document))
+    for pointer, value in (dict.fromkeys([] if row.label else case.fields) | values).items():
+        known = case.fields.get(pointer) if value == value_at(reported, pointer) else None
+        span, confidence, reason, guess = msgspec.structs.astuple(known or CaseField())
+        message = _REASONS.get(reason, f"flagged: {reason}".replace("_", " ")) if reason else ""
+        message = message if guess is None else f"the model had {'no value' if guess == 'null' else guess}"
+        fields[pointer] = ExtractedField(jsontext.dumps(value), span, confidence, bool(reason), message)
+    return Extraction(fields, mentions=case.mentions)
 
 
 def describe(row: ReviewCase) -> ReviewCaseInfo:

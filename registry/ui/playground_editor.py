@@ -17,6 +17,7 @@ from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import join_pointer, split_pointer
 from maskwire.labels.examples import stated
 from registry.errors import InvalidRequestError
+from registry.ui.forms import FormFields
 
 MAX_ROWS = 900
 
@@ -97,6 +98,13 @@ class PlaygroundEditor:
             self.extraction.fields[row.pointer] = ExtractedField(touched[0][2], touched[0][:2])
         else:
             self._set(row, selected.strip(), span)
+
+    def apply_button(self, form: FormFields) -> None:
+        """Does what the button that sent the form asks for: to use the selection, or to add an item."""
+        if form["select"]:
+            self.apply_selection(form.number("select"), form.number("selection_start"), form.number("selection_end"))
+        if form["add"]:
+            self.add(form["add"])
 
     def add(self, pointer: str) -> None:
         self.extraction.fields.setdefault(pointer, _NOT_STATED)
