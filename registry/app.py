@@ -22,6 +22,7 @@ from registry.api.team_guard import with_team_reset
 from registry.api.token_guard import StrictRequest, actor_of
 from registry.auth.oidc import SignInProvider
 from registry.db.database import Database
+from registry.models.storage import open_storage
 from registry.schemas.version_cache import VersionCache
 from registry.ui import router as ui
 from registry.uplink import results
@@ -68,7 +69,11 @@ def create_app(database: Database, broker_url: str) -> Litestar:
         operation_id_creator=lambda handler, method, path: handler.handler_name,
     )
     state = {"database": database, "broker_url": broker_url, "sign_in_provider": SignInProvider.from_settings()}
-    state |= {"version_cache": VersionCache(database), "endpoints": Endpoints()}
+    state |= {
+        "version_cache": VersionCache(database),
+        "endpoints": Endpoints(),
+        "model_storage": open_storage(database),
+    }
     return EscapedPathApp(
         # Litestar needs all the methods of one path in one router.
         [health, Router("/", route_handlers=handlers_in(routes)), *ui.routers()],

@@ -7,6 +7,7 @@ needs only its own. An empty variable counts as unset. A wrong or missing one ra
 import base64
 import ipaddress
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -112,6 +113,14 @@ def _http_url(text: str, *, allow_login: bool = False) -> httpx.URL:
     return url
 
 
+def _storage_location(text: str) -> Path | str:
+    if re.fullmatch(r"s3://[^/\s@:?#]+(/[^\s?#]*)?", text := text.strip()):
+        return text
+    if "://" in text:
+        raise ValueError("must be a folder, or s3://BUCKET/PREFIX with its endpoint in AWS_ENDPOINT_URL")
+    return Path(text)
+
+
 def _networks(text: str) -> list[str]:
     try:
         return [str(ipaddress.ip_network(name)) for name in text.replace(",", " ").split()]
@@ -189,6 +198,9 @@ class ServerSettings:
     device_mqtt_url = _optional(_broker_url, "the broker as devices reach it")
     mqtt_tls = Variable(_one_of("required", "optional"), "required", "optional to allow mqtt:// beyond loopback")
     http_tls = _optional(str, "optional to allow http:// beyond loopback")  # `plain_http_problem` reads it
+
+    # The API and the worker
+    model_storage = _optional(_storage_location, "the folder or the s3://BUCKET/PREFIX that holds model files")
 
     # The API
     port = _number(8470, 1, 65_535, "the port of the API and the admin UI")

@@ -118,6 +118,18 @@ class DeviceSchema(Struct):
     transferred: int | None
 
 
+class DeviceModel(Struct):
+    """The model that a device runs in one role, and the one that it should run. Null is the device's own file.
+
+    While the two differ, `stage` is downloading, checking or waiting, and the device has `received` bytes.
+    """
+
+    name: str | None
+    desired_name: str | None
+    stage: str | None
+    received: int | None
+
+
 class DeviceInfo(Struct):
     """A device and its last report. `copied` is true while several agents run on copies of its store.
 
@@ -146,3 +158,4 @@ class DeviceInfo(Struct):
     copied: bool = False
     team: str | None = None
     pins: list[PinInfo] = []
+    models: dict[str, DeviceModel] = {}

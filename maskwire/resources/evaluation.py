@@ -75,6 +75,7 @@ class ScoreReport(Struct, kw_only=True):
 
     `model` is the file's SHA-256. Both versions are measured on the same `cases` and the same fields: `notes` says
     what was left out, and `examples` counts the cases that were left out because their text is among the examples.
+    A report on a model has one version in `schema`, such as "ticket 1.2.0", and its `baseline` is another model.
     """
 
     model: str
@@ -88,12 +89,14 @@ class ScoreReport(Struct, kw_only=True):
     overall: FieldScore | None = None
     fields: dict[str, FieldScore] = {}
     notes: list[str] = []
+    schema: str | None = None
 
 
 class Evaluation(Struct, kw_only=True):
     """All the scores of a version on the schema's `cases`. `version` is null for a file that is not published.
 
     `warning` is set if no worker with a model is running. `objection` is set if a rollout needs a reason.
+    For a model, `name` is the model's, and `cases` counts those of all the schemas that it is scored on.
     """
 
     name: str

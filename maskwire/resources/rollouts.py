@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from maskwire.protocol.definitions import MAX_LABELS, Label, LabelKey
 from maskwire.resources.evaluation import Evaluation
-from maskwire.resources.vocabularies import BuildInfo
+from maskwire.resources.vocabularies import OWN_MODEL, BuildInfo
 
 MAX_STAGES = 20
 MAX_LABEL_VALUES = 100
@@ -78,6 +78,7 @@ class RolloutRequest(Struct, forbid_unknown_fields=True):
 
     `patience_seconds` is how long after the soak time a gate may stay inconclusive before the rollout pauses.
     `follows` is the id of a finished rollout of this version. The new one takes its builds, and by default its plan.
+    For a model, `version` is the model's name.
     """
 
     version: str
@@ -235,6 +236,7 @@ class RolloutSummary(Struct):
     """A rollout. `state` is running, paused, done, aborted or rolled_back. `reason` is that of the last decision.
 
     It is for the devices that match `labels`, except those that match one of `excluded`, for which it was rolled back.
+    The rollout of a model has a `role`. A model's name then stands in `name`, and wherever a version would.
     """
 
     id: int
@@ -251,6 +253,12 @@ class RolloutSummary(Struct):
     started_by: str
     started_at: datetime
     ended_at: datetime | None
+    role: str | None
+
+    @property
+    def title(self) -> str:
+        """The subject in words, such as "ticket 1.1.0" or "model granite"."""
+        return f"{'model' if self.role else self.name} {self.version}"
 
 
 class RolloutInfo(RolloutSummary):
@@ -290,7 +298,7 @@ class RecordInfo(Struct):
 
     `state` is pending or offline until the device answers. Then it is applied, failed, or shadow if the device only
     tried the version. It is skipped if the device moved on without an answer. After a rollback, `returned` says whether
-    the device has left the version.
+    the device has left the version. While it downloads a model, `received` counts the bytes that it has.
     """
 
     id: str
@@ -302,6 +310,7 @@ class RecordInfo(Struct):
     returned: bool | None
     sent_at: datetime
     answered_at: datetime | None
+    received: int | None = None
 
 
 class RollbackPreview(Struct):
@@ -318,9 +327,9 @@ class RollbackPreview(Struct):
     warnings: list[str]
 
 
-def describe_returns(returns: dict[str, int], withdrawn: int) -> str:
+def describe_returns(returns: dict[str, int], withdrawn: int, role: str | None = None) -> str:
     """Say where devices go after a rollback, such as "12 to 1.1.0, 3 to no version"."""
-    parts = {**returns, "no version": withdrawn}
+    parts = {**returns, OWN_MODEL if role else "no version": withdrawn}
     return ", ".join(f"{devices:,} to {version}" for version, devices in parts.items() if devices)
 
 
@@ -346,6 +355,7 @@ class Preview(Struct):
     stages: list[StagePreview]
     warnings: list[str]
     evaluation: Evaluation | None = None
+    role: str | None = None
 
 
 class FieldAdvice(Struct):
@@ -372,3 +382,4 @@ class DriftReport(Struct):
     fields: int
     advice: list[FieldAdvice]
     schema: Raw
+    missing: str | None = None

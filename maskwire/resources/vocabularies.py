@@ -1,13 +1,17 @@
-"""API bodies for vocabularies and builds."""
+"""API bodies for vocabularies, their builds, and the models that they come from."""
 
 from datetime import datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from maskwire.protocol.definitions import Label
+from maskwire.protocol.definitions import InvalidNameError, Label, check_name
+from maskwire.resources.common import JobInfo
 
 MAX_VOCABULARY_BYTES = 32 * 1024 * 1024
+MAX_MODELS = 1000
+# What a rollout's pages and commands call the file that a device's operator gave it.
+OWN_MODEL = "their own model"
 
 
 class VocabularyRequest(Struct, forbid_unknown_fields=True):
@@ -43,3 +47,38 @@ class BuildInfo(Struct):
     samples: int | None
     warnings: list[str]
     error: str | None
+
+
+def check_model_name(name: str) -> str:
+    """Returns a valid name unchanged, or raises InvalidNameError. The rule is that for a schema's name."""
+    try:
+        return check_name(name)
+    except InvalidNameError as error:
+        raise InvalidNameError(str(error).replace("is not a schema name", "is not a model's name")) from None
+
+
+class RegisteredModel(Struct):
+    """A model. `size` is in bytes, and `vocabulary` and `base` are fingerprints.
+
+    `devices` counts the devices that run this file, whether a rollout sent it or they were set up with it.
+    """
+
+    name: str
+    role: str
+    sha256: str
+    size: int
+    vocabulary: str | None
+    base: str | None
+    architecture: str
+    quantisation: str
+    added_by: str
+    added_at: datetime
+    devices: int
+
+
+class AddedModel(Struct):
+    """A model that was added, or that was there already. `job` builds every version for its vocabulary."""
+
+    model: RegisteredModel
+    created: bool
+    job: JobInfo

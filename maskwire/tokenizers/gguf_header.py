@@ -26,11 +26,16 @@ _TRUNCATED = "the GGUF file is truncated or damaged"
 
 @dataclass(frozen=True)
 class GGUFHeader:
-    """The metadata of a GGUF file, and its number of tensors. `vectors` has the offset and size of each row of floats."""
+    """The metadata of a GGUF file, and its number of tensors.
+
+    `vectors` has the offset and size of each row of floats.
+    `last_tensor` has the type, the number of weights and the offset of the tensor that comes last in the file.
+    """
 
     metadata: dict[str, Any]
     tensors: int
     vectors: dict[str, tuple[int, int]]
+    last_tensor: tuple[int, int, int]
 
 
 def read_header(path: StrPath) -> GGUFHeader:
@@ -75,7 +80,7 @@ class _HeaderReader:
             key = self._strings(1)[0]
             metadata[key] = self._value()
         # A weight takes at least one bit, which finds a broken download without a table of tensor types.
-        end, vectors = 0, {}
+        end, vectors, last = 0, {}, (0, 0, 0)
         for _ in range(tensors):
             (name,) = self._strings(1)
             (dimensions,) = self._unpack("I")
@@ -83,6 +88,7 @@ class _HeaderReader:
                 raise VocabularyError(_TRUNCATED)
             *shape, kind, offset = self._unpack(f"{dimensions}QIQ")
             end = max(end, offset + math.prod(shape) // 8)
+            last = max(last, (offset, math.prod(shape), kind))
             if dimensions == 1 and kind == _FLOAT_TENSOR:
                 vectors[name] = offset, 4 * shape[0]
         if self._offset + end > len(self._data):
@@ -90,7 +96,8 @@ class _HeaderReader:
         if not isinstance(alignment := metadata.get("general.alignment", 32), int) or alignment < 1:
             raise VocabularyError(_TRUNCATED)
         start = self._offset + -self._offset % alignment
-        return GGUFHeader(metadata, tensors, {name: (start + at, size) for name, (at, size) in vectors.items()})
+        vectors = {name: (start + at, size) for name, (at, size) in vectors.items()}
+        return GGUFHeader(metadata, tensors, vectors, (last[2], last[1], start + last[0]))
 
     def _value(self) -> Any:
         (kind,) = self._unpack("I")

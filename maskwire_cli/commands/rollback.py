@@ -18,7 +18,9 @@ from maskwire_cli.render.rollouts import describe_rollback
 
 @click.command("rollback")
 @click.argument("name")
-@click.option("--to", metavar="VERSION", help="The version to return to. Default: what each device had before.")
+@click.option(
+    "--to", metavar="VERSION", help="The version or model to return to. Default: what each device had before."
+)
 @label_option
 @major_option
 @click.option("--withdraw", is_flag=True, help="Undo even the only rollout, which removes the schema from devices.")
@@ -35,7 +37,7 @@ def command(
     reason: str,
     as_json: bool,
 ) -> None:
-    """Undo the newest rollout of the schema NAME, for all its devices or for those with --label."""
+    """Undo the newest rollout of the schema or model NAME, for all its devices or for those with --label."""
     client, selector = connect(), parse_selector(labels)
     if preview:
         found = client.preview_rollback(name, RollbackRequest(to, major, selector, withdraw=withdraw))

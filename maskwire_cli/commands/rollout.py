@@ -50,9 +50,7 @@ reason_option = click.option("--reason", default="", help="A reason to record in
 _choice_option = click.option(
     "--label", "labels", multiple=True, metavar="KEY=VALUE", help="Choose the rollout that is for this label."
 )
-_wait_option = click.option(
-    "--wait", is_flag=True, help="Wait until it ends or pauses. Exit with 1 unless it succeeds."
-)
+wait_option = click.option("--wait", is_flag=True, help="Wait until it ends or pauses. Exit with 1 unless it succeeds.")
 
 
 def _gates(texts: tuple[str, ...]) -> Gates | None:
@@ -70,7 +68,8 @@ def _gates(texts: tuple[str, ...]) -> Gates | None:
         raise MaskwireError(f"--gate is out of range: {error}") from error
 
 
-def _plan_options(function: _Command) -> _Command:
+def plan_options(function: _Command) -> _Command:
+    """Adds the options that `rollout_request` takes, and --json."""
     for option in (
         output.json_option,
         click.option("--gate", "gates", multiple=True, metavar="NAME=LIMIT", help="A gate's limit, as in budget=5%."),
@@ -90,7 +89,7 @@ def _plan_options(function: _Command) -> _Command:
     return function
 
 
-def _request(
+def rollout_request(
     version: str,
     everyone: bool,
     labels: tuple[str, ...],
@@ -101,6 +100,7 @@ def _request(
     reason: str,
     follows: int | None = None,
 ) -> RolloutRequest:
+    """Turns the options of `plan_options` into a request."""
     selector = parse_selector(labels)
     return RolloutRequest(version, everyone, selector, stages, soak, patience, _gates(gates), follows, reason.strip())
 
@@ -113,35 +113,35 @@ def command() -> None:
 @command.command()
 @click.argument("name")
 @click.argument("version")
-@_plan_options
-@_wait_option
+@plan_options
+@wait_option
 def start(name: str, wait: bool, as_json: bool, **plan: Any) -> None:
     """Roll out VERSION of the schema NAME. The rollout advances or rolls back automatically."""
-    _start(connect(), name, _request(**plan), wait, as_json)
+    start_and_show(connect(), name, rollout_request(**plan), wait, as_json)
 
 
 @command.command("next")
 @click.argument("name")
 @click.option("--from", "source", multiple=True, metavar="KEY=VALUE", help="Follow the rollout to this label.")
 @major_option
-@_plan_options
-@_wait_option
+@plan_options
+@wait_option
 def to_next(name: str, source: tuple[str, ...], major: int | None, wait: bool, as_json: bool, **plan: Any) -> None:
     """Send the version of the newest rollout of NAME to the devices with --label, with the same builds and stages."""
     client = connect()
     if not plan["labels"]:
         raise MaskwireError("name the next devices with --label, such as --label env=production")
     earlier = _newest(client, name, major, source)
-    _start(client, name, _request(earlier.version, **plan, follows=earlier.id), wait, as_json)
+    start_and_show(client, name, rollout_request(earlier.version, **plan, follows=earlier.id), wait, as_json)
 
 
 @command.command()
 @click.argument("name")
 @click.argument("version")
-@_plan_options
+@plan_options
 def preview(name: str, as_json: bool, **plan: Any) -> None:
     """Show which devices each stage would reach, and change nothing."""
-    found = connect().preview_rollout(name, _request(**plan))
+    found = connect().preview_rollout(name, rollout_request(**plan))
     output.print_result(as_json, found, describe_preview(found))
 
 
@@ -149,10 +149,10 @@ def preview(name: str, as_json: bool, **plan: Any) -> None:
 @click.argument("name")
 @major_option
 @_choice_option
-@_wait_option
+@wait_option
 @output.json_option
 def status(name: str, major: int | None, labels: tuple[str, ...], wait: bool, as_json: bool) -> None:
-    """Show the newest rollout of the schema NAME."""
+    """Show the newest rollout of the schema or the model NAME."""
     client = connect()
     _show_or_follow(client, client.rollout_by_id(_newest(client, name, major, labels).id), wait, as_json)
 
@@ -254,9 +254,10 @@ def print_warnings(info: RolloutInfo) -> None:
         output.progress(f"warning: {warning}")
 
 
-def _start(client: Client, name: str, request: RolloutRequest, wait: bool, as_json: bool) -> None:
+def start_and_show(client: Client, name: str, request: RolloutRequest, wait: bool, as_json: bool) -> None:
+    """Starts a rollout, and prints it at once or, with `wait`, when it has ended or paused."""
     started = client.roll_out(name, request)
-    if (reason := client.version(name, started.version).deprecation) is not None:
+    if not started.role and (reason := client.version(name, started.version).deprecation) is not None:
         output.progress(f"warning: {name} {started.version} is deprecated: {reason}")
     if as_json or wait:
         print_warnings(started)

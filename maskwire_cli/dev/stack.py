@@ -31,13 +31,22 @@ from registry.errors import SetupError, UnauthenticatedError
 from registry.fleet import enrolment
 from registry.gateway.handlers import Gateway
 from registry.gateway.service import GatewayService
+from registry.models.storage import EMBEDDED_FOLDER
 from registry.pki import keys
 from registry.settings import ServerSettings, settings
 
 HOST = "127.0.0.1"
 DEFAULT_MQTT_PORT = 8471
 HEARTBEAT_SECONDS = 5
-_FILES = ("dev.json", "env", "registry.db", "registry.db-journal", "registry.db-shm", "registry.db-wal")
+_FILES = (
+    "dev.json",
+    "env",
+    "registry.db",
+    "registry.db-journal",
+    "registry.db-shm",
+    "registry.db-wal",
+    EMBEDDED_FOLDER,
+)
 
 log = logging.getLogger(__name__)
 

@@ -16,6 +16,7 @@ from maskwire.resources.rollouts import (
     describe_returns,
     describe_selector,
 )
+from maskwire.resources.vocabularies import OWN_MODEL
 from maskwire_cli.render.jobs import describe_build
 from maskwire_cli.render.scores import describe_evaluation
 from maskwire_cli.render.tables import format_table
@@ -30,9 +31,11 @@ def describe_rollout(info: RolloutInfo) -> str:
     state = info.state.replace("_", " ")
     if info.state == "rolled_back" and info.current_version and len(info.returns) + bool(info.withdrawn) <= 1:
         state += f" to {info.current_version}"
+    elif info.state == "rolled_back" and info.role and info.withdrawn and not info.returns:
+        state += f" to {OWN_MODEL}"
     elif info.staged and info.ended_at is None:
         state += f" in stage {info.stage} of {info.stage_count}"
-    lines = [f"{info.name} {info.version}: {state}"]
+    lines = [f"{info.title}: {state}"]
     if info.labels:
         lines.append(f"for devices with {describe_selector(info.labels)}")
     lines += [f"rolled back for devices with {describe_selector(each)}" for each in info.excluded]
@@ -56,7 +59,7 @@ def describe_rollout(info: RolloutInfo) -> str:
 def describe_title(rollout: RolloutSummary) -> str:
     """Names a rollout, such as "ticket 1.1.0 for site=rome"."""
     whom = f" for {describe_selector(rollout.labels)}" if rollout.labels else ""
-    return f"{rollout.name} {rollout.version}{whom}"
+    return rollout.title + whom
 
 
 def describe_records(records: Sequence[RecordInfo]) -> str:
@@ -66,7 +69,7 @@ def describe_records(records: Sequence[RecordInfo]) -> str:
         (
             each.id[:12],
             each.name,
-            each.state + returned[each.returned],
+            each.state + returned[each.returned] + (f", has {each.received / 2**20:,.0f} MiB" if each.received else ""),
             each.previous_version or "-",
             each.running_version or "-",
             each.error or "",
@@ -80,14 +83,15 @@ def describe_rollback(preview: RollbackPreview) -> str:
     """Describes what a rollback would do."""
     whom = f", on devices with {describe_selector(preview.labels)}" if preview.labels else ""
     lines = [f"would undo {' and '.join(map(describe_title, preview.rollouts))}{whom}"]
-    lines.append(f"devices that would change: {describe_returns(preview.returns, preview.withdrawn) or 'none'}")
+    returns = describe_returns(preview.returns, preview.withdrawn, preview.rollouts[0].role)
+    lines.append(f"devices that would change: {returns or 'none'}")
     return "\n  ".join([*lines, *(f"warning: {warning}" for warning in preview.warnings)])
 
 
 def describe_preview(preview: Preview) -> str:
     """Describes which devices each stage of a planned rollout would reach."""
     left_out = ", ".join(f"{count:,} {why}" for why, count in preview.left_out.items())
-    lines = [f"{preview.name} {preview.version} can go to {_devices(preview.audience)}"]
+    lines = [f"{'model' if preview.role else preview.name} {preview.version} can go to {_devices(preview.audience)}"]
     lines += [f"left out: {left_out}"] if left_out else []
     width = max(len(stage.title) for stage in preview.stages)
     for stage in preview.stages:
@@ -122,7 +126,7 @@ def _progress(info: RolloutInfo) -> list[str]:
         lines = [", ".join([loaded, *_not_applied(answers), *others])]
         lines += [f"{info.running:,} still run it"] if has_moved_on else []
     if info.returns or info.withdrawn:
-        lines.append(f"returning: {describe_returns(info.returns, info.withdrawn)}")
+        lines.append(f"returning: {describe_returns(info.returns, info.withdrawn, info.role)}")
     if answers.failed or info.devices.failed:
         lines.append(f"to see the errors, run 'maskwire rollout devices {info.name}'")
     return lines

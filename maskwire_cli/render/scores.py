@@ -38,9 +38,14 @@ def describe_evaluation(evaluation: Evaluation | None, *, by_field: bool = False
         return []
     lines = [f"No score: {evaluation.warning}"] if evaluation.warning and not evaluation.scores else []
     for report in evaluation.scores:
-        lines.append(printable(f"Score with {report.model_name}: {report.summary}"))
+        lines.append(
+            printable(
+                f"Score {f'of {report.schema} ' if report.schema else ''}with {report.model_name}: {report.summary}"
+            )
+        )
+        title = report.model_name if report.schema else evaluation.version or "this file"
         if by_field and report.overall and report.fields:
-            lines += (f"  {line}" for line in _table(evaluation.version or "this file", report).split("\n"))
+            lines += (f"  {line}" for line in _table(title, report).split("\n"))
         lines += (f"  {printable(note)}" for note in report.notes)
     if evaluation.warning and any(report.state != "ready" for report in evaluation.scores):
         lines.append(f"  {evaluation.warning}")

@@ -1,6 +1,6 @@
 """Limits a request to its caller's team. The guards of all routes and pages call `enter_team`.
 
-A team's caller can use a route only if its path names a schema, a device, a rollout or a job, or if the route is
+A team's caller can use a route only if its path names a schema, a model, a device, a rollout or a job, or if it is
 listed here. Any other route, such as /metrics, is refused. `registry.db.team_rows` then hides other teams' rows.
 """
 
@@ -12,13 +12,13 @@ from registry.auth import teams
 from registry.db.team_rows import acting_for, limit_request_to
 from registry.errors import ForbiddenError
 
-_SCHEMA_PARAMETER = re.compile(r"/(?:schemas|debugger|playground)/\{(name)\}|\{(subject)\}")
+_SCHEMA_PARAMETER = re.compile(r"/(?:schemas|models|debugger|playground)/\{(name)\}|\{(subject)\}")
 _ROW_PARAMETER = re.compile(r"\{(device|rollout|rollout_id|job_id|schema_id)\}")
 # List a path only if all that it shows comes from the database, and all that it creates goes through `teams`.
 _LIMITED_PATHS = {
     *("/v1/schemas", "/v1/rollouts", "/v1/devices", "/v1/results", "/v1/vocabularies", "/v1/blobs/{sha256}"),
     *("/v1/tokens", "/v1/tokens/{name}", "/v1/audit", "/v1/enrolment-tokens", "/v1/enrolment-tokens/revocations"),
-    *("/v1/enrolments", "/v1/starters", "/v1/parcels"),
+    *("/v1/enrolments", "/v1/starters", "/v1/parcels", "/v1/models", "/v1/model-files/{sha256}", "/ui/models"),
     *("/confluent", "/confluent/schemas", "/confluent/schemas/types", "/confluent/subjects"),
     *("/confluent/config", "/confluent/mode"),
     *("/ui", "/ui/{rest}", "/ui/schemas", "/ui/publish", "/ui/checks", "/ui/builds", "/ui/debugger", "/ui/playground"),

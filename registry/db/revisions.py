@@ -8,6 +8,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from registry.db.tables.fleet import FleetRevision
+from registry.db.tables.models import StoredModel
 from registry.db.tables.schemas import Schema
 from registry.db.team_rows import acting_team
 
@@ -20,7 +21,8 @@ async def awaited(session: AsyncSession) -> int:
     """Return the revision below which a device is shown as behind. Another team's rollouts do not raise it."""
     if acting_team() is None:
         return await current(session)
-    return await session.scalar(select(func.max(Schema.deployed_revision))) or 1
+    latest = (select(func.max(kind.deployed_revision)).scalar_subquery() for kind in (Schema, StoredModel))
+    return max(each or 1 for each in (await session.execute(select(*latest))).one())
 
 
 async def lock(session: AsyncSession) -> None:

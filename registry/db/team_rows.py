@@ -81,13 +81,19 @@ def _own_audit_entries(entry: Any) -> ColumnElement[bool]:
     return or_(entry.team == _TEAM, _is_owned(entry.subject) & ~entry.action.startswith("token."))
 
 
+def _own_rollouts(rollout: Any) -> ColumnElement[bool]:
+    schemas, models = (Base.metadata.tables[name].c.id for name in ("schemas", "models"))
+    return _is_visible(rollout.schema_id, schemas) | _is_visible(rollout.model_id, models)
+
+
 def _own_pins(pin: Any) -> ColumnElement[bool]:
     schemas, devices = (Base.metadata.tables[name].c.id for name in ("schemas", "devices"))
     return _is_visible(pin.schema_id, schemas) & or_(pin.device.is_(None), _is_visible(pin.device, devices))
 
 
 _OWN_ROWS: dict[str, Callable[[Any], ColumnElement[bool]]] = {
-    "schemas": lambda row: _is_owned(row.name),
+    **dict.fromkeys(("schemas", "models"), lambda row: _is_owned(row.name)),
+    "rollouts": _own_rollouts,
     "devices": lambda row: row.labels[TEAM_LABEL].as_string() == _TEAM,
     "audit_log": _own_audit_entries,
     "pins": _own_pins,

@@ -20,6 +20,7 @@ from maskwire.extraction_tasks import Extraction
 from registry.db.database import Database
 from registry.db.tables.base import now
 from registry.db.tables.evaluation import PlaygroundRequest
+from registry.db.tables.schemas import Version
 from registry.errors import ConflictError, InvalidRequestError, QuotaExceededError
 from registry.evaluation import model_workers
 
@@ -52,7 +53,8 @@ async def submit(database: Database, version_id: int, text: str, reference_time:
     if len(text) > MAX_TEXT_CHARS:
         raise InvalidRequestError(f"the text has {len(text):,} characters; the playground takes {MAX_TEXT_CHARS:,}")
     async with database.write() as session:
-        if not (workers := await model_workers.running(session)):
+        schema_id = (await session.get_one(Version, version_id)).schema_id
+        if not (workers := await model_workers.running(session, schema_id)):
             raise ConflictError(f"no worker with a model is running: {model_workers.HOW_TO_START}")
         worker = model_workers.choose(workers, version_id).public_key
         waiting = select(func.count()).where(PlaygroundRequest.worker == worker, PlaygroundRequest.answer.is_(None))
@@ -85,7 +87,7 @@ async def wait(database: Database, ticket: str, seconds: float) -> PlaygroundSta
                 raise ConflictError(_LOST) from None
             await session.execute(delete(PlaygroundRequest).where(own))
             return PlaygroundStatus(msgspec.msgpack.decode(plain, type=Extraction))
-        if row is None or row.worker not in [each.public_key for each in await model_workers.running(session)]:
+        if row is None or row.worker not in [each.public_key for each in await model_workers.live(session)]:
             raise ConflictError(_LOST)
         await session.execute(update(PlaygroundRequest).where(own).values(awaited_at=now()))
         return PlaygroundStatus(None, row.progress or "waiting for the worker")

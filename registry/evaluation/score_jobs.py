@@ -1,4 +1,4 @@
-"""The queue of score jobs. A job belongs to a model file, so only a worker that has that file takes it."""
+"""The queue of score jobs. A job belongs to a model file, so only a worker that can get that file takes it."""
 
 from collections.abc import Collection, Sequence
 from datetime import timedelta
@@ -17,9 +17,11 @@ from maskwire.versioning.submission import SubmittedSchema
 from registry.db.database import insert_if_new
 from registry.db.tables.base import now
 from registry.db.tables.evaluation import LabelledText, LabelUse, ModelWorker, Prediction, ScoreJob
+from registry.db.tables.models import StoredModel
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import NotFoundError
 from registry.evaluation import model_workers
+from registry.models import entries
 from registry.schemas import examples, references, usage, versions
 
 MAX_UNPUBLISHED = 10
@@ -112,7 +114,7 @@ async def queue_checked(
     files = {kind: file.data for kind, file in prepared.files.items()}
     await _queue(session, schema.id, [sha256], msgspec.msgpack.encode(SchemaWithExamples(sha256, text, files)))
     await queue_versions(session, schema, [report.previous], with_previous=False)
-    kept = MAX_UNPUBLISHED * len(await model_workers.models(session))
+    kept = MAX_UNPUBLISHED * len(await model_workers.models(session, schema.id))
     checked = select(ScoreJob.id).where(ScoreJob.schema_id == schema.id, ScoreJob.unpublished.is_not(None))
     oldest = (await session.scalars(checked.order_by(ScoreJob.queued_at.desc()).offset(kept))).all()
     await session.execute(delete(ScoreJob).where(ScoreJob.id.in_(oldest)))
@@ -129,19 +131,21 @@ async def drop_unused(session: AsyncSession) -> None:
     await session.execute(delete(ScoreJob).where(*old))
 
 
-async def renew(session: AsyncSession, schema: Schema, model: str, release: str) -> None:
+async def renew(session: AsyncSession, schema: Schema, models: Collection[str], release: str) -> None:
     """Queues a schema for a worker that has started. Another release may extract other values, so its scores go."""
     await lock(session, schema.id)
-    outdated = ScoreJob.schema_id == schema.id, ScoreJob.model == model, ScoreJob.release != release
+    outdated = ScoreJob.schema_id == schema.id, ScoreJob.model.in_(models), ScoreJob.release != release
     await session.execute(delete(ScoreJob).where(*outdated))
     await queue_current(session, schema)
 
 
-async def claim(session: AsyncSession, worker: str, model: str, release: str) -> ScoreJob | None:
+async def claim(session: AsyncSession, worker: str, model: str, release: str, *, fetches: bool) -> ScoreJob | None:
     """Takes the job that has waited longest, among those that no other running worker has."""
     others = select(ModelWorker.public_key).where(ModelWorker.live_until > now(), ModelWorker.public_key != worker)
     is_free = ScoreJob.worker.is_(None) | ScoreJob.worker.not_in(others)
-    query = select(ScoreJob).where(ScoreJob.pending, ScoreJob.model == model, is_free)
+    registered = select(StoredModel.sha256).where(entries.IS_LIVE)
+    has_file = (ScoreJob.model == model) | ScoreJob.model.in_(registered if fetches else ())
+    query = select(ScoreJob).where(ScoreJob.pending, has_file, is_free)
     first = query.order_by(ScoreJob.queued_at, ScoreJob.id).limit(1).with_for_update(skip_locked=True, key_share=True)
     if job := await session.scalar(first):
         job.worker, job.release = worker, release
@@ -191,7 +195,14 @@ async def has_cases(session: AsyncSession, schema_id: int) -> bool:
 
 
 async def _queue(session: AsyncSession, schema_id: int, hashes: Sequence[str], file: bytes | None = None) -> None:
-    for model in await model_workers.models(session):
+    await queue_on(session, schema_id, hashes, await model_workers.models(session, schema_id), file)
+
+
+async def queue_on(
+    session: AsyncSession, schema_id: int, hashes: Sequence[str], models: Collection[str], file: bytes | None = None
+) -> None:
+    """Queues each of a schema's versions, by its hash, on each model. The caller holds the schema's lock."""
+    for model in models:
         for sha256 in hashes:
             key = {"schema_id": schema_id, "sha256": sha256, "model": model}
             await insert_if_new(session, ScoreJob, **key, pending=True, queued_at=now())

@@ -13,12 +13,13 @@ from msgspec.structs import astuple
 from sqlalchemy import ColumnElement, Select, Table, bindparam, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession
 
-from maskwire.protocol.messages import Problem
+from maskwire.protocol.messages import ModelProgress, Problem
 from registry.db import changed_rows
 from registry.db.changed_rows import KeyedRows, is_among
 from registry.db.clock import database_now
 from registry.db.tables.base import Base
 from registry.db.tables.fleet import Deployment, Device, LaterUsage, Presence
+from registry.db.tables.models import subject_of
 from registry.db.tables.rollouts import RolloutRecord
 from registry.fleet import records
 from registry.fleet.records import DeploymentRow, RecordRow
@@ -31,6 +32,7 @@ _DEVICES, _PRESENCE, _LATER_USAGE, _DEPLOYMENTS, _RECORDS = (
 
 class _ReportedProblems(Struct):
     problems: tuple[Problem, ...] = ()
+    model_progress: dict[str, ModelProgress] = {}
 
 
 class DeviceRow(Struct, eq=False):
@@ -209,5 +211,7 @@ async def _devices(connection: AsyncConnection, query: Select[*tuple[Any, ...]])
 
 def _progress(device: DeviceRow) -> tuple[int, int, tuple[Problem, ...]]:
     """Returns what the records depend on, besides the deployments. A heartbeat that changes none of it skips them."""
-    problems = msgspec.json.decode(device.report, type=_ReportedProblems).problems if device.report else ()
-    return device.sequence, device.reported_sequence, problems
+    report = msgspec.json.decode(device.report or b"{}", type=_ReportedProblems)
+    errors = {subject_of(role): each.error for role, each in report.model_progress.items() if each.error}
+    of_models = (Problem(error.code, error.detail, name) for name, error in errors.items())
+    return device.sequence, device.reported_sequence, (*report.problems, *of_models)

@@ -9,10 +9,10 @@ from sqlalchemy import ColumnElement, delete, exists, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import MAX_LABELS, check_device
-from maskwire.protocol.messages import DesiredState, EnrolmentRequest, Report, Usage
+from maskwire.protocol.messages import DesiredState, EnrolmentRequest, Problem, Report, Usage
 from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.common import Page
-from maskwire.resources.devices import DeviceInfo, DeviceSchema
+from maskwire.resources.devices import DeviceInfo, DeviceModel, DeviceSchema
 from maskwire.resources.labels import parse_selector
 from maskwire.resources.rollouts import PinInfo
 from registry.auth import audit, teams
@@ -22,6 +22,7 @@ from registry.db.database import fetch_page
 from registry.db.tables.base import now
 from registry.db.tables.enrolment import CertificateIssuer, DeviceAdmission
 from registry.db.tables.fleet import Deployment, Device
+from registry.db.tables.models import role_of
 from registry.db.team_rows import acting_team
 from registry.errors import ConflictError, ForbiddenError, InvalidRequestError, NotFoundError
 from registry.fleet import device_pins
@@ -192,11 +193,22 @@ def _info(device: Device, revision: int, pins: list[PinInfo], at: datetime) -> D
     problems = [*(report.problems if report else ()), *(state.lacking if state else ())]
     deployments = sorted(device.deployments.values(), key=lambda row: row.name)
     acknowledged = device.planned_revision >= revision and device.reported_sequence == device.sequence
+    acknowledged &= not any(row.withdrawn and role_of(row.name) for row in deployments)
     labels, usage = dict(sorted(device.labels.items())), list(report.usage) if report else []
     schemas = {
         row.name: DeviceSchema(row.version, row.sha256, row.desired_version, row.arrival, row.transferred)
         for row in deployments
+        if not role_of(row.name)
     }
+    models = {
+        role: DeviceModel(
+            row.version, row.desired_version or (None if row.withdrawn else row.version), row.arrival, row.transferred
+        )
+        for row in deployments
+        if (role := role_of(row.name))
+    }
+    for progress in report.model_progress.values() if report else ():
+        problems += [Problem(f"model_{progress.error.code}"[:32], progress.error.detail)] if progress.error else []
     if device.revoked_at and report:
         # It has no deployments any more, but goes on running what it had.
         for name, each in sorted(report.schemas.items()):
@@ -226,6 +238,7 @@ def _info(device: Device, revision: int, pins: list[PinInfo], at: datetime) -> D
         reported_at=device.reported_at,
         accepts=(report or last_message(device)).accepts,
         schemas=schemas,
+        models=models,
         problems=problems,
         refused=(report.refused if report else {}) | {f"from_device_{code}": n for code, n in device.refused.items()},
     )

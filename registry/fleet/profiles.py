@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from maskwire.protocol.messages import Formats, Report
+from registry.db.tables.models import role_of
 
 
 class _UsedSchema(Struct):
@@ -22,8 +23,11 @@ class DeviceProfile(Struct):
     usage: list[_UsedSchema] = []
 
     def use_of(self, name: str) -> int:
-        """Returns 0 if the device has not used the schema, 1 if it has, and 2 if its application counts errors too."""
-        return max((1 + each.counts_errors for each in self.usage if each.schema == name), default=0)
+        """Returns 0 if the device has not used the schema, 1 if it has, and 2 if its application counts errors too.
+
+        Every schema uses a model.
+        """
+        return max((1 + each.counts_errors for each in self.usage if each.schema == name or role_of(name)), default=0)
 
 
 def encode_profile(report: Report) -> bytes:

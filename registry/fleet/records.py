@@ -10,10 +10,23 @@ from datetime import datetime
 from msgspec import Struct
 
 from maskwire.protocol.messages import Problem
+from registry.db.tables.models import role_of
 from registry.db.tables.rollouts import RecordAnswer
 
 # Problems of a whole device that do not keep it from loading a version.
-HARMLESS_PROBLEMS = ("attachment", "broker", "changing_model", "credentials", "model_unreadable", "plain_http")
+HARMLESS_PROBLEMS = (
+    "attachment",
+    "broker",
+    "changing_model",
+    "credentials",
+    "model_damaged",
+    "model_unreadable",
+    "plain_http",
+)
+# A model's download that broke off, and that the device will continue.
+INTERRUPTED = "download"
+# The errors with a model that say nothing about that model.
+_DEVICE_FAULTS = (INTERRUPTED, "lacking", "no_space", "storage")
 
 
 class DeploymentRow(Struct):
@@ -111,6 +124,8 @@ def _problem_with(
     if is_loaded:
         return None
     own = next((each for each in problems if each.schema == record.subject), None)
+    if role_of(record.subject):
+        return own if is_sent and row.arrival else None
     if not is_sent:
         # An agent names the version that failed, so a failure that arrives after the rollback still finds its record.
         return own if own and f"{record.subject} {record.version}:" in own.detail else None
@@ -119,10 +134,14 @@ def _problem_with(
 
 
 def _answer(record: RecordRow, row: DeploymentRow, problem: Problem | None, *, is_loaded: bool, at: datetime) -> None:
-    if problem:
+    is_model = role_of(record.subject) is not None
+    if is_model and record.answer == RecordAnswer.PENDING and row.desired_sha256 == record.sha256:
+        record.arrival, record.transferred = row.arrival, row.transferred
+        record.error, record.device_fault = (problem.detail, True) if problem else (None, False)
+    if problem and not (is_model and problem.code == INTERRUPTED):
         if (record.answer, record.error) != (RecordAnswer.FAILED, problem.detail):
             record.answer, record.error, record.answered_at = RecordAnswer.FAILED, problem.detail, at
-            record.device_fault = problem.schema is None
+            record.device_fault = problem.code in _DEVICE_FAULTS if is_model else problem.schema is None
     elif is_loaded and record.answer != RecordAnswer.APPLIED:
         record.answer, record.error, record.device_fault, record.answered_at = RecordAnswer.APPLIED, None, False, at
         if not record.shadow:

@@ -8,12 +8,16 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from maskwire.protocol import multipart
 from maskwire.protocol.definitions import MAX_INLINE_TOTAL_BYTES, MAX_SENT_BYTES, sha256_hex
 from maskwire.protocol.messages import (
+    AppliedModel,
     Assignment,
     Blob,
     DesiredFile,
     DesiredState,
     FactoryState,
     Formats,
+    ModelProgress,
+    ModelSwitch,
+    OwnModel,
     Problem,
     ProtocolError,
     Release,
@@ -22,10 +26,12 @@ from maskwire.protocol.signing import Envelope
 from maskwire.resources.access import TEAM_LABEL
 from registry.auth.teams import prefix_of
 from registry.db.tables.base import now
+from registry.db.tables.models import role_of, subject_of
 from registry.fleet.batches import DeviceRow
 from registry.fleet.devices import current_state
 from registry.fleet.records import DeploymentRow
 from registry.gateway import paging
+from registry.gateway.model_switches import SwitchPlanner
 from registry.gateway.transfers import TransferPlanner, limit_inline
 from registry.pki.signing_requests import StarterSigningRequest
 from registry.planning import targets
@@ -48,6 +54,13 @@ class _PlanningInput(msgspec.Struct):
     schemas: dict[str, _AppliedSchema] = {}
     held: set[str] = set()
     problems: tuple[Problem, ...] = ()
+    models: dict[str, AppliedModel] = {}
+    own_model: OwnModel | None = None
+    model_progress: dict[str, ModelProgress] = {}
+
+    @property
+    def has_problems(self) -> bool:
+        return bool(self.problems) or any(each.error for each in self.model_progress.values())
 
     @property
     def takes_pages(self) -> bool:
@@ -71,11 +84,12 @@ async def plan(
 ) -> list[DeviceRow]:
     """Updates the devices' desired states, and returns those that changed."""
     recalled = {each.number: (each.labels, names) for each in devices if (names := _recalled(each, catalog))}
-    recalls, planner = await load_recalls(session, catalog, recalled), TransferPlanner(session)
+    recalls = await load_recalls(session, catalog, recalled)
+    planners = TransferPlanner(session), SwitchPlanner(session, catalog)
     return [
         each
         for each in devices
-        if await _plan_one(each, catalog, recalls.get(each.number, {}), planner, heartbeat_seconds, by_file=by_file)
+        if await _plan_one(each, catalog, recalls.get(each.number, {}), *planners, heartbeat_seconds, by_file=by_file)
     ]
 
 
@@ -94,6 +108,7 @@ async def _plan_one(
     catalog: RolloutCatalog,
     recalls: Mapping[str, Recall],
     planner: TransferPlanner,
+    switches: SwitchPlanner,
     heartbeat_seconds: int,
     *,
     by_file: bool,
@@ -101,6 +116,7 @@ async def _plan_one(
     """Updates the device's desired state, and returns whether it changed. It does not while a patch is being made."""
     reported = _planning_input(device)
     running = {name: applied.version for name, applied in reported.schemas.items()}
+    running |= {subject_of(role): applied.name for role, applied in reported.models.items()}
     facts = DeviceFacts(
         device.vocabulary,
         reported.formats,
@@ -116,11 +132,12 @@ async def _plan_one(
     )
     if device.ahead_since is not None and not targets.schemas_kept_after_restore(facts, catalog):
         device.ahead_since = None
-    target = whole = targets.desired_target(facts, catalog)
+    whole = targets.desired_target(facts, catalog)
+    target = whole = await switches.add_switch(whole, facts, reported.models, reported.own_model)
     if reported.takes_pages and not by_file:
         target = paging.next_page(whole, reported.is_applied)
 
-    device.has_problems = bool(reported.problems or target.lacking)
+    device.has_problems = reported.has_problems or bool(target.lacking)
     page = [] if target is whole else [list(target.schemas)]
     digest = sha256_hex(msgspec.json.encode([whole, heartbeat_seconds, *page]))
     if digest == device.target_digest:
@@ -129,7 +146,7 @@ async def _plan_one(
     files = await _files(target, reported.held, reported.schemas, planner)
     if files is None:
         sent = current_state(device)
-        device.planned_revision, device.has_problems = 0, bool(reported.problems or (sent and sent.lacking))
+        device.planned_revision, device.has_problems = 0, reported.has_problems or bool(sent and sent.lacking)
         return False
 
     device.sequence += 1
@@ -146,6 +163,8 @@ async def _plan_one(
         attachments={name: files[blob] for name, blob in target.attachments.items()},
         # An agent that needs pages also ignores withdrawals, which would only take room.
         withdrawn=target.withdrawn if reported.formats.parts else (),
+        models={str(role_of(name)): choice.model if choice else None for name, choice in target.models.items()},
+        switch=_switch(*target.switch, files) if target.switch else None,
     )
     device.state, device.target_digest, device.planned_revision = msgspec.json.encode(state), digest, catalog.revision
     _record_target(device, whole)
@@ -180,6 +199,12 @@ async def plan_starter(
     return FactoryState(request.vocabulary, files[target.pack], schemas, target.lacking, attachments)
 
 
+def _switch(vocabulary: str, target: DeviceTarget, files: dict[Blob, DesiredFile]) -> ModelSwitch:
+    attachments = {name: files[blob] for name, blob in target.attachments.items()}
+    pack = files[target.pack] if target.pack else None
+    return ModelSwitch(vocabulary, pack, _assignments(target, files), target.lacking, attachments)
+
+
 def _assignments(target: DeviceTarget, files: dict[Blob, DesiredFile]) -> dict[str, Assignment]:
     def release(choice: ChosenRelease) -> Release:
         others = {kind: files[blob] for kind, blob in choice.files.items()}
@@ -203,6 +228,8 @@ async def _files(
             base = applied[name].files.get(kind) if name in applied else None
             bases[blob] = base if base in held and blob.sha256 not in held else None
     bases |= dict.fromkeys(filter(None, (target.pack, *target.attachments.values())))
+    if target.switch:
+        bases |= {blob: None for blob in _blobs(target.switch[1]) if blob not in bases}
 
     # Every file is looked up before giving up, so that all the missing patches are requested at once.
     found = [await planner.file(blob, base) for blob, base in bases.items()]
@@ -218,17 +245,25 @@ async def _files(
     return files
 
 
+def _blobs(target: DeviceTarget) -> list[Blob]:
+    releases = [each for choice in target.schemas.values() for each in (choice, choice.shadow) if each]
+    of_releases = (blob for each in releases for blob in (each.artifact, *each.files.values()))
+    return [*of_releases, *filter(None, [target.pack]), *target.attachments.values()]
+
+
 def _record_target(device: DeviceRow, target: DeviceTarget) -> None:
-    for name in target.schemas.keys() - device.deployments.keys():
+    chosen = target.schemas | {name: choice for name, choice in target.models.items() if choice}
+    withdrawn = {*target.withdrawn, *(target.models.keys() - chosen.keys())}
+    for name in chosen.keys() - device.deployments.keys():
         device.deployments[name] = DeploymentRow()
     for name, row in device.deployments.items():
-        choice = target.schemas.get(name)
+        choice = chosen.get(name)
         wanted = (choice.version, choice.artifact.sha256) if choice else (None, None)
         shadow = choice.shadow.artifact.sha256 if choice and choice.shadow else None
-        if choice or name in target.withdrawn:
+        if choice or name in withdrawn:
             row.rollout_id, row.withdrawn = (
                 choice.rollout if choice and choice.rollout else None,
-                name in target.withdrawn,
+                name in withdrawn,
             )
         candidate = choice.shadow if choice else None
         row.shadow_rollout_id, row.desired_shadow_version = (

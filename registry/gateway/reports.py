@@ -3,12 +3,13 @@
 from datetime import datetime, timedelta
 
 from maskwire.protocol.definitions import MAX_RESUMED_NUMBER, sha256_hex
-from maskwire.protocol.messages import FetchRequest, Problem, ProtocolError, Report
+from maskwire.protocol.messages import AppliedVersion, FetchRequest, Problem, ProtocolError, Report
 from maskwire.protocol.signing import Envelope
+from registry.db.tables.models import role_of, subject_of
 from registry.fleet import devices
 from registry.fleet.batches import DeviceRow
 from registry.fleet.profiles import encode_profile
-from registry.fleet.records import HARMLESS_PROBLEMS, DeploymentRow
+from registry.fleet.records import HARMLESS_PROBLEMS, INTERRUPTED, DeploymentRow
 from registry.gateway import copy_detection
 from registry.planning.targets import milliseconds
 
@@ -106,13 +107,17 @@ def _is_ahead(device: DeviceRow, report: Report) -> bool:
 
 
 def _record_schemas(device: DeviceRow, report: Report) -> None:
-    for name in report.schemas.keys() - device.deployments.keys():
+    models = {
+        subject_of(role): AppliedVersion(each.name, each.sha256, "held", 0) for role, each in report.models.items()
+    }
+    running = report.schemas | models
+    for name in running.keys() - device.deployments.keys():
         device.deployments[name] = DeploymentRow()
     # A schema's problem is about the state that the device had, which may since have been replaced.
     current = report.sequence == device.sequence
     failing = {problem.schema for problem in report.problems if _fails_schema(problem, current)}
     for name, row in list(device.deployments.items()):
-        applied = report.schemas.get(name)
+        applied = running.get(name)
         if current and (applied.version if applied else None) == row.desired_version:
             row.withdrawn = False
         # Until the device has the newest state, it may still load what an earlier one named.
@@ -124,6 +129,11 @@ def _record_schemas(device: DeviceRow, report: Report) -> None:
         row.shadow = applied.shadow if applied else None
         row.note_if_loaded()
         row.failed = name in failing or None in failing
+        if role := role_of(name):
+            progress = report.model_progress.get(role)
+            progress = progress if progress and progress.sha256 == row.desired_sha256 else None
+            row.arrival, row.transferred = (progress.stage, progress.received) if progress else (None, None)
+            row.failed = bool(progress and progress.error and progress.error.code != INTERRUPTED)
 
 
 def _fails_schema(problem: Problem, current: bool) -> bool:

@@ -69,10 +69,11 @@ async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> 
     new = dict(old)
     for each in grown:
         # Rollouts of two majors can select one device. A version then follows its own, or else the newest stage.
+        # A model's rollout has no schema, and counts the work on all of them.
         matching = [
             (version == each.version_id, began)
             for schema, version, labels, began in stages
-            if schema == each.schema_id and selectors.matches(labels, each.device.labels)
+            if schema in (each.schema_id, None) and selectors.matches(labels, each.device.labels)
         ]
         counts = {name: count for name, count in each.counts.items() if name not in LATENCY_COUNTERS}
         own = (each.device.number, each.version_id, each.model)

@@ -16,6 +16,7 @@ from maskwire.resources.labels import parse_selector
 from registry.db import revisions
 from registry.db.clock import database_now
 from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Presence, Rollout
+from registry.db.tables.models import role_of
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import InvalidRequestError
 from registry.planning import selectors
@@ -79,7 +80,7 @@ async def count_by_version(
     if schemas is not None:
         query = query.where(Deployment.name.in_(schemas))
     for name, version, devices in await session.execute(query):
-        if version is not None:
+        if version is not None and not role_of(name):
             found[name].append(VersionCount(version, devices))
     return {
         name: sorted(counts, key=lambda count: semver.Version.parse(count.version), reverse=True)

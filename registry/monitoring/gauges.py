@@ -63,17 +63,15 @@ async def _rollouts(session: AsyncSession) -> list[Metric]:
     by_state = select(Rollout.state, func.count()).where(~Rollout.restores).group_by(Rollout.state)
     counts = dict((await session.execute(by_state)).all())
     in_progress = (
-        select(Schema.name, Version.version, Rollout.labels, Rollout.stage, RolloutStage.seen)
-        .select_from(Rollout)
-        .join(Schema)
-        .join(Version, Version.id == Rollout.version_id)
+        select(Rollout, Schema.name, RolloutStage.seen)
+        .outerjoin(Schema)
         .join(RolloutStage, (RolloutStage.rollout_id == Rollout.id) & (RolloutStage.number == Rollout.stage))
         .where(Rollout.state.in_(IN_PROGRESS))
     )
     keys, stages, gates = ["schema", "version", "devices"], [], []
-    for name, version, labels, stage, snapshot in await session.execute(in_progress):
-        which = (name, version, describe_selector(labels))
-        stages.append((*which, stage))
+    for rollout, name, snapshot in await session.execute(in_progress):
+        which = (rollout.model.subject if rollout.model else name, rollout.release, describe_selector(rollout.labels))
+        stages.append((*which, rollout.stage))
         results = msgspec.convert(snapshot.get("gates", []), list[GateInfo])
         gates += [(*which, gate.name, gate.verdict, 1) for gate in results]
     return [

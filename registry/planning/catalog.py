@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.messages import Blob
+from maskwire.protocol.messages import Blob, DesiredModel
 from registry.db import revisions
 from registry.db.tables.fleet import (
     IS_IN_EFFECT,
@@ -19,8 +20,10 @@ from registry.db.tables.fleet import (
     StoredPack,
     StoredVocabulary,
 )
+from registry.db.tables.models import StoredModel, role_of
 from registry.db.tables.rollouts import Pin
 from registry.db.tables.schemas import Schema, Version, VersionFile
+from registry.db.team_rows import acting_for
 from registry.planning.cohorts import Cohort
 from registry.planning.targets import BuildFacts, RolloutCatalog, RolloutFacts, SchemaFacts, milliseconds
 
@@ -33,7 +36,7 @@ async def load_catalog(session: AsyncSession) -> RolloutCatalog:
     """Reads from the database all that is needed to plan the devices' desired states."""
     # Read the revision first. A change that is committed meanwhile increases it, so the devices are planned again.
     revision = await revisions.current(session)
-    schemas = await load_schemas(session)
+    schemas = await load_schemas(session) | await _load_models(session)
 
     packs: dict[str, dict[int, Blob]] = defaultdict(dict)
     for fingerprint, pack_format, sha256, size in await session.execute(
@@ -55,8 +58,17 @@ async def load_catalog(session: AsyncSession) -> RolloutCatalog:
     return RolloutCatalog(revision, dict(packs), schemas, dict(attachments))
 
 
+def in_stack(name: str) -> ColumnElement[bool]:
+    """Matches the rollouts of a schema, or of all the models of a role."""
+    if role := role_of(name):
+        return Rollout.model_id.in_(select(StoredModel.id).where(StoredModel.role == role).correlate(None))
+    return Rollout.schema_id.in_(select(Schema.id).where(Schema.name == name).correlate(None))
+
+
 async def load_schemas(session: AsyncSession, name: str | None = None) -> dict[str, SchemaFacts]:
-    """Loads every schema that has a pin or has had a rollout, or only the schema `name`."""
+    """Loads every schema that has a pin or has had a rollout, or only the stack `name`, which may be one of models."""
+    if name and role_of(name):
+        return await _load_models(session)
     where = [] if name is None else [Schema.name == name]
     in_effect = select(Rollout, Schema.name).join(Schema).where(IS_IN_EFFECT, *where).order_by(Rollout.id.desc())
     rollouts = (await session.execute(in_effect)).all()
@@ -65,11 +77,14 @@ async def load_schemas(session: AsyncSession, name: str | None = None) -> dict[s
     links = select(*RolloutBuild.__table__.c).join(Rollout).join(Schema).where(IS_IN_EFFECT, *where)
     for rollout_id, build_id in await session.execute(links):
         named[rollout_id].add(build_id)
-    builds = await load_builds(session, {row.version_id for row, _ in rollouts} | {pin.version_id for pin, _ in pins})
+    builds = await load_builds(
+        session, {row.version_id for row, _ in rollouts if row.version_id} | {pin.version_id for pin, _ in pins}
+    )
 
     stacks: dict[str, list[RolloutFacts]] = defaultdict(list)
     for rollout, schema in rollouts:
         version, cohort = rollout.version, msgspec.convert(rollout.reach, Cohort | None)
+        assert version is not None
         chosen = select_builds(builds[version.id], named[rollout.id])
         facts = RolloutFacts(
             version.version, version.settings, chosen, rollout.labels, cohort, rollout.id, rollout.excluded
@@ -86,6 +101,30 @@ async def load_schemas(session: AsyncSession, name: str | None = None) -> dict[s
     for pin, schema in pins:
         deployed_at[schema] = max(deployed_at.get(schema, 0), milliseconds(pin.created_at))
     return {schema: SchemaFacts(deployed_at[schema], stacks[schema], pinned[schema]) for schema in sorted(deployed_at)}
+
+
+async def _load_models(session: AsyncSession) -> dict[str, SchemaFacts]:
+    """Loads each role's stack. Its rollouts of other teams' models may also reach a team's devices."""
+    with acting_for(None):
+        rollouts = await session.scalars(
+            select(Rollout).where(Rollout.model_id.is_not(None)).order_by(Rollout.id.desc())
+        )
+    stacks, deployed_at = defaultdict[str, list[RolloutFacts]](list), defaultdict[str, int](int)
+    for rollout in rollouts:
+        assert rollout.model is not None
+        name, changed_at = rollout.model.subject, milliseconds(rollout.rolled_back_at or rollout.started_at)
+        deployed_at[name] = max(deployed_at[name], changed_at)
+        if rollout.is_in_effect:
+            cohort = msgspec.convert(rollout.reach, Cohort | None)
+            facts = replace(model_facts(rollout.model), labels=rollout.labels, cohort=cohort, excluded=rollout.excluded)
+            stacks[name].append(replace(facts, id=rollout.id))
+    return {name: SchemaFacts(moment, stacks[name]) for name, moment in deployed_at.items()}
+
+
+def model_facts(model: StoredModel) -> RolloutFacts:
+    """Describes a model apart from any rollout."""
+    desired = DesiredModel(model.name, model.sha256, model.size, model.vocabulary, model.base)
+    return RolloutFacts(model.name, {}, {}, model=desired)
 
 
 async def load_builds(session: AsyncSession, version_ids: Collection[int]) -> dict[int, _Builds]:
@@ -114,7 +153,11 @@ async def load_builds(session: AsyncSession, version_ids: Collection[int]) -> di
 
 
 async def load_release(session: AsyncSession, name: str, number: str) -> RolloutFacts | None:
-    """Describes a version apart from any rollout. Returns None if it is deleted or unknown."""
+    """Describes a version, or a model, apart from any rollout. Returns None if it is deleted or unknown."""
+    if role := role_of(name):
+        with acting_for(None):
+            model = await session.scalar(select(StoredModel).filter_by(role=role, name=number, deleted_at=None))
+        return model_facts(model) if model else None
     query = select(Version).join(Schema).where(Schema.name == name, Version.version == number)
     if (version := await session.scalar(query.where(Version.deleted_at.is_(None)))) is None:
         return None

@@ -9,6 +9,9 @@ If the rollout that gave a device its version is undone, and no other has a vers
 it ran before. If it ran nothing, the schema is withdrawn.
 
 A device has at most MAX_SCHEMAS schemas. It keeps those that it has, and is told which others are left out.
+
+The models of one role are chosen by the same rules, as if they were the versions of a schema with a single major. If a
+model is withdrawn, the device returns to its own file.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -18,8 +21,9 @@ from functools import cached_property
 from typing import Any
 
 from maskwire.protocol.definitions import MAX_SCHEMAS, one_line
-from maskwire.protocol.messages import Blob, Formats, Problem
+from maskwire.protocol.messages import Blob, DesiredModel, Formats, Problem
 from maskwire.protocol.version_ranges import effective_range, range_accepts
+from registry.db.tables.models import role_of, subject_of
 from registry.planning import cohorts
 from registry.planning.cohorts import Cohort
 from registry.planning.selectors import LabelSelector, admits_team, matches
@@ -60,7 +64,10 @@ class BuildFacts:
 
 @dataclass(frozen=True)
 class RolloutFacts:
-    """One rollout, or with `id` 0 a pin. `builds` has at most one build for each vocabulary and format."""
+    """One rollout, or with `id` 0 a pin. `builds` has at most one build for each vocabulary and format.
+
+    The rollout of a `model` has that model's name as its `version`, and no builds.
+    """
 
     version: str
     settings: dict[str, Any]
@@ -69,10 +76,11 @@ class RolloutFacts:
     cohort: Cohort | None = None
     id: int = 0
     excluded: Sequence[LabelSelector] = ()
+    model: DesiredModel | None = None
 
     @property
     def major(self) -> int:
-        return int(self.version.partition(".")[0])
+        return 0 if self.model else int(self.version.partition(".")[0])
 
     @property
     def is_shadow(self) -> bool:
@@ -134,7 +142,7 @@ class RolloutCatalog:
 
 @dataclass(frozen=True)
 class ChosenRelease:
-    """The version and build of one schema that a device should run. `rollout` is 0 if no rollout chose it."""
+    """The build of a schema, or the `model`, that a device should run. `rollout` is 0 if no rollout chose it."""
 
     version: str
     build: int
@@ -143,17 +151,23 @@ class ChosenRelease:
     shadow: "ChosenRelease | None" = None
     files: Mapping[str, Blob] = field(default_factory=dict)
     rollout: int = 0
+    model: DesiredModel | None = None
 
 
 @dataclass(frozen=True)
 class DeviceTarget:
-    """A desired state, without its sequence number and without the transfers for its files."""
+    """A desired state, without its sequence number and without the transfers for its files.
+
+    `models` is by the name of a role's stack. `switch` has another vocabulary, and the target that goes with it.
+    """
 
     pack: Blob | None
     schemas: dict[str, ChosenRelease]
     lacking: tuple[Problem, ...]
     attachments: Mapping[str, Blob] = field(default_factory=dict)
     withdrawn: tuple[str, ...] = ()
+    models: Mapping[str, ChosenRelease | None] = field(default_factory=dict)
+    switch: "tuple[str, DeviceTarget] | None" = None
 
 
 COPIED = Problem(
@@ -166,6 +180,8 @@ COPIED = Problem(
 def desired_target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget:
     """Returns what the device should run, and the problems that keep it from running more."""
     target = _target(device, catalog)
+    if device.formats.models and not device.revoked:
+        target = replace(target, models=_models(device, catalog))
     return replace(target, lacking=(COPIED, *target.lacking)) if device.copied and not device.revoked else target
 
 
@@ -185,7 +201,7 @@ def _target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget:
 
     chosen, lacking, withdrawn, kept = {}, [], [], schemas_kept_after_restore(device, catalog)
     for name, schema in catalog.schemas.items():
-        if name in kept:
+        if name in kept or role_of(name):
             continue
         if recall := device.recalls.get(name):
             choice, problem, withdraws = choose_after_recall(device, name, schema, recall)
@@ -205,9 +221,24 @@ def _target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget:
     return DeviceTarget(packs[max(readable)], chosen, tuple(lacking), attachments, tuple(withdrawn))
 
 
+def _models(device: DeviceFacts, catalog: RolloutCatalog) -> dict[str, ChosenRelease | None]:
+    """Returns the model for each role that has one. None returns the device to its own file."""
+    chosen, kept = dict[str, ChosenRelease | None](), schemas_kept_after_restore(device, catalog)
+    for name in map(subject_of, device.formats.models):
+        if (stack := catalog.schemas.get(name)) is None or name in kept:
+            continue
+        if recall := device.recalls.get(name):
+            choice, _, withdraws = choose_after_recall(device, name, stack, recall)
+        else:
+            choice, withdraws = choose_release(device, name, stack)[0], False
+        if choice or withdraws:
+            chosen[name] = choice
+    return chosen
+
+
 def _over_limit(device: DeviceFacts, chosen: Collection[str]) -> list[str]:
     """Returns the schemas that do not fit. Free places go first to those that the application names, then by name."""
-    placed = {*device.running, *device.assigned}
+    placed = {name for name in (*device.running, *device.assigned) if not role_of(name)}
     new = sorted((name for name in chosen if name not in placed), key=lambda name: (name not in device.accepts, name))
     return new[max(0, MAX_SCHEMAS - len(placed)) :]
 
@@ -234,11 +265,16 @@ def milliseconds(moment: datetime) -> int:
     return int(moment.timestamp() * 1000)
 
 
+def accepted_range(device: DeviceFacts, name: str) -> str | None:
+    """Returns the range of a schema's versions that the device accepts. None accepts any version, or any model."""
+    return None if role_of(name) else effective_range(device.accepts.get(name), device.running.get(name))
+
+
 def choose_release(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple[ChosenRelease | None, Problem | None]:
     """Returns the release of one schema that the device should run, and any problem. Either can be None."""
-    accepted = effective_range(device.accepts.get(name), device.running.get(name))
+    accepted = accepted_range(device, name)
     if pin := find_pin(device, name, schema):
-        return _first_built(device, name, [pin])
+        return first_built(device, name, [pin])
     if not (selected := [rollout for rollout in schema.rollouts if rollout.selects(device.labels)]):
         return None, None
     in_range = [rollout for rollout in selected if range_accepts(accepted, rollout.version)]
@@ -249,7 +285,7 @@ def choose_release(device: DeviceFacts, name: str, schema: SchemaFacts) -> tuple
     if not reached:
         return None, None
     major = max(rollout.major for rollout in reached)
-    choice, problem = _first_built(device, name, [rollout for rollout in reached if rollout.major == major])
+    choice, problem = first_built(device, name, [rollout for rollout in reached if rollout.major == major])
     if choice and (shadow := _shadow(device, name, schema, accepted, major)):
         choice = replace(choice, shadow=replace(shadow, files={}))  # shadow mode uses only the masks
     return choice, problem
@@ -266,19 +302,19 @@ def choose_after_recall(
     for facts in (device, as_before):
         choice, problem = choose_release(facts, name, schema)
         if choice and choice.rollout not in recall.failed:
-            ranges = [effective_range(None, version) for version in recall.versions[:1]]
+            ranges = [effective_range(None, version) for version in recall.versions[:1] if not role_of(name)]
             keeps_major = facts is device and all(range_accepts(each, choice.version) for each in ranges)
             return choice, problem, recall.is_withdrawn or not keeps_major
         if choice is None and problem and problem.code == "build_pending":
             return None, problem, False
-    choice, _ = _first_built(device, name, [recall.previous] if recall.previous else [])
+    choice, _ = first_built(device, name, [recall.previous] if recall.previous else [])
     # A version that no rollout sent, such as one that a restored database lacks, is never removed.
     return choice, None, choice is not None or device.running.get(name) in (None, *recall.versions)
 
 
 def find_pin(device: DeviceFacts, name: str, schema: SchemaFacts) -> RolloutFacts | None:
     """Returns the first pin that applies to the device and has a version that it accepts."""
-    accepted = effective_range(device.accepts.get(name), device.running.get(name)) if schema.pins else None
+    accepted = accepted_range(device, name) if schema.pins else None
     pins = (pin for pin in schema.pins if pin.reaches(device, name) and range_accepts(accepted, pin.version))
     return next(pins, None)
 
@@ -298,14 +334,18 @@ def _shadow(
         return not any(each.major == rollout.major and not each.is_shadow for each in schema.rollouts)
 
     candidates = [each for each in schema.rollouts if each.is_shadow and may_try(each) and each.reaches(device, name)]
-    return _first_built(device, name, [min(candidates, key=lambda each: each.major)])[0] if candidates else None
+    return first_built(device, name, [min(candidates, key=lambda each: each.major)])[0] if candidates else None
 
 
-def _first_built(
+def first_built(
     device: DeviceFacts, name: str, rollouts: Sequence[RolloutFacts]
 ) -> tuple[ChosenRelease | None, Problem | None]:
+    """Returns the first of `rollouts` that the device can run, and why it cannot run the very first."""
     problem = None
     for rollout in rollouts:
+        if model := rollout.model:
+            chosen = ChosenRelease(model.name, 0, Blob(model.sha256, model.size), {}, rollout=rollout.id, model=model)
+            return chosen if role_of(name) in device.formats.models else None, None
         title, builds = f"{name} {rollout.version}", rollout.builds.get(device.vocabulary, ())
         if not builds:
             return None, problem or Problem("build_pending", f"{title} is not yet built for this vocabulary", name)

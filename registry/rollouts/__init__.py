@@ -1,6 +1,8 @@
 """Starts, advances, describes and rolls back rollouts, and manages pins.
 
-A schema's rollouts form a stack. Those that are not aborted or rolled back are *in effect*. A device runs the newest
+A schema's rollouts form a stack, and so do those of a role's models: see `subjects`.
+
+The rollouts that are not aborted or rolled back are *in effect*. A device runs the newest
 one in effect that reaches it, so a rollback only has to change a rollout's state. Each rollout has a *record* of every
 device that it was sent to. `progress` reads those, and all counts, gates and pages come from them.
 
@@ -12,7 +14,7 @@ from registry.rollouts.actions import apply_action
 from registry.rollouts.failures import failures_by_version
 from registry.rollouts.pins import list_pins, pin, unpin
 from registry.rollouts.rollback import audiences_by_version, current_rollouts, preview_rollback, roll_back, stack_key
-from registry.rollouts.starting import preview, start
+from registry.rollouts.starting import preview, score_model, start
 from registry.rollouts.views import describe, describe_latest, list_all, list_devices, list_samples
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "preview",
     "preview_rollback",
     "roll_back",
+    "score_model",
     "stack_key",
     "start",
     "unpin",

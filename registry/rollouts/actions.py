@@ -18,10 +18,10 @@ async def apply_action(session: AsyncSession, actor: str, rollout_id: int, reque
     """Pauses, resumes, promotes, finishes or aborts a rollout."""
     await revisions.lock(session)
     rollout, name = await views.find(session, rollout_id)
-    action, plan, title = request.action, plan_of(rollout), f"the rollout of {name} {rollout.version.version}"
+    action, plan, title = request.action, plan_of(rollout), f"the rollout of {name} {rollout.release}"
     teams.check_controls(rollout.labels, title)
     if rollout.state not in IN_PROGRESS:
-        advice = f"; to undo it, roll {name} back" if rollout.state == RolloutState.DONE else ""
+        advice = f"; to undo it, roll {rollout.user_name(name)} back" if rollout.state == RolloutState.DONE else ""
         raise ConflictError(f"{title} has ended ({rollout.state.replace('_', ' ')}){advice}")
     if request.stage not in (None, rollout.stage):
         raise ConflictError(f"{title} is in stage {rollout.stage} now, not {request.stage}")
@@ -48,4 +48,6 @@ async def apply_action(session: AsyncSession, actor: str, rollout_id: int, reque
         (await session.get_one(RolloutStage, (rollout.id, rollout.stage))).waiting_since = await database_now(session)
         await stages.add_device_if_idle(session, rollout, name, plan)
         decisions.record(session, rollout, "resumed", actor, reason("resumed"))
-    audit.record(session, actor, f"rollout.{action}", name, version=rollout.version.version, reason=request.reason)
+    audit.record(
+        session, actor, f"rollout.{action}", rollout.user_name(name), version=rollout.release, reason=request.reason
+    )

@@ -16,16 +16,18 @@ from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import aliased
 
 from maskwire.protocol.definitions import MAX_SCHEMAS
-from maskwire.protocol.version_ranges import effective_range, range_accepts
+from maskwire.protocol.version_ranges import range_accepts
 from maskwire.resources.rollouts import Stage
 from registry.db.tables.fleet import Deployment, Device, Presence, Rollout, StoredPack, StoredVocabulary
+from registry.db.tables.models import role_of, subject_of
 from registry.db.tables.rollouts import RolloutRecord
 from registry.db.tables.schemas import Schema
 from registry.fleet.profiles import DeviceProfile
 from registry.planning import cohorts, selectors
 from registry.planning.cohorts import POSITIONS, AudienceMember, Cohort
 from registry.planning.selectors import LabelSelector
-from registry.planning.targets import DeviceFacts, RolloutFacts, SchemaFacts, choose_release, find_pin
+from registry.planning.targets import DeviceFacts, RolloutFacts, SchemaFacts, accepted_range, choose_release, find_pin
+from registry.rollouts.subjects.model_checks import CANNOT_TAKE_MODELS
 
 # For the traits of `count_groups`: the record of the rollout that a device is on.
 CURRENT_RECORD = aliased(RolloutRecord)
@@ -67,8 +69,9 @@ async def read_groups(
 ) -> list[DeviceGroup]:
     """Groups the devices that are not revoked and whose vocabulary the registry has. `rules` are rollouts and pins."""
     is_full: ColumnElement[bool] = Device.number < 0
-    if (await session.scalars(select(func.count()).select_from(Schema))).one() > MAX_SCHEMAS:
-        others = select(Deployment.device_number).where(Deployment.name != name).group_by(Deployment.device_number)
+    if not role_of(name) and (await session.scalars(select(func.count()).select_from(Schema))).one() > MAX_SCHEMAS:
+        is_other = (Deployment.name != name) & ~Deployment.name.endswith(subject_of(""))
+        others = select(Deployment.device_number).where(is_other).group_by(Deployment.device_number)
         is_full = Device.number.in_(others.having(func.count() >= MAX_SCHEMAS))
     groups = []
     for facts, used, joined, (online, full) in await _group(
@@ -112,7 +115,7 @@ async def _group(
             CURRENT_RECORD,
             (CURRENT_RECORD.device_number == Device.number) & (CURRENT_RECORD.rollout_id == Deployment.rollout_id),
         )
-        .where(Device.revoked_at.is_(None), known, chosen)
+        .where(Device.revoked_at.is_(None), true() if role_of(name) else known, chosen)
         .subquery()
         .c
     )
@@ -203,7 +206,9 @@ def _why_left_out(device: DeviceFacts, name: str, schema: SchemaFacts, rollout: 
     offered = choice.shadow if choice and rollout.is_shadow else choice
     if offered and offered.rollout == rollout.id:
         return None
-    in_range = range_accepts(effective_range(device.accepts.get(name), device.running.get(name)), rollout.version)
+    if rollout.model:
+        return "in a newer rollout" if offered else CANNOT_TAKE_MODELS
+    in_range = range_accepts(accepted_range(device, name), rollout.version)
     if not builds and in_range and (choice if rollout.is_shadow else problem and problem.code == "build_pending"):
         return None
     if builds and not any(build.artifact and build.format in device.formats.artifact for build in builds):

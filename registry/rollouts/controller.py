@@ -30,6 +30,7 @@ from registry.rollouts import progress, stages, transitions, views
 from registry.rollouts.gates import evidence, silence, verdicts
 from registry.rollouts.gates.verdicts import GateInput, StageSnapshot
 from registry.rollouts.plans import plan_of
+from registry.rollouts.subjects import model_evidence
 from registry.rollouts.transitions import RolloutTransition, StageProgress
 
 TICK_SECONDS = 1.0
@@ -116,6 +117,9 @@ class RolloutController:
             )
             if stage.shadow:
                 data.shadow = await evidence.read_shadow(session, rollout, began)
+            elif rollout.model:
+                data.cohort = await model_evidence.read_cohort(session, rollout, rollout.model, began, at)
+                data.rest = await model_evidence.read_rest(session, rollout, began)
             else:
                 data.cohort = await evidence.read_cohort(session, rollout, began, at)
                 data.rest = await evidence.read_rest(session, rollout, plan.previous, began)
@@ -141,7 +145,8 @@ class RolloutController:
             # Another controller has seen more. A time in the future only shows that the database's clock was set back.
             if plan is None or at < stage.seen_at <= await database_now(session):
                 return
-            if not self._was_watched(stage, at):
+            # A model may take hours to arrive. Patience runs out only once no download is under way.
+            if not self._was_watched(stage, at) or (rollout.model and await progress.is_downloading(session, rollout)):
                 stage.waiting_since = at
             stage.seen, stage.seen_at = msgspec.to_builtins(snapshot), at
             soaked, waited = ((at - since).total_seconds() for since in (stage.started_at, stage.waiting_since))
@@ -151,17 +156,17 @@ class RolloutController:
             await _record_sample(session, rollout, at, snapshot, always=transition is not RolloutTransition.WAIT)
             await _record_advice(session, rollout, snapshot)
 
-            version = rollout.version.version
+            shown, version = rollout.user_name(name), rollout.release
             if transition is RolloutTransition.ROLL_BACK:
                 await decisions.end_rollout(session, rollout, RolloutState.ROLLED_BACK, audit.SYSTEM, reason, "failed")
                 await stages.replan(session, rollout)
-                audit.record(session, audit.SYSTEM, "rollout.roll_back", name, version=version, reason=reason)
+                audit.record(session, audit.SYSTEM, "rollout.roll_back", shown, version=version, reason=reason)
             elif transition is RolloutTransition.ADVANCE:
                 await stages.advance(session, rollout, plan, audit.SYSTEM, reason, "passed")
             elif transition is RolloutTransition.PAUSE:
                 rollout.state = RolloutState.PAUSED
                 decisions.record(session, rollout, "paused", audit.SYSTEM, reason)
-                audit.record(session, audit.SYSTEM, "rollout.pause", name, version=version, reason=reason)
+                audit.record(session, audit.SYSTEM, "rollout.pause", shown, version=version, reason=reason)
             elif observation.widened != observation.cohort:
                 rollout.reach = msgspec.to_builtins(observation.widened)
                 await stages.replan(session, rollout)

@@ -7,8 +7,8 @@ from maskwire.protocol.definitions import one_line
 from maskwire.resources.rollouts import describe_selector
 from registry.db.tables.fleet import Device, Rollout
 from registry.db.tables.rollouts import RolloutRecord
-from registry.db.tables.schemas import Schema, Version
 from registry.planning import selectors
+from registry.planning.catalog import in_stack
 
 # A record of a version that a device could not load. Few records have an error, and an index lists them.
 IS_FAILURE = RolloutRecord.error.is_not(None) & ~RolloutRecord.device_fault
@@ -16,28 +16,26 @@ IS_FAILURE = RolloutRecord.error.is_not(None) & ~RolloutRecord.device_fault
 
 async def failures_by_version(session: AsyncSession, name: str, version: str | None = None) -> dict[str, str]:
     """Returns a sentence for each version that was undone, or that devices failed to load. No success erases it."""
-    rollouts = select(Rollout).join(Schema).where(Schema.name == name).order_by(Rollout.id)
-    if version is not None:
-        rollouts = rollouts.where(Rollout.version.has(Version.version == version))
-    found = (await session.scalars(rollouts)).all()
+    rollouts = select(Rollout).where(in_stack(name)).order_by(Rollout.id)
+    found = [each for each in await session.scalars(rollouts) if version in (None, each.release)]
     undone = {}
     for each in found:
         whom = f" for {describe_selector(each.labels)}" if each.labels else ""
         if not each.is_in_effect:
             by_operator = each.reason.startswith(("aborted", "rolled back"))
             ended = each.reason if by_operator else f"rolled back, because {each.reason or 'an operator undid it'}"
-            undone[each.version.version] = f"its rollout{whom} was {ended}"
+            undone[each.release] = f"its rollout{whom} was {ended}"
             continue
         # Labels that no device has were probably mistyped, and say nothing about the version.
         for labels in reversed(each.excluded):
             if await session.scalar(select(exists(Device.number).where(selectors.condition(labels)))):
-                undone[each.version.version] = f"it was rolled back for {describe_selector(labels)}"
+                undone[each.release] = f"it was rolled back for {describe_selector(labels)}"
                 break
 
     record, failed = RolloutRecord, {}
     query = select(record.version, func.count(record.device_number.distinct()), func.min(record.error))
     query = query.where(record.rollout_id.in_(rollouts.with_only_columns(Rollout.id).order_by(None)))
-    query = query.where(IS_FAILURE).group_by(record.version)
+    query = query.where(IS_FAILURE, *([record.version == version] if version else [])).group_by(record.version)
     for number, devices, error in await session.execute(query):
         whom = "1 device" if devices == 1 else f"{devices:,} devices"
         failed[number] = f'{whom} could not load it, with an error such as "{one_line(error)}"'

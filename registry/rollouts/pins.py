@@ -15,6 +15,7 @@ from registry.errors import ConflictError, InvalidRequestError, NotFoundError
 from registry.fleet import device_pins, devices
 from registry.planning import decisions
 from registry.rollouts import failures, starting
+from registry.rollouts.subjects import stacks
 from registry.schemas import versions
 
 MAX_PINS = 1000
@@ -25,6 +26,8 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     if (request.device is None) == (not request.labels):
         raise InvalidRequestError("a pin needs either a device or labels, but not both")
     revision = await revisions.advance(session)
+    if (await stacks.find(session, name)).model:
+        raise InvalidRequestError(f"{name} is a model, which cannot be pinned: roll it out to the devices' labels")
     schema = await versions.find_schema(session, name)
     version = await versions.find_version(session, schema, request.version)
     await starting.newest_builds(session, schema, version)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from sqlalchemy import ColumnElement, Select, case, exists, func, literal, select
+from sqlalchemy import ColumnElement, Select, case, exists, false, func, literal, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.common import Page
@@ -13,7 +13,7 @@ from maskwire.resources.rollouts import Arrivals, DeviceCounts, RecordInfo, Reco
 from registry.db.clock import database_now
 from registry.db.tables.base import now
 from registry.db.tables.fleet import Build, Deployment, Device, Presence, Rollout, StoredVocabulary
-from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
+from registry.db.tables.rollouts import IS_OF_MODEL, RecordAnswer, RolloutRecord
 from registry.errors import InvalidRequestError
 from registry.planning import selectors
 from registry.planning.cohorts import AudienceMember
@@ -26,7 +26,7 @@ _CLOSED = RolloutRecord.closed_at.is_not(None)
 _IS_SENT = (Deployment.rollout_id == RolloutRecord.rollout_id) & Deployment.desired_version.is_not(None)
 _IS_SENT |= Deployment.shadow_rollout_id == RolloutRecord.rollout_id
 _CONFIRMED = Device.reported_sequence == Device.sequence
-_IGNORES_WITHDRAWAL = Deployment.withdrawn & _CONFIRMED & Deployment.desired_version.is_(None)
+_IGNORES_WITHDRAWAL = Deployment.withdrawn & _CONFIRMED & Deployment.desired_version.is_(None) & ~IS_OF_MODEL
 # The version that a device has gone to, or is told to go to. Null is no version.
 _GOES_TO = case((_CLOSED, RolloutRecord.left_for), else_=Deployment.desired_version)
 
@@ -58,7 +58,7 @@ async def count(session: AsyncSession, rollout: Rollout) -> RolloutProgress:
         _add(progress.returning, back, devices)
         progress.running += devices if runs else 0
         progress.returns[version] += devices
-        if state == "applied":
+        if state == "applied" and not rollout.model:
             before = progress.arrivals.get(arrival, Arrivals(0, 0))
             progress.arrivals[arrival] = Arrivals(before.devices + devices, before.transferred + int(size))
     return progress
@@ -67,7 +67,8 @@ async def count(session: AsyncSession, rollout: Rollout) -> RolloutProgress:
 async def count_waiting(session: AsyncSession, rollout: Rollout, revision: int) -> DeviceCounts:
     """Counts the matching devices that have no record yet, because they are not planned or their build is not done."""
     built = exists().where(Build.vocabulary_id == StoredVocabulary.id, Build.version_id == rollout.version_id)
-    building = Device.vocabulary.in_(select(StoredVocabulary.fingerprint).where(~built))
+    building: ColumnElement[bool] = Device.vocabulary.in_(select(StoredVocabulary.fingerprint).where(~built))
+    building = false() if rollout.model else building
     recorded = exists().where(RolloutRecord.rollout_id == rollout.id, RolloutRecord.device_number == Device.number)
     query = select(func.count(), func.count().filter(Device.online_until > await database_now(session))).where(
         Device.revoked_at.is_(None),
@@ -84,6 +85,13 @@ async def is_waiting(session: AsyncSession, rollout: Rollout, revision: int) -> 
     unanswered = _records([rollout.id], Device.number).where(~_CLOSED, ~_APPLIED, ~_FAILED)
     unanswered = unanswered.where(Presence.online_until > await database_now(session))
     return bool(await session.scalar(unanswered.limit(1)) or (await count_waiting(session, rollout, revision)).pending)
+
+
+async def is_downloading(session: AsyncSession, rollout: Rollout) -> bool:
+    """Returns whether an online device is downloading the rollout's model, with no error."""
+    busy = _records([rollout.id], Device.number).where(~_CLOSED, ~_APPLIED, RolloutRecord.error.is_(None))
+    busy = busy.where(RolloutRecord.arrival == "downloading", Presence.online_until > await database_now(session))
+    return await session.scalar(busy.limit(1)) is not None
 
 
 async def count_stage(
@@ -123,6 +131,7 @@ async def list_records(
                 returned=back == "applied" if is_recalled else None,
                 sent_at=record.sent_at,
                 answered_at=record.answered_at,
+                received=record.transferred if rollout.model and answer in ("pending", "offline") else None,
             )
         )
     return Page(found, rows[limit - 1][0].device_number if len(rows) > limit else None)

@@ -18,14 +18,16 @@ from maskwire.resources.rollouts import RollbackPreview, RollbackRequest, Rollou
 from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.fleet import IN_PROGRESS, Deployment, Device, Rollout, RolloutState
+from registry.db.tables.models import StoredModel
 from registry.db.tables.rollouts import RolloutRecord
-from registry.db.tables.schemas import Schema, Version
+from registry.db.tables.schemas import Version
 from registry.errors import ConflictError, InvalidRequestError
 from registry.planning import catalog, decisions, selectors, targets
 from registry.planning.selectors import LabelSelector
 from registry.planning.targets import Recall, RolloutFacts
 from registry.rollouts import audiences, failures, starting, views
-from registry.schemas import versions
+from registry.rollouts.subjects import stacks
+from registry.rollouts.subjects.stacks import RolloutSubject
 
 MAX_EXCLUDED = 100
 
@@ -33,7 +35,7 @@ MAX_EXCLUDED = 100
 class RollbackPlan(NamedTuple):
     """The rollouts to undo, oldest first, for the devices with `labels`. `restored` needs a new rollout."""
 
-    schema: Schema
+    subject: RolloutSubject
     undone: list[Rollout]
     labels: dict[str, list[str]]
     restored: Version | None = None
@@ -57,12 +59,12 @@ async def roll_back(session: AsyncSession, actor: str, name: str, request: Rollb
             reason = f"rolled back{goal} for {describe_selector(plan.labels)} by {actor}{why}"
             decisions.exclude(session, rollout, plan.labels, actor, reason)
     if plan.restored:
-        restoring = await starting.add(session, actor, plan.schema, plan.restored, plan.labels, restores=True)
+        restoring = await starting.add(session, actor, plan.subject, plan.restored, plan.labels, restores=True)
         restoring.reason = f"restored by {actor}{why}"
-    details = {"undone": [each.version.version for each in plan.undone], "to": request.to}
+    details = {"undone": [each.release for each in plan.undone], "to": request.to}
     optional = {key: value for key, value in (("labels", plan.labels), ("reason", request.reason)) if value}
     audit.record(session, actor, "rollout.roll_back", name, **details, **optional)
-    plan.schema.deployed_revision = revision
+    plan.subject.row.deployed_revision = revision
     info = await views.describe(session, plan.undone[-1].id)
     info.returns, info.withdrawn, info.warnings = outcome.returns, outcome.withdrawn, outcome.warnings
     if not plan.undone[-1].is_in_effect:
@@ -76,7 +78,7 @@ async def preview_rollback(session: AsyncSession, name: str, request: RollbackRe
 
 
 async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) -> RollbackPreview:
-    name = plan.schema.name
+    name = plan.subject.stack
     before = (await catalog.load_schemas(session, name))[name]
     changed = {each.id for each in plan.undone}
     stack = [
@@ -88,7 +90,7 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
         stack.insert(0, RolloutFacts(plan.restored.version, {}, catalog.select_builds(builds, ()), plan.labels, id=-1))
     after = replace(before, rollouts=[each for each in stack if not selectors.is_covered(each.labels, each.excluded)])
 
-    returns, undone = Counter[str | None](), {each.version.version for each in plan.undone}
+    returns, undone = Counter[str | None](), {each.release for each in plan.undone}
     holds = Deployment.rollout_id.in_(changed) | Deployment.shadow_rollout_id.in_(changed)
     previous = audiences.CURRENT_RECORD.previous.expression
     is_pinned = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
@@ -119,15 +121,15 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
     withdrawn = returns.pop(None, 0)
     by_version = {version: devices for version, devices in returns.most_common() if version}
     summaries = [views.summary(each, name) for each in reversed(plan.undone)]
-    return RollbackPreview(name, summaries, plan.labels, by_version, withdrawn, warnings)
+    return RollbackPreview(plan.subject.name, summaries, plan.labels, by_version, withdrawn, warnings)
 
 
 async def current_rollouts(session: AsyncSession, name: str) -> list[Rollout]:
     """Returns the rollouts in effect that no newer one has replaced for all of their devices, newest first."""
-    schema, current = await versions.find_schema(session, name, deleted=True), list[Rollout]()
+    subject, current = await stacks.find(session, name, deleted=True), list[Rollout]()
     replaced = defaultdict[int, list[LabelSelector]](list)
-    for rollout in reversed(await starting.rollouts_in_effect(session, schema, None)):
-        newer = replaced[starting.major_of(rollout.version)]
+    for rollout in reversed(await subject.in_effect(session)):
+        newer = replaced[rollout.major]
         if not selectors.is_covered(rollout.labels, [*newer, *rollout.excluded]):
             current.append(rollout)
             newer += [rollout.labels] if rollout.reach is None and not rollout.excluded else []
@@ -141,7 +143,7 @@ async def audiences_by_version(session: AsyncSession, current: Sequence[Rollout]
     found = defaultdict[str, list[LabelSelector]](list)
     for rollout in current:
         if rollout.id in reached or (rollout is current[0] and not rollout.labels.keys() - {TEAM_LABEL}):
-            known = found[rollout.version.version]
+            known = found[rollout.release]
             known += [] if rollout.labels in known else [rollout.labels]
     return dict(found)
 
@@ -173,8 +175,11 @@ def undone_by_return(
 
 
 async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> RollbackPlan:
-    schema, labels = await versions.find_schema(session, name), selectors.normalised(teams.within_team(request.labels))
-    to = None if request.to is None else await versions.find_version(session, schema, request.to)
+    subject, labels = await stacks.find(session, name), selectors.normalised(teams.within_team(request.labels))
+    subject.check_selector(labels)
+    if subject.model and request.major is not None:
+        raise InvalidRequestError(f"{name} is a model, and has no major versions")
+    to = None if request.to is None else await subject.find_release(session, request.to)
     if to is not None and request.major not in (None, starting.major_of(to)):
         message = (
             f"{name} {request.to} is not a {request.major}.x version, but the rollback is for major {request.major}"
@@ -182,25 +187,29 @@ async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> R
         raise InvalidRequestError(message)
     if to is not None and request.rollout is not None:
         raise InvalidRequestError("a rollback can name a version to return to, or a rollout to undo, but not both")
-    in_effect = await starting.rollouts_in_effect(session, schema, request.major)
+    in_effect = await subject.in_effect(session, request.major)
     stack = [each for each in in_effect if await audiences.overlaps(session, each, labels)]
     if request.rollout is not None:
         if not any(each.id == request.rollout for each in stack):
             raise ConflictError(f"rollout {request.rollout} of {name} is not in effect, so there is nothing to undo")
         stack = [each for each in stack if each.id <= request.rollout]
+    while subject.model and to is None and stack and stack[-1].model is not subject.model:
+        stack.pop()
     title = name if request.major is None else f"{name}@^{request.major}"
     if not stack:
         whom = f" to devices with {describe_selector(labels)}" if labels else ""
         raise ConflictError(f"{title} has not been rolled out{whom}, so there is nothing to roll back")
 
-    if to is not None:
-        plan = _plan_return(schema, title, stack, labels, to)
+    if isinstance(to, StoredModel):
+        plan = _plan_return_to_model(subject, stack, labels, to)
+    elif to is not None:
+        plan = _plan_return(subject, title, stack, labels, to)
     else:
-        plan = await _plan_undo(session, schema, stack, selectors.normalised(request.labels))
-        if not request.withdraw and await _leaves_nothing(session, plan):
+        plan = await _plan_undo(session, subject, stack, selectors.normalised(request.labels))
+        if not (request.withdraw or subject.model) and await _leaves_nothing(session, plan):
             whom = f" to devices with {describe_selector(plan.labels)}" if plan.labels else ""
             raise ConflictError(
-                f"{name} {stack[-1].version.version} is the only version rolled out{whom}; choose one to return to "
+                f"{name} {stack[-1].release} is the only version rolled out{whom}; choose one to return to "
                 "with --to, or remove the schema from these devices with --withdraw"
             )
     if any(len(each.excluded) >= MAX_EXCLUDED and not plan.ends(each) for each in plan.undone):
@@ -208,16 +217,30 @@ async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> R
     return plan
 
 
-def _plan_return(
-    schema: Schema, title: str, stack: Sequence[Rollout], labels: dict[str, list[str]], to: Version
-) -> RollbackPlan:
-    def reaches_all(rollout: Rollout) -> bool:
-        has_gap = any(selectors.intersection(each, labels) is not None for each in rollout.excluded)
-        return rollout.reach is None and not has_gap and selectors.is_covered(labels, [rollout.labels])
+def _reaches_all(rollout: Rollout, labels: dict[str, list[str]]) -> bool:
+    has_gap = any(selectors.intersection(each, labels) is not None for each in rollout.excluded)
+    return rollout.reach is None and not has_gap and selectors.is_covered(labels, [rollout.labels])
 
-    history = [semver.Version.parse(each.version.version) for each in stack]
+
+def _plan_return_to_model(
+    subject: RolloutSubject, stack: Sequence[Rollout], labels: dict[str, list[str]], to: StoredModel
+) -> RollbackPlan:
+    """Undoes the rollouts after that model's. A rollback sends no device a model that has not passed its checks."""
+    earlier = [index for index, each in enumerate(stack) if each.model is to and _reaches_all(each, labels)]
+    if not earlier:
+        advice = f"run 'maskwire model rollout {to.name}' instead"
+        raise ConflictError(f"no finished rollout of {to.name} reaches all of these devices: {advice}")
+    if not (undone := [each for each in stack[earlier[-1] :] if each.model is not to]):
+        raise ConflictError(f"these devices are already on {to.name}")
+    return RollbackPlan(subject, undone, labels)
+
+
+def _plan_return(
+    subject: RolloutSubject, title: str, stack: Sequence[Rollout], labels: dict[str, list[str]], to: Version
+) -> RollbackPlan:
+    history = [semver.Version.parse(each.release) for each in stack]
     indexes, restores = undone_by_return(
-        title, history, semver.Version.parse(to.version), list(map(reaches_all, stack))
+        title, history, semver.Version.parse(to.version), [_reaches_all(each, labels) for each in stack]
     )
     # A restored version replaces every other of its major, so no rollout of that major may go on beneath it.
     undone = [
@@ -225,35 +248,33 @@ def _plan_return(
         for index, each in enumerate(stack)
         if index in indexes or (restores and each.reach is not None and history[index].major == starting.major_of(to))
     ]
-    return RollbackPlan(schema, undone, labels, to if restores else None)
+    return RollbackPlan(subject, undone, labels, to if restores else None)
 
 
 async def _plan_undo(
-    session: AsyncSession, schema: Schema, stack: Sequence[Rollout], labels: dict[str, list[str]]
+    session: AsyncSession, subject: RolloutSubject, stack: Sequence[Rollout], labels: dict[str, list[str]]
 ) -> RollbackPlan:
     """Undoes the newest rollout. So that the version changes, earlier ones of it to the same devices go too."""
     *earlier, newest = stack
     scope, undone = teams.within_team(labels or selectors.normalised(newest.labels)), [newest]
     for each in reversed(earlier):
-        if starting.major_of(each.version) == starting.major_of(newest.version) and (
-            await audiences.overlaps(session, each, scope)
-        ):
-            if each.version_id != newest.version_id:
+        if each.major == newest.major and (await audiences.overlaps(session, each, scope)):
+            if each.release != newest.release:
                 break
             if labels or teams.within_team(selectors.normalised(each.labels)) == scope:
                 undone.insert(0, each)
-    return RollbackPlan(schema, undone, scope)
+    return RollbackPlan(subject, undone, scope)
 
 
 async def _leaves_nothing(session: AsyncSession, plan: RollbackPlan) -> bool:
     """Returns whether a finished rollout is all that its devices ever had of the schema."""
     if plan.undone[0].state in IN_PROGRESS:
         return False
-    for each in await starting.rollouts_in_effect(session, plan.schema, None):
+    for each in await plan.subject.in_effect(session):
         if each not in plan.undone and await audiences.overlaps(session, each, plan.labels):
             return False
     records = exists().where(RolloutRecord.rollout_id.in_([each.id for each in plan.undone]))
-    usable = select(Version.version).where(Version.schema_id == plan.schema.id, Version.deleted_at.is_(None))
+    usable = select(Version.version).where(Version.schema_id == plan.subject.row.id, Version.deleted_at.is_(None))
     had_another = records.where(RolloutRecord.previous != RolloutRecord.version, RolloutRecord.previous.in_(usable))
     is_harmless = ~records if plan.labels else false()
     return not await session.scalar(select(had_another | is_harmless))

@@ -7,13 +7,13 @@ from registry.db import revisions
 from registry.db.clock import database_now
 from registry.db.tables.fleet import Rollout, RolloutState
 from registry.db.tables.rollouts import RolloutStage
-from registry.db.tables.schemas import Schema
 from registry.planning import catalog, cohorts, decisions
 from registry.planning.cohorts import Cohort
 from registry.rollouts import audiences, progress
 from registry.rollouts.audiences import Audience
 from registry.rollouts.gates.verdicts import StageSnapshot
 from registry.rollouts.plans import RolloutPlan
+from registry.rollouts.subjects.stacks import subject_of_rollout
 
 
 def cohort_of(rollout: Rollout) -> Cohort:
@@ -30,11 +30,11 @@ async def load_audience(session: AsyncSession, rollout: Rollout, name: str, shad
 
 async def begin(session: AsyncSession, rollout: Rollout, plan: RolloutPlan, number: int) -> str:
     """Starts the stage `number`, and returns a phrase that describes it for the rollout's history."""
-    stage, schema = plan.stages[number - 1], await session.get_one(Schema, rollout.schema_id)
-    audience = await load_audience(session, rollout, schema.name, stage.shadow)
+    stage, subject = plan.stages[number - 1], await subject_of_rollout(session, rollout)
+    audience = await load_audience(session, rollout, subject.stack, stage.shadow)
     cohort = audience.cohort_for(stage, cohort_of(rollout))
     rollout.stage, rollout.state, rollout.reach = number, RolloutState.RUNNING, msgspec.to_builtins(cohort)
-    schema.deployed_revision = await revisions.advance(session)
+    await replan(session, rollout)
 
     counts = await progress.count_stage(session, rollout, audience.within(cohort), shadow=stage.shadow)
     snapshot, at = StageSnapshot(len(audience.members), counts), await database_now(session)
@@ -79,4 +79,4 @@ async def finish(session: AsyncSession, rollout: Rollout, actor: str, reason: st
 
 async def replan(session: AsyncSession, rollout: Rollout) -> None:
     """Tells the gateways to plan every device again."""
-    (await session.get_one(Schema, rollout.schema_id)).deployed_revision = await revisions.advance(session)
+    (await subject_of_rollout(session, rollout)).row.deployed_revision = await revisions.advance(session)

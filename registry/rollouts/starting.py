@@ -1,5 +1,6 @@
 """Starts a rollout, or previews what it would do."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,13 +10,13 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import InvalidNameError, check_name
+from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.rollouts import Preview, RolloutRequest, Selector, StagePreview, describe_selector
 from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.tables.base import now
 from registry.db.tables.fleet import (
     IN_PROGRESS,
-    IS_IN_EFFECT,
     Build,
     BuildState,
     Device,
@@ -23,16 +24,20 @@ from registry.db.tables.fleet import (
     RolloutBuild,
     RolloutState,
 )
+from registry.db.tables.models import StoredModel
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError, InvalidRequestError, NotFoundError
-from registry.evaluation import reports, score_jobs
+from registry.evaluation import model_scores, reports, score_jobs
+from registry.evaluation.model_scores import ModelComparison
+from registry.models import entries
 from registry.planning import catalog, decisions, selectors
 from registry.planning.cohorts import Cohort
 from registry.planning.targets import RolloutFacts, SchemaFacts
 from registry.rollouts import audiences, failures, plans, stages
 from registry.rollouts.audiences import Audience
 from registry.rollouts.plans import RolloutPlan
-from registry.schemas import versions
+from registry.rollouts.subjects import model_checks, stacks
+from registry.rollouts.subjects.stacks import RolloutRelease, RolloutSubject
 
 EXAMPLES = 5
 NO_SHADOW = "the shadow stage is left out, because no device has an earlier version to compare with"
@@ -53,29 +58,38 @@ class _StartPlan(NamedTuple):
     replaced: list[str]
 
 
+class _Checks(NamedTuple):
+    """What was found out about a release before its rollout. No reason overrides a `refusal`."""
+
+    evaluation: Evaluation
+    refusal: str | None = None
+    compared: Sequence[ModelComparison] = ()
+
+
 async def start(session: AsyncSession, actor: str, name: str, request: RolloutRequest) -> int:
     """Starts a rollout, and returns its id."""
     plans.plan_from_request(request)  # a bad request is refused before any lock is taken
     revision = await revisions.advance(session)
-    schema = await versions.find_schema(session, name)
-    target = await versions.find_version(session, schema, request.version)
-    plan, builds = await _plan_and_builds(session, schema, target, request)
+    subject, target = await _resolve(session, name, request)
+    plan, builds = await _plan_and_builds(session, subject, target, request)
     request = replace(request, labels=await teams.audience_selector(session, name, request.labels))
-    overlapping = await _overlapping(session, schema, target, request.labels)
-    if conflict := _conflict_reason(name, overlapping):
+    overlapping = await _overlapping(session, subject, target, request.labels)
+    if conflict := _conflict_reason(subject.stack, overlapping):
         raise ConflictError(conflict)
     for earlier in overlapping:
         if earlier.state == RolloutState.RUNNING:
-            await decisions.end_rollout(session, earlier, RolloutState.DONE, actor, f"{target.version} follows it")
+            await decisions.end_rollout(session, earlier, RolloutState.DONE, actor, f"{request.version} follows it")
 
-    start_plan, objection = None, None
-    if plan or await score_jobs.has_cases(session, schema.id):
-        start_plan = await _plan_start(session, schema, target, request.labels, plan, builds)
-        objection = (await reports.evaluate(session, name, target.version, start_plan.replaced)).objection
-    if objection and not request.reason.strip():
+    start_plan, checks = None, _Checks(Evaluation(name=name, version=None, cases=0))
+    if plan or subject.model or await score_jobs.has_cases(session, subject.row.id):
+        start_plan = await _plan_start(session, subject, target, request.labels, plan, builds)
+        checks = await _check(session, subject, request, start_plan)
+    if checks.refusal:
+        raise ConflictError(checks.refusal)
+    if (objection := checks.evaluation.objection) and not request.reason.strip():
         raise ConflictError(f"{objection}; {HOW_TO_OVERRIDE}")
-    rollout = await add(session, actor, schema, target, request.labels, restores=False, builds=builds)
-    schema.deployed_revision = revision
+    rollout = await add(session, actor, subject, target, request.labels, restores=False, builds=builds)
+    subject.row.deployed_revision, rollout.compared = revision, msgspec.to_builtins(list(checks.compared))
     reason = "started on every matching device at once" if request.labels else "started on every device at once"
     if start_plan and start_plan.plan:
         rollout.plan, rollout.reach = msgspec.to_builtins(start_plan.plan), msgspec.to_builtins(Cohort())
@@ -85,17 +99,16 @@ async def start(session: AsyncSession, actor: str, name: str, request: RolloutRe
     decisions.record(session, rollout, "started", actor, reason)
     details = {"labels": request.labels, "follows": request.follows, "reason": request.reason, "despite": objection}
     given = {key: value for key, value in details.items() if value}
-    audit.record(session, actor, "rollout.start", name, version=target.version, **given)
+    audit.record(session, actor, "rollout.start", name, version=request.version, **given)
     return rollout.id
 
 
 async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> Preview:
     """Returns the devices that each stage would reach. It changes nothing."""
-    schema = await versions.find_schema(session, name)
-    target = await versions.find_version(session, schema, request.version)
-    plan, builds = await _plan_and_builds(session, schema, target, request)
+    subject, target = await _resolve(session, name, request)
+    plan, builds = await _plan_and_builds(session, subject, target, request)
     request = replace(request, labels=await teams.audience_selector(session, name, request.labels))
-    start_plan = await _plan_start(session, schema, target, request.labels, plan, builds)
+    start_plan = await _plan_start(session, subject, target, request.labels, plan, builds)
 
     previews, cohort = [], Cohort()
     for stage in start_plan.plan.stages if start_plan.plan else plans.AT_ONCE:
@@ -109,31 +122,57 @@ async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> 
         previews.append(StagePreview(stage.title, stage.share, stage.shadow, len(members), online, examples))
 
     total, left_out = len(start_plan.audience.members), dict(start_plan.audience.left_out.most_common())
-    evaluation = await reports.evaluate(session, name, target.version, start_plan.replaced)
+    evaluation, refusal, _ = await _check(session, subject, request, start_plan)
+    deprecation = target.deprecation if isinstance(target, Version) else None
     warnings = [
-        _conflict_reason(name, await _overlapping(session, schema, target, request.labels)),
+        _conflict_reason(subject.stack, await _overlapping(session, subject, target, request.labels)),
+        refusal,
         evaluation.objection and f"{evaluation.objection}; {HOW_TO_OVERRIDE}",
-        *await failures.warnings_for(session, name, target.version),
+        *await failures.warnings_for(session, subject.stack, request.version),
         None if total else "no device can take this version now; any that can take it later will join",
-        None if target.deprecation is None else f"{name} {target.version} is deprecated: {target.deprecation}",
+        None if deprecation is None else f"{name} {request.version} is deprecated: {deprecation}",
         *start_plan.notes,
     ]
-    given = list(filter(None, warnings))
-    return Preview(name, target.version, start_plan.previous, total, left_out, previews, given, evaluation)
+    given, role = list(filter(None, warnings)), subject.model.role if subject.model else None
+    return Preview(name, request.version, start_plan.previous, total, left_out, previews, given, evaluation, role)
 
 
-async def rollouts_in_effect(session: AsyncSession, schema: Schema, major: int | None) -> list[Rollout]:
-    """Returns the rollouts that are not aborted or rolled back, oldest first. A `major` of None matches all."""
-    query = select(Rollout).where(Rollout.schema_id == schema.id, IS_IN_EFFECT).order_by(Rollout.id)
-    return [each for each in await session.scalars(query) if major in (None, major_of(each.version))]
+async def score_model(session: AsyncSession, name: str, labels: Selector, *, queue: bool) -> Evaluation:
+    """Returns a model's scores beside those of the models that its audience runs. It can `queue` missing ones."""
+    subject = RolloutSubject(model := await entries.find(session, name))
+    subject.check_selector(labels)
+    in_use = await model_checks.versions_in_use(session, model, await teams.audience_selector(session, name, labels))
+    compared = await model_scores.comparisons(session, model, in_use)
+    if queue:
+        await model_scores.queue(session, model, compared)
+    return await model_scores.evaluate(session, model, compared)
 
 
-def major_of(version: Version) -> int:
-    return int(version.version.partition(".")[0])
+async def _resolve(session: AsyncSession, name: str, request: RolloutRequest) -> tuple[RolloutSubject, RolloutRelease]:
+    subject = await stacks.find(session, name)
+    subject.check_selector(request.labels)
+    if subject.model and request.version != name:
+        raise InvalidRequestError(f"{name} is a model, and has no versions: run 'maskwire model rollout {name}'")
+    return subject, await subject.find_release(session, request.version)
 
 
-async def newest_builds(session: AsyncSession, schema: Schema, version: Version) -> list[int]:
+async def _check(session: AsyncSession, subject: RolloutSubject, request: RolloutRequest, plan: _StartPlan) -> _Checks:
+    if (model := subject.model) is None:
+        return _Checks(await reports.evaluate(session, subject.name, request.version, plan.replaced))
+    in_use = await model_checks.versions_in_use(session, model, request.labels)
+    refusal = await model_checks.missing_build(session, model, in_use)
+    compared = await model_scores.comparisons(session, model, in_use)
+    return _Checks(await model_scores.evaluate(session, model, compared), refusal, compared)
+
+
+def major_of(release: RolloutRelease) -> int:
+    return 0 if isinstance(release, StoredModel) else int(release.version.partition(".")[0])
+
+
+async def newest_builds(session: AsyncSession, schema: Schema | StoredModel, version: RolloutRelease) -> list[int]:
     """Returns the ids of a version's newest successful builds. Raises ConflictError if it cannot be rolled out."""
+    if isinstance(version, StoredModel):
+        return []
     try:
         check_name(schema.name)
     except InvalidNameError as error:
@@ -149,18 +188,19 @@ async def newest_builds(session: AsyncSession, schema: Schema, version: Version)
 async def add(
     session: AsyncSession,
     actor: str,
-    schema: Schema,
-    version: Version,
+    subject: RolloutSubject,
+    version: RolloutRelease,
     labels: Selector,
     *,
     restores: bool,
     builds: Sequence[int] = (),
 ) -> Rollout:
     """Inserts a rollout with these builds, or else with the version's newest."""
-    builds = builds or await newest_builds(session, schema, version)
+    builds = builds or await newest_builds(session, subject.row, version)
     state = RolloutState.DONE if restores else RolloutState.RUNNING
-    rollout = Rollout(schema_id=schema.id, version=version, state=state, restores=restores, started_by=actor)
-    rollout.labels = await teams.audience_selector(session, schema.name, labels)
+    rollout = Rollout(model=subject.model, state=state, restores=restores, started_by=actor)
+    rollout.schema_id, rollout.version = (version.schema_id, version) if isinstance(version, Version) else (None, None)
+    rollout.labels = await teams.audience_selector(session, subject.name, labels)
     session.add(rollout)
     await session.flush()
     session.add_all(RolloutBuild(rollout_id=rollout.id, build_id=build) for build in builds)
@@ -168,13 +208,13 @@ async def add(
 
 
 async def _plan_and_builds(
-    session: AsyncSession, schema: Schema, target: Version, request: RolloutRequest
+    session: AsyncSession, subject: RolloutSubject, target: RolloutRelease, request: RolloutRequest
 ) -> tuple[RolloutPlan | None, Sequence[int]]:
     """A rollout that follows another sends the very builds that the other one tested."""
     if request.follows is None:
-        return plans.plan_from_request(request), await newest_builds(session, schema, target)
-    earlier, title = await session.get(Rollout, request.follows), f"{schema.name} {target.version}"
-    if earlier is None or earlier.version_id != target.id:
+        return plans.plan_from_request(request), await newest_builds(session, subject.row, target)
+    earlier, title = await session.get(Rollout, request.follows), f"{subject.stack} {request.version}"
+    if earlier is None or (earlier.model or earlier.version) is not target:
         raise NotFoundError(f"{title} has no rollout {request.follows}")
     whom = f" to {describe_selector(earlier.labels)}" if earlier.labels else ""
     if earlier.state != RolloutState.DONE:
@@ -185,9 +225,11 @@ async def _plan_and_builds(
     return plans.plan_from_request(request, plans.plan_of(earlier)), builds.all()
 
 
-async def _overlapping(session: AsyncSession, schema: Schema, target: Version, labels: Selector) -> list[Rollout]:
+async def _overlapping(
+    session: AsyncSession, subject: RolloutSubject, target: RolloutRelease, labels: Selector
+) -> list[Rollout]:
     """Returns the rollouts in progress that are of the same major version, and for some of the same devices."""
-    same_major = await rollouts_in_effect(session, schema, major_of(target))
+    same_major = await subject.in_effect(session, major_of(target))
     return [
         each for each in same_major if each.state in IN_PROGRESS and await audiences.overlaps(session, each, labels)
     ]
@@ -198,23 +240,30 @@ def _conflict_reason(name: str, overlapping: Sequence[Rollout]) -> str | None:
         if other.plan is not None:
             whom = f" to {describe_selector(other.labels)}" if other.labels else ""
             return (
-                f"the rollout of {name} {other.version.version}{whom} is still {other.state}, and a device can be in "
-                "only one rollout of a major version at a time: choose other labels, abort it, or promote it to the end"
+                f"the rollout of {name} {other.release}{whom} is still {other.state}, and a device can be in "
+                f"only one rollout of {'a model' if other.model else 'a major version'} at a time: "
+                "choose other labels, abort it, or promote it to the end"
             )
     return None
 
 
 async def _plan_start(
     session: AsyncSession,
-    schema: Schema,
-    target: Version,
+    subject: RolloutSubject,
+    target: RolloutRelease,
     labels: Selector,
     plan: RolloutPlan | None,
     named: Sequence[int],
 ) -> _StartPlan:
-    name = schema.name
-    builds = catalog.select_builds((await catalog.load_builds(session, [target.id]))[target.id], named)
-    candidate = RolloutFacts(target.version, target.settings, builds, labels, id=-1)
+    name = subject.stack
+    if isinstance(target, StoredModel):
+        candidate, breaks = dataclasses.replace(catalog.model_facts(target), labels=labels, id=-1), False
+        # A shadow tries a version's masks on the documents of another. A model has nothing of the kind.
+        plan = plan and replace(plan, stages=tuple(each for each in plan.stages if not each.shadow))
+    else:
+        builds = catalog.select_builds((await catalog.load_builds(session, [target.id]))[target.id], named)
+        candidate = RolloutFacts(target.version, target.settings, builds, labels, id=-1)
+        breaks = target.breaks is not None
     facts = (await catalog.load_schemas(session, name)).get(name) or SchemaFacts(0, ())
     groups = await audiences.read_groups(session, name, [candidate, *facts.rollouts, *facts.pins], now())
     audience, shadow_audience = audiences.audience_of(groups, name, facts, candidate, shadow=False), Audience()
@@ -223,7 +272,7 @@ async def _plan_start(
 
     # The gates compare with the version that most of the audience runs, or else with the newest rollout's.
     running = [version for each in (audience, shadow_audience) for version, _ in each.running.most_common()]
-    earlier = [version for version in running if version not in (None, target.version)]
+    earlier = [version for version in running if version not in (None, candidate.version)]
     stack = [each for each in facts.rollouts if selectors.intersection(each.labels, labels) is not None]
     earlier += [each.version for each in sorted(stack, key=lambda each: each.major != candidate.major)]
     previous, notes = next(iter(earlier), None), []
@@ -232,7 +281,7 @@ async def _plan_start(
         if plan.stages[0].shadow and not shadow_audience.members and (audience.members or not stack):
             plan = replace(plan, stages=plan.stages[1:])
             notes.append(NO_SHADOW)
-        crosses_major = previous is not None and not previous.startswith(f"{candidate.major}.")
-        plan = replace(plan, previous=previous, breaking=crosses_major or target.breaks is not None)
+        crosses_major = previous is not None and not (subject.model or previous.startswith(f"{candidate.major}."))
+        plan = replace(plan, previous=previous, breaking=crosses_major or breaks)
     replaced = [version for version, _ in audience.running.most_common() if version] or list(filter(None, [previous]))
     return _StartPlan(plan, audience, shadow_audience, previous, notes, replaced)

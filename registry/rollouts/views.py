@@ -30,56 +30,62 @@ from registry.db.tables.fleet import (
 from registry.db.tables.rollouts import RolloutDecision, RolloutSample, RolloutStage
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import InvalidRequestError, NotFoundError
-from registry.evaluation import reports
+from registry.evaluation import model_scores, reports
+from registry.evaluation.model_scores import ModelComparison
 from registry.planning import selectors
+from registry.planning.catalog import in_stack
 from registry.rollouts import failures, progress
 from registry.rollouts.gates.verdicts import StageSnapshot
 from registry.rollouts.plans import AT_ONCE, plan_of
-from registry.schemas import builds, versions
+from registry.rollouts.subjects import model_checks, stacks
+from registry.schemas import builds
 
 MAX_DECISIONS_SHOWN = 200
 
 
 async def find(session: AsyncSession, rollout_id: int) -> tuple[Rollout, str]:
-    """Returns a rollout and its schema's name."""
+    """Returns a rollout and the name of its stack, which for a version is its schema's."""
     rollout = await session.get(Rollout, rollout_id) if 0 < rollout_id < 2**53 else None
     if rollout is None:
         raise NotFoundError(f"there is no rollout {rollout_id}")
-    return rollout, (await session.get_one(Schema, rollout.schema_id)).name
+    return rollout, (await stacks.subject_of_rollout(session, rollout)).stack
 
 
 async def describe_latest(session: AsyncSession, name: str, major: int | None = None) -> RolloutInfo:
-    """Describes the newest rollout of a schema, or of one of its major versions."""
-    schema = await versions.find_schema(session, name)
-    if (latest := await session.scalar(_newest(schema.id, major).where(~Rollout.restores))) is None:
+    """Describes the newest rollout of a model, of a schema, or of one of its major versions."""
+    subject = await stacks.find(session, name)
+    if (latest := await session.scalar(_newest(subject.stack, major).where(subject.owns, ~Rollout.restores))) is None:
         what = name if major is None else f"major {major} of {name}"
-        raise NotFoundError(f"{what} has not been rolled out; its latest version is {schema.latest}")
+        hint = f"; its latest version is {subject.row.latest}" if isinstance(subject.row, Schema) else ""
+        raise NotFoundError(f"{what} has not been rolled out{hint}")
     return await describe(session, latest.id)
 
 
 async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
     """Describes a rollout, with its stages, decisions and device counts."""
     rollout, name = await find(session, rollout_id)
-    schema, plan = await session.get_one(Schema, rollout.schema_id), plan_of(rollout)
+    subject, plan = await stacks.subject_of_rollout(session, rollout), plan_of(rollout)
     counted = await progress.count(session, rollout)
     answers, returns = counted.answers, Counter[str | None]() if rollout.is_in_effect else counted.returns
     started = {row.number: row for row in await session.scalars(select(RolloutStage).filter_by(rollout_id=rollout.id))}
     if rollout.reach is not None and rollout.is_in_effect:
         _add_unreached(answers, msgspec.convert(started[rollout.stage].seen, StageSnapshot))
     elif rollout.state == RolloutState.RUNNING:
-        waiting = await progress.count_waiting(session, rollout, schema.deployed_revision or 0)
+        waiting = await progress.count_waiting(session, rollout, subject.row.deployed_revision or 0)
         answers = DeviceCounts(*map(operator.add, astuple(answers), astuple(waiting)))
     withdrawn = returns.pop(None, 0)
     by_version = {version: devices for version, devices in returns.most_common() if version}
-    current = rollout.version if rollout.is_in_effect else await _returned_to(session, rollout, by_version, withdrawn)
+    current = (
+        rollout.release if rollout.is_in_effect else await _returned_to(session, rollout, name, by_version, withdrawn)
+    )
 
     known = await failures.failures_by_version(session, name)
-    warnings = [
-        known[each] for each in ([rollout.version.version] if rollout.is_in_effect else by_version) if each in known
-    ]
-    is_newest = rollout.id == await session.scalar(_newest(schema.id, None).with_only_columns(Rollout.id))
+    warnings = [known[each] for each in ([rollout.release] if rollout.is_in_effect else by_version) if each in known]
+    is_newest = rollout.id == await session.scalar(_newest(name, None).with_only_columns(Rollout.id))
     if is_newest and rollout.is_in_effect and rollout.labels and not answers.total:
         warnings.append(f"no device with {describe_selector(rollout.labels)} can take this version now")
+    if is_newest and rollout.is_in_effect and rollout.model:
+        warnings += await model_checks.warn_of_old_agents(session, rollout.model, rollout.labels)
 
     history = select(RolloutDecision).filter_by(rollout_id=rollout.id).order_by(RolloutDecision.id.desc())
     decided = reversed((await session.scalars(history.limit(MAX_DECISIONS_SHOWN))).all())
@@ -87,10 +93,18 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
         infos = [_only_stage(rollout, answers)]
     else:
         infos = [_stage(rollout, number, stage, started.get(number)) for number, stage in enumerate(plan.stages, 1)]
-    replaced = [plan.previous] if plan and plan.previous else []
+    if rollout.model:
+        compared = msgspec.convert(rollout.compared, list[ModelComparison])
+        built, evaluation = [], await model_scores.evaluate(session, rollout.model, compared)
+    else:
+        found = await session.scalar(select(Version.id).filter_by(schema_id=rollout.schema_id, version=current))
+        built = (await builds.describe(session, [found]))[found] if found else []
+        evaluation = await reports.evaluate(
+            session, name, rollout.release, [plan.previous] if plan and plan.previous else []
+        )
     return RolloutInfo(
         **msgspec.structs.asdict(summary(rollout, name)),
-        current_version=current.version if current else None,
+        current_version=current,
         previous_version=plan.previous if plan else None,
         soak_seconds=plan.soak_seconds if plan else 0,
         stages=infos,
@@ -102,8 +116,8 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
         withdrawn=withdrawn,
         warnings=warnings,
         arrivals=counted.arrivals,
-        builds=(await builds.describe(session, [current.id]))[current.id] if current else [],
-        evaluation=await reports.evaluate(session, name, rollout.version.version, replaced),
+        builds=built,
+        evaluation=evaluation,
     )
 
 
@@ -113,7 +127,7 @@ async def list_all(
     """Returns one page of rollouts, newest first. An empty filter matches all."""
     query = select(Rollout).where(~Rollout.restores)
     if name:
-        query = query.where(Rollout.schema_id == (await versions.find_schema(session, name, deleted=True)).id)
+        query = query.where((await stacks.find(session, name, deleted=True)).owns)
     if state:
         if state not in list(RolloutState):
             raise InvalidRequestError(f"{state[:40]!r} is not a rollout state: use {', '.join(RolloutState)}")
@@ -121,7 +135,7 @@ async def list_all(
     rows, cursor = await fetch_page(session, query, Rollout.id, after, limit, newest_first=True)
     named = select(Schema.id, Schema.name).where(Schema.id.in_({row.schema_id for row in rows}))
     names = dict((await session.execute(named)).all())
-    return Page([summary(row, names[row.schema_id]) for row in rows], cursor)
+    return Page([summary(row, names.get(row.schema_id or 0, "")) for row in rows], cursor)
 
 
 async def list_samples(session: AsyncSession, rollout_id: int) -> list[SampleInfo]:
@@ -146,21 +160,20 @@ def _add_unreached(answers: DeviceCounts, stage: StageSnapshot) -> None:
 
 
 async def _returned_to(
-    session: AsyncSession, rollout: Rollout, returns: dict[str, int], withdrawn: int
-) -> Version | None:
+    session: AsyncSession, rollout: Rollout, name: str, returns: dict[str, int], withdrawn: int
+) -> str | None:
     """Returns the version that most devices return to. With no device, it is the one that a new device would get."""
     if returns or withdrawn:
-        query = select(Version).filter_by(schema_id=rollout.schema_id, version=next(iter(returns), ""))
-        return await session.scalar(query)
-    for major in (int(rollout.version.version.partition(".")[0]), None):
-        for each in await session.scalars(_newest(rollout.schema_id, major).where(IS_IN_EFFECT).limit(None)):
+        return next(iter(returns), None)
+    for major in (rollout.major, None):
+        for each in await session.scalars(_newest(name, major).where(IS_IN_EFFECT).limit(None)):
             if selectors.intersection(each.labels, rollout.labels) is not None:
-                return each.version
+                return each.release
     return None
 
 
-def _newest(schema_id: int, major: int | None) -> Select[Rollout]:
-    query = select(Rollout).where(Rollout.schema_id == schema_id).order_by(Rollout.id.desc()).limit(1)
+def _newest(name: str, major: int | None) -> Select[Rollout]:
+    query = select(Rollout).where(in_stack(name)).order_by(Rollout.id.desc()).limit(1)
     return query if major is None else query.where(Rollout.version.has(Version.version.startswith(f"{major}.")))
 
 
@@ -169,8 +182,8 @@ def summary(rollout: Rollout, name: str) -> RolloutSummary:
     stages = plan.stages if plan else AT_ONCE
     return RolloutSummary(
         id=rollout.id,
-        name=name,
-        version=rollout.version.version,
+        name=rollout.user_name(name),
+        version=rollout.release,
         state=rollout.state,
         reason=rollout.reason,
         staged=plan is not None,
@@ -182,6 +195,7 @@ def summary(rollout: Rollout, name: str) -> RolloutSummary:
         started_by=rollout.started_by,
         started_at=rollout.started_at,
         ended_at=rollout.ended_at,
+        role=rollout.model.role if rollout.model else None,
     )
 
 

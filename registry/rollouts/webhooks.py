@@ -96,7 +96,12 @@ class WebhookSender:
                 return None
             decision.announce_at, decision.attempts = now() + LEASE, decision.attempts + 1
             rollout, name = await views.find(session, decision.rollout_id)
-        data = {"rollout": rollout.id, "name": name, "version": rollout.version.version, "state": decision.state}
+        data = {
+            "rollout": rollout.id,
+            "name": rollout.user_name(name),
+            "version": rollout.release,
+            "state": decision.state,
+        }
         data |= {"stage": decision.stage, "actor": decision.actor, "reason": decision.reason}
         return decision, msgspec.json.encode(
             {"type": f"rollout.{decision.kind}", "timestamp": decision.at, "data": data}

@@ -17,6 +17,7 @@ from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.auth import audit, teams
 from registry.db import revisions
 from registry.db.database import insert_if_new
+from registry.db.tables.models import StoredModel
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError
 from registry.schemas import examples, references, usage, versions
@@ -32,7 +33,13 @@ def check_name_and_version(name: str, *numbers: str | None) -> None:
 async def check_new_name(session: AsyncSession, name: str) -> None:
     """Refuses a name that devices do not accept, unless a Confluent client has already created that schema."""
     if await versions.lookup(session, name) is None:
-        check_name(name)
+        await _check_not_a_model(session, check_name(name))
+
+
+async def _check_not_a_model(session: AsyncSession, name: str) -> None:
+    """Commands such as `rollback` take a schema's name or a model's, so no name may mean both."""
+    if await session.scalar(select(StoredModel.id).filter_by(name=name, deleted_at=None)):
+        raise ConflictError(f"{name} is a model's name: give the schema another")
 
 
 async def precheck(
@@ -89,6 +96,7 @@ async def allocate(
     await revisions.lock(session)
     # Resolve again under the lock, so that nothing can delete a referenced version before this commits.
     resolved = await references.resolve(session, schema)
+    await _check_not_a_model(session, history.name)
     await insert_if_new(session, Schema, name=history.name)
     live = [past.version for past in history.versions if not past.deleted]
     changed = await session.execute(

@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy import ForeignKey, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from registry.db.tables.base import NEVER_REUSE_IDS, Base, Numbered, now
@@ -36,7 +36,10 @@ class LabelledText(Numbered):
 
 
 class ModelWorker(Base):
-    """A worker process that has the model file whose SHA-256 is `model`. It counts as running until `live_until`."""
+    """A worker process that has the model file whose SHA-256 is `model`. It counts as running until `live_until`.
+
+    One that `fetches` can also score with any registered model. Until devices run one, its `model` may be empty.
+    """
 
     __tablename__ = "model_workers"
 
@@ -44,6 +47,7 @@ class ModelWorker(Base):
     model: Mapped[str]
     model_name: Mapped[str]
     live_until: Mapped[datetime]
+    fetches: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class ScoreJob(Numbered):

@@ -8,6 +8,7 @@ from sqlalchemy import JSON, ForeignKey, UniqueConstraint, false, select
 from sqlalchemy.orm import Mapped, attribute_keyed_dict, column_property, mapped_column, relationship
 
 from registry.db.tables.base import NEVER_REUSE_IDS, Base, Numbered, now
+from registry.db.tables.models import StoredModel
 from registry.db.tables.schemas import Version
 
 
@@ -113,17 +114,19 @@ class Build(Numbered):
 
 
 class Rollout(Numbered):
-    """The rollout of one version. With `restores`, a rollback made it, to return to a version with none in effect.
+    """The rollout of a version or a model. With `restores`, a rollback made it, to return to a version with no other.
 
     A rollout to all devices at once has no `plan`. With no `reach`, it has reached every device that `labels` select.
     `excluded` has the selectors for which it was rolled back.
     `step` rises with every decision, so that a controller can tell when its judgement is out of date.
+    For a model, `compared` has the versions that it was scored with, each with the model that it had to match.
     """
 
     __tablename__ = "rollouts"
 
-    schema_id: Mapped[int] = mapped_column(ForeignKey("schemas.id"), index=True)
-    version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"))
+    schema_id: Mapped[int | None] = mapped_column(ForeignKey("schemas.id"), index=True)
+    version_id: Mapped[int | None] = mapped_column(ForeignKey("versions.id"))
+    model_id: Mapped[int | None] = mapped_column(ForeignKey("models.id"))
     state: Mapped[str] = mapped_column(index=True)
     restores: Mapped[bool]
     started_at: Mapped[datetime] = mapped_column(default=now)
@@ -137,8 +140,27 @@ class Rollout(Numbered):
     reason: Mapped[str] = mapped_column(default="", server_default="")
     ended_at: Mapped[datetime | None]
     excluded: Mapped[list[dict[str, list[str]]]] = mapped_column(JSON, default=list, server_default="[]")
+    compared: Mapped[list[Any]] = mapped_column(JSON, default=list, server_default="[]")
 
-    version: Mapped[Version] = relationship(lazy="joined", innerjoin=True)
+    version: Mapped[Version | None] = relationship(lazy="joined")
+    model: Mapped[StoredModel | None] = relationship(lazy="joined")
+
+    @property
+    def release(self) -> str:
+        """The version's number, or the model's name."""
+        if self.model:
+            return self.model.name
+        assert self.version is not None
+        return self.version.version
+
+    @property
+    def major(self) -> int:
+        """Any model of a role can replace any other, so models have no majors, and all count as 0."""
+        return 0 if self.model else int(self.release.partition(".")[0])
+
+    def user_name(self, stack: str) -> str:
+        """Returns the name that commands take for it, given the name of its stack."""
+        return self.model.name if self.model else stack
 
     @property
     def is_in_effect(self) -> bool:
@@ -162,6 +184,7 @@ class RolloutBuild(Base):
 class Deployment(Base):
     """The desired and the reported version of one schema on one device, in a form that SQL can count.
 
+    A model's role has a row too, named by `models.subject_of`. Its versions are the names of models.
     `rollout_id` is the rollout that last chose the version, and `loaded_rollout_id` the one whose version the device
     runs. Both are empty for a pin. `withdrawn` is set while the device has yet to give up a version.
     """

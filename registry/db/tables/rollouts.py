@@ -8,6 +8,7 @@ from sqlalchemy import ForeignKey, Index, text
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from registry.db.tables.base import Base, Numbered, now
+from registry.db.tables.models import subject_of
 from registry.db.tables.schemas import Version
 
 _HAS_ERROR = text("error IS NOT NULL")
@@ -50,6 +51,12 @@ class RolloutRecord(Base):
     answered_at: Mapped[datetime | None]
     closed_at: Mapped[datetime | None]
     left_for: Mapped[str | None]
+
+
+# While a model's record is pending, its `arrival` is the stage that the device reports, and `transferred` its bytes.
+IS_OF_MODEL = RolloutRecord.subject.endswith(subject_of(""))
+# A device may stop just after it loads something. While it still downloads a model, its silence says nothing about it.
+MAY_HAVE_LOADED = ~IS_OF_MODEL | RolloutRecord.arrival.in_(("checking", "waiting"))
 
 
 class RolloutStage(Base):

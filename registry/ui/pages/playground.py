@@ -104,7 +104,8 @@ async def _page(
         schema = await versions.find_schema(session, name)
         version = await versions.find(session, name, _version(context))
         numbers = [each.version for each in await versions.all_of(session, schema) if not each.deleted_at]
-        workers = await model_workers.running(session)
+        workers = await model_workers.running(session, schema.id)
+        registered = await model_workers.registered_in_use(session, schema.id)
         counts = {use: await labelled_texts.count(session, schema.id, use) for use in LabelUse}
         drafts = await labelled_texts.list_all(session, name, LabelUse.DRAFT, context.after, PAGE_ITEMS)
     rows, pieces = await asyncio.to_thread(lambda: (editor.rows(), editor.pieces())) if editor else ([], [])
@@ -114,7 +115,7 @@ async def _page(
         schema=schema,
         version=version.version,
         numbers=numbers[::-1],
-        model=model_workers.choose(workers, version.id).model_name if workers else None,
+        model=(model_workers.choose(workers, version.id).model_name or registered[0].name) if workers else None,
         how_to_start=model_workers.HOW_TO_START,
         counts=counts,
         drafts=drafts,

@@ -62,7 +62,7 @@ async def rollout_page(session: Session, context: InjectedContext, rollout_id: R
             session, rollout.name, RollbackRequest(rollout=rollout.id, withdraw=True)
         )
     # The next environment is probably one that still has another version.
-    others = [each.labels for each in current if each.version.version != rollout.version and each.id < rollout.id]
+    others = [each.labels for each in current if each.release != rollout.version and each.id < rollout.id]
     next_labels = next((each for each in others if selectors.intersection(each, rollout.labels) is None), {})
     next_labels = {key: values for key, values in next_labels.items() if key != TEAM_LABEL}
     drawn = {"progress": charts.progress(rollout, samples), "gate_charts": charts.gates(rollout, samples)}
@@ -120,8 +120,8 @@ async def start_next_rollout(db: Db, context: InjectedContext, rollout_id: Rollo
     }
     async with db.write() as session:
         earlier, name = await views.find(session, rollout_id)
-        request = forms.body(RolloutRequest, values | {"version": earlier.version.version})
-        started = await rollouts.start(session, context.actor, name, request)
+        request = forms.body(RolloutRequest, values | {"version": earlier.release})
+        started = await rollouts.start(session, context.actor, earlier.user_name(name), request)
     return redirect_to("rollouts", started)
 
 
@@ -131,7 +131,7 @@ async def undo_rollout(db: Db, context: InjectedContext, rollout_id: RolloutId) 
     form = context.form
     request = forms.body(RollbackRequest, {"rollout": rollout_id, "reason": form["reason"], "withdraw": True})
     async with db.write() as session:
-        name = (await views.find(session, rollout_id))[1]
+        name = views.summary(*await views.find(session, rollout_id)).name
         undone = await rollouts.roll_back(session, context.actor, name, request)
         if not undone.returns.keys() <= set(form["to"].split()) or (undone.withdrawn and not form["withdraw"]):
             raise ConflictError(_CHANGED.format(name))

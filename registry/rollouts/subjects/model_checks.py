@@ -1,0 +1,72 @@
+"""Finds what a model's audience runs, and checks that all of it is built for the model."""
+
+from collections import Counter
+
+import msgspec
+from sqlalchemy import func, select
+from sqlalchemy.ext.asyncio import AsyncSession
+
+from registry.db.tables.fleet import Build, Deployment, Device, StoredVocabulary
+from registry.db.tables.models import StoredModel, subject_of
+from registry.db.tables.schemas import Schema, Version
+from registry.db.team_rows import acting_for
+from registry.evaluation.model_scores import VersionInUse
+from registry.fleet.profiles import DeviceProfile
+from registry.models.entries import RUNNING_MODEL
+from registry.planning import selectors
+from registry.planning.selectors import LabelSelector
+
+CANNOT_TAKE_MODELS = "with an agent that cannot take a model"
+_PROFILE = func.coalesce(Device.profile, Device.report, Device.enrolment)
+
+
+async def versions_in_use(session: AsyncSession, model: StoredModel, labels: LabelSelector) -> Counter[VersionInUse]:
+    """Counts the devices with these labels that can take the model, by each version that they run."""
+    version = func.coalesce(Deployment.desired_version, Deployment.version)
+    is_kept = version.is_not(None) & ~(Deployment.withdrawn & Deployment.desired_version.is_(None))
+    is_kept &= ~Deployment.name.endswith(subject_of(""))
+    traits = select(_PROFILE.label("profile"), Deployment.name, version.label("version"), RUNNING_MODEL.label("model"))
+    traits = traits.select_from(Device).outerjoin(Deployment, (Deployment.device_number == Device.number) & is_kept)
+    traits = traits.where(Device.revoked_at.is_(None), selectors.condition(labels))
+    found, alike = Counter[VersionInUse](), traits.subquery().c
+    for devices, profile, *use in await session.execute(select(func.count(), *alike).group_by(*alike)):
+        if _takes(profile, model):
+            found[VersionInUse(*use)] += devices
+    return found
+
+
+async def missing_build(session: AsyncSession, model: StoredModel, in_use: Counter[VersionInUse]) -> str | None:
+    """Says which version could not run on the model. A device would download it, and then never swap."""
+    if model.vocabulary is None:
+        return None
+    vocabulary = await session.scalar(select(StoredVocabulary.id).filter_by(fingerprint=model.vocabulary))
+    if vocabulary is None:
+        return f"the vocabulary of {model.name} is not registered yet: wait for 'maskwire model add', or run it again"
+    query = select(Schema.name, Version.version, Build.error).select_from(Build).join(Version).join(Schema)
+    query = query.where(Build.vocabulary_id == vocabulary, Schema.name.in_({each.name for each in in_use}))
+    # A team's devices may also run schemas of no team. A build that succeeded comes last, and so wins.
+    with acting_for(None):
+        rows = await session.execute(query.order_by(Build.sha256.is_not(None), Build.id))
+    errors = {(name, version): error for name, version, error in rows}
+    needed = {(each.name, each.version) for each in in_use if each.name and each.version}
+    lacking = sorted(each for each in needed if errors.get(each, "") is not None)
+    if not lacking:
+        return None
+    first = next((each for each in lacking if each in errors), lacking[0])
+    cause = f"failed to build for it: {errors[first]}" if first in errors else "is not built for it yet"
+    others = f" ({len(lacking):,} versions lack a build)" if len(lacking) > 1 else ""
+    return f"{model.name} cannot be rolled out, because its devices run {' '.join(first)}{others}, which {cause}"
+
+
+async def warn_of_old_agents(session: AsyncSession, model: StoredModel, labels: LabelSelector) -> list[str]:
+    """Returns a warning if devices with these labels are left out, because their agents cannot take the model."""
+    profile = select(_PROFILE.label("profile")).where(Device.revoked_at.is_(None), selectors.condition(labels))
+    rows = await session.execute(select(column := profile.subquery().c.profile, func.count()).group_by(column))
+    if not (count := sum(devices for stored, devices in rows if not _takes(stored, model))):
+        return []
+    whom = "1 device is" if count == 1 else f"{count:,} devices are"
+    return [f"{whom} left out, {CANNOT_TAKE_MODELS}: upgrade the agent, and install it with the 'llama' extra"]
+
+
+def _takes(profile: bytes, model: StoredModel) -> bool:
+    return model.role in msgspec.json.decode(profile, type=DeviceProfile).formats.models
