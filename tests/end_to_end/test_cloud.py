@@ -1,6 +1,5 @@
 """What leaves a device: a real model, the embedded stack, and a second model's server standing in for the cloud."""
 
-import base64
 import json
 import re
 from pathlib import Path
@@ -16,6 +15,7 @@ from device_agent import Generator, Violation
 from device_agent.store.reader import StoreReader
 from maskwire import Vocabulary
 from tests.support.models import install
+from tests.support.servers.capture import opened
 from tests.support.servers.stack import DevStack
 
 pytestmark = pytest.mark.slow
@@ -97,13 +97,6 @@ def test_an_illegal_answer_is_refused(stack):
     assert steps == [("cloud", "/temperature", "refused"), ("review", "/temperature", "done")]
     assert result.steps[0].detail == "the answer is not legal here"
     assert (result.status, result.document, "temperature" in result.partial) == ("needs_review", None, False)
-
-
-def opened(data):
-    """The bytes, and all that base64 within them holds, at any depth."""
-    yield data
-    for encoded in re.findall(rb'"((?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]{2})"', data):
-        yield from opened(base64.b64decode(encoded + b"=="))
 
 
 def test_by_default_no_text_crosses_the_broker_or_reaches_the_cloud(stack):

@@ -29,3 +29,16 @@ def run_job(page, rig, name):
     rig.work()
     expect(page.locator("#outcome .busy")).to_have_count(0)
     return page.locator("#outcome")
+
+
+def select_words(page, words):
+    """Selects as the mouse does: by offsets into a text node, which count UTF-16 units."""
+    page.locator("#marked").evaluate(
+        """(marked, words) => {
+          const nodes = document.createTreeWalker(marked, NodeFilter.SHOW_TEXT);
+          while (!nodes.nextNode().data.includes(words));
+          const node = nodes.currentNode, start = node.data.indexOf(words);
+          getSelection().setBaseAndExtent(node, start, node, start + words.length);
+        }""",
+        words,
+    )

@@ -6,12 +6,12 @@ from litestar.params import FromPath
 
 from maskwire.resources.evaluation import MAX_CASES_BYTES
 from maskwire.versioning.examples import ExamplesChange
-from registry import jobs
 from registry.api.routing import Db
 from registry.db.database import Database
 from registry.db.tables.evaluation import LabelUse
 from registry.errors import ConflictError, InvalidRequestError
 from registry.evaluation import case_files, labelled_texts, reports, score_jobs
+from registry.jobs import republishing
 from registry.schemas import references, versions
 from registry.ui.pages import for_authors, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, RequestContext, redirect_to
@@ -63,14 +63,10 @@ async def remove_draft(db: Db, context: InjectedContext, name: FromPath[str]) ->
 async def publish_drafts(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
     """Publishes the latest version again with the drafts among its examples. They stay drafts if that is refused."""
     async with db.write() as session:
-        base = await versions.describe(session, name, versions.LATEST)
         if not (drafts := await labelled_texts.read_drafts(session, (await versions.find_schema(session, name)).id)):
             raise ConflictError("there are no draft examples to publish")
-        origin = await versions.read_origin(session, name, base.version, False) if base.language else None
-        text, reason = bytes(base.schema).decode(), f"Examples from the playground: {len(drafts):,}"
-        change = ExamplesChange.of(drafts, add=True)
-        order = jobs.PublishJob(name, text, None, base.references, reason, origin, change, base.version)
-        job = await jobs.start(session, order, context.actor)
+        change, reason = ExamplesChange.of(drafts, add=True), f"Examples from the playground: {len(drafts):,}"
+        job = await republishing.publish_examples(session, context.actor, name, change, reason)
     return redirect_to("schemas", name, "jobs", job.id)
 
 

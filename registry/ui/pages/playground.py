@@ -52,11 +52,8 @@ async def extract_text(db: Db, context: InjectedContext, name: FromPath[str]) ->
 
 @for_readers.post(f"{_PLAYGROUND}/corrections", request_max_body_size=MAX_FORM_BYTES)
 async def correct_value(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
-    editor, form = await _corrected(db, context, name), context.form
-    if form["select"]:
-        editor.apply_selection(form.number("select"), form.number("selection_start"), form.number("selection_end"))
-    if form["add"]:
-        editor.add(form["add"])
+    editor = await _corrected(db, context, name)
+    editor.apply_button(context.form)
     return await _page(db, context, name, editor)
 
 

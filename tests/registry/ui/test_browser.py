@@ -14,7 +14,7 @@ from maskwire.resources.rollouts import RolloutRequest
 from maskwire.system import serving
 from registry.app import create_app
 from registry.db.database import Database
-from tests.support.browser import MARKUP, button, go, run_job, sign_in
+from tests.support.browser import MARKUP, button, go, run_job, select_words, sign_in
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 from tests.support.fleet.registry import shared_rig
 from tests.support.servers.processes import wait_until
@@ -191,19 +191,6 @@ def extract(page, rig, worker, text):
         button(page, "Extract").click()
         wait_until(lambda: rig.call(worker.service.answer_next()), "the text reached the worker", str)
     expect(page.locator("#marked")).to_have_text(text)
-
-
-def select_words(page, words):
-    """Selects as the mouse does: by offsets into a text node, which count UTF-16 units."""
-    page.locator("#marked").evaluate(
-        """(marked, words) => {
-          const nodes = document.createTreeWalker(marked, NodeFilter.SHOW_TEXT);
-          while (!nodes.nextNode().data.includes(words));
-          const node = nodes.currentNode, start = node.data.indexOf(words);
-          getSelection().setBaseAndExtent(node, start, node, start + words.length);
-        }""",
-        words,
-    )
 
 
 def test_a_correction_in_the_playground_becomes_an_example_of_the_next_version(page, rig):
