@@ -13,6 +13,7 @@ from registry.auth import teams
 from registry.errors import ConflictError
 from registry.fleet import device_pins, devices
 from registry.monitoring import fleet_stats
+from registry.training import adapter_use
 from registry.ui import forms, rendering
 from registry.ui.pages import for_admins, for_operators, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redirect_to
@@ -54,6 +55,7 @@ async def device_page(session: Session, context: InjectedContext, device: FromPa
         editable=editable,
         lines="\n".join(format_label(key, value) for key, value in editable.items()),
         shadows=shadows,
+        uses=adapter_use.describe_use(devices.last_report(row)),
         teams=sorted(await teams.all_names(session)) if context.can("admin") and not context.team else [],
         pins={pin.name: pin for pin in found.pins},
         offered=await device_pins.offered_versions(session, found),
