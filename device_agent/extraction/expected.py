@@ -132,6 +132,8 @@ def _json_labels(file: Records) -> Iterator[InputRecord]:
         if record.error or any(UNREADABLE in cell for cell in (*members, *members.values()) if isinstance(cell, str)):
             problem = record.error or f"it holds bytes that are not {file.encoding} text"
             raise InputError(f"{file.path}, line {record.line}: {problem}")
+        if members.get("model_labelled") is True and "document" in members:
+            raise InputError(f"{file.path}, line {record.line}: it is model-labelled, and no score counts such labels")
         if members.get("status") in ("needs_review", "failed") and "input" in members and not members.get("document"):
             left_out += 1
         else:

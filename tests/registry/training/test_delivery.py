@@ -11,7 +11,9 @@ from maskwire import FormatError
 from maskwire.adapter_file import base_fingerprint
 from maskwire.client import PublishRefused
 from maskwire.protocol.definitions import adapter_kind
+from maskwire_cli.deploy.offline_delivery import answer_report
 from registry.db.tables.schemas import VersionFile
+from tests.frozen.making import running_errands
 from tests.support.adapters import empty_adapter
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 from tests.support.fleet.visitor import Visitor
@@ -97,12 +99,10 @@ def test_a_device_gets_only_the_adapter_for_its_base_and_rolls_back(rig, tmp_pat
     rig.settle(60)
     assert held(device) == ("1.0.1", adapter, 3)
 
-    from maskwire_cli.deploy.offline_delivery import answer_report
-
     enrol(tmp_path / "offline", DeviceOptions(own), rig.enroller, "offline")
     (stick := tmp_path / "stick").mkdir()
     report = sync_offline(tmp_path / "offline", stick, DeviceOptions()).report
-    with rig.signing():
+    with running_errands(rig):
         answer_report(rig.client, report)
     sync_offline(tmp_path / "offline", stick, DeviceOptions())
     assert ActiveGrammars(StoreReader(tmp_path / "offline")).get("order").adapter == adapter
