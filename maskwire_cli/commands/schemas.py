@@ -79,6 +79,7 @@ def _describe(version: VersionInfo) -> str:
         "breaking": version.breaks,
         "refers to": ", ".join(f"{each.name} {each.version}" for each in version.references),
         "examples": version.examples and f"{version.examples:,}",
+        "adapters": ", ".join(each.base_name for each in version.adapters),
         "devices": version.devices and f"{version.devices:,}",
     }
     heading = f"{version.version}  {version.created_at:%F %T} UTC  by {version.published_by}"

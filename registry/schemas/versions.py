@@ -140,6 +140,7 @@ async def _version_infos(session: AsyncSession, name: str, rows: Sequence[Versio
             "builds": built[row.id],
             "examples": file.item_count if file else 0,
             "examples_sha256": file.sha256 if file else None,
+            "adapters": examples.adapters_among(files[row.id]),
         }
         # The other fields are the row's columns of the same names.
         return msgspec.convert(dict(vars(row), name=name, devices=running.get(row.version, 0), **related), VersionInfo)

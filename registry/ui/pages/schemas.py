@@ -1,4 +1,4 @@
-"""The pages for schemas, their history, and each version with its builds."""
+"""The pages for schemas, their history and quality, and each version with its builds."""
 
 import asyncio
 import contextlib
@@ -12,15 +12,17 @@ from maskwire.labels.example_checks import leaves
 from maskwire.labels.examples import Example, parse_examples
 from maskwire.resources.checks import Mode
 from maskwire.resources.common import Page
+from maskwire.resources.quality import DEFAULT_DAYS
 from maskwire.resources.rollouts import RollbackRequest
 from maskwire.resources.schemas import DEFAULT_DEPRECATION, SchemaUpdate, VersionUpdate
 from registry import rollouts
 from registry.api.routing import Db, Session
 from registry.errors import ConflictError, NotFoundError
 from registry.evaluation import reports
-from registry.monitoring import drift, fleet_stats
+from registry.monitoring import drift, fleet_stats, quality
 from registry.schemas import examples, lifecycle, versions, vocabularies
-from registry.ui import forms, json_display, rendering
+from registry.training import adapter_use
+from registry.ui import charts, forms, json_display, rendering
 from registry.ui.pages import for_authors, for_readers
 from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redirect_to
 
@@ -61,6 +63,13 @@ async def schema_page(session: Session, context: InjectedContext, name: FromPath
     )
 
 
+@for_readers.get(f"{_SCHEMA}/quality")
+async def quality_page(session: Session, context: InjectedContext, name: FromPath[str]) -> Html:
+    days = context.query.number("days") or DEFAULT_DAYS
+    report = await quality.read(session, name, days, context.query["version"])
+    return context.page("quality", report=report, days=days, series=charts.series(report), charts=charts.daily(report))
+
+
 @for_readers.get(_VERSION)
 async def version_page(session: Session, context: InjectedContext, name: FromPath[str], version: FromPath[str]) -> Html:
     found = await versions.describe(session, name, version, deleted=True)
@@ -78,6 +87,7 @@ async def version_page(session: Session, context: InjectedContext, name: FromPat
         failure=failure,
         text=text,
         examples=shown,
+        adapter_users=await adapter_use.count_devices(session, found),
         has_vocabulary=has_vocabulary,
         **facts,
     )

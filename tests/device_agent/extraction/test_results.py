@@ -132,6 +132,7 @@ def test_cells_are_read_as_their_fields_types(scores):
     [
         ('{"id": 9, "x": 1}', "line 1: the id '9' is not in the input"),
         ('{"id": 2, "x": 1}\n{"id": 2, "x": 1}', "line 2: the id '2' is repeated"),
+        ('{"id": 2, "document": {"x": 1}, "model_labelled": true}', "line 1: it is model-labelled"),
         ('{"id": 2, "x": 1}\n{"id": 3,', "line 2: not valid JSON"),
         ('{"id": 2, "document": 1}\n{"id": 3, "x": 1}', "line 2: it has no 'document'"),
         ('{"id": 2}', "no fields to score"),

@@ -20,6 +20,8 @@ from maskwire.resources.uplink import Upload
 from registry.app import create_app
 from registry.db.tables.base import Base
 from registry.db.tables.fleet import Device
+from registry.db.tables.schemas import Version
+from registry.db.tables.training import TrainingJob
 from registry.uplink import results
 from tests.support.fleet.model_worker import order, order_cases
 from tests.support.fleet.teams import Team
@@ -54,11 +56,18 @@ def populate(team):
 
     rig.write(upload)
     version = client.version(name, "1.0.0")
+
+    async def train(session):
+        row = await session.get_one(Version, version.id)
+        facts = {"base": f"{team.name}-base", "actor": f"{team.name}-admin", "team": team.name, "state": "open"}
+        return await session.merge(TrainingJob(schema_id=row.schema_id, version_id=row.id, **facts))
+
     return {
         "name": name,
         "device": device.id,
         "rollout": rollout.id,
         "job_id": job.id,
+        "training_id": rig.write(train).id,
         "pin": pin.id,
         "case_id": next(client.cases(name)).id,
         "schema_id": version.id,
@@ -121,6 +130,7 @@ class Prober:
 def _form(template, given):
     form = {"version": "1.0.0", "old": "1.0.0", "new": "1.0.0", "to": "1.0.0", "mode": "NONE", "do": "pause"}
     form |= {"pace": "all", "schema": json.dumps(order()), "labels": "site=x", "role": "admin", "text": "2 pens"}
+    form["job"] = given["training_id"]
     if "{device}" in template:
         form["schema"] = given["name"]
     return form | {"name": given["name"], "pin": given["pin"], "id": given["case_id"], "devices": "on", "uses": 1}

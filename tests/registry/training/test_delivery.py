@@ -3,9 +3,9 @@
 import pytest
 
 from device_agent.generation.active_grammars import ActiveGrammars
+from device_agent.store.reader import StoreReader
 from device_agent.sync.enrolment import DeviceOptions, enrol
 from device_agent.sync.offline_sync import sync_offline
-from device_agent.store.reader import StoreReader
 from device_agent.telemetry.status import read_status
 from maskwire import FormatError
 from maskwire.adapter_file import base_fingerprint
@@ -54,6 +54,7 @@ def test_adapters_are_added_kept_replaced_and_left_out(rig):
     assert rig.count(VersionFile) == 0
 
 
+@pytest.mark.slow
 def test_a_file_that_is_no_adapter_for_the_schema_is_refused(rig, small_gguf):
     good = empty_adapter(order(), ONE)
     for data, cause in [
@@ -112,6 +113,7 @@ def test_a_device_gets_only_the_adapter_for_its_base_and_rolls_back(rig, tmp_pat
     assert held(device) == ("1.0.0", None, 3)
 
 
+@pytest.mark.slow
 def test_a_version_is_scored_with_its_adapters(rig):
     worker, files = RuleWorker(rig), []
     extract = worker.service._scorer

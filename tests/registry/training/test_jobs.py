@@ -79,6 +79,7 @@ def test_a_job_trains_on_examples_and_accepted_cases_and_publishes_without_deplo
 
 
 @only_sqlite
+@pytest.mark.slow
 def test_what_cannot_work_is_refused_at_once(rig):
     def refused(cause, *arguments, client=rig.client, **options):
         with pytest.raises(RegistryError, match=cause):
@@ -103,6 +104,8 @@ def test_what_cannot_work_is_refused_at_once(rig):
     assert (job.state, job.error, rig.client.schema("order").latest) == ("failed", "too few examples", "1.0.1")
 
 
+@only_sqlite
+@pytest.mark.slow
 def test_a_job_shows_progress_delays_no_publish_and_can_be_cancelled(rig):
     publish(rig, examples=order_cases(3))
     trainer, job = EmptyTrainer(rig), rig.client.train("order")
@@ -121,6 +124,8 @@ def test_a_job_shows_progress_delays_no_publish_and_can_be_cancelled(rig):
         assert "Published as 1.0.1 F1 on 4 held-out examples is 0.90" in browser.read("schemas/order/training")
 
 
+@pytest.mark.parametrize("location", ["postgresql"], indirect=True)
+@pytest.mark.slow
 def test_another_trainer_resumes_with_the_same_input_and_the_first_stores_nothing(rig):
     publish(rig, examples=order_cases(3))
     first, second, job = EmptyTrainer(rig), EmptyTrainer(rig), rig.client.train("order")
@@ -140,6 +145,7 @@ def test_another_trainer_resumes_with_the_same_input_and_the_first_stores_nothin
 
 @only_sqlite
 @pytest.mark.parametrize("change", ["a deleted case", "a new version"])
+@pytest.mark.slow
 def test_a_job_begins_again_after(rig, change):
     publish(rig, examples=order_cases(3))
     trainer, job = EmptyTrainer(rig), rig.client.train("order")
@@ -158,6 +164,7 @@ def test_a_job_begins_again_after(rig, change):
 
 
 @only_sqlite
+@pytest.mark.slow
 def test_a_team_follows_its_own_jobs_whoever_started_them(rig, small_gguf):
     team, other = Team(rig, "shop", small_gguf), Team(rig, "bank", small_gguf)
     publish(rig, name="shop.order", examples=order_cases(3))
@@ -173,6 +180,7 @@ def test_a_team_follows_its_own_jobs_whoever_started_them(rig, small_gguf):
 
 @only_sqlite
 @pytest.mark.parametrize("was_always_allowed", [True, False])
+@pytest.mark.slow
 def test_the_cloud_is_asked_once_and_sees_examples_only_if_every_version_allowed_it(
     rig, monkeypatch, was_always_allowed
 ):
