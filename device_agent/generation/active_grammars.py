@@ -9,11 +9,12 @@ from device_agent.store.reader import ActiveSchema, Snapshot, StoredExamples, St
 from device_agent.telemetry.observer import ShadowCandidate
 from maskwire import FormatError, Grammar, Vocabulary
 from maskwire.labels.examples import Example
+from maskwire.protocol.messages import DesiredModel
 
 
 @dataclass(frozen=True)
 class Pinned:
-    """One fixed version of a schema. It stays usable after the device has switched to another version."""
+    """One fixed version of a schema. It stays usable after the device has switched to another version or model."""
 
     name: str
     version: str
@@ -22,6 +23,7 @@ class Pinned:
     shadow: ShadowCandidate | None = None
     stored_examples: StoredExamples | None = None
     adapter: bytes | None = field(default=None, repr=False)  # the version's adapter for the device's base model
+    delivered_model: DesiredModel | None = None  # the name and hash of `model_path`, if it came from the registry
 
     @property
     def examples(self) -> tuple[Example, ...]:
@@ -75,7 +77,8 @@ class ActiveGrammars:
             self._adapters = {other: data for other, data in self._adapters.items() if other in wanted}
             self._adapters[path] = read_version_file(path, "adapter")
         adapter = self._adapters[path] if path else None
-        return Pinned(name, active.version, self._open[active.path], snapshot.model_path, shadow, examples, adapter)
+        files = self._open[active.path], snapshot.model_path, shadow, examples, adapter
+        return Pinned(name, active.version, *files, snapshot.delivered_model)
 
     def _candidate(self, shadow: ActiveSchema, vocabulary: Vocabulary) -> ShadowCandidate | None:
         try:

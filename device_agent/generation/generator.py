@@ -2,29 +2,31 @@
 
 import functools
 import os
-import threading
+import weakref
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Unpack
 
-from device_agent.errors import GenerationError
+from device_agent.errors import ModelError
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
+from device_agent.generation.loaded_models import LoadedModels
 from device_agent.generation.model import DEFAULT_CONTEXT, Model
 from device_agent.generation.prompt import Prompt
 from device_agent.generation.stream import Stream
-from device_agent.results import CorrectionReceipt, GenerationOptions, Result
-from device_agent.store.reader import LEARNED, Store, StoreReader
+from device_agent.results import CorrectionReceipt, GeneratedToken, GenerationOptions, Result
+from device_agent.store.reader import LEARNED, Snapshot, Store, StoreReader
 from device_agent.store.spool import Spool
 from device_agent.telemetry.observer import DocumentObserver
 from device_agent.uplink.client import RegistryUplink
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import FormatError
 from maskwire.labels.examples import Example
-from maskwire.protocol.counters import QUALITY_PARTS
 
 
 class Generator(AbstractContextManager["Generator"]):
-    """Generates documents with the device's model. Each uses the schema version that is active when it starts.
+    """Generates documents with the device's model. Each uses the version and the model that are active as it starts.
 
     It needs neither the agent nor a network. It writes only counters, and what it learns from examples, to the store.
     Threads may share it.
@@ -40,21 +42,25 @@ class Generator(AbstractContextManager["Generator"]):
         gpu_layers: int | None = None,
     ) -> None:
         self.store = Store(directory)
-        self._grammars, self._spool = ActiveGrammars(StoreReader(directory)), Spool(directory)
-        self._uplink = RegistryUplink(directory)
-        self._observer = DocumentObserver(self._spool, self.store.directory)
-        self._follows_device = model is None
-        self._load = functools.partial(Model, context=context, threads=threads, gpu_layers=gpu_layers)
-        self._lock, self._closed = threading.Lock(), False
-        self._model = self._load(model or self.store.model_path())
+        self._grammars = ActiveGrammars(StoreReader(directory))
+        self._uplink_for = functools.cache(functools.partial(RegistryUplink, directory))
+        self._observers: dict[str | None, DocumentObserver] = {}  # by the hash of a delivered model
+        self._producers: dict[int, DocumentObserver] = {}  # by the id of a result, for as long as that exists
+        load = functools.partial(Model, context=context, threads=threads, gpu_layers=gpu_layers)
+        self._models = LoadedModels(StoreReader(directory), load, Path(model) if model else None)
+
+    @property
+    def model_names(self) -> frozenset[str]:
+        """The names of the device's own model, and of each model that this generator has loaded."""
+        return frozenset(self._models.names)
 
     def pin(self, name: str) -> Pinned:
-        """Returns the active version of `name`. Pass it in place of the name to keep using that version."""
+        """Returns the active version of `name`. Pass it in place of the name to keep that version and its model."""
         try:
             return self._grammars.get(name)
         except (OSError, FormatError):
-            if active := self.store.snapshot().schemas.get(name):
-                self._observer.count_error(name, active.version)
+            if active := (snapshot := self.store.snapshot()).schemas.get(name):
+                self._observer(snapshot).count_error(name, active.version)
             raise
 
     def generate(self, name: str | Pinned, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Result:
@@ -69,26 +75,28 @@ class Generator(AbstractContextManager["Generator"]):
 
     def model(self, pinned: Pinned | None = None) -> Model:
         """Returns the model for `pinned`, or else the device's current model. Reloads it if the device changed it."""
-        with self._lock:
-            if self._closed:
-                raise GenerationError("the generator is closed")
-            if self._follows_device:
-                path = (pinned.model_path if pinned else self.store.snapshot().model_path) or self._model.path
-                retokenized = pinned and pinned.grammar.vocabulary.fingerprint != self._model.fingerprint
-                if path != self._model.path or (retokenized and self._model.is_stale()):
-                    # The old one is freed when the last generation that uses it ends.
-                    self._model = self._load(path)
-            return self._model
+        try:
+            return self._models.get(pinned)
+        except ModelError:
+            if pinned:
+                self._observer(pinned).count_error(pinned.name, pinned.version)
+            raise
 
     def origin(self, pinned: Pinned) -> RegisteredSchema:
         """Returns the `origin` argument that makes a `Model` count and share results under this version."""
-        observe = functools.partial(self._observer.observe, pinned.grammar, pinned.shadow)
+        observer = self._observer(pinned)
+
+        def observe(result: Result, pieces: Sequence[GeneratedToken], share: bool) -> None:
+            self._producers[id(result)] = observer
+            weakref.finalize(result, self._producers.pop, id(result), None)
+            observer.observe(pinned.grammar, pinned.shadow, result, pieces, share)
+
         learned = self.store.directory / LEARNED
-        on_error = functools.partial(self._observer.count_error, pinned.name, pinned.version)
+        on_error = functools.partial(observer.count_error, pinned.name, pinned.version)
         return RegisteredSchema(
             pinned.name,
             pinned.version,
-            self._uplink,
+            self._uplink_for(pinned.grammar.vocabulary.fingerprint),
             observe,
             lambda: pinned.examples,
             learned,
@@ -100,13 +108,12 @@ class Generator(AbstractContextManager["Generator"]):
         """Records the application's score for a result, from 0 (useless) to 1. A rollout's quality gate uses it."""
         if result.name is None or result.version is None:
             raise ValueError("this result did not come from one of the device's schemas")
-        self.score_version(result.name, result.version, quality)
+        observer = self._producers.get(id(result)) or self._observer(self.store.snapshot())
+        observer.count_score(result.name, result.version, quality)
 
     def score_version(self, name: str, version: str, quality: float) -> None:
-        """Records a score when only the result's `name` and `version` are still known."""
-        if not 0 <= quality <= 1:
-            raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
-        self._spool.add(name, version, {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)})
+        """Records a score when only the result's `name` and `version` are known. It counts for the current model."""
+        self._observer(self.store.snapshot()).count_score(name, version, quality)
 
     def correct(
         self,
@@ -134,10 +141,17 @@ class Generator(AbstractContextManager["Generator"]):
 
     def close(self) -> None:
         """Frees the model, and writes the remaining counters to the store."""
-        self._model.close()
-        self._closed = True
-        self._observer.close()
-        self._spool.close()
+        self._models.close()
+        for observer in self._observers.copy().values():
+            observer.close()
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
+
+    def _observer(self, active: Pinned | Snapshot) -> DocumentObserver:
+        """Returns what counts the work of the model that was active then."""
+        delivered = active.delivered_model if self._models.is_for(active.model_path) else None
+        if (sha256 := delivered.sha256 if delivered else None) not in self._observers:
+            directory = self.store.directory
+            self._observers.setdefault(sha256, DocumentObserver(Spool(directory, sha256), directory))
+        return self._observers[sha256]

@@ -54,6 +54,7 @@ class Model(AbstractContextManager["Model"]):
     ) -> None:
         """With `repack`, llama.cpp may copy the weights into a layout that is faster, at the cost of their memory."""
         self.path = Path(path)
+        self.name = self.path.stem  # a Generator gives a delivered model its name in the registry
         threads = _default_threads() if threads is None else threads
         if not 1 <= threads <= MAX_THREADS or context < 1:
             raise GenerationError(f"threads must be from 1 to {MAX_THREADS}, and context at least 1")

@@ -52,7 +52,7 @@ static int is_empty(const tally *t) {
     return !memcmp(t->counts, ZEROS, sizeof ZEROS);
 }
 
-static void print_batch(FILE *file, const tally *t) {
+static void print_batch(FILE *file, const tally *t, const char *model) {
     fputs("{\"format\":1,\"usage\":[", file);
     for (const char *between = ""; t; t = t->next) {
         if (is_empty(t)) continue;
@@ -66,7 +66,8 @@ static void print_batch(FILE *file, const tally *t) {
             fprintf(file, ":%llu", (unsigned long long)t->counts[i]);
             between = ",";
         }
-        fputs("}}", file);
+        if (model[0]) fprintf(file, "},\"model\":\"%s\"}", model);
+        else fputs("}}", file);
     }
     fputs("]}", file);
 }
@@ -80,7 +81,7 @@ static int write_batch(mw_store *store, int spool) {
     int descriptor = openat(spool, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644), is_whole = 0;
     if (descriptor < 0) return 0;
     FILE *file = fdopen(descriptor, "w");
-    if (file) print_batch(file, store->tallies), is_whole = !ferror(file);
+    if (file) print_batch(file, store->tallies, store->delivered), is_whole = !ferror(file);
     if (!(file ? fclose(file) : close(descriptor)) && is_whole && !renameat(spool, temporary, spool, name)) return 1;
     int cause = errno;
     unlinkat(spool, temporary, 0);

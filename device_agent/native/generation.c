@@ -63,8 +63,10 @@ static void open_shadow(mw_generation *g, span installed, blob *pack) {
 static int open_passes(mw_generation *g, span manifest, uint32_t max_tokens, mw_error *error) {
     mw_store *store = g->store;
     span entry = member(member(manifest, "schemas"), g->name), vocabulary = unquoted(member(manifest, "vocabulary"));
-    if (vocabulary.start && !is_exactly(vocabulary, store->vocabulary))
-        return fail(error, MW_ERROR_MODEL_CHANGED, "the device in %s has changed its model's vocabulary", store->directory), 0;
+    char delivered[DIGEST_SIZE];
+    read_delivered(manifest, delivered);
+    if (strcmp(delivered, store->delivered) || (vocabulary.start && !is_exactly(vocabulary, store->vocabulary)))
+        return fail(error, MW_ERROR_MODEL_CHANGED, "the device in %s has changed its model", store->directory), 0;
     if (!entry.start) return fail(error, MW_ERROR_NO_SCHEMA, "the device in %s has no schema '%s'", store->directory, g->name), 0;
     blob *pack = find_blob(store, member(manifest, "pack"), NULL, "the vocabulary pack", error);
     if (!pack || !open_pass(g, &g->active, member(entry, "active"), pack, max_tokens, error)) return 0;

@@ -17,7 +17,7 @@ typedef enum {
     MW_ERROR_SYSTEM = 1,    /* a file could not be read or written, or memory ran out */
     MW_ERROR_STORE,         /* the folder is not an enrolled device, or a file in it is damaged or of a newer format */
     MW_ERROR_NO_SCHEMA,     /* the device does not have it, or not yet */
-    MW_ERROR_MODEL_CHANGED, /* the device has another vocabulary now: open the store again, and load its model */
+    MW_ERROR_MODEL_CHANGED, /* the device has another model now: open the store again, and load its model */
     MW_ERROR_DEFERRED,      /* the version needs a validator or the rules webhook, which this API lacks */
     MW_ERROR_ARGUMENT,      /* a budget that no document fits in, a text that cannot be copied from, or a bad score */
     MW_ERROR_NOT_GRANTED    /* the whole schema is marked as sensitive; this API never allows a sensitive value */
@@ -29,7 +29,8 @@ typedef struct { mw_error_code code; char message[1024]; } mw_error;
 typedef struct mw_store mw_store;
 typedef struct mw_generation mw_generation;
 
-/* Opens a device's folder. Until it is closed, the store serves only the vocabulary that the device has now. */
+/* Opens a device's folder. Until it is closed, the store serves only the model that the device has now, and counts
+ * for that model. Generations that have begun go on after a swap, and two stores may be open at once. */
 mw_store *mw_store_open(const char *directory, mw_error *error);
 
 /* The path of the device's model when the store was opened, or NULL if it was enrolled without one. */

@@ -7,6 +7,7 @@ static const char HEX[] = "0123456789abcdef";
 struct mw_store {
     int folder;
     char directory[MAX_PATH_BYTES], model[MAX_PATH_BYTES], vocabulary[DIGEST_SIZE];
+    char delivered[DIGEST_SIZE]; /* the hash of the model, if it came from the registry */
     pthread_mutex_t lock; /* over all that follows */
     struct blob *blobs;
     struct tally *tallies;
@@ -68,6 +69,10 @@ static char *read_record(const mw_store *store, const char *file, span *record, 
     return NULL;
 }
 
+static void read_delivered(span manifest, char *sha256) {
+    if (!copy_word(member(member(member(manifest, "models"), "language"), "sha256"), HEX, sha256, DIGEST_SIZE)) sha256[0] = 0;
+}
+
 /* The manifest names the model once a vocabulary pack has arrived, and lags behind the identity while it changes. */
 static int read_model(mw_store *store, mw_error *error) {
     static const char *const FILES[] = {"manifest.json", "device.json"};
@@ -77,6 +82,9 @@ static int read_model(mw_store *store, mw_error *error) {
         if (!text) return 0;
         int found = copy_word(member(record, "vocabulary"), HEX, store->vocabulary, DIGEST_SIZE);
         if (!copy_text(member(record, "model"), store->model, MAX_PATH_BYTES)) store->model[0] = 0;
+        read_delivered(record, store->delivered);
+        /* The folder may have been moved since the manifest's path was written. */
+        if (store->delivered[0]) snprintf(store->model, MAX_PATH_BYTES, "%.4000s/delivered/%s.gguf", store->directory, store->delivered);
         free(text);
         if (found) return 1;
     }

@@ -216,9 +216,9 @@ def _event(data: Mapping[str, Any]) -> str:
 
 def _models(generator: Generator) -> list[dict[str, Any]]:
     """Lists the model, and each schema as a model of its own."""
-    path, schemas = generator.model().path, sorted(generator.store.snapshot().schemas.items())
+    model, schemas = generator.model(), sorted(generator.store.snapshot().schemas.items())
     entry = {"object": "model", "created": 0, "owned_by": "maskwire"}
-    return [{"id": path.stem, **entry}, *({"id": name, **entry, "version": each.version} for name, each in schemas)]
+    return [{"id": model.name, **entry}, *({"id": name, **entry, "version": each.version} for name, each in schemas)]
 
 
 def _json(body: object, status: int = 200, headers: dict[str, str] | None = None) -> Response[bytes]:

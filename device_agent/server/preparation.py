@@ -58,13 +58,11 @@ async def prepare(
     answer, tools = answer_constraint(request, registered), tool_constraints(request, registered)
     offered = tools.offered if tools else []
     constraints = [*([answer] if answer else []), *(constraint for _, constraint in offered)]
-    pinned = {
-        each.target: _pin(generator, each.target, each.param) for each in constraints if isinstance(each.target, str)
-    }
+    pinned = _pin_together(generator, constraints)
     model = await asyncio.to_thread(generator.model, next(iter(pinned.values()), None))
-    if not (constraints or request.tools) and request.model not in ("", model.path.stem):
+    if not (constraints or request.tools) and request.model not in ("", *generator.model_names):
         # It may be a schema's name misspelt, and free text must not pass for a document.
-        known = ", ".join([model.path.stem, *sorted(registered)])
+        known = ", ".join([model.name, *sorted(registered)])
         reason = f"{request.model!r:.140} is neither the model nor a schema on this device, which has {known}"
         raise OpenAIError(reason, "model", "model_not_found", 404)
     compiled = await inline.get(constraints, model)
@@ -139,6 +137,18 @@ def _respacer(request: ChatRequest, answer: OutputGrammar | None) -> Respacer | 
     }
     respacers = [Respacer(pattern, param) for param, pattern in patterns.items() if pattern is not None]
     return respacers[0] if respacers and answer and answer.grammar.schema is not None else None
+
+
+def _pin_together(generator: Generator, constraints: Sequence[OutputConstraint]) -> dict[str, Pinned]:
+    """Pins a request's schemas, and does so again if the device swapped its model in between."""
+    while True:
+        pinned = {
+            each.target: _pin(generator, each.target, each.param)
+            for each in constraints
+            if isinstance(each.target, str)
+        }
+        if len({(each.model_path, each.grammar.vocabulary.fingerprint) for each in pinned.values()}) <= 1:
+            return pinned
 
 
 def _pin(generator: Generator, name: str, param: str) -> Pinned:

@@ -23,7 +23,7 @@ class ReplyBuilder:
         self._head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
-            "model": prepared.model.path.stem,
+            "model": prepared.model.name,
             "system_fingerprint": fingerprint(prepared),
         }
         self._wants_usage = prepared.request.stream_options.include_usage

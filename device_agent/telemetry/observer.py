@@ -13,7 +13,7 @@ from device_agent.store.spool import Spool
 from device_agent.telemetry.drift import FieldCounter
 from device_agent.telemetry.shadow import ShadowQueue, ShadowRun
 from maskwire import Grammar
-from maskwire.protocol.counters import latency_counter
+from maskwire.protocol.counters import QUALITY_PARTS, latency_counter
 
 # Reasons for a flag: those that leave the document valid under its schema, and those that show that it does not fit.
 _SCHEMA_IS_MET = {"uncertain", "written", "budget"}
@@ -69,8 +69,15 @@ class DocumentObserver:
         """Counts a generation that raised an error, and so has no result."""
         self._spool.add(name, version, {"calls": 1, "errors": 1})
 
+    def count_score(self, name: str, version: str, quality: float) -> None:
+        if not 0 <= quality <= 1:
+            raise ValueError(f"a quality score is from 0 to 1, not {quality!r}")
+        self._spool.add(name, version, {"quality_scores": 1, "quality_sum": round(quality * QUALITY_PARTS)})
+
     def close(self) -> None:
+        """Finishes the shadow runs, and writes the remaining counters."""
         self._shadow.close()
+        self._spool.close()
 
 
 def _result_counters(result: Result) -> dict[str, int]:

@@ -21,6 +21,7 @@ The only other messages are those of `device_agent.sync`, which imports neither 
         fingerprint, the formats and versions that it accepts, and after a re-enrolment its earlier id.
     Renewal (HTTP, sync/renewal.py): a signed request for credentials, or the admission that the registry issued.
     Fetch (MQTT, sync/transfer.py): the hash and byte range of a file that the device needs.
+    Download (HTTP, sync/models/sources.py): the hash and byte range of a model that the desired state names.
     Report (MQTT or a file, sync/device.py): versions, hashes of artifacts and of the model, problems (which may name
         local paths), and the counters of `device_agent.telemetry`. `field_values.py` decides how those name a field.
 

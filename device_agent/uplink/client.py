@@ -29,8 +29,9 @@ class RegistryUplink:
     The HTTP client is imported on first use: with the default settings, no generation needs it.
     """
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
-        self._store = StoreReader(directory)
+    def __init__(self, directory: str | os.PathLike[str], vocabulary: str | None = None) -> None:
+        """`vocabulary` is that of the generations that it serves, which may outlast a swap of the device's model."""
+        self._store, self._vocabulary = StoreReader(directory), vocabulary
         self._map: tuple[Path, TokenMap] | None = None
 
     def complete(self, question: CloudQuestion, timeout: float) -> str | Sequence[int]:
@@ -117,6 +118,8 @@ class RegistryUplink:
         if snapshot.vocabulary_path is None:
             raise UplinkUnavailableError("the device has no vocabulary pack yet")
         local = Vocabulary.open(snapshot.vocabulary_path)
+        if self._vocabulary not in (None, local.fingerprint):
+            raise UplinkUnavailableError("the device has swapped its model, and no longer has this one's token maps")
         if remote != local.fingerprint:
             if (path := snapshot.attachments.get(map_attachment_name(remote))) is None:
                 raise UplinkUnavailableError(

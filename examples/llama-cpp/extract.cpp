@@ -106,7 +106,8 @@ std::string spans_of(const mw_generation *generation) {
     return json + "}";
 }
 
-void extract(const char *directory, const char *name, uint32_t max_tokens, int threads) {
+// Works on `text` and the lines after it. Returns false if the device swapped its model, with `text` still to do.
+bool extract(const char *directory, const char *name, uint32_t max_tokens, int threads, std::string &text) {
     mw_error error{};
     const owned<mw_store> store(mw_store_open(directory, &error), mw_store_close);
     require(store != nullptr, error.message);
@@ -123,8 +124,9 @@ void extract(const char *directory, const char *name, uint32_t max_tokens, int t
     llama_sampler_chain_add(chain.get(), llama_sampler_init_greedy());
 
     bool fits = false;
-    for (std::string text; std::getline(std::cin, text);) {
+    for (; std::cin; std::getline(std::cin, text)) {
         owned<mw_generation> generation(mw_generation_begin(store.get(), name, max_tokens, &error), mw_generation_end);
+        if (!generation && error.code == MW_ERROR_MODEL_CHANGED) return false;
         require(generation != nullptr, error.message);
         require(fits = fits || maskwire_fits(generation.get(), vocab), "the model is not the one that the masks are for");
         const bool copies = mw_generation_copy_from(generation.get(), text.data(), text.size(), nullptr, 0, &error);
@@ -147,6 +149,7 @@ void extract(const char *directory, const char *name, uint32_t max_tokens, int t
         if (!mw_store_flush(store.get(), &error)) std::cerr << "warning: " << error.message << "\n";
         std::cout.flush();
     }
+    return true;
 }
 
 }  // namespace
@@ -160,7 +163,9 @@ int main(int count, char **arguments) {
     llama_log_set([](ggml_log_level level, const char *text, void *) { std::cerr << (level == GGML_LOG_LEVEL_ERROR ? text : ""); }, nullptr);
     llama_backend_init();
     try {
-        extract(arguments[1], arguments[2], static_cast<uint32_t>(max_tokens), threads);
+        std::string text;
+        std::getline(std::cin, text);
+        while (!extract(arguments[1], arguments[2], static_cast<uint32_t>(max_tokens), threads, text)) continue;
     } catch (const std::exception &fault) {
         std::cerr << "error: " << fault.what() << "\n";
         return 1;

@@ -30,9 +30,12 @@ _STATE_SPACE = {
 _LAYERS = {"llama": [_ATTENTION] * 4, "lfm2": [_CONVOLUTION, _NORMED_ATTENTION] * 2, "mamba": [_STATE_SPACE] * 4}
 
 
-def write_tiny_model(path, architecture):
-    """Writes a model of the architecture llama (attention), lfm2 (hybrid) or mamba (recurrent)."""
-    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(0)
+def write_tiny_model(path, architecture, *, seed=0, words=(), padding=0):
+    """Writes a model of the architecture llama (attention), lfm2 (hybrid) or mamba (recurrent).
+
+    `words` are more tokens, which make another vocabulary. `padding` is how many more bytes the file gets at its end.
+    """
+    writer, random = gguf.GGUFWriter(path, architecture), np.random.default_rng(seed)
     writer.add_context_length(4096)
     writer.add_embedding_length(WIDTH)
     writer.add_feed_forward_length(WIDTH)
@@ -45,7 +48,7 @@ def write_tiny_model(path, architecture):
     writer.add_ssm_inner_size(2 * WIDTH)
     writer.add_ssm_state_size(16)
     writer.add_ssm_time_step_rank(4)
-    tokens = [*BYTE_LEVEL_ALPHABET, '{"', "<|endoftext|>"]
+    tokens = [*BYTE_LEVEL_ALPHABET, '{"', *words, "<|endoftext|>"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
     writer.add_token_list(tokens)
@@ -69,4 +72,7 @@ def write_tiny_model(path, architecture):
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    with path.open("ab") as file:
+        for start in range(0, padding, 1 << 20):
+            file.write(random.bytes(min(1 << 20, padding - start)))
     return path

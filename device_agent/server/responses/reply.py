@@ -54,7 +54,7 @@ class ResponseBuilder:
             "id": _new_id("resp"),
             "object": "response",
             "created_at": int(time.time()),
-            "model": prepared.model.path.stem,
+            "model": prepared.model.name,
             "system_fingerprint": fingerprint(prepared),
             "store": False,
             "error": None,

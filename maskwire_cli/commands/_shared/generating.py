@@ -1,6 +1,7 @@
 """Loads the schema and the model for `generate` and `extract`, from a device's store or from files."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -31,7 +32,8 @@ def pin_from_device(directory: Path, name: str, begun_with: str | None = None) -
             grammar = Grammar.open(store.blob_path(kept.artifact.sha256), active.grammar.vocabulary)
             examples = StoredExamples(store.blob_path(kept.files[EXAMPLES].sha256)) if EXAMPLES in kept.files else None
             adapter = read_version_file(store.blob_path(kept.adapter.sha256), "adapter") if kept.adapter else None
-            return Pinned(name, kept.version, grammar, active.model_path, stored_examples=examples, adapter=adapter)
+            active = replace(active, shadow=None)
+            return replace(active, version=kept.version, grammar=grammar, stored_examples=examples, adapter=adapter)
     raise MaskwireError(
         f"cannot resume: the device no longer holds {name} {begun_with}, which the run began with; use another --output"
     )

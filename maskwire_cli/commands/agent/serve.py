@@ -29,7 +29,10 @@ DEFAULT_PORT = 8480
 @click.option("--no-inline", is_flag=True, help="Refuse schemas, patterns and choices that are not registered.")
 @click.option("--rule", "rules", multiple=True, metavar="NAME=MODULE:FUNCTION", help="A business rule for a schema.")
 @click.option(
-    "--model", type=click.Path(path_type=Path), metavar="GGUF", help="With --dir, the default is the enrolled one."
+    "--model",
+    type=click.Path(path_type=Path),
+    metavar="GGUF",
+    help="With --dir, the default is the device's, even after a swap.",
 )
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the answer together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
@@ -78,7 +81,7 @@ def command(
             progress(f"warning: there is a rule for {name!r}, but the device has no such schema yet")
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/v1"
         inline = InlineGrammars(generator, partial(compile_inline, limits), allowed=not no_inline)
-        announce = partial(progress, f"serving {generator.model().path.stem} at {url}")
+        announce = partial(progress, f"serving {generator.model().name} at {url}")
         run_until_signalled(partial(serve, listener, generator, inline, queue, loaded, bind, api_key, announce))
 
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from compiler_worker import compile_schema
 from device_agent.native import source_files
@@ -21,7 +22,7 @@ from device_agent.telemetry.shadow import shadow_counters
 from maskwire.jsontools import jsontext
 from maskwire.matching.file_format import NONE
 from maskwire.protocol.counters import LATENCY_COUNTERS
-from maskwire.protocol.messages import Blob
+from maskwire.protocol.messages import Blob, DesiredModel
 from tests.support.grammars import EFFORT, allowed, awkward_vocabulary, byte_vocabulary, grammar_of, walk
 from tests.support.servers.processes import find_program
 
@@ -362,3 +363,21 @@ def test_a_damaged_manifest_is_read_within_bounds(stress, writer):
         damage = random.choice([b"", *(bytes([byte]) for byte in b'"\\{}[],:\0\xff'), b"[" * 9999, b"a" * 9999])
         (folder / "manifest.json").write_bytes(text[:at] + damage + random.choice([b"", text[at:], text[at + 1 :]]))
     assert set(subprocess.check_output([stress, *folders]).split()) == {b"0", b"1"}
+
+
+def test_a_swap_to_a_model_with_the_same_tokens_is_noticed_and_each_model_has_its_own_counts(c, store, writer):
+    swap(writer, "s", (1, {"const": 1}))
+    begun = c.generation_begin(store, b"s", NONE, None)
+    delivered = DesiredModel("next", "ab" * 32, 1, byte_vocabulary().fingerprint)
+    writer.save(replace(writer.manifest(), models={"language": delivered}))
+    assert failure(c.generation_begin, store, b"s", NONE)[0] == MODEL_CHANGED
+    assert c.generation_advance(begun, ord("1"))
+    c.generation_end(begun)
+
+    again = c.store_open(bytes(writer.directory), None)
+    assert c.store_model(again) == bytes(writer.model_path()) == bytes(writer.models.path(delivered))
+    write(c, again, "s", b"1"), write(c, again, "s", b"1")
+    c.store_close(again)
+    assert c.store_flush(store, None)
+    totals = spool.sum_usage((), [usage for batch in writer.read_spool(()).values() for usage in batch])
+    assert {usage.model: usage.counters["calls"] for usage in totals} == {None: 1, delivered.sha256: 2}

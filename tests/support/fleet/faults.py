@@ -55,7 +55,7 @@ class FaultyDisk:
             Path,
             "open",
             lambda path, mode="r", *more, **named: (
-                open_path(path, mode, *more, **named) if "r" in mode else _File(self, open_path(path, mode))
+                open_path(path, mode, *more, **named) if "r" in mode else _File(self, open_path(path, mode, **named))
             ),
         )
 
@@ -79,7 +79,7 @@ class FaultyDisk:
 class _File:
     def __init__(self, disk, file):
         self._disk, self._file = disk, file
-        self.flush, self.fileno, self.close = file.flush, file.fileno, file.close
+        self.flush, self.fileno, self.close, self.truncate = file.flush, file.fileno, file.close, file.truncate
 
     def __enter__(self):
         return self
@@ -92,3 +92,4 @@ class _File:
         self._file.write(data[: len(data) // 2])
         self._disk._step("write")
         self._file.write(data[len(data) // 2 :])
+        return len(data)
