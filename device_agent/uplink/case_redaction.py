@@ -149,9 +149,8 @@ class CaseRedaction:
                 self._add(self.source.text[slice(*each.span)])
 
     def _take_unsettled(self) -> None:
-        guessed = {each.node.path: each.value for each in (*self.guesses, *self.values) if each.value is not None}
         for pointer, node in self.unsettled:
-            if not private_search.can_search(node, guessed.get(node.path)):
+            if not private_search.can_search(node):
                 remedy = "give its value, or null" if self.is_corrected else "only a correction can say where it is"
                 raise UplinkForbiddenError(
                     f"the private field {pointer or '(the root)'} may be anywhere in the text: {remedy}"

@@ -21,6 +21,11 @@ _EMAIL = re.compile(r"[a-z0-9._%+-]{1,64}\s?@\s?[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,
 _SIGNS = re.compile("[-./:]?")
 _PAUSE = re.compile(r"[\W_]{0,3}(?:(?:double|triple|dash|杠|转)[\W_]?)?")
 _CODE_WORD = re.compile(r"[a-z0-9]{1,64}|[零〇一幺二两三四五六七八九]{2,64}")
+_LONG_CODE_NAME = re.compile(
+    r"(?i)(?:(?:phone|mobile|(?<![a-z])tel|fax)[-_ ]?(?:number|no)?"
+    r"|e[-_]?mail[-_ ]?(?:address)?|card[-_ ]?(?:number|no))s?$"
+    r"|(?:电话|手机|身份证)(?:号码?)?$|邮箱$|卡号$"
+)
 # A pattern with one of these can match words of any kind.
 _WIDE = re.compile(r"(?<!\\)\.|\\[wWSDpPux]|\[\^|a-z|[^ -~]")
 
@@ -47,20 +52,13 @@ def unsettled_fields(root: FieldNode, privacy: FieldPrivacy, document: Any) -> I
         queue += ((join_pointer(pointer, at), node.child(at), place.child(str(at)), each) for at, each in children)
 
 
-def can_search(node: FieldNode, guess: Any) -> bool:
-    """Whether the values of a field can be told by their form. A name or an address cannot.
-
-    For a plain string, the model's `guess` shows whether the field holds long numbers or email addresses.
-    """
-    if node.kind == "converted" and node.target != "string":
-        return True
+def can_search(node: FieldNode) -> bool:
+    """Whether the schema shows that the values of a field can be told by their form. A name or an address cannot."""
     if node.kind not in ("copied", "converted"):
         return False
-    return (
-        "email" in node.summary.values_of("format")
-        or _is_code(node)
-        or (isinstance(guess, str) and any(guess[slice(*span)] == guess.strip("+() ") for span in long_codes(guess)))
-    )
+    name = next((step for step in reversed(node.path) if step), "")
+    is_code = "email" in node.summary.values_of("format") or _is_code(node) or _LONG_CODE_NAME.search(name)
+    return node.target != "string" or bool(is_code)
 
 
 def long_codes(text: str, is_exempt: Callable[[TextSpan], bool] = lambda _: False) -> Iterator[TextSpan]:

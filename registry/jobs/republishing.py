@@ -18,7 +18,7 @@ async def publish_examples(
     base = await versions.describe(session, name, versions.LATEST)
     origin = await versions.read_origin(session, name, base.version, False) if base.language else None
     text = bytes(base.schema).decode()
-    order = PublishJob(name, text, None, base.references, reason, origin, change, base.version)
+    order = PublishJob(name, text, None, base.references, reason, origin, base=base.version, examples=change)
     return await queue.start(session, order, actor)
 
 

@@ -191,9 +191,9 @@ def test_a_key_that_the_user_wrote_in_a_private_place_keeps_the_case_on_the_devi
     )
 
 
-@pytest.mark.parametrize("name", [None, sure("王小", (0, 2)), sure("王小明", (0, 3))], ids=["missed", "cut", "right"])
+@pytest.mark.parametrize("name", [None, sure("王小", (0, 2)), sure("王小明", (0, 3)), sure("13800138000", (6, 17))])
 def test_the_model_is_not_trusted_to_find_a_name(order, name):
-    assert "/name may be anywhere in the text" in flag(order, "王小明要空调", name=name)
+    assert "/name may be anywhere in the text" in flag(order, "王小明要空调13800138000", name=name)
 
 
 @pytest.mark.parametrize(
@@ -207,6 +207,15 @@ def test_a_flagged_case_hides_values_by_their_form_whatever_the_model_found(by_f
     assert not re.search("0013|8000|2048|lilei", repr((case, document))) and case.kind == "flagged"
     assert document.get("order") in (None, digits(case.text)[:11]) and case.confidence <= 0.4
     assert (case.fields["/item"].reason, spanned(case, "/item")) == ("uncertain", "空调")
+
+
+@pytest.mark.parametrize(
+    ("key", "leaves"), [("contactPhone", True), ("手机号", True), ("hotel", False), ("mail", False)]
+)
+def test_a_plain_string_is_searched_by_form_if_its_name_says_that_it_is_a_long_number(key, leaves):
+    schema = {"type": "object", "properties": {key: {"type": "string"}, "item": {"type": "string"}}}
+    reported = flag(grammar_of(schema, upload_cases=True, privacy={"private": [f"/{key}"]}), "空调，138，0013，8000")
+    assert isinstance(reported, tuple) == leaves and "0013" not in repr(reported)
 
 
 def test_every_amount_is_replaced_if_one_is_private_and_no_person_said_which():
