@@ -25,3 +25,7 @@ class Cancelled(GenerationError):
 
 class CorrectionError(MaskwireError):
     """A corrected document does not fit its schema, or has no text."""
+
+
+class TrainingError(MaskwireError):
+    """An adapter cannot be trained from these examples, or on this model."""

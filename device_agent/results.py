@@ -38,6 +38,7 @@ class GenerationOptions(TypedDict, total=False):
     cancel: threading.Event | None
     settings: Settings | None
     examples: "Sequence[Example | Mapping[str, Any]] | str | os.PathLike[str] | None"
+    adapter: bytes | str | os.PathLike[str] | None
     reference_time: datetime | None
     grant: Collection[str] | None
     bind: Mapping[str, Sequence[str]] | None

@@ -21,6 +21,7 @@ from device_agent.generation.guards import narrowed
 from device_agent.generation.model import Model
 from device_agent.results import FieldResult, GenerationOptions, Result
 from maskwire import Grammar
+from maskwire.adapter_file import read_adapter_file
 from maskwire.inspection.field_tree import FieldNode, field_tree
 from maskwire.jsontools.pointers import join_pointer
 from maskwire.labels.columns import column_paths
@@ -98,6 +99,8 @@ def extract(
         examples = read_example_file(examples, grammar.schema, grammar.references, **columns)
     if examples is not None:
         options["examples"] = tuple(examples)  # one object for all rows, so that they are learnt once
+    if isinstance(adapter := options.get("adapter"), str | os.PathLike):
+        options["adapter"] = read_adapter_file(Path(adapter))
     source = Path(rows) if isinstance(rows, str | os.PathLike) else None
     marked = SheetFile(Path(output), is_resumable=False) if output is not None else None
     if marked and not is_sheet_output(marked.path, source):

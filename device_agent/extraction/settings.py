@@ -31,6 +31,7 @@ def settings_of(
         "rules": [_rule(rule) for rule in options["rules"]],
         **({"grant": sorted(options["grant"])} if options.get("grant") else {}),
         **({"bind": sha256_hex(jsontext.dumps(options["bind"]).encode())[:_DIGITS]} if options.get("bind") else {}),
+        **({"adapter": sha256_hex(options["adapter"])[:_DIGITS]} if options.get("adapter") else {}),
         "maskwire": version("maskwire"),
         **({} if examples is None else {"examples": sha256_hex(dump_examples(examples))[:_DIGITS]}),
     }

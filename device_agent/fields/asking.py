@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from device_agent.errors import PromptTooLong
 from device_agent.fields.learning.alignment import AlignedExample
-from device_agent.fields.learning.example_set import ExampleSet
+from device_agent.fields.learning.example_set import ExampleSet, ExampleSummary, FixedExamples
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.reading.prompt import FieldPrompt
@@ -36,6 +36,7 @@ class FoundFields:
     """The result for each leaf by its pointer, and what the model's prompts cost."""
 
     fields: dict[str, FieldResult] = field(default_factory=dict)
+    is_stopped: bool = False  # the semantic guard fired
     prompt_tokens: int = 0
     cached_tokens: int = 0
     prompt_seconds: float = 0.0
@@ -61,12 +62,15 @@ class SchemaReader:
         tree: FieldNode,
         vocabulary: Vocabulary,
         instructions: str = "",
-        examples: Sequence[Example] = (),
+        examples: Sequence[Example] | ExampleSummary = (),
     ) -> None:
         self.model, self._tree, self._vocabulary = model, tree, vocabulary
-        self.examples = ExampleSet(model, tree, examples)
-        self.trusts_tagger = len(self.examples.aligned) >= MIN_TO_TRUST
-        self._prompt = FieldPrompt(model, tree, instructions, keeps_keys=bool(self.examples.aligned))
+        if isinstance(examples, ExampleSummary):
+            self.examples: ExampleSet = FixedExamples(model, tree, examples)
+        else:
+            self.examples = ExampleSet(model, tree, examples)
+        self.trusts_tagger = self.examples.size >= MIN_TO_TRUST
+        self._prompt = FieldPrompt(model, tree, instructions, keeps_keys=bool(self.examples.size))
         self._blank_shares: dict[tuple[FieldPath, str], float] | None = None
 
     def window_size(self, instructions: str = "") -> int:
@@ -109,7 +113,7 @@ class SchemaReader:
                 passage, self._prompt, tags, counts, weights, ask, self.trusts_tagger, call.is_windowed
             )
             reading = reader.read(self._tree)
-        if not self.examples.aligned and passage.text != _BLANK:
+        if not self.examples.size and passage.text != _BLANK:
             self._compare_with_blank(reading, weights, call)
         return reading
 

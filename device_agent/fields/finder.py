@@ -1,5 +1,6 @@
 """Finds the values of one schema's fields in texts."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -7,11 +8,12 @@ from datetime import datetime
 from pathlib import Path
 
 from device_agent.errors import PromptTooLong
-from device_agent.fields.asking import FindCall, FoundFields, Progress, SchemaReader
+from device_agent.fields.asking import WINDOW, FindCall, FoundFields, Progress, SchemaReader
 from device_agent.fields.decisions import FieldDecider
-from device_agent.fields.joint import score, weigh
+from device_agent.fields.joint import SharedSpans, score, weigh
 from device_agent.fields.learning.calibration import LOWEST_THRESHOLD
 from device_agent.fields.learning.learned import Learned
+from device_agent.fields.learning.tagger import mean_tags
 from device_agent.fields.learning.word_features import word_states
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.passage import Passage
@@ -19,18 +21,22 @@ from device_agent.fields.slots import Candidate, Reading, Tags, slots_of
 from device_agent.fields.training import MIN_TO_TRAIN, learn
 from device_agent.fields.windows import merge, move_into_text, split_text
 from maskwire import Vocabulary
+from maskwire.adapter_file import AdapterError, unpack_adapter
 from maskwire.inspection.field_tree import FieldNode
 from maskwire.labels.examples import Example, dump_examples
 
 MAX_TEXT = 1_000_000  # characters
 
 # `python -m benchmarks.accuracy.fit` writes this file.
-_BUILT_IN = json.loads(Path(__file__).with_name("weights.json").read_bytes())
-_REVISION = 1  # raise it when a change to the code makes cached files wrong
+BUILT_IN = json.loads(Path(__file__).with_name("weights.json").read_bytes())
+_REVISION = 2  # raise it when a change to the code makes cached files wrong
 
 
 class FieldFinder:
-    """One schema on one model. With examples, the first call learns from them, and caches that in `cache_dir`."""
+    """One schema on one model. With examples, the first call learns from them, and caches that in `cache_dir`.
+
+    An `adapter` holds what was learned, and takes the place of the examples. It must fit the model and the schema.
+    """
 
     def __init__(
         self,
@@ -40,14 +46,16 @@ class FieldFinder:
         *,
         instructions: str = "",
         examples: Sequence[Example] = (),
+        adapter: bytes | None = None,
         precision: float = 0.95,
         cache_dir: Path | None = None,
         schema_text: str = "",
     ) -> None:
-        self._model, self._precision = model, precision
-        self._reader = SchemaReader(model, tree, vocabulary, instructions, examples)
-        self._learned: Learned | None = None
-        key = json.dumps([_REVISION, _BUILT_IN, model.key, model.engine.context, schema_text, instructions, precision])
+        self._model, self._precision, self._adapter = model, precision, adapter
+        self._learned = _learned_of(adapter) if adapter else None
+        summary = self._learned.summary if self._learned else None
+        self._reader = SchemaReader(model, tree, vocabulary, instructions, summary or examples)
+        key = json.dumps([_REVISION, BUILT_IN, model.key, model.engine.context, schema_text, instructions, precision])
         digest = hashlib.sha256(key.encode() + dump_examples(examples)).hexdigest()
         self._cache_file = cache_dir / f"{digest}.npz" if cache_dir else None
 
@@ -67,11 +75,27 @@ class FieldFinder:
         learned = self._learned = self._learned or self._learn(call)
         reading, shared = self._read(text, reference_time, learned, call), self._reader.examples.shared
         weigh(list(slots_of(reading)), learned.weights, shared)
-        # The built-in threshold is the one for the default precision of 95%.
-        cautious = max(LOWEST_THRESHOLD, 1 - (1 - _BUILT_IN["threshold"]) * (1 - self._precision) / 0.05)
-        decider = FieldDecider(learned.threshold or cautious, shared, exact_spans=learned.threshold is not None)
-        call.found.fields = decider.decide(reading)
+        call.found.fields = decider_for(learned, shared, self._precision).decide(reading)
         return call.found
+
+    def is_stopped(self, text: str) -> bool:
+        """Returns whether the adapter's semantic guard fires on a text."""
+        if not (self._learned and self._learned.guard):
+            return False
+        call = FindCall()
+        for window in split_text(text[:MAX_TEXT], self._model.count_tokens, WINDOW):
+            self._tag(Passage(text[window.start : window.end]), dataclasses.replace(self._learned, tuned=None), call)
+        return call.found.is_stopped
+
+    def _tag(self, passage: Passage, learned: Learned, call: FindCall) -> Tags:
+        if not (learned.tagger and passage.words):
+            return Tags()
+        tags = learned.tagger.tag(passage, states := word_states(self._model, passage))
+        if learned.guard and learned.guard.fires(passage, learned.tagger.scale.vectors(passage, states)):
+            call.found.is_stopped = True
+        if learned.tuned:
+            return mean_tags(tags, learned.tuned.tag(passage, word_states(self._model, passage, self._adapter)))
+        return tags
 
     def _read(self, text: str, reference_time: datetime | None, learned: Learned, call: FindCall) -> Reading:
         def rank(candidate: Candidate) -> float:
@@ -82,19 +106,30 @@ class FieldFinder:
         call.is_windowed = len(windows) > 1
         call.progress("reading", 0, total)
         for window in windows:
-            passage, tags = Passage(text[window.start : window.end], reference_time), Tags()
-            if learned.tagger and passage.words:
-                tags = learned.tagger.tag(passage, word_states(self._model, passage))
-            readings.append(self._reader.read(passage, tags, learned.weights, call))
+            passage = Passage(text[window.start : window.end], reference_time)
+            readings.append(self._reader.read(passage, self._tag(passage, learned, call), learned.weights, call))
             move_into_text(readings[-1], window, rank)
             call.progress("reading", done := done + window.tokens, total)
         return merge(readings, rank) if call.is_windowed else readings[0]
 
     def _learn(self, call: FindCall) -> Learned:
         if len(self._reader.examples.aligned) < MIN_TO_TRAIN:
-            return Learned(_BUILT_IN["weights"])
+            return Learned(BUILT_IN["weights"])
         if not (learned := Learned.load(self._cache_file) if self._cache_file else None):
-            learned = learn(self._reader, _BUILT_IN["weights"], self._precision, call)
+            learned = learn(self._reader, BUILT_IN["weights"], self._precision, call)
             if self._cache_file:
                 learned.save(self._cache_file)
         return learned
+
+
+def decider_for(learned: Learned, shared: SharedSpans, precision: float) -> FieldDecider:
+    """Returns the decider with the fitted threshold, or else with the built-in one, which is for a precision of 95%."""
+    cautious = max(LOWEST_THRESHOLD, 1 - (1 - BUILT_IN["threshold"]) * (1 - precision) / 0.05)
+    return FieldDecider(learned.threshold or cautious, shared, exact_spans=learned.threshold is not None)
+
+
+def _learned_of(adapter: bytes) -> Learned:
+    learned = Learned.from_bytes(unpack_adapter(adapter)[1])
+    if not (learned and learned.tuned and learned.summary):
+        raise AdapterError("the adapter holds no tagger, so it cannot read a text")
+    return learned

@@ -22,12 +22,16 @@ class TokenText(Protocol):
 
 @dataclass(frozen=True)
 class ModelParts:
-    """A loaded model. `key` differs between model files, so that what was learned on one is not used on another."""
+    """A loaded model. `key` differs between model files, so that what was learned on one is not used on another.
+
+    `base` is the same for all quantisations of the model, and says which adapters fit it.
+    """
 
     engine: LlamaEngine
     chat: ChatTemplate
     codec: TokenText
     key: str
+    base: str
 
     def count_tokens(self, text: str) -> int:
         return len(self.engine.tokenizer.tokenize(text))

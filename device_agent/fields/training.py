@@ -42,7 +42,8 @@ def read_held_out(
     reader: SchemaReader, held_out: Sequence[Tags], weights: dict[str, float], call: FindCall
 ) -> Iterator[tuple[Reading, AlignedExample]]:
     """Reads examples as if each were new, the newest first, until the model has been asked often enough."""
-    pairs, asked, size = list(zip(reader.examples.aligned, held_out, strict=True)), 0, reader.window_size()
+    pairs = [pair for pair in zip(reader.examples.aligned, held_out, strict=True) if not pair[0].model_labelled]
+    asked, size = 0, reader.window_size()
     for example, tags in pairs[::-1][:MAX_HELD_OUT]:
         if asked < MAX_HELD_OUT_ASKED and reader.model.count_tokens(example.passage.text) <= size:
             own = FindCall(check_cancelled=call.check_cancelled)

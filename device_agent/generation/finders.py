@@ -1,5 +1,6 @@
 """Keeps a model's field finders, because one that has examples takes long to make."""
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
+from maskwire.adapter_file import AdapterError, adapter_misfit, read_adapter_file, read_adapter_info
 from maskwire.jsontools import jsontext
 from maskwire.labels.example_checks import check_examples
 from maskwire.labels.example_files import read_example_file
@@ -22,7 +24,7 @@ from maskwire.settings import Settings
 
 MAX_FINDERS = 4  # for one grammar, which schemas with other examples may share
 
-_Key = tuple[str, float, tuple[Example, ...]]
+_Key = tuple[str, float, tuple[Example, ...], bytes | None]
 
 
 class FinderCache:
@@ -33,26 +35,53 @@ class FinderCache:
         self._finders: WeakKeyDictionary[Grammar, list[tuple[_Key, FieldFinder]]] = WeakKeyDictionary()
 
     def get(self, grammar: Grammar, options: GenerationOptions, origin: RegisteredSchema | None) -> FieldFinder:
-        """Returns the finder for the call's examples, or else for those of the version."""
+        """Returns the finder for the call's adapter or examples, or else for those of the version."""
         given, settings = options.get("examples"), Settings.of(grammar.schema)
-        examples = _read(given, grammar.unbound) if given is not None else tuple(origin.examples() if origin else ())
-        key, kept = (settings.instructions, settings.precision, examples), self._finders.setdefault(grammar, [])
+        if (adapter := options.get("adapter")) is not None:
+            if given is not None:
+                raise GenerationError("give an adapter or examples, not both: an adapter has learned its examples")
+            adapter = adapter if isinstance(adapter, bytes) else read_adapter_file(Path(adapter))
+        elif given is None and origin and origin.adapter and _info(origin.adapter).base == self._parts.base:
+            adapter = origin.adapter
+        own = origin.examples() if origin and adapter is None and given is None else ()
+        examples = _read(given, grammar.unbound) if given is not None else tuple(own)
+        key, kept = (
+            (settings.instructions, settings.precision, examples, adapter),
+            self._finders.setdefault(grammar, []),
+        )
         finder = next((finder for other, finder in kept if other == key), None)
         if finder is None:
             if given is not None:  # a version's examples were checked when it was published
                 check_examples(examples, grammar.unbound.schema, grammar.unbound.references)
+            if adapter is not None:
+                check_adapter(adapter, grammar, self._parts.base)
             finder = FieldFinder(
                 self._parts,
                 tree_of(grammar),
                 grammar.vocabulary,
                 instructions=settings.instructions,
                 examples=without_repeats(examples),
+                adapter=adapter,
                 precision=settings.precision,
                 cache_dir=(origin and origin.cache_dir) or Path(platformdirs.user_cache_dir("maskwire"), "learned"),
                 schema_text=jsontext.dumps([grammar.schema, dict(grammar.references)]),
             )
         kept[:] = [(key, finder), *(each for each in kept if each[1] is not finder)][:MAX_FINDERS]
         return finder
+
+
+def check_adapter(adapter: bytes, grammar: Grammar, base: str) -> None:
+    """Raises AdapterError if an adapter was trained for another schema, or on a model with another fingerprint."""
+    info = _info(adapter)
+    if info.base != base:
+        raise AdapterError(f"the adapter was trained on {info.base_name}, and this model file is another model")
+    if grammar.schema is None or tree_of(grammar).kind == "written":
+        raise AdapterError("this schema has no values to find in a text, so it cannot use an adapter")
+    if misfit := adapter_misfit(info, grammar.unbound.schema, grammar.unbound.references):
+        raise AdapterError(f"the adapter does not fit: {misfit}")
+
+
+_info = functools.lru_cache(MAX_FINDERS * 4)(read_adapter_info)
 
 
 def _read(given: Sequence[Any] | str | os.PathLike[str], grammar: Grammar) -> tuple[Example, ...]:

@@ -20,13 +20,14 @@ from device_agent.generation.document import conclude
 from device_agent.generation.guards import for_drafts
 from device_agent.generation.recovery.found_ladder import FoundLadder
 from device_agent.generation.schema_cache import tree_of
-from device_agent.results import GenerationOptions, Result
+from device_agent.results import FieldResult, GenerationOptions, Result
 from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import BudgetError, Grammar
 from maskwire.settings import Settings
 
 _OnChange = Callable[[bytes], None] | None
+_NO_VALUE = FieldResult(None, None, 0.0, False)
 
 
 @dataclass
@@ -59,11 +60,11 @@ class TextExtraction:
             progress=self._progress,
             check_cancelled=self.check_cancelled,
         )
-        layout = self._write(self._lay_out(found), on_change)
+        layout = _stopped(self._lay_out(found)) if found.is_stopped else self._write(self._lay_out(found), on_change)
         draft = FoundDraft(grammar, self.codec, layout.document, layout.fields)
-        gate = PrivacyGate(grammar, self._settings, options, self.origin)
-        ladder = FoundLadder(draft, self.text, self._settings, options, gate, self.check_cancelled)
-        ladder.run()
+        gate, ladder = PrivacyGate(grammar, self._settings, options, self.origin), None
+        if not found.is_stopped:  # no default and no answer from the cloud may lift the guard's flags
+            (ladder := FoundLadder(draft, self.text, self._settings, options, gate, self.check_cancelled)).run()
         self.check_cancelled()
         result = conclude(draft, draft.fields, ladder, options, gate, self._measures(found, draft), self._started)
         if result.status == "valid" and (on_text := options.get("on_text")):
@@ -111,3 +112,10 @@ class TextExtraction:
             "prompt_seconds": found.prompt_seconds + (turn.prompt_seconds if turn else 0),
             "mask_seconds": draft.mask_seconds + (turn.mask_seconds if turn else 0),
         }
+
+
+def _stopped(layout: DocumentLayout) -> DocumentLayout:
+    """Takes back a document on which the semantic guard fired: nothing is written, and every value is flagged."""
+    fields = layout.fields | dict.fromkeys(layout.unwritten or ([] if layout.fields else [""]), _NO_VALUE)
+    why = "guard", "the text is like the cases that a guard has stopped"
+    return layout._replace(fields={pointer: field.flagged(*why) for pointer, field in fields.items()})

@@ -24,6 +24,7 @@ from device_agent.llama.engine import LlamaEngine
 from device_agent.results import GenerationOptions, Result
 from device_agent.uplink.interface import RegisteredSchema, counting_errors
 from maskwire import Grammar, VocabularyError
+from maskwire.adapter_file import base_fingerprint
 from maskwire.matching.vocabulary import fingerprint_of
 from maskwire.tokenizers.gguf import tokens_from_metadata
 from maskwire.tokenizers.gguf_header import read_header
@@ -70,7 +71,7 @@ class Model(AbstractContextManager["Model"]):
         if not tensors:
             raise ModelError(f"{self.path} holds only a vocabulary; to generate, use a GGUF file with weights")
         self._stamp = _stamp(self.path)
-        self.fingerprint = fingerprint_of(pieces, eos_ids)
+        self.fingerprint, self._base = fingerprint_of(pieces, eos_ids), base_fingerprint(self.path)
         self.engine = LlamaEngine(self.path, context, threads, gpu_layers, repack=repack)
         if self.engine.size != len(pieces):
             raise ModelError(f"{self.path} changed while it was being loaded: try again")
@@ -250,7 +251,7 @@ class Model(AbstractContextManager["Model"]):
         """What the field finder needs of this model."""
         from device_agent.fields import ModelParts
 
-        return ModelParts(self.engine, self.chat, self.codec, f"{self.path.resolve()} {self._stamp}")
+        return ModelParts(self.engine, self.chat, self.codec, f"{self.path.resolve()} {self._stamp}", self._base)
 
     @cached_property
     def _finders(self) -> "FinderCache":

@@ -55,7 +55,7 @@ class LlamaEngine:
             raise ModelError(f"llama.cpp cannot run {path}: {reason}")
         vocab = llama.llama_model_get_vocab(model)
         assert vocab, "a loaded model has a vocabulary"
-        self._model, self._state, self._threads = model, state, threads
+        self._model, self._state, self.threads = model, state, threads
         self._states = [state]
         self.tokenizer = LlamaTokenizer(vocab)
         self._memory = llama.llama_get_memory(state)
@@ -115,7 +115,7 @@ class LlamaEngine:
     @cached_property
     def hidden_states(self) -> HiddenStates:
         """The reader of this model's hidden states. It takes memory only once it is used."""
-        reader = HiddenStates(self._model, self._threads)
+        reader = HiddenStates(self._model, self.threads)
         self._states.append(reader.state)
         return reader
 

@@ -12,6 +12,7 @@ from device_agent.errors import ModelError
 from device_agent.llama.bindings import last_error, llama
 
 MAX_TOKENS = 512
+MAX_LOADED_ADAPTERS = 32
 
 # The bindings do not wrap ggml. Its functions are found through libllama, which depends on it.
 _tensor_name = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_void_p)(("ggml_get_name", llama._lib))
@@ -19,18 +20,6 @@ _tensor_bytes = ctypes.CFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(("ggml_nbytes
 _copy_tensor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
     ("ggml_backend_tensor_get", llama._lib)
 )
-
-
-class Lora:
-    """An adapter's weights, loaded beside the model's. Several may be loaded, and each reading names its own."""
-
-    def __init__(self, model: llama.llama_model_p, data: bytes) -> None:
-        with tempfile.NamedTemporaryFile(suffix=".gguf") as file:
-            file.write(data)
-            file.flush()
-            if not (handle := llama.llama_adapter_lora_init(model, os.fsencode(file.name))):
-                raise ModelError(f"llama.cpp cannot load the adapter: {last_error()}")
-        self.handle = handle
 
 
 class HiddenStates:
@@ -46,13 +35,18 @@ class HiddenStates:
         parameters.cb_eval = self._callback
         if not (state := llama.llama_init_from_model(model, parameters)):
             raise ModelError(f"llama.cpp cannot read the model's hidden states: {last_error()}")
-        self.state = state
+        self.state, self._model = state, model
+        self._loras: dict[bytes, llama.llama_adapter_lora_p] = {}  # the last used is last; the model frees them
 
-    def read(self, tokens: Sequence[int], layers: Sequence[int], lora: Lora | None = None) -> list[NDArray[np.float32]]:
-        """Returns the output of each of `layers`, with a row for each token. Later layers are not computed."""
+    def read(
+        self, tokens: Sequence[int], layers: Sequence[int], lora: bytes | None = None
+    ) -> list[NDArray[np.float32]]:
+        """Returns the output of each of `layers`, with a row for each token. Later layers are not computed.
+
+        `lora` is an adapter's file. It holds for this reading only, so all adapters share the model's weights.
+        """
         self._wanted = {f"l_out-{layer}".encode(): None for layer in layers}
-        handles = (llama.llama_adapter_lora_p_ctypes * 1)(lora.handle if lora else None)
-        llama.llama_set_adapters_lora(self.state, handles, 1 if lora else 0, (ctypes.c_float * 1)(1.0))
+        self._apply(self._loaded(lora) if lora else None)
         llama.llama_memory_clear(llama.llama_get_memory(self.state), False)
         array = (llama.llama_token * len(tokens))(*tokens)
         if status := llama.llama_decode(self.state, llama.llama_batch_get_one(array, len(tokens))):
@@ -62,6 +56,23 @@ class HiddenStates:
         if len(states) < len(layers):
             raise ModelError("llama.cpp does not show this model's hidden states, so it cannot learn from examples")
         return states
+
+    def _loaded(self, data: bytes) -> llama.llama_adapter_lora_p:
+        if not (lora := self._loras.pop(data, None)):
+            if len(self._loras) >= MAX_LOADED_ADAPTERS:
+                self._apply(None)
+                llama.llama_adapter_lora_free(self._loras.pop(next(iter(self._loras))))
+            with tempfile.NamedTemporaryFile(suffix=".gguf") as file:
+                file.write(data)
+                file.flush()
+                if not (lora := llama.llama_adapter_lora_init(self._model, os.fsencode(file.name))):
+                    raise ModelError(f"llama.cpp cannot load the adapter: {last_error()}")
+        self._loras[data] = lora
+        return lora
+
+    def _apply(self, lora: llama.llama_adapter_lora_p | None) -> None:
+        loras, scales = (llama.llama_adapter_lora_p_ctypes * 1)(lora), (ctypes.c_float * 1)(1.0)
+        llama.llama_set_adapters_lora(self.state, loras, 1 if lora else 0, scales)
 
     def _observe(self, tensor: int, ask: bool, _user_data: object) -> bool:
         name = _tensor_name(tensor)

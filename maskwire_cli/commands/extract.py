@@ -48,6 +48,7 @@ _path = click.Path(path_type=Path)
 @click.option("--time-field", metavar="NAME", help="The column or member with the time when the text was written.")
 @click.option("--reference-time", metavar="TIME", help="When the texts were written, for rows that do not say.")
 @click.option("--examples", type=_path, metavar="FILE", help="Learn from these: JSON Lines, or a corrected sheet.")
+@click.option("--adapter", type=_path, metavar="FILE", help="Read with this adapter, which `maskwire train` wrote.")
 @click.option("--expected", type=_path, metavar="FILE", help="Score each field against these documents.")
 @click.option("--threshold", type=click.FloatRange(0, 1), help="Fail if a field's accuracy is lower. Default: 0.9.")
 @grant_option
@@ -94,6 +95,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
     from device_agent.extraction.sheet_writers import InputTable
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
+    from maskwire_cli.commands._shared.given_adapter import read_adapter
     from maskwire_cli.render.extraction import RunProgress, describe_summary
 
     source, expected = Path(arguments[-1]), options["expected"]
@@ -121,6 +123,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             layout = options["id_field"], options["expected_encoding"], options["quotes"]
             labels = stack.enter_context(open_expected_file(expected, rows, root, *layout))
         model = Path(options["model"] or pinned.model_path or Store(directory).model_path())
+        options["adapter"] = read_adapter(options, pinned, model)
         settings = settings_of(pinned, model, options, examples)
         run = {"schema": pinned.name, "version": pinned.version, "settings": settings}
         if sheet and results and is_new:
@@ -139,7 +142,10 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             shown = RunProgress(islice(rows, done, None), done)
             loading = options["context"], options["threads"], options["gpu_layers"]
             stack.enter_context(generator := open_generator(directory, model, *loading))
-            passed = {name: options[name] for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind")}
+            passed = {
+                name: options[name]
+                for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind", "adapter")
+            }
             passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
             for row in shown.follow(extract(generator, pinned, islice(rows, done, None), **passed)):
                 result = line_for(row, run, row.outcome())

@@ -30,6 +30,7 @@ _path = click.Path(path_type=Path)
 @click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
 @click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the enrolled one.")
 @click.option("--examples", type=_path, metavar="FILE", help="Learn from these: JSON Lines, or a corrected sheet.")
+@click.option("--adapter", type=_path, metavar="FILE", help="Read with this adapter, which `maskwire train` wrote.")
 @click.option("--reference-time", metavar="TIME", help='When the text was written, for "tomorrow": a time, or now.')
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish the document within this many tokens.")
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, help="The default, 0, is greedy.")
@@ -81,6 +82,7 @@ def command(
     from device_agent.extraction.run import bind_schema
     from device_agent.generation.guards import narrowed
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
+    from maskwire_cli.commands._shared.given_adapter import read_adapter
 
     prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]
     if directory:
@@ -89,6 +91,7 @@ def command(
         assert schema and model
         pinned = pin_from_file(schema, model, encoding, defer)
     options["examples"] = read_examples(options["examples"], pinned.grammar)
+    options["adapter"] = read_adapter(options, pinned, model or pinned.model_path)
     narrowed(pinned.grammar, options["grant"], options["bind"])  # so that a fault does not wait for the model
     with open_generator(directory, model, context, threads, gpu_layers) as generator:
         generate = bind_schema(generator, pinned)

@@ -28,6 +28,7 @@ class AlignedExample:
     passage: Passage
     document: Any
     values: list[LabelledValue]
+    model_labelled: bool = False
 
     def with_option_span(self, value: LabelledValue) -> LabelledValue:
         """Gives an option the span at which the text spells it, if there is one."""
@@ -54,7 +55,7 @@ def align(tree: FieldNode, example: Example) -> AlignedExample:
         if span := next(iter(free or places[index]), None):
             values[index] = values[index]._replace(span=span)
             taken.append(span)
-    return AlignedExample(passage, example.document, values)
+    return AlignedExample(passage, example.document, values, example.model_labelled)
 
 
 def _stated(node: FieldNode, value: Any, pointer: str) -> Iterator[LabelledValue]:

@@ -45,13 +45,10 @@ def train(features: Matrix, labels: Sequence[Labels], classes: int, decay: float
     return weights.astype(np.float32), allowed + transitions
 
 
-def score_gradient(scores: Matrix, transitions: Matrix, labels: Labels) -> tuple[float, Matrix]:
-    """Returns one sequence's loss, summed over its words, and the gradient of its log-likelihood's negative."""
+def score_gradient(scores: Matrix, transitions: Matrix, labels: Labels) -> Matrix:
+    """Returns the gradient of one sequence's loss: each label's probability, less 1 where it is the right one."""
     forward, backward, _, _ = _forward_backward(scores[None], transitions, np.ones((1, len(scores)), bool))
-    chances, right = (forward * backward)[0], (np.arange(len(labels)), labels)
-    loss = -float(np.log(chances[right] + 1e-6).sum())
-    chances[right] -= 1
-    return loss, chances
+    return np.asarray((forward * backward)[0] - np.eye(scores.shape[1])[labels], np.float32)
 
 
 def span_probabilities(scores: Matrix, transitions: Matrix) -> Iterator[tuple[int, int, int, float]]:

@@ -1,40 +1,96 @@
-"""What was learned from one set of examples on one model, and its cache on disk."""
+"""What was learned from one set of examples on one model, as bytes for an adapter or for the cache on disk."""
 
 import contextlib
+import io
 import json
 import zipfile
+import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from device_agent.fields.learning.example_set import ExampleSummary
+from device_agent.fields.learning.semantic_guard import SemanticGuard
 from device_agent.fields.learning.tagger import OptionHead, SpanHead, Tagger
 from device_agent.fields.learning.word_features import WordScale
+from maskwire.labels.examples import dump_examples, parse_examples
 from maskwire.system.files import open_atomically
 
 MAX_CACHED = 64  # files in one folder
 
+# zipfile raises NotImplementedError for a damaged method of compression.
+_DAMAGED = (
+    OSError,
+    ValueError,
+    TypeError,
+    KeyError,
+    EOFError,
+    StopIteration,
+    NotImplementedError,
+    zipfile.BadZipFile,
+    zlib.error,
+)
+
 
 @dataclass(frozen=True)
 class Learned:
-    """Without examples, this holds the built-in weights and no tagger. `threshold` is None if it was not fitted."""
+    """Without examples, this holds the built-in weights and no tagger. `threshold` is None if it was not fitted.
+
+    Only an adapter has the rest. `tuned` is the tagger for the states that its LoRA gives.
+    """
 
     weights: dict[str, float] = field(default_factory=dict)
     threshold: float | None = None
     tagger: Tagger | None = None
+    tuned: Tagger | None = None
+    summary: ExampleSummary | None = None
+    guard: SemanticGuard | None = None
+
+    def to_bytes(self) -> bytes:
+        """Returns an .npz file. Its first array is JSON that says what the others are."""
+        taggers, file = list(filter(None, [self.tagger, self.tuned])), io.BytesIO()
+        header: dict[str, Any] = {"weights": self.weights, "threshold": self.threshold, "taggers": []}
+        arrays = [self.guard.weights] if self.guard else []
+        for each in taggers:
+            options = [(head.path, head.options) for head in each.option_heads]
+            header["taggers"].append([[head.paths for head in each.span_heads], options])
+            arrays += [each.scale.mean, each.scale.spread, each.centre]
+            arrays += [array for head in each.span_heads for array in (head.weights, head.transitions)]
+            arrays += [head.weights for head in each.option_heads]
+        if self.guard:
+            header["guard"] = self.guard.threshold
+        if self.summary:
+            size, counts, shared, shown = self.summary
+            header["summary"] = [size, list(counts.items()), list(map(list, shared)), dump_examples(shown).decode()]
+        np.savez_compressed(file, np.array(json.dumps(header)), *arrays)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> "Learned | None":
+        """Reads what `to_bytes` wrote. Returns None if it is damaged."""
+        try:
+            with np.load(io.BytesIO(data)) as stored:
+                arrays = iter([stored[name] for name in stored.files])
+            header, summary = json.loads(str(next(arrays))), None
+            guard = SemanticGuard(next(arrays), header["guard"]) if "guard" in header else None
+            plain, tuned, *_ = [*[_tagger(arrays, *each) for each in header["taggers"]], None]
+            if "summary" in header:
+                size, counts, shared, shown = header["summary"]
+                pairs = [frozenset(map(tuple, pair)) for pair in shared]
+                summary = ExampleSummary(size, {tuple(path): n for path, n in counts}, pairs, parse_examples(shown))
+            return cls(header["weights"], header["threshold"], plain, tuned, summary, guard)
+        except _DAMAGED:
+            return None
 
     def save(self, path: Path) -> None:
         """Writes the cache file, and removes the oldest ones. A folder that cannot be written only costs time later."""
-        assert self.tagger, "only what took long to learn is cached"
-        spans, options, scale = self.tagger.span_heads, self.tagger.option_heads, self.tagger.scale
-        header = [self.weights, self.threshold, [each.paths for each in spans], [(h.path, h.options) for h in options]]
-        arrays = [np.array(json.dumps(header)), scale.mean, scale.spread, self.tagger.centre]
-        arrays += [array for each in spans for array in (each.weights, each.transitions)]
         with contextlib.suppress(OSError):
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with open_atomically(path, private=True) as file:
-                np.savez(file, *arrays, *(each.weights for each in options))
+                file.write(self.to_bytes())
             for old in sorted(path.parent.glob("*.npz"), key=lambda each: -each.stat().st_mtime)[MAX_CACHED:]:
                 old.unlink()
 
@@ -42,12 +98,12 @@ class Learned:
     def load(cls, path: Path) -> "Learned | None":
         """Reads a cache file. Returns None if it is missing or damaged, so that it is made again."""
         try:
-            with path.open("rb") as file, np.load(file) as stored:
-                arrays: Any = iter([stored[name] for name in stored.files])
-            weights, threshold, spans, options = json.loads(str(next(arrays)))
-            scale, centre = WordScale(next(arrays), next(arrays)), next(arrays)
-            span_heads = [SpanHead(list(map(tuple, paths)), next(arrays), next(arrays)) for paths in spans]
-            option_heads = [OptionHead(tuple(at), names, next(arrays)) for at, names in options]
-        except (OSError, ValueError, EOFError, StopIteration, NotImplementedError, zipfile.BadZipFile):
+            return cls.from_bytes(path.read_bytes())
+        except OSError:
             return None
-        return cls(weights, threshold, Tagger(scale, centre, span_heads, option_heads))
+
+
+def _tagger(arrays: Iterator[Any], spans: list[Any], options: list[Any]) -> Tagger:
+    scale, centre = WordScale(next(arrays), next(arrays)), next(arrays)
+    span_heads = [SpanHead(list(map(tuple, paths)), next(arrays), next(arrays)) for paths in spans]
+    return Tagger(scale, centre, span_heads, [OptionHead(tuple(at), names, next(arrays)) for at, names in options])

@@ -8,6 +8,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ MAX_LANDMARKS = 1000
 FOLDS = 7
 _DECAY, _OPTION_DECAY = 0.05, 0.05
 _NONE = "null"
+
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,17 @@ class Tagger:
     def tag(self, passage: Passage, states: States) -> Tags:
         """Returns the probabilities of spans and options for one text."""
         vectors = self.scale.vectors(passage, states)
-        return _tags(self.span_heads, self.option_heads, passage, vectors, _text_vector(vectors.mean(0), self.centre))
+        return _tags(self.span_heads, self.option_heads, passage, vectors, text_vector(vectors.mean(0), self.centre))
+
+
+def mean_tags(one: Tags, other: Tags) -> Tags:
+    """Returns the mean of two taggers' probabilities. A field that only one of them knows is left out."""
+
+    def mean(first: dict[FieldPath, dict[_Key, float]], second: dict[FieldPath, dict[_Key, float]]) -> Any:
+        both = ((path, first[path], second[path]) for path in first if path in second)
+        return {path: {key: (a.get(key, 0.0) + b.get(key, 0.0)) / 2 for key in a | b} for path, a, b in both}
+
+    return Tags(mean(one.spans, other.spans), mean(one.options, other.options))
 
 
 def shared_spans(examples: Sequence[AlignedExample]) -> set[frozenset[FieldPath]]:
@@ -83,10 +96,10 @@ def train_tagger(
     for index, each in enumerate(vectors()):
         rows.append(each[landmarks[index]])
         means.append(each.mean(0))
-    word_basis, centre = _basis(np.vstack(rows)), np.mean(means, 0)
+    word_basis, centre = principal_directions(np.vstack(rows)), np.mean(means, 0)
     words = [each @ word_basis for each in vectors()]
-    texts = np.stack([_text_vector(mean, centre) for mean in means])
-    text_basis = _basis(texts[:MAX_LANDMARKS])
+    texts = np.stack([text_vector(mean, centre) for mean in means])
+    text_basis = principal_directions(texts[:MAX_LANDMARKS])
     texts = texts @ text_basis
 
     def heads(kept: Sequence[int]) -> tuple[list[SpanHead], list[OptionHead]]:
@@ -123,14 +136,15 @@ def _landmarks(examples: Sequence[AlignedExample]) -> dict[int, list[int]]:
     return landmarks
 
 
-def _basis(landmarks: Matrix) -> Matrix:
+def principal_directions(landmarks: Matrix) -> Matrix:
     """Returns orthonormal columns that span the landmarks, along their principal directions."""
     sizes, directions = np.linalg.eigh(landmarks @ landmarks.T)
     kept = sizes > 1e-3
     return np.asarray(landmarks.T @ (directions[:, kept] / np.sqrt(sizes[kept])), np.float32)
 
 
-def _text_vector(mean: Matrix, centre: Matrix) -> Matrix:
+def text_vector(mean: Matrix, centre: Matrix) -> Matrix:
+    """Describes a text by the mean of its words' vectors."""
     vector = mean - centre
     return np.append(vector / (np.linalg.norm(vector) + 1e-6), np.float32(0.5)).astype(np.float32)
 
@@ -145,7 +159,8 @@ def _span_heads(examples: Sequence[AlignedExample], words: Matrix) -> list[SpanH
             groups.append(group := [])
         group.append(path)
     trained = (
-        crf.train(words, [word_labels(each, group) for each in examples], 2 * len(group) + 1, _DECAY) for group in groups
+        crf.train(words, [word_labels(each, group) for each in examples], 2 * len(group) + 1, _DECAY)
+        for group in groups
     )
     return [SpanHead(group, *parameters) for group, parameters in zip(groups, trained, strict=True)]
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from device_agent.fields.learning.crf import Matrix
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.passage import Passage
-from device_agent.llama.hidden_states import MAX_TOKENS, Lora
+from device_agent.llama.hidden_states import MAX_TOKENS
 
 HASHED = 2048
 _DEPTHS = (0.2, 0.48)  # the layers for the first and the second reading, as shares of the model's depth
@@ -58,7 +58,7 @@ def token_runs(model: ModelParts, passage: Passage) -> tuple[list[TokenRun], lis
     return runs, [range(first, last + 1) for first, last in zip(firsts, lasts, strict=True)]
 
 
-def word_states(model: ModelParts, passage: Passage, lora: Lora | None = None) -> States:
+def word_states(model: ModelParts, passage: Passage, lora: bytes | None = None) -> States:
     """Returns a row for each word: the mean hidden states of its tokens, in each of the two readings."""
     reader, (runs, words), rows = model.engine.hidden_states, token_runs(model, passage), []
     for run in runs:

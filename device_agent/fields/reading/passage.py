@@ -28,7 +28,7 @@ class Passage:
     """A text, and the candidates that it holds for a field."""
 
     def __init__(self, text: str, reference_time: datetime | None = None) -> None:
-        self.text, self._reference_time = text, reference_time
+        self.text, self.reference_time = text, reference_time
         self.words: list[TextSpan] = word_spans(text)
         self._starts, self._ends = [start for start, _ in self.words], [end for _, end in self.words]
         self._mentions: dict[str, list[Mention]] = {}
@@ -57,7 +57,7 @@ class Passage:
     def mentions(self, target: str) -> list[Mention]:
         """Returns the numbers, dates or times that the text states."""
         if target not in self._mentions:
-            self._mentions[target] = find_mentions(self.text, target, self._reference_time)
+            self._mentions[target] = find_mentions(self.text, target, self.reference_time)
         return self._mentions[target]
 
     @cached_property

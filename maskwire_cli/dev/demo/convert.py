@@ -18,6 +18,25 @@ from maskwire.errors import MaskwireError
 SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 TEMPLATE_FILE = "chat_template.jinja"
 
+_SMOLLM_TOKENS = 49152
+
+
+def quantisation_for(source: Path) -> str:
+    """Return the 4-bit type that suits the model in `source`. Raises if it is of a kind that cannot be converted."""
+    try:
+        config = json.loads((source / SOURCE_FILES[0]).read_bytes())
+    except (OSError, ValueError) as error:
+        raise MaskwireError(f"cannot read {source / SOURCE_FILES[0]}: {error}") from None
+    is_plain = not (
+        config.get("rope_scaling") or config.get("num_local_experts") or "mamba" in config.get("layer_types", ())
+    )
+    if is_plain and (source / SOURCE_FILES[3]).exists():
+        if config.get("model_type") == "granitemoehybrid":
+            return "Q4_K_M"
+        if config.get("model_type") == "llama" and config.get("vocab_size") == _SMOLLM_TOKENS:
+            return "Q4_0"
+    raise MaskwireError("only Granite 4.0 and SmolLM2 can be quantised here: give this model's GGUF file with --model")
+
 
 def convert(source: Path, target: Path, name: str, quantisation: str) -> None:
     """Convert the SOURCE_FILES in the folder `source`. While it runs, a 16-bit copy is kept beside `target`.
@@ -60,7 +79,7 @@ def _add_dimensions(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
 
 
@@ -91,10 +110,11 @@ def _weights(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """Yield the tensors under Llama's names. Granite keeps a layer's gate and up projections in one tensor."""
     with SafetensorsLocal(path) as tensors:
         for name, tensor in tensors.items():
-            if tensor.dtype != "BF16":
-                raise MaskwireError(f"{path}: the tensor {name} is {tensor.dtype}, and only BF16 can be converted")
-            # BF16 is the upper half of a 32-bit float.
-            weights = (tensor.mmap_bytes().view("<u2").astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
+            if tensor.dtype not in ("BF16", "F16", "F32"):
+                raise MaskwireError(f"{path}: the tensor {name} is {tensor.dtype}, and only floats can be converted")
+            weights = gguf.dequantize(tensor.mmap_bytes(), gguf.GGMLQuantizationType[tensor.dtype]).reshape(
+                tensor.shape
+            )
             if "shared_mlp.input_linear" in name:
                 for part, half in zip(("mlp.gate_proj", "mlp.up_proj"), np.split(weights, 2), strict=True):
                     yield name.replace("shared_mlp.input_linear", part), half
