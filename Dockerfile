@@ -1,5 +1,5 @@
 # The API, the gateway and the worker: `docker run IMAGE server api`.
-# A worker with a model needs llama.cpp: build with --build-arg EXTRAS=server,llama.
+# A worker with a model needs llama.cpp: build with --build-arg EXTRAS=server,llama. A trainer needs server,train.
 ARG PYTHON=3.11
 
 FROM python:${PYTHON}-bookworm AS build
@@ -15,7 +15,7 @@ RUN /opt/maskwire/bin/pip install --no-cache-dir --constraint constraints.txt "$
 FROM python:${PYTHON}-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /tmp --shell /usr/sbin/nologin maskwire
 # A new named volume takes its owner from the folder that it is mounted on.
-RUN install -d -o 10001 -g 10001 -m 700 /var/lib/maskwire/root /var/lib/maskwire/gateway /var/lib/maskwire/broker
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/maskwire/root /var/lib/maskwire/gateway /var/lib/maskwire/broker /var/lib/maskwire/trainer
 COPY --from=build /opt/maskwire /opt/maskwire
 ENV PATH=/opt/maskwire/bin:$PATH
 ENV MASKWIRE_HOST=0.0.0.0

@@ -91,6 +91,23 @@ services:
     environment: *database
     networks: [database]
 
+  # Off by default, because its image is large: docker compose --profile train up -d
+  trainer:
+    <<: *service
+    profiles: [train]
+    image: maskwire-trainer
+    build: {context: ., args: {EXTRAS: "server,train"}}
+    pull_policy: build
+    command: [server, trainer]
+    environment:
+      <<: *database
+      MASKWIRE_TRAINER_BASES: ${TRAINER_BASES:-}
+      MASKWIRE_TRAINER_DIR: /var/lib/maskwire/trainer/jobs
+      XDG_CACHE_HOME: /var/lib/maskwire/trainer/cache
+      TMPDIR: /var/lib/maskwire/trainer
+    networks: [default, database]
+    volumes: ["trainer:/var/lib/maskwire/trainer"]
+
   broker:
     <<: *confined
     image: eclipse-mosquitto:2.0.22
@@ -123,4 +140,5 @@ volumes:
   root:
   gateway:
   broker:
+  trainer:
   database:

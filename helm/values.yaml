@@ -111,6 +111,24 @@ model:
   claim: ""
   file: ""
 
+# Trains adapters. See docs/guides/train.md.
+trainer:
+  enabled: false
+  # Each trains one adapter at a time.
+  replicas: 1
+  # An image with the train extra, as REPOSITORY:TAG. Default: `image`.
+  image: ""
+  # The base models that authors may name: hub names, or folders in the pod. The first is the default.
+  bases: [ibm-granite/granite-4.0-350m]
+  # A PersistentVolumeClaim for checkpoints and base models. Empty: they last as long as the pod.
+  claim: ""
+  # For a GPU, add limits such as `nvidia.com/gpu: 1`.
+  resources:
+    requests: {cpu: "2", memory: 4Gi}
+    limits: {memory: 8Gi}
+  settings: {}
+  envFrom: []
+
 migration:
   # Includes the wait for the database.
   deadlineSeconds: 900
@@ -118,7 +136,7 @@ migration:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}
 
-# For Maskwire's pods. api, gateway and worker each take a `pod` of their own too, whose keys replace these.
+# For Maskwire's pods. api, gateway, worker and trainer each take a `pod` of their own too, whose keys replace these.
 pod:
   annotations: {}
   labels: {}
@@ -153,7 +171,7 @@ networkPolicy:
     - namespaceSelector:
         matchLabels: {kubernetes.io/metadata.name: monitoring}
     - podSelector: {}
-  # More rules for the API and the gateway, which call the cloud model and webhooks.
+  # More rules for the API, the gateway and the trainer, which call the cloud model, webhooks and the model hub.
   egress:
     - ports: [{port: 443}]
 

@@ -128,6 +128,12 @@ def _networks(text: str) -> list[str]:
         raise ValueError(f"takes addresses and networks, as in 10.0.0.0/8: {error}") from None
 
 
+def _names(text: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise ValueError("must list at least one name; put commas between names")
+    return names
+
+
 def _header_value(text: str) -> str:
     if not ((text := text.strip()).isascii() and text.isprintable()):
         raise ValueError("must be printable ASCII, because it is sent in an HTTP header")
@@ -256,6 +262,11 @@ class ServerSettings:
     job_megabytes = _number(4096, 256, 1 << 20, "the memory limit of one job")
     worker_model = _optional(Path, "the fleet's GGUF file, for scores and the playground")
     worker_model_threads = _number(0, 0, 256, "the threads of that model, or 0 for half the processors")
+
+    # The trainer
+    trainer_dir = _required(Path, "a folder of this registry's own, for the checkpoints of training jobs")
+    trainer_bases = Variable(_names, ["ibm-granite/granite-4.0-350m"], "the base models that a training job may name")
+    trainer_threads = _number(0, 0, 256, "the threads of a training, or 0 for the default")
 
     def check(self, prefix: str) -> None:
         """Read every variable whose attribute starts with `prefix`, so that a wrong one raises now."""

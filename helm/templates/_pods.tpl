@@ -27,7 +27,7 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end -}}
 
-{{/* The pod template of api, gateway, worker or migrate. Takes (list $ COMPONENT). */}}
+{{/* The pod template of api, gateway, worker, trainer or migrate. Takes (list $ COMPONENT). */}}
 {{- define "maskwire.pod" -}}
 {{- $root := first . -}}
 {{- $component := last . -}}
@@ -37,7 +37,7 @@ securityContext:
 {{- $pod := deepCopy $values.pod -}}
 {{- range $key, $value := $own.pod }}{{ $_ := set $pod $key $value }}{{ end -}}
 {{- $secrets := include "maskwire.secretFiles" . | fromYaml -}}
-{{- $modelClaim := and (eq $component "worker") ($values.model).claim -}}
+{{- $modelClaim := and (has $component (list "worker" "trainer")) ($values.model).claim -}}
 metadata:
   labels:
     {{- merge (include "maskwire.labels" . | fromYaml) ($pod.labels | default dict) | toYaml | nindent 4 }}
@@ -46,7 +46,7 @@ metadata:
   {{- end }}
 spec:
   {{- include "maskwire.confinedPod" (list $root $pod.user) | nindent 2 }}
-  {{- range $key := list "nodeSelector" "tolerations" "affinity" "priorityClassName" "serviceAccountName" }}
+  {{- range $key := list "nodeSelector" "tolerations" "affinity" "priorityClassName" "runtimeClassName" "serviceAccountName" }}
   {{- with get $pod $key }}
   {{ $key }}: {{ toJson . }}
   {{- end }}
@@ -72,7 +72,7 @@ spec:
   {{- end }}
   containers:
     - name: {{ $component }}
-      image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion) | quote }}
+      image: {{ $own.image | default (printf "%s:%s" $values.image.repository ($values.image.tag | default $root.Chart.AppVersion)) | quote }}
       imagePullPolicy: {{ $values.image.pullPolicy }}
       command: [maskwire, server, {{ $component }}]
       env:
@@ -117,6 +117,9 @@ spec:
       {{- include "maskwire.confinedContainer" . | nindent 6 }}
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
+        {{- if eq $component "trainer" }}
+        - {name: trainer, mountPath: /var/lib/maskwire/trainer}
+        {{- end }}
         {{- if $modelClaim }}
         - {name: model, mountPath: /models, readOnly: true}
         {{- end }}
@@ -126,6 +129,14 @@ spec:
   volumes:
     - name: tmp
       emptyDir: {sizeLimit: 1Gi}
+    {{- if eq $component "trainer" }}
+    - name: trainer
+      {{- if $own.claim }}
+      persistentVolumeClaim: {claimName: {{ quote $own.claim }}}
+      {{- else }}
+      emptyDir: {}
+      {{- end }}
+    {{- end }}
     {{- if $modelClaim }}
     - name: model
       persistentVolumeClaim: {claimName: {{ quote $modelClaim }}, readOnly: true}

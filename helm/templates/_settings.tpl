@@ -32,10 +32,17 @@ MASKWIRE_OIDC_GROUPS_CLAIM: {{ quote $values.oidc.groupsClaim }}
 MASKWIRE_OIDC_GROUPS: {{ toJson $values.oidc.groups | quote }}
 {{- end }}
 {{- end }}
-{{- if and (eq $component "worker") ($values.model).claim }}
+{{- if and (has $component (list "worker" "trainer")) ($values.model).claim }}
 MASKWIRE_WORKER_MODEL: {{ printf "/models/%s" (required "model.claim needs model.file" $values.model.file) | quote }}
 {{- else if and (eq $component "worker") ($values.model).file }}
 {{- fail "model.file needs model.claim" }}
+{{- end }}
+{{- if eq $component "trainer" }}
+MASKWIRE_TRAINER_BASES: {{ join "," $values.trainer.bases | quote }}
+MASKWIRE_TRAINER_DIR: /var/lib/maskwire/trainer/jobs
+{{- /* Base models and a copy of a registered model are larger than /tmp. */}}
+XDG_CACHE_HOME: /var/lib/maskwire/trainer/cache
+TMPDIR: /var/lib/maskwire/trainer
 {{- end }}
 {{- if eq $component "gateway" }}
 MASKWIRE_MQTT_URL: {{ include "maskwire.brokerUrl" $root | quote }}

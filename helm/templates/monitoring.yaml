@@ -1,5 +1,7 @@
 {{- if .Values.serviceMonitor.enabled }}
-{{- range $component := list "api" "gateway" "worker" }}
+{{- $components := list "api" "gateway" "worker" }}
+{{- if (.Values.trainer).enabled }}{{ $components = append $components "trainer" }}{{ end }}
+{{- range $component := $components }}
 ---
 {{- /* Apart from the API's Service, which may be a load balancer: this port takes no token. */}}
 apiVersion: v1

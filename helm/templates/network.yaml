@@ -1,6 +1,7 @@
 {{- $policy := .Values.networkPolicy }}
 {{- if $policy.enabled }}
 {{- $components := list "api" "gateway" "worker" "migrate" }}
+{{- if (.Values.trainer).enabled }}{{ $components = append $components "trainer" }}{{ end }}
 {{- range $component := $components }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -40,7 +41,7 @@ spec:
       to: [{podSelector: {matchLabels: {{ include "maskwire.selector" (list $ "broker") | fromYaml | toJson }}}}]
       {{- end }}
     {{- end }}
-    {{- if has $component (list "api" "gateway") }}
+    {{- if has $component (list "api" "gateway" "trainer") }}
     {{- range $policy.egress }}
     - {{ toJson . }}
     {{- end }}

@@ -44,6 +44,26 @@ def test_only_the_workers_get_the_model(tmp_path):
     assert {"name": "model", "persistentVolumeClaim": {"claimName": "models", "readOnly": True}} in pod["volumes"]
 
 
+def test_the_trainer_is_off_by_default_and_can_have_a_gpu_and_no_keys(tmp_path, monkeypatch):
+    assert "trainer" not in render(tmp_path).stdout
+    (tmp_path / "trainer.yaml").write_text(
+        "trainer: {enabled: true, image: 'trainer:1', bases: [a/b, /models/c], claim: work, "
+        "resources: {limits: {nvidia.com/gpu: 1}}, pod: {runtimeClassName: nvidia}}"
+    )
+    result = render(tmp_path, "--values", tmp_path / "trainer.yaml")
+    found = {(each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(result.stdout) if each}
+    pod = found["Deployment", "maskwire-trainer"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    assert (container["image"], container["command"][1:]) == ("trainer:1", ["server", "trainer"])
+    assert (container["resources"]["limits"]["nvidia.com/gpu"], pod["runtimeClassName"]) == (1, "nvidia")
+    assert [volume["name"] for volume in pod["volumes"]] == ["tmp", "trainer"]
+    for variable in container["env"]:
+        monkeypatch.setenv(variable["name"], variable.get("value", "secret"))
+    assert settings.trainer_bases == ["a/b", "/models/c"]
+    assert settings.trainer_dir.is_relative_to(container["volumeMounts"][1]["mountPath"])
+    assert "trainer" in str(found["NetworkPolicy", "maskwire-postgresql"])
+
+
 def test_only_the_api_gets_the_sign_in_settings_of_the_guide(tmp_path, monkeypatch):
     [values] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "guides" / "teams.md").read_text(), re.DOTALL)
     (tmp_path / "oidc.yaml").write_text(values)
