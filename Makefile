@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 PYTEST := $(if $(YEARS),$(BIN)/python -m tests.support.future $(YEARS)) $(BIN)/pytest --numprocesses 2 --dist loadfile
 BUILD_INPUTS := pyproject.toml setup.py constraints.txt $(shell find maskwire compiler_worker -name '*.[ch]')
 
-.PHONY: help demo demo-no-model test test-all lint constraints clean
+.PHONY: help demo demo-no-model test test-all lint wheels constraints clean
 
 help:
 	@echo "make demo           publish, patch, generate and roll back with a real model (MODEL=file.gguf for your own)"
@@ -17,6 +17,7 @@ help:
 	@echo "make test           run the quick tests (ARGS='-k name' goes to pytest; YEARS=10 moves their clock ahead)"
 	@echo "make test-all       run them, and then the slow ones: browsers, clusters, sanitisers, cross-builds, whole stacks"
 	@echo "make lint           ruff, mypy and import-linter"
+	@echo "make wheels         build wheels for Linux on x86-64 and aarch64, with their dependencies (DEVICE_PYTHON=3.11)"
 	@echo "make constraints    pin the newest versions of all dependencies"
 	@echo "make clean          remove the environment and what was built"
 
@@ -37,6 +38,10 @@ lint: $(VENV)/installed-$(TEST_EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheels: $(VENV)/llama.cmake
+	$(BIN)/pip install --quiet --constraint constraints.txt 'auditwheel>=6.8' build patchelf
+	PATH="$(abspath $(BIN)):$$PATH" scripts/wheels.sh dist $(DEVICE_PYTHON)
 
 constraints: $(VENV)/llama.cmake
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[bench,transformers,gpu]'
