@@ -58,12 +58,17 @@ def without_comments(text: str) -> str:
     return _COMMENT.sub(_blanked, text)
 
 
+def strict_json(text: str) -> str:
+    """Replaces the comments and the trailing commas in a JSON text by spaces."""
+    return _TRAILING_COMMA.sub(_blanked, without_comments(text))
+
+
 def read_json(path: Path, text: str) -> ParsedFile:
     """Parses the text of a JSON file, and records the line of each key and item.
 
     Comments and trailing commas become spaces, so that errors keep their line and column.
     """
-    text = _TRAILING_COMMA.sub(_blanked, without_comments(text))
+    text = strict_json(text)
     try:
         return ParsedFile(path, jsontext.loads(text), _lines(text))
     except jsontext.JSONTextError as error:

@@ -43,7 +43,27 @@ async def advise(session: AsyncSession, name: str, version: str | None = None) -
     schema = jsontext.loads(await versions.read_text(session, row.id)) if sampled else {}
     advice = suggest(schema, sampled)
     changed = jsontext.dumps(schema) if any(each.change for each in advice) else "null"
-    return DriftReport(name, row.version, documents, len(sampled), advice, Raw(changed.encode()))
+    missing = None
+    if not sampled:
+        missing = _explain_missing(documents, fields, (await usage.device_counts(session, name)).get(row.version, 0))
+    return DriftReport(name, row.version, documents, len(sampled), advice, Raw(changed.encode()), missing)
+
+
+def _explain_missing(documents: int, fields: Mapping[str, Counts], devices: int) -> str:
+    """Says why no field can be judged yet."""
+    if most := max((counts.get("seen", 0) for counts in fields.values()), default=0):
+        return (
+            f"a field needs {MIN_SAMPLE} counted values, and the most that any field has is {most}, "
+            f"from {documents:,} documents"
+        )
+    if documents:
+        return (
+            f"devices have reported {documents:,} documents, but no counts for their fields. Only Python's Generator "
+            "and the commands generate, extract and agent serve count fields; the C API and the simulator do not"
+        )
+    if devices:
+        return "no device has reported a document yet. An application must use this version while the agent runs"
+    return "no device runs this version: roll it out, or name a version that devices run"
 
 
 def suggest(schema: Any, fields: Mapping[str, Counts]) -> list[FieldAdvice]:

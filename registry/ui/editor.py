@@ -49,12 +49,14 @@ def decode_file(data: bytes, name: str) -> tuple[str, str | None]:
 def place_of_break(finding: CompatibilityFinding, changes: Sequence[SchemaChange]) -> str:
     """Returns the pointer of the change that likely causes a finding, or of the part that holds all likely ones.
 
-    A finding points into its witness, so the likely changes are those whose paths have the most of its field names.
+    A finding points into its witness, so the likely changes are those whose paths have the most of its field names,
+    and then those of the keyword that its reason names.
     """
     fields = set(split_pointer(finding.pointer or ""))
 
-    def likelihood(steps: list[str]) -> tuple[int, bool]:
-        return len(fields.intersection(steps)), bool(steps) and steps[-1] not in _WORDING
+    def likelihood(steps: list[str]) -> tuple[int, bool, bool]:
+        keyword = "".join(steps[-1:])
+        return len(fields.intersection(steps)), f"({keyword}, at " in finding.reason, keyword not in ("", *_WORDING)
 
     paths = [split_pointer(change.pointer) for change in changes] or [[]]
     best = max(map(likelihood, paths))

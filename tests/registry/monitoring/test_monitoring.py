@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -140,7 +141,7 @@ def test_requests_are_counted_by_route_and_never_by_what_a_caller_wrote(rig):
 
 
 def test_drift_writes_a_schema_that_publishes_and_keeps_only_values_that_opted_in(rig, tmp_path):
-    assert "no field has been reported often enough" in run(rig, drift, "工单").stdout
+    assert re.search(r"reported \d+ documents, but no counts for their fields", run(rig, drift, "工单").stdout)
     fields = {
         "/name": {"seen": 100, "at_cap": 40, '="张三"': 100},
         "/action": {"seen": 100, "forced": 55},
