@@ -118,25 +118,26 @@ class SchemaReference(Struct, frozen=True):
     version: str
 
 
+class SemanticGuardReport(Struct):
+    """Whether an adapter's guard is `on`, the share of unseen phrasings that it `caught`, and that of clean texts."""
+
+    on: bool
+    phrasings: int
+    caught: float | None = None
+    false_alarms: float | None = None
+
+
 class AdapterReport(Struct):
-    """What a training measured on `held_out` examples, with the file `model`. `f1_without` is with no adapter."""
+    """What a training measured on its `held_out` examples, with the quantised file `model`."""
 
     examples: int = 0
     held_out: int = 0
     f1: float | None = None
-    f1_without: float | None = None
     unflagged_right: float | None = None
     coverage: float | None = None
     model: Annotated[str, Meta(max_length=MAX_NOTE_CHARS)] | None = None
+    guard: SemanticGuardReport | None = None
     seconds: float | None = None
-
-    def summary(self) -> str:
-        """Says in one line how the adapter scored."""
-        if self.f1 is None:
-            return "its training measured no score"
-        beside = "" if self.f1_without is None else f", and {self.f1_without:.2f} with the examples alone"
-        worse = ", so the adapter did not help" if self.f1_without is not None and self.f1 <= self.f1_without else ""
-        return f"F1 on {self.held_out:,} held-out examples is {self.f1:.2f}{beside}{worse}"
 
 
 class AdapterDetails(Struct):

@@ -13,11 +13,11 @@ from maskwire_cli.commands._shared.projects import open_project, output_form, pr
 from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
 from maskwire_cli.commands._shared.version_examples import adapter_options, examples_options, read_sent_examples
 from maskwire_cli.project.names import near_name_warnings
-from maskwire_cli.render.adapters import describe_adapter
 from maskwire_cli.render.checks import describe_check
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_result, print_warnings, printable, progress
 from maskwire_cli.render.scores import describe_evaluation, score_timeout_option, wait_for_scores
+from maskwire_cli.render.training import describe_adapter
 
 SCORE_SECONDS = 60
 
@@ -101,7 +101,7 @@ def command(
         lines.append(printable(f"breaking: {detail.breaks}" if detail.breaks else f"{report.step}: {report.reason}"))
     if detail.examples:
         lines.append(f"examples: {detail.examples:,}")
-    lines += map(describe_adapter, detail.adapters)
+    lines += (line for each in detail.adapters for line in describe_adapter(each))
     lines += map(describe_build, detail.builds)
     if not detail.builds:
         lines.append("no builds yet: add a vocabulary with 'maskwire vocab add'")

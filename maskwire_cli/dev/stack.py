@@ -22,6 +22,7 @@ from maskwire.resources.devices import MAX_TOKEN_SECONDS, MAX_TOKEN_USES, Enrolm
 from maskwire.system import serving
 from maskwire.system.files import ignore_in_git, write_atomically
 from maskwire_cli.dev.broker import embedded_broker
+from maskwire_cli.dev.trainer.runner import can_train, create_trainer
 from maskwire_cli.scorer.model_worker import serving_model
 from registry import app
 from registry.auth import audit, tokens
@@ -38,6 +39,7 @@ from registry.settings import ServerSettings, settings
 HOST = "127.0.0.1"
 DEFAULT_MQTT_PORT = 8471
 HEARTBEAT_SECONDS = 5
+TRAINING_FOLDER = "registry.training"
 _FILES = (
     "dev.json",
     "env",
@@ -46,6 +48,7 @@ _FILES = (
     "registry.db-shm",
     "registry.db-wal",
     EMBEDDED_FOLDER,
+    TRAINING_FOLDER,
 )
 
 log = logging.getLogger(__name__)
@@ -70,7 +73,8 @@ async def run_dev(
 ) -> None:
     """Run the stack until `stop` is set. `on_ready` gets the URLs of the API and of the broker.
 
-    With a `model`, the worker also scores versions and answers the playground.
+    With a `model`, the worker also scores versions and answers the playground. With the extra `train`, a
+    trainer runs too.
     """
     heartbeat = ServerSettings.heartbeat_seconds.get(HEARTBEAT_SECONDS)
     limits = SandboxLimits(settings.job_seconds, settings.job_megabytes)
@@ -97,7 +101,11 @@ async def run_dev(
             saved.tokens[role] = await _ensure_token(database, role, saved.tokens.get(role, ""))
         write_atomically(directory / "dev.json", msgspec.json.encode(saved), private=True)
         await stack.enter_async_context(embedded_broker(mqtt))
-        await stack.enter_async_context(serving_model(database, model or settings.worker_model, limits))
+        model = model or settings.worker_model
+        await stack.enter_async_context(serving_model(database, model, limits))
+        trainer = create_trainer(database, directory / TRAINING_FOLDER, model) if can_train() else None
+        if trainer:
+            await trainer.start()
 
         starting = {"api", "gateway", "worker"}
 
@@ -114,6 +122,8 @@ async def run_dev(
             services.create_task(serving.serve(api, http, stop, lambda: ready("api")))
             services.create_task(gateway_service.run(stop))
             services.create_task(Worker(database, limits).run(stop, lambda: ready("worker")))
+            if trainer:
+                services.create_task(trainer.run(stop))
 
 
 def protect_folder(directory: Path) -> None:

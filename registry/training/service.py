@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 
 import msgspec
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import undefer
 
@@ -29,7 +29,7 @@ from registry import jobs
 from registry.auth import audit
 from registry.db.database import DATABASE_ERRORS, Database
 from registry.db.tables.schemas import Schema
-from registry.db.tables.training import TrainingJob, TrainingState
+from registry.db.tables.training import Trainer, TrainingJob, TrainingState
 from registry.db.team_rows import acting_for
 from registry.errors import ConflictError
 from registry.process import logs, metrics
@@ -60,8 +60,15 @@ class TrainingService:
         if self._has_cloud:
             cloud_examples.require_endpoint()
 
+    async def start(self) -> None:
+        """Makes the trainer known. An embedded registry has only one, so a job need not wait for an earlier one."""
+        if self._database.url is None:
+            async with self._database.write() as session:
+                await session.execute(delete(Trainer))
+        await self.announce()
+
     async def run(self, stop: asyncio.Event) -> None:
-        """Works until `stop` is set. The job in hand then returns to the queue."""
+        """Works until `stop` is set. The job in hand then returns to the queue. Call `start` first."""
         steps = ((self.announce, ANNOUNCE_SECONDS), (self.train_next, POLL_SECONDS))
         async with asyncio.TaskGroup() as group:
             loops = [group.create_task(repeat(step, pause, "training")) for step, pause in steps]

@@ -5,7 +5,8 @@ import click
 from maskwire_cli.commands._shared.services import require_server_extra
 from maskwire_cli.commands.server import broker, database, keys, services, token
 
-_COMMANDS = [services.run_api, services.run_gateway, services.run_worker, broker.command, keys.command, token.command]
+_COMMANDS = [services.run_api, services.run_gateway, services.run_worker, services.run_trainer]
+_COMMANDS += [broker.command, keys.command, token.command]
 _COMMANDS += [database.migrate, database.export, database.import_, database.advance_ids]
 
 

@@ -1,4 +1,4 @@
-"""`maskwire server api`, `gateway` and `worker`: the three services. Each imports the registry only when it runs."""
+"""`maskwire server api`, `gateway`, `worker` and `trainer`. Each imports the registry only when it runs."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -81,6 +81,27 @@ def run_worker() -> None:
             await Worker(service.database, limits, slots).run(service.stop, service.ready)
 
     _run_service("worker", main)
+
+
+@click.command("trainer")
+def run_trainer() -> None:
+    """Train adapters, one at a time, from a queue of their own."""
+    from maskwire.errors import MissingExtraError
+    from maskwire_cli.dev.trainer.runner import can_train, create_trainer
+    from registry.settings import settings
+
+    if not can_train():
+        raise MissingExtraError("'maskwire server trainer'", "train")
+    settings.check("trainer_")
+    settings.trainer_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+    async def main(service: "RunningService") -> None:
+        trainer = create_trainer(service.database, settings.trainer_dir, settings.worker_model)
+        await trainer.start()
+        service.ready()
+        await trainer.run(service.stop)
+
+    _run_service("trainer", main)
 
 
 def _run_service(name: str, main: Callable[["RunningService"], Awaitable[None]]) -> None:

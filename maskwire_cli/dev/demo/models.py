@@ -68,6 +68,11 @@ def fetch_base(base: str, progress: Callable[[str], None]) -> Path:
     return folder
 
 
+def base_name(base: str) -> str:
+    """Return what an adapter calls a base that `fetch_base` takes. A folder's path would mean nothing elsewhere."""
+    return Path(base).resolve().name if Path(base).is_dir() else base
+
+
 def quantised_base(base: str, progress: Callable[[str], None]) -> Path:
     """Return a 4-bit GGUF of a base that `fetch_base` takes. Only Granite 4.0 and SmolLM2 can be converted."""
     folder = fetch_base(base, progress)

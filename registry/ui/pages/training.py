@@ -4,6 +4,7 @@ from litestar.params import FromPath
 
 from maskwire.resources.training import MAX_CLOUD_EXAMPLES, TrainingRequest
 from registry.api.routing import Db, Session
+from registry.evaluation import reports
 from registry.schemas import versions
 from registry.training import requests, trainers
 from registry.ui import forms
@@ -18,10 +19,14 @@ _TRAINING = "/schemas/{name:str}/training"
 async def training_page(session: Session, context: InjectedContext, name: FromPath[str]) -> Html:
     version = await versions.describe(session, name, context.query["version"] or versions.LATEST)
     running = await trainers.running(session)
+    jobs = await requests.list_all(session, name, context.after, JOBS_SHOWN)
+    newest = next((job for job in jobs.items[:1] if job.published), None)
+    evaluation = newest and await reports.evaluate(session, name, str(newest.published), [newest.version])
     return context.page(
         "training",
         version=version,
-        jobs=await requests.list_all(session, name, context.after, JOBS_SHOWN),
+        jobs=jobs,
+        evaluation=evaluation,
         bases=trainers.bases_of(running),
         no_trainer=trainers.NONE_RUNNING,
         most_written=MAX_CLOUD_EXAMPLES if any(each.has_cloud for each in running) else 0,

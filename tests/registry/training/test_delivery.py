@@ -74,7 +74,7 @@ def test_a_device_gets_only_the_adapter_for_its_base_and_rolls_back(rig, tmp_pat
     own, other = (write_tiny_model(tmp_path / f"{kind}.gguf", kind) for kind in ("llama", "lfm2"))
     rig.add_vocabulary(own)
     device, stranger = rig.add_device(own), rig.add_device(other)
-    adapter = empty_adapter(order(), base_fingerprint(own), {"f1": 0.9, "held_out": 20, "f1_without": 0.7})
+    adapter = empty_adapter(order(), base_fingerprint(own), {"f1": 0.9, "held_out": 20})
     for changes in ({"examples": order_cases(3)}, {"adapter": adapter}):
         rig.client.roll_out_to_all("order", publish(rig, **changes).version)
         rig.settle()
@@ -88,7 +88,7 @@ def test_a_device_gets_only_the_adapter_for_its_base_and_rolls_back(rig, tmp_pat
     with Visitor(rig.url, rig.admin_token) as browser:
         page = browser.read("schemas/order/versions/1.0.1")
         assert "used by 1 device" in page and "uses the examples (1 device now)" in page
-        assert "is 0.90, and 0.70 with the examples alone" in page
+        assert "F1 is 0.90 on 20 held-out examples" in page
         assert "1.0.1 with its adapter" in browser.read(f"fleet/{device.id}")
         assert "1.0.1 with its examples" in browser.read(f"fleet/{stranger.id}")
 

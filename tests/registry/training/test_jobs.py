@@ -60,7 +60,7 @@ def test_a_job_trains_on_examples_and_accepted_cases_and_publishes_without_deplo
     assert (job.state, job.base, job.version) == ("queued", "tiny", "1.0.0")
     trainer.work()
     job = rig.client.training("order", job.id)
-    assert (job.state, job.published, job.adapter.report.f1_without) == ("succeeded", "1.0.1", 0.7)
+    assert (job.state, job.published, job.adapter.report.f1) == ("succeeded", "1.0.1", 0.9)
     assert (trainer.texts(), trainer.tasks[0].stopped) == ([*TEXTS[1:], "nothing today"], ["open the vault"])
     assert [each.text for each in rig.client.examples("order")] == trainer.texts()
     version = rig.client.version("order")
@@ -113,7 +113,7 @@ def test_a_job_shows_progress_delays_no_publish_and_can_be_cancelled(rig):
     until(lambda: rig.client.training("order", job.id).done == 1)
     assert publish(rig, name="other") == "1.0.0"
     with Visitor(rig.url, rig.admin_token) as browser:
-        assert "Training: 1 of 2" in browser.read("schemas/order/training")
+        assert "Training: 50%" in browser.read("schemas/order/training")
         browser.send_form("schemas/order/training/cancellation", job=job.id)
         assert turn.result(60) and rig.client.training("order", job.id).state == "cancelled"
         trainer.announce()
@@ -121,7 +121,7 @@ def test_a_job_shows_progress_delays_no_publish_and_can_be_cancelled(rig):
         browser.send_form("schemas/order/training", version="1.0.0", base="large")
         trainer.go.set()
         trainer.work()
-        assert "Published as 1.0.1 F1 on 4 held-out examples is 0.90" in browser.read("schemas/order/training")
+        assert "Published as 1.0.1 F1 is 0.90 on 4 held-out examples" in browser.read("schemas/order/training")
 
 
 @pytest.mark.parametrize("location", ["postgresql"], indirect=True)

@@ -9,7 +9,7 @@ from registry.training.service import TrainingService
 from tests.support.adapters import empty_adapter
 
 BASE = "b" * 64
-REPORT = {"examples": 8, "held_out": 4, "f1": 0.9, "f1_without": 0.7, "coverage": 0.8, "unflagged_right": 1.0}
+REPORT = {"examples": 8, "held_out": 4, "f1": 0.9, "coverage": 0.8, "unflagged_right": 1.0}
 
 
 class EmptyTrainer:
