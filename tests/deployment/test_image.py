@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow  # Building the environment installs every depende
 PREFIX = "/opt/maskwire"
 BUILD, FINAL = (
     [line.split(" ", 1) for line in stage.splitlines()[1:] if line and not line.startswith("#")]
-    for stage in (ROOT / "Dockerfile").read_text().split("\nFROM ")[1:]
+    for stage in (ROOT / "Dockerfile").read_text().split("\nFROM ")[-2:]
 )
 
 

@@ -65,6 +65,7 @@ function takeResult() {
     const name = sent.name.trim();
     published = { ...sent, base: version, base_name: name };
     setBase(version, name);
+    document.getElementById("restored").hidden = true;
   }
   markResult();
   update();
