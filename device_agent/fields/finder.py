@@ -1,6 +1,5 @@
 """Finds the values of one schema's fields in texts."""
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Callable, Sequence
@@ -8,7 +7,8 @@ from datetime import datetime
 from pathlib import Path
 
 from device_agent.errors import PromptTooLong
-from device_agent.fields.asking import WINDOW, FindCall, FoundFields, Progress, SchemaReader
+from device_agent.fields.adapters import learned_of
+from device_agent.fields.asking import FindCall, FoundFields, Progress, SchemaReader
 from device_agent.fields.decisions import FieldDecider
 from device_agent.fields.joint import SharedSpans, score, weigh
 from device_agent.fields.learning.calibration import LOWEST_THRESHOLD
@@ -21,7 +21,6 @@ from device_agent.fields.slots import Candidate, Reading, Tags, slots_of
 from device_agent.fields.training import MIN_TO_TRAIN, learn
 from device_agent.fields.windows import merge, move_into_text, split_text
 from maskwire import Vocabulary
-from maskwire.adapter_file import AdapterError, unpack_adapter
 from maskwire.inspection.field_tree import FieldNode
 from maskwire.labels.examples import Example, dump_examples
 
@@ -52,7 +51,7 @@ class FieldFinder:
         schema_text: str = "",
     ) -> None:
         self._model, self._precision, self._adapter = model, precision, adapter
-        self._learned = _learned_of(adapter) if adapter else None
+        self._learned = learned_of(adapter) if adapter else None
         summary = self._learned.summary if self._learned else None
         self._reader = SchemaReader(model, tree, vocabulary, instructions, summary or examples)
         key = json.dumps([_REVISION, BUILT_IN, model.key, model.engine.context, schema_text, instructions, precision])
@@ -77,15 +76,6 @@ class FieldFinder:
         weigh(list(slots_of(reading)), learned.weights, shared)
         call.found.fields = decider_for(learned, shared, self._precision).decide(reading)
         return call.found
-
-    def is_stopped(self, text: str) -> bool:
-        """Returns whether the adapter's semantic guard fires on a text."""
-        if not (self._learned and self._learned.guard):
-            return False
-        call = FindCall()
-        for window in split_text(text[:MAX_TEXT], self._model.count_tokens, WINDOW):
-            self._tag(Passage(text[window.start : window.end]), dataclasses.replace(self._learned, tuned=None), call)
-        return call.found.is_stopped
 
     def _tag(self, passage: Passage, learned: Learned, call: FindCall) -> Tags:
         if not (learned.tagger and passage.words):
@@ -126,10 +116,3 @@ def decider_for(learned: Learned, shared: SharedSpans, precision: float) -> Fiel
     """Returns the decider with the fitted threshold, or else with the built-in one, which is for a precision of 95%."""
     cautious = max(LOWEST_THRESHOLD, 1 - (1 - BUILT_IN["threshold"]) * (1 - precision) / 0.05)
     return FieldDecider(learned.threshold or cautious, shared, exact_spans=learned.threshold is not None)
-
-
-def _learned_of(adapter: bytes) -> Learned:
-    learned = Learned.from_bytes(unpack_adapter(adapter)[1])
-    if not (learned and learned.tuned and learned.summary):
-        raise AdapterError("the adapter holds no tagger, so it cannot read a text")
-    return learned

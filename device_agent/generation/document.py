@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from device_agent.generation.decoding.draft import DocumentDraft, FinishedDraft
 from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.flags import Fields, fields_of_draft, flag_unasked, flag_violations, without
-from device_agent.generation.guards import for_drafts
+from device_agent.generation.guards import flag_stopped, for_drafts
 from device_agent.generation.prompt import Prompt
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions, Result, Step
@@ -49,27 +49,29 @@ def write_document(
     Rules get the user's part of `prompt`. For a text, the author must have asked for written values.
     """
     settings = options.get("settings") or Settings.of(grammar.schema)
-    checked = may_be_revised(grammar, options)
+    said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
+    is_stopped = bool(said) and turn.is_stopped(origin, said[-1])
+    checked = may_be_revised(grammar, options) and not is_stopped
     flags_written = isinstance(prompt, str) and grammar.schema is not None and tree_of(grammar).source != "written"
     send = _text_emitter(options.get("on_text"))
 
     def changed(text: bytes) -> None:
-        if on_change and not grammar.withheld:
+        if on_change and not (grammar.withheld or is_stopped):
             on_change(text)
-        if not (checked or flags_written):  # text that was sent cannot be taken back, so otherwise it waits
+        if not (checked or flags_written or is_stopped):  # text that was sent cannot be taken back
             send(text)
 
     jump = options.get("jump", True)
     draft = DocumentDraft(turn, for_drafts(grammar), settings, jump=jump, revisable=checked, on_change=changed)
     draft.finish()
     gate, ladder = PrivacyGate(grammar, settings, options, origin), None
-    said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
     if checked:
         # Imported here, because it loads the validator, which most conversations do not need.
         from device_agent.generation.recovery.written_ladder import WrittenLadder
 
         (ladder := WrittenLadder(draft, "\n\n".join(said), settings, options, gate, grammar)).run()
     fields = flag_unasked(fields_of_draft(draft), grammar) if flags_written else fields_of_draft(draft)
+    fields = flag_stopped(fields) if is_stopped else fields
     measures = {
         "reasoning": turn.reasoning,
         "prompt_tokens": turn.prompt_tokens,

@@ -1,6 +1,5 @@
 """Keeps a model's field finders, because one that has examples takes long to make."""
 
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,11 +10,12 @@ import platformdirs
 
 from device_agent.errors import GenerationError
 from device_agent.fields import FieldFinder, ModelParts
+from device_agent.fields.adapters import guard_fires, info_of
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import GenerationOptions
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
-from maskwire.adapter_file import AdapterError, adapter_misfit, read_adapter_file, read_adapter_info
+from maskwire.adapter_file import AdapterError, adapter_misfit, read_adapter_file
 from maskwire.jsontools import jsontext
 from maskwire.labels.example_checks import check_examples
 from maskwire.labels.example_files import read_example_file
@@ -41,7 +41,7 @@ class FinderCache:
             if given is not None:
                 raise GenerationError("give an adapter or examples, not both: an adapter has learned its examples")
             adapter = adapter if isinstance(adapter, bytes) else read_adapter_file(Path(adapter))
-        elif given is None and origin and origin.adapter and _info(origin.adapter).base == self._parts.base:
+        elif given is None and origin and origin.adapter and info_of(origin.adapter).base == self._parts.base:
             adapter = origin.adapter
         own = origin.examples() if origin and adapter is None and given is None else ()
         examples = _read(given, grammar.unbound) if given is not None else tuple(own)
@@ -69,19 +69,22 @@ class FinderCache:
         kept[:] = [(key, finder), *(each for each in kept if each[1] is not finder)][:MAX_FINDERS]
         return finder
 
+    def is_stopped(self, options: GenerationOptions, origin: RegisteredSchema | None, text: str) -> bool:
+        """Returns whether the semantic guard of the call's adapter, or else of the version's, fires on `text`."""
+        adapter = options.get("adapter") or (origin.adapter if origin else None)
+        data = adapter if isinstance(adapter, bytes | None) else read_adapter_file(Path(adapter))
+        return data is not None and guard_fires(self._parts, data, text)
+
 
 def check_adapter(adapter: bytes, grammar: Grammar, base: str) -> None:
     """Raises AdapterError if an adapter was trained for another schema, or on a model with another fingerprint."""
-    info = _info(adapter)
+    info = info_of(adapter)
     if info.base != base:
         raise AdapterError(f"the adapter was trained on {info.base_name}, and this model file is another model")
     if grammar.schema is None or tree_of(grammar).kind == "written":
         raise AdapterError("this schema has no values to find in a text, so it cannot use an adapter")
     if misfit := adapter_misfit(info, grammar.unbound.schema, grammar.unbound.references):
         raise AdapterError(f"the adapter does not fit: {misfit}")
-
-
-_info = functools.lru_cache(MAX_FINDERS * 4)(read_adapter_info)
 
 
 def _read(given: Sequence[Any] | str | os.PathLike[str], grammar: Grammar) -> tuple[Example, ...]:

@@ -17,7 +17,7 @@ from device_agent.generation.decoding.draft import DocumentDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import DEFAULT_MAX_TOKENS, Turn, minimum_budget
 from device_agent.generation.document import conclude
-from device_agent.generation.guards import for_drafts
+from device_agent.generation.guards import flag_stopped, for_drafts
 from device_agent.generation.recovery.found_ladder import FoundLadder
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import FieldResult, GenerationOptions, Result
@@ -27,7 +27,6 @@ from maskwire import BudgetError, Grammar
 from maskwire.settings import Settings
 
 _OnChange = Callable[[bytes], None] | None
-_NO_VALUE = FieldResult(None, None, 0.0, False)
 
 
 @dataclass
@@ -116,6 +115,5 @@ class TextExtraction:
 
 def _stopped(layout: DocumentLayout) -> DocumentLayout:
     """Takes back a document on which the semantic guard fired: nothing is written, and every value is flagged."""
-    fields = layout.fields | dict.fromkeys(layout.unwritten or ([] if layout.fields else [""]), _NO_VALUE)
-    why = "guard", "the text is like the cases that a guard has stopped"
-    return layout._replace(fields={pointer: field.flagged(*why) for pointer, field in fields.items()})
+    empty = dict.fromkeys(layout.unwritten, FieldResult(None, None, 0.0, True))
+    return layout._replace(fields=flag_stopped(layout.fields | empty))

@@ -8,13 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from device_agent.generation.schema_cache import validator_of
+from device_agent.results import FieldResult
 from maskwire import Grammar
 from maskwire.jsontools.pointers import leaves, value_at
 
 if TYPE_CHECKING:
     from maskwire.validator import Violation
 
-NOT_GRANTED = "not_granted"
+NOT_GRANTED, STOPPED = "not_granted", "guard"
 
 
 def narrowed(grammar: Grammar, grant: Iterable[str] | None, bind: Mapping[str, Sequence[str]] | None) -> Grammar:
@@ -41,3 +42,11 @@ def ungranted(grammar: Grammar, document: Any) -> "list[Violation]":
         for pointer, grant in SensitiveValues(validator_of(grammar)).find(document, grammar.withheld)
         for leaf, _ in leaves(value_at(document, pointer), pointer)
     ]
+
+
+def flag_stopped(fields: Mapping[str, FieldResult]) -> dict[str, FieldResult]:
+    """Flags every value, because the semantic guard fired. A document that has none is flagged as a whole."""
+    why = STOPPED, "the text is like the cases that a guard has stopped"
+    return {
+        pointer: each.flagged(*why) for pointer, each in (fields or {"": FieldResult(None, None, 0.0, True)}).items()
+    }

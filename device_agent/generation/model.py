@@ -244,7 +244,12 @@ class Model(AbstractContextManager["Model"]):
             max_tokens=options.get("max_tokens"),
             reasoning_tokens=reasoning_tokens,
             cancel=options.get("cancel"),
+            is_stopped=partial(self._is_stopped, options),
         )
+
+    def _is_stopped(self, options: GenerationOptions, origin: RegisteredSchema | None, text: str) -> bool:
+        has_adapter = options.get("adapter") or (origin and origin.adapter)
+        return bool(has_adapter) and self._finders.is_stopped(options, origin, text)
 
     @cached_property
     def parts(self) -> "ModelParts":

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from maskwire.validator import Violation
 
 # The reasons for a flag that mean that a guard stopped the result.
-STOPPED = frozenset({"not_granted", "unconfirmed"})
+STOPPED = frozenset({"not_granted", "unconfirmed", "guard"})
 
 log = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ import numpy as np
 from device_agent.errors import Cancelled, ModelError, PromptTooLong
 from device_agent.generation.decoding.sampling import Logits, TokenSampler
 from device_agent.generation.decoding.token_codec import TokenCodec
+from device_agent.uplink.interface import RegisteredSchema
 from maskwire import BudgetError, Grammar
 
 DEFAULT_MAX_TOKENS = 512
@@ -64,8 +65,10 @@ class Turn:
         max_tokens: int | None,
         reasoning_tokens: int = 0,
         cancel: threading.Event | None = None,
+        is_stopped: Callable[[RegisteredSchema | None, str], bool] = lambda _origin, _text: False,
     ) -> None:
-        """`needed` is the fewest tokens in which the turn can be finished."""
+        """`needed` is the fewest tokens in which the turn can be finished. `is_stopped` runs the semantic guard."""
+        self.is_stopped = is_stopped
         room = engine.context - len(prompt)
         if max(needed, 1) > room:
             raise PromptTooLong(
