@@ -149,6 +149,7 @@ class CaseRedaction:
                 self._add(self.source.text[slice(*each.span)])
 
     def _take_unsettled(self) -> None:
+        codes = list(private_search.long_codes(self.source.text))
         for pointer, node in self.unsettled:
             if not private_search.can_search(node):
                 remedy = "give its value, or null" if self.is_corrected else "only a correction can say where it is"
@@ -160,7 +161,7 @@ class CaseRedaction:
                     continue
                 if mention.value is not None and not (mention.doubt and node.target in _NUMBERS):
                     self._take(node, mention.value)
-                elif not any(overlap(mention[:2], code) for code in private_search.long_codes(self.source.text)):
+                elif not any(overlap(mention[:2], code) for code in codes):
                     raise UplinkForbiddenError(f"the text may state the private field {pointer} in unclear words")
         for span, form, node in private_search.fitting_codes(self.source.text, [node for _, node in self.unsettled]):
             if not self._is_public(span):

@@ -19,7 +19,7 @@ from maskwire import Grammar
 from maskwire.inspection.field_tree import FieldNode, field_tree
 from maskwire.inspection.private_fields import FieldPrivacy
 from maskwire.jsontools import jsontext
-from maskwire.jsontools.pointers import leaves, with_value
+from maskwire.jsontools.pointers import leaves, value_at, with_value
 from maskwire.labels.example_checks import ExampleChecker
 from maskwire.labels.examples import Example
 from maskwire.resources.uplink import MAX_CASE_BYTES, MAX_CASE_CHARS, MAX_CASE_FIELDS, CaseField, CaseKind, ReportedCase
@@ -126,8 +126,8 @@ class CaseMaker:
         """A flag's message is not sent, because it may quote a private value."""
         found = self._case.found.get(leaf.pointer)
         if self._case.kind != "corrected":
-            return CaseField(leaf.span, found and _share(found.confidence), found.reason if found else None)
-        if found and found.value == dict(leaves(self._case.document)).get(leaf.pointer):
+            return CaseField(leaf.span, _share(found.confidence), found.reason) if found else CaseField(leaf.span)
+        if found and found.value == value_at(self._case.document, leaf.pointer):
             return CaseField(leaf.span, _share(found.confidence))
         return CaseField(leaf.span, guess=jsontext.dumps(guessed[leaf.pointer]) if leaf.pointer in guessed else None)
 
