@@ -20,6 +20,7 @@ _REASONS = {
     "not_allowed": "the schema does not allow this value",
     "not_stated": "the model found no value, and the schema needs one",
     "not_granted": "the guard stopped this value, because the call had no grant for it",
+    "guard": "the semantic guard stopped this text",
     "unconfirmed": "the guard held this call, because it followed untrusted text, which is not shown here",
 }
 
