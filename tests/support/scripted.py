@@ -95,7 +95,9 @@ class ScriptedFinder:
 
     def find(self, text, **options):
         self.calls.append((text, options))
-        return SimpleNamespace(fields=self.fields, prompt_tokens=0, cached_tokens=0, prompt_seconds=0.0)
+        return SimpleNamespace(
+            fields=self.fields, prompt_tokens=0, cached_tokens=0, prompt_seconds=0.0, is_stopped=False
+        )
 
 
 def fill(grammar, found, engine=None, outside=None, *, text="", origin=None, **options):
