@@ -30,6 +30,7 @@ def _split(_context: click.Context, _parameter: click.Parameter, value: str) -> 
 @click.option("--results", type=click.Path(path_type=Path), required=True, help="Save answers here, and resume.")
 @click.option("--data", type=_FOLDER, envvar="MASKWIRE_TEST_DATA", help="The public data.")
 @click.option("--model", default="granite", help="granite, smollm2-360M, smollm2-1.7B or the path of a GGUF.")
+@click.option("--base", default="ibm-granite/granite-4.0-350m", help="What the engine `adapter` trains on.")
 @click.option("--engines", default=",".join(ENGINES), callback=_split)
 @click.option("--release", type=_FOLDER, help="A built checkout of commit 2a93595, for the engine `release`.")
 @click.option("--suites", "patterns", default="snips-*,xsid-*", callback=_split, help="Model-labelled: en-*,zh-*.")
@@ -42,6 +43,7 @@ def main(
     results: Path,
     data: Path | None,
     model: str,
+    base: str,
     engines: list[str],
     release: Path | None,
     patterns: list[str],
@@ -67,11 +69,11 @@ def main(
             for limit in limits
             for suite in suites
             for engine in engines
-            if not limit or (suite.examples and ENGINES[engine].takes_examples)
+            if ((suite.examples and ENGINES[engine].takes_examples) if limit else not ENGINES[engine].needs_examples)
         ]
 
     if not report_only:
-        paths = EnginePaths(_model_path(model), release)
+        paths = EnginePaths(_model_path(model), release, base)
         for run in runs_of(paths.model.stem):
             _complete(run, paths, cases)
     models = sorted((each.name for each in results.glob("*/")), key=lambda name: (name != MAIN_MODEL, name))

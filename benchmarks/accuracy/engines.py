@@ -16,9 +16,12 @@ from benchmarks.accuracy.runs import AccuracyRun, Answer
 from benchmarks.generation import baselines
 from compiler_worker import compile_schema
 from device_agent import Model
+from device_agent.training import train_adapter
 from maskwire import Grammar, MaskwireError, Vocabulary
 from maskwire.labels.examples import Example
 from maskwire.labels.measures import fields_of
+from maskwire_cli.dev.demo.models import fetch_base
+from maskwire_cli.render.output import progress
 
 PEER_CONTEXT = 16_384
 PEER_MAX_TOKENS = 384
@@ -34,6 +37,7 @@ Answering = Callable[[Example], Answer]
 class EnginePaths:
     model: Path
     release: Path | None
+    base: str  # the unquantised model, for training
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class AccuracyEngine:
     title: str
     open: Callable[[AccuracyRun, EnginePaths], AbstractContextManager[Answering]]
     takes_examples: bool = True
+    needs_examples: bool = False
 
 
 @contextmanager
@@ -56,6 +61,24 @@ def open_maskwire(run: AccuracyRun, paths: EnginePaths) -> Iterator[Answering]:
     # With a cache of its own, a run really learns when it starts, and does not learn again when it resumes.
     cache = {"XDG_CACHE_HOME": str(run.path.with_suffix(".cache").absolute())}
     with mock.patch.dict(os.environ, cache), Model(paths.model, threads=1) as model:
+        yield answer
+
+
+@contextmanager
+def open_adapter(run: AccuracyRun, paths: EnginePaths) -> Iterator[Answering]:
+    """The same call, with an adapter that the first call trains on the examples."""
+    grammar, file = _grammar(run.suite.schema, paths.model), run.path.with_suffix(".gguf")
+    file.parent.mkdir(parents=True, exist_ok=True)
+
+    def answer(case: Example) -> Answer:
+        started, report = process_time(), {}
+        if not file.exists():
+            places = {"base": fetch_base(paths.base, progress), "model": paths.model, "work_dir": file.with_suffix("")}
+            report = train_adapter(run.suite.schema, run.examples, base_name=paths.base, output=file, threads=1, **places)
+        result = model.generate(grammar, case.text, adapter=file, reference_time=case.reference_time)
+        return {"cpu": process_time() - started, "fields": result.as_dict()["fields"], **report}
+
+    with Model(paths.model, threads=1) as model:
         yield answer
 
 
@@ -117,6 +140,7 @@ def _with_time(case: Example) -> str:
 
 ENGINES = {
     "maskwire": AccuracyEngine("Maskwire", open_maskwire),
+    "adapter": AccuracyEngine("Maskwire with an adapter", open_adapter, needs_examples=True),
     "release": AccuracyEngine("Maskwire at 2a93595", open_release, takes_examples=False),
     "grammar": AccuracyEngine("llama.cpp's grammar", open_grammar),
 }
