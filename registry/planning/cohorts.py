@@ -78,9 +78,9 @@ def widen(audience: Sequence[AudienceMember], share: float, before: Cohort) -> C
 
 
 def with_second_device(ranked: Sequence[AudienceMember], cohort: Cohort) -> Cohort:
-    """Adds a device that uses the schema, if the cohort has only one. Offline ones count, so it never adds more."""
+    """Adds a device that uses the schema, unless two inside count as much. Offline ones count, so it adds no more."""
     inside, outside = cohort.split(ranked)
-    if sum(each.used > 0 for each in inside) > 1 or not (best := _most_useful(outside)) or not best.used:
+    if not (best := _most_useful(outside)) or not best.used or sum(each.used >= best.used for each in inside) > 1:
         return cohort
     return Cohort(cohort.shadow, cohort.cutoff, (*cohort.extra_devices, best.device))
 

@@ -129,7 +129,7 @@ class RolloutController:
         wanted = max(1, int(len(audience.members) * stage.share / 100))
         too_small = rollout.state == RolloutState.RUNNING and len(devices) < WIDEN_BELOW * wanted
         wider = audience.cohort_for(stage, cohort) if too_small else cohort
-        if rollout.state == RolloutState.RUNNING and snapshot.doubts_speed:
+        if rollout.state == RolloutState.RUNNING and snapshot.wants_second_device:
             wider = cohorts.with_second_device(audience.members, wider)
         return RolloutObservation(rollout.id, rollout.step, cohort, wider, at, snapshot)
 

@@ -98,7 +98,7 @@ def test_simulated_devices_that_raise_or_go_silent_fail_their_gates(stack, small
     for minor, gate in enumerate(gates.values(), 1):
         stack.wait_until(lambda: client.rollout_by_id(first.id).running == 10, "every device on 1.0.0")
         stack.wait_until(lambda: client.quality("ticket", "1.0.0").totals, "counts")
-        request = RolloutRequest(f"1.{minor}.0", labels=labels, stages=[Stage(100)], soak_seconds=4)
+        request = RolloutRequest(f"1.{minor}.0", labels=labels, stages=[Stage(100)], soak_seconds=2)
         client.roll_out("ticket", request)
         stack.wait_until(lambda: client.rollout("ticket").ended_at, f"a verdict on {gate}")
         assert f"failed {gate} (" in client.rollout("ticket").reason

@@ -25,6 +25,8 @@ ONE_MODEL_SIGMAS = 2.0
 # A change of fewer standard errors is given time to show, but it does not pause the rollout.
 DOUBTFUL_SIGMAS = 3.0
 MAX_WEIGHT = 100
+# A device that is this many tolerances worse than the others does not pass a stage alone.
+FAR_WORSE = 2.5
 # The shortest past that a device is compared with. Other devices say little about its speed, so there less is enough.
 MIN_PAST, MIN_TIMED_PAST = 20, 5
 # Fewer devices without a past could simply be slower than the others.
@@ -74,9 +76,10 @@ class GateComparison:
     def __init__(self, measure: GateMeasure, tolerance: float, minimum: int) -> None:
         self._measure, self._tolerance, self._minimum = measure, tolerance, max(minimum, 1)
         self._background, self._has_past = _Background(), True
+        self.wants_second_device = False
 
     def judge(self, cohort: Sequence[DeviceEvidence], rest: Sequence[DeviceEvidence], *, has_others: bool) -> GateInfo:
-        """With `has_others`, a second device can join the stage, so one device's speed decides nothing."""
+        """With `has_others`, a second device can join the stage, so one device's speed or errors decide nothing."""
         measure = self._measure
         if not (changes := self._changes(cohort, rest)):
             sample = round(sum(measure.read(each.now)[1] for each in cohort))
@@ -85,11 +88,17 @@ class GateComparison:
         self._background = self._find_background(rest)
         whole = self._verdict(changes)
         expected = sum(bool(measure.read(each.now)[1] or measure.read(each.past)[1]) for each in cohort)
-        if whole.verdict == "fail" and expected == 1 and has_others and measure.depends_on_hardware:
+        is_alone = len(changes) == 1 and has_others
+        if is_alone and whole.verdict == "fail" and expected == 1 and measure.can_be_one_device:
             whole.verdict = "inconclusive"
-            whole.reason += ", but that may be one slow device, so it needs a second one"
+            whole.reason += ", but that may be a fault of its one device, so it needs a second one"
+        elif is_alone and whole.verdict == "pass" and self._hide_changes(changes, rest):
+            whole.verdict, whole.advisory, self.wants_second_device = "inconclusive", True, True
+            whole.reason += ", but its one device is far worse than the others, so it needs a second one"
         elif whole.verdict != "pass" and expected > 1:
-            whole = self._without_worst(changes, whole)
+            whole = self._without_worst(changes, whole, rest)
+        if measure.can_be_one_device and whole.verdict == "inconclusive" and not whole.advisory:
+            self.wants_second_device = True
 
         # Check each model alone too, because the fleet's average can hide a problem with one model.
         by_model = defaultdict[str, list[_Change]](list)
@@ -103,16 +112,24 @@ class GateComparison:
                     return alone
         return whole
 
-    def _without_worst(self, changes: Sequence[_Change], whole: GateInfo) -> GateInfo:
+    def _hide_changes(self, changes: Sequence[_Change], rest: Sequence[DeviceEvidence]) -> bool:
+        """A device that already fails in most calls, for example, cannot show that a version makes others do so."""
+        if self._measure.floor or len(changes) > 1:
+            return False
+        usual = [level.mean for (model, _), level in self._levels([], rest).items() if model == changes[0].model]
+        gaps = [self._measure.worse * (changes[0].baseline - mean) for mean in usual]
+        return min(gaps, default=0.0) > FAR_WORSE * self._tolerance
+
+    def _without_worst(self, changes: Sequence[_Change], whole: GateInfo, rest: Sequence[DeviceEvidence]) -> GateInfo:
         others = self._verdict(_drop_worst(changes)) if len(changes) > 1 else None
         if others and others.verdict == "fail":
             return whole if whole.verdict == "fail" else others
-        if others and others.sample >= self._minimum:
+        if others and others.sample >= self._minimum and not self._hide_changes(_drop_worst(changes), rest):
             others.reason += "; the worst device is left out"
             return others
         if whole.verdict == "fail":
             whole.verdict = "inconclusive"
-            whole.reason += f", but that may be one device: the others have too few {self._measure.unit}"
+            whole.reason += ", but that may be one device: the others give too little evidence"
         return whole
 
     def _changes(self, cohort: Sequence[DeviceEvidence], rest: Sequence[DeviceEvidence]) -> list[_Change]:

@@ -10,7 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from maskwire.protocol.counters import SHADOW_COUNTERS
 from registry.db.tables.fleet import Device, Rollout
-from registry.db.tables.rollouts import RecordAnswer, RolloutRecord, RolloutStage
+from registry.db.tables.rollouts import MAY_HAVE_LOADED, RecordAnswer, RolloutRecord, RolloutStage
 from registry.db.tables.schemas import Version
 from registry.db.tables.usage import DeviceUsage
 from registry.monitoring.device_usage import Counts, sum_counts
@@ -44,7 +44,7 @@ async def read_silence(
 ) -> SilenceCounts:
     """A device that was sent the version while online counts even with no answer: loading it may have stopped it."""
     times = select(RolloutRecord.answered_at, Device.reported_at, Device.online_until).join(Device)
-    reached = (Device.online_until > RolloutRecord.sent_at) | RolloutRecord.answered_at.is_not(None)
+    reached = ((Device.online_until > RolloutRecord.sent_at) & MAY_HAVE_LOADED) | RolloutRecord.answered_at.is_not(None)
     times = times.where(_in_stage(rollout, shadow), reached, RolloutRecord.answer != RecordAnswer.FAILED)
     rows: Any = await session.execute(times.where(Device.revoked_at.is_(None), Device.online_until.is_not(None)))
     counts = count_silence(rows, at, trial)
@@ -121,7 +121,7 @@ def _model() -> ColumnElement[str]:
     return func.coalesce(Device.labels["model"].as_string(), Device.vocabulary)
 
 
-def _usage_of(usage: type[DeviceUsage], version: int | InstrumentedAttribute[int]) -> ColumnElement[bool]:
+def _usage_of(usage: type[DeviceUsage], version: int | InstrumentedAttribute[int] | None) -> ColumnElement[bool]:
     """Matches a device's counters for a version, with the model that it has now."""
     return (usage.device_number == Device.number) & (usage.version_id == version) & (usage.model == _model())
 

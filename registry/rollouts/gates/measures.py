@@ -27,6 +27,7 @@ class GateMeasure:
     floor: float | None = None  # if set, a change is a share of the earlier mean, and no mean counts as less than this
     without_past: float | None = None  # what to compare with if no earlier version has the figure
     depends_on_hardware: bool = False
+    can_be_one_device: bool = False  # whether a fault of a device, with any version, can make it fail
 
 
 def percent(share: float) -> str:
@@ -81,7 +82,15 @@ def _bernoulli(mean: float) -> float:
     return max(0.0, mean * (1 - mean))
 
 
-ERRORS = GateMeasure("errors", _errors, _bernoulli, lambda mean: f"{percent(mean)} errors", "calls", without_past=0.5)
+ERRORS = GateMeasure(
+    "errors",
+    _errors,
+    _bernoulli,
+    lambda mean: f"{percent(mean)} errors",
+    "calls",
+    without_past=0.5,
+    can_be_one_device=True,
+)
 NULLS = GateMeasure(
     "nulls",
     _values,
@@ -112,6 +121,7 @@ LATENCY = GateMeasure(
     lambda mean: f"{mean:,.0f} ms per document",
     floor=MIN_LATENCY_MS,
     depends_on_hardware=True,
+    can_be_one_device=True,
 )
 QUALITY = GateMeasure(
     "quality",

@@ -16,6 +16,8 @@ from registry.rollouts.gates.measures import percent
 FAILING_CHANCE, DOUBTFUL_CHANCE = 1e-3, 1e-2
 # The share of devices that may stop just after loading a version, for reasons of their own.
 USUAL_SILENCE = 0.03
+# With a short soak and quick heartbeats, a device could otherwise report again just before the version stops it.
+SHORT_TRIAL_SECONDS = 3
 
 
 @dataclass
@@ -46,7 +48,7 @@ class SilenceCounts:
 
 def trial_seconds(soak_seconds: int, heartbeat_seconds: int) -> float:
     """Returns how long a device must have had the version before a report shows that it has survived."""
-    return min(soak_seconds / 2, heartbeat_seconds)
+    return max(min(soak_seconds / 2, heartbeat_seconds), min(2 * soak_seconds, SHORT_TRIAL_SECONDS))
 
 
 def count_silence(

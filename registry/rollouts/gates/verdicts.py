@@ -45,12 +45,7 @@ class StageSnapshot(msgspec.Struct):
     devices: DeviceCounts = msgspec.field(default_factory=DeviceCounts)
     gates: list[GateInfo] = []
     silent_since: datetime | None = None
-
-    @property
-    def doubts_speed(self) -> bool:
-        """Whether the stage is slower than its limit, but its devices are too few to show that the version is."""
-        latency = (gate for gate in self.gates if gate.name == measures.LATENCY.name and gate.value is not None)
-        return any(gate.verdict == "inconclusive" and not gate.advisory for gate in latency)
+    wants_second_device: bool = False
 
 
 def evaluate(
@@ -62,14 +57,15 @@ def evaluate(
     if silent_since and (at - silent_since).total_seconds() < SILENCE_HEARTBEATS * heartbeat_seconds:
         silent.verdict, silent.reason = "inconclusive", f"{silent.reason}, and the gate fails unless they return soon"
     results = [_activation(data.devices, data.failing_elsewhere, plan.gates.activation), silent]
+    seen = StageSnapshot(data.audience, data.devices, results, silent_since)
     if plan.stages[stage - 1].shadow:
         results.insert(1, _shadow(data.shadow, plan.gates, plan.breaking))
     else:
-        results += _usage_gates(data, plan.gates)
-    return StageSnapshot(data.audience, data.devices, results, silent_since)
+        _add_usage_gates(seen, data, plan.gates)
+    return seen
 
 
-def _usage_gates(data: GateInput, limits: Gates) -> list[GateInfo]:
+def _add_usage_gates(seen: StageSnapshot, data: GateInput, limits: Gates) -> None:
     """Only some applications may count a measure. So its gate waits for the stage's sample, and not for its own."""
 
     def total(*names: str) -> int:
@@ -86,7 +82,7 @@ def _usage_gates(data: GateInput, limits: Gates) -> list[GateInfo]:
         (measures.LATENCY, limits.latency),
         (measures.QUALITY, limits.quality),
     ]
-    results, calls = [], total("generations", "errors")
+    results, calls = seen.gates, total("generations", "errors")
     for measure, tolerance in tolerances:
         sample, minimum, unit = calls, limits.min_documents, "documents"
         if measure is measures.QUALITY:
@@ -100,7 +96,7 @@ def _usage_gates(data: GateInput, limits: Gates) -> list[GateInfo]:
         else:
             comparison = GateComparison(measure, tolerance, minimum)
             results.append(comparison.judge(data.cohort, data.rest, has_others=data.in_use > 1))
-    return results
+            seen.wants_second_device |= comparison.wants_second_device
 
 
 def _activation(devices: DeviceCounts, elsewhere: float | None, tolerance: float) -> GateInfo:

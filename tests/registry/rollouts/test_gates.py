@@ -132,6 +132,28 @@ def test_one_device_decides_only_if_no_other_can():
     assert not stops(devices(1, past={}, latency_ms=9000), devices(50))
 
 
+def test_one_device_that_raises_or_was_already_bad_gets_a_second_one():
+    def look(cohort):
+        data = GateInput(10, DeviceCounts(len(cohort), len(cohort)), cohort=cohort, rest=devices(8), in_use=10)
+        seen = evaluate(data, PLAN, 2, moment(0), None, 60)
+        return {each.name: each.verdict for each in seen.gates if each.verdict not in ("pass", "skipped")}, seen
+
+    raising, flagged = devices(1, errors=0.9), devices(1, past=counts(fields_flagged=2.5), fields_flagged=2.5)
+    for first, gate, same in ((raising, "errors", raising), (flagged, "flags", devices(1, fields_flagged=2.5))):
+        verdicts, seen = look(first)
+        assert verdicts == {gate: "inconclusive"} and seen.wants_second_device
+        assert look(first + devices(1))[0] == {}
+        assert look(first + same)[0] != {}
+    assert not look(devices(1))[1].wants_second_device
+
+
+def test_a_heartbeat_just_after_loading_does_not_show_that_a_device_survived_a_short_soak():
+    for soak in (1, 2, 5):
+        heard = [(moment(0), moment(1.5), moment(4.5))] * 7 + [(moment(0), moment(4), moment(7))] * 3
+        seen = silence.count_silence(heard, moment(4), silence.trial_seconds(soak, 1))
+        assert silence.judge(seen, 0.1).verdict == "inconclusive"
+
+
 def test_the_past_stays_recent_and_a_stage_has_only_its_own_counts():
     usage = RecentUsage({}, {}).plus({"generations": 10**6, "latency_ms": 10**9, "quality_scores": 30}, None)
     for _ in range(8):

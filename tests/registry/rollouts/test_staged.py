@@ -138,10 +138,12 @@ def test_each_device_is_compared_with_its_own_past_and_a_version_that_raises_is_
     assert not on(rig, "uneven", "1.1.0")
 
 
-@pytest.mark.parametrize(("name", "state"), [("hot", "done"), ("heavy", "rolled_back")])
-def test_a_second_device_tells_one_slow_device_from_a_slow_version(rig, name, state):
+@pytest.mark.parametrize(("name", "state"), [("hot", "done"), ("heavy", "rolled_back"), ("faulty", "done")])
+def test_a_second_device_tells_one_bad_device_from_a_bad_version(rig, name, state):
     def counters(place, is_new):
         is_slow = list(rig.devices.values())[place].id in first or (is_new and name == "heavy")
+        if name == "faulty":
+            return {"calls": 200, "errors": 180 * is_slow, "generations": 200 - 180 * is_slow}
         return {"generations": 200, "latency_ms": 200 * (900 if is_slow else 100)}
 
     first = set()

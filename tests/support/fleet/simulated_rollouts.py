@@ -170,7 +170,7 @@ def roll_out(seed, version):
                 break
             if move is not RolloutTransition.WAIT:
                 return Outcome("paused" if move is RolloutTransition.PAUSE else "rolled_back", stage.share, reason)
-            if seen.doubts_speed:
+            if seen.wants_second_device:
                 cohort = cohorts.with_second_device(members := sorted(each.member(at) for each in fleet), cohort)
                 inside = {each.device for each in cohort.split(members)[0]}
     return Outcome("done", 100, reason)
