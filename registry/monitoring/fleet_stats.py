@@ -72,13 +72,15 @@ def device_filters(search: str, label: str, schema: str, version: str) -> list[C
 
 
 async def count_by_version(
-    session: AsyncSession, schemas: Collection[str] | None = None
+    session: AsyncSession, schemas: Collection[str] | None = None, *conditions: ColumnElement[bool]
 ) -> dict[str, list[VersionCount]]:
-    """Counts the devices on each version of each schema, highest version first."""
+    """Counts the matching devices on each version of each schema, highest version first."""
     query = select(Deployment.name, Deployment.version, func.count()).group_by(Deployment.name, Deployment.version)
     found: dict[str, list[VersionCount]] = defaultdict(list)
     if schemas is not None:
         query = query.where(Deployment.name.in_(schemas))
+    if conditions:
+        query = query.where(Deployment.device_number.in_(select(Device.number).where(*conditions)))
     for name, version, devices in await session.execute(query):
         if version is not None and not role_of(name):
             found[name].append(VersionCount(version, devices))

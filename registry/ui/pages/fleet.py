@@ -32,11 +32,15 @@ async def fleet_page(session: Session, context: InjectedContext) -> Html:
     except InvalidNameError as error:
         filters, problem = [false()], str(error)
     status = await fleet_stats.status_filter(session, context.query.filter("status"))
+    spread = everywhere = await fleet_stats.count_by_version(session)
+    if filters or context.query.filter("status"):
+        spread = await fleet_stats.count_by_version(session, None, status, *filters)
     return context.page(
         "fleet",
         devices=await devices.list_all(session, context.after, PAGE_ITEMS, None, status, *filters),
         counts=await fleet_stats.count_by_status(session, *filters),
-        spread=await fleet_stats.count_by_version(session),
+        spread=spread,
+        everywhere=everywhere,
         automatic=devices.AUTOMATIC_LABELS,
         is_filtered=bool(filters),
         problem=problem,

@@ -5,6 +5,7 @@ import random
 import re
 from collections import Counter
 
+from device_agent.store.spool import Spool
 from registry.db.tables.base import now
 from tests.support.fleet.crowd import SITES, add_crowd
 from tests.support.fleet.visitor import Visitor
@@ -44,6 +45,11 @@ def test_counts_search_and_filters_agree_with_a_plain_list(rig, small_gguf):
             assert f"{status.title() or 'Devices'} {sum(1 for row in crowd if STATUSES[status](row))} " in said
         spread = Counter(each["version"] for row in crowd for each in row["runs"])
         assert " ".join(f"{version} on {spread[version]}" for version in ("1.10.0", "1.9.0", "1.0.0")) in said
+        there = Counter(
+            each["version"] for row in crowd if row["labels"].get("site") == "berlin" for each in row["runs"]
+        )
+        assert f"1.0.0 on {there['1.0.0']} " in visitor.read("fleet", label="site=berlin") and there != spread
+        assert "/ui/fleet?schema=ticket&amp;version=1.0.0&amp;label=berlin" in visitor.get("fleet?label=berlin").text
 
         rng = random.Random(0)
         words = ["", "", "", "kiosk-BERLIN", "深圳 -1", "%", "k_osk", crowd[7]["id"][:6]]
@@ -61,3 +67,14 @@ def test_counts_search_and_filters_agree_with_a_plain_list(rig, small_gguf):
             ]
             query = {"search": search, "label": site and f"site={site}", "schema": version and "ticket"}
             assert listed(visitor, status=status, version=version, **query) == expected, (status, version, query)
+
+
+def test_a_device_shows_its_errors_even_if_every_call_raised(rig, small_gguf):
+    rig.add_vocabulary(small_gguf)
+    device, _ = rig.add_device(small_gguf), rig.deploy("ticket", ticket())
+    with Spool(device.store.directory) as spool:
+        spool.add("ticket", "1.0.0", {"calls": 37, "errors": 37})
+    rig.settle(90)
+    with Visitor(rig.url, rig.admin_token) as visitor:
+        assert "Documents Errors Recovered" in (said := visitor.read(f"fleet/{device.id}"))
+        assert "ticket 1.0.0 0 37 0" in said
