@@ -108,6 +108,17 @@ def test_it_installs_upgrades_and_rolls_back_with_the_same_secrets(cluster, tmp_
 
     namespace.helm("rollback", "maskwire", "1")
     assert (specs(namespace, "deployments", "statefulsets"), namespace.secret(DATABASE)) == (first, password)
+
+    # The guide deletes the services before a new release. Both ways on from there create them again.
+    for step in (("upgrade", "maskwire", newer), ("rollback", "maskwire")):
+        for name in SERVICES:
+            cluster.call("DELETE", f"{namespace.path('deployments')}/{name}")
+        if step[0] == "upgrade":
+            namespace.helm(*step, values=values, hook=lambda job: not namespace.all("deployments").keys() & {*SERVICES})
+        else:
+            namespace.helm("upgrade", "maskwire", newer, values=values, hook=lambda job: False, status=1)
+            namespace.helm(*step)
+        assert namespace.all("deployments").keys() >= {*SERVICES}
     namespace.helm("uninstall", "maskwire")
     assert namespace.all("deployments", "statefulsets", "services") == {}
     namespace.helm("install", "maskwire", CHART)
