@@ -43,8 +43,10 @@ class Stack(ProductionStack):
 
         async def poll() -> None:
             connection = await asyncpg.connect(self.server_env["MASKWIRE_DATABASE_URL"])
-            while await connection.fetchval("SELECT count(*) FROM deployments WHERE version = $1", version) < count:
-                await asyncio.sleep(0.04)
+            query = "SELECT count(*) FROM deployments WHERE version = $1"
+            while (missing := count - await connection.fetchval(query, version)) > 0:
+                # Counting takes processor time from the rollout, so it is frequent only near the end.
+                await asyncio.sleep(max(0.04, missing / 10_000))
             await connection.close()
 
         try:

@@ -85,7 +85,7 @@ async def plan(
     """Updates the devices' desired states, and returns those that changed."""
     recalled = {each.number: (each.labels, names) for each in devices if (names := _recalled(each, catalog))}
     recalls = await load_recalls(session, catalog, recalled)
-    planners = TransferPlanner(session), SwitchPlanner(session, catalog)
+    planners = targets.TargetCache(catalog), TransferPlanner(session), SwitchPlanner(session, catalog)
     return [
         each
         for each in devices
@@ -107,6 +107,7 @@ async def _plan_one(
     device: DeviceRow,
     catalog: RolloutCatalog,
     recalls: Mapping[str, Recall],
+    known: targets.TargetCache,
     planner: TransferPlanner,
     switches: SwitchPlanner,
     heartbeat_seconds: int,
@@ -132,7 +133,7 @@ async def _plan_one(
     )
     if device.ahead_since is not None and not targets.schemas_kept_after_restore(facts, catalog):
         device.ahead_since = None
-    whole = targets.desired_target(facts, catalog)
+    whole = known.target_of(facts)
     target = whole = await switches.add_switch(whole, facts, reported.models, reported.own_model)
     if reported.takes_pages and not by_file:
         target = paging.next_page(whole, reported.is_applied)

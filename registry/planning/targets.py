@@ -20,6 +20,8 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from maskwire.protocol.definitions import MAX_SCHEMAS, one_line
 from maskwire.protocol.messages import Blob, DesiredModel, Formats, Problem
 from maskwire.protocol.version_ranges import effective_range, range_accepts
@@ -183,6 +185,24 @@ def desired_target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget
     if device.formats.models and not device.revoked:
         target = replace(target, models=_models(device, catalog))
     return replace(target, lacking=(COPIED, *target.lacking)) if device.copied and not device.revoked else target
+
+
+class TargetCache:
+    """Calls `desired_target` once for all the devices of a batch that look the same to it."""
+
+    def __init__(self, catalog: RolloutCatalog) -> None:
+        self._catalog, self._found = catalog, dict[object, DeviceTarget]()
+        rules = ((name, each) for name, schema in catalog.schemas.items() for each in (*schema.rollouts, *schema.pins))
+        # Only stages and the pins of single devices depend on a device's id.
+        self._partial = [(name, each) for name, each in rules if each.cohort]
+
+    def target_of(self, device: DeviceFacts) -> DeviceTarget:
+        if device.recalls:
+            return desired_target(device, self._catalog)
+        alike = msgspec.msgpack.encode(vars(device) | {"id": None, "assigned": sorted(device.assigned)})
+        if (key := (alike, *(each.reaches(device, name) for name, each in self._partial))) not in self._found:
+            self._found[key] = desired_target(device, self._catalog)
+        return self._found[key]
 
 
 def _target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget:

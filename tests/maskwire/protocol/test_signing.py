@@ -7,7 +7,14 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from maskwire.protocol.messages import Chunk, DesiredState, FetchRequest, KeyList, ProtocolError
-from maskwire.protocol.signing import Envelope, KeyFileError, SigningKey, pre_authentication_encoding, verify_chain
+from maskwire.protocol.signing import (
+    Envelope,
+    KeyFileError,
+    Signature,
+    SigningKey,
+    pre_authentication_encoding,
+    verify_chain,
+)
 
 STATE = DesiredState("d" * 32, 3, "a" * 64)
 
@@ -39,6 +46,14 @@ def test_no_damaged_envelope_gives_another_message():
     assert refused > 1000
     with pytest.raises(ProtocolError):
         Envelope.decode(b'{"keys":[' * 100_000)
+
+
+def test_a_weak_key_and_a_short_signature_verify_nothing():
+    neutral = (1).to_bytes(32, "little")
+    signed = SigningKey().sign(KeyList(1, neutral, ()))
+    for signature in (neutral + bytes(32), b"short"):
+        with pytest.raises(ProtocolError, match="not signed by a trusted key"):
+            Envelope(signed.payload, signed.payload_type, (Signature(signature),)).verify(KeyList, [neutral])
 
 
 def test_a_signature_serves_for_one_kind_of_message():
