@@ -24,6 +24,9 @@ BUSY_POLL_SECONDS = 1.0
 RETRY_SECONDS = 1.0
 # A transaction costs as much as ten reports, so reports that trickle in are handled no more often than this.
 GATHER_SECONDS = 0.05
+# Each batch also rewrites the fleet's totals. So when no answers are expected, heartbeats are gathered for longer.
+QUIET_GATHER_SECONDS = 0.5
+QUIET_AFTER_SECONDS = 5.0
 CLEANUP_SECONDS = 60.0
 # The rollout tasks are cancelled after this long. That loses nothing, because uncommitted work is done again.
 STOP_SECONDS = 2.0
@@ -54,9 +57,17 @@ class _Inbox:
             self._size += len(payload)
             self.wake.set()
 
+    def may_wait(self) -> bool:
+        """Returns whether the batch has room, holds no fetch, and follows closely on the one before."""
+        is_early = time.monotonic() < self._taken_at + QUIET_GATHER_SECONDS
+        return is_early and len(self._messages) < BATCH_DEVICES and not self._has_fetch()
+
+    def _has_fetch(self) -> bool:
+        return any(name.endswith(Channel.FETCH) for name, _ in self._messages)
+
     async def gather(self) -> None:
         """Lets a batch fill up, unless a device is waiting for a chunk."""
-        if 0 < len(self._messages) < BATCH_DEVICES and not any(n.endswith(Channel.FETCH) for n, _ in self._messages):
+        if 0 < len(self._messages) < BATCH_DEVICES and not self._has_fetch():
             await asyncio.sleep(max(0.0, self._taken_at + GATHER_SECONDS - time.monotonic()))
 
     def take(self) -> list[tuple[str, bytes]]:
@@ -79,7 +90,8 @@ class GatewayService:
         self._plan_after: int | None = None
         self._resend_after: int | None = None
         self._reconnected = self._more_to_sign = False
-        self._swept_at = self._cleaned_at = -math.inf
+        self._swept_at = self._cleaned_at = self._sent_at = -math.inf
+        self._sent = 0
         settings.check("keep_")  # A wrong value stops the start, and not each sweep.
         self._connection = load_sharing.connect(
             broker, gateway.database.url, gateway.group, self._connected, self._inbox.put
@@ -139,7 +151,8 @@ class GatewayService:
         if self._plan_after is None and self._resend_after is None:
             await self._inbox.gather()
         self._inbox.wake.clear()
-        await self._gateway.receive(self._inbox.take(), self._connection)
+        if not (is_gathering := self._is_quiet() and self._inbox.may_wait()):
+            await self._gateway.receive(self._inbox.take(), self._connection)
         if len(self._connection.queue) > MAX_UNACKNOWLEDGED:
             await self._connection.drain(POLL_SECONDS)
             return
@@ -149,8 +162,8 @@ class GatewayService:
         if self._resend_after is not None:
             self._resend_after = await self._gateway.resend_unanswered(self._connection, self._resend_after)
 
-        now = time.monotonic()
-        due = now >= self._swept_at + (BUSY_POLL_SECONDS if self._inbox or self._plan_after else POLL_SECONDS)
+        now, is_busy = time.monotonic(), (self._inbox and not is_gathering) or self._plan_after
+        due = now >= self._swept_at + (BUSY_POLL_SECONDS if is_busy else POLL_SECONDS)
         if due or self._plan_after is not None:
             self._plan_after = await self._gateway.plan_stale(self._connection, self._plan_after or 0)
         if due or self._more_to_sign:
@@ -163,10 +176,18 @@ class GatewayService:
             self._cleaned_at = now
             await self._gateway.delete_expired()
 
-        if not (self._inbox or self._more_to_sign) and self._plan_after is None and self._resend_after is None:
+        if is_gathering and self._inbox and self._plan_after is None and not self._more_to_sign:
+            await asyncio.sleep(GATHER_SECONDS)
+        elif not (self._inbox or self._more_to_sign) and self._plan_after is None and self._resend_after is None:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._swept_at + POLL_SECONDS - time.monotonic()):
                     await self._inbox.wake.wait()
+
+    def _is_quiet(self) -> bool:
+        """Returns whether the gateway has sent nothing for a while."""
+        if (sent := self._connection.queue.counts["sent"]) != self._sent:
+            self._sent, self._sent_at = sent, time.monotonic()
+        return time.monotonic() > self._sent_at + QUIET_AFTER_SECONDS
 
     def _connected(self) -> None:
         self._reconnected = True

@@ -97,5 +97,7 @@ def _recent(counts: Counts) -> Counts:
     for name, count in counts.items():
         size = scores if name.startswith("quality_") else calls
         if not name.startswith("shadow_"):
-            recent[name] = round(count * MAX_PAST / 2 / size, 2) if size > MAX_PAST else round(count, 2)
+            scaled = count * MAX_PAST / 2 / size if size > MAX_PAST else count
+            # A whole number takes fewer bytes to store.
+            recent[name] = round(scaled) if scaled >= 100 else round(scaled, 2)
     return {name: count for name, count in recent.items() if count}

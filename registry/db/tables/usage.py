@@ -3,40 +3,38 @@
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import JSON, Dialect, ForeignKey, TypeDecorator
+import msgspec
+from sqlalchemy import Dialect, ForeignKey, LargeBinary, TypeDecorator
 from sqlalchemy.orm import Mapped, mapped_column
 
 from registry.db.tables.base import Base
 
-# These letters are stored, so never change one. Any other counter is stored under its name.
-_LETTERS = {
-    "budget_closed": "B",
-    "calls": "C",
-    "errors": "E",
-    "fields": "F",
-    "fields_flagged": "A",
-    "fields_null": "N",
-    "generations": "G",
-    "latency_ms": "L",
-    "needs_review": "R",
-    "quality_scores": "Q",
-    "quality_sum": "S",
-    "tokens": "T",
-}
-_NAMES = {letter: name for name, letter in _LETTERS.items()}
+# The counters that are stored by position, so never change this list.
+_COMMON = (
+    *("calls", "errors", "generations", "tokens", "latency_ms", "needs_review", "budget_closed"),
+    *("fields", "fields_null", "fields_flagged", "quality_scores", "quality_sum"),
+)
 
 
-class ShortCounts(TypeDecorator[dict[str, Any]]):
-    """Counters with a letter in place of each common name, because every heartbeat of a device in use writes them."""
+class PackedCounts(TypeDecorator[dict[str, Any]]):
+    """Counters in few bytes, because every heartbeat of a device in use writes them.
 
-    impl = JSON(none_as_null=True)
+    It is a MessagePack array: an object with the uncommon counters, and then the common ones. A zero is not read back.
+    """
+
+    impl = LargeBinary
     cache_ok = True
 
-    def process_bind_param(self, value: dict[str, Any] | None, dialect: Dialect) -> dict[str, Any] | None:
-        return value and {_LETTERS.get(name, name): count for name, count in value.items()}
+    def process_bind_param(self, value: dict[str, Any] | None, dialect: Dialect) -> bytes:
+        others = dict(value or {})
+        common = [others.pop(name, 0) for name in _COMMON]
+        return msgspec.msgpack.encode([others, *common])
 
-    def process_result_value(self, value: dict[str, Any] | None, dialect: Dialect) -> dict[str, Any] | None:
-        return value and {_NAMES.get(name, name): count for name, count in value.items()}
+    def process_result_value(self, value: bytes | None, dialect: Dialect) -> dict[str, Any] | None:
+        if value is None:
+            return None
+        others, *common = msgspec.msgpack.decode(value)
+        return {name: count for name, count in (*zip(_COMMON, common, strict=False), *others.items()) if count}
 
 
 class DailyUsage(Base):
@@ -59,7 +57,7 @@ class DeviceUsage(Base):
     device_number: Mapped[int] = mapped_column(ForeignKey("devices.number"), primary_key=True)
     version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"), primary_key=True)
     model: Mapped[str] = mapped_column(primary_key=True)
-    past: Mapped[dict[str, Any]] = mapped_column(ShortCounts)
+    past: Mapped[dict[str, Any]] = mapped_column(PackedCounts)
     in_stage: Mapped[dict[str, Any]]
     stage_began: Mapped[datetime | None]
     counted_at: Mapped[datetime]

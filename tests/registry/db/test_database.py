@@ -1,15 +1,17 @@
 import asyncio
+import json
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import func, select, text
+from sqlalchemy import create_engine, func, select, text, update
 
 from registry import jobs
 from registry.db import blobs
-from registry.db.database import Database
+from registry.db.database import Database, upgrade
 from registry.db.tables.base import Base
 from registry.db.tables.jobs import Job
+from registry.db.tables.usage import DeviceUsage
 from registry.errors import SetupError
 from registry.pki import keys
 from tests.support.servers.processes import free_port
@@ -36,6 +38,18 @@ def test_the_migrations_build_exactly_the_declared_tables(location):
             return await connection.run_sync(differences)
 
     assert using(location, check) == []
+
+
+def test_a_devices_past_counters_survive_being_packed():
+    past = {"calls": 7, "latency_ms": 61234.5, "steps_retry": 0.25}
+    with create_engine("sqlite://").begin() as connection:
+        upgrade(connection, "0015")
+        row = "INSERT INTO device_usage VALUES (1, 1, 'm', ?, '{}', NULL, '2020-01-01')"
+        connection.exec_driver_sql(row, (json.dumps(past),))
+        upgrade(connection, "0016")
+        assert connection.scalar(select(DeviceUsage.past)) == past
+        connection.execute(update(DeviceUsage).values(past=past | {"errors": 0}))
+        assert connection.scalar(select(DeviceUsage.past)) == past
 
 
 def test_two_migrations_at_once_both_succeed(postgres):
