@@ -26,12 +26,16 @@ class SchemaWithExamples(Struct, frozen=True):
 
 
 class ExtractionTask(Struct, frozen=True):
-    """Extracts a document from one text. With `mentions`, the result also lists the text's numbers and dates."""
+    """Extracts a document from one text. With `mentions`, the result also lists the text's numbers and dates.
+
+    With `function`, the schema is offered as a function of that name, and the document is the arguments of its call.
+    """
 
     version: SchemaWithExamples
     text: str
     reference_time: str | None = None
     mentions: bool = False
+    function: str | None = None
 
 
 class ExtractedField(Struct, frozen=True):

@@ -8,6 +8,8 @@ from compiler_worker import compile_schema
 from device_agent.conversion import find_mentions
 from device_agent.errors import GenerationError, ModelError
 from device_agent.generation.model import Model
+from device_agent.tools.functions import Function
+from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar, Vocabulary
 from maskwire.extraction_tasks import ExtractedField, Extraction, ExtractionTask, ProgressCallback, SchemaWithExamples
 from maskwire.inspection.field_tree import FieldTarget
@@ -15,6 +17,7 @@ from maskwire.jsontools import jsontext
 from maskwire.labels.examples import Example, parse_examples
 from maskwire.protocol.definitions import one_line
 from maskwire.tokenizers.gguf_shards import model_sha256
+from maskwire_cli.scorer.function_calls import called_with
 
 KEPT_VERSIONS = 4
 
@@ -40,16 +43,22 @@ class ModelExtractor:
         version = self._load(task.version)
         time = datetime.fromisoformat(task.reference_time) if task.reference_time else None
         try:
-            result = self._model.generate(
-                version.grammar, task.text, examples=version.examples, reference_time=time, on_progress=on_progress
-            )
+            if task.function:
+                origin = RegisteredSchema(task.function, "", examples=lambda: version.examples)
+                found = called_with(self._model, Function(task.function, "", version.grammar, origin), task.text, time)
+            else:
+                found = self._model.generate(
+                    version.grammar, task.text, examples=version.examples, reference_time=time, on_progress=on_progress
+                ).fields
         except ModelError:
             raise
         except GenerationError as error:
             return Extraction(error=one_line(error))
+        if found is None:
+            return Extraction(error="the model did not call the function")
         fields = {
             pointer: ExtractedField(jsontext.dumps(each.value), each.span, each.confidence, each.review, each.message)
-            for pointer, each in result.fields.items()
+            for pointer, each in found.items()
         }
         mentions = {
             target: [

@@ -1,4 +1,8 @@
-"""Scores a model on each schema's labelled cases, beside the models that it would replace."""
+"""Scores a model on each schema's labelled cases, beside the models that it would replace.
+
+A model can read texts as well as another, and still have lost the ability to call a function. The registry cannot tell
+how applications use a schema, so it compares the two models in both ways.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -18,6 +22,8 @@ from registry.evaluation import model_workers, reports, score_jobs
 from registry.evaluation.reports import ScoreSubject
 from registry.models import entries
 
+# If the model in use scores less than this with a schema as a function, nobody can be using that schema as one.
+MIN_FUNCTION_F1 = 0.3
 NO_WORKER = "no running worker can score a registered model: it needs the 'llama' extra, and MASKWIRE_MODEL_STORAGE"
 
 
@@ -36,6 +42,16 @@ class ModelComparison(Struct, frozen=True):
     version: str
     baseline: str | None = None
     baseline_name: str | None = None
+
+    @property
+    def ways(self) -> list[str]:
+        return ["", score_jobs.AS_FUNCTION] if self.baseline_name else [""]
+
+    def files(self, model: StoredModel) -> dict[str, str]:
+        """Returns the names of the models to score, by hash."""
+        return {model.sha256: model.name} | (
+            {self.baseline: self.baseline_name} if self.baseline and self.baseline_name else {}
+        )
 
 
 async def comparisons(
@@ -73,8 +89,9 @@ async def queue(session: AsyncSession, model: StoredModel, compared: Sequence[Mo
         schema = (await session.scalars(select(Schema).filter_by(name=each.schema))).one()
         await score_jobs.lock(session, schema.id)
         if version := (await score_jobs.scorable_versions(session, schema.id)).get(each.version):
-            models = [model.sha256, *([each.baseline] if each.baseline and each.baseline_name else [])]
-            await score_jobs.queue_on(session, schema.id, [version.sha256], models)
+            await score_jobs.queue_on(
+                session, schema.id, [version.sha256 + way for way in each.ways], each.files(model)
+            )
 
 
 async def evaluate(session: AsyncSession, model: StoredModel, compared: Sequence[ModelComparison]) -> Evaluation:
@@ -97,14 +114,16 @@ async def evaluate(session: AsyncSession, model: StoredModel, compared: Sequence
                 continue
             unmatched.append(lacking)
         command = f"maskwire model score {model.name}"
-        subjects = [ScoreSubject(model.name, version.sha256, model.sha256, command)]
-        if each.baseline and each.baseline_name:
-            subjects.append(ScoreSubject(each.baseline_name, version.sha256, each.baseline, command))
         blank = ScoreReport(
             model=model.sha256, model_name=model.name, baseline=each.baseline_name, state="ready", summary=""
         )
-        report = await reports.report(session, cases, replace(blank, schema=title), subjects)
-        found.scores.append(replace(report, notes=list(report.notes)))
+        for way in each.ways:
+            subjects = [
+                ScoreSubject(name, version.sha256 + way, file, command) for file, name in each.files(model).items()
+            ]
+            report = await reports.report(session, cases, replace(blank, schema=title + way), subjects)
+            if not (way and _is_no_function(report)):
+                found.scores.append(replace(report, notes=list(report.notes)))
 
     found.cases, found.pending = sum(counted.values()), any(each.state == "pending" for each in found.scores)
     unfinished = [each for each in found.scores if each.state != "ready"]
@@ -118,3 +137,8 @@ async def evaluate(session: AsyncSession, model: StoredModel, compared: Sequence
         cause = found.warning or unfinished[0].summary
         found.objection = f"{model.name} has no score for {unfinished[0].schema} yet: {cause}"
     return found
+
+
+def _is_no_function(report: ScoreReport) -> bool:
+    before = report.overall and report.overall.baseline and report.overall.baseline.f1
+    return report.state == "ready" and not (before and before.value >= MIN_FUNCTION_F1)

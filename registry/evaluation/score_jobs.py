@@ -26,6 +26,8 @@ from registry.schemas import examples, references, usage, versions
 
 MAX_UNPUBLISHED = 10
 KEEP_UNPUBLISHED = timedelta(days=1)
+# Follows the hash of a version in a job that offers it to the model as a function.
+AS_FUNCTION = " as a function"
 
 IS_CASE = LabelledText.use == LabelUse.CASE
 
@@ -185,7 +187,7 @@ async def read_subject(session: AsyncSession, job: ScoreJob) -> SchemaWithExampl
     if file := await session.scalar(select(ScoreJob.unpublished).where(ScoreJob.id == job.id)):
         return msgspec.msgpack.decode(file, type=SchemaWithExamples)
     for version in (await scorable_versions(session, job.schema_id)).values():
-        if version.sha256 == job.sha256:
+        if version.sha256 == job.sha256.removesuffix(AS_FUNCTION):
             return await read_version(session, version.id)
     raise NotFoundError("the version was deleted")
 

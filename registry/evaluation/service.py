@@ -167,6 +167,8 @@ class ModelService:
         async with self._database.read() as session:
             subject = await score_jobs.read_subject(session, job)
             unscored = await score_jobs.unscored_cases(session, job)
+            name = (await session.get_one(Schema, job.schema_id)).name
+            function = name if job.sha256.endswith(score_jobs.AS_FUNCTION) else None
             registered = await session.scalar(select(StoredModel).filter_by(sha256=job.model).limit(1))
         scorer = self._scorer if self._scorer and job.model == self._model else self._fetcher(0, registered)
         examples = await asyncio.to_thread(lambda: {_plain(each.text) for each in parse_examples(subject.examples)})
@@ -178,7 +180,7 @@ class ModelService:
                 continue
             case, encoded = read_line(line), None
             if _plain(case.text) not in examples:
-                task = ExtractionTask(subject, case.text, case.to_json().get("reference_time"))
+                task = ExtractionTask(subject, case.text, case.to_json().get("reference_time"), function=function)
                 encoded = msgspec.msgpack.encode(await scorer(task, lambda *report: None))
             async with self._database.write() as session:
                 await score_jobs.record(session, job, case_id, encoded)

@@ -1,15 +1,20 @@
-"""The page that lists the vocabularies, and the builds of every version with their sizes."""
+"""The pages for models, and the one that lists their vocabularies and every version's builds."""
 
+from litestar.datastructures import State
+from litestar.params import FromPath
 from sqlalchemy import select
 
 from maskwire.resources.common import MAX_PAGE_ITEMS, Page
-from registry.api.routing import Session
+from registry import rollouts
+from registry.api.routing import Db, Session
 from registry.db.database import fetch_page
 from registry.db.tables.schemas import Schema, Version
+from registry.models import entries
+from registry.models.storage import NOT_SET_UP, required
 from registry.monitoring import fleet_stats
 from registry.schemas import builds, vocabularies
-from registry.ui.pages import for_readers
-from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext
+from registry.ui.pages import for_operators, for_readers
+from registry.ui.request_context import PAGE_ITEMS, Html, InjectedContext, redirect_to
 
 
 @for_readers.get("/builds")
@@ -26,3 +31,33 @@ async def builds_page(session: Session, context: InjectedContext) -> Html:
     return context.page(
         "builds", vocabularies=known.items, devices=devices, unserved=unserved, builds=Page(listed, cursor)
     )
+
+
+@for_readers.get("/models")
+async def models_page(session: Session, state: State, context: InjectedContext) -> Html:
+    found = await entries.list_all(session, context.after, PAGE_ITEMS)
+    return context.page("models", found=found, problem=None if state.model_storage else NOT_SET_UP)
+
+
+@for_readers.get("/models/{name:str}")
+async def model_page(session: Session, context: InjectedContext, name: FromPath[str]) -> Html:
+    return context.page(
+        "model",
+        model=await entries.describe(session, await entries.find(session, name)),
+        rollouts=await rollouts.list_all(session, context.after, PAGE_ITEMS, name),
+        evaluation=await rollouts.score_model(session, name, {}, queue=False),
+    )
+
+
+@for_operators.post("/models/{name:str}/scores")
+async def score_model(db: Db, context: InjectedContext, name: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await rollouts.score_model(session, name, {}, queue=True)
+    return redirect_to("models", name)
+
+
+@for_operators.post("/models/{name:str}/removal")
+async def remove_model(db: Db, state: State, context: InjectedContext, name: FromPath[str]) -> Html:
+    async with db.write() as session:
+        await entries.remove(session, required(state.model_storage), context.actor, name)
+    return redirect_to("models")

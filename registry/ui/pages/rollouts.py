@@ -27,6 +27,7 @@ from registry.db.tables.fleet import Device, RolloutState
 from registry.errors import ConflictError, InvalidRequestError
 from registry.planning import selectors
 from registry.rollouts import views
+from registry.rollouts.subjects import stacks
 from registry.schemas import versions
 from registry.ui import charts, forms
 from registry.ui.forms import FormFields
@@ -84,7 +85,9 @@ async def new_rollout_page(db: Db, context: InjectedContext) -> Html:
         async with db.read() as session:
             schemas = await versions.list_schemas(session, context.after, MAX_PAGE_ITEMS, "", False)
         return context.page("rollout_choice", schemas=schemas)
-    stages = ", ".join(stage.title for stage in DEFAULT_STAGES)
+    async with db.read() as session:
+        is_model = (await stacks.find(session, name)).model is not None
+    stages = ", ".join(stage.title for stage in DEFAULT_STAGES if not (stage.shadow and is_model))
     form = FormFields(name=name, version=context.query["version"] or versions.LATEST, stages=stages)
     form |= {"soak_seconds": str(DEFAULT_SOAK_SECONDS), "min_documents": str(Gates().min_documents)}
     return await _preview(db, context, form, asked=False)
@@ -182,14 +185,26 @@ def _rolled_back(undone: RolloutInfo) -> Html:
 
 async def _preview(db: Db, context: RequestContext, form: FormFields, *, asked: bool) -> Html:
     async with db.read() as session:
-        form["version"] = (await versions.find(session, form["name"], form["version"])).version
+        subject, earlier = await stacks.find(session, form["name"]), list[str]()
+        if subject.model:
+            form["version"] = subject.name
+        else:
+            form["version"] = (await versions.find(session, form["name"], form["version"])).version
+            history = await versions.list_versions(session, form["name"], 0, PAGE_ITEMS, False, newest_first=True)
+            earlier = [each.version for each in history.items]
         eager = (await session.scalar(select(func.max(Device.number))) or 0) <= MAX_EAGER_DEVICES
         preview = await rollouts.preview(session, form["name"], _request(form)) if asked or eager else None
-        history = await versions.list_versions(session, form["name"], 0, PAGE_ITEMS, False, newest_first=True)
-        failures = await rollouts.failures_by_version(session, form["name"])
-    numbers = dict.fromkeys([*(each.version for each in history.items), form["version"]])
+        failures = await rollouts.failures_by_version(session, subject.stack)
+    numbers = dict.fromkeys([*earlier, form["version"]])
     return context.page(
-        "rollout_form", form=form, preview=preview, eager=eager, numbers=numbers, failures=failures, defaults=Gates()
+        "rollout_form",
+        form=form,
+        preview=preview,
+        eager=eager,
+        numbers=numbers,
+        failures=failures,
+        defaults=Gates(),
+        is_model=subject.model is not None,
     )
 
 

@@ -1,4 +1,7 @@
-"""Random rollouts, labels, pins, aborts, rollbacks and offline spells, against a model that uses no selector or SQL."""
+"""Random rollouts, labels, pins, aborts, rollbacks and offline spells, against a model that uses no selector or SQL.
+
+The same rules must hold whether the subject is a schema or a language model.
+"""
 
 import random
 from collections import Counter
@@ -14,6 +17,7 @@ from maskwire.resources.rollouts import PinRequest, RolloutRequest, Stage
 from registry.db.tables.fleet import Rollout
 from registry.planning import cohorts
 from registry.planning.cohorts import Cohort
+from tests.support.fleet.delivery import add_model, deliver, running, tiny_models
 from tests.support.fleet.failing import fail_to_load
 from tests.support.fleet.registry import shared_rig
 from tests.support.tickets import ticket
@@ -52,9 +56,23 @@ class Box:
 
 
 class Model:
+    stack, versions = "t", VERSIONS
+
     def __init__(self, rig, model_file, generator):
         self.rig, self.client, self.file, self.random = rig, rig.client, model_file, generator
         self.rollouts, self.devices, self.done = [], [], Counter()
+
+    def publish(self, folder):
+        for minor in range(len(VERSIONS)):
+            self.rig.publish_version("t", ticket(*"abcd"[:minor]))
+
+    def name_of(self, version):
+        return "t"
+
+    def settle(self):
+        """Returns what each device then runs."""
+        self.rig.settle(1)
+        return [each.real.versions.get("t") for each in self.devices]
 
     def follow(self, device):
         """The rule: a pin, or else the newest rollout that reaches it. It never stays on one that was undone."""
@@ -88,14 +106,14 @@ class Model:
         self.done["returned to its own version" if device.runs else "withdrawn"] += 1
 
     def in_stage(self, rollout, device):
-        place = cohorts.position("t", rollout.version, device.real.id)
+        place = cohorts.position(self.stack, rollout.version, device.real.id)
         return rollout.cohort is None or rollout.cohort.includes(device.real.id, place)
 
     def enrol(self):
         if len(self.devices) < 7:
             real = self.rig.add_device(self.file)
-            device = Box(real, "", self.random.choice([None, None, *VERSIONS[3:]]))
-            fail_to_load(real, "t", device.broken)
+            device = Box(real, "", self.random.choice([None, None, *self.versions[-2:]]))
+            fail_to_load(real, self.stack, device.broken)
             self.devices.append(device)
             self.relabel(device)
 
@@ -120,16 +138,19 @@ class Model:
             device.pin = self.client.pin("t", PinRequest(self.random.choice(VERSIONS[:3]), device.real.id))
 
     def roll_out(self):
-        sites, version = self.random.sample(SITES, self.random.choice([1, 1, 1, 2, 3])), self.random.choice(VERSIONS)
+        sites, version = (
+            self.random.sample(SITES, self.random.choice([1, 1, 1, 2, 3])),
+            self.random.choice(self.versions),
+        )
         labels = {} if len(sites) == len(SITES) else {"site": sites}
         is_staged = self.random.random() < 0.4
         request = RolloutRequest(version, not is_staged, labels, [Stage(50), Stage(100)] if is_staged else None)
         sites = {*sites} if labels else {*sites, "any other"}
         if any(each.cohort and each.sites & sites for each in self.rollouts):
             with pytest.raises(RegistryError, match="only one rollout"):
-                self.client.roll_out("t", request)
+                self.client.roll_out(self.name_of(version), request)
             return
-        rollout = Sent(self.client.roll_out("t", request).id, version, sites)
+        rollout = Sent(self.client.roll_out(self.name_of(version), request).id, version, sites)
         if is_staged:
             self.client.steer(rollout.id, "pause")
             # The stage stays as it is, whatever its gates say. Which devices it has is the model's input.
@@ -148,10 +169,10 @@ class Model:
         site = self.random.choice(SITES)
         if not (there := [each for each in self.rollouts if site in each.sites]):
             with pytest.raises(RegistryError, match="nothing to roll back"):
-                self.client.roll_back("t", labels={"site": [site]})
+                self.client.roll_back(self.name_of(self.versions[0]), labels={"site": [site]})
             return
-        self.client.roll_back("t", labels={"site": [site]}, withdraw=True)
         version = there[-1].version
+        self.client.roll_back(self.name_of(version), labels={"site": [site]}, withdraw=True)
         while there and there[-1].version == version:
             rollout = there.pop()
             rollout.undone_at.add(site)
@@ -159,10 +180,10 @@ class Model:
             self.done["rolled back"] += 1
 
     def check(self, step):
-        self.rig.settle(1)
+        found = self.settle()
         for device in self.devices:
             self.follow(device)
-        assert [each.real.versions.get("t") for each in self.devices] == [each.runs for each in self.devices], step
+        assert found == [each.runs for each in self.devices], step
 
     def check_records(self):
         for rollout in self.rollouts:
@@ -179,7 +200,29 @@ class Model:
                 assert (info.devices.applied + info.devices.other, info.devices.total) == (len(records), len(records))
 
 
-def run(location, folder, model_file, seed, steps):
+class ModelOfModels(Model):
+    """The versions are models, and a device with none runs its own file. It must have the schema at every step."""
+
+    stack, versions = "language model", ("llama", "lfm2", "mamba")
+
+    def publish(self, folder):
+        self.rig.deploy("t", ticket())
+        for name, path in tiny_models(folder).items():
+            add_model(self.rig, name, path)
+
+    def name_of(self, version):
+        return version
+
+    def settle(self):
+        deliver(self.rig, {each.real: each.broken for each in self.devices})
+        assert all(each.real.versions == {"t": "1.0.0"} for each in self.devices)
+        return [running(each.real) for each in self.devices]
+
+    def pin_or_unpin(self):
+        """A model cannot be pinned."""
+
+
+def run(location, folder, model_file, seed, steps, kind=Model):
     async def no_gates():
         pass
 
@@ -190,9 +233,8 @@ def run(location, folder, model_file, seed, steps):
     with shared_rig(location, folder) as rig, mock.patch.object(cohorts, "position", position):
         rig.gateway.controller.tick = no_gates
         rig.add_vocabulary(model_file)
-        for minor in range(len(VERSIONS)):
-            rig.publish_version("t", ticket(*"abcd"[:minor]))
-        model = Model(rig, model_file, random.Random(seed))
+        model = kind(rig, model_file, random.Random(seed))
+        model.publish(folder)
         for _ in range(4):
             model.enrol()
         model.check("the start")
@@ -219,4 +261,12 @@ def test_devices_and_counts_agree_with_the_model(tmp_path, small_gguf):
 @pytest.mark.parametrize("seed", [2, 3])
 def test_long_histories_agree_with_the_model_on_postgresql(postgres, tmp_path, small_gguf, seed):
     done = run(postgres.empty_database(), tmp_path, small_gguf, seed, steps=60)
+    assert done["rolled back"] and done["withdrawn"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [4])
+def test_rollouts_of_language_models_follow_the_same_rules(postgres, tmp_path, small_gguf, monkeypatch, seed):
+    monkeypatch.setenv("MASKWIRE_MODEL_STORAGE", str(tmp_path / "storage"))
+    done = run(postgres.empty_database(), tmp_path, small_gguf, seed, steps=50, kind=ModelOfModels)
     assert done["rolled back"] and done["withdrawn"]

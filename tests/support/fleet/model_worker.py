@@ -3,6 +3,8 @@
 import json
 import re
 from datetime import timedelta
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 from sqlalchemy import update
 
@@ -34,11 +36,16 @@ def set_lifetimes(rig, lifetime):
 
 
 class RuleWorker:
-    """It takes the place of any earlier worker. `texts` has every text that it was asked about."""
+    """It takes the place of any earlier worker. `texts` has every text that it was asked about.
 
-    def __init__(self, rig, model="a" * 64):
+    With `habits`, it fetches registered models, and each behaves as its habit says. A mute one calls no function.
+    """
+
+    def __init__(self, rig, model="a" * 64, habits=None):
         self.rig, self.texts = rig, []
-        self.service = ModelService(rig.database, model, "rules.gguf", self._extract, self._extract)
+        own = (model, "rules.gguf", self._extract, self._extract) if model else ("", "", None, None)
+        runner = SimpleNamespace(run=lambda row, *task: self._extract(*task, habits[row.name]), close=AsyncMock())
+        self.service = ModelService(rig.database, *own, None if habits is None else (runner, runner))
         set_lifetimes(rig, timedelta(0))
         rig.call(self.service.start())
         set_lifetimes(rig, timedelta(days=1))
@@ -47,9 +54,11 @@ class RuleWorker:
         while self.rig.call(self.service.score_next()):
             pass
 
-    async def _extract(self, task, on_progress):
+    async def _extract(self, task, on_progress, habit=""):
         schema, _ = task.version.schema.load()
-        habit = schema["description"]
+        habit = habit or schema["description"]
+        if habit == "mute" and task.function:
+            return Extraction(error="the model did not call the function")
         if habit == "broken":
             raise TaskError("the job ran past its time cap")
         self.texts.append(task.text)
