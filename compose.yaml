@@ -66,7 +66,9 @@ services:
     environment:
       <<: *database
       MASKWIRE_DEVICE_MQTT_URL: &devices mqtts://${BROKER_HOST:-localhost}:8883
+      MASKWIRE_MODEL_STORAGE: &models /var/lib/maskwire/models
     networks: [default, database]
+    volumes: ["models:/var/lib/maskwire/models"]
     ports: ["${API_BIND:-127.0.0.1}:8470:8470"]
 
   gateway:
@@ -88,8 +90,11 @@ services:
   worker:
     <<: *service
     command: [server, worker]
-    environment: *database
+    environment:
+      <<: *database
+      MASKWIRE_MODEL_STORAGE: *models
     networks: [database]
+    volumes: ["models:/var/lib/maskwire/models:ro"]
 
   # Off by default, because its image is large: docker compose --profile train up -d
   trainer:
@@ -105,8 +110,9 @@ services:
       MASKWIRE_TRAINER_DIR: /var/lib/maskwire/trainer/jobs
       XDG_CACHE_HOME: /var/lib/maskwire/trainer/cache
       TMPDIR: /var/lib/maskwire/trainer
+      MASKWIRE_MODEL_STORAGE: *models
     networks: [default, database]
-    volumes: ["trainer:/var/lib/maskwire/trainer"]
+    volumes: ["trainer:/var/lib/maskwire/trainer", "models:/var/lib/maskwire/models:ro"]
 
   broker:
     <<: *confined
@@ -142,3 +148,4 @@ volumes:
   broker:
   trainer:
   database:
+  models:

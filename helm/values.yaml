@@ -104,8 +104,23 @@ worker:
   settings: {}
   envFrom: []
 
-# The fleet's model, with which workers score versions and answer the playground. The image needs the llama extra. Add
-# twice the file's size and a gigabyte to the workers' memory.
+# Where `maskwire model add` puts its files: set `url` or `claim`. To score them, the image needs the llama extra. Add
+# twice the largest file's size and a gigabyte to the workers' memory.
+modelStorage:
+  # s3://BUCKET/PREFIX
+  url: ""
+  # A Secret with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and any of AWS_REGION and AWS_ENDPOINT_URL. Empty if the
+  # pods' service account has access.
+  secret: ""
+  # The size of /tmp, through which a file passes on its way to and from the bucket. It must hold two models.
+  scratch: 20Gi
+  # The network policy's rules for reaching the bucket. Workers compile what authors send, so narrow them with `to`.
+  egress:
+    - ports: [{port: 443}]
+  # A ReadWriteMany PersistentVolumeClaim, in place of a bucket.
+  claim: ""
+
+# A model file for the workers that is not in that storage.
 model:
   # A PersistentVolumeClaim that every worker can mount read-only, and the GGUF file's path in it.
   claim: ""
@@ -159,6 +174,11 @@ ingress:
   annotations:
     nginx.ingress.kubernetes.io/proxy-body-size: 40m
     nginx.ingress.kubernetes.io/proxy-read-timeout: "120"
+  # With a modelStorage, these go over them for /v1/models, where files of up to 64 GiB arrive.
+  uploadAnnotations:
+    nginx.ingress.kubernetes.io/proxy-body-size: "0"
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
   # Whose X-Forwarded-For and X-Forwarded-Proto the API believes. Narrow it to the controller's network.
   trustedProxies: [10.0.0.0/8, 100.64.0.0/10, 172.16.0.0/12, 192.168.0.0/16, "fc00::/7"]
 

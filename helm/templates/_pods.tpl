@@ -38,6 +38,9 @@ securityContext:
 {{- range $key, $value := $own.pod }}{{ $_ := set $pod $key $value }}{{ end -}}
 {{- $secrets := include "maskwire.secretFiles" . | fromYaml -}}
 {{- $modelClaim := and (has $component (list "worker" "trainer")) ($values.model).claim -}}
+{{- $storage := include "maskwire.modelStorage" . | fromYaml -}}
+{{- $envFrom := $own.envFrom | default list -}}
+{{- with $storage.secret }}{{ $envFrom = append $envFrom (dict "secretRef" (dict "name" .)) }}{{ end -}}
 metadata:
   labels:
     {{- merge (include "maskwire.labels" . | fromYaml) ($pod.labels | default dict) | toYaml | nindent 4 }}
@@ -87,7 +90,7 @@ spec:
           valueFrom:
             secretKeyRef: {{ toJson $reference }}
         {{- end }}
-      {{- with $own.envFrom }}
+      {{- with $envFrom }}
       envFrom: {{ toJson . }}
       {{- end }}
       {{- if not $isJob }}
@@ -120,6 +123,9 @@ spec:
         {{- if eq $component "trainer" }}
         - {name: trainer, mountPath: /var/lib/maskwire/trainer}
         {{- end }}
+        {{- if $storage.claim }}
+        - {name: model-storage, mountPath: /var/lib/maskwire/models, readOnly: {{ ne $component "api" }}}
+        {{- end }}
         {{- if $modelClaim }}
         - {name: model, mountPath: /models, readOnly: true}
         {{- end }}
@@ -128,7 +134,11 @@ spec:
         {{- end }}
   volumes:
     - name: tmp
-      emptyDir: {sizeLimit: 1Gi}
+      emptyDir: {sizeLimit: {{ if $storage.url }}{{ $storage.scratch }}{{ else }}1Gi{{ end }}}
+    {{- with $storage.claim }}
+    - name: model-storage
+      persistentVolumeClaim: {claimName: {{ quote . }}}
+    {{- end }}
     {{- if eq $component "trainer" }}
     - name: trainer
       {{- if $own.claim }}

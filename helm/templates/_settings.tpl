@@ -32,6 +32,9 @@ MASKWIRE_OIDC_GROUPS_CLAIM: {{ quote $values.oidc.groupsClaim }}
 MASKWIRE_OIDC_GROUPS: {{ toJson $values.oidc.groups | quote }}
 {{- end }}
 {{- end }}
+{{- with include "maskwire.modelStorage" . | fromYaml }}
+MASKWIRE_MODEL_STORAGE: {{ .url | default "/var/lib/maskwire/models" | quote }}
+{{- end }}
 {{- if and (has $component (list "worker" "trainer")) ($values.model).claim }}
 MASKWIRE_WORKER_MODEL: {{ printf "/models/%s" (required "model.claim needs model.file" $values.model.file) | quote }}
 {{- else if and (eq $component "worker") ($values.model).file }}
@@ -58,6 +61,13 @@ MASKWIRE_MQTT_CA_FILE: /etc/maskwire/broker/authority.crt
 MASKWIRE_MQTT_CERT_FILE: /etc/maskwire/broker/gateway.crt
 MASKWIRE_MQTT_KEY_FILE: /etc/maskwire/broker/gateway.key
 {{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* The values of modelStorage, if it is set up and the component uses it. */}}
+{{- define "maskwire.modelStorage" -}}
+{{- with (first .).Values.modelStorage }}
+{{- if and (or .url .claim) (has (last $) (list "api" "worker" "trainer")) }}{{ toYaml . }}{{ end }}
 {{- end }}
 {{- end -}}
 

@@ -16,6 +16,9 @@
 {{- if and .Values.ingress.enabled (not .Values.ingress.host) }}
 {{- fail "ingress.enabled needs ingress.host" }}
 {{- end }}
+{{- if and (.Values.modelStorage).url (.Values.modelStorage).claim }}
+{{- fail "set modelStorage.url or modelStorage.claim, but not both" }}
+{{- end }}
 {{- with .Values.oidc }}
 {{- if and .issuer (not (and .clientId .groups)) }}
 {{- fail "oidc.issuer needs oidc.clientId and oidc.groups" }}

@@ -41,6 +41,12 @@ spec:
       to: [{podSelector: {matchLabels: {{ include "maskwire.selector" (list $ "broker") | fromYaml | toJson }}}}]
       {{- end }}
     {{- end }}
+    {{- $storage := include "maskwire.modelStorage" (list $ $component) | fromYaml }}
+    {{- if $storage.url }}
+    {{- range $storage.egress }}
+    - {{ toJson . }}
+    {{- end }}
+    {{- end }}
     {{- if has $component (list "api" "gateway" "trainer") }}
     {{- range $policy.egress }}
     - {{ toJson . }}

@@ -64,6 +64,43 @@ def test_the_trainer_is_off_by_default_and_can_have_a_gpu_and_no_keys(tmp_path, 
     assert "trainer" in str(found["NetworkPolicy", "maskwire-postgresql"])
 
 
+@pytest.mark.parametrize(
+    ("values", "location"),
+    [
+        ("url=s3://fleet/models,modelStorage.secret=bucket", "s3://fleet/models"),
+        ("claim=nfs", "/var/lib/maskwire/models"),
+    ],
+)
+def test_the_api_and_the_workers_get_the_storage_for_models(values, location, tmp_path):
+    result = render(tmp_path, "--set", f"modelStorage.{values},ingress.enabled=true,ingress.host=maskwire.example.com")
+    found = list(filter(None, YAML(typ="safe").load_all(result.stdout)))
+    pods = [each["spec"]["template"]["spec"]["containers"][0] for each in found if each["kind"] == "Deployment"]
+    given = {
+        each["name"]: each
+        for each in pods
+        if {"name": "MASKWIRE_MODEL_STORAGE", "value": location} in each.get("env", ())
+    }
+    assert given.keys() == {"api", "worker"}
+    if location.startswith("s3:"):
+        assert all(each["envFrom"] == [{"secretRef": {"name": "bucket"}}] for each in given.values())
+    else:
+        mounts = {
+            name: mount["readOnly"]
+            for name in given
+            for mount in given[name]["volumeMounts"]
+            if mount["mountPath"] == location
+        }
+        assert mounts == {"api": False, "worker": True}
+    limits = {
+        each["spec"]["rules"][0]["http"]["paths"][0]["path"]: each["metadata"]["annotations"][
+            "nginx.ingress.kubernetes.io/proxy-body-size"
+        ]
+        for each in found
+        if each["kind"] == "Ingress"
+    }
+    assert limits == {"/": "40m", "/v1/models": "0"}
+
+
 def test_only_the_api_gets_the_sign_in_settings_of_the_guide(tmp_path, monkeypatch):
     [values] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs" / "guides" / "teams.md").read_text(), re.DOTALL)
     (tmp_path / "oidc.yaml").write_text(values)
@@ -88,6 +125,7 @@ def test_only_the_api_gets_the_sign_in_settings_of_the_guide(tmp_path, monkeypat
         ("ingress.enabled=true", "needs ingress.host"),
         ("api.autoscaling.enabled=true,api.autoscaling.minReplicas=9", "above maxReplicas"),
         ("api.autoscaling.enabled=true,api.resources=null", "api.resources.requests.cpu"),
+        ("modelStorage.url=s3://a,modelStorage.claim=b", "but not both"),
         ("model.claim=models", "needs model.file"),
         ("model.file=a.gguf", "needs model.claim"),
         ("oidc.issuer=https://id.example.com", "needs oidc.clientId"),

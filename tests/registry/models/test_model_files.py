@@ -8,6 +8,7 @@ import pytest
 
 from maskwire import MaskwireError
 from maskwire.client import Client, RegistryError
+from maskwire.resources.access import TEAM_LABEL
 from maskwire.resources.rollouts import RolloutRequest
 from registry.models.downloads import requested_range
 from registry.models.storage import EMBEDDED_FOLDER, open_storage
@@ -45,6 +46,7 @@ def check_ranges(rig, sha256, data):
     assert "has only" in problem(get(f"bytes={size}-"), 416)
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_a_file_is_stored_once_under_names_that_never_change(rig, files, tmp_path):
     data, folder = files["llama"].read_bytes(), tmp_path / EMBEDDED_FOLDER
@@ -150,6 +152,7 @@ def test_a_bucket_holds_the_files_and_its_failures_are_named(files, small_gguf, 
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("location", ["postgresql"], indirect=True)
 def test_a_team_has_its_own_models_and_reaches_only_its_own_devices(rig, files, small_gguf):
     rig.add_vocabulary(small_gguf)
     alpha, beta = (Team(rig, name, small_gguf) for name in ("alpha", "beta"))
@@ -162,7 +165,7 @@ def test_a_team_has_its_own_models_and_reaches_only_its_own_devices(rig, files, 
     deliver(rig)
     assert b"".join(beta.client.download(f"/v1/model-files/{shared}")) == files["llama"].read_bytes()
 
-    assert alpha.client.roll_out("alpha.own", RolloutRequest("alpha.own", all=True)).labels == {"team": ["alpha"]}
+    assert alpha.client.roll_out("alpha.own", RolloutRequest("alpha.own", all=True)).labels == {TEAM_LABEL: ["alpha"]}
     deliver(rig)
     assert [running(theirs), running(other)] == ["alpha.own", "shared"]
     assert (

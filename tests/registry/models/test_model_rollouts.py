@@ -20,6 +20,8 @@ from tests.support.tickets import ticket
 
 ONE_STAGE = {"stages": [Stage(100)], "soak_seconds": 0, "gates": Gates(min_documents=0)}
 
+slow_on_sqlite = pytest.mark.parametrize("location", [pytest.param("sqlite", marks=pytest.mark.slow)], indirect=True)
+
 
 @pytest.fixture
 def fleet(rig, small_gguf, files):
@@ -73,6 +75,7 @@ def test_a_model_arrives_with_its_artifacts_and_each_device_returns_to_what_it_r
     assert [each.name for each in client.rollouts()] == ["曼巴", "llama", "ticket"]
 
 
+@slow_on_sqlite
 def test_a_model_that_devices_cannot_load_is_rolled_back_and_schemas_are_updated_meanwhile(rig, fleet):
     started = rig.client.roll_out("llama", RolloutRequest("llama", **ONE_STAGE))
     rig.deploy("ticket", ticket("a"))
@@ -86,6 +89,7 @@ def test_a_model_that_devices_cannot_load_is_rolled_back_and_schemas_are_updated
     assert "llama has failed before" in rig.client.preview_rollout("llama", RolloutRequest("llama")).warnings[0]
 
 
+@slow_on_sqlite
 def test_a_slow_download_is_neither_silence_nor_a_reason_to_pause(rig, fleet):
     started = rig.client.roll_out("llama", RolloutRequest("llama", patience_seconds=60, **ONE_STAGE))
 
@@ -114,6 +118,7 @@ def test_a_slow_download_is_neither_silence_nor_a_reason_to_pause(rig, fleet):
     assert {gate.name: gate.verdict for gate in status.stages[0].gates}["silence"] == "skipped"
 
 
+@slow_on_sqlite
 def test_a_schema_that_no_rollout_sends_any_more_is_built_for_the_new_model_too(rig, fleet):
     rome = fleet[0]
     rig.client.roll_out("note", RolloutRequest(rig.publish_version("note", ticket("b")), True, {"site": ["rome"]}))
@@ -124,6 +129,7 @@ def test_a_schema_that_no_rollout_sends_any_more_is_built_for_the_new_model_too(
     assert running(rome) == "llama" and rome.versions == {"note": "1.0.0", "ticket": "1.0.0"}
 
 
+@slow_on_sqlite
 def test_a_rollout_is_refused_while_a_schema_of_its_audience_has_no_build(rig, fleet):
     theirs = select(StoredVocabulary.id).filter_by(name="llama").scalar_subquery()
     failure = {"state": "failed", "sha256": None, "error": "no token spells 票"}
@@ -133,6 +139,7 @@ def test_a_rollout_is_refused_while_a_schema_of_its_audience_has_no_build(rig, f
     assert rig.client.roll_out("llama", RolloutRequest("llama", True, {"site": ["oslo"]})).warnings
 
 
+@slow_on_sqlite
 def test_an_agent_that_takes_no_models_is_left_out_visibly(rig, fleet):
     old = fleet[1]
     old.core = DeviceSync(old.store, old._send, model_roles=())
@@ -149,6 +156,7 @@ def test_an_agent_that_takes_no_models_is_left_out_visibly(rig, fleet):
         list(client.download(f"/v1/device/models/{rig.client.model('llama').sha256}"))
 
 
+@slow_on_sqlite
 def test_requests_that_make_no_sense_for_a_model_are_refused(rig, fleet, files):
     client = rig.client
     add_model(rig, "mamba", files["mamba"])

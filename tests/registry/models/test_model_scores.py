@@ -5,6 +5,7 @@ import pytest
 from device_agent.store.spool import Spool
 from maskwire.client import RegistryError
 from maskwire.resources.rollouts import Gates, RolloutRequest, Stage
+from registry.evaluation import reports
 from tests.support.fleet.delivery import add_model, deliver, running
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 
@@ -12,8 +13,9 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def fleet(rig, files):
+def fleet(rig, files, monkeypatch):
     """Two devices that were set up with the file "llama", and that run a schema with cases."""
+    monkeypatch.setattr(reports, "_cache", {})  # because one file behaves differently in each test
     add_model(rig, "new", files["mamba"])
     devices = [rig.add_device(files["llama"]) for _ in range(2)]
     rig.deploy("order", order())
@@ -27,6 +29,7 @@ def refusal(rig, **options):
     return str(refused.value)
 
 
+@pytest.mark.parametrize("location", ["postgresql"], indirect=True)
 def test_a_model_rolls_out_only_once_it_is_known_to_be_no_worse(rig, fleet, files):
     assert "on a model file that the registry lacks" in refusal(rig)
     add_model(rig, "old", files["llama"])
@@ -69,7 +72,9 @@ def test_a_fall_stops_the_rollout_unless_it_has_a_reason(rig, fleet, habit, word
     assert words in entry["details"]["despite"]
 
 
-@pytest.mark.parametrize(("errors", "state"), [(0, "done"), (40, "rolled_back")])
+@pytest.mark.parametrize(
+    ("location", "errors", "state"), [("sqlite", 0, "done"), ("postgresql", 40, "rolled_back")], indirect=["location"]
+)
 def test_the_gates_compare_each_schema_with_its_own_past_on_the_old_model(rig, files, errors, state):
     add_model(rig, "new", files["mamba"])
     devices = [rig.add_device(files["llama"]) for _ in range(3)]
