@@ -8,6 +8,7 @@ from compiler_worker import compile_schema
 from device_agent.conversion import find_mentions
 from device_agent.errors import GenerationError, ModelError
 from device_agent.generation.model import Model
+from device_agent.results import GenerationOptions
 from device_agent.tools.functions import Function
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar, Vocabulary
@@ -15,7 +16,7 @@ from maskwire.extraction_tasks import ExtractedField, Extraction, ExtractionTask
 from maskwire.inspection.field_tree import FieldTarget
 from maskwire.jsontools import jsontext
 from maskwire.labels.examples import Example, parse_examples
-from maskwire.protocol.definitions import one_line
+from maskwire.protocol.definitions import adapter_kind, one_line
 from maskwire.tokenizers.gguf_shards import model_sha256
 from maskwire_cli.scorer.function_calls import called_with
 
@@ -27,6 +28,7 @@ _CONVERTED = [target for target in get_args(FieldTarget) if target != "string"]
 class _LoadedVersion(NamedTuple):
     grammar: Grammar
     examples: tuple[Example, ...]
+    adapter: bytes | None
 
 
 class ModelExtractor:
@@ -47,9 +49,11 @@ class ModelExtractor:
                 origin = RegisteredSchema(task.function, "", examples=lambda: version.examples)
                 found = called_with(self._model, Function(task.function, "", version.grammar, origin), task.text, time)
             else:
-                found = self._model.generate(
-                    version.grammar, task.text, examples=version.examples, reference_time=time, on_progress=on_progress
-                ).fields
+                taught: GenerationOptions = (
+                    {"adapter": version.adapter} if version.adapter else {"examples": version.examples}
+                )
+                options = taught | {"reference_time": time, "on_progress": on_progress}
+                found = self._model.generate(version.grammar, task.text, **options).fields
         except ModelError:
             raise
         except GenerationError as error:
@@ -75,7 +79,8 @@ class ModelExtractor:
             schema, references = version.schema.load()
             artifact = compile_schema(schema, self._vocabulary, references=references)
             grammar = Grammar.from_bytes(artifact.data, self._vocabulary)
-            loaded = _LoadedVersion(grammar.grant(grammar.grants), tuple(parse_examples(version.examples)))
+            adapter = version.files.get(adapter_kind(self._model.parts.base))
+            loaded = _LoadedVersion(grammar.grant(grammar.grants), tuple(parse_examples(version.examples)), adapter)
             if len(self._versions) >= KEPT_VERSIONS:
                 del self._versions[next(iter(self._versions))]
         self._versions[version.sha256] = loaded

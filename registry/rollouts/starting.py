@@ -160,7 +160,7 @@ async def _check(session: AsyncSession, subject: RolloutSubject, request: Rollou
     if (model := subject.model) is None:
         return _Checks(await reports.evaluate(session, subject.name, request.version, plan.replaced))
     in_use = await model_checks.versions_in_use(session, model, request.labels)
-    refusal = await model_checks.missing_build(session, model, in_use)
+    refusal = await model_checks.missing_build(session, model, request.labels, in_use)
     compared = await model_scores.comparisons(session, model, in_use)
     return _Checks(await model_scores.evaluate(session, model, compared), refusal, compared)
 

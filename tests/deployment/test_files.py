@@ -51,7 +51,9 @@ def test_the_trainer_is_off_by_default_and_can_have_a_gpu_and_no_keys(tmp_path, 
         "resources: {limits: {nvidia.com/gpu: 1}}, pod: {runtimeClassName: nvidia}}"
     )
     result = render(tmp_path, "--values", tmp_path / "trainer.yaml")
-    found = {(each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(result.stdout) if each}
+    found = {
+        (each["kind"], each["metadata"]["name"]): each for each in YAML(typ="safe").load_all(result.stdout) if each
+    }
     pod = found["Deployment", "maskwire-trainer"]["spec"]["template"]["spec"]
     [container] = pod["containers"]
     assert (container["image"], container["command"][1:]) == ("trainer:1", ["server", "trainer"])
@@ -146,4 +148,4 @@ def test_compose_needs_a_password_publishes_only_on_loopback_and_keeps_keys_apar
     assert published == {("127.0.0.1", 8470), ("127.0.0.1", 8883)}
     mounts = {name: {volume["source"] for volume in each.get("volumes", ())} for name, each in services.items()}
     assert [name for name in mounts if "root" in mounts[name]] == ["setup"]
-    assert mounts["api"] == mounts["worker"] == set() and all(each["read_only"] for each in services.values())
+    assert mounts["api"] == mounts["worker"] == {"models"} and all(each["read_only"] for each in services.values())

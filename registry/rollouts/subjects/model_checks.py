@@ -35,7 +35,9 @@ async def versions_in_use(session: AsyncSession, model: StoredModel, labels: Lab
     return found
 
 
-async def missing_build(session: AsyncSession, model: StoredModel, in_use: Counter[VersionInUse]) -> str | None:
+async def missing_build(
+    session: AsyncSession, model: StoredModel, labels: LabelSelector, in_use: Counter[VersionInUse]
+) -> str | None:
     """Says which version could not run on the model. A device would download it, and then never swap."""
     if model.vocabulary is None:
         return None
@@ -47,9 +49,20 @@ async def missing_build(session: AsyncSession, model: StoredModel, in_use: Count
     # A team's devices may also run schemas of no team. A build that succeeded comes last, and so wins.
     with acting_for(None):
         rows = await session.execute(query.order_by(Build.sha256.is_not(None), Build.id))
+        live = select(Schema.name, Version.version).join(Version).where(Version.deleted_at.is_(None))
+        published = set(map(tuple, await session.execute(live.where(Schema.name.in_({each.name for each in in_use})))))
     errors = {(name, version): error for name, version, error in rows}
     needed = {(each.name, each.version) for each in in_use if each.name and each.version}
-    lacking = sorted(each for each in needed if errors.get(each, "") is not None)
+    # A device keeps a deleted version as it is, which it can do only with the same tokens.
+    kept = select(Deployment.name, Deployment.version).join(Device).distinct()
+    kept = kept.where(Device.vocabulary != model.vocabulary, selectors.condition(labels))
+    if needed - published and (gone := (needed - published) & set(map(tuple, await session.execute(kept)))):
+        return (
+            f"{model.name} cannot be rolled out, because its devices run {' '.join(min(gone))}, which the registry no "
+            "longer has and so cannot build for another tokenizer: publish that schema again and roll it out, or leave "
+            "these devices out with --label"
+        )
+    lacking = sorted(each for each in needed & published if errors.get(each, "") is not None)
     if not lacking:
         return None
     first = next((each for each in lacking if each in errors), lacking[0])

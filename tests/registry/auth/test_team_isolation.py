@@ -22,10 +22,13 @@ from registry.db.tables.base import Base
 from registry.db.tables.fleet import Device
 from registry.db.tables.schemas import Version
 from registry.db.tables.training import TrainingJob
+from registry.models.storage import FolderStorage
 from registry.uplink import results
+from tests.support.fleet.delivery import add_model
 from tests.support.fleet.model_worker import order, order_cases
 from tests.support.fleet.teams import Team
 from tests.support.fleet.visitor import Visitor
+from tests.support.tiny_models import write_tiny_model
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("location", ["postgresql"], indirect=True)]
 
@@ -42,6 +45,8 @@ def populate(team):
     """Gives a team one of everything. Returns the values that name those things in paths, queries and bodies."""
     rig, client, name = team.rig, team.client, f"{team.name}.orders"
     private = {"x-maskwire": {"privacy": {"upload": True}}, "title": f"{team.name} secret"}
+    path = write_tiny_model(rig.folder / f"{team.name}.gguf", "llama" if team.name == "alpha" else "mamba")
+    model = add_model(rig, f"{team.name}.model", path, client).model
     device, spare = team.add_device(site=f"{team.name}-site"), team.add_device()
     team.deploy(name, order() | private)
     job = team.publish(name, order("careless") | private)
@@ -64,6 +69,8 @@ def populate(team):
 
     return {
         "name": name,
+        "model": model.name,
+        "model_sha256": model.sha256,
         "device": device.id,
         "rollout": rollout.id,
         "job_id": job.id,
@@ -80,7 +87,10 @@ def populate(team):
 
 def nothing_like(values):
     numbers = {key: value + 7000 for key, value in values.items() if isinstance(value, int)}
-    return values | numbers | {"name": "ghost.orders", "device": "f" * 32, "sha256": "e" * 64, "token": "ghost-1"}
+    models = {"model": "ghost.model", "model_sha256": "d" * 64}
+    return (
+        values | numbers | models | {"name": "ghost.orders", "device": "f" * 32, "sha256": "e" * 64, "token": "ghost-1"}
+    )
 
 
 class Prober:
@@ -110,9 +120,14 @@ class Prober:
         return answers
 
     def _send(self, method, template, handler, values, query):
-        name = values["token" if re.search("token|enrolment", template) else "name"]
+        name = values[
+            "token" if re.search("token|enrolment", template) else "model" if "/models/" in template else "name"
+        ]
         given = values | {"name": name, "subject": name, "rollout_id": values["rollout"], "rest": "nowhere"}
         given["version"] = "1" if template.startswith("/confluent") else "1.0.0"
+        if "/model" in template:
+            given["sha256"] = values["model_sha256"]
+            query = query | {"sha256": given["sha256"]}
         path = template.format_map(given)
         if template == "/v1/results":
             query = query | {"through": 2**40}
@@ -160,7 +175,14 @@ def all_rows(rig):
 
 def masked(answers, values):
     """Replaces what a request itself sent, because an error may repeat it."""
-    sent = [values["name"], values["token"], values["device"], values["sha256"]]
+    sent = [
+        values["name"],
+        values["token"],
+        values["device"],
+        values["sha256"],
+        values["model"],
+        values["model_sha256"],
+    ]
     numbers = [rf"(?:job|rollout|id) {value}\b" for value in values.values() if isinstance(value, int)]
     pattern = "|".join([*map(re.escape, sent), *numbers])
     return {route: (status, re.sub(pattern, "SENT", text)) for route, (status, text) in answers.items()}
@@ -172,7 +194,9 @@ def assert_same(answers, expected):
 
 
 def test_no_route_or_page_changes_or_reveals_another_teams_data(rig, small_gguf, monkeypatch):
+    rig.application.state.model_storage = FolderStorage(rig.folder / "storage")
     rig.add_vocabulary(small_gguf)
+    add_model(rig, "shared", write_tiny_model(rig.folder / "shared.gguf", "lfm2"))  # all teams see its vocabulary
     beta = Team(rig, "beta", small_gguf)
     betas = populate(beta)
     monkeypatch.setattr(rig.gateway.controller, "tick", AsyncMock())  # or else the rollout's charts would grow
@@ -201,7 +225,7 @@ def test_no_route_or_page_changes_or_reveals_another_teams_data(rig, small_gguf,
             owner = Prober(alpha, owners_browser)
             seen = owner.sweep(alphas, **view)
             # Now every route, with the other team's ids beneath the intruder's own schema.
-            mixed = alphas | {"name": betas["name"]}
+            mixed = alphas | {"name": betas["name"], "model": betas["model"]}
             for route, (_, text) in masked(intruder.sweep(mixed, skip={"POST /v1/starters"}), mixed).items():
                 assert "alpha" not in text, route
             rig.settle()

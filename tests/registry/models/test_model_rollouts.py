@@ -15,6 +15,7 @@ from maskwire.tokenizers.gguf import read_gguf
 from registry.db.tables.base import now
 from registry.db.tables.fleet import Build, Presence, StoredVocabulary
 from registry.db.tables.rollouts import RolloutStage
+from registry.db.tables.schemas import Version
 from tests.support.fleet.delivery import ERROR, add_model, client_of, deliver, running
 from tests.support.tickets import ticket
 
@@ -137,6 +138,10 @@ def test_a_rollout_is_refused_while_a_schema_of_its_audience_has_no_build(rig, f
     with pytest.raises(RegistryError, match=r"run ticket 1\.0\.0, which failed to build for it: no token spells 票"):
         rig.client.roll_out("llama", RolloutRequest("llama", True, reason="no reason overrides it"))
     assert rig.client.roll_out("llama", RolloutRequest("llama", True, {"site": ["oslo"]})).warnings
+    # A restore can leave devices with a version that the registry lacks.
+    rig.write(lambda session: session.execute(update(Version).values(deleted_at=now())))
+    with pytest.raises(RegistryError, match=r"ticket 1\.0\.0, which the registry no longer has"):
+        rig.client.roll_out_to_all("llama", "llama")
 
 
 @slow_on_sqlite
