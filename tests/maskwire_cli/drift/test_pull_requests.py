@@ -134,9 +134,13 @@ def test_drift_opens_one_pull_request_and_a_second_run_opens_none(rig, tmp_path,
         assert propose()["action"] == "none" and forge.pulls == [pull]
 
 
-def test_the_pull_request_has_the_score_and_finds_its_forge_in_ci(rig, tmp_path, monkeypatch):
+def test_the_pull_request_has_the_score_and_works_in_a_shallow_clone_in_ci(rig, tmp_path, monkeypatch):
     schema = order(name={"type": "string", "maxLength": 9})
     bare, _ = push_clone(tmp_path, monkeypatch, {"模式/order.json": json.dumps(schema, indent=1)})
+    git(tmp_path / "clone", "commit", "--allow-empty", "-m", "More")
+    git(tmp_path / "clone", "push", "origin", "trunk")
+    git(tmp_path, "clone", "--depth=1", bare.as_uri(), "shallow")
+    monkeypatch.chdir(tmp_path / "shallow" / "模式")
     rig.deploy("order", schema)
     rig.client.add_cases("order", order_cases())
     report(rig, "order", {"/name": {"seen": 100, "at_cap": 40}})
