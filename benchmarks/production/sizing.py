@@ -16,6 +16,7 @@ WATCH_SECONDS = 30
 HEADROOM = 2
 SLOW_HEARTBEAT_SECONDS = 600
 _DEVICE_TABLES = ["devices", "presence", "deployments", "admissions", "certificates"]
+_DEVICE_TABLES += ["later_usage", "device_usage", "rollout_records"]
 
 
 def measure(folder: Path, model: Path, devices: int) -> list[Table]:
