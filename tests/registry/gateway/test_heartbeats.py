@@ -1,5 +1,8 @@
 """A heartbeat that changes nothing writes only the device's presence."""
 
+import asyncio
+from unittest import mock
+
 import pytest
 from msgspec.structs import replace
 from sqlalchemy import select, text, update
@@ -8,11 +11,13 @@ from device_agent.store.spool import Spool
 from maskwire.protocol.definitions import Channel, topic
 from maskwire.protocol.messages import Report
 from maskwire.protocol.signing import Envelope
+from maskwire.protocol.transport import BrokerSettings
 from registry.db.tables.base import now
 from registry.db.tables.fleet import Device, LaterUsage, Presence
 from registry.db.tables.usage import DeviceUsage
 from registry.fleet import batches
-from registry.gateway.handlers import Gateway
+from registry.gateway import service
+from registry.gateway.handlers import BATCH_DEVICES, Gateway
 from registry.gateway.reports import OVERTAKEN_WITHIN
 from tests.support.tickets import ticket
 
@@ -127,3 +132,27 @@ def test_new_counters_are_counted_once_and_leave_the_stored_report_alone(rig, de
     assert counted() == {7} and rig.count(LaterUsage) == 0
     generate(8)
     assert counted() == {15}
+
+
+def test_heartbeats_are_gathered_only_while_no_answer_is_expected(monkeypatch):
+    async def handled(*messages):
+        gateway.receive.reset_mock()
+        for channel in messages:
+            running._inbox.put(topic("0" * 32, channel), b"")
+        await running._take_turn()
+        return sum(len(call.args[0]) for call in gateway.receive.call_args_list)
+
+    async def turns():
+        nonlocal running
+        running = service.GatewayService(gateway, BrokerSettings("mqtt://127.0.0.1"), lambda: None)
+        assert [await handled(Channel.REPORT) for _ in range(3)] == [1, 0, 0]
+        assert await handled(Channel.FETCH) == 3
+        assert await handled(*[Channel.REPORT] * BATCH_DEVICES) == BATCH_DEVICES
+        running._connection.queue.counts["sent"] += 1
+        assert await handled(Channel.REPORT) == 1
+
+    gateway, running = mock.AsyncMock(group="g", database=mock.Mock(url=None)), None
+    gateway.plan_stale.return_value, gateway.sign_due.return_value = None, False
+    monkeypatch.setattr(service.metrics.BROKER, "connection", None)
+    monkeypatch.setattr(service, "QUIET_GATHER_SECONDS", 3600)
+    asyncio.run(turns())
