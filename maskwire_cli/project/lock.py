@@ -55,7 +55,7 @@ class ProjectLock:
     def base(self, entry: ProjectEntry) -> str | None:
         """Returns the version that the author's next change starts from."""
         locked = self.schemas.get(entry.name)
-        known = [entry.base, locked and (locked.base or locked.version)]
+        known = [entry.base, (locked.base or locked.version) if locked else None]
         return max(filter(None, known), key=semver.Version.parse, default=None)
 
     def stated(self, entry: ProjectEntry, published: list[str]) -> str | None:

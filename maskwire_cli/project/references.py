@@ -85,7 +85,7 @@ def project_version(
     if base := lock.base(entry):
         locked, number = lock.schemas.get(pin.name), semver.Version.parse(base)
         following = (str(number.next_version(step)) for step in ("patch", "minor", "major"))
-        possible = {entry.version, locked and locked.version, *following}
+        possible = {entry.version, locked.version if locked else None, *following}
     if pin.version not in possible:
         return None
     try:

@@ -1,0 +1,162 @@
+"""Positions, completions and quick fixes, on texts as authors type them."""
+
+import json
+import random
+from pathlib import Path
+
+import pytest
+from lsprotocol import types
+from lsprotocol.converters import get_converter
+from pygls.workspace import PositionCodec
+
+from compiler_worker.sources.reading import parse_file
+from maskwire.jsontools.pointers import leaves
+from maskwire_cli.lsp.analysis import SchemaRequest, analyse
+from maskwire_cli.lsp.completion import completions
+from maskwire_cli.lsp.diagnostics import node_of
+from maskwire_cli.lsp.fixes import quick_fixes, state_version
+from maskwire_cli.lsp.text import EditorText
+from maskwire_cli.project.file import Project, ProjectEntry
+from maskwire_cli.project.lock import ProjectLock
+from tests.support.editor import edited, offset, position
+
+CONVERTER = get_converter()
+
+
+def editor_text(source):
+    path = Path("/nowhere/a.json" if source.lstrip("\ufeff").startswith("{") else "/nowhere/a.yaml")
+    return EditorText(path, source, PositionCodec().client_num_units)
+
+
+def changed(text, changes):
+    return edited(
+        text.text, [{"range": CONVERTER.unstructure(text.range(span)), "newText": new} for span, new in changes]
+    )
+
+
+def test_every_value_is_found_at_its_place_and_every_prefix_can_be_read():
+    draw = random.Random(1)
+
+    def word():
+        return "".join(draw.choices('a/~"\\ 中🎫\u2028\x85{#', k=3))
+
+    def value(depth):
+        members = {word(): value(depth - 1) for _ in range(3)} if depth else word()
+        return list(members.values()) if depth and draw.random() < 0.3 else members
+
+    for _ in range(10):
+        document = {"top": value(2)}
+        source = json.dumps(document, ensure_ascii=False, indent=draw.choice([None, 2]))
+        source = draw.choice(["", "\ufeff"]) + source.replace("\n", draw.choice(["\n", "\r\n", " // 注 {\n"]))
+        text = editor_text(source)
+        for pointer, leaf in leaves(document):
+            place = CONVERTER.unstructure(text.range(text.outline.nodes[pointer].value))
+            assert json.loads(source[offset(source, place["start"]) : offset(source, place["end"])]) == leaf
+            assert text.outline.at(text.offset(types.Position(**place["start"]))).pointer == pointer
+        for end in draw.sample(range(2, len(source)), 5):
+            assert "" in editor_text(source[:end]).outline.nodes
+
+
+@pytest.mark.parametrize(
+    ("source", "is_schema"),
+    [
+        ('{"type": "object", "properties": {"a": {"type": "str', True),
+        ('{"properties": {"a": {"type": "string"}}}', True),
+        ('{"$schema": "http://json-schema.org/draft-07/schema#", "ti', True),
+        ('{"type": "function", "function": {"name": "a", "parameters": {"type": "object"}}}', True),
+        ("type: string\nmaxLength: [", True),
+        ('{"$schema": "https://json.schemastore.org/tsconfig", "type": "object"}', False),
+        ('{"type": "Feature", "properties": {"type": "string"}}', False),
+        ('{"type": "string", "value": "a"}', False),
+        ('{"properties": {"name": {"type": "keyword"}}}', False),
+        ('{"title": "a", "items": [1, 2]}', False),
+        ("openapi: 3.1.0\ncomponents: {schemas: {A: {type: object}}}", False),
+        ("- type: object", False),
+        ("{" + '"a": {' * 5000, False),
+        ("", False),
+    ],
+    ids=lambda each: str(each)[:30],
+)
+def test_what_looks_like_a_schema(source, is_schema):
+    assert editor_text(source).outline.looks_like_a_schema() == is_schema
+
+
+@pytest.mark.parametrize(
+    ("source", "label", "result"),
+    [
+        ('{"title": "🎫工单", "x-m|', "x-maskwire", '{"title": "🎫工单", "x-maskwire": '),
+        ('{"x-maskwire": {"|"}}', "whitespace", '{"x-maskwire": {"whitespace": }}'),
+        ('{"x-maskwire": {"white|space": 1}}', "key_order", '{"x-maskwire": {"key_order": 1}}'),
+        ('{"x-maskwire": {"audit": true\n |}}', "defer", '{"x-maskwire": {"audit": true\n "defer": }}'),
+        ('{"x-maskwire": {"recovery": {"review": "r|"', "relaxed", '{"x-maskwire": {"recovery": {"review": "relaxed"'),
+        ('{"x-maskwire": {"defer": ["not", |', "pattern", '{"x-maskwire": {"defer": ["not", "pattern"'),
+        (
+            "x-maskwire:\n  privacy:\n    up|\ntype: object",
+            "upload",
+            "x-maskwire:\n  privacy:\n    upload: \ntype: object",
+        ),
+        ("items:\n  x-maskwire: {source: c|}", "copied", "items:\n  x-maskwire: {source: copied}"),
+        ("x-maskwire:\n  audit: |", "true", "x-maskwire:\n  audit: true"),
+        (
+            "x-maskwire: {privacy: {private: [|]}}\nproperties: {人: {items: {}}}",
+            "/人/*",
+            'x-maskwire: {privacy: {private: ["/人/*"]}}\nproperties: {人: {items: {}}}',
+        ),
+        ('{"items": {"x-maskwire": {"|', "whitespace", None),
+        ('{"properties": {"|', "x-maskwire", None),
+        ('{"description": "x-m|"}', "x-maskwire", None),
+    ],
+)
+def test_completions(source, label, result):
+    text = editor_text(source.replace("|", ""))
+    items = CONVERTER.unstructure(completions(text, types.Position(**position(source, "|"))))
+    found = [edited(text.text, [each["textEdit"]]) for each in items if each["label"].strip('"') == label]
+    assert found == ([result] if result else [])
+
+
+@pytest.mark.parametrize(
+    ("source", "result"),
+    [
+        ('{"title": "🎫", "enum": ["a"], "maxLenght": 3}', '{"title": "🎫", "enum": ["a"], "maxLength": 3}'),
+        ("type: integer\nminimum: 9\nmaximum: 1.5\n", "type: integer\nminimum: 1.5\nmaximum: 9\n"),
+        ('{\n  "type": "string" // 名\n}', '{\n  "type": "string",\n  "maxLength": 200 // 名\n}'),
+        (
+            "type: array\nitems:\n  type: string  # 名\n",
+            "type: array\nitems:\n  type: string  # 名\n  maxLength: 200\n",
+        ),
+        ("type: string\ndescription: |\n  {名}", "type: string\nmaxLength: 200\ndescription: |\n  {名}"),
+        ('{"type": "object", "required": []}', '{"type": "object", "required": [], "additionalProperties": false}'),
+        ('{"const": 1, "x-maskwire": {"key_ordr": "any"}}', '{"const": 1, "x-maskwire": {"key_order": "any"}}'),
+        ("const: 1\nx-maskwire: {key_order: declard}", "const: 1\nx-maskwire: {key_order: declared}"),
+        (
+            '{"$ref": "#/$defs/nam", "$defs": {"name": {"const": 1}}}',
+            '{"$ref": "#/$defs/name", "$defs": {"name": {"const": 1}}}',
+        ),
+        (r'{"const": "中", "pattern": "^\\w*"}', r'{"const": "中", "pattern": "^[\\p{L}\\p{N}_]*"}'),
+        (r'{"pattern": "(a)\\1"}', r'{"pattern": "(a)\\1", "x-maskwire": {"defer": ["pattern"]}}'),
+        (
+            "pattern: (a)\\1\nx-maskwire:\n  defer:\n    - not\n",
+            "pattern: (a)\\1\nx-maskwire:\n  defer:\n    - not\n    - pattern\n",
+        ),
+        ("pattern: (a)\\1\nx-maskwire: {}", 'pattern: (a)\\1\nx-maskwire: {defer: ["pattern"]}'),
+        ("required: [nmae]\nproperties: {name: {const: 1}}", "required: [name]\nproperties: {name: {const: 1}}"),
+    ],
+)
+def test_a_quick_fix_mends_its_problem(source, result):
+    def problems(text):
+        project, lock = Project(text.path, {}), ProjectLock(text.path, {}, {})
+        return analyse(SchemaRequest(ProjectEntry("a", str(text.path)), project, lock, {text.path: text.text})).problems
+
+    text = editor_text(source)
+    problem = problems(text)[0]
+    _, changes = next(quick_fixes(problem, node_of(problem, text), text))
+    assert changed(text, changes) == result
+    assert parse_file(text.path, None, {text.path: result}).value
+    assert problem not in problems(editor_text(result))
+
+
+def test_stating_a_version_touches_only_that_schema():
+    text = editor_text('[schemas.a]\nfile = "a"\n[schemas."b.c"]\nversion = "2.0.0"  # 旧\n')
+    assert changed(text, [state_version("a", "2.0.0", text)]).startswith('[schemas.a]\nversion = "2.0.0"\nfile')
+    assert changed(text, [state_version("b.c", "3.0.0", text)]) == text.text.replace("2.0.0", "3.0.0")
+    assert state_version("b", "2.0.0", text) is None
