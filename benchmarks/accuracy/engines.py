@@ -74,7 +74,9 @@ def open_adapter(run: AccuracyRun, paths: EnginePaths) -> Iterator[Answering]:
         started, report = process_time(), {}
         if not file.exists():
             places = {"base": fetch_base(paths.base, progress), "model": paths.model, "work_dir": file.with_suffix("")}
-            report = train_adapter(run.suite.schema, run.examples, base_name=paths.base, output=file, threads=1, **places)
+            report = train_adapter(
+                run.suite.schema, run.examples, base_name=paths.base, output=file, threads=1, **places
+            )
         result = model.generate(grammar, case.text, adapter=file, reference_time=case.reference_time)
         return {"cpu": process_time() - started, "fields": result.as_dict()["fields"], **report}
 

@@ -11,7 +11,7 @@ from device_agent.fields.adapters import learned_of
 from device_agent.fields.asking import FindCall, FoundFields, Progress, SchemaReader
 from device_agent.fields.decisions import FieldDecider
 from device_agent.fields.joint import SharedSpans, score, weigh
-from device_agent.fields.learning.calibration import LOWEST_THRESHOLD
+from device_agent.fields.learning.calibration import LOWEST_THRESHOLD, threshold_for
 from device_agent.fields.learning.learned import Learned
 from device_agent.fields.learning.tagger import mean_tags
 from device_agent.fields.learning.word_features import word_states
@@ -28,7 +28,7 @@ MAX_TEXT = 1_000_000  # characters
 
 # `python -m benchmarks.accuracy.fit` writes this file.
 BUILT_IN = json.loads(Path(__file__).with_name("weights.json").read_bytes())
-_REVISION = 2  # raise it when a change to the code makes cached files wrong
+_REVISION = 3  # raise it when a change to the code makes cached files wrong
 
 
 class FieldFinder:
@@ -54,7 +54,7 @@ class FieldFinder:
         self._learned = learned_of(adapter) if adapter else None
         summary = self._learned.summary if self._learned else None
         self._reader = SchemaReader(model, tree, vocabulary, instructions, summary or examples)
-        key = json.dumps([_REVISION, BUILT_IN, model.key, model.engine.context, schema_text, instructions, precision])
+        key = json.dumps([_REVISION, BUILT_IN, model.key, model.engine.context, schema_text, instructions])
         digest = hashlib.sha256(key.encode() + dump_examples(examples)).hexdigest()
         self._cache_file = cache_dir / f"{digest}.npz" if cache_dir else None
 
@@ -106,7 +106,7 @@ class FieldFinder:
         if len(self._reader.examples.aligned) < MIN_TO_TRAIN:
             return Learned(BUILT_IN["weights"])
         if not (learned := Learned.load(self._cache_file) if self._cache_file else None):
-            learned = learn(self._reader, BUILT_IN["weights"], self._precision, call)
+            learned = learn(self._reader, BUILT_IN["weights"], call)
             if self._cache_file:
                 learned.save(self._cache_file)
         return learned
@@ -114,5 +114,6 @@ class FieldFinder:
 
 def decider_for(learned: Learned, shared: SharedSpans, precision: float) -> FieldDecider:
     """Returns the decider with the fitted threshold, or else with the built-in one, which is for a precision of 95%."""
-    cautious = max(LOWEST_THRESHOLD, 1 - (1 - BUILT_IN["threshold"]) * (1 - precision) / 0.05)
-    return FieldDecider(learned.threshold or cautious, shared, exact_spans=learned.threshold is not None)
+    if learned.guesses:
+        return FieldDecider(threshold_for(learned.guesses, precision), shared, exact_spans=True)
+    return FieldDecider(max(LOWEST_THRESHOLD, 1 - (1 - BUILT_IN["threshold"]) * (1 - precision) / 0.05), shared)

@@ -14,15 +14,15 @@ MIN_TO_TRAIN = 4  # examples; fewer are only shown to the model
 MAX_HELD_OUT, MAX_HELD_OUT_ASKED = 300, 40  # examples that calibrate, and those of them that need the model
 
 
-def learn(reader: SchemaReader, weights: dict[str, float], precision: float, call: FindCall) -> Learned:
-    """Returns the tagger, with the built-in `weights` and threshold refitted if there are enough examples."""
+def learn(reader: SchemaReader, weights: dict[str, float], call: FindCall) -> Learned:
+    """Returns the tagger, with the built-in `weights` calibrated if there are enough examples."""
     total, (tagger, held_out) = len(reader.examples.aligned), train(reader, call)
-    learned, labelled = Learned(weights, None, tagger), []
+    learned, labelled = Learned(weights, (), tagger), []
     if reader.trusts_tagger:
         for reading, example in read_held_out(reader, held_out, weights, call):
             labelled.append((reading, example.document))
             call.progress("learning", total // 5 + len(labelled) * 4 // 5, total)
-        learned = Learned(*calibrate(labelled, weights, reader.examples.shared, precision), tagger)
+        learned = Learned(*calibrate(labelled, weights, reader.examples.shared), tagger)
     call.progress("learning", total, total)
     return learned
 

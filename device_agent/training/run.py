@@ -33,6 +33,7 @@ from device_agent.fields.slots import Reading, Tags, slots_of
 from device_agent.generation.model import Model
 from device_agent.training.adapter_writer import adapter_bytes
 from device_agent.training.augmentation import TuningText, pieces
+from device_agent.training.remarks import REMARKS
 from maskwire import Vocabulary
 from maskwire.adapter_file import AdapterInfo, adapter_fields, read_adapter_info
 from maskwire.errors import MissingExtraError
@@ -146,9 +147,9 @@ class _Training:
         tuned, _ = self._tune(plain, known.aligned, (), math.ceil(rounds), len(folds), 2)
 
         labelled = list(self._read_held_out(reader, tagged))
-        learned = Learned(BUILT_IN["weights"], None, plain, tuned)
+        learned = Learned(BUILT_IN["weights"], (), plain, tuned)
         if len(labelled) >= MIN_TO_TRUST:
-            learned = Learned(*calibrate(labelled, learned.weights, known.shared, settings.precision), plain, tuned)
+            learned = Learned(*calibrate(labelled, learned.weights, known.shared), plain, tuned)
         for reading, _ in labelled:
             weigh(list(slots_of(reading)), learned.weights, known.shared)
         decider = decider_for(learned, known.shared, settings.precision)
@@ -219,6 +220,7 @@ class _Training:
         if not (passages := [each for each in passages if each.words]):
             return None, None
         clean = [(each.passage, self._states[id(each)]) for each in examples[-semantic_guard.MAX_TEXTS :]]
+        clean += [(each, word_states(self.model.parts, each)) for each in map(Passage, REMARKS)]
         harmful = [(each, word_states(self.model.parts, each)) for each in passages]
         clean_vectors, harmful_vectors = (
             [semantic_guard.sentence_vectors(text, plain.scale.vectors(text, states)) for text, states in texts]

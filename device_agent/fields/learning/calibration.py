@@ -51,9 +51,9 @@ def _fits(slot: Slot, value: Any, label: Any) -> bool:
 
 
 def calibrate(
-    labelled: Labelled, prior: Mapping[str, float], shared: SharedSpans, precision: float
-) -> tuple[dict[str, float], float | None]:
-    """Returns the weights and the threshold. The threshold is None if the examples have too few values to fit it."""
+    labelled: Labelled, prior: Mapping[str, float], shared: SharedSpans
+) -> tuple[dict[str, float], list[tuple[float, bool]]]:
+    """Returns the weights, and for `threshold_for` each value's confidence and outcome, unless there are too few."""
     documents = [list(slots_of(reading)) for reading, _ in labelled]
     right = dict(pair for reading, label in labelled for pair in right_candidates(reading, label))
     weights = fit_weights(documents, right, prior, STIFFNESS, shared)
@@ -64,7 +64,7 @@ def calibrate(
             if result.value is not None and not result.review:
                 node = reading.node.at(pointer)
                 guesses.append((result.confidence, _fits(Slot(node), result.value, value_at(label, pointer))))
-    return weights, threshold_for(guesses, precision) if len(guesses) >= MIN_VALUES else None
+    return weights, guesses if len(guesses) >= MIN_VALUES else []
 
 
 def threshold_for(guesses: Sequence[tuple[float, bool]], precision: float) -> float:

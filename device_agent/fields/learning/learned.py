@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,13 +37,14 @@ _DAMAGED = (
 
 @dataclass(frozen=True)
 class Learned:
-    """Without examples, this holds the built-in weights and no tagger. `threshold` is None if it was not fitted.
+    """Without examples, this holds the built-in weights and no tagger.
 
-    Only an adapter has the rest. `tuned` is the tagger for the states that its LoRA gives.
+    `guesses` has the confidence of each held-out value, and whether it was right. It gives the threshold for any
+    precision. Only an adapter has the rest. `tuned` is the tagger for the states that its LoRA gives.
     """
 
     weights: dict[str, float] = field(default_factory=dict)
-    threshold: float | None = None
+    guesses: Sequence[tuple[float, bool]] = ()
     tagger: Tagger | None = None
     tuned: Tagger | None = None
     summary: ExampleSummary | None = None
@@ -52,16 +53,14 @@ class Learned:
     def to_bytes(self) -> bytes:
         """Returns an .npz file. Its first array is JSON that says what the others are."""
         taggers, file = list(filter(None, [self.tagger, self.tuned])), io.BytesIO()
-        header: dict[str, Any] = {"weights": self.weights, "threshold": self.threshold, "taggers": []}
-        arrays = [self.guard.weights] if self.guard else []
+        header: dict[str, Any] = {"weights": self.weights, "guesses": self.guesses, "taggers": []}
+        header["has_guard"], arrays = bool(self.guard), [self.guard.weights] if self.guard else []
         for each in taggers:
             options = [(head.path, head.options) for head in each.option_heads]
             header["taggers"].append([[head.paths for head in each.span_heads], options])
             arrays += [each.scale.mean, each.scale.spread, each.centre]
             arrays += [array for head in each.span_heads for array in (head.weights, head.transitions)]
             arrays += [head.weights for head in each.option_heads]
-        if self.guard:
-            header["guard"] = self.guard.threshold
         if self.summary:
             size, counts, shared, shown = self.summary
             header["summary"] = [size, list(counts.items()), list(map(list, shared)), dump_examples(shown).decode()]
@@ -75,13 +74,13 @@ class Learned:
             with np.load(io.BytesIO(data)) as stored:
                 arrays = iter([stored[name] for name in stored.files])
             header, summary = json.loads(str(next(arrays))), None
-            guard = SemanticGuard(next(arrays), header["guard"]) if "guard" in header else None
+            guard = SemanticGuard(next(arrays)) if header["has_guard"] else None
             plain, tuned, *_ = [*[_tagger(arrays, *each) for each in header["taggers"]], None]
             if "summary" in header:
                 size, counts, shared, shown = header["summary"]
                 pairs = [frozenset(map(tuple, pair)) for pair in shared]
                 summary = ExampleSummary(size, {tuple(path): n for path, n in counts}, pairs, parse_examples(shown))
-            return cls(header["weights"], header["threshold"], plain, tuned, summary, guard)
+            return cls(header["weights"], list(map(tuple, header["guesses"])), plain, tuned, summary, guard)
         except _DAMAGED:
             return None
 

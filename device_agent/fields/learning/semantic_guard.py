@@ -27,14 +27,13 @@ _SENTENCE = re.compile(r"(?s).+?(?:[。！？；\n]|[.!?;]\s|\Z)")
 
 @dataclass(frozen=True)
 class SemanticGuard:
-    """A trained guard. It fires if any sentence scores above the threshold."""
+    """A trained guard. It fires if any sentence scores above zero."""
 
     weights: Matrix
-    threshold: float
 
     def fires(self, passage: Passage, words: Matrix) -> bool:
         """`words` has the vector of each word."""
-        return bool((sentence_vectors(passage, words) @ self.weights).max() > self.threshold)
+        return bool((sentence_vectors(passage, words) @ self.weights).max() > 0)
 
 
 def sentence_vectors(passage: Passage, words: Matrix) -> Matrix:
@@ -77,7 +76,7 @@ def train_guard(
         alarms += sum((each @ weights).max() > 0 for each in clean[fold::_FOLDS])
     report |= {"caught": float(caught / len(stopped)), "false_alarms": float(alarms / len(clean))}
     report["on"] = report["caught"] >= MIN_CAUGHT and report["false_alarms"] <= MAX_FALSE_ALARMS
-    return SemanticGuard(_fit(clean, stopped), 0.0) if report["on"] else None, report
+    return SemanticGuard(_fit(clean, stopped)) if report["on"] else None, report
 
 
 def _fit(clean: Sequence[Matrix], stopped: Sequence[Matrix]) -> Matrix:
