@@ -2,7 +2,7 @@
 
 Some examples are held out, a LoRA is tuned on the others, and the held-out ones are read with it on the quantised file.
 That stops the tuning, fits the confidence, and gives the score. Few examples are held out in turn, a third at a time.
-The LoRA is then tuned on all of them.
+The LoRA is then tuned on all of them: afresh if they are few, and otherwise for one more round.
 """
 
 import dataclasses
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 
 MIN_EXAMPLES = 8
 HELD_OUT = 60
-_FOLD_ROUNDS, _FINAL_ROUNDS, _FINAL_TEXTS = 3, 2, 500
+_ROUNDS = 3
 _SAME_MODEL = 0.6  # the least cosine between the base's states and the quantised file's
 _REVISION = 1  # raise it when a change to the code makes checkpoints wrong
 
@@ -135,16 +135,18 @@ class _Training:
 
         reader = SchemaReader(parts, tree, Vocabulary.from_gguf(self.model.path), settings.instructions, summary)
         folds = _folds([each for each in known.aligned if not each.model_labelled], known.size)
-        self._steps, tagged, best_rounds = len(folds) + 2, list[tuple[AlignedExample, Tags]](), []
+        self._steps, tagged, best_rounds = len(folds) + 1, list[tuple[AlignedExample, Tags]](), []
         for index, held in enumerate(folds):
             self.network.reset()
             kept = [each for each in known.aligned if all(each is not other for other in held)]
             own = self._plain_tagger(kept)
-            tuned, best_round = self._tune(own, kept, held, _FOLD_ROUNDS, index, 1)
+            tuned, best_round = self._tune(own, kept, held, _ROUNDS, index)
             tagged += self._tagged(held, own, tuned)
             best_rounds.append(best_round)
-        rounds = max(_FINAL_ROUNDS, _FINAL_TEXTS / max(known.size, 72)) * np.mean(best_rounds) / _FOLD_ROUNDS
-        tuned, _ = self._tune(plain, known.aligned, (), math.ceil(rounds), len(folds), 2)
+        if len(folds) > 1:  # to go on from a fold would make the adapter surer than those that were calibrated
+            self.network.reset()
+        rounds, last = (math.ceil(np.mean(best_rounds)), []) if len(folds) > 1 else (1, folds[0])
+        tuned, _ = self._tune(plain, [*known.aligned, *last], (), rounds, len(folds))
 
         labelled = list(self._read_held_out(reader, tagged))
         learned = Learned(BUILT_IN["weights"], (), plain, tuned)
@@ -180,16 +182,15 @@ class _Training:
         held: Sequence[AlignedExample],
         rounds: int,
         step: int,
-        size: int,
     ) -> tuple[Tagger, int]:
-        """Returns the tuned tagger, and its best round. This is `size` of the steps by which progress is counted."""
+        """Returns the tuned tagger, and its best round. `step` names the checkpoint, and counts progress."""
         from device_agent.training.tuning import Tuner
 
         def cut(whole: Sequence[AlignedExample]) -> list[TuningText]:
             return [piece for each in whole for piece in pieces(each, self.model.parts.count_tokens)]
 
         def report(done: float) -> None:
-            self.progress("tuning", int(100 * (step + size * done) / self._steps), 100)
+            self.progress("tuning", int(100 * (step + done) / self._steps), 100)
 
         tuner = Tuner(self.network, plain, report)
         best_round = tuner.tune(cut(examples), cut(held), rounds, self.folder / f"{step}.pt")

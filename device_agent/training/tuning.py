@@ -19,7 +19,7 @@ from device_agent.training.augmentation import SpanSwapper, TuningText
 from device_agent.training.network import LoraNetwork
 from maskwire.system.files import open_atomically
 
-MIN_ROUND = 72  # texts; a round shows each example once, or more often if there are fewer
+_FEW, _REPEATS = 160, 1.7  # a round shows each example once, or this often if that gives few texts
 _BATCH_WORDS, _BATCH_TEXTS = 400, 8
 _LORA_RATE, _HEAD_RATE, _WARM_UP = 1e-3, 3e-3, 0.05
 _DROPOUT = 0.3
@@ -84,7 +84,7 @@ class Tuner:
         self, texts: Sequence[TuningText], swapper: SpanSwapper, chance: random.Random
     ) -> list[list[TuningText]]:
         has_meanings = any(head.path not in swapper.spelled for head in self._plain.option_heads)
-        share, size = _COPIES_WITH_OPTIONS if has_meanings else _COPIES, max(MIN_ROUND, len(texts))
+        share, size = _COPIES_WITH_OPTIONS if has_meanings else _COPIES, _round_size(len(texts))
         drawn = [each for _ in range(math.ceil(size / len(texts))) for each in chance.sample(texts, len(texts))][:size]
         batches = list(_batches([swapper.swapped(each, chance) if chance.random() < share else each for each in drawn]))
         return chance.sample(batches, len(batches))
@@ -119,6 +119,10 @@ class Tuner:
     def _restore(self, values: Sequence[torch.Tensor]) -> None:
         for each, value in zip(self._parameters, values, strict=True):
             each.data.copy_(value)
+
+
+def _round_size(texts: int) -> int:
+    return max(texts, min(_FEW, round(_REPEATS * texts)))
 
 
 def _option_label(text: TuningText, head: OptionHead) -> int:

@@ -93,14 +93,14 @@ def test_an_interrupted_run_resumes_and_gives_the_same_weights(tiny, tmp_path):
     examples, seen = trips(8), []
 
     def interrupt(stage, done, _total):
-        if stage == "tuning" and done > 30:
+        if stage == "tuning" and done > 40:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         _train(tiny, tmp_path, examples, progress=interrupt)
     assert not (tmp_path / "trips.gguf").exists()
     resumed, _ = _train(tiny, tmp_path, examples, progress=lambda stage, done, _total: seen.append((stage, done)))
-    assert min(done for stage, done in seen if stage == "tuning") >= 20
+    assert min(done for stage, done in seen if stage == "tuning") >= 25
     assert not list((tmp_path / "work").iterdir())
     assert resumed[-20_000:-32] == _train(tiny, tmp_path, examples)[0][-20_000:-32]
 
