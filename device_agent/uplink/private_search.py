@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any
 
 from device_agent.conversion import string_forms
@@ -21,6 +22,8 @@ _EMAIL = re.compile(r"[a-z0-9._%+-]{1,64}\s?@\s?[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,
 _SIGNS = re.compile("[-./:]?")
 _PAUSE = re.compile(r"[\W_]{0,3}(?:(?:double|triple|dash|杠|转)[\W_]?)?")
 _CODE_WORD = re.compile(r"[a-z0-9]{1,64}|[零〇一幺二两三四五六七八九]{2,64}")
+_CODE_GAP = re.compile(r"[^\w，。；,;]{0,3}|_")
+_DIGIT = re.compile(r"(?i)[\d零〇一幺二两三四五六七八九]|\b(?:zero|oh|one|two|three|four|five|six|seven|eight|nine)\b")
 _LONG_CODE_NAME = re.compile(
     r"(?i)(?:(?:phone|mobile|(?<![a-z])tel|fax)[-_ ]?(?:number|no)?"
     r"|e[-_]?mail[-_ ]?(?:address)?|card[-_ ]?(?:number|no))s?$"
@@ -80,12 +83,18 @@ def long_codes(text: str, is_exempt: Callable[[TextSpan], bool] = lambda _: Fals
 def fitting_codes(text: str, nodes: Sequence[FieldNode]) -> Iterator[tuple[TextSpan, str, FieldNode]]:
     """Yields each span that fits the pattern of one of the fields in some spelling, with that spelling and field."""
     nodes, words = list(filter(_is_code, nodes)), [match.span() for match in _CODE_WORD.finditer(fold(text))]
+
+    @cache
+    def fitting(words: str) -> tuple[str, FieldNode] | None:
+        forms = ((form, node) for form in string_forms(words) for node in nodes)
+        return next(((form, node) for form, node in forms if node.fault(form) is None), None)
+
     for index, (start, _) in enumerate(words if nodes else ()):
         for count, (_, end) in enumerate(words[index : index + MAX_CODE_WORDS]):
-            if not count or (re.search("[0-9]", Spelling(text[start:end]).symbols) and end - start <= 64):
-                forms = ((form, node) for form in string_forms(text[start:end]) for node in nodes)
-                if found := next(((form, node) for form, node in forms if node.fault(form) is None), None):
-                    yield (start, end), *found
+            if count and not _CODE_GAP.fullmatch(text, words[index + count - 1][1], words[index + count][0]):
+                break
+            if (not count or _DIGIT.search(text, start, end)) and (found := fitting(text[start:end])):
+                yield (start, end), *found
 
 
 def _joined(groups: list[list[TextSpan]], text: str, gap: re.Pattern[str]) -> list[list[TextSpan]]:
