@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-# "dev,transformers,gpu" also tests the logits processor and the GPU kernel. PyTorch can be a download of several GB.
+# "dev,train,gpu" also tests training, the logits processor and the GPU kernel. PyTorch can be a download of several GB.
 TEST_EXTRAS ?= dev
 BIN := $(VENV)/bin
 PYTEST := $(if $(YEARS),$(BIN)/python -m tests.support.future $(YEARS)) $(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -44,7 +44,7 @@ wheels: $(VENV)/llama.cmake
 	PATH="$(abspath $(BIN)):$$PATH" scripts/wheels.sh dist $(DEVICE_PYTHON)
 
 constraints: $(VENV)/llama.cmake
-	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[bench,transformers,gpu]'
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[bench,train,gpu]'
 	{ echo '# The versions that make and CI install. "make clean constraints" renews them.'; \
 	  $(BIN)/pip list --format freeze --exclude maskwire --exclude pip --exclude setuptools | sed 's/+.*//'; } > constraints.txt
 

@@ -8,7 +8,12 @@ from benchmarks.accuracy.engines import ENGINES
 from benchmarks.accuracy.tables import OURS, PooledAnswers, Pools
 from maskwire.labels.measures import leaves, measure, same_value
 
-_STYLES = {OURS: ("#0072b2", "o"), "grammar": ("#d55e00", "s"), "release": ("#555555", "^")}
+_STYLES = {
+    OURS: ("#0072b2", "o"),
+    "adapter": ("#009e73", "D"),
+    "grammar": ("#d55e00", "s"),
+    "release": ("#555555", "^"),
+}
 
 
 def curve(pool: PooledAnswers) -> tuple[np.ndarray, np.ndarray]:
@@ -39,7 +44,7 @@ def write_plot(pools: Pools, model: str, path: Path) -> None:
     legend = {}
     for key, pool in pools.items():
         panel, (colour, marker), limit = panels[key.group], _STYLES[key.engine], key.example_limit
-        if key.engine == OURS:
+        if key.engine in (OURS, "adapter"):
             panel.plot(*curve(pool), color=colour, lw=2, ls="-" if limit else "--")
         overall = measure(pool.counts(pool.answers)).overall
         if overall.coverage and overall.unflagged_right:
