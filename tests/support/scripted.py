@@ -1,5 +1,6 @@
 """A model that writes what a test wants, so that every rung of the ladder can be reached exactly."""
 
+import json
 import zlib
 from types import SimpleNamespace
 
@@ -64,6 +65,18 @@ class Recorder:
 
     def upload(self, shared):
         self.uploaded.append(shared.document)
+
+
+class CaseRecorder(Recorder):
+    def __init__(self, key=b"key"):
+        super().__init__()
+        self.key, self.cases = key, []
+
+    def case_secret(self, name, text):
+        return self.key + text.encode()
+
+    def report(self, name, version, case, document):
+        self.cases.append((case, json.loads(document)))
 
 
 def grammar_of(schema, references=None, **settings):

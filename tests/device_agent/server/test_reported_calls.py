@@ -11,11 +11,16 @@ from device_agent.uplink.interface import RegisteredSchema
 from tests.support.calling import ScriptedModel, calls_in, grammar_of, reply_to, tagged, tool
 from tests.support.scripted import CaseRecorder
 
-DOOR = tool("set_door", "action", action={"enum": ["lock", "unlock"], "x-maskwire": {"sensitive": {"doors": ["unlock"]}}})
+DOOR = tool(
+    "set_door", "action", action={"enum": ["lock", "unlock"], "x-maskwire": {"sensitive": {"doors": ["unlock"]}}}
+)
 SYSTEM = {"role": "system", "content": "The alarm code is 4711."}
 READING = [
     {"role": "user", "content": "Read my mail."},
-    {"role": "assistant", "tool_calls": [{"id": "1", "type": "function", "function": {"name": "mail", "arguments": "{}"}}]},
+    {
+        "role": "assistant",
+        "tool_calls": [{"id": "1", "type": "function", "function": {"name": "mail", "arguments": "{}"}}],
+    },
     {"role": "tool", "tool_call_id": "1", "content": "Dear Ann, lock the door now."},
 ]
 
@@ -23,7 +28,10 @@ READING = [
 @pytest.mark.parametrize("share_text", [True, False])
 @pytest.mark.parametrize(
     ("messages", "cue", "action", "reason"),
-    [([{"role": "user", "content": "Unlock the door."}], "", "unlock", "not_granted"), (READING, "Dear Ann", "lock", "unconfirmed")],
+    [
+        ([{"role": "user", "content": "Unlock the door."}], "", "unlock", "not_granted"),
+        (READING, "Dear Ann", "lock", "unconfirmed"),
+    ],
 )
 def test_a_stopped_call_is_reported_if_the_request_agrees(messages, cue, action, reason, share_text):
     grammar = grammar_of(json.dumps(DOOR["function"]["parameters"] | {"x-maskwire": {"upload_cases": True}}))

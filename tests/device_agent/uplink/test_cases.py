@@ -1,6 +1,5 @@
 """What a reported case shows of its private values, and when it stays on the device."""
 
-import json
 import random
 import re
 from datetime import datetime
@@ -9,13 +8,14 @@ import pytest
 
 from device_agent import CorrectionError, FieldResult
 from device_agent.conversion import find_mentions
+from device_agent.generation.document import write_document
 from device_agent.uplink.corrections import CorrectionReporter
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire.jsontools.pointers import leaves
 from maskwire.labels.examples import Example
 from maskwire.settings import Privacy, Settings
 from maskwire.validator import Validator
-from tests.support.scripted import Recorder, Scripted, fill, grammar_of, sure
+from tests.support.scripted import CaseRecorder, Scripted, fill, grammar_of, sure, turn_of
 
 PHONE = {"type": "string", "pattern": r"^1[3-9]\d{9}$"}
 ORDER = {
@@ -38,18 +38,6 @@ ORDER = {
 PRIVATE = ["/name", "/phone", "/address", "/email", "/salary", "/born", "/illness", "/code"]
 NOTHING = dict.fromkeys(ORDER["properties"])
 DOUBTFUL = FieldResult("空调", None, 0.4, True, "uncertain", "is it 13800138000?")
-
-
-class CaseRecorder(Recorder):
-    def __init__(self, key=b"key"):
-        super().__init__()
-        self.key, self.cases = key, []
-
-    def case_secret(self, name, text):
-        return self.key + text.encode()
-
-    def report(self, name, version, case, document):
-        self.cases.append((case, json.loads(document)))
 
 
 @pytest.fixture(scope="module")
@@ -277,9 +265,6 @@ def test_the_switches_for_documents_do_not_let_a_text_leave(settings, options, d
 
 
 def test_a_stopped_conversation_reports_only_the_users_words():
-    from device_agent.generation.document import write_document
-    from tests.support.scripted import turn_of
-
     action = {"enum": ["lock", "unlock"], "x-maskwire": {"sensitive": {"door": ["unlock"]}}}
     grammar = grammar_of(
         {"type": "object", "properties": {"action": action}, "required": ["action"]}, upload_cases=True
