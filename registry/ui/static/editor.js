@@ -82,6 +82,7 @@ export class Editor {
   show(element) {
     const { start } = this.#ranges.get(element);
     this.ace.gotoLine(start.row + 1, start.column, false);
+    this.ace.centerSelection();
   }
 
   // What was removed is marked at the part that held it.
