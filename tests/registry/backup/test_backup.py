@@ -37,6 +37,7 @@ from tests.support.fleet.resumed import ResumedRig
 from tests.support.tickets import ticket
 
 pytestmark = pytest.mark.slow
+from tests.support.adapters import empty_adapter
 
 TABLES = Base.metadata.sorted_tables
 
@@ -114,7 +115,8 @@ def source(tmp_path_factory, small_gguf):
         rig.gateway = rig.call(Gateway.open(rig.database, rig.online_key, rig.chain, 60, issuing))
         rig.add_vocabulary(small_gguf)
         rig.device, revoked = rig.add_device(small_gguf), rig.add_device(small_gguf)
-        rig.finish(rig.client.publish("工单", ticket(), examples=[{"text": "你好", "document": {}}]))
+        files = {"examples": [{"text": "你好", "document": {}}], "adapter": empty_adapter(ticket(), "a" * 64)}
+        rig.finish(rig.client.publish("工单", ticket(), **files))
         rig.deploy("工单", ticket())
         rig.deploy("工单", ticket("urgent"))
         rig.client.revoke_device(revoked.id)
@@ -138,6 +140,7 @@ def test_a_registry_moves_to_postgresql_and_its_device_goes_on(source, postgres,
         assert moved.finish(source.queued).result.version == "1.2.0"
         assert moved.client.version("工单").id > 1_000_002
         assert [each.text for each in moved.client.examples("工单")] == ["你好"]
+        assert [each.base for each in moved.client.version("工单").adapters] == ["a" * 64]
         moved.client.roll_back("工单")
         moved.settle()
         assert device.versions == {"工单": "1.0.0"}
