@@ -37,8 +37,9 @@ def test_a_killed_job_resumes_and_its_adapter_is_scored_rolled_out_and_rolled_ba
 
         client.train("trip")
         stack.wait_until(lambda: list(stack.directory.glob("registry.training/*/*/*.pt")), "a checkpoint")
-        for child in psutil.Process(stack.process.popen.pid).children():
-            assert not [name for name in child.environ() if name.startswith("MASKWIRE_")]
+        children = psutil.Process(stack.process.popen.pid).children()
+        variables = {name for each in children for name in each.as_dict(["environ"], {})["environ"]}
+        assert "PATH" in variables and not [name for name in variables if name.startswith("MASKWIRE_")]
         stack.process.kill()
         (stack.directory / "env").unlink()
         stack.start_servers()

@@ -32,12 +32,12 @@ from registry.gateway.admissions import AdmissionSettings
 from registry.gateway.handlers import Gateway
 from registry.pki import keys
 from registry.pki.certificates import CertificateAuthority, read_certificates
+from tests.support.adapters import empty_adapter
 from tests.support.fleet.registry import shared_rig
 from tests.support.fleet.resumed import ResumedRig
 from tests.support.tickets import ticket
 
 pytestmark = pytest.mark.slow
-from tests.support.adapters import empty_adapter
 
 TABLES = Base.metadata.sorted_tables
 
