@@ -30,5 +30,6 @@ def upgrade() -> None:
         table.alter_column("packed", new_column_name="past", nullable=False)
     if connection.dialect.name == "postgresql":
         # With room on its own page, an update logs only the bytes that changed, and leaves the index alone.
+        # One batch may update every row of a page.
         for table in ("later_usage", "device_usage"):
-            op.execute(f"ALTER TABLE {table} SET (fillfactor = 60)")
+            op.execute(f"ALTER TABLE {table} SET (fillfactor = 40)")
