@@ -11,7 +11,7 @@ from maskwire.client import RegistryError
 from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import check_label_key
 from maskwire.protocol.offline_bundle import REPORT_SUFFIX
-from maskwire.resources.devices import DeviceInfo, DeviceSchema
+from maskwire.resources.devices import DeviceInfo, DeviceModel, DeviceSchema
 from maskwire.resources.labels import describe_labels, parse_labels
 from maskwire.system.files import write_atomically
 from maskwire_cli.commands._shared.client import connect
@@ -144,6 +144,7 @@ def _show(device: DeviceInfo, as_json: bool) -> None:
     lines = [
         f"{device.name} (device {device.id}): {_condition(device)}",
         f"schemas: {_schemas(device)}",
+        *(f"{role} model: {_model(each)}" for role, each in device.models.items()),
         *([f"team: {device.team}"] if device.team else []),
         f"labels: {describe_labels(device.labels)}",
         f"last report: {f'{device.reported_at:%F %T} UTC' if device.reported_at else 'none'}",
@@ -167,6 +168,11 @@ def _schemas(device: DeviceInfo) -> str:
     return (
         ", ".join(_schema(name, each) + " (pinned)" * (name in pinned) for name, each in device.schemas.items()) or "-"
     )
+
+
+def _model(model: DeviceModel) -> str:
+    changing = f" -> {model.desired_name or 'its own'} ({model.stage or 'sent'})"
+    return (model.name or "its own") + changing * (model.desired_name != model.name)
 
 
 def _schema(name: str, schema: DeviceSchema) -> str:

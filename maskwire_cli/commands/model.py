@@ -126,7 +126,8 @@ def rollout(name: str, wait: bool, preview: bool, score_timeout: int, as_json: b
     if preview:
         output.print_result(as_json, found, describe_preview(found))
         return
-    _scores(client, name, request.labels, 0 if request.reason else score_timeout)
+    if (objection := _scores(client, name, request.labels, score_timeout).objection) and request.reason:
+        output.print_warnings([objection])
     rollouts.start_and_show(client, name, request, wait, as_json)
 
 

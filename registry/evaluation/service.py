@@ -60,7 +60,7 @@ class ModelService:
     ) -> None:
         self._database, self._model, self._model_name = database, model, model_name
         self._scorer, self._answerer, self._fetching = scorer, answerer, fetching
-        self._queued_for = dict[int, set[str]]()
+        self._queued_for, self._can_answer = dict[int, set[str]](), answerer is not None
         self._key, self._release = X25519PrivateKey.generate(), version("maskwire")
         self._id = self._key.public_key().public_bytes_raw().hex()
 
@@ -76,6 +76,7 @@ class ModelService:
             schemas = (await session.scalars(select(Schema).where(Schema.id.in_(with_cases)))).all()
             registered = [each.sha256 for each in await entries.list_live(session)] if self._fetching else []
             wanted = {schema: set(await model_workers.models(session, schema.id)) for schema in schemas}
+        self._can_answer |= bool(registered)
         for schema, models in wanted.items():
             if not models <= self._queued_for.get(schema.id, set()):
                 async with self._database.write() as session:
@@ -127,6 +128,8 @@ class ModelService:
 
     async def answer_next(self) -> bool:
         """Answers one text from the playground. Returns whether there was one."""
+        if not self._can_answer:
+            return False
         async with self._database.read() as session:
             if (row := await playground.next_request(session, self._id)) is None:
                 return False

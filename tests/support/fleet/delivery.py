@@ -1,6 +1,7 @@
 """Lets a rig's devices take models. They download from the rig's API, in this process, and the trial load is faked."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 from device_agent.store.reader import KEY
 from device_agent.sync.model_delivery import ModelDelivery
@@ -51,7 +52,8 @@ def deliver(rig, broken=None, only=None):
             return
         for device, job in jobs:
             source = _Source(rig, device, (broken or {}).get(device))
-            asyncio.run(ModelDelivery(device.core, source, lambda: None).attempt(job))
+            with ThreadPoolExecutor(1) as thread:  # Playwright runs an event loop in this one
+                thread.submit(asyncio.run, ModelDelivery(device.core, source, lambda: None).attempt(job)).result()
 
 
 def running(device):
