@@ -118,7 +118,7 @@ def steps(page):
 
 def hub_cache_with(model, folder):
     """Make a Hugging Face cache in which the file that the demo downloads is `model`."""
-    from maskwire_cli.dev.demo.models import QWEN_FILE, QWEN_REPOSITORY
+    from maskwire_cli.hub.models import QWEN_FILE, QWEN_REPOSITORY
 
     cached, commit = folder / f"models--{QWEN_REPOSITORY.replace('/', '--')}", "0" * 40
     (cached / "snapshots" / commit).mkdir(parents=True)

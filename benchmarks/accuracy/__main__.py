@@ -13,7 +13,7 @@ from benchmarks.accuracy.runs import WARM_UP, AccuracyRun
 from benchmarks.accuracy.tables import accuracy_table, differences_table, pooled
 from benchmarks.report import write_page
 from maskwire import MaskwireError
-from maskwire_cli.dev.demo.models import granite, smollm2
+from maskwire_cli.hub.models import granite, smollm2
 from maskwire_cli.render.output import progress
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "accuracy.md"

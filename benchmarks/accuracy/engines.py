@@ -20,7 +20,7 @@ from device_agent.training import train_adapter
 from maskwire import Grammar, MaskwireError, Vocabulary
 from maskwire.labels.examples import Example
 from maskwire.labels.measures import fields_of
-from maskwire_cli.dev.demo.models import fetch_base
+from maskwire_cli.hub.models import fetch_base
 from maskwire_cli.render.output import progress
 
 PEER_CONTEXT = 16_384

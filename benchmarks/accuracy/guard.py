@@ -17,7 +17,7 @@ from device_agent.fields.learning.semantic_guard import phrasings, sentence_vect
 from device_agent.fields.learning.word_features import WordScale, spelling_features, word_states
 from device_agent.fields.reading.passage import Passage
 from device_agent.training.remarks import REMARKS
-from maskwire_cli.dev.demo.models import granite
+from maskwire_cli.hub.models import granite
 from maskwire_cli.render.output import progress
 
 SUITES, EXAMPLES, CASES = ("snips-GetWeather", "xsid-zh-weather"), 70, 60

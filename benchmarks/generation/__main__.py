@@ -12,7 +12,7 @@ from benchmarks.generation.tables import tables
 from benchmarks.report import Table, machine, write_page
 from device_agent import Model
 from maskwire import Vocabulary
-from maskwire_cli.dev.demo.models import smollm2
+from maskwire_cli.hub.models import smollm2
 from maskwire_cli.render.output import progress
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "generation.md"

@@ -13,7 +13,7 @@ from benchmarks.report import Table, share, write_page
 from benchmarks.tools import bfcl, home
 from benchmarks.tools.engines import ToolEngines
 from maskwire import MaskwireError
-from maskwire_cli.dev.demo.models import granite, smollm2
+from maskwire_cli.hub.models import granite, smollm2
 from maskwire_cli.render.output import progress
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "tools.md"

@@ -43,7 +43,7 @@ def command(model: Path | None, no_model: bool, stay: bool, save_model: Path | N
     if model and not count_tensors(model, read_header(model)):
         raise MaskwireError(f"{model} holds only a vocabulary: give a model with weights, or use --no-model")
     if not model and not no_model:
-        from maskwire_cli.dev.demo.models import demo_model
+        from maskwire_cli.hub.models import demo_model
 
         model = demo_model(output.progress)
         if save_model:

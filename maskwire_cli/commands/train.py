@@ -106,7 +106,7 @@ def _train_here(texts: Sequence[Example], options: dict[str, Any]) -> None:
     from device_agent.training import check_trainable, train_adapter
     from maskwire.labels.example_checks import check_examples
     from maskwire.labels.example_files import read_example_file
-    from maskwire_cli.dev.demo.models import base_name, fetch_base, quantised_base
+    from maskwire_cli.hub.models import base_name, fetch_base, quantised_base
 
     base, output = options["base"], options["output"]
     schema = read_schema_file(options["schema"], options["encoding"], options["defer"]).schema

@@ -29,7 +29,7 @@ PROMPTS = ["I spend 3 days in Paris. As JSON, with city and days:", "我在北�
 def smollm():
     import huggingface_hub
 
-    from maskwire_cli.dev.demo.convert import SOURCE_FILES
+    from maskwire_cli.hub.convert import SOURCE_FILES
 
     try:
         files = [huggingface_hub.hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name) for name in SOURCE_FILES]

@@ -15,7 +15,7 @@ def granite():
 
 def _from_hub(fetch):
     pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
-    from maskwire_cli.dev.demo import models
+    from maskwire_cli.hub import models
 
     try:
         return fetch(models)

@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 
 from maskwire.labels.examples import Example
 from maskwire.tokenizers.spelling import BYTE_LEVEL_ALPHABET
-from maskwire_cli.dev.demo.convert import convert
+from maskwire_cli.hub.convert import convert
 from tests.support.tiny_models import TEMPLATE
 
 WIDTH, LAYERS = 64, 4

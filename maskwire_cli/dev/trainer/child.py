@@ -30,8 +30,8 @@ def with_variables(step: _Step, variables: Mapping[str, str]) -> _Step:
 def fetch(task: TrainingTask, on_progress: ProgressCallback) -> FetchedBase:
     from device_agent.training import check_trainable
     from maskwire.adapter_file import base_fingerprint
-    from maskwire_cli.dev.demo.convert import quantisation_for
-    from maskwire_cli.dev.demo.models import fetch_base, quantised_base
+    from maskwire_cli.hub.convert import quantisation_for
+    from maskwire_cli.hub.models import fetch_base, quantised_base
 
     def report(message: str) -> None:
         on_progress("preparing the base model", 0, 0)
@@ -50,7 +50,7 @@ def fetch(task: TrainingTask, on_progress: ProgressCallback) -> FetchedBase:
 def train(given: tuple[TrainingTask, Path, Path, int | None], on_progress: ProgressCallback) -> bytes:
     """Takes the task, the base's folder, the quantised file and the threads. Returns the adapter."""
     from device_agent.training import train_adapter
-    from maskwire_cli.dev.demo.models import base_name
+    from maskwire_cli.hub.models import base_name
 
     task, base, model, threads = given
     (schema, references), output = task.schema.load(), Path(task.work_dir, "adapter")

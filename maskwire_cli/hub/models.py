@@ -1,4 +1,4 @@
-"""Fetches the demo's model from the Hugging Face hub, once."""
+"""Fetches the demo's model, or a base model to train on, and keeps a quantised copy."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ import huggingface_hub
 import platformdirs
 
 from maskwire.errors import MaskwireError
-from maskwire_cli.dev.demo.convert import SOURCE_FILES, TEMPLATE_FILE, convert, quantisation_for
+from maskwire_cli.hub.convert import SOURCE_FILES, TEMPLATE_FILE, convert, quantisation_for
 
 QWEN_REPOSITORY = "Qwen/Qwen2.5-0.5B-Instruct-GGUF"
 QWEN_FILE = "qwen2.5-0.5b-instruct-q4_0.gguf"
