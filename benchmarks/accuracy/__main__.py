@@ -1,5 +1,6 @@
 """python -m benchmarks.accuracy: see docs/benchmarks/accuracy.md."""
 
+import dataclasses
 import sys
 from fnmatch import fnmatch
 from pathlib import Path
@@ -31,7 +32,7 @@ def _split(_context: click.Context, _parameter: click.Parameter, value: str) -> 
 @click.option("--data", type=_FOLDER, envvar="MASKWIRE_TEST_DATA", help="The public data.")
 @click.option("--model", default="granite", help="granite, smollm2-360M, smollm2-1.7B or the path of a GGUF.")
 @click.option("--base", default="ibm-granite/granite-4.0-350m", help="What the engine `adapter` trains on.")
-@click.option("--engines", default=",".join(ENGINES), callback=_split)
+@click.option("--engines", default="maskwire,release,grammar", callback=_split, help="Also: adapter.")
 @click.option("--release", type=_FOLDER, help="A built checkout of commit 2a93595, for the engine `release`.")
 @click.option("--suites", "patterns", default="snips-*,xsid-*", callback=_split, help="Model-labelled: en-*,zh-*.")
 @click.option("--examples", "limits", type=click.IntRange(0), multiple=True, default=(0, 70), help="Learn from N.")
@@ -86,8 +87,9 @@ def main(
     for name in models:
         write_plot(pools, name, results / f"{name}.png")
     if write:
-        write_page(tables, PAGE)
-        write_plot(pools, models[0], PAGE.with_suffix(".png"))
+        prefix = "adapter-" if "adapter" in engines else ""  # training is slow, so its run has tables of its own
+        write_page([dataclasses.replace(table, name=prefix + table.name) for table in tables], PAGE)
+        write_plot(pools, models[0], PAGE.with_name(f"{prefix}accuracy.png"))
 
 
 def _model_path(model: str) -> Path:

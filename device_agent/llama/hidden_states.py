@@ -71,7 +71,8 @@ class HiddenStates:
         return lora
 
     def _apply(self, lora: llama.llama_adapter_lora_p | None) -> None:
-        loras, scales = (llama.llama_adapter_lora_p_ctypes * 1)(lora), (ctypes.c_float * 1)(1.0)
+        loras = (llama.llama_adapter_lora_p_ctypes * 1)(lora)  # type: ignore[misc]  # the binding's two types disagree
+        scales = (ctypes.c_float * 1)(1.0)
         llama.llama_set_adapters_lora(self.state, loras, 1 if lora else 0, scales)
 
     def _observe(self, tensor: int, ask: bool, _user_data: object) -> bool:

@@ -10,13 +10,13 @@ import httpx
 import msgspec
 
 from maskwire.client.connection import REQUEST_SECONDS, RegistryConnection, RegistryError, with_query
+from maskwire.model_file import UnusableModelError, check_deliverable, check_size
 from maskwire.resources.common import Page
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.labels import format_label
 from maskwire.resources.vocabularies import AddedModel, RegisteredModel, check_model_name
 from maskwire.system.files import StrPath
 from maskwire.tokenizers.gguf_header import read_header
-from maskwire.tokenizers.gguf_model import UnusableModelError, check_deliverable, check_size
 
 CHUNK_BYTES = 1 << 20
 # After the last byte, the registry still has to copy the file to its storage.

@@ -160,8 +160,8 @@ class VersionHistory(Struct, frozen=True):
         if same is not None:
             reason = f"this content is already {self.name} {same}"
             report = CheckReport(admitted=True, reason=reason, mode=self.mode, version=same, step="none")
-            if (latest := self._latest().version) != same:
-                report.warnings = [f"{self.name} {latest} stays the latest: the same content makes no new version"]
+            if (highest := self._latest().version) != same:
+                report.warnings = [f"{self.name} {highest} stays the latest: the same content makes no new version"]
             return report
         if self.base and all(past.version != self.base for past in self.versions):
             reason = f"{self.name} has no version {self.base}, so that cannot be the base"

@@ -31,5 +31,5 @@ def upgrade() -> None:
     if connection.dialect.name == "postgresql":
         # With room on its own page, an update logs only the bytes that changed, and leaves the index alone.
         # One batch may update every row of a page.
-        for table in ("later_usage", "device_usage"):
-            op.execute(f"ALTER TABLE {table} SET (fillfactor = 40)")
+        for name in ("later_usage", "device_usage"):
+            op.execute(f"ALTER TABLE {name} SET (fillfactor = 40)")

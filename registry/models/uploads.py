@@ -15,10 +15,10 @@ import gguf
 from maskwire.adapter_file import base_fingerprint
 from maskwire.errors import MaskwireError
 from maskwire.matching.vocabulary import fingerprint_of
+from maskwire.model_file import check_deliverable, check_size
 from maskwire.protocol.definitions import one_line
 from maskwire.tokenizers.gguf import tokens_from_metadata
 from maskwire.tokenizers.gguf_header import GGUFHeader, read_header
-from maskwire.tokenizers.gguf_model import check_deliverable, check_size
 from registry.errors import InvalidRequestError, ServiceUnavailableError
 from registry.models.storage import ModelStorage, copy_hashed, storage_errors
 

@@ -65,7 +65,7 @@ async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> 
         changed_rows.is_among(connection, _TABLE.c.device_number, {each.device.number for each in grown}),
         _TABLE.c.version_id.in_({each.version_id for each in grown}),
     )
-    old = {row[:3]: row[3:] for row in (await connection.execute(query)).all()}
+    old: changed_rows.KeyedRows = {row[:3]: row[3:] for row in (await connection.execute(query)).all()}
     new = dict(old)
     for each in grown:
         # Rollouts of two majors can select one device. A version then follows its own, or else the newest stage.

@@ -55,7 +55,9 @@ class _Totals(Struct):
     model: str | None = None
 
 
-_REPORTER, _ENTRIES, _TOTALS = map(msgspec.json.Decoder, (_Reporter, list[Raw], _Totals))
+_REPORTER = msgspec.json.Decoder(_Reporter)
+_ENTRIES = msgspec.json.Decoder(list[Raw])
+_TOTALS = msgspec.json.Decoder(_Totals)
 
 
 def model_of(labels: Mapping[str, str], vocabulary: str) -> str:

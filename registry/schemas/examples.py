@@ -37,9 +37,8 @@ async def hashes_by_version(session: AsyncSession, schema_id: int) -> dict[int, 
     """Returns the hashes of the files of each version of a schema, by the version's id."""
     query = select(VersionFile.version_id, VersionFile.kind, VersionFile.sha256).join(Version)
     found = defaultdict[int, FileHashes](tuple)
-    for version_id, kind, sha256 in sorted(
-        map(tuple, await session.execute(query.where(Version.schema_id == schema_id)))
-    ):
+    rows = await session.execute(query.where(Version.schema_id == schema_id))
+    for version_id, kind, sha256 in sorted(rows.tuples()):
         found[version_id] += ((kind, sha256),)
     return found
 

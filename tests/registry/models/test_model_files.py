@@ -93,7 +93,7 @@ def test_a_file_that_is_no_whole_model_is_refused_and_leaves_nothing(rig, files,
             author.add_model("m", files["llama"])
         with pytest.raises(MaskwireError, match="No such file"):
             author.add_model("m", tmp_path / "missing.gguf")
-    monkeypatch.setattr("maskwire.tokenizers.gguf_model.MAX_MODEL_BYTES", 1000)
+    monkeypatch.setattr("maskwire.model_file.MAX_MODEL_BYTES", 1000)
     assert "the limit for a model" in problem(put(rig, "m", data[:2000]), 400)
     assert not list((tmp_path / EMBEDDED_FOLDER).iterdir()) and not list(rig.client.models())
 
