@@ -1,6 +1,7 @@
 """Times the language server's diagnostics beside `maskwire check`. It writes the table in docs/benchmarks/editor.md."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -57,7 +58,7 @@ def measure(stack, path, schema, maximums, word):
 @click.option("--repeats", default=5, show_default=True)
 def main(repeats):
     header = ["Schema", "Edit", "`maskwire check`", "After a keystroke", "The first file opened", "The server's start"]
-    table = Table("diagnostics", header, note=f"Medians of {repeats}. {machine(['pygls'])}")
+    table = Table("diagnostics", header)
     with tempfile.TemporaryDirectory() as folder, DevStack(Path(folder)) as stack:
         for title, schema in {"The Chinese ticket": TICKET, "200 fields": with_fields(200)}.items():
             path = Path(folder, f"schema{len(table.rows)}.json")
@@ -66,6 +67,7 @@ def main(repeats):
             for edit, word, sign in (("A contradiction", "contradict", -1), ("A breaking change", "witness", 1)):
                 maximums = [(sign * (10 + each), sign * (1000 + each)) for each in range(repeats)]
                 table.rows.append([title, edit, *measure(stack, path, schema, maximums, word)])
+    table.note = f"Medians of {repeats}, at a load average of {os.getloadavg()[0]:.0f}. {machine(['pygls'])}"
     click.echo(table.markdown())
     write_page([table], PAGE.with_name("editor.md"))
 

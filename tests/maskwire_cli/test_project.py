@@ -1,6 +1,7 @@
 """A repository of schemas through `check` and `publish` with no arguments, against real registries."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from ruamel.yaml import YAML
 
 from maskwire import MaskwireError
 from maskwire.client import Client
+from maskwire.jsontools.pointers import leaves
 from maskwire_cli.main import cli
 from maskwire_cli.project.file import ProjectError, find_project
 from maskwire_cli.project.names import near_name_warning
@@ -240,3 +242,15 @@ def test_a_wrong_project_file(text, message):
     Path("maskwire.toml").write_text(text, encoding="utf-8")
     with pytest.raises(ProjectError, match=message):
         find_project()
+
+
+def test_the_guides_recipes_are_yaml_and_their_commands_run():
+    guide = (Path(__file__).parents[2] / "docs" / "guides" / "project.md").read_text(encoding="utf-8")
+    recipes = [YAML(typ="safe").load(block) for block in re.findall(r"```yaml\n(.*?)```", guide, re.S)]
+    lines = [value for _, value in leaves(recipes) if isinstance(value, str)]
+    commands = [found[1] for line in lines if (found := re.search(r"maskwire ((?:check|publish)[^>]*)", line))]
+    assert len(commands) == 4
+    list_schemas("a")
+    for command in commands:  # each gets past its options, as far as the registry
+        result = run(None, *shlex.split(command), status=2 if command.startswith("check") else 1)
+        assert "MASKWIRE_URL is not set" in f"{result.stderr}{result.exception}"
