@@ -45,7 +45,10 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class OpenFile:
-    """A file in the editor. `requests` has one for each of its schemas, and is empty if it holds none."""
+    """A file in the editor. `requests` has one for each of its schemas, and is empty if it holds none.
+
+    `edited_since` has the other files that changed after its last check began. Only its answer tells if it read them.
+    """
 
     uri: str
     text: EditorText
@@ -57,6 +60,7 @@ class OpenFile:
     requests: list[SchemaRequest] = field(default_factory=list)
     pins: set[SchemaReference] = field(default_factory=set)
     answer: SchemaAnswer = field(default_factory=SchemaAnswer)
+    edited_since: set[str] = field(default_factory=set)
 
     @property
     def language(self) -> str | None:
@@ -152,13 +156,16 @@ class SchemaWorkspace:
 
     def _check_readers_of(self, changed: OpenFile) -> None:
         for file in self.files.values():
-            if file is not changed and file.language != "pydantic" and str(changed.text.path) in file.answer.files:
-                self.check(file)
+            if file is not changed and file.language != "pydantic":
+                file.edited_since.add(str(changed.text.path))
+                if str(changed.text.path) in file.answer.files:
+                    self.check(file)
 
     async def _check_until_current(self, file: OpenFile) -> None:
         while file.is_due:
             await asyncio.sleep(0 if file.is_saved else TYPING_SECONDS)
             file.is_due, text, began, is_slow = False, file.text, time.monotonic(), False
+            file.edited_since.clear()
             check = asyncio.create_task(self._check_once(file))
             try:
                 while not (await asyncio.wait([check], timeout=STALE_SECONDS))[0] and not file.is_due:
@@ -178,7 +185,9 @@ class SchemaWorkspace:
             return [diagnostic(each, text) for each in answer.problems]
 
         diagnostics = await in_daemon_thread(place)
-        if file.text is text and not file.is_due:
+        if not file.edited_since.isdisjoint(answer.files):
+            self.check(file)
+        elif file.text is text and not file.is_due:
             file.answer = answer
             self._publish(types.PublishDiagnosticsParams(file.uri, diagnostics, file.version))
 

@@ -1,5 +1,6 @@
 """Positions, completions and quick fixes, on texts as authors type them."""
 
+import asyncio
 import json
 import random
 from pathlib import Path
@@ -9,6 +10,7 @@ from lsprotocol import types
 from lsprotocol.converters import get_converter
 from pygls.workspace import PositionCodec
 
+from compiler_worker.sandbox import runner
 from compiler_worker.sources.reading import parse_file
 from maskwire.jsontools.pointers import leaves
 from maskwire_cli.lsp.analysis import SchemaRequest, analyse
@@ -16,6 +18,7 @@ from maskwire_cli.lsp.completion import completions
 from maskwire_cli.lsp.diagnostics import node_of
 from maskwire_cli.lsp.fixes import quick_fixes, state_version
 from maskwire_cli.lsp.text import EditorText
+from maskwire_cli.lsp.workspace import SchemaWorkspace
 from maskwire_cli.project.file import Project, ProjectEntry
 from maskwire_cli.project.lock import ProjectLock
 from tests.support.editor import edited, offset, position
@@ -160,3 +163,28 @@ def test_stating_a_version_touches_only_that_schema():
     assert changed(text, [state_version("a", "2.0.0", text)]).startswith('[schemas.a]\nversion = "2.0.0"\nfile')
     assert changed(text, [state_version("b.c", "3.0.0", text)]) == text.text.replace("2.0.0", "3.0.0")
     assert state_version("b", "2.0.0", text) is None
+
+
+def test_an_edit_of_an_included_file_during_the_first_check_is_not_missed(tmp_path, monkeypatch):
+    def text_of(name, source):
+        return EditorText(tmp_path.resolve() / name, source, len)
+
+    async def check_then_edit(limits, function, request):
+        answer = function(request)
+        if request.entry.name == "box" and (size := workspace.files["size"]).version == 1:
+            workspace.change(size, text_of("size.json", '{"maximum": 3}'), 2)
+        return answer
+
+    async def session():
+        workspace.open("size", text_of("size.json", '{"maximum": 5}'), 1)
+        workspace.open("box", text_of("box.json", '{"type": "integer", "minimum": 4, "$ref": "size.json"}'), 1)
+        await workspace.files["box"].checking
+
+    (tmp_path / "size.json").write_text("{}")
+    monkeypatch.delenv("MASKWIRE_URL", raising=False)
+    monkeypatch.setattr(runner, "run", check_then_edit)
+    shown = []
+    workspace = SchemaWorkspace(shown.append, print)
+    asyncio.run(session())
+    [[found]] = [each.diagnostics for each in shown if each.uri == "box"]
+    assert "contradict" in found.message
