@@ -126,7 +126,7 @@ class _Records(Records):
             return f"number, {low:f} to {high:f}, {'above' if record[2] else 'not below'} an earlier one"
         if kind == "scalar":
             return " | ".join(self._bare_kinds(record))
-        pattern = "" if record[1] & 1 else f", by a pattern of {record[6]:,} states"
+        pattern = "" if record[1] & 1 else f", by a pattern of {record[6]:,} state{'s' * (record[6] != 1)}"
         return "string" + _describe_bounds(record[2], record[3], "characters") + pattern
 
     def _texts(self, literals: int) -> list[str]:
@@ -140,6 +140,8 @@ class _Records(Records):
 
 
 def _describe_bounds(least: int, most: int, unit: str) -> str:
+    if least == 1 and most in (1, NONE):
+        unit = unit.removesuffix("s")
     if most == NONE:
         return f", at least {least:,} {unit}" if least else ""
-    return f", {least:,} to {most:,} {unit}"
+    return f", {least:,} {unit}" if least == most else f", {least:,} to {most:,} {unit}"

@@ -135,6 +135,18 @@ def test_the_graph_has_an_edge_for_each_key(grammar):
     assert (graph.is_whole, wide.is_whole, len(wide.nodes)) == (True, False, 200)
 
 
+@pytest.mark.parametrize(
+    ("schema", "label"),
+    [
+        ({"type": "string", "pattern": "^[0-9]{4}$"}, "string, 4 characters, by a pattern of 1 state"),
+        ({"type": "array", "minItems": 1}, "array, at least 1 item"),
+        ({"type": "array", "minItems": 1, "maxItems": 2}, "array, 1 to 2 items"),
+    ],
+)
+def test_a_states_label_counts_in_plain_words(schema, label):
+    assert state_graph(grammar_of(schema)).nodes[0].label == label
+
+
 def test_generated_schemas_and_texts_get_true_explanations():
     blamed = set()
     for seed in range(120 * EFFORT):
