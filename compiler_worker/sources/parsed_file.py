@@ -14,6 +14,10 @@ class SchemaSourceError(MaskwireError):
     pointer: str | None = None  # into the JSON or YAML file that the message names
 
 
+class RefusedTypeError(SchemaSourceError):
+    """A type was converted, but the compiler refuses its schema, as for a contradiction."""
+
+
 class SourcePlace(NamedTuple):
     """Where a part of a schema was written. Only a JSON or YAML file has a `pointer`, from the top of the file."""
 

@@ -5,6 +5,7 @@ version, as its *base*, so a registry that is behind or ahead of the lock file r
 means something else in another registry.
 """
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -229,4 +230,7 @@ def with_project_advice(report: CheckReport, project: Project, name: str, missin
             f"registry that has that version, or state a version in {project.path.name}"
         )
         return replace(report, reason=reason)
+    if needed := re.search(r"version (\S+), which you must state", report.reason):
+        how = f'{needed[0]} as version = "{needed[1]}" in {project.path.name}'
+        return replace(report, reason=report.reason.replace(needed[0], how, 1))
     return report

@@ -32,7 +32,8 @@ def _publish(check: ProjectCheck, outcome: SchemaOutcome, reason: str | None) ->
     assert source is not None and version is not None
     known = check.history(entry.name).get(version)
     if known is None or any(build.error for build in known.builds):
-        note = entry.reason if outcome.restored else reason or entry.reason
+        own = entry.reason if entry.version in (None, version) else None  # both lines may stay after their version
+        note = own if outcome.restored else reason or own
         job = client.publish(
             entry.name,
             source.schema,

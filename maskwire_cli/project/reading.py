@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from compiler_worker.build import check_schema
+from compiler_worker.sources.parsed_file import RefusedTypeError
 from maskwire.adapter_file import read_adapter_file
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.jsontools import jsontext
@@ -34,7 +35,8 @@ def read_schema(entry: ProjectEntry) -> SchemaOutcome:
     try:
         source = read_entry(entry)
     except MaskwireError as error:
-        outcome.fail("unchecked", source_problem("error", error, entry.path))
+        is_fault = isinstance(error, RefusedTypeError)
+        outcome.fail("refused" if is_fault else "unchecked", source_problem("error", error, entry.path))
         return outcome
     outcome.problems += (source_problem("warning", text, entry.path) for text in source.warnings)
     try:

@@ -121,7 +121,9 @@ def test_a_break_that_comes_through_an_unpublished_version_is_found(staging):
     write("colour", {"enum": ["red", "蓝"]})
     write("lamp", fields(colour=pin("colour", "2.0.0")))
     assert states(staging, "check", status=1) == [("colour", "refused", None), ("lamp", "unchecked", None)]
-    assert f"colour.json:{line_of('colour.json', '蓝')}: error" in run(staging, "check", status=1).stdout
+    refusal = run(staging, "check", status=1).stdout
+    assert f"colour.json:{line_of('colour.json', '蓝')}: error" in refusal
+    assert 'you must state as version = "2.0.0" in maskwire.toml' in refusal
 
     list_schemas("lamp", "colour", colour='version = "2.0.0"')
     report = json.loads(run(staging, "check", "--format", "gitlab", status=1).stdout)
@@ -131,6 +133,16 @@ def test_a_break_that_comes_through_an_unpublished_version_is_found(staging):
 
     write("lamp", fields(colour=pin("colour", "1.1.0")))
     assert "the project's colour would be 2.0.0" in run(staging, "check", status=1).stdout
+
+
+@pytest.mark.slow
+def test_a_stated_versions_reason_is_not_given_to_later_versions(staging):
+    list_schemas("door", door='version = "2.0.0"\nreason = "adds JP"')
+    for schema in fields(a="string"), fields(a="string", b="string"):
+        write("door", schema)
+        run(staging, "publish")
+    reasons = {each.version: each.reason for each in staging.client.versions("door")}
+    assert reasons == {"2.0.0": "adds JP", "2.1.0": None}
 
 
 @pytest.mark.slow
@@ -214,6 +226,13 @@ def test_the_hook_finds_faults_with_no_registry(monkeypatch):
     assert "../size.json:2: error: not valid JSON" in run(None, *words, status=1).stdout
     assert "MASKWIRE_URL is not set" in run(None, "check", status=2).stderr
     assert "--version is for one schema" in run(None, "publish", "--version", "2.0.0", status=2).stderr
+
+
+def test_a_contradiction_in_source_code_is_refused_and_a_missing_file_is_not_checked():
+    Path("maskwire.toml").write_text('[schemas]\nbed = "bed.ts"\n')
+    assert states(None, "check", "--offline", status=2) == [("bed", "unchecked", None)]
+    Path("bed.ts").write_text("export interface Bed {\n/** @minimum 1\n * @maximum 0 */\nfloor: number }")
+    assert "bed: refused\n  bed.ts:4: error: no value" in run(None, "check", "--offline", status=1).stdout
 
 
 def test_the_forms_of_a_project_file():

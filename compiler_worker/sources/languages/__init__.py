@@ -15,7 +15,7 @@ from typing import Any
 from compiler_worker.build import check_schema
 from compiler_worker.sources.keywords import with_deferred
 from compiler_worker.sources.languages.assembly import ConvertedType
-from compiler_worker.sources.parsed_file import SchemaSourceError, SourcePlace
+from compiler_worker.sources.parsed_file import RefusedTypeError, SchemaSourceError, SourcePlace
 from compiler_worker.sources.reading import read_text
 from maskwire.errors import MissingExtraError, SchemaError
 from maskwire.resources.origin import Language, SchemaOrigin
@@ -85,7 +85,7 @@ def _finish(
         warnings += [f"{label}: {warning}" for warning in check_schema(schema) if compiler_warnings]
     except SchemaError as error:
         if not error.pointer.endswith("/$ref"):  # only a registry can resolve a reference that the author added
-            raise converted.place_of(error.pointer).error(error.reason) from None
+            raise RefusedTypeError(converted.place_of(error.pointer).describe(error.reason)) from None
     return schema, tuple(dict.fromkeys(warnings))
 
 
