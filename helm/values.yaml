@@ -170,9 +170,9 @@ ingress:
   host: ""
   # Empty only if TLS ends before the controller.
   tlsSecret: ""
-  # A vocabulary is up to 32 MiB, and registering through /confluent may wait 60 s. Other controllers need the like.
+  # A publish is up to 54 MiB, and registering through /confluent may wait 60 s. Other controllers need the like.
   annotations:
-    nginx.ingress.kubernetes.io/proxy-body-size: 40m
+    nginx.ingress.kubernetes.io/proxy-body-size: 56m
     nginx.ingress.kubernetes.io/proxy-read-timeout: "120"
   # With a modelStorage, these go over them for /v1/models, where files of up to 64 GiB arrive.
   uploadAnnotations:

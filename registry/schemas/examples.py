@@ -38,7 +38,7 @@ async def hashes_by_version(session: AsyncSession, schema_id: int) -> dict[int, 
     query = select(VersionFile.version_id, VersionFile.kind, VersionFile.sha256).join(Version)
     found = defaultdict[int, FileHashes](tuple)
     rows = await session.execute(query.where(Version.schema_id == schema_id))
-    for version_id, kind, sha256 in sorted(rows.tuples()):
+    for version_id, kind, sha256 in sorted(rows):
         found[version_id] += ((kind, sha256),)
     return found
 

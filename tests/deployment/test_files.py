@@ -100,7 +100,7 @@ def test_the_api_and_the_workers_get_the_storage_for_models(values, location, tm
         for each in found
         if each["kind"] == "Ingress"
     }
-    assert limits == {"/": "40m", "/v1/models": "0"}
+    assert limits == {"/": "56m", "/v1/models": "0"}
 
 
 def test_only_the_api_gets_the_sign_in_settings_of_the_guide(tmp_path, monkeypatch):

@@ -25,7 +25,7 @@ HOLDERS = {
 # What a route must ask for, whatever it declares; the first match holds.
 POLICY = [
     (r"\w+ /v1/(tokens|audit)\b.*", {"admin"}),
-    (r"\w+ /v1/schemas/{name}/(cases|review)\b.*", {"author"}),
+    (r"\w+ /v1/schemas/{name}/(cases|review|trainings)\b.*", {"author"}),
     (r"GET /(v1/schemas|confluent)\b.*", {"reader"}),
     (
         r"POST /v1/schemas/{name}/(checks|diffs|roll(outs|backs)/preview|versions/{version}/scores)",

@@ -41,7 +41,7 @@ def test_bad_requests_are_problems_that_name_the_cause_and_store_nothing(rig):
         (publish, b'{"schema": {"minimum": NaN}}', 400, "NaN"),
         (publish, b'{"schema": {"x-maskwire": []}}', 400, "/x-maskwire"),
         (publish, b'{"schema": ' + b"[" * 100_000 + b"]" * 100_000 + b"}", 400, "200"),
-        (publish, b'{"schema": "' + b"x" * MAX_PUBLISH_BYTES + b'"}', 413, "33,554,432"),
+        (publish, b'{"schema": "' + b"x" * MAX_PUBLISH_BYTES + b'"}', 413, "55,924,053"),
         (publish, b'{"schema": {"title": "' + b"x" * MAX_SCHEMA_BYTES + b'"}}', 400, "4,194,304"),
         (publish, b'{"schema": ' + oversized + b"}", 400, "4,194,304"),
         ("/v1/schemas/ticket/checks", b'{"schema": ' + oversized + b"}", 400, "4,194,304"),

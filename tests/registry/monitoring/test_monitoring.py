@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import threading
 from datetime import timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -141,7 +140,10 @@ def test_requests_are_counted_by_route_and_never_by_what_a_caller_wrote(rig):
 
 
 def test_drift_writes_a_schema_that_publishes_and_keeps_only_values_that_opted_in(rig, tmp_path):
-    assert re.search(r"reported \d+ documents, but no counts for their fields", run(rig, drift, "工单").stdout)
+    assert "no device has reported a document yet" in run(rig, drift, "工单").stdout
+    count(rig, {"generations": 7})
+    rig.settle(60)
+    assert "reported 7 documents, but no counts for their fields" in run(rig, drift, "工单").stdout
     fields = {
         "/name": {"seen": 100, "at_cap": 40, '="张三"': 100},
         "/action": {"seen": 100, "forced": 55},

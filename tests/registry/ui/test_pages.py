@@ -25,7 +25,7 @@ POLICY = [
     (r"\w+ /ui/(tokens|audit|fleet/{device}/team)\b.*", {"admin"}),
     (r"POST /ui/team", set()),
     (r"\w+ /ui/(enrolment|rollouts/new)\b.*", {"operator", "admin"}),
-    (r"\w+ /ui/(schemas/{name}/(cases|review|drafts)\b.*|playground/{name}/saving)", {"author", "admin"}),
+    (r"\w+ /ui/(schemas/{name}/(cases|review|drafts|training)\b.*|playground/{name}/saving)", {"author", "admin"}),
     (r"GET .*|POST /ui/(checks|publish/file|debugger/.*|playground/.*|schemas/{name}/(diffs|scores))", set(ROLES)),
     (r"POST /ui/(publish|schemas/{name}/(mode|versions/.*))", {"author", "admin"}),
     (r"POST .*", {"operator", "admin"}),
