@@ -65,8 +65,11 @@ class Spelling:
         return [(self.spans[at][0], self.spans[at + len(symbols) - 1][1]) for at in self.find(symbols)]
 
     def edits(self, changed: Iterable[tuple[int, str]]) -> list[TextEdit]:
-        """Returns the edits that write a new symbol at each index, in the spelling of the old one."""
-        spans = ((*self.spans[at], symbol) for at, symbol in sorted(changed) if symbol != self.symbols[at])
+        """Returns the edits that write a new symbol at each index, in the spelling of the old one.
+
+        A symbol that stays gets an edit too, so that neither a stand-in's span nor its spelling shows which did.
+        """
+        spans = ((*self.spans[at], symbol) for at, symbol in sorted(changed))
         return [TextEdit(start, end, _spelled_like(self.text[start:end], symbol)) for start, end, symbol in spans]
 
     def _is_joined(self, at: int) -> bool:
@@ -87,21 +90,38 @@ class StandIns:
         self._surnames: dict[str, str] = {}
 
     def add(self, value: str, accepts: Callable[[str], bool] = lambda _: True) -> None:
-        """Draws a stand-in. It changes one symbol at a time, so that one that `accepts` demands can stay."""
+        """Draws a stand-in. It changes one symbol at a time, so that one that `accepts` demands can stay.
+
+        A letter or digit may be drawn as itself. If it never were, a few dozen cases with one phone number would
+        give that number away, as the digits that are missing from its stand-ins. Only what spells a whole
+        part of the value is drawn again.
+        """
         spelling = Spelling(value)
         if not (old := spelling.symbols) or old in self.values:
             return
         kept = {at for match in _KEPT.finditer(value) for at in range(*match.span())}
+        free = [at for at, (start, _) in enumerate(spelling.spans) if start not in kept]
         settled, new, is_bound = self._changes(spelling), dict[int, str](), accepts(value)
-        for at in (at for at, (start, _) in enumerate(spelling.spans) if start not in kept):
-            others = [each for each in _kin(old[at], is_first=not at) if each != old[at]]
-            for symbol in filter(None, [settled.get(at), *self._random.sample(others, min(_TRIES, len(others)))]):
-                if not is_bound or accepts(edited(value, spelling.edits((new | {at: symbol}).items()))):
-                    new[at] = symbol
-                    break
+
+        def draw(places: Iterable[int], *, may_stay: bool) -> None:
+            for at in places:
+                kin = _kin(old[at], is_first=not at)
+                kin = kin if may_stay and old[at].isascii() else kin.replace(old[at], "")
+                for symbol in filter(None, [settled.get(at), *self._random.sample(kin, min(_TRIES, len(kin)))]):
+                    if not is_bound or accepts(edited(value, spelling.edits((new | {at: symbol}).items()))):
+                        new[at] = symbol
+                        break
+
+        draw(free, may_stay=True)
+        parts = list(_parts(spelling))
+        telling = {old, *(old[start:end] for start, end in parts)}
+        for start, end in (*parts, (0, len(old))):
+            if "".join(new.get(at, old[at]) for at in range(start, end)) in telling:
+                draw((at for at in free if start <= at < end), may_stay=False)
         self.values[old] = stand_in = "".join(new.get(at, symbol) for at, symbol in enumerate(old))
-        for start, end in _parts(spelling):
-            self._parts.setdefault(old[start:end], stand_in[start:end])
+        for start, end in parts:
+            if old[start:end] != stand_in[start:end]:
+                self._parts.setdefault(old[start:end], stand_in[start:end])
         if re.fullmatch(f"{_HAN}{{2,4}}", value):
             self._surnames.setdefault(old[0], stand_in[0])
 

@@ -11,6 +11,7 @@ from device_agent.conversion import find_mentions
 from device_agent.generation.document import write_document
 from device_agent.uplink.corrections import CorrectionReporter
 from device_agent.uplink.interface import RegisteredSchema
+from device_agent.uplink.stand_ins import StandIns
 from maskwire.jsontools.pointers import leaves
 from maskwire.labels.examples import Example
 from maskwire.settings import Privacy, Settings
@@ -100,7 +101,7 @@ def test_a_private_number_gets_one_stand_in_in_each_spelling(order, spelled, sha
     text = f"电话 {spelled} ，再说一遍：13800138000，尾号8000，要空调"
     case, document = correct(order, text, phone="13800138000", item="空调")
     stand_in = document["phone"]
-    assert is_valid(document) and all(old != new for old, new in zip("3800138000", stand_in[1:], strict=True))
+    assert is_valid(document) and all(stand_in[at : at + 4] != "13800138000"[at : at + 4] for at in range(8))
     first, second, ending = re.fullmatch("电话 (.+) ，再说一遍：(.+)，尾号(.+)，要空调", case.text).groups()
     assert re.fullmatch(shape, first) and digits(first) == second == stand_in and ending == stand_in[-4:]
     assert digits(spanned(case, "/phone")) == stand_in and spanned(case, "/item") == document["item"] == "空调"
@@ -217,6 +218,17 @@ def test_every_amount_is_replaced_if_one_is_private_and_no_person_said_which():
 def test_stand_ins_repeat_for_one_device_and_text_only(order):
     texts = [correct(order, "我是王小明", key=key, name="王小明")[0] for key in (b"a", b"a", b"b")]
     assert texts[0] == texts[1] and texts[0].text != texts[2].text and texts[0].source != texts[2].source
+
+
+def test_many_stand_ins_of_one_value_do_not_give_it_away_by_what_they_lack():
+    drawn = []
+    for seed in range(300):
+        (stand_ins := StandIns(random.Random(seed))).add("Li 13800138000")
+        stand_ins.add("7")
+        drawn.append(stand_ins.values["li13800138000"])
+        assert len(stand_ins.edits("Li 13800138000")) == 13
+        assert stand_ins.values["7"] != "7" and not drawn[-1].startswith("li") and not drawn[-1].endswith("8000")
+    assert [len(set(column)) for column in zip(*drawn, strict=True)] == [21, 5, *[10] * 11]
 
 
 def test_random_cases_keep_their_shape_and_lose_their_secrets(order):
