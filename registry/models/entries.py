@@ -45,6 +45,13 @@ async def list_live(session: AsyncSession) -> Sequence[StoredModel]:
     return (await session.scalars(select(StoredModel).where(IS_LIVE).order_by(StoredModel.id))).all()
 
 
+async def most_used(session: AsyncSession, base: str | None) -> StoredModel | None:
+    """Returns the file of a base model, or of any, that most devices run. Among equals, it is the first added."""
+    counts = await device_counts(session)
+    models = [each for each in await list_live(session) if each.base and base in (None, each.base)]
+    return max(models, key=lambda each: counts.get(each.sha256, 0), default=None)
+
+
 async def check_can_add(session: AsyncSession, name: str, sha256: str) -> StoredModel | None:
     """Raises ConflictError unless the name is free, or already means this file. Returns its row, if it has one."""
     model = await lookup(session, check_model_name(name))

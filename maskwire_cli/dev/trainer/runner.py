@@ -59,10 +59,8 @@ class _Runner:
     async def _quantised(self, task: TrainingTask, base: child.FetchedBase) -> AsyncIterator[Path]:
         """Gives the file that devices most likely run. With no fingerprint to match, the training itself checks it."""
         async with self._database.read() as session:
-            models = [each for each in await entries.list_live(session) if each.base]
-        models = [each for each in models if self._storage and base.fingerprint in (None, each.base)]
-        if self._storage and models:
-            chosen = max(models, key=lambda each: (each.deployed_revision or 0, each.id))
+            chosen = await entries.most_used(session, base.fingerprint)
+        if self._storage and chosen:
             async with self._storage.local_file(chosen.sha256) as path:
                 # The report names the file, and the storage names it by its hash.
                 (link := Path(task.work_dir, f"{chosen.name.removesuffix('.gguf')}.gguf")).unlink(missing_ok=True)

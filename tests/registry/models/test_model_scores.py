@@ -6,6 +6,7 @@ from device_agent.store.spool import Spool
 from maskwire.client import RegistryError
 from maskwire.resources.rollouts import Gates, RolloutRequest, Stage
 from registry.evaluation import reports
+from registry.models import entries
 from tests.support.fleet.delivery import add_model, deliver, running
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 
@@ -27,6 +28,17 @@ def refusal(rig, **options):
     with pytest.raises(RegistryError) as refused:
         rig.client.roll_out("new", RolloutRequest("new", all=True, **options))
     return str(refused.value)
+
+
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+def test_training_is_scored_on_the_file_that_devices_run_and_not_on_the_newest(rig, fleet, files):
+    add_model(rig, "old", files["llama"])
+    add_model(rig, "newer", files["lfm2"])
+    rig.settle()
+    base = rig.client.model("new").base
+    assert rig.write(lambda session: entries.most_used(session, None)).name == "old"
+    assert rig.write(lambda session: entries.most_used(session, base)).name == "new"
+    assert rig.write(lambda session: entries.most_used(session, "0" * 64)) is None
 
 
 @pytest.mark.parametrize("location", ["postgresql"], indirect=True)
