@@ -53,9 +53,10 @@ def next_adapters(
         if (kind := adapter_kind(details.base)) in adapters:
             continue
         if reason := misfit or (None if same_examples else "the examples have changed"):
+            guard = ", and have no semantic guard," if details.report.guard and details.report.guard.on else ""
             warnings.append(
                 f"this version lacks the adapter of {source} for {details.base_name}, because {reason}; "
-                "devices use the examples until you train again"
+                f"devices use the examples{guard} until you train again"
             )
         else:
             adapters[kind] = data, details

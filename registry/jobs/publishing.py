@@ -24,7 +24,7 @@ from registry.fleet import lost_versions
 from registry.jobs import queue
 from registry.jobs.context import JobContext
 from registry.jobs.inputs import BuildJob, CheckJob, DiffJob, PublishJob
-from registry.review import teaching
+from registry.review import deletion, teaching
 from registry.schemas import examples, publishing, references, versions, vocabularies
 
 
@@ -128,6 +128,9 @@ async def _make_files(
             current, title = await examples.read_files(session, row.id), f"{job.name} {source.version}"
         known = await versions.lookup(session, job.name)
         deleted = await teaching.deleted_hashes(session, known.id) if known else set()
+        adapter = job.adapters.data if job.adapters else None
+        if known and deleted and adapter and await deletion.has_learned_deleted(session, known.id, adapter):
+            return PreparedFiles(refusal="the adapter has learned a case that was deleted since: train again")
     if not (current or job.changes_files):
         return PreparedFiles()
     task = FilesTask(schema, current, title, job.examples, job.adapters)

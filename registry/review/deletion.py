@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import delete, or_, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import EXAMPLES, check_device_id
+from maskwire.protocol.definitions import EXAMPLES, check_device_id, sha256_hex
 from maskwire.resources.uplink import DeletedCases
 from registry.auth import audit
 from registry.db import revisions
@@ -53,6 +53,13 @@ async def count_in(session: AsyncSession, version: Version, hashes: Collection[s
     hashes = await teaching.deleted_hashes(session, version.schema_id) if hashes is None else hashes
     found = await examples.load(session, version.id) if hashes else []
     return len(found) - len(await asyncio.to_thread(teaching.without, found, hashes))
+
+
+async def has_learned_deleted(session: AsyncSession, schema_id: int, adapter: bytes) -> bool:
+    """Returns whether an adapter is that of a version which has a deleted case among its examples."""
+    sha256 = await asyncio.to_thread(sha256_hex, adapter)
+    query = select(Version).join(VersionFile).where(Version.schema_id == schema_id, VersionFile.sha256 == sha256)
+    return any([await count_in(session, each) for each in (await session.scalars(query)).all()])
 
 
 async def _versions_with(session: AsyncSession, schema: Schema, hashes: Collection[str]) -> list[str]:

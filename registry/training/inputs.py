@@ -23,13 +23,14 @@ _HASH_BYTES = 16
 
 
 class TrainingInput(NamedTuple):
-    """What to train on. `chosen` is for the job's column of that name."""
+    """What to train on. `chosen` is for the job's column of that name, and `deleted` has the deleted cases' hashes."""
 
     version: Version
     schema: SchemaText
     examples: list[Example]
     stopped: list[str]
     chosen: bytes
+    deleted: set[str]
 
 
 async def newest_of_major(session: AsyncSession, version: Version) -> Version:
@@ -47,6 +48,7 @@ async def read(session: AsyncSession, job: TrainingJob, chosen: bytes | None) ->
     schema = (await references.sources(session, [version.id]))[version.id]
     with acting_for(job.team):
         found = await teaching.training_set(session, version)
+    deleted = await teaching.deleted_hashes(session, version.schema_id)
 
     def choose() -> TrainingInput:
         examples = {_hash(each.to_json()): each for each in found.examples}
@@ -55,7 +57,7 @@ async def read(session: AsyncSession, job: TrainingJob, chosen: bytes | None) ->
         if not keys or not {*keys} <= {own, *examples, *stopped}:
             keys = [own, *examples, *stopped]
         kept = [examples[key] for key in keys if key in examples], [stopped[key] for key in keys if key in stopped]
-        return TrainingInput(version, schema, *kept, b"".join(keys))
+        return TrainingInput(version, schema, *kept, b"".join(keys), deleted)
 
     return await asyncio.to_thread(choose)
 

@@ -34,6 +34,7 @@ from registry.db.team_rows import acting_for
 from registry.errors import ConflictError
 from registry.process import logs, metrics
 from registry.process.loops import describe_failure, repeat
+from registry.review import teaching
 from registry.schemas import versions
 from registry.settings import settings
 from registry.training import inputs, requests, trainers
@@ -175,7 +176,7 @@ class TrainingService:
 
     async def _ask_cloud(self, job: TrainingJob, given: inputs.TrainingInput, progress: ProgressCallback) -> bytes:
         request = msgspec.json.decode(job.cloud_request or b"", type=TrainingRequest)
-        texts = [Example(each.text, None, each.reference_time) for each in request.label]
+        texts = teaching.without([Example(one.text, None, one.reference_time) for one in request.label], given.deleted)
         # Committed first, so that nothing leaves without its audit entry.
         async with self._holding(job.id) as (session, _):
             most, what = cloud_examples.most_requests(request.write_examples, len(texts)), "cloud requests a day"
@@ -207,7 +208,9 @@ class TrainingService:
 def _with_written(given: inputs.TrainingInput, written: bytes) -> list[Example]:
     """Adds the cloud's examples. The job may have begun again since it got them, with another schema or more labels."""
     checker, texts = ExampleChecker(*given.schema.load()), {text_key(each.text) for each in given.examples}
-    new = (each for each in parse_examples(written) if text_key(each.text) not in texts)
+    new = (
+        each for each in teaching.without(parse_examples(written), given.deleted) if text_key(each.text) not in texts
+    )
     return [*given.examples, *(each for each in new if not checker.check(each)[0])]
 
 

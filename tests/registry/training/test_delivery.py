@@ -39,12 +39,13 @@ def test_adapters_are_added_kept_replaced_and_left_out(rig):
     assert (result.version, result.check.results_may_change) == ("1.0.1", ["the version's adapters"])
     assert "can memorise its examples" in result.check.warnings[-1]
     assert not publish(rig, adapter=first, examples=order_cases(3)).created
-    publish(rig, adapter=empty_adapter(order(), TWO))
+    publish(rig, adapter=empty_adapter(order(), TWO, {"guard": {"on": True, "phrasings": 10}}))
     publish(rig, order("Other words."), adapter=empty_adapter(order(), ONE, {"f1": 0.5}))
     assert [(each.base, each.report.f1) for each in rig.client.version("order").adapters] == [(ONE, 0.5), (TWO, None)]
 
     result = publish(rig, order("Other words."), add_examples=order_cases(1, first=9), adapter=first)
     assert bases(rig) == [ONE] and "because the examples have changed" in " ".join(result.check.warnings)
+    assert "have no semantic guard" in " ".join(result.check.warnings)
     renamed = order() | {"properties": {"name": {"type": "string"}}}
     result = rig.finish(rig.client.publish("order", renamed, "2.0.0")).result
     assert bases(rig) == [] and "field /count" in " ".join(result.check.warnings)

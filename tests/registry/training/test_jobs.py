@@ -9,7 +9,9 @@ import pytest
 from sqlalchemy import select, update
 
 from maskwire import MaskwireError
-from maskwire.client import Client, RegistryError
+from maskwire.client import Client, PublishRefused, RegistryError
+from maskwire.protocol.messages import Blob
+from maskwire.resources.training import UnlabelledText
 from maskwire.resources.uplink import ReportedCase
 from registry.db import retention
 from registry.db.tables.base import now
@@ -74,6 +76,8 @@ def test_a_job_trains_on_examples_and_accepted_cases_and_publishes_without_deplo
     review(rig, TEXTS[1], DELETED)
     publish(rig, order("Other words."))
     assert rig.client.version("order").adapters == []
+    with pytest.raises(PublishRefused, match="has learned a case that was deleted"):
+        publish(rig, order("Other words."), adapter=rig.client.blob(Blob(job.adapter.sha256, job.adapter.size)))
     rig.call(retention.sweep(rig.database, now() + timedelta(365)))
     assert rig.count(TrainingJob) == 0
 
@@ -203,3 +207,20 @@ def test_the_cloud_is_asked_once_and_sees_examples_only_if_every_version_allowed
     assert rig.rows(select(TrainingJob.model_labelled, TrainingJob.cloud_request)) == [(None, None)]
     with pytest.raises(RegistryError, match="is model-labelled"):
         rig.client.add_cases("order", rig.client.examples("order"))
+
+
+@only_sqlite
+@pytest.mark.slow
+def test_a_deleted_case_is_neither_sent_to_the_cloud_nor_learned_from_it(rig, monkeypatch):
+    publish(rig, order() | {"x-maskwire": {"privacy": {"cloud_completion": True}}}, examples=order_cases(3))
+    gone, written = order_cases(2, first=7)
+    review(rig, gone.text, DELETED)
+    with Endpoint() as cloud:
+        cloud.will(chat_reply(json.dumps([gone.to_json(), written.to_json()])))
+        monkeypatch.setenv("MASKWIRE_CLOUD_URL", cloud.url)
+        monkeypatch.setenv("MASKWIRE_CLOUD_MODEL", "large")
+        trainer = EmptyTrainer(rig)
+        job = rig.client.train("order", write_examples=2, label=[UnlabelledText(gone.text, None)])
+        trainer.work()
+    assert [gone.text in each.body.decode() for each in cloud.requests] == [False]
+    assert trainer.texts() == [*TEXTS, written.text] and rig.client.training("order", job.id).state == "succeeded"
