@@ -137,5 +137,8 @@ def _describe(case: ReviewCaseInfo) -> str:
     flags = ", ".join(
         f"{pointer or 'the document'} ({each.reason})" for pointer, each in case.fields.items() if each.reason
     )
-    lines = [f"{case.id}  {case.kind}  {case.confidence:.0%} sure  {case.version}", case.text, document]
-    return "\n    ".join(map(printable, [*lines, *[f"flagged: {flags}"] * bool(flags)]))
+    # A correction that came without the model's result has no confidence.
+    sure = "" if case.kind == "corrected" and not case.confidence else f"  {case.confidence:.0%} sure"
+    lines = [f"{case.id}  {case.kind}{sure}  {case.version}", case.text, document]
+    is_open = bool(flags) and case.state not in ("accepted", "published")
+    return "\n    ".join(map(printable, [*lines, *[f"flagged: {flags}"] * is_open]))

@@ -118,7 +118,8 @@ def test_accepted_cases_become_examples_and_a_deleted_one_never_returns(rig, dev
     command(rig, "review", "accept", name, right.id, useless.id)
     command(rig, "review", "reject", name, useless.id)
     command(rig, "review", "confirm", name, attack.id)
-    assert "要风扇" in command(rig, "review", "list", name, "--state", "accepted").stdout
+    accepted = command(rig, "review", "list", name, "--state", "accepted").stdout
+    assert "要风扇" in accepted and "flagged: " not in accepted
     assert training_set(rig, name) == ([wrong.text, "要风扇"], ["开门"])
 
     with working(rig):
@@ -203,6 +204,7 @@ def test_the_command_reports_a_text_a_file_or_a_sheet(rig, devices, tmp_path):
     assert json.loads(command(rig, *report, "--file", sheet, "--share-text", "--json").stdout)["leaving"] == 2
     one.send()
     assert [document_of(each)["item"] for each in listed(rig, one.name)] == ["空调", "灯"]
+    assert "sure" not in command(rig, "review", "list", one.name).stdout
 
 
 def test_a_team_reviews_only_what_its_own_devices_sent(rig, small_gguf):
