@@ -5,6 +5,7 @@ import math
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from random import Random
 
@@ -78,6 +79,39 @@ def test_masks_and_argmax_agree_with_the_cpu_on_random_walks(masker, dtype, padd
         assert masker.sample(logits[:3], matchers) == expected[:3, :width].numpy().argmax(1).tolist()
         masker.apply(logits, [*matchers, None])
         assert torch.equal(whole.float().cpu(), expected)
+
+
+def test_threads_share_a_masker_and_advance_while_their_streams_are_busy(masker):
+    grammar = grammar_of(PERSON, vocabulary())
+
+    def walk(seed):
+        random, matchers, expected = Random(seed), [grammar.matcher(24) for _ in range(4)], []
+        with torch.cuda.stream(torch.cuda.Stream() if ON_GPU else None):
+            on_host = torch.randn(20 if ON_GPU else 2, 4, len(vocabulary()))
+            logits = on_host.to(DEVICE, copy=True)
+            if ON_GPU:
+                masker.apply(logits[0].clone(), matchers)  # compiles the kernel
+                torch.cuda._sleep(2_000_000_000)  # the copies of the deltas wait behind this
+            for before, step in zip(on_host, logits, strict=True):
+                expected.append(masked_on_cpu(before, matchers))
+                masker.apply(step, matchers)
+                for matcher in matchers:
+                    matcher.advance(random.choice(allowed(grammar, matcher)))
+            return torch.equal(logits.cpu(), torch.stack(expected))
+
+    threads = 4 if ON_GPU else 1  # the interpreter keeps its state in globals
+    with ThreadPoolExecutor(threads) as pool:
+        assert all(pool.map(walk, range(threads)))
+
+
+def test_the_largest_batch_reaches_its_last_row(masker):
+    rows, width = (16_384, 151_936) if ON_GPU else (2, 5000)  # 5 GB, whose offsets need more than 31 bits
+    matchers, expected = [choice("h"), choice("i")] * (rows // 2), list(b"hi") * (rows // 2)
+    logits = torch.randn(rows, width, device=DEVICE, dtype=torch.bfloat16)
+    assert masker.sample(logits, matchers, 1.0) == expected
+    masker.apply(logits, matchers)
+    assert logits.argmax(1).tolist() == expected
+    assert sum(int(part.isfinite().sum()) for part in logits.split(1024)) == rows
 
 
 def test_samples_follow_the_softmax_of_the_allowed_logits(masker):
