@@ -42,7 +42,9 @@ def describe_rollout(info: RolloutInfo) -> str:
     lines += _progress(info)
     for way, each in info.arrivals.items():
         lines.append(f"{_ARRIVALS.get(way, way)}: {_devices(each.devices)}, {each.transferred:,} bytes in all")
-    lines += [*map(describe_build, info.builds), *describe_evaluation(info.evaluation)]
+    # After a rollback, the builds are those of the version that devices return to.
+    whose = "" if info.current_version == info.version else f"{info.current_version} for "
+    lines += [*(whose + describe_build(each) for each in info.builds), *describe_evaluation(info.evaluation)]
     if info.staged:
         width = max(len(stage.title) for stage in info.stages)
         lines.append(f"stages, each for {info.soak_seconds:,} s at least:")
@@ -81,7 +83,8 @@ def describe_records(records: Sequence[RecordInfo]) -> str:
 
 def describe_rollback(preview: RollbackPreview) -> str:
     """Describes what a rollback would do."""
-    whom = f", on devices with {describe_selector(preview.labels)}" if preview.labels else ""
+    is_narrower = preview.labels and any(each.labels != preview.labels for each in preview.rollouts)
+    whom = f", on devices with {describe_selector(preview.labels)}" if is_narrower else ""
     lines = [f"would undo {' and '.join(map(describe_title, preview.rollouts))}{whom}"]
     returns = describe_returns(preview.returns, preview.withdrawn, preview.rollouts[0].role)
     lines.append(f"devices that would change: {returns or 'none'}")

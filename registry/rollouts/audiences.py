@@ -73,10 +73,8 @@ async def read_groups(
         is_other = (Deployment.name != name) & ~Deployment.name.endswith(subject_of(""))
         others = select(Deployment.device_number).where(is_other).group_by(Deployment.device_number)
         is_full = Device.number.in_(others.having(func.count() >= MAX_SCHEMAS))
-    groups = []
-    for facts, used, joined, (online, full) in await _group(
-        session, name, rules, true(), lambda ids: func.aggregate_strings(ids, ","), Presence.online_until > at, is_full
-    ):
+    groups, is_online = [], Presence.online_until > at
+    for facts, used, joined, (online, full) in await _group(session, name, rules, true(), _joined, is_online, is_full):
         ids = joined.split(",")
         groups.append(DeviceGroup(replace(facts, id=ids[0]), ids, bool(online), used, bool(full)))
     return groups
@@ -90,8 +88,20 @@ async def count_groups(
     *traits: ColumnElement[Any],
 ) -> list[tuple[DeviceFacts, int, list[Any]]]:
     """Groups the `chosen` devices, also by `traits`. Returns each group's facts, size and values of `traits`."""
-    groups = await _group(session, name, rules, chosen, func.count, *traits)
-    return [(facts, devices, values) for facts, _, devices, values in groups]
+    active = (each for each in rules if each.cohort and not each.is_shadow)
+    if not (staged := [each for each in active if not selectors.is_covered(each.labels, each.excluded)]):
+        groups = await _group(session, name, rules, chosen, func.count, *traits)
+        return [(facts, devices, values) for facts, _, devices, values in groups]
+    # A stage chooses devices by their ids, so only then are those read.
+    return [
+        (part.facts, len(part.ids), values)
+        for facts, used, joined, values in await _group(session, name, rules, chosen, _joined, *traits)
+        for part in _split(DeviceGroup(facts, joined.split(","), False, used, False), name, staged)
+    ]
+
+
+def _joined(ids: ColumnElement[str]) -> ColumnElement[str]:
+    return func.aggregate_strings(ids, ",")
 
 
 async def _group(

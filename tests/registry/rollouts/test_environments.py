@@ -65,7 +65,8 @@ def test_one_site_is_counted_and_rolled_back_without_the_other(rig):
 
     send(rig, "sites", "1.2.0", "rome")
     assert "devices that would change: 1 to 1.0.0" in run(rig, rollback, "sites", "--preview")
-    assert "2 to 1.0.0" in run(rig, rollback, "sites", "--label", "site=paris")
+    shown = run(rig, rollback, "sites", "--label", "site=paris")
+    assert "2 to 1.0.0" in shown and "1.0.0 for small: " in shown
     assert running(rig, "sites") == ["1.0.0", "1.0.0", "1.2.0"]
 
     nowhere = send(rig, "sites", "1.1.0", "oslo")
@@ -168,6 +169,25 @@ def test_a_majors_first_rollout_is_undone_on_every_kind_of_device(tmp_path, smal
         assert rig.client.rollout("t").devices == DeviceCounts(total=3, applied=3)
         rig.deploy("t", ticket("a", "b"), "2.1.0")
         assert running(rig, "t") == ["2.1.0", "2.1.0", "1.0.0"]
+
+
+def test_a_rollback_counts_the_devices_that_return_into_a_stage_of_another_major(rig):
+    publish(rig, "majors", 2)
+    send(rig, "majors", "1.0.0")
+    staged = rig.client.roll_out("majors", RolloutRequest("1.1.0", stages=[Stage(50), Stage(100)]))
+    rig.client.steer(staged.id, "pause")
+    assert sorted(before := running(rig, "majors")) == ["1.0.0", "1.0.0", "1.1.0"]
+
+    def accept(ranges):
+        for each in rig.devices.values():
+            each.core.set_identity(replace(each.core.identity, accepts=ranges))
+
+    accept({"majors": "^2"})
+    rig.deploy("majors", ticket("a", "b"), "2.0.0")
+    accept({})
+    assert running(rig, "majors") == ["2.0.0"] * 3
+    assert rig.client.roll_back("majors").returns == {"1.0.0": 2, "1.1.0": 1}
+    assert running(rig, "majors") == before
 
 
 @pytest.mark.slow

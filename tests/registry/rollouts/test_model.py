@@ -61,6 +61,7 @@ class Model:
     def __init__(self, rig, model_file, generator):
         self.rig, self.client, self.file, self.random = rig, rig.client, model_file, generator
         self.rollouts, self.devices, self.done = [], [], Counter()
+        self.promised = None
 
     def publish(self, folder):
         for minor in range(len(VERSIONS)):
@@ -172,7 +173,8 @@ class Model:
                 self.client.roll_back(self.name_of(self.versions[0]), labels={"site": [site]})
             return
         version = there[-1].version
-        self.client.roll_back(self.name_of(version), labels={"site": [site]}, withdraw=True)
+        undone = self.client.roll_back(self.name_of(version), labels={"site": [site]}, withdraw=True)
+        self.promised = Counter(undone.returns | {None: undone.withdrawn})
         while there and there[-1].version == version:
             rollout = there.pop()
             rollout.undone_at.add(site)
@@ -180,10 +182,14 @@ class Model:
             self.done["rolled back"] += 1
 
     def check(self, step):
-        found = self.settle()
+        found, ran = self.settle(), {each: each.runs for each in self.devices}
         for device in self.devices:
             self.follow(device)
         assert found == [each.runs for each in self.devices], step
+        # A rollback also counts devices that are offline, or that return to the version that they run.
+        moved = Counter(each.runs for each in self.devices if each.runs != ran[each] and not each.broken)
+        assert self.promised is None or moved <= self.promised, step
+        self.promised = None
 
     def check_records(self):
         for rollout in self.rollouts:
