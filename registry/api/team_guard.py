@@ -23,7 +23,7 @@ _LIMITED_PATHS = {
     *("/confluent/config", "/confluent/mode"),
     *("/ui", "/ui/{rest}", "/ui/schemas", "/ui/publish", "/ui/checks", "/ui/builds", "/ui/debugger", "/ui/playground"),
     *("/ui/rollouts", "/ui/rollouts/new", "/ui/fleet", "/ui/enrolment", "/ui/enrolment/revocations"),
-    *("/ui/tokens", "/ui/tokens/revocations", "/ui/audit", "/ui/team"),
+    *("/ui/tokens", "/ui/tokens/revocations", "/ui/audit", "/ui/team", "/ui/publish/file"),
 }
 
 

@@ -16,7 +16,7 @@ from sqlalchemy import select
 from device_agent.sync.device import FORMATS
 from maskwire.protocol.offline_bundle import BUNDLE_FORMAT
 from maskwire.resources.rollouts import PinRequest, RolloutRequest
-from maskwire.resources.uplink import Upload
+from maskwire.resources.uplink import ReportedCase, Upload
 from registry.app import create_app
 from registry.db.tables.base import Base
 from registry.db.tables.fleet import Device
@@ -36,6 +36,12 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("location", ["postgresql
 NAMES_A_NEW_TOKEN = {f"POST {path}" for path in ("/v1/tokens", "/v1/enrolment-tokens", "/ui/tokens", "/ui/enrolment")}
 FOR_THE_WHOLE_REGISTRY = {"GET /metrics", "GET /v1/revocations", "PUT /v1/devices/{device}/team"}
 FOR_THE_WHOLE_REGISTRY |= {"POST /ui/fleet/{device}/team", "POST /ui/team"}
+# These take no role. A device's own key, an enrolment token or a sign-in proves them, or they are open to all.
+WITHOUT_A_ROLE = r"/|/healthz|/schema(/.*)?|/ui/(login.*|logout|static/.*)"
+WITHOUT_A_ROLE += r"|/v1/(enrolments|readmissions|device/.*|uplink/.*)"
+SENT_WITHOUT_A_FILE = {"PUT /v1/models/{name}", "POST /ui/schemas/{name}/cases"}
+# A model's rollouts use these routes too, under the model's name.
+ALSO_FOR_MODELS = "rollout|rollback"
 # What differs between two answers to the same request.
 VOLATILE = r'\d{4}-\d\d-\d\d[T ][\d:.+]+Z?|just now|(in )?\d+ (second|minute)s?( ago)?|(?<=proof" value=")\w+'
 VOLATILE += r'| d="M[^"]*"'  # a chart's time axis ends now
@@ -44,7 +50,7 @@ VOLATILE += r'| d="M[^"]*"'  # a chart's time axis ends now
 def populate(team):
     """Gives a team one of everything. Returns the values that name those things in paths, queries and bodies."""
     rig, client, name = team.rig, team.client, f"{team.name}.orders"
-    private = {"x-maskwire": {"privacy": {"upload": True}}, "title": f"{team.name} secret"}
+    private = {"x-maskwire": {"privacy": {"upload": True}, "upload_cases": True}, "title": f"{team.name} secret"}
     path = write_tiny_model(rig.folder / f"{team.name}.gguf", "llama" if team.name == "alpha" else "mamba")
     model = add_model(rig, f"{team.name}.model", path, client).model
     device, spare = team.add_device(site=f"{team.name}-site"), team.add_device()
@@ -53,11 +59,16 @@ def populate(team):
     client.add_cases(name, order_cases(2))
     pin = client.pin(name, PinRequest("1.0.0", device=spare.id))
     rollout = client.roll_out(name, RolloutRequest(job.result.version))
+    of_model = RolloutRequest(model.name, labels={"site": [f"{team.name}-site"]}, reason=f"{team.name} reason")
+    model_rollout = client.roll_out(model.name, of_model)
     rig.settle()
 
     async def upload(session):
         row = await session.scalar(select(Device).filter_by(id=device.id))
-        await results.store(session, row, [Upload("0" * 32, name, "1.0.0", f'{{"name":"{team.name} secret"}}', 1)])
+        result = name, "1.0.0", f'{{"name":"{team.name} secret"}}', 1
+        case = ReportedCase("flagged", f"for {team.name} secret", "1" * 64, 0.5)
+        receipt = await results.store(session, row, [Upload("0" * 32, *result), Upload("1" * 32, *result, case)])
+        assert not receipt.refused
 
     rig.write(upload)
     version = client.version(name, "1.0.0")
@@ -73,10 +84,12 @@ def populate(team):
         "model_sha256": model.sha256,
         "device": device.id,
         "rollout": rollout.id,
+        "model_rollout": model_rollout.id,
         "job_id": job.id,
         "training_id": rig.write(train).id,
         "pin": pin.id,
         "case_id": next(client.cases(name)).id,
+        "reported_case": next(client.reported_cases(name)).id,
         "schema_id": version.id,
         "sha256": version.builds[0].sha256,
         "token": f"{team.name}-batch-1",
@@ -98,25 +111,31 @@ class Prober:
 
     def __init__(self, team, browser):
         self.team, self.browser = team, browser
-        self.routes = [
+        every = [
             (method, route.path_format, handler)
             for route in create_app(team.rig.database, "mqtt://127.0.0.1:1").routes
             for handler in route.route_handlers
             for method in handler.http_methods
-            if method != "OPTIONS" and handler.opt.get("role") not in (None, "enroll")
+            if method != "OPTIONS"
         ]
+        self.routes = [each for each in every if each[2].opt.get("role") not in (None, "enroll")]
+        self.left_out = {f"{each[0]} {each[1]}" for each in every if each not in self.routes}
         # Reads come first, and what destroys comes last.
         self.routes.sort(key=lambda r: (r[0] != "GET", bool(r[0] == "DELETE" or re.search("revoc|delet", r[1])), r[1]))
 
     def sweep(self, values, *, only=None, skip=()):
-        answers = {}
+        answers, model = {}, values["model"]
+        of_model = values | {"name": model, "version": model, "rollout": values["model_rollout"]}
         for method, template, handler in self.routes:
-            if only in (None, method) and f"{method} {template}" not in skip:
-                answers[f"{method} {template}"] = self._send(method, template, handler, values, {})
+            if only not in (None, method) or f"{method} {template}" in skip:
+                continue
+            subjects = {"": values} | ({" of a model": of_model} if re.search(ALSO_FOR_MODELS, template) else {})
+            for title, given in subjects.items():
+                answers[f"{method} {template}{title}"] = self._send(method, template, handler, given, {})
                 if method == "GET" and "{" not in template:
-                    query = dict.fromkeys(("name", "schema", "subject", "subjectPrefix"), values["name"])
-                    query["device"] = values["device"]
-                    answers[f"GET {template}?"] = self._send(method, template, handler, values, query)
+                    query = dict.fromkeys(("name", "schema", "subject", "subjectPrefix"), given["name"])
+                    query["device"] = given["device"]
+                    answers[f"GET {template}{title}?"] = self._send(method, template, handler, given, query)
         return answers
 
     def _send(self, method, template, handler, values, query):
@@ -124,7 +143,10 @@ class Prober:
             "token" if re.search("token|enrolment", template) else "model" if "/models/" in template else "name"
         ]
         given = values | {"name": name, "subject": name, "rollout_id": values["rollout"], "rest": "nowhere"}
-        given["version"] = "1" if template.startswith("/confluent") else "1.0.0"
+        given["version"] = "1" if template.startswith("/confluent") else values.get("version", "1.0.0")
+        if "/review" in template:
+            given["case_id"] = values["reported_case"]
+            query = query | {"case": given["case_id"], "device": given["device"]}
         if "/model" in template:
             given["sha256"] = values["model_sha256"]
             query = query | {"sha256": given["sha256"]}
@@ -143,9 +165,10 @@ class Prober:
 
 
 def _form(template, given):
-    form = {"version": "1.0.0", "old": "1.0.0", "new": "1.0.0", "to": "1.0.0", "mode": "NONE", "do": "pause"}
+    form = dict.fromkeys(("version", "old", "new", "to"), given["version"]) | {"mode": "NONE", "do": "pause"}
     form |= {"pace": "all", "schema": json.dumps(order()), "labels": "site=x", "role": "admin", "text": "2 pens"}
-    form["job"] = given["training_id"]
+    form |= {"job": given["training_id"], "case": given["case_id"], "verdict": "reject", "extraction": "{}"}
+    form |= {"expires_in": 3600, "file": "e30=", "file_name": "empty.json"}
     if "{device}" in template:
         form["schema"] = given["name"]
     return form | {"name": given["name"], "pin": given["pin"], "id": given["case_id"], "devices": "on", "uses": 1}
@@ -162,7 +185,7 @@ def _body(handler, template, given):
     required = {"version": "1.0.0", "old": "1.0.0", "new": "1.0.0", "mode": "NONE", "schema": order(), "team": "beta"}
     required |= {"action": "pause", "role": "admin", "deprecation": "old", "labels": {"site": "x"}, "tokens": []}
     required |= {"cases": [{"text": "1 pen", "document": {}}], "eos_ids": [], "formats": msgspec.to_builtins(FORMATS)}
-    required |= {"format": BUNDLE_FORMAT, **given}
+    required |= {"format": BUNDLE_FORMAT, "verdict": "reject", **given}
     naming = {"device": given["device"], "rollout": given["rollout"], "devices": True}
     fields = msgspec.structs.fields(typing.get_origin(data.annotation) or data.annotation)
     body = {each.encode_name: required[each.name] for each in fields if each.required}
@@ -183,7 +206,7 @@ def masked(answers, values):
         values["model"],
         values["model_sha256"],
     ]
-    numbers = [rf"(?:job|rollout|id) {value}\b" for value in values.values() if isinstance(value, int)]
+    numbers = [rf"(?:job|rollout|id|case) {value}\b" for value in values.values() if isinstance(value, int)]
     pattern = "|".join([*map(re.escape, sent), *numbers])
     return {route: (status, re.sub(pattern, "SENT", text)) for route, (status, text) in answers.items()}
 
@@ -202,8 +225,9 @@ def test_no_route_or_page_changes_or_reveals_another_teams_data(rig, small_gguf,
     monkeypatch.setattr(rig.gateway.controller, "tick", AsyncMock())  # or else the rollout's charts would grow
     with Visitor(rig.url, beta.token) as browser:
         intruder = Prober(beta, browser)
-        # Reading results adds an entry to the audit log.
-        view = {"only": "GET", "skip": {"GET /v1/results"}}
+        # Reading results or reported cases adds an entry to the audit log.
+        audited = {"GET /v1/results", "GET /v1/schemas/{name}/review/cases", "GET /ui/schemas/{name}/review"}
+        view = {"only": "GET", "skip": audited}
         alone = intruder.sweep(betas, **view)
         alpha = Team(rig, "alpha", small_gguf)
         alphas = populate(alpha)
@@ -231,12 +255,12 @@ def test_no_route_or_page_changes_or_reveals_another_teams_data(rig, small_gguf,
             rig.settle()
             assert_same(owner.sweep(alphas, **view), seen)
             assert len(list(alpha.client.results())) == 1
+            assert [each.text for each in alpha.client.reported_cases(alphas["name"])] == ["for alpha secret"]
 
-            refused = {
-                route
-                for route, (status, _) in owner.sweep(alphas, skip={"POST /v1/parcels", "POST /v1/starters"}).items()
-                if status == 403
-            }
+            owned = owner.sweep(alphas, skip={"POST /v1/parcels", "POST /v1/starters"})
+    assert [route for route in owner.left_out if not re.fullmatch(WITHOUT_A_ROLE, route.split()[1])] == []
+    assert {route for route, (status, _) in owned.items() if status == 400} == SENT_WITHOUT_A_FILE
+    refused = {route for route, (status, _) in owned.items() if status == 403}
     assert {route.removesuffix("?") for route in refused} <= FOR_THE_WHOLE_REGISTRY
     unread = {route for route, (status, _) in seen.items() if status != 200 and route not in refused}
     assert unread == {"GET /ui/{rest}", "GET /v1/schemas/{name}/versions/{version}/origin"}
