@@ -14,7 +14,7 @@ from maskwire.jsontools.pointers import join_pointer
 from maskwire.system.text_files import UNREADABLE, EncodingError, open_text
 
 MAX_FILE_BYTES = 4 * MAX_SCHEMA_BYTES
-_CODE_FENCE = re.compile(r"\s*+```\w*+ *+\n(.*\n)```\s*+", re.DOTALL)
+_CODE_FENCE = re.compile(r"\s*+```\w*+ *+\r?\n(.*\n)```\s*+", re.DOTALL)
 _IS_JSON = {".json": True, ".jsonc": True, ".yaml": False, ".yml": False}
 _COMMENT = re.compile(rf"{STRING}|(?P<blank>//.*|#.*|/\*(?s:.*?)\*/)|/\*(?s:.*)")
 _TRAILING_COMMA = re.compile(rf"{STRING}|[\[{{]\s*+,|(?P<blank>,)(?=\s*+[\]}}])")
@@ -43,14 +43,19 @@ def read_text(path: Path, encoding: str | None = None, quiet: bool = False) -> s
 def parse_file(path: Path, encoding: str | None, unsaved: Mapping[Path, str] | None = None) -> ParsedFile:
     """Parses a file as JSON or YAML. A code fence is removed. `unsaved` has texts to use in place of files."""
     text = unsaved[path.resolve()] if unsaved and path.resolve() in unsaved else read_text(path, encoding)
-    if fenced := _CODE_FENCE.fullmatch(text):
-        text = "\n" * text.count("\n", 0, fenced.start(1)) + fenced[1]
+    text = without_fence(text)
     return (read_json if is_json(path, text) else read_yaml)(path, text)
 
 
 def is_json(path: Path, text: str) -> bool:
     """Tells JSON from YAML, by the file's name or else by its first character."""
     return _IS_JSON.get(path.suffix.lower(), text.lstrip().startswith(("{", "[", "/")))
+
+
+def without_fence(text: str) -> str:
+    """Removes a Markdown code fence around a text. All that was inside it keeps its offset."""
+    fenced = _CODE_FENCE.fullmatch(text)
+    return re.sub(".", " ", text[: fenced.start(1)]) + fenced[1] if fenced else text
 
 
 def without_comments(text: str) -> str:

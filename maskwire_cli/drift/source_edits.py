@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from compiler_worker.sources.reading import is_json, strict_json
+from compiler_worker.sources.reading import is_json, strict_json, without_fence
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.editing import rewrite_json
 from maskwire.jsontools.pointers import join_pointer, split_pointer, with_value
@@ -19,7 +19,8 @@ def edit_file(path: Path, encoding: str | None, pointer: str, keyword: str, valu
     opened = open_text(io.BytesIO(path.read_bytes()), path, encoding, quiet=True)
     text = opened.read()
     mark, text = "\ufeff" * text.startswith("\ufeff"), text.removeprefix("\ufeff")
-    start, end, new = (_json_edit if is_json(path, text) else _yaml_edit)(text, pointer, keyword, value)
+    inner = without_fence(text)
+    start, end, new = (_json_edit if is_json(path, inner) else _yaml_edit)(inner, pointer, keyword, value)
     new = re.sub(r" *\r?\n", "\r\n" if "\r\n" in text else "\n", new)
     path.write_bytes((mark + text[:start] + new + text[end:]).encode(opened.encoding, "backslashreplace"))
 

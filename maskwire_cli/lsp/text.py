@@ -8,7 +8,7 @@ from pathlib import Path
 
 from lsprotocol import types
 
-from compiler_worker.sources.reading import is_json
+from compiler_worker.sources.reading import is_json, without_fence
 from maskwire_cli.lsp.outline import Outline, TextSpan
 
 
@@ -25,11 +25,11 @@ class EditorText:
 
     @cached_property
     def is_json(self) -> bool:
-        return is_json(self.path, self.text)
+        return is_json(self.path, without_fence(self.text))
 
     @cached_property
     def outline(self) -> Outline:
-        return Outline(self.text, self.is_json)
+        return Outline(without_fence(self.text), self.is_json)
 
     @cached_property
     def _starts(self) -> list[int]:

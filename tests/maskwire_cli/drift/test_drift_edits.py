@@ -73,3 +73,10 @@ def test_the_forge_follows_from_the_remote_and_is_never_guessed(monkeypatch, rem
     if kind:
         with pytest.raises(forges.ForgeError, match="give --forge"):
             forges.connect_forge(remote, None, None, None)
+
+
+@pytest.mark.parametrize("kind", ["json", "yaml"])
+def test_a_file_in_a_code_fence_is_edited_inside_it(tmp_path, kind):
+    (path := tmp_path / f"a.{kind}").write_bytes(text := b'```json\r\n{"maxLength": 30}\r\n```\r\n')
+    edit_file(path, None, "", "maxLength", 60)
+    assert path.read_bytes() == text.replace(b"30", b"60")

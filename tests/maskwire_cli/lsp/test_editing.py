@@ -142,6 +142,7 @@ def test_completions(source, label, result):
             "pattern: (a)\\1\nx-maskwire:\n  defer:\n    - not\n    - pattern\n",
         ),
         ("pattern: (a)\\1\nx-maskwire: {}", 'pattern: (a)\\1\nx-maskwire: {defer: ["pattern"]}'),
+        ("```yaml\nconst: 1\nmaximun: 3\n```\n", "```yaml\nconst: 1\nmaximum: 3\n```\n"),
         ("required: [nmae]\nproperties: {name: {const: 1}}", "required: [name]\nproperties: {name: {const: 1}}"),
     ],
 )
