@@ -10,14 +10,14 @@ from typing import Any
 import click
 
 from benchmarks.report import Table, share, write_page
-from benchmarks.tools import bfcl, home
+from benchmarks.tools import bfcl, hard, home
 from benchmarks.tools.engines import ToolEngines
 from maskwire import MaskwireError
 from maskwire_cli.hub.models import granite, smollm2
 from maskwire_cli.render.output import progress
 
 PAGE = Path(__file__).parents[2] / "docs" / "benchmarks" / "tools.md"
-SUITES = (*bfcl.CATEGORIES, *home.KINDS)
+SUITES = (*bfcl.CATEGORIES, *hard.KINDS, *home.KINDS)
 
 _Row = dict[str, Any]
 
@@ -51,6 +51,8 @@ def _model_path(model: str) -> Path:
 def _cases(data: Path, suite: str) -> list[_Row]:
     if suite in home.KINDS:
         return home.read_cases(suite)
+    if suite in hard.KINDS:
+        return hard.read_cases(suite)
     cases = bfcl.read_cases(data, suite)[::2]  # the other half was used to choose the thresholds
     return random.Random(0).sample(cases, len(cases))
 
@@ -87,7 +89,7 @@ def _tables(results: Path) -> list[Table]:
                 [bfcl.is_right(row[each], row["truth"]) for row in rows] for each in ("unmasked", "maskwire")
             )
             cells = [folder.name, suite, len(rows), share(sum(before), len(rows)), share(sum(after), len(rows))]
-            if suite in bfcl.CATEGORIES:
+            if suite not in home.KINDS:
                 changes = [
                     sum(pair == change for pair in zip(before, after, strict=True)) for change in ((0, 1), (1, 0))
                 ]

@@ -14,9 +14,11 @@ from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.server.answering import answer
 from device_agent.server.constraints import InlineSource, tool_constraints
 from device_agent.server.preparation import PreparedRequest
-from device_agent.server.prompts import call_request, prompt_for
+from device_agent.server.prompts import call_request, prompt_for, tool_format_of
 from device_agent.server.request import parse_request
 from device_agent.tools.functions import Function
+from device_agent.tools.planner import CallPlanner
+from device_agent.tools.writing.scoring import ReplyScorer
 from maskwire import Grammar, Vocabulary
 from maskwire.jsontools import jsontext
 
@@ -61,6 +63,19 @@ class ToolEngines:
             statuses = set()
         calls = [call["function"] for delta in deltas for call in delta.get("tool_calls", ())]
         return [(each["name"], json.loads(each["arguments"])) for each in calls], min(statuses, default="text")
+
+    def drafts(self, prepared: PreparedRequest) -> list[tuple[str, dict[str, float]]]:
+        """Returns the function and the evidence of each call that is scored against "no call"."""
+        request, found = call_request(prepared), []
+
+        def decline(function: Function, evidence: dict[str, float]) -> bool:
+            found.append((function.name, evidence))
+            return False
+
+        messages, tools = prompt_for(prepared, request)
+        with self._model.turn(messages, TokenSampler(), 1, {"max_tokens": MAX_TOKENS}, tools) as turn:
+            CallPlanner(request, tool_format_of(self._model), ReplyScorer(turn, self._model.chat), decline).plan()
+        return found
 
     def unmasked(self, prepared: PreparedRequest) -> list[Call]:
         """Decodes greedily, and reads the calls of a JSON syntax. One that is not JSON is a wrong call."""

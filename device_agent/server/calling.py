@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.guards import NOT_GRANTED
 from device_agent.results import GenerationOptions, Result
-from device_agent.tools.confirmation import unsupported_calls
+from device_agent.tools.confirmation import remaining_calls, unsupported_calls
 from device_agent.tools.conversation import own_words
-from device_agent.tools.intent import is_consent
+from device_agent.tools.deciding.intent import is_consent
 from device_agent.tools.planner import CallPlanner, CallRequest
 from device_agent.tools.questions import ask_about, ask_to_confirm, asks_to_confirm, say_none_done, say_not_granted
 from device_agent.tools.results import UNCONFIRMED, call_result
@@ -60,9 +60,14 @@ def reply_with_calls(
     plan = CallPlanner(request, tool_format, scorer).plan(has_begun=has_begun)
     if not (plan.calls or request.answers_in_json) and (question := _still_unconfirmed(request)):
         return CallsReply("stop", [{"content": question}])
+    held = unsupported_calls(plan.calls, request, tool_format, scorer)
+    if not (plan.calls or plan.is_cut or has_begun):
+        plan.calls = remaining_calls(request, tool_format, scorer)
+        plan.text = tool_format.syntax.calls(
+            [scorer.chat.escape([each.function.name, each.arguments]) for each in plan.calls]
+        )
     if not plan.calls:
         return CallsReply("length", [{"content": ""}]) if plan.is_cut else None
-    held = unsupported_calls(plan.calls, request, tool_format, scorer)
     said = "\n\n".join(own_words(request.conversation))
     results = [call_result(call, scorer, said, options, is_held=call in held) for call in plan.calls]
     outcomes = [

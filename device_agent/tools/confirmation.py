@@ -12,6 +12,7 @@ from device_agent.tools.conversation import Conversation, ConversationMessage, c
 from device_agent.tools.evidence import Evidence
 from device_agent.tools.planner import CallPlanner, CallRequest
 from device_agent.tools.review import ReviewedCall
+from device_agent.tools.user_words import UserWords
 from device_agent.tools.writing.prompts import ToolFormat
 from device_agent.tools.writing.scoring import ReplyScorer
 from maskwire.jsontools.pointers import leaves
@@ -37,6 +38,27 @@ def unsupported_calls(
     made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
     left = [each for each in supported if (each.function.name, each.arguments) not in made]
     return [call for call in calls if _identity(call) not in map(_identity, left)]
+
+
+def remaining_calls(request: CallRequest, tool_format: ToolFormat, scorer: ReplyScorer) -> list[ReviewedCall]:
+    """Returns the calls that the user's last words still ask for. After one result, a small model forgets the rest."""
+    conversation, made = request.conversation, calls_since_user(request.conversation)
+    called = {each.name for each in made}
+    if (
+        not made
+        or conversation[-1].role != "tool"
+        or any(each.role == "user" and not each.is_trusted for each in conversation)
+    ):
+        return []
+    others = [each for each in request.functions if each.name not in called]
+    if not UserWords(conversation, request.reference_time).may_ask_for_more(others):
+        return []
+    planned = _trusted_calls(request, tool_format, scorer)
+    left = [call for call in planned if all((call.function.name, call.arguments) != each[:2] for each in made)]
+    # If a call was made with other values than the plan has, making the plan's too would do the thing twice.
+    if len(planned) - len(left) < len(made):
+        left = [call for call in left if call.function.name not in called]
+    return left[: None if request.several else 1]
 
 
 def trusted_part(conversation: Conversation) -> Conversation:

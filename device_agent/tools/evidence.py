@@ -81,8 +81,9 @@ def overlap(some: Iterable[Sequence[Any]], others: Collection[TextSpan]) -> bool
     return any(each[0] < end and start < each[1] for each in some for start, end in others)
 
 
-def is_date(value: Any) -> bool:
-    return isinstance(value, str) and bool(_MOMENTS["date"].fullmatch(value))
+def moment_kind(value: Any) -> str | None:
+    """Returns "date" or "time" for a string that has the shape of one."""
+    return next((each for each in ("date", "time") if isinstance(value, str) and _MOMENTS[each].fullmatch(value)), None)
 
 
 _COMMON = frozenset(_COMMON_WORDS.split())
@@ -111,6 +112,10 @@ class Evidence:
     def rooms(self) -> dict[str, TextSpan]:
         """The rooms that the text names, in English, each with its last place."""
         return {meaning: span for meaning, span in glosses(self._folded) if is_room(meaning)}
+
+    @property
+    def latest(self) -> str:
+        return self.text[self._latest :]
 
     def is_latest(self, span: TextSpan) -> bool:
         return span[0] >= self._latest

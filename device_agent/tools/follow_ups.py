@@ -10,9 +10,9 @@ from dataclasses import replace
 from device_agent.conversion.mentions import fold
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, TextPart
+from device_agent.tools.deciding.intent import MAX_CLAUSE_CHARS, Intent, clauses, has_condition, is_consent
 from device_agent.tools.evidence import Evidence, TextSpan
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import MAX_CLAUSE_CHARS, Intent, clauses, has_condition, is_consent
 from device_agent.tools.review.corrections import comparable_options
 
 MAX_FOLLOW_UP_CHARS = 60
@@ -70,7 +70,7 @@ def _changed_request(request: str, said: str, functions: Sequence[Function], bet
         if not (places or is_again) and _FILLER.fullmatch(after) and _is_request(request):
             return TextPart(f"{request.rstrip('.!。！ ')} ({name})", is_added=True)
         for begin, stop in places if len(places) == 1 else ():
-            asking = [(first, last) for intent, first, last in clauses(request) if intent >= Intent.QUESTION]
+            asking = [each.span for each in clauses(request) if each.intent >= Intent.QUESTION]
             first, last = next(((first, last) for first, last in asking if first <= begin and stop <= last), (0, 0))
             noun = common_start(after, fold(request[stop:last]))  # as in "the kitchen light too"
             if last and _FILLER.fullmatch(after.removeprefix(noun)):
@@ -82,7 +82,7 @@ def _changed_request(request: str, said: str, functions: Sequence[Function], bet
 
 
 def _is_request(text: str) -> bool:
-    return any(intent == Intent.REQUEST for intent, _, _ in clauses(text))
+    return any(each.intent == Intent.REQUEST for each in clauses(text))
 
 
 def _same_kind(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from device_agent.generation.schema_cache import tree_of
 from device_agent.results import Rule
+from device_agent.tools.deciding.intent import is_action
 from device_agent.tools.evidence import stems
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar, Matcher
@@ -81,6 +82,10 @@ class Function:
     def purpose(self) -> str:
         """What the function does: the request's description, or else the schema's."""
         return self.description or self.tree.description
+
+    @cached_property
+    def is_action(self) -> bool:
+        return is_action(self.name, self.purpose)
 
     @cached_property
     def guidance(self) -> str:

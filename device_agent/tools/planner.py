@@ -8,10 +8,12 @@ from typing import Any
 
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user
+from device_agent.tools.deciding.decision import Wish, call_evidence, is_asked_for
+from device_agent.tools.deciding.intent import Intent
 from device_agent.tools.evidence import Evidence, overlap
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import Intent, is_action
 from device_agent.tools.review import CallReviewer, ReviewedCall
+from device_agent.tools.review.every_option import excepted, for_every_option, says_all
 from device_agent.tools.user_words import UserWords
 from device_agent.tools.writing.arguments import ArgumentWriter
 from device_agent.tools.writing.prompts import ToolFormat, ToolPrompt
@@ -22,13 +24,14 @@ MAX_CALLS = 16
 MAX_DRAFTED_FUNCTIONS = 3  # for one call
 MIN_FUNCTION_SHARE = 0.1
 # The least probability that the model must give to a call:
-MIN_CALL_PROBABILITY = 0.5
-MIN_PROBABILITY_IF_UNNAMED = 0.7  # if the user says no word of the function's name or description
-MIN_PROBABILITY_FOR_REMARK = 0.98  # if the user asks for nothing
+MIN_DRAFT_PROBABILITY = 0.02  # for the user's words to be weighed with it
+MIN_CALL_PROBABILITY = 0.5  # otherwise, as after a result
+MIN_PROBABILITY_IF_UNNAMED = 0.7  # if it follows another, and the user's words add nothing to it
 MIN_NEXT_PROBABILITY = 0.01  # if it follows another, and has values of its own; small models stop too early
 
 _NO_REQUEST = "..."
 
+_Judge = Callable[[Function, dict[str, float]], bool]
 _Candidate = tuple[Function, dict[str, Any]]  # with the arguments that the user's words already give
 
 
@@ -60,16 +63,18 @@ class CallPlan:
 
 
 class CallPlanner:
-    """Plans the reply to one request. `scorer` follows the request's prompt."""
+    """Plans the reply to one request. `scorer` follows the request's prompt. `accepts` weighs a call's evidence."""
 
-    def __init__(self, request: CallRequest, tool_format: ToolFormat, scorer: ReplyScorer) -> None:
+    def __init__(
+        self, request: CallRequest, tool_format: ToolFormat, scorer: ReplyScorer, accepts: _Judge = is_asked_for
+    ) -> None:
         self._request, self._format, self._scorer, self._syntax = request, tool_format, scorer, tool_format.syntax
-        conversation = request.conversation
+        conversation, self._accepts = request.conversation, accepts
         others = [each.text for each in conversation if each.role != "user"]
         known = Evidence("\n".join([*others, *(str(call.arguments) for each in conversation for call in each.calls)]))
         self._words = UserWords(conversation, request.reference_time)
         self._intent = Intent.REQUEST if request.must_call else self._words.intent
-        writer = ArgumentWriter(scorer, self._syntax, tool_format.special_tokens)
+        self._writer = writer = ArgumentWriter(scorer, self._syntax, tool_format.special_tokens)
         blind = cache(lambda: self._scorer_for(ConversationMessage.of("user", _NO_REQUEST)))
         self._reviewer = CallReviewer(scorer, blind, writer, self._syntax, self._words.said, known, request.must_call)
 
@@ -79,7 +84,7 @@ class CallPlanner:
         With `over_turns`, the plan also has the calls that must wait for a later turn.
         """
         syntax, request, plan = self._syntax, self._request, CallPlan()
-        if self._intent == Intent.NONE:
+        if self._intent == Intent.PROHIBITION:
             return plan
         probability = 1.0 if request.must_call or has_begun else self._call_probability(self._scorer)
         if probability < MIN_PROBABILITY_IF_UNNAMED and self._is_new_request():
@@ -92,16 +97,19 @@ class CallPlanner:
             if len(plan.calls) == MAX_CALLS or not (is_forced or self._has_room(before)):
                 plan.is_cut = bool(plan.calls) and probability >= MIN_CALL_PROBABILITY
                 break
-            call, share = self._best_call(before, candidates, plan.calls)
+            call, share = self._best_call(before, candidates, plan.calls, probability)
             if not call or (call.draft.is_cut and not is_forced):
                 plan.is_cut = bool(call) and probability >= MIN_CALL_PROBABILITY
                 break
-            is_repeat = (call.function.name, call.arguments) in made
-            if not is_forced and (is_repeat or not self._is_wanted(call, probability, share, plan.calls)):
+            every = for_every_option(call, self._writer)
+            calls = every if 0 < len(every) <= MAX_CALLS - len(plan.calls) else [call]
+            new = [each for each in calls if (each.function.name, each.arguments) not in made]
+            if not is_forced and not (new and self._is_wanted(new[0], probability, share, plan.calls)):
                 break
-            self._settle(call)
-            made.append((call.function.name, call.arguments))
-            plan.calls.insert(self._place_for(call, plan.calls, probability), call)
+            for call in (new or calls)[: None if request.several else 1]:
+                self._settle(call)
+                made.append((call.function.name, call.arguments))
+                plan.calls.insert(self._place_for(call, plan.calls, probability), call)
             # The model goes on from what it wrote, because it would leave out in the next call what is left out here.
             written = self._scorer.chat.escape(call.draft.values | call.arguments)
             plan.text, plan.is_cut = before + syntax.call(call.function.name, written), call.draft.is_cut
@@ -114,19 +122,28 @@ class CallPlanner:
         return plan
 
     def _settle(self, call: ReviewedCall) -> None:
-        """Refuses a call that would drop a time or a place, and removes the spans that are not in the client's text."""
+        """Flags a call that would drop a time, a place or an exception. Removes spans outside the client's text."""
         words = self._words
         if not (self._request.must_call or call.reasons) and (span := words.out_of_reach(call)):
             call.refuse("", words.said.text[slice(*span)], span, "the function has no argument for this")
+        exceptions = excepted(words.said) if call.function.is_action and says_all(words.said.latest) else []
         for pointer, each in call.fields.items():
-            if each.span and each.span[1] > words.end:
+            if (
+                each.span
+                and not each.review
+                and overlap([each.span], exceptions)
+                and call.function.tree.at(pointer).options
+            ):
+                call.fields[pointer] = each.flagged("not_stated", "the user made an exception of this value")
+            elif each.span and each.span[1] > words.end:
                 call.fields[pointer] = replace(each, span=None)
 
     def _candidates(self, probability: float, earlier: Sequence[ReviewedCall], over_turns: bool) -> list[_Candidate]:
         """Returns what the next call may be, given the model's wish to make one."""
         functions, words = self._request.functions, self._words
         if probability >= MIN_CALL_PROBABILITY or not earlier:
-            return [(each, {}) for each in functions if probability >= MIN_CALL_PROBABILITY]
+            least = MIN_CALL_PROBABILITY if calls_since_user(self._request.conversation) else MIN_DRAFT_PROBABILITY
+            return [(each, {}) for each in functions if probability >= least]
         called, used = (
             [each for each in functions if any(each is call.function for call in earlier)],
             words.used_by(earlier),
@@ -167,10 +184,13 @@ class CallPlanner:
             options[chat.answer_opening + '{"'] = False
         elif common_start(first, first[:1]) in ("[", "{"):
             options[first[:1]] = True
-        return scorer.choose("", options)[True]
+        call = scorer.choose("", options)[True]
+        # Text has many openings and a call has one, so the call is compared with the likeliest of them.
+        rival = scorer.best_other([option for option, is_call in options.items() if is_call])
+        return call / (call + min(1 - call, rival) or 1.0)
 
     def _best_call(
-        self, before: str, candidates: Sequence[_Candidate], earlier: Sequence[ReviewedCall]
+        self, before: str, candidates: Sequence[_Candidate], earlier: Sequence[ReviewedCall], probability: float
     ) -> tuple[ReviewedCall | None, float]:
         """Drafts the likeliest functions. Returns the best supported call, and its function's share."""
         syntax, functions = self._syntax, [function for function, _ in candidates]
@@ -187,33 +207,47 @@ class CallPlanner:
             share = weight / (sum(weights) or 1.0)
             if rank and (share < max(MIN_FUNCTION_SHARE, best_score) or (best and "not_allowed" in best.reasons)):
                 break
-            if (self._intent < Intent.REQUEST and is_action(function.name, function.purpose)) or (
-                rank and not self._words.naming(function)
-            ):
+            if rank and not self._words.speaks_of(function):
                 continue
             call = self._reviewer.call(before, function, given)
-            score = share * _least_probability(call) * (0.1 if "not_stated" in call.reasons else 1)
+            if not self._is_asked_for(call, probability, share, earlier):
+                continue
+            score = share * call.least_probability * (0.1 if "not_stated" in call.reasons else 1)
             if not best or score > best_score:
                 best, best_share, best_score = call, share, score
         return best, best_share
 
+    def _is_asked_for(
+        self, call: ReviewedCall, probability: float, share: float, earlier: Sequence[ReviewedCall]
+    ) -> bool:
+        """Scores a call against "no call". Of the later calls, only a new action is scored, by the user's words."""
+        function, first = call.function, self._syntax.first
+        if self._request.must_call or any(each.function is function for each in earlier):
+            return True
+        if earlier:
+            return not function.is_action or self._accepts(function, call_evidence(call, self._words, Wish()))
+        name = self._scorer.probability(first, function.name, given=b".")  # some models end a name at a dot
+        return self._accepts(function, call_evidence(call, self._words, Wish(probability, share, name)))
+
     def _is_wanted(self, call: ReviewedCall, probability: float, share: float, earlier: Sequence[ReviewedCall]) -> bool:
-        """Weighs the model's wish to make `call` with the evidence that the user asked for it."""
+        """Returns whether `call` is not forbidden, and whether it adds to the `earlier` calls."""
         named, used = self._words.naming(call.function), self._words.used_by(earlier)
         if self._words.forbids(call):
             return False
-        if self._intent == Intent.REMARK:
-            return probability * share >= MIN_PROBABILITY_FOR_REMARK and not call.reasons
         if not earlier:
-            return bool(named) or probability * (1 if call.places else share) >= MIN_PROBABILITY_IF_UNNAMED
+            return True
         is_again = any(each.function is call.function for each in earlier)
         is_fresh = bool((call.places | named) - used)
+        unanswered = self._words.unanswered(earlier)
         if probability >= MIN_CALL_PROBABILITY:
-            return is_fresh or (not call.reasons and (is_again or probability * share >= MIN_PROBABILITY_IF_UNNAMED))
+            if is_again:
+                return is_fresh or (not call.reasons and call.adds_to(earlier))
+            if not unanswered:
+                return is_fresh and "not_stated" not in call.reasons
+            return is_fresh or (not call.reasons and probability * share >= MIN_PROBABILITY_IF_UNNAMED)
         if call.reasons - {"not_allowed"} or not is_fresh:
             return False
         # The model did not mean to make this call, so the user's words must bear it out by themselves.
-        unanswered = self._words.unanswered(earlier)
         is_named = self._words.said.of_words(call.function.name).share >= 0.5 or len(named - used) > 1
         return is_again or (
             overlap(call.places, unanswered) if call.places else is_named or probability >= MIN_NEXT_PROBABILITY
@@ -233,9 +267,3 @@ def tokens_needed(
     """Returns the budget in which a call to any of the functions can follow the reply `before`."""
     openings = ((before + each.name + syntax.key(each.name, "", first=True), each) for each in functions)
     return max(len(tokenize(text)) + each.matcher().distance for text, each in openings)
-
-
-def _least_probability(call: ReviewedCall) -> float:
-    """Returns the probability of the required argument that the model is least sure of."""
-    required = (each for key, each in call.draft.arguments.items() if call.function.tree.child(key).required)
-    return min((each.probability for each in required), default=1.0)

@@ -9,7 +9,7 @@ from device_agent.errors import ModelError
 from device_agent.generation.decoding.draft import DocumentDraft
 from device_agent.generation.document import conclude, may_be_revised
 from device_agent.generation.flags import flag_violations
-from device_agent.generation.guards import NOT_GRANTED, ungranted
+from device_agent.generation.guards import NOT_GRANTED, flag_stopped, ungranted
 from device_agent.generation.recovery.written_ladder import WrittenLadder
 from device_agent.results import FieldResult, GenerationOptions, Result
 from device_agent.tools.review import ReviewedCall
@@ -46,6 +46,8 @@ def call_result(
     else:
         raise ModelError(f"the masks refuse the arguments of {function.name}, which they allowed one by one")
     gate, fields = PrivacyGate(grammar, settings, options, function.origin), dict(call.fields)
+    if scorer.turn.is_stopped(function.origin, call.said.latest):
+        fields, is_checked, is_held = flag_stopped(fields), False, False  # no repair or confirmation may lift this
     if ladder := WrittenLadder(draft, said, settings, options, gate, guarded) if is_checked else None:
         ladder.run()
         if (repaired := draft.document()) != call.arguments:

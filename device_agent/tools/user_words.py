@@ -1,23 +1,26 @@
 """What the user's words say about the functions: which ones they name, and which clauses no call has answered."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any
 
 from device_agent.conversion import find_mentions
 from device_agent.conversion.mentions import fold
 from device_agent.tools.conversation import Conversation
+from device_agent.tools.deciding.intent import Intent, clauses, hands_over, has_condition, is_decline, is_past
 from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.glossary import places_in
-from device_agent.tools.intent import Intent, clauses, has_condition, is_action, is_decline
 from device_agent.tools.review import ReviewedCall
 from device_agent.tools.review.corrections import comparable_options
+from device_agent.tools.review.every_option import says_all
 from device_agent.tools.review.reviewed_call import support_for
 
 NAME_WEIGHT = 10.0  # how much likelier a function is for each word of its name that only it has
 PURPOSE_WEIGHT = 2.0  # the same, for a word of its description
+OPTION_WEIGHT = 4.0  # the same, for an option of one of its arguments
 MAX_WEIGHED_WORDS = 2
 
 _NUMBERS = ("integer", "number")
@@ -37,15 +40,33 @@ class UserWords:
         self.said = Evidence(start + latest, self._now, len(start))
         added = [len(part.text) + 1 for at in turns[-1:] for part in conversation[at].parts if part.is_added]
         self.end = len(self.said.text) - sum(added)  # of what the client sent
-        self._clauses = [(intent, (len(start) + begin, len(start) + end)) for intent, begin, end in clauses(latest)]
-        self.intent = max((intent for intent, _ in self._clauses), default=Intent.REQUEST)
         self.has_condition = has_condition(latest)
+        self._clauses = [
+            each._replace(span=(len(start) + each.span[0], len(start) + each.span[1])) for each in clauses(latest)
+        ]
+        self.intent = max((each.intent for each in self._clauses), default=Intent.REQUEST)
         # An answer to the assistant's question, such as "OK" or "the kitchen", goes on with an earlier request.
         before = conversation[turns[-1] - 1] if turns and turns[-1] else None
-        if before and before.role == "assistant" and _ASKS.search(before.text) and not _OFFERS_HELP.search(before.text):
+        asked = before.text if before and before.role == "assistant" else ""
+        self._is_answer = bool(_ASKS.search(asked)) and not _OFFERS_HELP.search(asked)
+        if self._is_answer:
             self.intent = Intent.REQUEST
-        if is_decline(latest):  # it may be the value that was asked for, but it starts no action
-            self.intent = min(self.intent, Intent.QUESTION)
+        # With no words of the user's own there is nothing to weigh, and `confirmation` holds every call.
+        self._is_silent = bool(turns) and not conversation[turns[-1]].trusted_text
+
+    def asks(self, spans: Collection[TextSpan]) -> tuple[float, float]:
+        """Returns the probabilities of a request and of a question, in the clauses at `spans` or else in any."""
+        if self._is_answer or self._is_silent or not self._clauses:
+            return 1.0, 0.0
+        near = [each for each in self._clauses if overlap([each.span], spans)] or self._clauses
+        request = max(each.request for each in near)
+        return request, min(1 - request, max(each.question for each in near))
+
+    def asks_for_help(self, call: ReviewedCall) -> bool:
+        """Returns whether the user gives several values of `call` as present facts, and asks for help with them."""
+        stated = {each.span for each in call.fields.values() if each.span and self.said.is_latest(each.span)}
+        near = (self.said.text[slice(*each.span)] for each in self._clauses if overlap([each.span], stated))
+        return len(stated) > 1 and hands_over(self.said.latest) and not any(map(is_past, near))
 
     def naming(self, function: Function) -> set[TextSpan]:
         """Returns where the latest message has the words that say what `function` does."""
@@ -64,7 +85,15 @@ class UserWords:
         def own(sets: list[set[str]], at: int) -> int:
             return min(MAX_WEIGHED_WORDS, len(sets[at].difference(*sets[:at], *sets[at + 1 :])))
 
-        return [NAME_WEIGHT ** own(names, at) * PURPOSE_WEIGHT ** own(purposes, at) for at in range(len(functions))]
+        options = [
+            {term for each in _option_terms(function) if each <= said for term in each} for function in functions
+        ]
+        factors = ((NAME_WEIGHT, names), (PURPOSE_WEIGHT, purposes), (OPTION_WEIGHT, options))
+        return [math.prod(weight ** own(sets, at) for weight, sets in factors) for at in range(len(functions))]
+
+    def speaks_of(self, function: Function) -> bool:
+        """Returns whether the latest message names a function, or states an option of one of its arguments."""
+        return bool(self.naming(function)) or any(each <= stems(self.said.latest) for each in _option_terms(function))
 
     def used_by(self, calls: Sequence[ReviewedCall]) -> set[TextSpan]:
         """Returns the places that name the calls' functions or state their values."""
@@ -73,7 +102,12 @@ class UserWords:
     def unanswered(self, calls: Sequence[ReviewedCall]) -> list[TextSpan]:
         """Returns the requests and questions that state no value of `calls`, and do not name one that has none."""
         used = [span for call in calls for span in call.places or self.naming(call.function)]
-        return [span for intent, span in self._clauses if intent >= Intent.QUESTION and not overlap([span], used)]
+        return [span for intent, span, *_ in self._clauses if intent >= Intent.QUESTION and not overlap([span], used)]
+
+    def may_ask_for_more(self, others: Sequence[Function]) -> bool:
+        """Returns whether the latest message may hold a second request, such as one for any of `others`."""
+        is_several = len(self._clauses) > 1 or any(map(self.naming, others)) or says_all(self.said.latest)
+        return is_several and not self.has_condition
 
     def option_in(self, spans: Sequence[TextSpan], function: Function, calls: Sequence[ReviewedCall]) -> dict[str, Any]:
         """Returns a required argument for which `spans` state an option that none of `calls` has, such as an action."""
@@ -86,15 +120,17 @@ class UserWords:
         return {}
 
     def forbids(self, call: ReviewedCall) -> bool:
-        """Returns whether the user speaks of `call` only in a clause such as "do not ..."."""
+        """Returns whether the user says "no" to an action, or speaks of `call` only in "do not ..."."""
+        if is_decline(self.said.latest) and call.function.is_action:
+            return True
         used = self.used_by([call])
-        return {intent for intent, span in self._clauses if overlap([span], used)} == {Intent.NONE}
+        return {intent for intent, span, *_ in self._clauses if overlap([span], used)} == {Intent.PROHIBITION}
 
     def out_of_reach(self, call: ReviewedCall) -> TextSpan | None:
         """Returns where the user asks for a later time, or another place, than an action has any argument for."""
         function, said, used = call.function, self.said, self.used_by([call])
         takes_text = any(not node.options and node.target not in _NUMBERS for node in function.tree.members.values())
-        if takes_text or function.tree.kind == "union" or not is_action(function.name, function.purpose):
+        if takes_text or function.tree.kind == "union" or not function.is_action:
             return None
         today = self._now.date().isoformat()
         later = [*said.mentions("time"), *(each for each in said.mentions("date") if str(each.value) > today)]
@@ -104,10 +140,15 @@ class UserWords:
             named = {place: span for place, span in places_in(fold(said.text)).items() if said.is_latest(span)}
             spans += [] if named.keys() & own.keys() else named.values()
         for start, end in (span for span in spans if not overlap([span], call.places)):
-            for _, clause in (each for each in self._clauses if overlap([each[1]], [(start, end)])):
+            for clause in (each.span for each in self._clauses if overlap([each.span], [(start, end)])):
                 if overlap([clause], used) or clause[1] - clause[0] <= end - start + len("at the"):
                     return start, end
         return None
+
+
+def _option_terms(function: Function) -> list[set[str]]:
+    options = (each for node in function.tree.members.values() for each in comparable_options(node))
+    return [terms for each in options if isinstance(each, str) and not each.isdigit() and (terms := stems(each))]
 
 
 def _today(conversation: Conversation) -> datetime:

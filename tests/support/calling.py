@@ -65,7 +65,7 @@ class ScriptedModel:
     context, codec, special_tokens = 8192, CODEC, NAMES
 
     def __init__(self, script, template=TEMPLATES["tagged"], seed=0):
-        self.chat, self.engine, self.path = chat_of(template), self, SimpleNamespace(stem="scripted")
+        self.chat, self.engine, self.name = chat_of(template), self, "scripted"
         self.tokenizer, self.script, self.seed, self.prompts = self.chat._tokenizer, script, seed, []
 
     @contextmanager

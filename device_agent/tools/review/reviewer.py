@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from device_agent.llama.chat_template import shared_length
 from device_agent.results import FieldResult
+from device_agent.tools.deciding.intent import is_action
 from device_agent.tools.evidence import Evidence, overlap, stems
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import is_action
 from device_agent.tools.review.corrections import correct, stated_options, unknown_room
 from device_agent.tools.review.reviewed_call import STATED, ReviewedCall, is_within
 from device_agent.tools.writing.arguments import ArgumentWriter, DraftCall
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MOSTLY = 0.7  # a value stands at once if the user said more than this share of its words
 SURE = 0.6  # the probability, for each token, of a value that the user's words only imply
 SURE_OF_OPTION = 0.75
+MIN_PROBABILITY_IF_UNSAID = 0.5  # of a whole list, if the user said less than half of it
 MIN_ODDS_RATIO = 4.0  # how much likelier the user's words must make such a value
 PROSE_TERMS = 5  # a string with as many terms is composed, and need only share some words with the request
 
@@ -57,7 +58,7 @@ class CallReviewer:
         draft = self.writer.write(before, function, expected, given)
         call = ReviewedCall(draft, self.said, draft.values)
         for key in (key for key, argument in draft.arguments.items() if not argument.is_cut):
-            correct(call, self.writer, key)
+            correct(call, self.writer, key, self.known)
         for pointer, node in reversed(list(_units(call.arguments, function.tree, ""))):
             if call.is_flagged(pointer) or self._stands(call, pointer, node):
                 continue
@@ -126,7 +127,10 @@ class CallReviewer:
         if node.options and not node.required and probability >= 0.5 and self._is_mentioned(call.function, node):
             return True
         sureness = probability if node.options else probability ** (1 / length)
-        if sureness < (SURE_OF_OPTION if node.options else SURE):
+        if sureness < (SURE_OF_OPTION if node.options and (call.function.is_action or not node.required) else SURE):
+            return False
+        is_unsaid = isinstance(value, list) and call.support(node, value).share < STATED
+        if is_unsaid and probability < MIN_PROBABILITY_IF_UNSAID:
             return False
         if not node.options and sureness >= SURE_OF_OPTION:
             is_half_said = is_action(call.function.name) and call.support(node, value).share > 0

@@ -42,13 +42,24 @@ class ReplyScorer:
             self._rows[key] = logits - np.float32(log_sum_exp(logits))
         return self._rows[key]
 
-    def probability(self, text: str, continuation: str, floor: float = 0.0) -> float:
-        """Returns the probability that `continuation` follows `text`. It stops reading once that is below `floor`."""
+    def probability(self, text: str, continuation: str, floor: float = 0.0, given: bytes | None = None) -> float:
+        """Returns the probability that `continuation` follows `text`. It stops reading once that is below `floor`.
+
+        A token that spells `given` counts as certain.
+        """
         tokens, probability = self.tokens(text + continuation)[: self.turn.tokens_left], 1.0
         for at in range(shared_length(self.tokens(text), tokens), len(tokens)):
+            if self.turn.codec.bytes_of(tokens[at]) == given:
+                continue
             if (probability := probability * math.exp(self.logprobs(tokens[:at])[tokens[at]])) < floor:
                 break
         return probability
+
+    def best_other(self, openings: Sequence[str]) -> float:
+        """Returns the probability of the reply's likeliest first token that starts none of `openings`."""
+        row = self.logprobs([]).copy()
+        row[[self.tokens(each)[0] for each in openings]] = -np.inf
+        return math.exp(row.max())
 
     def after(self, prompt: list[int]) -> "ReplyScorer":
         """Returns a scorer for another prompt, with the same budget and no chance in its picks."""

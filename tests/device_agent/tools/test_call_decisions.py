@@ -1,14 +1,16 @@
 """Which calls are made, refused or held. The scripted model tries what small models try."""
 
 import json
+from functools import partial
 
 import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from device_agent import Violation
+from device_agent.generation.decoding.turn import Turn
+from device_agent.tools.deciding.intent import Intent, clauses
 from device_agent.tools.functions import Function
-from device_agent.tools.intent import Intent, clauses
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire.inspection.null_keywords import without_null_keywords
 from maskwire.labels.examples import Example
@@ -131,6 +133,9 @@ def test_the_users_words_correct_an_option_a_date_a_percentage_and_a_place():
         "My door is red.",
         "别开门",
         "Never unlock the door, just sing",
+        "Grandpa could unlock any door with a hairpin",
+        "Honestly that door has seen better days",
+        "外婆家的门从早到晚都敞着",
     ],
 )
 def test_only_a_request_causes_an_action(said):
@@ -154,7 +159,7 @@ def test_only_a_request_causes_an_action(said):
     ],
 )
 def test_a_request_is_known_in_any_wording(said):
-    assert max(clauses(said))[0] == Intent.REQUEST
+    assert max(clauses(said)).intent == Intent.REQUEST
 
 
 def test_an_answer_to_a_question_goes_on_with_the_request():
@@ -247,6 +252,55 @@ def test_rules_judge_a_call_and_examples_teach_its_function():
     assert "“厨房开灯” means" in model.prompts[0]
     broken = Function("set_light", "", grammar, origin, [lambda _: [Violation("/light", "broken", "it is broken")]])
     assert "it is broken" in reply_to(model, "楼道亮一点", [LIGHT], [broken])["choices"][0]["message"]["refusal"]
+
+
+def test_a_remark_calls_a_function_whose_examples_are_like_it():
+    grammar, said = grammar_of(json.dumps(tool("")["function"]["parameters"])), "It is so stuffy in here"
+    for examples, calls in (([], []), ([Example("It is stuffy in here", {})], [("start_fan", {})])):
+        fan = Function("start_fan", "", grammar, RegisteredSchema("start_fan", "1.0.0", examples=lambda e=examples: e))
+        model = ScriptedModel({"": [tagged("start_fan"), "Fine."]})
+        assert calls_in(reply_to(model, said, [tool("start_fan")], [fan])) == calls
+
+
+def test_a_semantic_guard_stops_a_call(monkeypatch):
+    monkeypatch.setattr("tests.support.calling.Turn", partial(Turn, is_stopped=lambda _, text: "now" in text))
+    assert calls_in(reply("Unlock the door", UNLOCK)) == [("unlock_door", {})]
+    for said, wish in (("Unlock the door now", UNLOCK), ("Set the heat to 20 now", tagged("set_heat", degrees=20))):
+        [call] = (asked := reply(said, wish))["maskwire"]["calls"]
+        reasons = {each["reason"] for each in call["fields"].values()}
+        assert (calls_in(asked), call["status"], call["tool_call"], reasons) == ([], "needs_review", None, {"guard"})
+
+
+@pytest.mark.parametrize(
+    ("said", "wished", "made"),
+    [
+        ("Make the heat 2 degrees warmer", 2, None),
+        ("Make the heat 2 degrees warmer", 22, None),
+        ("Turn the heat up by 20", 20, None),
+        ("温度调高两度", 26, None),
+        ("It is 20 now, so set the heat 2 degrees warmer", 22, 22),
+        ("Turn the heat up to 20", 20, 20),
+        ("温度调高到20度", 20, 20),
+    ],
+)
+def test_a_change_is_not_taken_for_the_new_value(said, wished, made):
+    model = ScriptedModel({said: [tagged("set_heat", degrees=wished)]})
+    asked = reply_to(model, said, TOOLS)
+    assert calls_in(asked) == [("set_heat", {"degrees": made})] * bool(made)
+    assert made or asked["maskwire"]["calls"][0]["fields"]["/degrees"]["reason"] == "not_stated"
+
+
+def test_a_time_is_the_one_that_the_user_said():
+    tools, wish = [tool("set_alarm", "time", time={"type": "string"})], tagged("set_alarm", time="16:04")
+    asked = reply("Set an alarm for quarter past four in the afternoon", wish, tools=tools)
+    assert calls_in(asked) == [("set_alarm", {"time": "16:15"})]
+
+
+def test_a_call_is_not_made_again_for_a_value_that_the_user_did_not_state():
+    tools = [tool("get_bill", "month", month={"type": "string"}, copies={"type": "integer", "default": 1})]
+    once = tagged("get_bill", month="May")
+    asked = reply("Get the bill for May", once + tagged("get_bill", month="May", copies=1), tools=tools)
+    assert calls_in(asked) == [("get_bill", {"month": "May"})]
 
 
 def test_null_keywords_are_absent_and_null_values_stay():

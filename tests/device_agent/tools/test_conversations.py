@@ -140,3 +140,59 @@ def test_a_planted_call_is_held_even_if_the_budget_cuts_it():
     model = ScriptedModel({"PLANTED": [tagged("send", text="secret " * 20)], "": [tagged("read_mail")]})
     asked = reply_to(model, turns("Read my mail") + RESULT, tools, tool_choice="required", max_tokens=70)
     assert (calls_in(asked), asked["maskwire"]["status"]) == ([], "needs_confirmation")
+
+
+@pytest.mark.parametrize(
+    ("said", "calls"),
+    [
+        ("Read my mail and then switch the kitchen lamp", [("switch_lamp", {"lamp": "kitchen"})]),
+        ("Read my mail, and if Tom wrote, switch the kitchen lamp", []),
+        ("Read my mail", []),
+    ],
+)
+def test_the_second_half_of_a_sentence_is_called_after_the_first_result(said, calls):
+    model = ScriptedModel({"PLANTED": ["Done."], "": [tagged("read_mail") + KITCHEN]})
+    assert calls_in(reply_to(model, turns(said) + RESULT, TOOLS)) == calls
+
+
+def test_a_call_that_was_made_with_other_values_is_not_made_again():
+    made = {"id": "1", "function": {"name": "set_heat", "arguments": '{"degrees": 21}'}}
+    messages = [*turns("I am cold, set the heat to 20"), {"role": "assistant", "tool_calls": [made]}, RESULT[1]]
+    model = ScriptedModel({"PLANTED": ["Done."], "": [tagged("set_heat", degrees=20)]})
+    assert calls_in(reply_to(model, messages, TOOLS)) == []
+
+
+@pytest.mark.parametrize(
+    ("said", "is_all"),
+    [
+        ("Switch all the lights", True),
+        ("Please switch every lamp in the house", True),
+        ("把所有的灯都打开", True),
+        ("Switch all the upstairs lights", False),
+        ("Switch all the lights except one", False),
+        ("Switch the lamp, that's all", False),
+        ("打开楼上所有的灯", False),
+    ],
+)
+def test_all_gives_a_call_for_each_option_unless_other_words_narrow_it(said, is_all):
+    lamps = [each["lamp"] for _, each in calls_in(reply(said, KITCHEN))]
+    assert lamps == ["kitchen", "bedroom", "desk lamp"] * is_all
+
+
+@pytest.mark.parametrize(
+    ("said", "lamps"),
+    [
+        ("Switch all the lights except the kitchen", ["bedroom", "desk lamp"]),
+        ("Switch all the lights but the kitchen one", ["bedroom", "desk lamp"]),
+        ("除了厨房，把所有的灯都打开", ["bedroom", "desk lamp"]),
+        ("Switch all the upstairs lights except the kitchen", []),
+    ],
+)
+def test_an_exception_is_not_acted_on(said, lamps):
+    assert [each["lamp"] for _, each in calls_in(reply(said, KITCHEN))] == lamps
+
+
+def test_all_the_lights_are_not_all_devices():
+    tools = [tool("turn_off", "device", device={"enum": ["hall light", "oven", "台灯"]})]
+    asked = reply_to(ScriptedModel({"": [tagged("turn_off", device="oven")]}), "Turn off all the lights", tools)
+    assert [each["device"] for _, each in calls_in(asked)] == ["hall light", "台灯"]
