@@ -5,7 +5,7 @@ from importlib.metadata import version
 from itertools import accumulate
 from typing import IO, Any
 
-from sqlalchemy import ColumnElement, Table, Text, cast, func, literal, select, true, tuple_
+from sqlalchemy import ColumnElement, LargeBinary, Table, Text, cast, func, literal, select, true, tuple_, type_coerce
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from registry.backup import archive, counters, fingerprints
@@ -39,10 +39,17 @@ async def export_registry(database: Database, file: IO[bytes]) -> ExportSummary:
         raise SetupError(f"the export failed: {describe_error(error)}") from error
 
 
+def _as_stored(column: ColumnElement[Any], kind: ColumnKind) -> ColumnElement[Any]:
+    """An import writes values as they are, so a column's type must not decode them."""
+    if kind is ColumnKind.JSON:
+        return cast(column, Text)
+    return type_coerce(column, LargeBinary) if kind is ColumnKind.BYTES else column
+
+
 async def _batches(session: AsyncSession, table: Table) -> AsyncIterator[Sequence[Sequence[Any]]]:
     """Yields rows in primary key order. It measures them before it reads them, because one blob may be 256 MiB."""
     kinds, key = kinds_of(table), list(table.primary_key)
-    values = [cast(column, Text) if kinds[column.name] is ColumnKind.JSON else column for column in table.columns]
+    values = [_as_stored(column, kinds[column.name]) for column in table.columns]
     long = [column for column in table.columns if kinds[column.name] in (ColumnKind.BYTES, ColumnKind.TEXT)]
     size: ColumnElement[int] = literal(0)
     for column in long:

@@ -27,6 +27,7 @@ from registry.backup.importing import check_export, import_registry
 from registry.db.database import Database, upgrade
 from registry.db.tables.base import Base
 from registry.db.tables.jobs import Job
+from registry.db.tables.usage import PackedCounts
 from registry.errors import InvalidRequestError
 from registry.gateway.admissions import AdmissionSettings
 from registry.gateway.handlers import Gateway
@@ -176,6 +177,8 @@ async def fill_every_table(database, count=7):
                         row[column.name] = None
                     elif link := next(iter(column.foreign_keys), None):
                         row[column.name] = made.get((link.column.table, number), {}).get(link.column.name)
+                    elif isinstance(column.type, PackedCounts):
+                        row[column.name] = {"calls": number + 1, "工单": 0.5}
                     elif kind is ColumnKind.INTEGER and (column.primary_key or number):
                         row[column.name] = number + 1
                     else:
