@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import tempfile
@@ -36,6 +37,12 @@ def pytest_runtest_makereport():
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report():
     return _fail_if_skipped((yield))
+
+
+def pytest_collection_finish():
+    """Collecting imports every library, and each full garbage collection would walk all their objects again."""
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -160,7 +160,7 @@ def test_a_store_is_read_and_takes_the_state_that_was_on_its_way(samples):
     assert [usage.counters for usage in report.usage] == [{"documents": 5}]
 
 
-@pytest.mark.parametrize("source", ["registry.db", "export.gz"])
+@pytest.mark.parametrize("source", ["registry.db", pytest.param("export.gz", marks=pytest.mark.slow)])
 def test_a_registry_goes_on_where_it_stopped(samples, source, request, monkeypatch):
     async def restore():
         given = PublicKeys(keys.read_chain(samples / "keys" / keys.KEY_LISTS))

@@ -14,6 +14,7 @@ from device_agent.tools.user_words import UserWords
 
 MIN_PROBABILITY = 0.4  # for a function that is no action: to miss it is worse than to call it in vain
 MAX_LOG_ODDS = 4.0  # no model is trusted beyond this, because another one may be sure of everything
+MIN_EXPLAINED = 0.7  # of a message that names a lookup in full
 
 _VERBS = {stem for word in words_of("verb") for stem in stems(word)}
 
@@ -29,7 +30,16 @@ class Wish(NamedTuple):
 def is_asked_for(function: Function, evidence: dict[str, float]) -> bool:
     """Returns whether a call's probability against "no call" is high enough. An action has the fitted threshold."""
     threshold = FITTED["threshold"] if function.is_action else MIN_PROBABILITY
-    return score(evidence, FITTED["calls"]) >= _log_odds(threshold)
+    return score(evidence, FITTED["calls"]) >= _log_odds(threshold) or _names_lookup_in_full(evidence)
+
+
+def _names_lookup_in_full(evidence: dict[str, float]) -> bool:
+    """The weights were fitted to a model that was trained to call, and other models are never as sure as it is.
+
+    So if the user asks for a lookup by its whole name and says little else, the model need only lean towards a call.
+    """
+    is_plain = evidence["name"] == 1 and evidence["asks_for_thing"] >= 0.5 and evidence["explained"] >= MIN_EXPLAINED
+    return "lookup" in evidence and is_plain and evidence["model"] >= 0
 
 
 def call_evidence(call: ReviewedCall, words: UserWords, wish: Wish) -> dict[str, float]:

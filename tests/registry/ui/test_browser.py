@@ -145,7 +145,7 @@ def test_a_role_is_offered_only_what_it_may_do(page, rig, role, offered):
     rig.publish_version("roles", ticket())
     with signed_in_as(page, rig, role):
         page.goto("schemas/roles")
-        tools = ["Playground", "Quality", *["Labelled cases"] * (role == "author"), "Debug"]
+        tools = ["Playground", "Quality", *["Review", "Labelled cases", "Train"] * (role == "author"), "Debug"]
         expect(page.locator("main :is(button, .button):visible")).to_have_text([*tools, *offered])
         assert ("Enrolment" in (menu := page.get_by_label("Sections").inner_text())) == (role == "operator")
         assert "Tokens" not in menu

@@ -9,6 +9,7 @@ import contextlib
 import functools
 import itertools
 import threading
+from pathlib import Path
 
 import httpx
 import msgspec
@@ -42,6 +43,7 @@ from registry.pki import keys
 
 # Tasks are pure, and tests build the same few schemas again and again.
 _RESULTS = {}
+_MIGRATED = {}
 
 
 async def run_task_here(limits, function, task):
@@ -54,6 +56,19 @@ async def run_task_here(limits, function, task):
         raise TaskError(error.reason, error.pointer) from error
     except MaskwireError as error:
         raise TaskError(str(error)) from error
+
+
+async def open_database(location):
+    """Returns a migrated database. A new SQLite file starts as a copy of the first one, which is faster."""
+    if isinstance(location, Path) and not location.exists():
+        if not _MIGRATED:
+            async with Database(location) as first:
+                await first.migrate()
+            _MIGRATED["bytes"] = location.read_bytes()
+        location.write_bytes(_MIGRATED["bytes"])
+    database = Database(location)
+    await database.migrate()
+    return database
 
 
 class RigDevice:
@@ -114,8 +129,7 @@ class Rig:
         self._loop.close()
 
     async def _start(self):
-        self.database = Database(self.location)
-        await self.database.migrate()
+        self.database = await open_database(self.location)
         keys.create(self.folder / "keys")
         self.online_key = SigningKey.load(self.folder / "keys" / keys.ONLINE_KEY)
         self.chain = keys.read_chain(self.folder / "keys" / keys.KEY_LISTS)
