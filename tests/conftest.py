@@ -45,6 +45,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaks
+
+
 def pytest_terminal_summary(terminalreporter):
     """Name the real parts that this machine lacks."""
     with tempfile.TemporaryDirectory() as folder:
