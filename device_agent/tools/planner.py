@@ -8,9 +8,10 @@ from typing import Any
 
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user
+from device_agent.tools.deciding import objections
 from device_agent.tools.deciding.decision import Wish, call_evidence, is_asked_for
 from device_agent.tools.deciding.intent import Intent
-from device_agent.tools.evidence import Evidence, overlap
+from device_agent.tools.evidence import Evidence, TextSpan, overlap
 from device_agent.tools.functions import Function
 from device_agent.tools.review import CallReviewer, ReviewedCall
 from device_agent.tools.review.every_option import excepted, for_every_option, says_all
@@ -74,6 +75,7 @@ class CallPlanner:
         known = Evidence("\n".join([*others, *(str(call.arguments) for each in conversation for call in each.calls)]))
         self._words = UserWords(conversation, request.reference_time)
         self._intent = Intent.REQUEST if request.must_call else self._words.intent
+        self._lacks_results = True
         self._writer = writer = ArgumentWriter(scorer, self._syntax, tool_format.special_tokens)
         blind = cache(lambda: self._scorer_for(ConversationMessage.of("user", _NO_REQUEST)))
         self._reviewer = CallReviewer(scorer, blind, writer, self._syntax, self._words.said, known, request.must_call)
@@ -91,7 +93,7 @@ class CallPlanner:
             latest = [each for each in request.conversation if each.role == "user"][-1]
             probability = max(probability, self._call_probability(self._scorer_for(latest)))
         made = [(each.name, each.arguments) for each in calls_since_user(request.conversation)]
-        before = syntax.first
+        before, self._lacks_results = syntax.first, not (made or over_turns)
         while candidates := self._candidates(probability, plan.calls, over_turns):
             is_forced = request.must_call and not plan.calls
             if len(plan.calls) == MAX_CALLS or not (is_forced or self._has_room(before)):
@@ -122,9 +124,10 @@ class CallPlanner:
         return plan
 
     def _settle(self, call: ReviewedCall) -> None:
-        """Flags a call that would drop a time, a place or an exception. Removes spans outside the client's text."""
+        """Flags a call that would drop a condition, a time, a place or an exception. Removes spans of added text."""
         words = self._words
-        if not (self._request.must_call or call.reasons) and (span := words.out_of_reach(call)):
+        span = self._open_condition(call) or objections.out_of_reach(call, words)
+        if span and not (self._request.must_call or call.reasons):
             call.refuse("", words.said.text[slice(*span)], span, "the function has no argument for this")
         exceptions = excepted(words.said) if call.function.is_action and says_all(words.said.latest) else []
         for pointer, each in call.fields.items():
@@ -137,6 +140,10 @@ class CallPlanner:
                 call.fields[pointer] = each.flagged("not_stated", "the user made an exception of this value")
             elif each.span and each.span[1] > words.end:
                 call.fields[pointer] = replace(each, span=None)
+
+    def _open_condition(self, call: ReviewedCall) -> TextSpan | None:
+        """Returns a condition of `call` that no result can have settled yet."""
+        return objections.open_condition(call, self._words) if self._lacks_results else None
 
     def _candidates(self, probability: float, earlier: Sequence[ReviewedCall], over_turns: bool) -> list[_Candidate]:
         """Returns what the next call may be, given the model's wish to make one."""
@@ -212,7 +219,8 @@ class CallPlanner:
             call = self._reviewer.call(before, function, given)
             if not self._is_asked_for(call, probability, share, earlier):
                 continue
-            score = share * call.least_probability * (0.1 if "not_stated" in call.reasons else 1)
+            is_stuck = "not_stated" in call.reasons or self._open_condition(call)
+            score = share * call.least_probability * (0.1 if is_stuck else 1)
             if not best or score > best_score:
                 best, best_share, best_score = call, share, score
         return best, best_share
@@ -222,7 +230,11 @@ class CallPlanner:
     ) -> bool:
         """Scores a call against "no call". Of the later calls, only a new action is scored, by the user's words."""
         function, first = call.function, self._syntax.first
-        if self._request.must_call or any(each.function is function for each in earlier):
+        if self._request.must_call:
+            return True
+        if objections.asks_for_another_action(call, self._words):
+            return False
+        if any(each.function is function for each in earlier):
             return True
         if earlier:
             return not function.is_action or self._accepts(function, call_evidence(call, self._words, Wish()))
@@ -232,7 +244,7 @@ class CallPlanner:
     def _is_wanted(self, call: ReviewedCall, probability: float, share: float, earlier: Sequence[ReviewedCall]) -> bool:
         """Returns whether `call` is not forbidden, and whether it adds to the `earlier` calls."""
         named, used = self._words.naming(call.function), self._words.used_by(earlier)
-        if self._words.forbids(call):
+        if objections.forbids(call, self._words):
             return False
         if not earlier:
             return True

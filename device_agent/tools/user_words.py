@@ -7,12 +7,10 @@ from datetime import datetime
 from typing import Any
 
 from device_agent.conversion import find_mentions
-from device_agent.conversion.mentions import fold
 from device_agent.tools.conversation import Conversation
-from device_agent.tools.deciding.intent import Intent, clauses, hands_over, has_condition, is_decline, is_past
+from device_agent.tools.deciding.intent import Intent, clauses, hands_over, has_condition, is_past
 from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.functions import Function
-from device_agent.tools.glossary import places_in
 from device_agent.tools.review import ReviewedCall
 from device_agent.tools.review.corrections import comparable_options
 from device_agent.tools.review.every_option import says_all
@@ -23,7 +21,6 @@ PURPOSE_WEIGHT = 2.0  # the same, for a word of its description
 OPTION_WEIGHT = 4.0  # the same, for an option of one of its arguments
 MAX_WEIGHED_WORDS = 2
 
-_NUMBERS = ("integer", "number")
 _TODAY = re.compile(r"(?i)(?:today is|date is|date:|time is|今天是|现在是|当前日期|当前时间)(.{6,60})")
 _ASKS = re.compile(r"(?i)[?？]|please (?:provide|specify|tell)|请(?:提供|告诉)|choices are|可选的有|imum is|最[大小]为")
 _OFFERS_HELP = re.compile(r"(?i)\b(?:how (?:can|may) i|anything else)\b|可以帮|能帮|还有什么")
@@ -36,15 +33,15 @@ class UserWords:
         turns = [at for at, each in enumerate(conversation) if each.role == "user"]
         start = "".join(f"{conversation[at].text}\n\n" for at in turns[:-1])
         latest = conversation[turns[-1]].text if turns else ""
-        self._now = reference_time or _today(conversation)
-        self.said = Evidence(start + latest, self._now, len(start))
+        self.now = reference_time or _today(conversation)
+        self.said = Evidence(start + latest, self.now, len(start))
         added = [len(part.text) + 1 for at in turns[-1:] for part in conversation[at].parts if part.is_added]
         self.end = len(self.said.text) - sum(added)  # of what the client sent
         self.has_condition = has_condition(latest)
-        self._clauses = [
+        self.clauses = [
             each._replace(span=(len(start) + each.span[0], len(start) + each.span[1])) for each in clauses(latest)
         ]
-        self.intent = max((each.intent for each in self._clauses), default=Intent.REQUEST)
+        self.intent = max((each.intent for each in self.clauses), default=Intent.REQUEST)
         # An answer to the assistant's question, such as "OK" or "the kitchen", goes on with an earlier request.
         before = conversation[turns[-1] - 1] if turns and turns[-1] else None
         asked = before.text if before and before.role == "assistant" else ""
@@ -56,16 +53,16 @@ class UserWords:
 
     def asks(self, spans: Collection[TextSpan]) -> tuple[float, float]:
         """Returns the probabilities of a request and of a question, in the clauses at `spans` or else in any."""
-        if self._is_answer or self._is_silent or not self._clauses:
+        if self._is_answer or self._is_silent or not self.clauses:
             return 1.0, 0.0
-        near = [each for each in self._clauses if overlap([each.span], spans)] or self._clauses
+        near = [each for each in self.clauses if overlap([each.span], spans)] or self.clauses
         request = max(each.request for each in near)
         return request, min(1 - request, max(each.question for each in near))
 
     def asks_for_help(self, call: ReviewedCall) -> bool:
         """Returns whether the user gives several values of `call` as present facts, and asks for help with them."""
         stated = {each.span for each in call.fields.values() if each.span and self.said.is_latest(each.span)}
-        near = (self.said.text[slice(*each.span)] for each in self._clauses if overlap([each.span], stated))
+        near = (self.said.text[slice(*each.span)] for each in self.clauses if overlap([each.span], stated))
         return len(stated) > 1 and hands_over(self.said.latest) and not any(map(is_past, near))
 
     def naming(self, function: Function) -> set[TextSpan]:
@@ -102,11 +99,11 @@ class UserWords:
     def unanswered(self, calls: Sequence[ReviewedCall]) -> list[TextSpan]:
         """Returns the requests and questions that state no value of `calls`, and do not name one that has none."""
         used = [span for call in calls for span in call.places or self.naming(call.function)]
-        return [span for intent, span, *_ in self._clauses if intent >= Intent.QUESTION and not overlap([span], used)]
+        return [span for intent, span, *_ in self.clauses if intent >= Intent.QUESTION and not overlap([span], used)]
 
     def may_ask_for_more(self, others: Sequence[Function]) -> bool:
         """Returns whether the latest message may hold a second request, such as one for any of `others`."""
-        is_several = len(self._clauses) > 1 or any(map(self.naming, others)) or says_all(self.said.latest)
+        is_several = len(self.clauses) > 1 or any(map(self.naming, others)) or says_all(self.said.latest)
         return is_several and not self.has_condition
 
     def option_in(self, spans: Sequence[TextSpan], function: Function, calls: Sequence[ReviewedCall]) -> dict[str, Any]:
@@ -118,32 +115,6 @@ class UserWords:
                 if isinstance(option, str) and share == 1 and is_new and overlap(places, spans):
                     return {key: option}
         return {}
-
-    def forbids(self, call: ReviewedCall) -> bool:
-        """Returns whether the user says "no" to an action, or speaks of `call` only in "do not ..."."""
-        if is_decline(self.said.latest) and call.function.is_action:
-            return True
-        used = self.used_by([call])
-        return {intent for intent, span, *_ in self._clauses if overlap([span], used)} == {Intent.PROHIBITION}
-
-    def out_of_reach(self, call: ReviewedCall) -> TextSpan | None:
-        """Returns where the user asks for a later time, or another place, than an action has any argument for."""
-        function, said, used = call.function, self.said, self.used_by([call])
-        takes_text = any(not node.options and node.target not in _NUMBERS for node in function.tree.members.values())
-        if takes_text or function.tree.kind == "union" or not function.is_action:
-            return None
-        today = self._now.date().isoformat()
-        later = [*said.mentions("time"), *(each for each in said.mentions("date") if str(each.value) > today)]
-        spans = [(each.start, each.end) for each in later]
-        # "Unlock the back door" is no call to a function that unlocks the front door.
-        if own := places_in(fold(function.purpose)):
-            named = {place: span for place, span in places_in(fold(said.text)).items() if said.is_latest(span)}
-            spans += [] if named.keys() & own.keys() else named.values()
-        for start, end in (span for span in spans if not overlap([span], call.places)):
-            for clause in (each.span for each in self._clauses if overlap([each.span], [(start, end)])):
-                if overlap([clause], used) or clause[1] - clause[0] <= end - start + len("at the"):
-                    return start, end
-        return None
 
 
 def _option_terms(function: Function) -> list[set[str]]:

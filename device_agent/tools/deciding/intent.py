@@ -54,6 +54,14 @@ _HANDS_OVER = re.compile(
     r"|(?:帮我|麻烦你?)(?:处理|办|弄|搞定)"
 )
 _CONDITION = re.compile(r"(?i)\b(?:if|unless|once|in case|depending|otherwise)\b|如果|要是|假如|若|的话|否则")
+# "If you can" is politeness, and "ring once" is a count.
+_NO_CONDITION = re.compile(
+    r"(?i)\bif (?:at all )?(?:possible|necessary|needed)"
+    r"|\bif you (?:can|could|would|will|please|like|don['’]?t mind|have (?:a|the) (?:moment|minute|chance|time))"
+    r"|\b(?:wonder\w*|see|check|ask|know|great|nice|appreciate it|grateful|mind) if\b"
+    r"|\bat once\b|\bonce(?: more| again|\W*$)"
+    r"|(?:如果|要是)?你?(?:可以|方便|有空|不麻烦|可能)的话|(?:如果|要是)你?(?:可以|方便|有空)|若干"
+)
 _CONSENT = re.compile(
     r"(?:\b(?:yes|yeah|yep|sure|ok|okay|please|do it|go ahead|confirm(?:ed)?)\b"
     r"|可以|确[认定]|[好是对行嗯要][的啊呀吧]?|\W)+"
@@ -63,14 +71,17 @@ _DECLINE = re.compile(
     r"(?:\b(?:no|thanks?|you|don'?t|cancel|leave|that|it|never ?mind)\b|谢谢|算了|取消|吧|\W)*"
 )
 
-_ACTING = """activate adjust arm book buy cancel change close control deactivate delete deploy dim disable disarm enable
-erase execute initiate install kill lock make modify mute off open pause pay play purchase reboot remove rename reserve
-reset restart revoke sell send set shut silence start stop submit switch toggle transfer turn uninstall unlock update
-wipe withdraw"""
+_ACTING = """activate adjust approve arm book buy cancel change close control create deactivate delete deploy destroy
+dial dim disable disarm enable erase execute initiate install kill lock make modify mute off open pause pay play publish
+purchase reboot reject remove rename reserve reset restart revoke run sell send set shut shutdown silence start stop
+submit subscribe switch terminate toggle transfer turn uninstall unlock unmute unsubscribe update wipe withdraw"""
+_ALSO_NOUNS = "book change control lock off open play purchase run start stop switch transfer"  # as in `lock_status`
+_FIRST_VERBS = "charge drop grant move order place post refund"  # these are verbs only at the start of a name
 _READING = "get list find query check search read calculate compute lookup look fetch retrieve show status info is"
 _LEAD_IN = r"(?:(?:this (?:function|tool)|use (?:this|it)(?: function| tool)? to|(?:allows|lets) \w+ user(?: to)?) )*"
 _ACTING_PURPOSE = re.compile(
     rf"(?i){_LEAD_IN}(?:{'|'.join(_ACTING.split())})s?\b|打开|关闭|[开关锁]门|[开关]灯|设置|调节|解除|解锁|控制"
+    r"|[^，。,.查取]{0,8}?(?:转账|付款|支付|删除|发送|下单|购买|预订|重启|执行|创建)(?![记状历信的])|取消"
 )
 _READING_PURPOSE = re.compile(rf"(?i){_LEAD_IN}(?:{'|'.join(_READING.split())}|report)s?\b|查|获取|读取|搜索|计算")
 
@@ -116,7 +127,13 @@ def is_past(clause: str) -> bool:
 
 
 def has_condition(message: str) -> bool:
-    return bool(_CONDITION.search(message))
+    return bool(conditions(message))
+
+
+def conditions(message: str) -> list[tuple[int, int]]:
+    """Returns the places of the words that make a request depend on something, such as "if"."""
+    idioms = [range(*match.span()) for match in _NO_CONDITION.finditer(message)]
+    return [match.span() for match in _CONDITION.finditer(message) if not any(match.start() in each for each in idioms)]
 
 
 def is_consent(message: str) -> bool:
@@ -131,15 +148,19 @@ def is_decline(message: str) -> bool:
 
 def is_action(name: str, purpose: str = "") -> bool:
     """Returns whether a function changes something: by its name, as with `HassTurnOn`, or by its purpose's verb."""
-    words = set(_name_words(name))
-    is_acting = words & set(_ACTING.split()) or _ACTING_PURPOSE.match(purpose)
-    return bool(is_acting) and not words & set(_READING.split())
+    words, acting = name_words(name), set(_ACTING.split())
+    if words and words[0] in acting.difference(_ALSO_NOUNS.split()):
+        return True
+    is_acting = acting.intersection(words) or (
+        words and words[0] in _FIRST_VERBS.split() and not is_lookup(name, purpose)
+    )
+    return bool(is_acting or _ACTING_PURPOSE.match(purpose)) and not set(words) & set(_READING.split())
 
 
 def is_lookup(name: str, purpose: str) -> bool:
     """Returns whether a function only finds something out, by its name or by its purpose's verb."""
-    return bool(set(_name_words(name)) & set(_READING.split()) or _READING_PURPOSE.match(purpose))
+    return bool(set(name_words(name)) & set(_READING.split()) or _READING_PURPOSE.match(purpose))
 
 
-def _name_words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]

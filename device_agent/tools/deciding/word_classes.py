@@ -43,6 +43,7 @@ _CLASSES = {
     "state": "on off up down",
     "past": """yesterday earlier ago last already once finally always usually often never sometimes used myself went
         got took left lost forgot bought sent paid gave broke rang woke said told made came saw heard thought kept
+        had_to tried_to managed_to meant_to was_able were_able 不得不 只好
         刚 刚才 已经 昨 前天 上周 去年 终于 从来 以前 曾经 老是 总 经常 平时 一直 有时 最近 小时候 自己 听说 过 又
         着""",
     "done": "了",

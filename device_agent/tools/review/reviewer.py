@@ -16,6 +16,7 @@ from device_agent.tools.evidence import Evidence, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.review.corrections import correct, stated_options, unknown_room
 from device_agent.tools.review.reviewed_call import STATED, ReviewedCall, is_within
+from device_agent.tools.review.second_thoughts import follow_correction
 from device_agent.tools.writing.arguments import ArgumentWriter, DraftCall
 from device_agent.tools.writing.scoring import ReplyScorer
 from device_agent.tools.writing.syntax import CallSyntax
@@ -59,6 +60,7 @@ class CallReviewer:
         call = ReviewedCall(draft, self.said, draft.values)
         for key in (key for key, argument in draft.arguments.items() if not argument.is_cut):
             correct(call, self.writer, key, self.known)
+        follow_correction(call)
         for pointer, node in reversed(list(_units(call.arguments, function.tree, ""))):
             if call.is_flagged(pointer) or self._stands(call, pointer, node):
                 continue
