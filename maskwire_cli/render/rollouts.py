@@ -1,5 +1,6 @@
 """Formats rollouts, previews and pins as text."""
 
+import shlex
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
@@ -131,7 +132,8 @@ def _progress(info: RolloutInfo) -> list[str]:
     if info.returns or info.withdrawn:
         lines.append(f"returning: {describe_returns(info.returns, info.withdrawn, info.role)}")
     if answers.failed or info.devices.failed:
-        lines.append(f"to see the errors, run 'maskwire rollout devices {info.name}'")
+        labels = "".join(f" --label {shlex.quote(describe_selector({key: each}))}" for key, each in info.labels.items())
+        lines.append(f"to see the errors, run 'maskwire rollout devices {info.name}{labels}'")
     return lines
 
 

@@ -1,5 +1,7 @@
 """Says what has gone wrong with each version, so that every preview, dialog and command can warn about it."""
 
+from collections import defaultdict
+
 from sqlalchemy import exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
@@ -10,6 +12,8 @@ from registry.db.tables.rollouts import RolloutRecord
 from registry.planning import selectors
 from registry.planning.catalog import in_stack
 
+MAX_CAUSES = 3  # the newest that gates found, and as many that operators gave
+
 # A record of a version that a device could not load. Few records have an error, and an index lists them.
 IS_FAILURE = RolloutRecord.error.is_not(None) & ~RolloutRecord.device_fault
 
@@ -18,19 +22,23 @@ async def failures_by_version(session: AsyncSession, name: str, version: str | N
     """Returns a sentence for each version that was undone, or that devices failed to load. No success erases it."""
     rollouts = select(Rollout).where(in_stack(name)).order_by(Rollout.id)
     found = [each for each in await session.scalars(rollouts) if version in (None, each.release)]
-    undone = {}
+    by_gates, by_hand = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for each in found:
         whom = f" for {describe_selector(each.labels)}" if each.labels else ""
         if not each.is_in_effect:
             by_operator = each.reason.startswith(("aborted", "rolled back"))
             ended = each.reason if by_operator else f"rolled back, because {each.reason or 'an operator undid it'}"
-            undone[each.release] = f"its rollout{whom} was {ended}"
+            (by_hand if by_operator else by_gates)[each.release].append(f"its rollout{whom} was {ended}")
             continue
         # Labels that no device has were probably mistyped, and say nothing about the version.
         for labels in reversed(each.excluded):
             if await session.scalar(select(exists(Device.number).where(selectors.condition(labels)))):
-                undone[each.release] = f"it was rolled back for {describe_selector(labels)}"
+                by_hand[each.release].append(f"it was rolled back for {describe_selector(labels)}")
                 break
+    undone = {
+        number: "; ".join(dict.fromkeys([*by_gates[number][-MAX_CAUSES:], *by_hand[number][-MAX_CAUSES:]]))
+        for number in [*by_gates, *by_hand]
+    }
 
     record, failed = RolloutRecord, {}
     query = select(record.version, func.count(record.device_number.distinct()), func.min(record.error))

@@ -9,16 +9,17 @@ from maskwire.protocol.version_ranges import effective_range, range_accepts
 from maskwire.resources.rollouts import PinInfo, PinRequest, describe_pinned, describe_selector
 from registry.auth import audit, teams
 from registry.db import revisions
-from registry.db.tables.fleet import Rollout
+from registry.db.tables.fleet import Device, Rollout
 from registry.db.tables.rollouts import Pin
 from registry.errors import ConflictError, InvalidRequestError, NotFoundError
 from registry.fleet import device_pins, devices
-from registry.planning import decisions
-from registry.rollouts import failures, starting
+from registry.planning import decisions, selectors
+from registry.rollouts import audiences, failures, starting
 from registry.rollouts.subjects import stacks
 from registry.schemas import versions
 
 MAX_PINS = 1000
+MAX_SEARCHED_ROLLOUTS = 100
 
 
 async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest) -> PinInfo:
@@ -31,6 +32,8 @@ async def pin(session: AsyncSession, actor: str, name: str, request: PinRequest)
     schema = await versions.find_schema(session, name)
     version = await versions.find_version(session, schema, request.version)
     await starting.newest_builds(session, schema, version)
+    if refusal := await starting.why_not_sendable(session, name, version):
+        raise ConflictError(refusal)
     device = None if request.device is None else await _check_device(session, request.device, name, request.version)
     labels = {key: sorted(set(values)) for key, values in request.labels.items()}
     labels = teams.within_team({}) if device else await teams.audience_selector(session, name, labels)
@@ -82,12 +85,19 @@ async def list_pins(session: AsyncSession, name: str) -> list[PinInfo]:
 
 
 async def _add_to_history(session: AsyncSession, row: Pin, kind: str, actor: str) -> None:
-    """Adds the change to the history of the schema's newest rollout, because a pin changes whom that reaches."""
+    """Adds the change to the history of the newest rollout to these devices, because it changes whom that reaches."""
     newest = select(Rollout).where(Rollout.schema_id == row.schema_id, ~Rollout.restores).order_by(Rollout.id.desc())
-    if rollout := await session.scalar(newest.limit(1)):
-        whom = describe_pinned(row.device, row.labels)
-        reason = f"{kind} by {actor}: {whom} {'to' if kind == 'pinned' else 'from'} {row.version.version}"
-        decisions.add_to_history(session, rollout, kind, actor, one_line(reason))
+    for rollout in (await session.scalars(newest.limit(MAX_SEARCHED_ROLLOUTS))).all():
+        if row.device:
+            is_reached = selectors.condition(rollout.labels, rollout.excluded)
+            is_affected = bool(await session.scalar(select(Device.id).where(Device.id == row.device, is_reached)))
+        else:
+            is_affected = await audiences.overlaps(session, rollout, row.labels)
+        if is_affected:
+            whom = describe_pinned(row.device, row.labels)
+            reason = f"{kind} by {actor}: {whom} {'to' if kind == 'pinned' else 'from'} {row.version.version}"
+            decisions.add_to_history(session, rollout, kind, actor, one_line(reason))
+            return
 
 
 async def _check_device(session: AsyncSession, prefix: str, name: str, version: str) -> str:

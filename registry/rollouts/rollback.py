@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import semver
-from sqlalchemy import ColumnElement, Integer, cast, exists, false, func, null, select
+from sqlalchemy import ColumnElement, Integer, cast, exists, false, func, null, or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.resources.access import TEAM_LABEL
@@ -204,6 +204,11 @@ async def _plan(session: AsyncSession, name: str, request: RollbackRequest) -> R
         plan = _plan_return_to_model(subject, stack, labels, to)
     elif to is not None:
         plan = _plan_return(subject, title, stack, labels, to)
+        if plan.restored and (behind := await _count_behind(session, plan, to)):
+            raise ConflictError(
+                f"{name} {to.version} would be no return for {behind:,} of these devices, because no newer version "
+                "has reached them: choose the others with --label, undo the rollout without --to, or start a rollout"
+            )
     else:
         plan = await _plan_undo(session, subject, stack, selectors.normalised(request.labels))
         if not (request.withdraw or subject.model) and await _leaves_nothing(session, plan):
@@ -249,6 +254,17 @@ def _plan_return(
         if index in indexes or (restores and each.reach is not None and history[index].major == starting.major_of(to))
     ]
     return RollbackPlan(subject, undone, labels, to if restores else None)
+
+
+async def _count_behind(session: AsyncSession, plan: RollbackPlan, to: Version) -> int:
+    """Counts the devices for which a restored version would be an upgrade. No gate would judge it."""
+    whole = [selectors.condition(each.labels, each.excluded) for each in plan.undone if each.reach is None]
+    is_pinned = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
+    is_ahead = Deployment.desired_version.in_([to.version, *(each.release for each in plan.undone)])
+    unaffected = select(Deployment.device_number).where(Deployment.name == plan.subject.stack, is_pinned | is_ahead)
+    reached = select(Device.number).where(or_(false(), *whole)).correlate(None)
+    chosen = select(func.count(Device.number)).where(Device.revoked_at.is_(None), selectors.condition(plan.labels))
+    return await session.scalar(chosen.where(Device.number.not_in(reached), Device.number.not_in(unaffected))) or 0
 
 
 async def _plan_undo(

@@ -33,7 +33,8 @@ from registry.models import entries
 from registry.planning import catalog, decisions, selectors
 from registry.planning.cohorts import Cohort
 from registry.planning.targets import RolloutFacts, SchemaFacts
-from registry.rollouts import audiences, failures, plans, stages
+from registry.review import deletion
+from registry.rollouts import audiences, failures, plans, progress, stages
 from registry.rollouts.audiences import Audience
 from registry.rollouts.plans import RolloutPlan
 from registry.rollouts.subjects import model_checks, stacks
@@ -71,6 +72,8 @@ async def start(session: AsyncSession, actor: str, name: str, request: RolloutRe
     plans.plan_from_request(request)  # a bad request is refused before any lock is taken
     revision = await revisions.advance(session)
     subject, target = await _resolve(session, name, request)
+    if refusal := await why_not_sendable(session, name, target):
+        raise ConflictError(refusal)
     plan, builds = await _plan_and_builds(session, subject, target, request)
     request = replace(request, labels=await teams.audience_selector(session, name, request.labels))
     overlapping = await _overlapping(session, subject, target, request.labels)
@@ -126,6 +129,7 @@ async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> 
     deprecation = target.deprecation if isinstance(target, Version) else None
     warnings = [
         _conflict_reason(subject.stack, await _overlapping(session, subject, target, request.labels)),
+        await why_not_sendable(session, name, target),
         refusal,
         evaluation.objection and f"{evaluation.objection}; {HOW_TO_OVERRIDE}",
         *await failures.warnings_for(session, subject.stack, request.version),
@@ -207,6 +211,14 @@ async def add(
     return rollout
 
 
+async def why_not_sendable(session: AsyncSession, name: str, target: RolloutRelease) -> str | None:
+    """A version's examples reach every device that gets it, and a deleted case must reach no more of them."""
+    if isinstance(target, Version) and await deletion.count_in(session, target):
+        advice = f"run 'maskwire review publish {name}', and use that version"
+        return f"{name} {target.version} has a deleted case among its examples: {advice}"
+    return None
+
+
 async def _plan_and_builds(
     session: AsyncSession, subject: RolloutSubject, target: RolloutRelease, request: RolloutRequest
 ) -> tuple[RolloutPlan | None, Sequence[int]]:
@@ -221,6 +233,8 @@ async def _plan_and_builds(
         raise ConflictError(f"the rollout of {title}{whom} is {earlier.state.replace('_', ' ')}, and not done")
     if not request.labels or selectors.is_covered(request.labels, [earlier.labels]):
         raise InvalidRequestError(f"give the labels of the next devices: {title} is already rolled out{whom}")
+    if not (await progress.count(session, earlier)).answers.applied:
+        raise ConflictError(f"no device has applied the rollout of {title}{whom}, so it has shown nothing")
     builds = await session.scalars(select(RolloutBuild.build_id).where(RolloutBuild.rollout_id == earlier.id))
     return plans.plan_from_request(request, plans.plan_of(earlier)), builds.all()
 

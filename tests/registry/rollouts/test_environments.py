@@ -111,6 +111,46 @@ def test_environments_run_side_by_side_and_a_version_goes_on_to_the_next(rig):
     run(rig, rollout, "abort", "envs")
 
 
+def test_a_rollback_upgrades_no_device(rig):
+    publish(rig, "back", 3)
+    send(rig, "back", "1.0.0")
+    for site in ("stagign", "paris"):
+        send(rig, "back", "1.2.0", site)
+        with pytest.raises(RegistryError, match=r"1\.1\.0 would be no return for"):
+            run(rig, rollback, "back", "--to", "1.1.0")
+    assert running(rig, "back") == ["1.2.0", "1.2.0", "1.0.0"]
+    run(rig, rollback, "back", "--to", "1.1.0", "--label", "site=paris")
+    assert running(rig, "back") == ["1.1.0", "1.1.0", "1.0.0"]
+
+
+def test_a_rollout_that_reached_no_device_has_no_next_environment(rig):
+    publish(rig, "typo", 1)
+    assert send(rig, "typo", "1.0.0", "stagign").state == "done"
+    with pytest.raises(RegistryError, match="no device has applied"):
+        run(rig, rollout, "next", "typo", "--label", "site=rome")
+
+
+def test_a_later_abort_does_not_hide_what_a_gate_found(rig):
+    publish(rig, "hidden", 2)
+    send(rig, "hidden", "1.0.0")
+    fail_to_load(next(iter(rig.devices.values())), "hidden", "1.1.0")
+    for site in ("paris", "oslo"):
+        run(rig, rollout, "start", "hidden", "1.1.0", "--label", f"site={site}", "--stages", "100")
+    run(rig, rollout, "abort", "hidden")
+    [warning] = rig.client.preview_rollout("hidden", RolloutRequest("1.1.0")).warnings
+    assert "for site=paris was rolled back, because" in warning and "for site=oslo was aborted" in warning
+    advice = "'maskwire rollout devices hidden --label site=paris'"
+    assert advice in run(rig, rollout, "status", "hidden", "--label", "site=paris")
+
+
+def test_a_pin_is_in_the_history_of_the_rollout_that_it_affects(rig):
+    publish(rig, "held", 2)
+    paris, rome = send(rig, "held", "1.0.0", "paris"), send(rig, "held", "1.0.0", "rome")
+    rig.client.pin("held", PinRequest("1.1.0", device=next(iter(rig.devices))))
+    kinds = [[each.kind for each in rig.client.rollout_by_id(one.id).decisions] for one in (paris, rome)]
+    assert ["pinned" in each for each in kinds] == [True, False]
+
+
 def test_an_automatic_rollback_names_its_devices_and_their_errors_and_the_failure_follows_the_version(rig):
     publish(rig, "bad", 2)
     send(rig, "bad", "1.0.0")
