@@ -18,7 +18,8 @@ MAX_CODE_WORDS = 6
 MAX_WALKED_FIELDS = 5000
 UNKNOWN: Any = object()  # a value that no person has given
 
-_EMAIL = re.compile(r"[a-z0-9._%+-]{1,64}\s?@\s?[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})*")
+# "Two boxes @ 5.50 each" has no address, so a domain of only digits and dots is none.
+_EMAIL = re.compile(r"[a-z0-9._%+-]{1,64}\s?@\s?(?![0-9.]{1,9}(?![a-z0-9.-]))[a-z0-9-]{1,63}(?:\.[a-z0-9-]{1,63})*")
 _SIGNS = re.compile("[-./:]?")
 _PAUSE = re.compile(r"[\W_]{0,3}(?:(?:double|triple|dash|杠|转)[\W_]?)?")
 _CODE_WORD = re.compile(r"[a-z0-9]{1,64}|[零〇一幺二两三四五六七八九]{2,64}")

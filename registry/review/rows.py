@@ -1,5 +1,6 @@
 """Reads a stored case, and says which cases are the same."""
 
+import re
 import unicodedata
 from typing import cast
 
@@ -15,6 +16,8 @@ from registry.db.tables.uplink import ReviewCase
 
 DELETED = "deleted"
 
+# A sign within a number, as in 1.5 or 9:30, is part of its value.
+_PUNCTUATION = re.compile(r"""(?<!\d)[.,:]|[.,:](?!\d)|[;!?'"()。、“”‘’「」《》]""")
 _REASONS = {
     "uncertain": "the model was not sure",
     "not_allowed": "the schema does not allow this value",
@@ -26,8 +29,9 @@ _REASONS = {
 
 
 def text_hash(text: str) -> str:
-    """Texts that differ only in letter case, spaces or the width of their characters have the same hash."""
-    return sha256_hex("".join(unicodedata.normalize("NFKC", text).casefold().split()).encode())
+    """Texts that differ only in letter case, spaces, punctuation or the width of characters have the same hash."""
+    plain = _PUNCTUATION.sub("", unicodedata.normalize("NFKC", text).casefold())
+    return sha256_hex("".join(plain.split()).encode())
 
 
 def wording_hash(case: ReportedCase) -> str:

@@ -31,8 +31,7 @@ def command(directory: Path, local_only: bool | None, as_json: bool) -> None:
         set_local_only(store.directory, local_only)
     if local_only and (discarded := outbox.discard()):
         output.progress(f"Discarded the results that waited for upload: {discarded:,}.")
-    privacy = {name: Settings.parse(schema.settings).privacy for name, schema in store.snapshot().schemas.items()}
-    allowed = {name: [use for use in _USES if getattr(each, use)] for name, each in privacy.items()}
+    allowed = {name: _uses(Settings.parse(schema.settings)) for name, schema in store.snapshot().schemas.items()}
     data = {"local_only": is_local_only(store.directory), "schemas": allowed, "waiting": len(outbox.waiting())}
     if data["local_only"]:
         lines = ["Local only: no text or document leaves this device."]
@@ -41,3 +40,7 @@ def command(directory: Path, local_only: bool | None, as_json: bool) -> None:
         lines += [f"  {name}: {', '.join(uses) or 'nothing'}" for name, uses in allowed.items()] or ["  (no schemas)"]
     lines += [f"Results waiting for upload: {data['waiting']:,}", *(f"  {each}" for each in outbox.problems())]
     output.print_result(as_json, data, "\n".join(lines))
+
+
+def _uses(settings: Settings) -> list[str]:
+    return [*(use for use in _USES if getattr(settings.privacy, use)), *["upload_cases"] * settings.upload_cases]

@@ -11,6 +11,7 @@ from device_agent.conversion import find_mentions
 from device_agent.generation.document import write_document
 from device_agent.uplink.corrections import CorrectionReporter
 from device_agent.uplink.interface import RegisteredSchema
+from device_agent.uplink.private_search import long_codes
 from device_agent.uplink.stand_ins import StandIns
 from maskwire.jsontools.pointers import leaves
 from maskwire.labels.examples import Example
@@ -313,3 +314,16 @@ def test_a_correction_must_fit_its_schema(text, document, message):
     with pytest.raises(CorrectionError, match=message):
         reporter.check(text, document)
     assert reporter.check("a", {"item": None}) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("two boxes @ 5 each", []),
+        ("3 pens@1.50, thanks", []),
+        ("mail li@163.com now", ["li@163.com"]),
+        ("mail ann @ corp now", ["ann @ corp"]),
+    ],
+)
+def test_a_price_is_no_email_address(text, found):
+    assert [text[start:end] for start, end in long_codes(text)] == found

@@ -11,11 +11,13 @@ from device_agent.uplink.local_only import set_local_only
 from device_agent.uplink.outbox import Outbox
 from maskwire.client import RegistryError
 from maskwire.labels.examples import Example
+from maskwire.resources.rollouts import PinRequest
 from maskwire.resources.uplink import ReportedCase
 from maskwire_cli.main import cli
 from registry.db.tables.access import AuditEntry
 from registry.db.tables.uplink import ReviewCase
 from registry.review import receiving, teaching
+from registry.review.rows import text_hash
 from registry.schemas import examples, versions
 from tests.support.fleet.registry import shared_rig, working
 from tests.support.fleet.reporting import DELIVERY, ReportingDevice
@@ -133,6 +135,10 @@ def test_accepted_cases_become_examples_and_a_deleted_one_never_returns(rig, dev
 
     rig.client.add_cases(name, [Example(wrong.text, {})])
     assert "1.0.1 still has the text" in command(rig, "review", "delete", name, wrong.id).stdout
+    with pytest.raises(RegistryError, match=r"1\.0\.1 has a deleted case"):
+        rig.client.roll_out_to_all(name, "1.0.1")
+    with pytest.raises(RegistryError, match=r"1\.0\.1 has a deleted case"):
+        rig.client.pin(name, PinRequest("1.0.1", labels={"site": ["rome"]}))
     assert rig.client.delete_reported_cases(name, attack.id).still_in == []
     assert training_set(rig, name) == (["要风扇"], []) and not list(rig.client.cases(name))
     assert rig.client.review_summary(name).to_remove == 1
@@ -160,9 +166,20 @@ def test_accepted_cases_become_examples_and_a_deleted_one_never_returns(rig, dev
     assert not any("风扇" in str(each.details) for each in entries)
 
 
+def test_punctuation_does_not_make_a_text_new_unless_it_is_in_a_number():
+    assert text_hash("Put the tulips, please.") == text_hash("put the tulips please")
+    assert text_hash("你好，要风扇！") == text_hash("你好要风扇")
+    assert len({text_hash(f"set it to {number}") for number in ("1.5", "15", "-15", "1:5")}) == 4
+
+
+def test_the_agent_says_that_cases_may_leave(rig, devices):
+    shown = command(rig, "agent", "privacy", "--dir", devices[0].directory, "--json").stdout
+    assert json.loads(shown)["schemas"][devices[0].name] == ["upload_cases"]
+
+
 def test_a_labelled_case_cannot_also_be_an_example_and_only_unused_cases_expire(rig, devices):
     one = devices[0]
-    rig.client.add_cases(one.name, [Example("Two Fans", {"count": 2})])
+    rig.client.add_cases(one.name, [Example("Two Fans.", {"count": 2})])
     for text in ("two  fans", "a lamp", "a sofa"):
         one.flag(text, item=text.split()[1])
     scored, kept, rejected = listed(rig, one.name)
