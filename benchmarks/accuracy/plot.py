@@ -14,6 +14,7 @@ _STYLES = {
     "grammar": ("#d55e00", "s"),
     "release": ("#555555", "^"),
 }
+_MANY_EXAMPLES = "#cc79a7"
 
 
 def curve(pool: PooledAnswers) -> tuple[np.ndarray, np.ndarray]:
@@ -44,6 +45,7 @@ def write_plot(pools: Pools, model: str, path: Path) -> None:
     legend = {}
     for key, pool in pools.items():
         panel, (colour, marker), limit = panels[key.group], _STYLES[key.engine], key.example_limit
+        colour = _MANY_EXAMPLES if limit > 70 else colour
         if key.engine in (OURS, "adapter"):
             panel.plot(*curve(pool), color=colour, lw=2, ls="-" if limit else "--")
         overall = measure(pool.counts(pool.answers)).overall
@@ -57,5 +59,6 @@ def write_plot(pools: Pools, model: str, path: Path) -> None:
         panel.spines[["top", "right"]].set_visible(False)
     panels[groups[0]].set_ylabel("Share of unflagged values that are right")
     figure.suptitle(model)
-    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=3, frameon=False)
+    columns = 3 if max(map(len, legend), default=0) < 42 else 2
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=columns, frameon=False)
     figure.savefig(path, dpi=110, metadata={"Software": None})
