@@ -20,6 +20,16 @@ _DENIAL = re.compile(
     r"(?i)(?:(?:不[要是用想需必]*|无需|(?<![特分区个类级性])[别別])[再给我]{0,2}"
     r"|(?:\bnot|n't|\bno|\bnever|instead of|rather than)(?: want| need)?(?: an?| the| to)? )\Z"
 )
+_CURRENCY_BEFORE = re.compile(r"[$€£¥￥] ?\Z")
+_UNIT_AFTER = re.compile(
+    r"(?i) ?(?:[万千]?(?:[美欧日港]?元(?![旦月宵])|块)|[%％]|(?:dollars?|euros?|yuan|pounds|usd|rmb)\b)"
+)
+_STAFF_BEFORE = re.compile(
+    r"(?i)(?:客服|经理|柜员|业务员|店员|快递员|\b(?:agent|manager|clerk|courier|representative|colleague),? )\Z"
+)
+_CUSTOMER = re.compile(
+    r"(?i)(?:customer|caller|client|sender|客户|顾客|本人|用户).{0,12}(?:name|姓名|名字|称呼)|name of the customer"
+)
 _CODE_MARK = re.compile(r"[\d@＠_/]|[A-Z]{2}|[〇零幺一二三四五六七八九]{3}")
 _CLAUSE_END = re.compile(r"[,;!?，。；！？、\n]")
 
@@ -96,8 +106,8 @@ class Passage:
             if (fitting := next((form for form in forms if not node.fault(form)), None)) is None:
                 return Candidate(text, span, ("not_allowed", fault))
             text = fitting
-        is_part = node.has_pattern and self.cuts_digits(span)
-        return Candidate(text, span, ("ambiguous", "this is only a part of a longer number") if is_part else None)
+        doubt = self._doubt(node, span)
+        return Candidate(text, span, ("ambiguous", doubt) if doubt else None)
 
     def converted(self, node: FieldNode) -> Iterator[Candidate]:
         """Yields every number, date or time of the field's kind, whether or not the schema allows it."""
@@ -106,6 +116,20 @@ class Passage:
             yield Candidate(
                 value, (start, end), ("not_allowed", fault) if fault else ("ambiguous", doubt) if doubt else None
             )
+
+    def _doubt(self, node: FieldNode, span: TextSpan) -> str | None:
+        """Returns why the words around a legal value show that it is something else."""
+        before = self.text[max(0, span[0] - 24) : span[0]]
+        if node.has_pattern and self.cuts_digits(span):
+            return "this is only a part of a longer number"
+        # A pattern that refuses a single digit is for a code, and not for an amount.
+        is_code = node.has_pattern and self[span].isdigit() and node.fault("7")
+        if is_code and (_CURRENCY_BEFORE.search(before) or _UNIT_AFTER.match(self.text, span[1])):
+            return "the text gives this number as an amount"
+        meaning = f"{node.path[-1] if node.path else ''} {node.description}"
+        if _STAFF_BEFORE.search(before) and _CUSTOMER.search(meaning):
+            return "the text seems to name a member of staff"
+        return None
 
     @cached_property
     def _code_like_spans(self) -> list[TextSpan]:
