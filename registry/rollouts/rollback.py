@@ -31,6 +31,8 @@ from registry.rollouts.subjects.stacks import RolloutSubject
 
 MAX_EXCLUDED = 100
 
+_IS_PINNED = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
+
 
 class RollbackPlan(NamedTuple):
     """The rollouts to undo, oldest first, for the devices with `labels`. `restored` needs a new rollout."""
@@ -93,8 +95,7 @@ async def _preview(session: AsyncSession, plan: RollbackPlan, to: str | None) ->
     returns, undone = Counter[str | None](), {each.release for each in plan.undone}
     holds = Deployment.rollout_id.in_(changed) | Deployment.shadow_rollout_id.in_(changed)
     previous = audiences.CURRENT_RECORD.previous.expression
-    is_pinned = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
-    chosen = selectors.condition(plan.labels) & (~is_pinned if plan.restored else holds)
+    chosen = selectors.condition(plan.labels) & (~_IS_PINNED if plan.restored else holds)
     # A device does not return to a rollout that it could not load. Only the newest is asked for, to keep groups few.
     failures_of_device = select(func.max(RolloutRecord.rollout_id)).where(
         failures.IS_FAILURE, RolloutRecord.rollout_id.in_([each.id for each in after.rollouts])
@@ -259,9 +260,8 @@ def _plan_return(
 async def _count_behind(session: AsyncSession, plan: RollbackPlan, to: Version) -> int:
     """Counts the devices for which a restored version would be an upgrade. No gate would judge it."""
     whole = [selectors.condition(each.labels, each.excluded) for each in plan.undone if each.reach is None]
-    is_pinned = Deployment.rollout_id.is_(None) & Deployment.desired_version.is_not(None)
     is_ahead = Deployment.desired_version.in_([to.version, *(each.release for each in plan.undone)])
-    unaffected = select(Deployment.device_number).where(Deployment.name == plan.subject.stack, is_pinned | is_ahead)
+    unaffected = select(Deployment.device_number).where(Deployment.name == plan.subject.stack, _IS_PINNED | is_ahead)
     reached = select(Device.number).where(or_(false(), *whole)).correlate(None)
     chosen = select(func.count(Device.number)).where(Device.revoked_at.is_(None), selectors.condition(plan.labels))
     return await session.scalar(chosen.where(Device.number.not_in(reached), Device.number.not_in(unaffected))) or 0
