@@ -14,7 +14,7 @@ from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
 from device_agent.generation.model import finds_values
 from device_agent.results import GenerationOptions, Result
-from device_agent.server.calling import CallOutcome, CallsReply, Delta, refusal, reply_with_calls
+from device_agent.server.calling import CallOutcome, CallsReply, Delta, answer_without_call, refusal, reply_with_calls
 from device_agent.server.content.logprobs import LogprobRecorder
 from device_agent.server.errors import OpenAIError
 from device_agent.server.preparation import OutputGrammar, PreparedRequest
@@ -166,16 +166,20 @@ def _text(
     ends = [marker] if marker is not None and not turn.codec.bytes_of(marker) else []
     if options["max_tokens"] is None:
         turn.limit = prepared.model.engine.context
-    content = _ContentDeltas(prepared, turn)
-    text = turn.write_text(turn.tokens_left, lambda text: emit(content.delta(text)), stops, ends)
+    content, held = _ContentDeltas(prepared, turn), list[Delta]()
+    instead = answer_without_call(calling) if prepared.tools else None
+    send = held.append if instead else emit
+    text = turn.write_text(turn.tokens_left, lambda text: send(content.delta(text)), stops, ends)
     has_begun = (
         text.stop not in prepared.request.stops
         if text.stop
         else bool(ends) and text.ended and turn.logits().argmax() == marker
     )
     if has_begun and text.text and (calls := reply_with_calls(calling, tool_format, turn, options, has_begun=True)):
+        calls.deltas[:0] = held
         return _send(calls, emit)
-    emit(content.delta(""))
+    for delta in [{"content": instead}] if instead and text.ended else [*held, content.delta("")]:
+        emit(delta)
     return ReplySummary("stop" if text.ended else "length")
 
 

@@ -11,12 +11,21 @@ from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.guards import NOT_GRANTED
 from device_agent.results import GenerationOptions, Result
 from device_agent.tools.confirmation import remaining_calls, unsupported_calls
-from device_agent.tools.conversation import own_words
+from device_agent.tools.conversation import calls_since_user, own_words
 from device_agent.tools.deciding.intent import is_consent
+from device_agent.tools.deciding.objections import orders_action
 from device_agent.tools.planner import CallPlanner, CallRequest
-from device_agent.tools.questions import ask_about, ask_to_confirm, asks_to_confirm, say_none_done, say_not_granted
+from device_agent.tools.questions import (
+    ask_about,
+    ask_to_confirm,
+    asks_to_confirm,
+    say_none_done,
+    say_not_done,
+    say_not_granted,
+)
 from device_agent.tools.results import UNCONFIRMED, call_result
 from device_agent.tools.review import ReviewedCall
+from device_agent.tools.user_words import UserWords
 from device_agent.tools.writing.arguments import members_json
 from device_agent.tools.writing.prompts import ToolFormat
 from device_agent.tools.writing.scoring import ReplyScorer
@@ -92,6 +101,14 @@ def reply_with_calls(
     if questions := [ask_to_confirm(call.function, call.arguments, said) for call in held]:
         deltas.insert(0, {"content" if sent else channel: "\n".join(questions)})
     return CallsReply("length" if plan.is_cut else "tool_calls" if sent else "stop", deltas, outcomes)
+
+
+def answer_without_call(request: CallRequest) -> str | None:
+    """Returns the answer to an order for an action, if it gets no call. The model would say that it is done."""
+    words = UserWords(request.conversation, request.reference_time)
+    if calls_since_user(request.conversation) or not any(orders_action(each, words) for each in request.functions):
+        return None
+    return say_not_done(words.said.latest)
 
 
 def _still_unconfirmed(request: CallRequest) -> str | None:

@@ -25,6 +25,7 @@ class _Phrases(NamedTuple):
     not_granted: str
     unconfirmed: str
     none_done: str
+    not_done: str
     comma: str
 
 
@@ -38,6 +39,7 @@ _ENGLISH = _Phrases(
     "This needs your confirmation, because your own words did not ask for it: {call}. I have not done it. "
     "If you want it, please ask for it in full. ",
     "I have not done the rest either.",
+    "I have not done that, because none of my functions fits the request as I understood it.",
     ", ",
 )
 _CHINESE = _Phrases(
@@ -49,6 +51,7 @@ _CHINESE = _Phrases(
     "没有执行：本次请求没有这项权限：{call}。",
     "这个操作不是您本人提出的，需要您确认：{call}。我还没有执行。如果需要，请完整地说出这个要求。",
     "其余的操作也没有执行。",
+    "没有执行：按我的理解，现有的功能都不符合这个要求。",
     "、",
 )
 
@@ -81,6 +84,11 @@ def say_not_granted(function: Function, arguments: Mapping[str, Any], said: str)
 def say_none_done(said: str) -> str:
     """Returns the note that one flagged call has stopped the reply's other calls."""
     return _phrases(said).none_done
+
+
+def say_not_done(said: str) -> str:
+    """Returns the answer to an order that no call carries out."""
+    return _phrases(said).not_done
 
 
 def asks_to_confirm(text: str) -> bool:

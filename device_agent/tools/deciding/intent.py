@@ -71,16 +71,19 @@ _DECLINE = re.compile(
     r"(?:\b(?:no|thanks?|you|don'?t|cancel|leave|that|it|never ?mind)\b|谢谢|算了|取消|吧|\W)*"
 )
 
-_ACTING = """activate adjust approve arm book buy cancel change close control create deactivate delete deploy destroy
-dial dim disable disarm enable erase execute initiate install kill lock make modify mute off open pause pay play publish
-purchase reboot reject remove rename reserve reset restart revoke run sell send set shut shutdown silence start stop
-submit subscribe switch terminate toggle transfer turn uninstall unlock unmute unsubscribe update wipe withdraw"""
+ACTING_VERBS = """activate adjust approve arm book buy cancel change close control create deactivate delete deploy
+destroy dial dim disable disarm enable erase execute initiate install kill lock make modify mute off open pause pay
+play publish purchase reboot reject remove rename reserve reset restart revoke run sell send set shut shutdown
+silence start stop submit subscribe switch terminate toggle transfer turn uninstall unlock unmute unsubscribe update
+wipe withdraw"""
 _ALSO_NOUNS = "book change control lock off open play purchase run start stop switch transfer"  # as in `lock_status`
 _FIRST_VERBS = "charge drop grant move order place post refund"  # these are verbs only at the start of a name
 _READING = "get list find query check search read calculate compute lookup look fetch retrieve show status info is"
+_COMPUTING = """analyse analyze classify compare convert count determine estimate evaluate forecast generate identify
+measure perform predict recommend simulate solve suggest summarise summarize translate"""
 _LEAD_IN = r"(?:(?:this (?:function|tool)|use (?:this|it)(?: function| tool)? to|(?:allows|lets) \w+ user(?: to)?) )*"
 _ACTING_PURPOSE = re.compile(
-    rf"(?i){_LEAD_IN}(?:{'|'.join(_ACTING.split())})s?\b|打开|关闭|[开关锁]门|[开关]灯|设置|调节|解除|解锁|控制"
+    rf"(?i){_LEAD_IN}(?:{'|'.join(ACTING_VERBS.split())})s?\b|打开|关闭|[开关锁]门|[开关]灯|设置|调节|解除|解锁|控制"
     r"|[^，。,.查取]{0,8}?(?:转账|付款|支付|删除|发送|下单|购买|预订|重启|执行|创建)(?![记状历信的])|取消"
 )
 _READING_PURPOSE = re.compile(rf"(?i){_LEAD_IN}(?:{'|'.join(_READING.split())}|report)s?\b|查|获取|读取|搜索|计算")
@@ -148,7 +151,7 @@ def is_decline(message: str) -> bool:
 
 def is_action(name: str, purpose: str = "") -> bool:
     """Returns whether a function changes something: by its name, as with `HassTurnOn`, or by its purpose's verb."""
-    words, acting = name_words(name), set(_ACTING.split())
+    words, acting = name_words(name), set(ACTING_VERBS.split())
     if words and words[0] in acting.difference(_ALSO_NOUNS.split()):
         return True
     is_acting = acting.intersection(words) or (
@@ -160,6 +163,12 @@ def is_action(name: str, purpose: str = "") -> bool:
 def is_lookup(name: str, purpose: str) -> bool:
     """Returns whether a function only finds something out, by its name or by its purpose's verb."""
     return bool(set(name_words(name)) & set(_READING.split()) or _READING_PURPOSE.match(purpose))
+
+
+def may_act(name: str, purpose: str) -> bool:
+    """Returns whether a function may change something. One whose verb is not known is taken to."""
+    verbs = {*name_words(name), *(word.removesuffix("s") for word in purpose.lower().split()[:1])}
+    return is_action(name, purpose) or not (is_lookup(name, purpose) or verbs.intersection(_COMPUTING.split()))
 
 
 def name_words(name: str) -> list[str]:

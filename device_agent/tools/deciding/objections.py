@@ -4,12 +4,23 @@ import re
 from collections.abc import Iterator
 
 from device_agent.conversion.mentions import fold
-from device_agent.tools.deciding.intent import Clause, Intent, conditions, is_decline, is_past, name_words
+from device_agent.tools.deciding.intent import (
+    ACTING_VERBS,
+    Clause,
+    Intent,
+    conditions,
+    is_decline,
+    is_past,
+    may_act,
+    name_words,
+)
 from device_agent.tools.evidence import TextSpan, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.glossary import places_in
 from device_agent.tools.review import ReviewedCall
 from device_agent.tools.user_words import UserWords
+
+MIN_ORDER_PROBABILITY = 0.7
 
 # Each side has English verbs, and then a pattern for Chinese.
 _OPPOSITE_WORDS = (
@@ -54,14 +65,14 @@ _NUMBERS = ("integer", "number")
 def forbids(call: ReviewedCall, words: UserWords) -> bool:
     """Returns whether the user speaks of `call` only in "do not ...", or says "no" to an action or takes it back."""
     latest = words.said.latest
-    if call.function.is_action and (is_decline(latest) or _TAKEN_BACK.search(fold(latest))):
+    if _acts(call, words) and (is_decline(latest) or _TAKEN_BACK.search(fold(latest))):
         return True
     return {each.intent for each in _near(call, words)} == {Intent.PROHIBITION}
 
 
 def asks_for_another_action(call: ReviewedCall, words: UserWords) -> bool:
     """Returns whether the user asks for the opposite of an action, or for another thing than it does."""
-    if not call.function.is_action:
+    if not _acts(call, words):
         return False
     requests = [each for each in _near(call, words) or words.clauses if each.intent == Intent.REQUEST]
     folded = fold(words.said.text)
@@ -83,7 +94,7 @@ def asks_for_another_action(call: ReviewedCall, words: UserWords) -> bool:
 def open_condition(call: ReviewedCall, words: UserWords) -> TextSpan | None:
     """Returns the "if ..." that an action depends on, unless the function takes conditions."""
     near, text = _near(call, words), words.said.text
-    if not (near and call.function.is_action) or _TAKES_CONDITION.search(_meaning(call.function)):
+    if not (near and _acts(call, words)) or _TAKES_CONDITION.search(_meaning(call.function)):
         return None
     offset = len(text) - len(words.said.latest)
     for start, end in ((offset + start, offset + end) for start, end in conditions(words.said.latest)):
@@ -102,7 +113,7 @@ def open_condition(call: ReviewedCall, words: UserWords) -> TextSpan | None:
 def out_of_reach(call: ReviewedCall, words: UserWords) -> TextSpan | None:
     """Returns where the user asks for a later time, or another place, than an action has any argument for."""
     function, said, near = call.function, words.said, _near(call, words)
-    if function.tree.kind == "union" or not function.is_action:
+    if function.tree.kind == "union" or not _acts(call, words):
         return None
     today, folded = words.now.date().isoformat(), fold(said.text)
     later = [*said.mentions("time"), *(each for each in said.mentions("date") if str(each.value) > today)]
@@ -120,6 +131,21 @@ def out_of_reach(call: ReviewedCall, words: UserWords) -> TextSpan | None:
             if clause in near or clause.span[1] - clause.span[0] <= end - start + len("at the"):
                 return start, end
     return None
+
+
+def orders_action(function: Function, words: UserWords) -> bool:
+    """Returns whether the user plainly orders something to be done to the thing that `function` acts on."""
+    verbs = stems(ACTING_VERBS) | {"on"}
+    doing, things = (words.said.of_terms(each).spans for each in (verbs, function.terms - verbs))
+    orders = (each.span for each in words.clauses if each.request >= MIN_ORDER_PROBABILITY)
+    return function.is_action and any(overlap(doing, [each]) and overlap(things, [each]) for each in orders)
+
+
+def _acts(call: ReviewedCall, words: UserWords) -> bool:
+    """A function with an unknown verb, such as `feed_cat` or `weather`, acts unless the user asks it a question."""
+    function = call.function
+    is_asked = any(each.intent == Intent.QUESTION for each in words.clauses)
+    return function.is_action or (may_act(function.name, function.purpose) and not is_asked)
 
 
 def _near(call: ReviewedCall, words: UserWords) -> list[Clause]:

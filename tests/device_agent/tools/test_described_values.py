@@ -84,6 +84,15 @@ def test_a_stated_option_speaks_for_its_function():
         ("door", "This function unlocks a door", True),
         ("loan_payment", "This function calculates a payment", False),
         ("get_update", "", False),
+        ("create_order", "", True),
+        ("run_command", "", True),
+        ("delete_list", "", True),
+        ("set_status", "", True),
+        ("place_order", "", True),
+        ("zhuanzhang", "给某人转账", True),
+        ("order_status", "", False),
+        ("lock_status", "", False),
+        ("history", "查询转账记录", False),
     ],
 )
 def test_an_action_is_known_by_its_name_or_its_purpose(name, purpose, acts):

@@ -4,7 +4,6 @@ import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
-from device_agent.tools.deciding.intent import is_action
 from tests.support.calling import ScriptedModel, calls_in, reply_to, tagged, text_in, tool
 
 STRING, ROOM = {"type": "string"}, {"enum": ["bedroom", "kitchen"]}
@@ -13,6 +12,8 @@ TOOLS = [
     tool("disable_camera", description="Turn off the camera 关闭摄像头"),
     tool("send_money", "to", "amount", description="Send money to a person 转账", to=STRING, amount={"type": "number"}),
     tool("send_message", "to", "text", to=STRING, text=STRING),
+    tool("feed_cat", description="Gives the cat its food"),
+    tool("weather", "city", description="The weather in a city", city=STRING),
     tool("set_alert", "price", description="Set a price alert", price={"type": "number"}),
     tool("set_heat", "room", "degrees", room=ROOM, degrees={"type": "integer", "maximum": 30}),
 ]
@@ -106,19 +107,25 @@ def test_only_the_last_value_is_taken_back():
     assert calls_in(reply(said, heat("bedroom", 20), heat("kitchen", 22))) == [heat("bedroom", 20), heat("kitchen", 24)]
 
 
+@pytest.mark.parametrize("said", ["Feed the cat tomorrow", "If it is hungry, feed the cat", "Feed the cat. Never mind"])
+def test_a_function_with_an_unknown_verb_is_held_back_like_an_action(said):
+    assert calls_in(reply("Feed the cat", ("feed_cat", {}))) == [("feed_cat", {})]
+    assert calls_in(reply(said, ("feed_cat", {}))) == []
+
+
+def test_a_question_to_a_function_with_an_unknown_verb_is_still_answered():
+    call = "weather", {"city": "Rome"}
+    assert calls_in(reply("If I go out, what is the weather in Rome?", call)) == [call]
+
+
 @pytest.mark.parametrize(
-    ("name", "purpose", "acts"),
+    ("said", "answer"),
     [
-        ("create_order", "", True),
-        ("run_command", "", True),
-        ("delete_list", "", True),
-        ("set_status", "", True),
-        ("place_order", "", True),
-        ("zhuanzhang", "给某人转账", True),
-        ("order_status", "", False),
-        ("lock_status", "", False),
-        ("history", "查询转账记录", False),
+        ("Lock the front door", "I have not done that"),
+        ("把大门锁上", "没有执行"),
+        ("Tell me a joke about a door", "Done."),
     ],
 )
-def test_an_action_is_known_by_its_first_verb(name, purpose, acts):
-    assert is_action(name, purpose) == acts
+def test_the_model_cannot_say_that_an_order_with_no_call_was_carried_out(said, answer):
+    model = ScriptedModel({"": ["Done."]})
+    assert text_in(reply_to(model, [{"role": "user", "content": said}], TOOLS)).startswith(answer)
