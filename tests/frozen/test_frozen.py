@@ -23,6 +23,7 @@ from device_agent.sync.enrolment import DeviceOptions
 from device_agent.sync.offline_sync import sync_offline
 from device_agent.uplink.outbox import Outbox
 from maskwire import Grammar, Vocabulary
+from maskwire.errors import MissingExtraError
 from maskwire.jsontools import jsontext
 from maskwire.matching.token_map import TokenMap
 from maskwire.protocol.definitions import Channel, topic
@@ -236,10 +237,17 @@ def test_a_result_that_was_waiting_for_upload_still_waits(later_samples):
 def test_the_names_commands_and_routes_that_the_docs_showed_are_kept(later_samples, description):
     shown, old = (json.loads((later_samples / name).read_bytes()) for name in ("shown.json", "openapi.json"))
     assert "maskwire.Grammar.matcher(max_tokens)" in shown["python"] and "agent enroll --model" in shown["commands"]
-    broken = [fact for fact in shown["python"] if not manual.has_python(fact)]
+    broken, lacking = [], set()
+    for fact in shown["python"]:
+        try:
+            broken += [] if manual.has_python(fact) else [fact]
+        except MissingExtraError as error:
+            lacking.add(str(error))
     broken += [fact for fact in shown["commands"] if not manual.has_command(fact)]
     broken += interface.breaks(old, json.loads(description), shown)
     assert set(broken) <= set(Path(__file__).with_name("retired.txt").read_text().splitlines())
+    if lacking:
+        pytest.skip(f"some names were not checked: {'; '.join(sorted(lacking))}")
 
 
 def test_a_name_or_a_command_that_is_gone_is_noticed():
