@@ -4,7 +4,7 @@ import json
 import random
 
 import numpy as np
-from safetensors.numpy import save_file
+import pytest
 
 from maskwire.labels.examples import Example
 from maskwire.tokenizers.spelling import BYTE_LEVEL_ALPHABET
@@ -50,7 +50,7 @@ def write_tiny_base(folder, seed=0):
         weights |= {f"layers.{layer}.{name}": chance.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)) for name in matrices}
         for norm in ("input_layernorm", "post_attention_layernorm"):
             weights[f"layers.{layer}.{norm}"] = chance.normal(1, 0.05, WIDTH)
-    save_file(
+    pytest.importorskip("safetensors.numpy", reason="needs the train extra").save_file(
         {f"model.{name}.weight": each.astype("f4") for name, each in weights.items()}, folder / "model.safetensors"
     )
     convert(folder, folder / "tiny.gguf", "tiny", "Q8_0")
