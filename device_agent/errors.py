@@ -29,3 +29,7 @@ class CorrectionError(MaskwireError):
 
 class TrainingError(MaskwireError):
     """An adapter cannot be trained from these examples, or on this model."""
+
+
+class MediaError(GenerationError):
+    """A recording or an image cannot be read, or is over a limit."""
