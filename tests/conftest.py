@@ -96,6 +96,12 @@ def granite():
 
 
 @pytest.fixture(scope="session")
+def whisper():
+    """The path of Whisper base as a whisper.cpp file."""
+    return models.whisper()
+
+
+@pytest.fixture(scope="session")
 def small_gguf(tmp_path_factory):
     """The path of a small vocabulary-only GGUF."""
     return models.small_vocabulary_gguf(tmp_path_factory.mktemp("vocabulary") / "small.gguf")

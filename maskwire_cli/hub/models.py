@@ -68,6 +68,14 @@ def fetch_base(base: str, progress: Callable[[str], None]) -> Path:
     return folder
 
 
+def fetch_files(repository: str, files: Sequence[str], progress: Callable[[str], None]) -> Path:
+    """Return the folder in the hub's cache that has these files of a model."""
+    if not all(isinstance(huggingface_hub.try_to_load_from_cache(repository, file), str) for file in files):
+        progress(f"Fetching {repository}")
+    first, *_ = (_download(repository, file) for file in files)
+    return first.parent
+
+
 def base_name(base: str) -> str:
     """Return what an adapter calls a base that `fetch_base` takes. A folder's path would mean nothing elsewhere."""
     return Path(base).resolve().name if Path(base).is_dir() else base

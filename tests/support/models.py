@@ -13,6 +13,14 @@ def granite():
     return _from_hub(lambda models: models.granite(print))
 
 
+def whisper(size="base"):
+    """Whisper with 8-bit weights, fetched and converted once into the user's cache folder."""
+    pytest.importorskip("pywhispercpp", reason="needs the speech extra")
+    from maskwire_cli.hub.speech import speech_model
+
+    return _from_hub(lambda _models: speech_model(f"openai/whisper-{size}", print))
+
+
 def _from_hub(fetch):
     pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
     from maskwire_cli.hub import models
