@@ -1,4 +1,5 @@
-/* The runtime as an abi3 extension. Calls keep the GIL: they take microseconds, and it is what guards a matcher. */
+/* The runtime as an abi3 extension. A call on one matcher keeps the GIL: it takes microseconds, and the GIL is what
+ * guards the matcher. A call on a batch releases it, and marks its matchers as busy. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdlib.h>
@@ -84,10 +85,16 @@ typedef struct {
     uint32_t *tokens;
     size_t count, capacity, snapshot_at, narrowed_at;
     uint32_t budget;
+    int is_busy;
     /* Only with a copy mask: its source, its exempt pointers, and (token number, pointer, span) for each value. */
     mw_copy *copy;
     PyObject *source, *exempt, *values;
 } Matcher;
+
+static int is_busy(const Matcher *self) {
+    if (self->is_busy) PyErr_SetString(PyExc_RuntimeError, "another thread is using this matcher in a batch");
+    return self->is_busy;
+}
 
 static void matcher_free(Matcher *self) {
     free(self->m), free(self->snapshot), free(self->tokens), free(self->copy);
@@ -145,6 +152,7 @@ static PyObject *matcher_new(PyTypeObject *type, PyObject *args, PyObject *Py_UN
 }
 
 static PyObject *matcher_copy(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    if (is_busy(self)) return NULL;
     Matcher *copy = matcher_allocate(Py_TYPE((PyObject *)self), self->automaton, self->budget, self->count + 64);
     if (!copy) return NULL;
     if (self->copy && !allocate_copy(copy, self->source, self->exempt, PySequence_List(self->values))) return Py_DECREF(copy), NULL;
@@ -169,46 +177,102 @@ static inline PyObject *argument(ARGUMENTS, const char *name) {
     return PyErr_Format(PyExc_TypeError, "this method takes one argument, %s", name);
 }
 
-static int get_words(PyObject *source, Py_buffer *view, const char *codes, const char *name, const char *kind, uint32_t needed) {
+/* What a buffer must hold. */
+typedef struct { const char *codes, *name, *kind; int flags; } contents;
+static const contents MASK = {"iIlL", "words", "32-bit integers", PyBUF_WRITABLE}, READ_MASK = {"iIlL", "words", "32-bit integers", 0};
+static const contents LOGITS = {"f", "logits", "float32", PyBUF_WRITABLE}, READ_LOGITS = {"f", "logits", "float32", 0};
+
+static inline int get_buffer(PyObject *source, Py_buffer *view, const contents *c, int layout) {
     if (!source) return 0;
-    if (PyObject_GetBuffer(source, view, PyBUF_WRITABLE | PyBUF_FORMAT | PyBUF_C_CONTIGUOUS) < 0) {
-        PyErr_Format(PyExc_TypeError, "%s must be a writable, contiguous buffer of %s", name, kind);
+    if (PyObject_GetBuffer(source, view, c->flags | PyBUF_FORMAT | layout) < 0) {
+        PyErr_Format(PyExc_TypeError, "%s must be a %scontiguous buffer of %s", c->name, c->flags ? "writable, " : "", c->kind);
         return 0;
     }
-    const char *code = view->format ? view->format : "B";
+    const char *code = view->format ? view->format : "B", *known = c->codes;
     code += *code == '<' || *code == '=' || *code == '@';
+    while (*known && *known != *code) known++;
+    if (view->itemsize == 4 && *known && !code[1] && (uintptr_t)view->buf % 4 == 0) return 1;
+    PyErr_Format(PyExc_TypeError, "%s must be an aligned buffer of %s, not of format '%s'", c->name, c->kind, view->format ? view->format : "B");
+    PyBuffer_Release(view);
+    return 0;
+}
+
+static inline int get_row(PyObject *source, Py_buffer *view, const contents *c, uint32_t needed) {
+    if (!get_buffer(source, view, c, PyBUF_C_CONTIGUOUS)) return 0;
     int rows = 0;
-    for (int i = 0; view->ndim > 1 && i < view->ndim - 1; i++) rows |= view->shape[i] != 1;
-    if (view->itemsize != 4 || !*code || code[1] || !strchr(codes, *code) || (uintptr_t)view->buf % 4)
-        PyErr_Format(PyExc_TypeError, "%s must be an aligned buffer of %s, not of format '%s'", name, kind, view->format ? view->format : "B");
-    else if (rows) PyErr_Format(PyExc_ValueError, "%s must be a single row", name);
+    for (int i = 0; i < view->ndim - 1; i++) rows |= view->shape[i] != 1;
+    if (rows) PyErr_Format(PyExc_ValueError, "%s must be a single row", c->name);
     else if (view->len / 4 < (Py_ssize_t)needed)
-        PyErr_Format(PyExc_ValueError, "%s has %zd entries, and this vocabulary needs %u", name, view->len / 4, needed);
+        PyErr_Format(PyExc_ValueError, "%s has %zd entries, and this vocabulary needs %u", c->name, view->len / 4, needed);
     else return 1;
     PyBuffer_Release(view);
     return 0;
 }
 
+static inline const mw_vocabulary *vocabulary_of(const Matcher *self) { return self->automaton->g.vocabulary; }
+
+/* Getting a buffer can run Python code, and so another thread. */
+static inline int get_own_row(const Matcher *self, PyObject *source, Py_buffer *view, const contents *c, uint32_t needed) {
+    if (!get_row(source, view, c, needed)) return 0;
+    return is_busy(self) ? (PyBuffer_Release(view), 0) : 1;
+}
+
+static inline void fill_row(Matcher *self, void *words, size_t count) {
+    size_t used = vocabulary_of(self)->mask_words;
+    if (self->copy) mw_copy_fill_mask(self->copy, self->m, words);
+    else mw_fill_mask(&self->automaton->g, self->m, words);
+    if (count > used) memset((uint32_t *)words + used, 0, 4 * (count - used));
+}
+
+static void apply_row(Matcher *self, void *logits, size_t count) {
+    if (self->copy) mw_copy_apply(self->copy, self->m, logits, count);
+    else mw_apply(&self->automaton->g, self->m, logits, count);
+}
+
 static PyObject *matcher_fill_mask(Matcher *self, ARGUMENTS) {
-    const mw_grammar *g = &self->automaton->g;
-    size_t used = 4 * (size_t)g->vocabulary->mask_words;
     Py_buffer view;
-    if (!get_words(argument(args, count, names, "words"), &view, "iIlL", "words", "32-bit integers", g->vocabulary->mask_words)) return NULL;
-    if (self->copy) mw_copy_fill_mask(self->copy, self->m, view.buf);
-    else mw_fill_mask(g, self->m, view.buf);
-    if ((size_t)view.len > used) memset((char *)view.buf + used, 0, (size_t)view.len - used);
+    if (!get_own_row(self, argument(args, count, names, "words"), &view, &MASK, vocabulary_of(self)->mask_words)) return NULL;
+    fill_row(self, view.buf, (size_t)view.len / 4);
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
 }
 
 static PyObject *matcher_apply(Matcher *self, ARGUMENTS) {
-    const mw_grammar *g = &self->automaton->g;
     Py_buffer view;
-    if (!get_words(argument(args, count, names, "logits"), &view, "f", "logits", "float32", g->vocabulary->size)) return NULL;
-    if (self->copy) mw_copy_apply(self->copy, self->m, view.buf, (size_t)view.len / 4);
-    else mw_apply(g, self->m, view.buf, (size_t)view.len / 4);
+    if (!get_own_row(self, argument(args, count, names, "logits"), &view, &LOGITS, vocabulary_of(self)->size)) return NULL;
+    apply_row(self, view.buf, (size_t)view.len / 4);
     PyBuffer_Release(&view);
     Py_RETURN_NONE;
+}
+
+static int is_valid_sampling(const mw_sampling *how) {
+    if (how->temperature >= 0 && how->temperature < HUGE_VAL && how->top_p >= 0 && how->top_p <= 1 && how->draw >= 0 && how->draw < 1) return 1;
+    PyErr_SetString(PyExc_ValueError, "temperature must be finite and not negative, top_p from 0 to 1, and draw from 0 to below 1");
+    return 0;
+}
+
+/* Takes the logits; a matcher, a mask or None; and the fields of mw_sampling. */
+static PyObject *sample(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *logits, *mask;
+    mw_sampling how;
+    mw_sample s;
+    Py_buffer row, words = {0};
+    if (!PyArg_ParseTuple(args, "OOdddp", &logits, &mask, &how.temperature, &how.top_p, &how.draw, &how.probabilities) || !is_valid_sampling(&how)) return NULL;
+    if (PyObject_TypeCheck(mask, (PyTypeObject *)MatcherType)) {
+        Matcher *self = (Matcher *)mask;
+        if (!get_own_row(self, logits, &row, &READ_LOGITS, vocabulary_of(self)->size)) return NULL;
+        run r = run_of(&self->automaton->g, self->m);
+        fill_row(self, scratch_mask(&r, 0), 0);
+        mw_sample_masked(scratch_mask(&r, 0), vocabulary_of(self)->mask_words, row.buf, (size_t)row.len / 4, &how, &s);
+    } else {
+        if (!get_row(logits, &row, &READ_LOGITS, 0)) return NULL;
+        if (mask != Py_None && !get_row(mask, &words, &READ_MASK, 0)) return PyBuffer_Release(&row), NULL;
+        mw_sample_masked(words.buf, (size_t)words.len / 4, row.buf, (size_t)row.len / 4, &how, &s);
+        PyBuffer_Release(&words);
+    }
+    PyBuffer_Release(&row);
+    if (s.token == MW_NO_TOKEN) Py_RETURN_NONE;
+    return Py_BuildValue("IdNddd", s.token, (double)s.margin, PyBool_FromLong(s.overruled), s.log_total, s.logprob, s.legal_logprob);
 }
 
 static PyObject *reject(const Matcher *self, PyObject *number, long long token) {
@@ -235,16 +299,40 @@ static PyObject *keep_values(Matcher *self) {
     Py_RETURN_NONE;
 }
 
-static PyObject *matcher_advance(Matcher *self, ARGUMENTS) {
-    PyObject *number = argument(args, count, names, "token");
-    if (!number) return NULL;
+/* A number that is too large becomes -1, which no vocabulary has. */
+static inline int get_token(PyObject *number, long long *token) {
     int overflow;
-    long long token = PyLong_AsLongLongAndOverflow(number, &overflow);
-    if (token == -1 && PyErr_Occurred()) return NULL;
-    if (self->count == self->capacity && !reserve(self, 2 * self->capacity)) return NULL;
-    if (token < 0 || token >= MAX_TOKENS || !take_token(self, (uint32_t)token)) return reject(self, number, token);
+    *token = PyLong_AsLongLongAndOverflow(number, &overflow);
+    return *token != -1 || !PyErr_Occurred();
+}
+
+static inline int make_room(Matcher *self) { return self->count < self->capacity || reserve(self, 2 * self->capacity); }
+
+/* It needs room for the token, and not the GIL. */
+static inline int record_token(Matcher *self, long long token) {
+    if (token < 0 || token >= MAX_TOKENS || !take_token(self, (uint32_t)token)) return 0;
     if (self->m->narrowed && self->narrowed_at == SIZE_MAX) self->narrowed_at = self->count;
     self->tokens[self->count++] = (uint32_t)token;
+    return 1;
+}
+
+static PyObject *matcher_advance(Matcher *self, ARGUMENTS) {
+    PyObject *number = argument(args, count, names, "token");
+    long long token;
+    if (!number || !get_token(number, &token) || is_busy(self) || !make_room(self)) return NULL;
+    if (!record_token(self, token)) return reject(self, number, token);
+    return self->copy ? keep_values(self) : Py_NewRef(Py_None);
+}
+
+static PyObject *matcher_advance_and_fill(Matcher *self, PyObject *const *args, Py_ssize_t count) {
+    long long token;
+    Py_buffer view;
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "this method takes two arguments, token and words");
+    if (!get_token(args[0], &token) || !get_own_row(self, args[1], &view, &MASK, vocabulary_of(self)->mask_words)) return NULL;
+    int has_room = make_room(self), taken = has_room && record_token(self, token);
+    if (taken) fill_row(self, view.buf, (size_t)view.len / 4);
+    PyBuffer_Release(&view);
+    if (!taken) return has_room ? reject(self, args[0], token) : NULL;
     return self->copy ? keep_values(self) : Py_NewRef(Py_None);
 }
 
@@ -256,6 +344,7 @@ static PyObject *matcher_rollback(Matcher *self, ARGUMENTS) {
     } else {
         count = 1;
     }
+    if (is_busy(self)) return NULL;
     if (count < 0 || (size_t)count > self->count) return PyErr_Format(PyExc_ValueError, "cannot roll back %zd of %zu tokens", count, self->count);
     self->count -= (size_t)count;
     if (self->snapshot && self->snapshot_at > self->count) free(self->snapshot), self->snapshot = NULL;
@@ -281,6 +370,7 @@ static PyObject *matcher_rollback(Matcher *self, ARGUMENTS) {
 }
 
 static PyObject *matcher_completion(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    if (is_busy(self)) return NULL;
     size_t length = mw_completion(&self->automaton->g, self->m, NULL, 0);
     PyObject *text = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)length);
     if (text) mw_completion(&self->automaton->g, self->m, (uint8_t *)PyBytes_AsString(text), length);
@@ -288,11 +378,13 @@ static PyObject *matcher_completion(Matcher *self, PyObject *Py_UNUSED(nothing))
 }
 
 static PyObject *matcher_forced_token(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    if (is_busy(self)) return NULL;
     uint32_t token = self->copy ? mw_copy_forced_token(self->copy, self->m) : mw_forced_token(&self->automaton->g, self->m);
     return token == MW_NO_TOKEN ? Py_NewRef(Py_None) : PyLong_FromUnsignedLong(token);
 }
 
 static PyObject *matcher_text(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    if (is_busy(self)) return NULL;
     const mw_vocabulary *v = self->automaton->g.vocabulary;
     size_t length = 0;
     for (size_t i = 0; i < self->count; i++) length += v->token_offsets[self->tokens[i] + 1] - v->token_offsets[self->tokens[i]];
@@ -305,14 +397,15 @@ static PyObject *matcher_text(Matcher *self, PyObject *Py_UNUSED(nothing)) {
     return text;
 }
 
-static PyObject *matcher_is_complete(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_is_complete(&self->automaton->g, self->m)); }
-static PyObject *matcher_narrowed(Matcher *self, void *Py_UNUSED(closure)) { return PyBool_FromLong(mw_narrowed(self->m)); }
-static PyObject *matcher_distance(Matcher *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(mw_distance(&self->automaton->g, self->m)); }
+static PyObject *matcher_is_complete(Matcher *self, void *Py_UNUSED(closure)) { return is_busy(self) ? NULL : PyBool_FromLong(mw_is_complete(&self->automaton->g, self->m)); }
+static PyObject *matcher_narrowed(Matcher *self, void *Py_UNUSED(closure)) { return is_busy(self) ? NULL : PyBool_FromLong(mw_narrowed(self->m)); }
+static PyObject *matcher_distance(Matcher *self, void *Py_UNUSED(closure)) { return is_busy(self) ? NULL : PyLong_FromUnsignedLong(mw_distance(&self->automaton->g, self->m)); }
 
 static PyObject *matcher_values(Matcher *self, PyObject *Py_UNUSED(nothing)) { return self->copy ? PySequence_List(self->values) : PyList_New(0); }
 
 /* The nodes of the alternatives that are alive in the innermost value. */
 static PyObject *matcher_nodes(Matcher *self, PyObject *Py_UNUSED(nothing)) {
+    if (is_busy(self)) return NULL;
     run r = run_of(&self->automaton->g, self->m);
     const level *top = top_of(self->m);
     PyObject *nodes = PyList_New(top->size);
@@ -328,6 +421,8 @@ static PyMethodDef matcher_methods[] = {
     {"fill_mask", ONE_ARGUMENT(matcher_fill_mask), "fill_mask($self, /, words)\n--\n\nWrite the mask: token t is bit t % 32 of word t // 32."},
     {"apply", ONE_ARGUMENT(matcher_apply), "apply($self, /, logits)\n--\n\nSet the float32 logits of forbidden tokens to minus infinity."},
     {"advance", ONE_ARGUMENT(matcher_advance), "advance($self, /, token)\n--\n\nTake a token, or raise TokenRejected and stay put."},
+    {"advance_and_fill", (PyCFunction)(void (*)(void))matcher_advance_and_fill, METH_FASTCALL,
+     "advance_and_fill($self, token, words, /)\n--\n\nTake a token and write the next mask, or raise TokenRejected and change nothing."},
     {"copy", (PyCFunction)matcher_copy, METH_NOARGS, "copy($self, /)\n--\n\nAn independent matcher at the same place."},
     {"rollback", ONE_ARGUMENT(matcher_rollback), "rollback($self, /, count=1)\n--\n\nTake back the last tokens."},
     {"shortest_completion", (PyCFunction)matcher_completion, METH_NOARGS, "shortest_completion($self, /)\n--\n\nThe bytes that end the document soonest."},
@@ -355,44 +450,14 @@ static PyObject *lock(PyObject *Py_UNUSED(module), PyObject *source) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* For each row, two words: where its delta starts, or NONE if it has no matcher, and the tokens that it has taken. The
- * deltas follow. Returns the number of words used, or 0 after an error. */
-static uint32_t write_deltas(const mw_vocabulary *v, PyObject *matchers, uint32_t *words) {
-    Py_ssize_t rows = PyTuple_Size(matchers);
-    uint32_t used = 2 * (uint32_t)rows;
-    for (Py_ssize_t row = 0; row < rows; row++) {
-        Matcher *each = (Matcher *)PyTuple_GetItem(matchers, row);
-        words[2 * row] = words[2 * row + 1] = NONE;
-        if ((PyObject *)each == Py_None) continue;
-        if (!PyObject_TypeCheck((PyObject *)each, (PyTypeObject *)MatcherType))
-            return PyErr_Format(PyExc_TypeError, "row %zd has %R, not a matcher", row, Py_TYPE((PyObject *)each)), 0;
-        const mw_grammar *g = &each->automaton->g;
-        if (g->vocabulary->size != v->size || memcmp(g->vocabulary->fingerprint, v->fingerprint, 32))
-            return PyErr_Format(PyExc_ValueError, "the matcher of row %zd is for another vocabulary", row), 0;
-        words[2 * row] = used, words[2 * row + 1] = (uint32_t)each->count;
-        used += each->copy ? mw_copy_fill_delta(each->copy, each->m, words + used) : mw_fill_delta(g, each->m, words + used);
-    }
-    return used;
-}
-
-static PyObject *fill_deltas(PyObject *Py_UNUSED(module), PyObject *args) {
-    Pack *pack;
-    PyObject *matchers, *words;
-    Py_buffer view;
-    if (!PyArg_ParseTuple(args, "O!OO", PackType, &pack, &matchers, &words) || !(matchers = PySequence_Tuple(matchers))) return NULL;
-    uint64_t needed = (uint64_t)PyTuple_Size(matchers) * (2 + mw_delta_capacity(&pack->v));
-    uint32_t used = 0;
-    if (needed > INT32_MAX) PyErr_SetString(PyExc_ValueError, "the batch has too many rows");
-    else if (get_words(words, &view, "iIlL", "words", "32-bit integers", (uint32_t)needed))
-        used = write_deltas(&pack->v, matchers, view.buf), PyBuffer_Release(&view);
-    Py_DECREF(matchers);
-    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(used);
-}
+#include "_native_batch.c"
 
 static PyMethodDef automaton_methods[] = {{"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
 static PyGetSetDef automaton_properties[] = {{"matcher_size", (getter)automaton_matcher_size, NULL, NULL, NULL}, {NULL, NULL, NULL, NULL, NULL}};
 static PyMethodDef functions[] = {
     {"lock", lock, METH_O, NULL},
+    {"sample", sample, METH_VARARGS, NULL},
+    {"step_batch", step_batch, METH_VARARGS, NULL},
     {"fill_deltas", fill_deltas, METH_VARARGS, NULL},
     {"word_spans", word_spans, METH_O, "word_spans($module, text, /)\n--\n\nThe start and end of each word, in characters."},
     {NULL, NULL, 0, NULL},

@@ -1,11 +1,12 @@
 """`Grammar` is an opened artifact, and `Matcher` is one pass through it."""
 
 import operator
+import random
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from maskwire._native import Automaton
+from maskwire._native import Automaton, sample, step_batch
 from maskwire._native import Matcher as NativeMatcher
 from maskwire.errors import BindingError, FormatError, MaskwireError, NotGrantedError
 from maskwire.jsontools import jsontext
@@ -21,6 +22,17 @@ MAX_FORCED_TOKENS = 4096
 MAX_DERIVED = 8  # grammars that `grant` and `bind` keep, for each grammar
 
 
+class Sample(NamedTuple):
+    """A token that a mask allows, and what the model thought of it. Probabilities ignore the mask and temperature."""
+
+    token: int
+    margin: float  # its logit minus the best other allowed one
+    overruled: bool  # the mask forbids the token with the highest logit
+    log_total: float  # any token's log-probability is its logit minus this
+    logprob: float
+    legal_logprob: float  # of all allowed tokens together
+
+
 class Matcher(NativeMatcher):
     """Tracks one document's progress through a grammar, and gives the mask for each token. See `Grammar.matcher`."""
 
@@ -30,6 +42,36 @@ class Matcher(NativeMatcher):
         return self.copy()
 
     __deepcopy__ = __copy__
+
+    def sample(
+        self, logits: object, temperature: float = 0.0, top_p: float = 1.0, draw: float | None = None
+    ) -> Sample | None:
+        """Pick an allowed token from float32 logits, without changing them or advancing. None if none is finite.
+
+        `draw` is a fresh random number from 0 to below 1. By default it comes from the module `random`.
+        """
+        if draw is None:
+            draw = random.random() if temperature else 0.0
+        found = sample(logits, self, temperature, top_p, draw, True)
+        return found and Sample(*found)
+
+    @staticmethod
+    def fill_masks(
+        matchers: Sequence["Matcher | None"], words: object, tokens: Sequence[int | None] | None = None
+    ) -> None:
+        """Write each matcher's mask into its row of `words`, with the GIL released. A row with None allows every token.
+
+        With `tokens`, each matcher first takes its token, unless that is None. If any is rejected, the other rows are
+        still done, and TokenRejected has the rejected ones in `rows`. Those matchers and rows stay as they were.
+        """
+        step_batch(matchers, words, tokens, False)
+
+    @staticmethod
+    def apply_masks(
+        matchers: Sequence["Matcher | None"], logits: object, tokens: Sequence[int | None] | None = None
+    ) -> None:
+        """Like `fill_masks`, but set the forbidden logits of each row to minus infinity. A row with None is left."""
+        step_batch(matchers, logits, tokens, True)
 
     def forced_tokens(self) -> list[int]:
         """Return tokens for the text that must come next. They stop before any point that a legal token could span."""

@@ -4,6 +4,8 @@
 #include "layout.h"
 #include "state.h"
 
+#include "vectors/portable.c"
+#include "vectors/dispatch.c"
 #include "load.c"
 #include "steps/characters.c"
 #include "steps/lexemes.c"
@@ -17,8 +19,9 @@
 #include "masks/mask.c"
 #include "masks/scan.c"
 #include "masks/budget.c"
-#include "masks/apply.c"
 #include "masks/delta.c"
+#include "logits/apply.c"
+#include "logits/sample.c"
 #include "matcher.c"
 
 #include "copy/word_classes.c"

@@ -63,6 +63,31 @@ uint32_t mw_fill_delta(const mw_grammar *grammar, mw_matcher *matcher, uint32_t 
 /* Returns 0, and stays where it was, if the mask forbids the token. */
 int mw_advance(const mw_grammar *grammar, mw_matcher *matcher, uint32_t token);
 
+/* Takes a token and writes the next mask. Returns 0, and changes nothing, if the mask forbids the token. */
+int mw_advance_and_fill(const mw_grammar *grammar, mw_matcher *matcher, uint32_t token, uint32_t *words);
+
+typedef struct {
+    double temperature; /* 0 picks the best allowed token, and of equals the lowest id */
+    double top_p;       /* 1 draws from all allowed tokens */
+    double draw;        /* a fresh random number, at least 0 and below 1 */
+    int probabilities;  /* whether to fill the last four fields of the result */
+} mw_sampling;
+
+typedef struct {
+    uint32_t token;       /* MW_NO_TOKEN if the best allowed logit is not finite, or one is a NaN */
+    float margin;         /* the token's logit minus the best other allowed one */
+    int overruled;        /* the mask forbids the token with the highest logit */
+    double log_total;     /* the logarithm of the sum of exp(logit), over all logits */
+    double logprob;       /* of the token, before the mask and the temperature */
+    double legal_logprob; /* the same, of all allowed tokens together */
+} mw_sample;
+
+/* Picks an allowed token, without advancing and without changing the logits. count >= vocabulary->size. */
+void mw_sample_token(const mw_grammar *grammar, mw_matcher *matcher, const float *logits, size_t count, const mw_sampling *how, mw_sample *sample);
+
+/* The same under any mask, such as a copy mask. Tokens past its words are forbidden; with no `words`, none is. */
+void mw_sample_masked(const uint32_t *words, size_t word_count, const float *logits, size_t count, const mw_sampling *how, mw_sample *sample);
+
 int mw_is_complete(const mw_grammar *grammar, const mw_matcher *matcher);
 
 /* Whether the budget has removed a token from any mask so far. */

@@ -56,7 +56,13 @@ uint32_t mw_fill_delta(const mw_grammar *g, mw_matcher *m, uint32_t *delta) {
 void mw_apply(const mw_grammar *g, mw_matcher *m, float *logits, size_t count) {
     run r = run_of(g, m);
     mw_fill_mask(g, m, scratch_mask(&r, 0));
-    apply_mask(scratch_mask(&r, 0), g->vocabulary->size, logits, count);
+    apply_mask(vectors(), scratch_mask(&r, 0), g->vocabulary->size, logits, count);
+}
+
+void mw_sample_token(const mw_grammar *g, mw_matcher *m, const float *logits, size_t count, const mw_sampling *how, mw_sample *sample) {
+    run r = run_of(g, m);
+    mw_fill_mask(g, m, scratch_mask(&r, 0));
+    mw_sample_masked(scratch_mask(&r, 0), g->vocabulary->mask_words, logits, count, how, sample);
 }
 
 /* The state after a text token that the mask allows, or NULL. */
@@ -83,6 +89,10 @@ int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
     for (uint32_t at = v->token_offsets[token]; at < v->token_offsets[token + 1]; at++)
         if (v->token_bytes[at] == '"') m->exits.count = EXITS_UNKNOWN;
     return 1;
+}
+
+int mw_advance_and_fill(const mw_grammar *g, mw_matcher *m, uint32_t token, uint32_t *words) {
+    return mw_advance(g, m, token) && (mw_fill_mask(g, m, words), 1);
 }
 
 uint32_t mw_distance(const mw_grammar *g, mw_matcher *m) {

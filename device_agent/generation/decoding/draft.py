@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from device_agent.errors import ModelError
-from device_agent.generation.decoding.sampling import Logits, log_sum_exp, margin
+from device_agent.generation.decoding.sampling import Logits, best
 from device_agent.generation.decoding.turn import Turn
 from device_agent.results import GeneratedToken
 from maskwire import Grammar, Matcher, TokenRejected
@@ -64,7 +64,6 @@ class DocumentDraft:
         self._sampling, self._needs_probability = settings.sampling, bool(settings.recovery.min_probability)
         self._jump, self._revisable, self.on_change = jump, revisable, on_change
         self._mask = np.empty(grammar.vocabulary.mask_words, np.uint32)
-        self._unmasked = np.empty(len(turn.codec), np.float32)
 
     @property
     def tokens(self) -> list[int]:
@@ -216,19 +215,23 @@ class DocumentDraft:
             matcher.advance(piece.token)
         return matcher
 
-    def _budget_interferes(self, masked: Logits) -> bool:
+    def _budget_interferes(self, logits: Logits) -> bool:
         """Returns whether the budget forbade the model's first choice, or with a temperature, any token."""
         if not self._matcher.narrowed or self.turn.sampler.temperature or self._sampling.temperature_floor:
             return self._matcher.narrowed
-        unbounded = self._unmasked.copy()
-        self._matcher_without_budget().apply(unbounded)
-        self._adjust(unbounded)
-        return not math.isfinite(masked[unbounded.argmax()])
+        unbounded = np.empty_like(self._mask)
+        self._matcher_without_budget().fill_mask(unbounded)
+        first = best(logits, unbounded, probabilities=False)
+        return first is None or not self._mask[first.token // 32] >> first.token % 32 & 1
 
-    def _adjust(self, logits: Logits) -> None:
-        self.turn.sampler.adjust(logits)
-        if self._sampling.structural_bias and self.is_json:
-            logits[self.turn.codec.structural] += self._sampling.structural_bias
+    def _adjusted(self, logits: Logits) -> Logits:
+        """Returns a copy with the biases and penalties, or if there are none, the same row."""
+        structural_bias = self._sampling.structural_bias if self.is_json else 0
+        if not (structural_bias or self.turn.sampler.adjusts):
+            return logits
+        self.turn.sampler.adjust(adjusted := logits.copy())
+        adjusted[self.turn.codec.structural] += structural_bias
+        return adjusted
 
     def _must_end(self, matcher: Matcher) -> bool:
         """Whether only an end token can follow, so that there is no need to ask the model."""
@@ -246,24 +249,25 @@ class DocumentDraft:
         return forced
 
     def _sample(self, veto: Veto | None) -> GeneratedToken | None:
-        turn = self.turn
+        turn, mask = self.turn, self._mask
         logits = turn.logits(self.tokens)
-        total = log_sum_exp(logits)
+        adjusted = self._adjusted(logits)
         started = time.perf_counter()
-        self._unmasked[:] = logits
-        self._matcher.apply(logits)
-        overruled = not math.isfinite(logits[self._unmasked.argmax()])
-        narrowed = self._budget_interferes(logits)
+        self._matcher.fill_mask(mask)
+        narrowed = self._budget_interferes(adjusted)
         turn.mask_seconds += time.perf_counter() - started
-        legal = log_sum_exp(logits) - total if self._needs_probability else None
-        self._adjust(logits)
+        # The probabilities are the model's own. Unless a bias changes the row, the pass that picks gives them too.
+        own = None if adjusted is logits else best(logits, mask, probabilities=True)
         for _ in range(MAX_VETOES):
-            if (token := turn.sampler.pick(logits, self._sampling.temperature_floor)) is None:
+            picked = turn.sampler.sample(adjusted, mask, self._sampling.temperature_floor, probabilities=own is None)
+            if picked is None:
                 break
+            own, token = own or picked, picked.token
             data = turn.codec.bytes_of(token)
             if not (veto and veto(self.text + data)):
-                lead = margin(logits, token) if self._revisable else math.inf
-                logprob = float(self._unmasked[token]) - total
-                return GeneratedToken(token, data, False, legal, lead, narrowed, overruled, logprob)
-            logits[token] = -np.inf
+                legal = own.legal_logprob if self._needs_probability else None
+                lead = picked.margin if self._revisable else math.inf
+                logprob = float(logits[token]) - own.log_total
+                return GeneratedToken(token, data, False, legal, lead, narrowed, own.overruled, logprob)
+            mask[token // 32] ^= 1 << token % 32
         return None

@@ -1,4 +1,4 @@
-"""Picks a token from a row of logits, in which forbidden tokens are minus infinity."""
+"""Picks a token from a row of logits, under a mask or with the forbidden ones at minus infinity."""
 
 import math
 from collections import Counter
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from device_agent.errors import GenerationError
+from maskwire._native import sample
+from maskwire.matching.grammar import Sample
 
 Logits = NDArray[np.float32]
-
-# A token this many temperatures below the best has under 1e-11 of its probability.
-_NEGLIGIBLE = 25
+Mask = NDArray[np.uint32]
 
 
 @dataclass
@@ -35,6 +35,11 @@ class TokenSampler:
         self._random = np.random.default_rng(self.seed)
         self._picked: Counter[int] = Counter()
 
+    @property
+    def adjusts(self) -> bool:
+        """Whether `adjust` would change any logit."""
+        return bool(self.bias or (self._picked and (self.presence_penalty or self.frequency_penalty)))
+
     def adjust(self, logits: Logits) -> None:
         """Applies the bias and the penalties in place."""
         if self.bias:
@@ -45,30 +50,27 @@ class TokenSampler:
 
     def pick(self, logits: Logits, floor: float = 0.0) -> int | None:
         """Samples a token at a temperature of at least `floor`. Returns None if no logit is finite."""
-        token = int(logits.argmax())
-        if not math.isfinite(best := float(logits[token])):
+        picked = self.sample(logits, None, floor, probabilities=False)
+        return picked.token if picked else None
+
+    def sample(self, logits: Logits, mask: Mask | None, floor: float = 0.0, *, probabilities: bool) -> Sample | None:
+        """Like `pick`, among the tokens of `mask`. Without `probabilities`, only the token and its margin are set."""
+        temperature = max(self.temperature, floor)
+        draw = self._random.random() if temperature else 0.0
+        found = sample(np.ascontiguousarray(logits, np.float32), mask, temperature, self.top_p, draw, probabilities)
+        if found is None:
             return None
-        if temperature := max(self.temperature, floor):
-            tokens = np.flatnonzero(logits >= max(best - _NEGLIGIBLE * temperature, -1e30))
-            weights = np.exp((logits[tokens].astype(np.float64) - best) / temperature)
-            if self.top_p < 1:
-                order = np.argsort(-weights, kind="stable")
-                order = order[: np.searchsorted(weights[order].cumsum(), self.top_p * weights.sum()) + 1]
-                tokens, weights = tokens[order], weights[order]
-            token = int(self._random.choice(tokens, p=weights / weights.sum()))
-        self._picked[token] += 1
-        return token
+        self._picked[found[0]] += 1
+        return Sample(*found)
+
+
+def best(logits: Logits, mask: Mask | None, *, probabilities: bool) -> Sample | None:
+    """Returns the token of `mask` with the highest logit, or None if that is not finite."""
+    found = sample(np.ascontiguousarray(logits, np.float32), mask, 0.0, 1.0, 0.0, probabilities)
+    return found and Sample(*found)
 
 
 def log_sum_exp(logits: Logits) -> float:
     """Returns log(sum(exp(logits))) without overflow."""
-    best = float(logits.max())
-    return best + math.log(np.exp(logits - best).sum()) if math.isfinite(best) else best
-
-
-def margin(logits: Logits, token: int) -> float:
-    """Returns how far the logit of `token` is above the next best one."""
-    own, logits[token] = logits[token], -np.inf
-    rival = logits.max()
-    logits[token] = own
-    return float(own - rival)
+    found = best(logits, None, probabilities=True)
+    return found.log_total if found else float(logits.max())

@@ -88,7 +88,7 @@ uint32_t mw_copy_fill_delta(mw_copy *c, mw_matcher *m, uint32_t *delta) {
 void mw_copy_apply(mw_copy *c, mw_matcher *m, float *logits, size_t count) {
     run r = run_of(c->grammar, m);
     fill_strictest(c, m, scratch_mask(&r, 0));
-    apply_mask(scratch_mask(&r, 0), c->grammar->vocabulary->size, logits, count);
+    apply_mask(vectors(), scratch_mask(&r, 0), c->grammar->vocabulary->size, logits, count);
 }
 
 int mw_copy_advance(mw_copy *c, mw_matcher *m, uint32_t token) {

@@ -42,7 +42,7 @@ static inline uint32_t changed_words(const uint32_t *words, const uint32_t *base
 }
 
 /* Writes the first word of each whole group, and returns how many mask words those cover. */
-#if defined(__x86_64__) && defined(__GNUC__) && __STDC_HOSTED__ && !defined(MW_PORTABLE)
+#if defined(X86_VECTORS)
 __attribute__((target("avx2"))) static uint32_t compare_groups_avx2(const uint32_t *words, const uint32_t *base, uint32_t count, uint32_t *group) {
     uint32_t at = 0;
     for (; count - at >= GROUP_WORDS; at += GROUP_WORDS, group += 2) {
@@ -56,7 +56,7 @@ __attribute__((target("avx2"))) static uint32_t compare_groups_avx2(const uint32
     }
     return at;
 }
-#define compare_groups(...) (__builtin_cpu_supports("avx2") ? compare_groups_avx2(__VA_ARGS__) : 0)
+#define compare_groups(...) (has_avx2() ? compare_groups_avx2(__VA_ARGS__) : 0)
 #else
 #define compare_groups(...) 0
 #endif
