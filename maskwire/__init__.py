@@ -14,6 +14,7 @@ from maskwire.errors import (
 from maskwire.matching.grammar import Grammar, Matcher
 from maskwire.matching.token_map import TokenMap
 from maskwire.matching.vocabulary import Vocabulary
+from maskwire.tokenizers.number_runs import NumberTokens
 
 __all__ = [
     "BindingError",
@@ -23,6 +24,7 @@ __all__ = [
     "MaskwireError",
     "Matcher",
     "NotGrantedError",
+    "NumberTokens",
     "SchemaError",
     "SourceTextError",
     "TokenMap",

@@ -2,15 +2,19 @@
 
 import hashlib
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
+import msgspec
+
 from maskwire._native import Pack, lock
 from maskwire.errors import FormatError, MaskwireError, VocabularyError
-from maskwire.matching.file_format import Buffer, as_words, map_file, pack_words, read_sections
+from maskwire.matching.file_format import Buffer, as_words, map_file, pack_words, read_sections, with_sections
 from maskwire.system.files import StrPath, write_atomically
+from maskwire.tokenizers.number_runs import NumberTokens, find_number_tokens
 
 MAX_TOKENS = 1 << 21
 MAX_TOKEN_BYTES = 1024
@@ -81,16 +85,19 @@ class Vocabulary:
     @classmethod
     def from_gguf(cls, path: StrPath) -> Self:
         """Build from the tokenizer in a GGUF file. The weights are not read."""
-        from maskwire.tokenizers.gguf import read_gguf
+        from maskwire.tokenizers.gguf import tokens_from_metadata
+        from maskwire.tokenizers.gguf_header import read_header
 
-        return cls.from_tokens(*read_gguf(path))
+        vocabulary = cls.from_tokens(*tokens_from_metadata(path, metadata := read_header(path).metadata))
+        return vocabulary._with_known_numbers({name: n for n, name in enumerate(metadata["tokenizer.ggml.tokens"])})
 
     @classmethod
     def from_tokenizer_json(cls, path: StrPath, eos_ids: Sequence[int] | None = None) -> Self:
         """Build from a Hugging Face tokenizer.json. Without `eos_ids`, the files beside it give the end tokens."""
-        from maskwire.tokenizers.tokenizer_json import read_tokenizer_json
+        from maskwire.tokenizers.tokenizer_json import read_named_tokens
 
-        return cls.from_tokens(*read_tokenizer_json(path, eos_ids))
+        tokens, ids = read_named_tokens(path, eos_ids)
+        return cls.from_tokens(*tokens)._with_known_numbers(ids)
 
     @classmethod
     def from_tiktoken(cls, path: StrPath, eos_ids: Sequence[int], *, size: int | None = None) -> Self:
@@ -111,6 +118,32 @@ class Vocabulary:
         if lock:
             lock_in_memory(vocabulary._data, f"vocabulary pack {path}")
         return vocabulary
+
+    def with_numbers(self, numbers: NumberTokens) -> Self:
+        """Return the vocabulary with a run of tokens that stands for numbers. The fingerprint stays the same."""
+        return self.from_bytes(with_sections(self._data, {"NUMS": msgspec.json.encode(self._checked(numbers))}))
+
+    @cached_property
+    def numbers(self) -> NumberTokens | None:
+        """The run of tokens that stands for numbers, if one was recognised or declared. See `NumberGrammar`."""
+        try:
+            section = self._sections.get("NUMS")
+            return None if section is None else self._checked(msgspec.json.decode(section, type=NumberTokens))
+        except (msgspec.DecodeError, UnicodeDecodeError, VocabularyError) as error:
+            raise FormatError(f"the number tokens of the vocabulary pack are damaged: {error}") from None
+
+    def _checked(self, numbers: NumberTokens) -> NumberTokens:
+        run = range(numbers.first, numbers.first + numbers.count)
+        if run.stop > len(self):
+            raise VocabularyError(f"number token {run[-1]} is outside the vocabulary of {len(self)} tokens")
+        for token in (token for token in self.eos_ids if token in run):
+            raise VocabularyError(f"token {token} is an end token, so it cannot stand for a number")
+        return numbers
+
+    def _with_known_numbers(self, ids: Mapping[str, int]) -> Self:
+        found = find_number_tokens(ids)
+        is_usable = found and not any(0 <= token - found.first < found.count for token in self.eos_ids)
+        return self.with_numbers(found) if found and is_usable else self
 
     def save(self, path: StrPath) -> None:
         """Write the vocabulary pack to a file, atomically."""

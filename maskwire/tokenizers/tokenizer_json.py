@@ -14,6 +14,7 @@ from maskwire.tokenizers.special_tokens import find_special_tokens
 MAX_FILE_SIZE = 256 * 1024 * 1024
 
 _T = TypeVar("_T")
+_NamedTokens = tuple[spelling.TokenList, dict[str, int]]
 
 
 class _AddedToken(msgspec.Struct):
@@ -50,6 +51,11 @@ class _ModelConfig(msgspec.Struct):
 
 def read_tokenizer_json(path: StrPath, eos_ids: Iterable[int] | None = None) -> spelling.TokenList:
     """Read the tokens. Without `eos_ids`, the nearby configuration files and well-known names give the end tokens."""
+    return read_named_tokens(path, eos_ids)[0]
+
+
+def read_named_tokens(path: StrPath, eos_ids: Iterable[int] | None = None) -> _NamedTokens:
+    """Do the same as `read_tokenizer_json`, and also return the id of each token's name."""
     path = Path(path)
     tokenizer = _load(path, _TokenizerFile)
     neighbours = [path.with_name(f"{name}.json") for name in ("tokenizer_config", "generation_config", "config")]
@@ -74,7 +80,7 @@ def _load(path: Path, kind: type[_T]) -> _T:
         raise VocabularyError(f"{path}: it is not a tokenizer file, or it is damaged: {error}") from None
 
 
-def _read(tokenizer: _TokenizerFile, configs: list[_ModelConfig], eos_ids: Iterable[int] | None) -> spelling.TokenList:
+def _read(tokenizer: _TokenizerFile, configs: list[_ModelConfig], eos_ids: Iterable[int] | None) -> _NamedTokens:
     model, spell = tokenizer.model, _spelling(tokenizer)
     ids = model.vocab if isinstance(model.vocab, dict) else {name: n for n, (name, _) in enumerate(model.vocab)}
     added = {token_id: token for config in configs for token_id, token in config.added_tokens_decoder.items()}
@@ -105,7 +111,7 @@ def _read(tokenizer: _TokenizerFile, configs: list[_ModelConfig], eos_ids: Itera
         pieces[token_id] = b"</s>"
     for token_id in special.never_text | ends:
         pieces[token_id] = b""
-    return pieces, sorted(ends)
+    return (pieces, sorted(ends)), names
 
 
 def _declared_ends(configs: list[_ModelConfig], names: dict[str, int]) -> Iterator[int]:
