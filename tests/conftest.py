@@ -19,6 +19,8 @@ NO_SKIPS = os.environ.get("MASKWIRE_TEST_NO_SKIPS") == "1"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # The GPU kernel is tested in Triton's interpreter, unless this is 0. Triton reads it when it is first imported.
 os.environ.setdefault("TRITON_INTERPRET", "1")
+# ONNX Runtime reports its use to its makers, unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 PROGRAMS = {"chromium": "Chromium", "aarch64-linux-gnu-gcc": "A compiler for Arm", "qemu-aarch64": "QEMU"}
 
 

@@ -18,9 +18,10 @@ from device_agent.conversion.mentions import fold
 from device_agent.fields.joint import fit_weights, score
 from device_agent.fields.learning.calibration import threshold_for
 from device_agent.fields.slots import Candidate, Evidence, Slot
+from device_agent.intent import CLAUSE_WEIGHTS, CLAUSE_WEIGHTS_FILE
+from device_agent.intent.clauses import clause_evidence
 from device_agent.tools.deciding import FITTED, WEIGHTS_FILE
 from device_agent.tools.deciding.decision import MIN_PROBABILITY
-from device_agent.tools.deciding.intent import clause_evidence
 from maskwire.inspection.field_tree import field_tree
 
 PRECISION = 0.93  # of the actions
@@ -87,7 +88,8 @@ def held_out(choices: Sequence[_Choice]) -> list[tuple[float, bool]]:
 
 
 def main(model: Path) -> None:
-    FITTED["clauses"] = fit_clauses()  # the calls' evidence depends on them
+    CLAUSE_WEIGHTS.update(fit_clauses())  # the calls' evidence depends on them
+    CLAUSE_WEIGHTS_FILE.write_text(json.dumps(CLAUSE_WEIGHTS, ensure_ascii=False) + "\n", encoding="utf-8")
     choices = list(drafted_calls(ToolEngines(model)))
     # A call that lacks a value only gives a question.
     sent = [

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.guards import NOT_GRANTED
+from device_agent.intent.clauses import is_consent
 from device_agent.results import GenerationOptions, Result
 from device_agent.tools.confirmation import remaining_calls, unsupported_calls
 from device_agent.tools.conversation import calls_since_user, own_words
-from device_agent.tools.deciding.intent import is_consent
 from device_agent.tools.deciding.objections import orders_action
 from device_agent.tools.planner import CallPlanner, CallRequest
 from device_agent.tools.questions import (

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from device_agent.conversion.mentions import fold
+from device_agent.intent.clauses import MAX_CLAUSE_CHARS, Intent, clauses, has_condition, is_consent
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, TextPart
-from device_agent.tools.deciding.intent import MAX_CLAUSE_CHARS, Intent, clauses, has_condition, is_consent
 from device_agent.tools.evidence import Evidence, TextSpan
 from device_agent.tools.functions import Function
 from device_agent.tools.review.corrections import comparable_options

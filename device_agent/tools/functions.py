@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from device_agent.generation.schema_cache import tree_of
+from device_agent.intent.clauses import is_action
 from device_agent.results import Rule
-from device_agent.tools.deciding.intent import is_action
 from device_agent.tools.evidence import stems
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar, Matcher

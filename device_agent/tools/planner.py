@@ -6,11 +6,11 @@ from datetime import datetime
 from functools import cache
 from typing import Any
 
+from device_agent.intent.clauses import Intent
 from device_agent.llama.chat_template import common_start
 from device_agent.tools.conversation import Conversation, ConversationMessage, calls_since_user
 from device_agent.tools.deciding import objections
 from device_agent.tools.deciding.decision import Wish, call_evidence, is_asked_for
-from device_agent.tools.deciding.intent import Intent
 from device_agent.tools.evidence import Evidence, TextSpan, overlap
 from device_agent.tools.functions import Function
 from device_agent.tools.review import CallReviewer, ReviewedCall

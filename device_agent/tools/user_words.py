@@ -7,8 +7,8 @@ from datetime import datetime
 from typing import Any
 
 from device_agent.conversion import find_mentions
+from device_agent.intent.clauses import Intent, clauses, hands_over, has_condition, is_past
 from device_agent.tools.conversation import Conversation
-from device_agent.tools.deciding.intent import Intent, clauses, hands_over, has_condition, is_past
 from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.review import ReviewedCall

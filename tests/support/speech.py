@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import subprocess
 from functools import cache
 
@@ -50,6 +51,7 @@ def with_noise(audio, decibels, seed=0):
 
 @cache
 def _voice(name):
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from huggingface_hub import hf_hub_download
     from piper import PiperVoice
 

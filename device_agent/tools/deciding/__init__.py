@@ -1,7 +1,7 @@
-"""Decides whether the user asked for a call, with two small fitted models.
+"""Decides whether the user asked for a call, with a small fitted model.
 
-`intent` reads what each clause does. `decision` weighs that, the model's wish and the stated values against "no call".
-`python -m benchmarks.tools.fit` writes the weights of both.
+`decision` weighs what each clause does, the model's wish and the stated values against "no call".
+`python -m benchmarks.tools.fit` writes its weights.
 """
 
 import json

@@ -4,9 +4,9 @@ import math
 from typing import NamedTuple
 
 from device_agent.fields.joint import score
+from device_agent.intent.clauses import is_lookup
+from device_agent.intent.word_classes import words_of
 from device_agent.tools.deciding import FITTED
-from device_agent.tools.deciding.intent import is_lookup
-from device_agent.tools.deciding.word_classes import words_of
 from device_agent.tools.evidence import overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.review import ReviewedCall

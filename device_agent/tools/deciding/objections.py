@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from device_agent.conversion.mentions import fold
-from device_agent.tools.deciding.intent import (
+from device_agent.intent.clauses import (
     ACTING_VERBS,
     Clause,
     Intent,

@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 
 from device_agent.conversion.mentions import fold
+from device_agent.intent.clauses import MAX_CLAUSE_CHARS, clauses
 from device_agent.results import FieldResult
-from device_agent.tools.deciding.intent import MAX_CLAUSE_CHARS, clauses
 from device_agent.tools.evidence import Evidence, TextSpan, overlap, stems
 from device_agent.tools.review.corrections import comparable_options
 from device_agent.tools.review.reviewed_call import ReviewedCall

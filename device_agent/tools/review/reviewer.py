@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from device_agent.intent.clauses import is_action
 from device_agent.llama.chat_template import shared_length
 from device_agent.results import FieldResult
-from device_agent.tools.deciding.intent import is_action
 from device_agent.tools.evidence import Evidence, overlap, stems
 from device_agent.tools.functions import Function
 from device_agent.tools.review.corrections import correct, stated_options, unknown_room

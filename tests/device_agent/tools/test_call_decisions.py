@@ -9,7 +9,7 @@ pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra
 
 from device_agent import Violation
 from device_agent.generation.decoding.turn import Turn
-from device_agent.tools.deciding.intent import Intent, clauses
+from device_agent.intent.clauses import Intent, clauses
 from device_agent.tools.functions import Function
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire.inspection.null_keywords import without_null_keywords

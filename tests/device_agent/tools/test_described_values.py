@@ -4,7 +4,7 @@ import pytest
 
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
-from device_agent.tools.deciding.intent import is_action
+from device_agent.intent.clauses import is_action
 from tests.device_agent.tools.test_call_decisions import reply
 from tests.support.calling import calls_in, tagged, tool
 

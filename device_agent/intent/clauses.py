@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from device_agent.conversion.mentions import fold
 from device_agent.fields.joint import score
-from device_agent.tools.deciding import FITTED
-from device_agent.tools.deciding.word_classes import classified, is_foreign
+from device_agent.intent import CLAUSE_WEIGHTS
+from device_agent.intent.word_classes import classified, is_foreign
 
 MIN_REMARK_PROBABILITY = 0.8  # a piece of a list, such as "and Paris", must not pass for a remark
 UNREAD_REQUEST = 0.85  # the probability of a request in another language, which leaves the decision to the model
@@ -112,7 +112,7 @@ def _read(folded: str, span: tuple[int, int]) -> Clause:
     if _PROHIBITION.match(folded):
         return Clause(Intent.PROHIBITION, span)
     evidence = clause_evidence(folded)
-    request, question = (math.exp(score(evidence, FITTED["clauses"][each])) for each in ("request", "question"))
+    request, question = (math.exp(score(evidence, CLAUSE_WEIGHTS[each])) for each in ("request", "question"))
     remark = 1 / (1 + request + question)
     asking = Intent.REQUEST if request >= question else Intent.QUESTION
     return Clause(
