@@ -1,4 +1,4 @@
-"""Converts SmolLM2 or Granite 4.0 (without Mamba layers) from safetensors to a quantised GGUF, without torch."""
+"""Converts SmolLM2, SmolVLM's text model or Granite 4.0 (without Mamba layers) to a quantised GGUF, without torch."""
 
 import ctypes
 import json
@@ -19,6 +19,7 @@ SOURCE_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model
 TEMPLATE_FILE = "chat_template.jinja"
 
 _SMOLLM_TOKENS = 49152
+_VISION_PREFIXES = ("model.vision_model.", "model.connector.")
 
 
 def quantisation_for(source: Path) -> str:
@@ -45,6 +46,8 @@ def convert(source: Path, target: Path, name: str, quantisation: str) -> None:
     is read from TEMPLATE_FILE.
     """
     config, tokenizer, tokenizer_config = (json.loads((source / name).read_bytes()) for name in SOURCE_FILES[:3])
+    if "text_config" in config:
+        config = _text_config(config, tokenizer, tokenizer_config)
     is_granite = config["model_type"].startswith("granite")
     unquantised = target.with_suffix(".f16")
     try:
@@ -57,16 +60,40 @@ def convert(source: Path, target: Path, name: str, quantisation: str) -> None:
         _add_tokenizer(writer, tokenizer, config)
         writer.add_chat_template(tokenizer_config.get("chat_template") or (source / TEMPLATE_FILE).read_text("utf-8"))
         _add_tensors(writer, source / SOURCE_FILES[3], config)
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
+        write_file(writer)
         parameters = llama.llama_model_quantize_default_params()
         parameters.ftype = getattr(llama, f"LLAMA_FTYPE_MOSTLY_{quantisation}")
         if llama.llama_model_quantize(os.fsencode(unquantised), os.fsencode(target), ctypes.pointer(parameters)):
             raise MaskwireError(f"llama.cpp could not quantise {source}: {last_error()}")
     finally:
         unquantised.unlink(missing_ok=True)
+
+
+def write_file(writer: gguf.GGUFWriter) -> None:
+    """Write all that was added to `writer`, and close it."""
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def read_weights(path: Path, *, vision: bool = False) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """Yield the tensors of the text model in a safetensors file, or else those that read images."""
+    with SafetensorsLocal(path) as tensors:
+        for name, tensor in tensors.items():
+            if name.startswith(_VISION_PREFIXES) != vision:
+                continue
+            if tensor.dtype not in ("BF16", "F16", "F32"):
+                raise MaskwireError(f"{path}: the tensor {name} is {tensor.dtype}, and only floats can be converted")
+            weights = gguf.dequantize(tensor.mmap_bytes(), gguf.GGMLQuantizationType[tensor.dtype])
+            yield name, weights.reshape(tensor.shape)
+
+
+def _text_config(config: dict[str, Any], tokenizer: dict[str, Any], tokenizer_config: dict[str, Any]) -> dict[str, Any]:
+    """Return the configuration of a vision model's text part. It names the end token of the model it was built on."""
+    ids = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    own = {f"{role}_token_id": ids[tokenizer_config[f"{role}_token"]] for role in ("bos", "eos")}
+    return {**config["text_config"], **own}
 
 
 def _add_dimensions(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -96,6 +123,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: d
         token["content"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
         for token in tokenizer["added_tokens"]
     }
+    ids = ids | {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     tokens = sorted(ids, key=ids.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_token_list(tokens)
@@ -108,18 +136,12 @@ def _add_tokenizer(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], config: d
 
 def _weights(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """Yield the tensors under Llama's names. Granite keeps a layer's gate and up projections in one tensor."""
-    with SafetensorsLocal(path) as tensors:
-        for name, tensor in tensors.items():
-            if tensor.dtype not in ("BF16", "F16", "F32"):
-                raise MaskwireError(f"{path}: the tensor {name} is {tensor.dtype}, and only floats can be converted")
-            weights = gguf.dequantize(tensor.mmap_bytes(), gguf.GGMLQuantizationType[tensor.dtype]).reshape(
-                tensor.shape
-            )
-            if "shared_mlp.input_linear" in name:
-                for part, half in zip(("mlp.gate_proj", "mlp.up_proj"), np.split(weights, 2), strict=True):
-                    yield name.replace("shared_mlp.input_linear", part), half
-            else:
-                yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weights
+    for name, weights in read_weights(path):
+        if "shared_mlp.input_linear" in name:
+            for part, half in zip(("mlp.gate_proj", "mlp.up_proj"), np.split(weights, 2), strict=True):
+                yield name.replace("shared_mlp.input_linear", part), half
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj").replace(".text_model.", "."), weights
 
 
 def _add_tensors(writer: gguf.GGUFWriter, path: Path, config: dict[str, Any]) -> None:

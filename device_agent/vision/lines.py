@@ -1,0 +1,144 @@
+"""Cuts a printed page into its lines, without a model. The cost is linear in the pixels.
+
+The paper's brightness is a morphological closing of the page, and ink is what is darker. The tilt is the angle at which
+the ink's projection is sharpest. Rules and frames are long runs of ink, and lines are the bands that remain.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import PIL.Image
+import PIL.ImageFilter
+from numpy.typing import NDArray
+
+MAX_TILT = 12  # degrees
+
+_LEAST_CONTRAST = 0.12  # between ink and paper
+_LEAST_HEIGHT = 5  # pixels
+
+Ink = NDArray[np.float32]  # 0 is paper, and 1 is full ink
+_Mask = NDArray[np.bool_]
+
+
+class PrintedLine(NamedTuple):
+    """The ink of one line, in which wide gaps are closed up, as between a label and its value."""
+
+    ink: Ink
+    height: int  # of its letters, in pixels
+
+    def wrapped(self, longest: float) -> list["PrintedLine"]:
+        """Cuts the line at its widest gaps, until no part is over `longest` times as wide as its letters are high."""
+        width = self.ink.shape[1]
+        if width <= longest * self.height:
+            return [self]
+        gaps = [(a, b) for a, b in _runs(~(self.ink > 0.5).any(0)) if width / 5 < a < 4 * width / 5]
+        start, end = max(gaps, key=lambda gap: gap[1] - gap[0], default=(width // 2, width // 2))
+        halves = self.ink[:, : start + 1], self.ink[:, end - 1 :]
+        return [part for half in halves for part in PrintedLine(half, self.height).wrapped(longest)]
+
+    def characters(self) -> tuple[int, int]:
+        """Returns the fewest and the most characters that the line can hold, without spaces."""
+        widths = [end - start for start, end, top, bottom in self._marks(0.3) if bottom - top > 0.55 * self.height]
+        # Letters may touch. Narrow ones, side by side, take a third of their height each.
+        most = sum(max(1, round((end - start) / (0.5 * self.height))) for start, end, _, _ in self._marks(0.5))
+        return len(widths), max(most, len(widths))
+
+    def is_capitals(self) -> bool:
+        """Returns whether every letter reaches the top of the line."""
+        marks = [(top, bottom) for _, _, top, bottom in self._marks(0.5) if bottom - top > 0.4 * self.height]
+        tops, bottoms = np.array(marks or [(0, 0)]).T
+        highest, base = np.percentile(tops, 25), np.median(bottoms)
+        fills = base - highest > 0.7 * self.height
+        return bool(fills and len(marks) > 2 and (tops - highest < 0.14 * (base - highest)).all())
+
+    def _marks(self, level: float) -> Iterator[tuple[int, int, int, int]]:
+        """Yields the left, right, top and bottom of each mark that has paper on both sides."""
+        marks = self.ink > level
+        for start, end in _runs(marks.any(0)):
+            rows = np.flatnonzero(marks[:, start:end].any(1))
+            yield start, end, int(rows[0]), int(rows[-1]) + 1
+
+
+def find_lines(picture: PIL.Image.Image) -> list[PrintedLine]:
+    """Returns the lines from top to bottom. There are none on a blank page."""
+    ink = _ink(picture)
+    if not (ink > 0.5).any():
+        return []
+    if abs(angle := _tilt(ink > 0.5)) > 0.1:
+        ink = np.asarray(PIL.Image.fromarray(ink).rotate(angle, PIL.Image.Resampling.BICUBIC, expand=True)).clip(0, 1)
+    ink = _without_rules(ink)
+    marks = ink > 0.5
+    bands = [(top, end) for top, end in _runs(marks.sum(1) > 1) if end - top >= _LEAST_HEIGHT]
+    if not bands:
+        return []
+    usual = float(np.median([end - top for top, end in bands]))
+    lines = []
+    for top, end in bands:
+        if end - top < 0.4 * usual:
+            continue
+        margin = (end - top) // 8 + 1
+        strip, gap = ink[max(0, top - margin) : end + margin], round(1.5 * (end - top))
+        spans = _runs(marks[top:end].any(0), gap)
+        cells = [strip[:, max(0, a - 2) : b + 2] for a, b in spans if marks[top:end, a:b].sum() > usual]
+        if cells:
+            space = np.zeros((len(strip), end - top), np.float32)
+            lines.append(PrintedLine(np.hstack([part for cell in cells for part in (space, cell)][1:]), end - top))
+    return lines
+
+
+def _ink(picture: PIL.Image.Image) -> Ink:
+    grey = picture.convert("L")
+    sharp, smooth = (np.asarray(each, np.float32) for each in (grey, grey.filter(PIL.ImageFilter.GaussianBlur(0.8))))
+    window = max(15, max(grey.size) // 40) | 1
+    detail = smooth - np.asarray(grey.filter(PIL.ImageFilter.BoxBlur(window // 2)))
+    if (detail**3).mean() > 0:  # the rare shade is the lighter one, as on a dark screen
+        sharp, smooth = 255 - sharp, 255 - smooth
+    paper = -_widen(-_widen(smooth, window, 0, 1), window, 0, 1)
+    bright = float(np.percentile(paper, 95)) + 1
+    ink: Ink = (paper - sharp) / np.maximum(paper, 0.75 * bright)
+    grain = float(np.median(ink))
+    strong = ink[(paper - smooth) / bright > grain + _LEAST_CONTRAST]
+    if len(strong) < _LEAST_HEIGHT**2:
+        return np.zeros_like(ink)
+    full = float(np.percentile(strong, 80))
+    return ((ink - 1.5 * grain) / max(full - 1.5 * grain, _LEAST_CONTRAST)).clip(0, 1).astype(np.float32)
+
+
+def _widen(values: NDArray[Any], window: int, *axes: int) -> NDArray[Any]:
+    """Returns the maximum of a centred window, whose size is odd, along each of `axes`."""
+    for axis in axes:
+        rows, reach = np.pad(values.swapaxes(0, axis), ((window // 2,) * 2, (0, 0)), "edge"), 1
+        while reach < window:
+            step = min(reach, window - reach)
+            rows, reach = np.maximum(rows[:-step], rows[step:]), reach + step
+        values = rows.swapaxes(0, axis)
+    return values
+
+
+def _tilt(marks: _Mask) -> float:
+    rows, columns = (each[:: len(each) // 40_000 + 1] for each in np.nonzero(marks))
+
+    def sharpness(angle: float) -> float:
+        heights = rows - columns * np.tan(np.radians(angle))
+        return float((np.bincount((heights - heights.min()).round().astype(int)) ** 2.0).sum())
+
+    rough = max(sorted(np.arange(-MAX_TILT, MAX_TILT + 0.1, 0.5), key=abs), key=sharpness)
+    return float(max(rough + np.array(sorted(np.arange(-0.4, 0.41, 0.1), key=abs)), key=sharpness))
+
+
+def _without_rules(ink: Ink) -> Ink:
+    faint, length = ink > 0.25, max(41, max(ink.shape) // 12) | 1
+    rules = np.zeros_like(faint)
+    for axis in (0, 1):
+        # A rule wanders by a pixel, and a dashed one has gaps, but it must not be mistaken for a row of letters.
+        thick = _widen(faint, 3, 1 - axis) if axis == 0 else faint
+        rules |= _widen(_widen(~_widen(~thick, length, axis), length, axis), 5, 0, 1)
+    return np.where(rules, np.float32(0), ink)
+
+
+def _runs(marks: Any, gap: int = 0) -> Iterator[tuple[int, int]]:
+    """Yields the start and the end of each run of marks. A run goes on over up to `gap` unmarked places."""
+    places = np.flatnonzero(marks)
+    for run in np.split(places, np.flatnonzero(np.diff(places) > gap + 1) + 1) if len(places) else ():
+        yield int(run[0]), int(run[-1]) + 1
