@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
 
 from device_agent.errors import PromptTooLong
 from device_agent.fields.learning.alignment import AlignedExample
@@ -24,6 +26,7 @@ from maskwire.matching.source_text import SourceText
 WINDOW = 512  # tokens; a small model overlooks much in a longer text
 MIN_TO_TRUST = 20  # examples; with fewer, the model is asked about every field, and the threshold is the built-in one
 
+_KEPT_STARTS = 8  # of prompts, one for each of the calls' own instructions
 _BLANK, _SHARE = "N/A", "chosen.model_share"
 _WORDS_IN_TEXT = ("chosen.partly_in_text", "chosen.boolean_named")
 _FAVOURED = math.log(0.85)  # of an option's share on a blank text
@@ -54,7 +57,10 @@ class FindCall:
 
 
 class SchemaReader:
-    """Reads passages for one schema, with its instructions and examples."""
+    """Reads passages for one schema, with its instructions and examples.
+
+    The start of its prompts is saved in `prefix_dir`, up to the first example: examples may be users' texts.
+    """
 
     def __init__(
         self,
@@ -63,6 +69,7 @@ class SchemaReader:
         vocabulary: Vocabulary,
         instructions: str = "",
         examples: Sequence[Example] | ExampleSummary = (),
+        prefix_dir: Path | None = None,
     ) -> None:
         self.model, self._tree, self._vocabulary = model, tree, vocabulary
         if isinstance(examples, ExampleSummary):
@@ -72,10 +79,15 @@ class SchemaReader:
         self.trusts_tagger = self.examples.size >= MIN_TO_TRUST
         self._prompt = FieldPrompt(model, tree, instructions, keeps_keys=bool(self.examples.size))
         self._blank_shares: dict[tuple[FieldPath, str], float] | None = None
+        self._prefix_dir = prefix_dir
+        self._fixed_size = lru_cache(_KEPT_STARTS)(lambda instructions: len(self._prompt.tokens("", (), instructions)))
+        self._start = lru_cache(_KEPT_STARTS)(
+            lambda instructions: self._prompt.start(self.examples.shown(), instructions)
+        )
 
     def window_size(self, instructions: str = "") -> int:
         """Returns the most tokens of a passage. The rest of the context is for the prompt and the answers."""
-        context, fixed = self.model.engine.context, len(self._prompt.tokens("", (), instructions))
+        context, fixed = self.model.engine.context, self._fixed_size(instructions)
         size = min(WINDOW, (context - fixed - (self.examples.room if self.examples.aligned else 0)) // 3)
         if size < 16:
             raise PromptTooLong(
@@ -96,16 +108,21 @@ class SchemaReader:
         questioners: list[Questioner] = []
 
         def ask(questions: Sequence[Question]) -> None:
-            if not questioners:  # the model gets its prompt only if there is a question for it
-                shown = self.examples.shown(passage.text, reader.asked, without)
-                prompt, started = self._prompt.tokens(passage.text, shown, call.instructions), time.perf_counter()
-                call.found.prompt_tokens += len(prompt)
-                call.found.cached_tokens += self.model.engine.cached(prompt)
-                branches = stack.enter_context(self.model.engine.branches(prompt, call.check_cancelled))
-                call.found.prompt_seconds += time.perf_counter() - started
-                source = SourceText(passage.text, self._vocabulary)
-                questioners.append(Questioner(branches, self.model.codec, source, call.check_cancelled))
-            questioners[0].ask(questions)
+            if questioners:
+                questioners[0].ask(questions)
+                return
+            # The model gets its prompt only if there is a question for it.
+            started, engine = time.perf_counter(), self.model.engine
+            prompt = self._prompt.tokens(passage.text, self.examples.shown(without), call.instructions)
+            stack.enter_context(engine.lanes.enter())
+            decoded = self._keep_start(call)
+            call.found.prompt_tokens += len(prompt)
+            call.found.cached_tokens += max(0, engine.cached(prompt) - decoded)
+            branches = stack.enter_context(engine.branches(prompt, call.check_cancelled))
+            source = SourceText(passage.text, self._vocabulary)
+            questioners.append(first := Questioner(branches, self.model.codec, source, call.check_cancelled))
+            first.ask(questions)
+            call.found.prompt_seconds += (first.first_row_at or started) - started
 
         with ExitStack() as stack:
             counts = self.examples.counts
@@ -117,11 +134,20 @@ class SchemaReader:
             self._compare_with_blank(reading, weights, call)
         return reading
 
+    def _keep_start(self, call: FindCall) -> int:
+        """Puts the part of the prompt that comes before the text into the cache. Returns the tokens that this took."""
+        engine, decoded = self.model.engine, 0
+        if self._prefix_dir and not call.instructions:  # a call's instructions are its user's text
+            start = self._prompt.start_before_examples() if self.examples.shown() else self._start("")
+            decoded, self._prefix_dir = engine.keep_prefix(start, call.check_cancelled, self._prefix_dir), None
+        return decoded + engine.keep_prefix(self._start(call.instructions), call.check_cancelled)
+
     def _compare_with_blank(self, reading: Reading, weights: dict[str, float], call: FindCall) -> None:
         """Adds how much the text raised each option's share. A small model favours some options whatever it reads."""
         for key, option in _options(reading):
             if self._blank_shares is None:
-                blank = self.read(Passage(_BLANK), Tags(), weights, FindCall(check_cancelled=call.check_cancelled))
+                with self.model.engine.lanes.alone():  # or each lane would read it
+                    blank = self.read(Passage(_BLANK), Tags(), weights, FindCall(check_cancelled=call.check_cancelled))
                 self._blank_shares = {place: each.evidence.get(_SHARE, 0.0) for place, each in _options(blank)}
             if key in self._blank_shares:
                 option.evidence["chosen.model_gain"] = option.evidence.get(_SHARE, 0.0) - self._blank_shares[key]

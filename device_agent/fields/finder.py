@@ -28,13 +28,14 @@ MAX_TEXT = 1_000_000  # characters
 
 # `python -m benchmarks.accuracy.fit` writes this file.
 BUILT_IN = json.loads(Path(__file__).with_name("weights.json").read_bytes())
-_REVISION = 3  # raise it when a change to the code makes cached files wrong
+_REVISION = 4  # raise it when a change to the code makes cached files wrong
 
 
 class FieldFinder:
     """One schema on one model. With examples, the first call learns from them, and caches that in `cache_dir`.
 
     An `adapter` holds what was learned, and takes the place of the examples. It must fit the model and the schema.
+    With `saves_prefix`, the model's reading of the instructions and the list of fields is cached in `cache_dir` too.
     """
 
     def __init__(
@@ -49,11 +50,13 @@ class FieldFinder:
         precision: float = 0.95,
         cache_dir: Path | None = None,
         schema_text: str = "",
+        saves_prefix: bool = True,
     ) -> None:
         self._model, self._precision, self._adapter = model, precision, adapter
         self._learned = learned_of(adapter) if adapter else None
         summary = self._learned.summary if self._learned else None
-        self._reader = SchemaReader(model, tree, vocabulary, instructions, summary or examples)
+        prefix_dir = cache_dir if saves_prefix else None
+        self._reader = SchemaReader(model, tree, vocabulary, instructions, summary or examples, prefix_dir)
         key = json.dumps([_REVISION, BUILT_IN, model.key, model.engine.context, schema_text, instructions])
         digest = hashlib.sha256(key.encode() + dump_examples(examples)).hexdigest()
         self._cache_file = cache_dir / f"{digest}.npz" if cache_dir else None
@@ -71,7 +74,8 @@ class FieldFinder:
         if len(text) > MAX_TEXT:
             raise PromptTooLong(f"the text has {len(text):,} characters, and the limit is {MAX_TEXT:,}")
         call = FindCall(instructions, progress or FindCall.progress, check_cancelled or FindCall.check_cancelled)
-        learned = self._learned = self._learned or self._learn(call)
+        with self._model.engine.lanes.alone():  # so that two calls do not both learn
+            learned = self._learned = self._learned or self._learn(call)
         reading, shared = self._read(text, reference_time, learned, call), self._reader.examples.shared
         weigh(list(slots_of(reading)), learned.weights, shared)
         call.found.fields = decider_for(learned, shared, self._precision).decide(reading)

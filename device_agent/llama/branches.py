@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +15,23 @@ BATCH = 256
 Tokens = tuple[int, ...]
 
 
+class Continuations(Protocol):
+    """Gives the logits after any tokens that follow one prompt."""
+
+    @property
+    def takes_drafts(self) -> bool:
+        """Whether continuations of one call share their common starts, so that a longer one costs only its end."""
+
+    def logits(self, continuations: Sequence[Tokens]) -> Iterator[NDArray[np.float32]]: ...
+
+    def share(self, start: Tokens) -> None:
+        """Says that many of the next continuations begin with `start`, so that it is decoded only once."""
+
+
 class Branches:
     """Continuations of the prompt in sequence 0. They share the prompt's cache, and each other's common starts."""
+
+    takes_drafts = False
 
     def __init__(self, state: llama.llama_context_p, size: int, prompt_length: int, *, can_rewind: bool) -> None:
         self._state, self._memory, self._size = state, llama.llama_get_memory(state), size
@@ -50,6 +66,9 @@ class Branches:
             for index in self._decode(batch):
                 row = llama.llama_get_logits_ith(self._state, index)
                 yield np.ctypeslib.as_array(ctypes.cast(row, ctypes.POINTER(ctypes.c_float)), (self._size,))
+
+    def share(self, start: Tokens) -> None:
+        next(self.logits([start]))
 
     def clear(self) -> None:
         """Removes every continuation from the cache."""

@@ -1,12 +1,12 @@
 """Runs a model with llama.cpp."""
 
-import ctypes
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -14,31 +14,44 @@ from numpy.typing import NDArray
 
 from device_agent.errors import ModelError
 from device_agent.llama.bindings import last_error, llama
-from device_agent.llama.branches import BATCH, Branches
-from device_agent.llama.checkpoints import Checkpoints
+from device_agent.llama.branches import BATCH, Continuations, Tokens
+from device_agent.llama.cache.prefix_files import PrefixFile
+from device_agent.llama.cache.shared import SEQUENCES, DecodeJob, SharedCache
+from device_agent.llama.cache.single import SingleCache
+from device_agent.llama.cores import FreeCores
 from device_agent.llama.hidden_states import HiddenStates
+from device_agent.llama.lanes import MAX_LANES, Lanes
 from device_agent.llama.tokenizer import LlamaTokenizer
 
-_BRANCHES = 48
-_RECURRENT_BRANCHES = 8  # each holds a whole copy of the model's state
-_PROMPT = 16  # this many new tokens at once are taken for a prompt, which a later call is likely to continue
-_OPENING = 4  # tokens at the end of a prompt, which a template may write differently in the next turn
+MIN_PREFIX = 32  # tokens; a shorter one is not worth keeping
+
+_RECURRENT_SEQUENCES = 9  # each holds a whole copy of the model's state
+_BF16 = 30  # ggml's number for this type
+_MAX_BF16_CONTEXT = 8192  # without flash attention, a batch's scores for the whole context are in memory at once
+_RUNTIME = version("llama-cpp-python")
+_ROWS = 32  # of logits, that one lane holds at a time
+
+_Between = Callable[[], None] | None
+_Rows = dict[Tokens, NDArray[np.float32]]
 
 
 class LlamaEngine:
-    """A model and its context, which turn tokens into logits. Threads must not share it."""
+    """A model and its context, which turn tokens into logits. Threads that share it each hold one of its `lanes`."""
 
     def __init__(
-        self, path: Path, context: int, threads: int, gpu_layers: int | None = None, *, repack: bool = True
+        self, path: Path, context: int, threads: int | None, gpu_layers: int | None = None, *, repack: bool = True
     ) -> None:
-        """By default, all layers go to the GPU if llama.cpp was built for one."""
+        """By default, each free core gets a thread, and all layers go to the GPU if llama.cpp was built for one."""
         last_error()  # forget any earlier one
+        self._count_threads = FreeCores().count if threads is None else lambda: threads
         loading = llama.llama_model_default_params()
         loading.use_extra_bufts = repack
         if gpu_layers and not llama.llama_supports_gpu_offload():
             raise ModelError("GPU layers were asked for, but this build of llama-cpp-python finds no GPU")
         if gpu_layers is not None:
             loading.n_gpu_layers = gpu_layers
+        status = path.stat() if path.exists() else None
+        self._key = repr([path.resolve(), status and (status.st_ino, status.st_size, status.st_mtime_ns)])
         model = llama.llama_model_load_from_file(os.fsencode(path), loading)
         if not model:
             raise ModelError(f"llama.cpp cannot load {path}: {last_error()}")
@@ -46,98 +59,133 @@ class LlamaEngine:
         parameters = llama.llama_context_default_params()
         parameters.n_ctx = self.context
         parameters.n_batch = parameters.n_ubatch = BATCH
-        self._can_rewind = not (llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
-        parameters.n_seq_max, parameters.kv_unified = 1 + (_BRANCHES if self._can_rewind else _RECURRENT_BRANCHES), True
-        parameters.n_threads = parameters.n_threads_batch = threads
+        can_rewind = not (llama.llama_model_is_recurrent(model) or llama.llama_model_is_hybrid(model))
+        parameters.n_seq_max, parameters.kv_unified = SEQUENCES if can_rewind else _RECURRENT_SEQUENCES, True
+        parameters.n_threads = parameters.n_threads_batch = self.threads
+        on_gpu = gpu_layers != 0 and llama.llama_supports_gpu_offload()
+        if attends_in_bf16() and not on_gpu and self.context <= _MAX_BF16_CONTEXT:
+            parameters.flash_attn_type = llama.LLAMA_FLASH_ATTN_TYPE_DISABLED
+            parameters.type_k = parameters.type_v = _BF16
+        self._key += f" {_RUNTIME} {parameters.type_k}"
         if llama.llama_model_has_encoder(model) or not (state := llama.llama_init_from_model(model, parameters)):
             reason = "it is not a decoder-only model" if llama.llama_model_has_encoder(model) else last_error()
             llama.llama_model_free(model)
             raise ModelError(f"llama.cpp cannot run {path}: {reason}")
         vocab = llama.llama_model_get_vocab(model)
         assert vocab, "a loaded model has a vocabulary"
-        self._model, self._state, self.threads = model, state, threads
-        self._states = [state]
+        self._model, self._state, self._states = model, state, [state]
         self.tokenizer = LlamaTokenizer(vocab)
-        self._memory = llama.llama_get_memory(state)
-        self._cached: list[int] = []  # the tokens whose keys and values the context holds
-        self._checkpoints = None if self._can_rewind else Checkpoints(state)
         self.size: int = llama.llama_vocab_n_tokens(vocab)
+        self._cache: SharedCache | SingleCache
+        if can_rewind and not llama.llama_model_n_swa(model):
+            self._cache = shared = SharedCache(state, self.size)
+            self.lanes = Lanes(MAX_LANES, shared.step, shared.leave)
+        else:
+            self._cache = SingleCache(state, self.size, can_rewind=can_rewind)
+            self.lanes = Lanes(1, lambda _jobs: None, lambda _lane: None)
+        self._on_disk: set[Path] = set()
         self.close = weakref.finalize(self, _free, self._states, model)
         self.close.atexit = False  # a daemon thread may still be decoding then
 
+    @property
+    def threads(self) -> int:
+        """The number of threads that the next batch gets."""
+        return self._count_threads()
+
     def cached(self, tokens: list[int]) -> int:
         """Returns how many of `tokens` need no decoding."""
-        shared = self._shared(tokens)
-        if shared == len(self._cached):
-            return shared
-        if self._checkpoints:
-            return self._checkpoints.nearest(shared)
-        # A sliding window may have dropped the start.
-        return shared if llama.llama_memory_seq_pos_min(self._memory, 0) == 0 else 0
+        return self._cache.cached(tokens[:-1] if isinstance(self._cache, SharedCache) else tokens)
 
-    def logits_after(self, tokens: list[int], between: Callable[[], None] | None = None) -> NDArray[np.float32]:
-        """Returns the logits that follow `tokens`. They are not a copy, and are valid until the next call.
+    def logits_after(self, tokens: list[int], between: _Between = None) -> NDArray[np.float32]:
+        """Returns the logits that follow `tokens`. They are valid until the next call.
 
-        Only what differs from the previous call is decoded, so this one method appends, rewinds and reuses a prefix.
+        Only what the cache lacks is decoded, so this one method appends, rewinds and reuses a prefix.
         `between` is called between batches, and may raise to give up.
         """
-        shared, kept = self._shared(tokens), self.cached(tokens)
-        previous, self._cached = self._cached, []  # until decoding has succeeded, the cache is not to be trusted
-        if not kept or (kept < len(previous) and not self._rewind(kept)):
-            llama.llama_memory_clear(self._memory, False)
-            kept = 0
-        saves = self._plan_checkpoints(kept, shared, len(tokens))
-        for start, end in pairwise(sorted({*range(kept, len(tokens), BATCH), *saves, len(tokens)})):
-            if between and start > kept:
-                self._cached = tokens[:start]
-                between()
-                self._cached = []
-            array = (llama.llama_token * (end - start))(*tokens[start:end])
-            if status := llama.llama_decode(self._state, llama.llama_batch_get_one(array, len(array))):
-                raise ModelError(f"llama.cpp failed to decode (status {status}): {last_error()}")
-            if self._checkpoints and (end in saves or end - self._checkpoints.nearest(end) >= BATCH):
-                self._checkpoints.save(end)
-        self._cached = tokens.copy()
-        if not (row := llama.llama_get_logits_ith(self._state, -1)):
-            raise ModelError("this model gives no logits, so it cannot generate text")
-        return np.ctypeslib.as_array(ctypes.cast(row, ctypes.POINTER(ctypes.c_float)), (self.size,))
+        return self.logits_ahead(tokens, (), between)[()]
+
+    def logits_ahead(self, tokens: list[int], guesses: Sequence[Tokens], between: _Between = None) -> _Rows:
+        """Returns the logits that follow `tokens`, under the key `()`, and from the same batch those after each guess.
+
+        A model that cannot cut its cache back ignores the guesses.
+        """
+        with self.lanes.enter():
+            if isinstance(self._cache, SharedCache):
+                return self._run(DecodeJob(tokens, [(), *guesses]), between)
+            self._set_threads()
+            return {(): self._cache.logits_after(tokens, between)}
 
     @contextmanager
-    def branches(self, prompt: list[int], between: Callable[[], None] | None = None) -> Iterator[Branches]:
-        """Decodes `prompt`, and yields a way to decode many continuations of it at once."""
-        self.logits_after(prompt, between)
-        branches = Branches(self._state, self.size, len(prompt), can_rewind=self._can_rewind)
-        try:
-            yield branches
-        finally:
-            branches.clear()
+    def branches(self, prompt: list[int], between: _Between = None) -> Iterator[Continuations]:
+        """Yields a way to decode many continuations of `prompt` at once."""
+        with self.lanes.enter():
+            if isinstance(self._cache, SharedCache):
+                yield _SharedBranches(prompt, lambda job: self._run(job, between))
+            else:
+                self._set_threads()
+                with self._cache.branches(prompt, between) as branches:
+                    yield branches
+
+    def keep_prefix(self, tokens: Sequence[int], between: _Between = None, folder: Path | None = None) -> int:
+        """Puts the start of many prompts into the cache, and keeps a copy in memory when others take its place.
+
+        With `folder`, it is also kept on disk, so it must hold no user's text. Returns how many tokens were decoded.
+        """
+        cache, prefix, decoded = self._cache, tuple(tokens), 0
+        if not isinstance(cache, SharedCache) or not MIN_PREFIX <= len(prefix) < self.context:
+            return 0
+        with self.lanes.enter():
+            file = PrefixFile(folder, f"{self._key} {prefix}") if folder else None
+            if not cache.restore(prefix):
+                if file and (data := file.read()) and cache.restore(prefix, data):
+                    self._on_disk.add(file.path)
+                else:
+                    self._on_disk -= {file.path} if file else set()
+                    decoded = len(prefix) - cache.cached(prefix)
+                    self._run(DecodeJob(prefix, [()]), between)
+            if cache.restore(prefix) and file and file.path not in self._on_disk:
+                self._on_disk.add(file.path)
+                file.write(cache.saved(prefix))
+        return decoded
 
     @cached_property
     def hidden_states(self) -> HiddenStates:
         """The reader of this model's hidden states. It takes memory only once it is used."""
-        reader = HiddenStates(self._model, self.threads)
-        self._states.append(reader.state)
-        return reader
+        return HiddenStates(self._model, self._count_threads, self._states.append)
 
-    def _shared(self, tokens: list[int]) -> int:
-        # The last token is always decoded, because removing tokens from the cache leaves the logits stale.
-        length = min(len(self._cached), len(tokens) - 1)
-        if tokens[:length] == self._cached[:length]:
-            return length
-        return next(index for index in range(length) if tokens[index] != self._cached[index])
+    def _run(self, job: DecodeJob, between: _Between) -> _Rows:
+        while True:
+            self._set_threads()
+            self.lanes.submit(job)
+            if job.error:
+                raise job.error
+            if not job.missing:
+                return job.rows
+            if between:
+                between()
 
-    def _rewind(self, length: int) -> bool:
-        if self._checkpoints and not self._checkpoints.restore(length):
-            return False
-        return bool(llama.llama_memory_seq_rm(self._memory, 0, length, -1))
+    def _set_threads(self) -> None:
+        llama.llama_set_n_threads(self._state, threads := self.threads, threads)
 
-    def _plan_checkpoints(self, kept: int, shared: int, length: int) -> set[int]:
-        """Returns the places to save: where this call left the last one, and the end of a prompt."""
-        if not self._checkpoints:
-            return set()
-        self._checkpoints.forget_after(kept)
-        ends = (length - _OPENING, length) if length - kept >= _PROMPT else ()
-        return {each for each in (shared, *ends) if each > kept}
+
+@dataclass
+class _SharedBranches:
+    prompt: list[int]
+    run: Callable[[DecodeJob], _Rows]
+    takes_drafts = True
+
+    def logits(self, continuations: Sequence[Tokens]) -> Iterator[NDArray[np.float32]]:
+        for start in range(0, len(continuations), _ROWS):
+            part, near = continuations[start : start + _ROWS], continuations[max(0, start - _ROWS) : start + 2 * _ROWS]
+            yield from map(self.run(DecodeJob(self.prompt, part, near)).__getitem__, part)
+
+    def share(self, start: Tokens) -> None:
+        """The tree shares it within the batch."""
+
+
+def attends_in_bf16() -> bool:
+    """Returns whether this processor multiplies BF16. Plain attention in BF16 then beats flash attention in F16."""
+    return b"AVX512_BF16 = 1" in llama.llama_print_system_info()
 
 
 def _free(states: list[llama.llama_context_p], model: llama.llama_model_p) -> None:

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,19 +23,20 @@ _copy_tensor = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c
 
 
 class HiddenStates:
-    """A small context of its own, so that it leaves the prompt cache alone and never slows generation."""
+    """Has small contexts of its own, so that it leaves the prompt cache alone and never slows generation.
 
-    def __init__(self, model: llama.llama_model_p, threads: int) -> None:
+    Adapters get a second context, because llama.cpp plans its memory again whenever a context's adapter changes.
+    `adopt` is given each context, to free it.
+    """
+
+    def __init__(
+        self, model: llama.llama_model_p, threads: Callable[[], int], adopt: Callable[[llama.llama_context_p], None]
+    ) -> None:
         self.layers: int = llama.llama_model_n_layer(model)
+        self._model, self._threads, self._adopt = model, threads, adopt
         self._wanted: dict[bytes, NDArray[np.float32] | None] = {}
         self._callback = llama.ggml_backend_sched_eval_callback(self._observe)
-        parameters = llama.llama_context_default_params()
-        parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = MAX_TOKENS
-        parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.cb_eval = self._callback
-        if not (state := llama.llama_init_from_model(model, parameters)):
-            raise ModelError(f"llama.cpp cannot read the model's hidden states: {last_error()}")
-        self.state, self._model = state, model
+        self._states: dict[bool, llama.llama_context_p] = {}  # by whether it has an adapter
         self._loras: dict[bytes, llama.llama_adapter_lora_p] = {}  # the last used is last; the model frees them
 
     def read(
@@ -46,16 +47,30 @@ class HiddenStates:
         `lora` is an adapter's file. It holds for this reading only, so all adapters share the model's weights.
         """
         self._wanted = {f"l_out-{layer}".encode(): None for layer in layers}
-        self._apply(self._loaded(lora) if lora else None)
-        llama.llama_memory_clear(llama.llama_get_memory(self.state), False)
+        state = self._state(has_adapter=bool(lora))
+        if lora:
+            self._apply(self._loaded(lora))
+        llama.llama_set_n_threads(state, threads := self._threads(), threads)
+        llama.llama_memory_clear(llama.llama_get_memory(state), False)
         array = (llama.llama_token * len(tokens))(*tokens)
-        if status := llama.llama_decode(self.state, llama.llama_batch_get_one(array, len(tokens))):
+        if status := llama.llama_decode(state, llama.llama_batch_get_one(array, len(tokens))):
             raise ModelError(f"llama.cpp failed to decode (status {status}): {last_error()}")
         found = [self._wanted[f"l_out-{layer}".encode()] for layer in layers]
         states = [each.reshape(len(tokens), -1) for each in found if each is not None and each.size % len(tokens) == 0]
         if len(states) < len(layers):
             raise ModelError("llama.cpp does not show this model's hidden states, so it cannot learn from examples")
         return states
+
+    def _state(self, *, has_adapter: bool) -> llama.llama_context_p:
+        if has_adapter not in self._states:
+            parameters = llama.llama_context_default_params()
+            parameters.n_ctx = parameters.n_batch = parameters.n_ubatch = MAX_TOKENS
+            parameters.cb_eval = self._callback
+            if not (state := llama.llama_init_from_model(self._model, parameters)):
+                raise ModelError(f"llama.cpp cannot read the model's hidden states: {last_error()}")
+            self._adopt(state)
+            self._states[has_adapter] = state
+        return self._states[has_adapter]
 
     def _loaded(self, data: bytes) -> llama.llama_adapter_lora_p:
         if not (lora := self._loras.pop(data, None)):
@@ -73,7 +88,7 @@ class HiddenStates:
     def _apply(self, lora: llama.llama_adapter_lora_p | None) -> None:
         loras = (llama.llama_adapter_lora_p_ctypes * 1)(lora)  # type: ignore[misc]  # the binding's two types disagree
         scales = (ctypes.c_float * 1)(1.0)
-        llama.llama_set_adapters_lora(self.state, loras, 1 if lora else 0, scales)
+        llama.llama_set_adapters_lora(self._states[True], loras, 1 if lora else 0, scales)
 
     def _observe(self, tensor: int, ask: bool, _user_data: object) -> bool:
         name = _tensor_name(tensor)

@@ -130,7 +130,7 @@ class _Training:
         for example in known.aligned:
             self.progress("reading", len(self._states), known.size)
             self._states[id(example)] = word_states(parts, example.passage)
-        plain, summary = self._plain_tagger(known.aligned), summarise(known, parts)
+        plain, summary = self._plain_tagger(known.aligned), summarise(known)
         self._check_same_model(plain, min(known.aligned, key=lambda each: abs(len(each.passage.words) - 30)))
 
         reader = SchemaReader(parts, tree, Vocabulary.from_gguf(self.model.path), settings.instructions, summary)

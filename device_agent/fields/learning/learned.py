@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from device_agent.fields.learning.example_set import ExampleSummary
+from device_agent.fields.learning.named_options import NamedOptions
 from device_agent.fields.learning.semantic_guard import SemanticGuard
 from device_agent.fields.learning.tagger import OptionHead, SpanHead, Tagger
 from device_agent.fields.learning.word_features import WordScale
@@ -53,11 +54,12 @@ class Learned:
     def to_bytes(self) -> bytes:
         """Returns an .npz file. Its first array is JSON that says what the others are."""
         taggers, file = list(filter(None, [self.tagger, self.tuned])), io.BytesIO()
-        header: dict[str, Any] = {"weights": self.weights, "guesses": self.guesses, "taggers": []}
+        header: dict[str, Any] = {"weights": self.weights, "guesses": self.guesses, "taggers": [], "named": []}
         header["has_guard"], arrays = bool(self.guard), [self.guard.weights] if self.guard else []
         for each in taggers:
             options = [(head.path, head.options) for head in each.option_heads]
             header["taggers"].append([[head.paths for head in each.span_heads], options])
+            header["named"].append([head.named for head in each.option_heads])
             arrays += [each.scale.mean, each.scale.spread, each.centre]
             arrays += [array for head in each.span_heads for array in (head.weights, head.transitions)]
             arrays += [head.weights for head in each.option_heads]
@@ -75,7 +77,8 @@ class Learned:
                 arrays = iter([stored[name] for name in stored.files])
             header, summary = json.loads(str(next(arrays))), None
             guard = SemanticGuard(next(arrays)) if header["has_guard"] else None
-            plain, tuned, *_ = [*[_tagger(arrays, *each) for each in header["taggers"]], None]
+            named = iter(header.get("named", ()))
+            plain, tuned, *_ = [*[_tagger(arrays, next(named, []), *each) for each in header["taggers"]], None]
             if "summary" in header:
                 size, counts, shared, shown = header["summary"]
                 pairs = [frozenset(map(tuple, pair)) for pair in shared]
@@ -102,7 +105,11 @@ class Learned:
             return None
 
 
-def _tagger(arrays: Iterator[Any], spans: list[Any], options: list[Any]) -> Tagger:
+def _tagger(arrays: Iterator[Any], named: list[Any], spans: list[Any], options: list[Any]) -> Tagger:
     scale, centre = WordScale(next(arrays), next(arrays)), next(arrays)
     span_heads = [SpanHead(list(map(tuple, paths)), next(arrays), next(arrays)) for paths in spans]
-    return Tagger(scale, centre, span_heads, [OptionHead(tuple(at), names, next(arrays)) for at, names in options])
+    option_heads = [
+        OptionHead(tuple(path), names, next(arrays), NamedOptions(*stored))
+        for (path, names), stored in zip(options, named or [()] * len(options), strict=True)
+    ]
+    return Tagger(scale, centre, span_heads, option_heads)

@@ -7,7 +7,7 @@ method). So training grows linearly with the examples, and a held-out fold needs
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from device_agent.fields.learning import crf
 from device_agent.fields.learning.alignment import AlignedExample
 from device_agent.fields.learning.crf import Labels, Matrix
+from device_agent.fields.learning.named_options import NOT_STATED, NamedOptions, learn_named, named_in
 from device_agent.fields.learning.word_features import States, WordScale
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.slots import FieldPath, Tags, overlap, spell
@@ -22,7 +23,6 @@ from device_agent.fields.slots import FieldPath, Tags, overlap, spell
 MAX_LANDMARKS = 1000
 FOLDS = 7
 _DECAY, _OPTION_DECAY = 0.05, 0.05
-_NONE = "null"
 
 _Key = TypeVar("_Key")
 
@@ -43,6 +43,7 @@ class OptionHead:
     path: FieldPath
     options: list[str]
     weights: Matrix
+    named: NamedOptions = NamedOptions()  # noqa: RUF009 (a tuple)
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def train_tagger(
             held_out[index] = _tags(span_heads, option_heads, examples[index].passage, words[index], texts[index])
     span_heads, option_heads = heads(range(len(examples)))
     span_heads = [SpanHead(each.paths, word_basis @ each.weights, each.transitions) for each in span_heads]
-    option_heads = [OptionHead(each.path, each.options, text_basis @ each.weights) for each in option_heads]
+    option_heads = [replace(each, weights=text_basis @ each.weights) for each in option_heads]
     return Tagger(scale, centre, span_heads, option_heads), held_out
 
 
@@ -178,16 +179,17 @@ def word_labels(example: AlignedExample, paths: list[FieldPath]) -> Labels:
 
 def _option_heads(examples: Sequence[AlignedExample], texts: Matrix) -> list[OptionHead]:
     """Trains a classifier for each field that has options. An array of options gets one for each option."""
-    answers = defaultdict[tuple[FieldPath, str], list[str]](lambda: [_NONE] * len(examples))
+    answers = defaultdict[tuple[FieldPath, str], list[str]](lambda: [NOT_STATED] * len(examples))
     for index, example in enumerate(examples):
         for _, node, value, _ in example.values:
             if node.kind == "chosen" and None not in node.path[:-1]:
                 answers[node.path, spell(value) if None in node.path else ""][index] = spell(value)
-    heads = []
+    heads, named = [], learn_named(examples)
     for (path, _), given in answers.items():
-        options = list(dict.fromkeys([_NONE, *given]))
+        options = list(dict.fromkeys([NOT_STATED, *given]))
         labels = [np.array([options.index(each)]) for each in given]
-        heads.append(OptionHead(path, options, crf.train(texts, labels, len(options), _OPTION_DECAY)[0]))
+        weights = crf.train(texts, labels, len(options), _OPTION_DECAY)[0]
+        heads.append(OptionHead(path, options, weights, named.get(path, NamedOptions())))
     return heads
 
 
@@ -199,7 +201,9 @@ def _tags(
         tags.spans |= {path: {} for path in head.paths}
         for field, first, last, probability in crf.span_probabilities(words @ head.weights, head.transitions):
             tags.spans[head.paths[field]][passage.words[first][0], passage.words[last][1]] = probability
+    named, others = named_in(passage, {each.path: each.named for each in option_heads})
     for each in option_heads:
-        probabilities = crf.class_probabilities(text @ each.weights).tolist()
-        tags.options.setdefault(each.path, {}).update(zip(each.options[1:], probabilities[1:], strict=True))
+        chances = dict(zip(each.options, crf.class_probabilities(text @ each.weights).tolist(), strict=True))
+        tags.options.setdefault(each.path, {}).update(each.named.applied(chances, named.get(each.path), others))
+        del tags.options[each.path][NOT_STATED]
     return tags

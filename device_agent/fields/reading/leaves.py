@@ -16,6 +16,7 @@ MAX_PLACES = 4  # of one string, if the text repeats it
 MAX_TAGGED = 4  # spans that the tagger proposes for one slot
 _USUAL_OPTIONS = 8
 _NEW_OPTION = 0.05  # stands in for the tagger's probability of an option that no example has
+_DRAFTED = 0.3  # the tagger's probability of a value whose tokens the model is given all at once
 _UNLISTED_FLOOR = 0.05  # the least probability of a span that is none of the options
 
 
@@ -43,6 +44,8 @@ class LeafReader:
         self._any_in_text = any(each.span and not each.problem for each in self.listed)
         spellings = [[place.lead + text for text in self._spellings(each)] for each in self.listed]
         self.question = Question(place.context, [place.refusals, *spellings])
+        likely = (own[0] for each, own in zip(self.listed, spellings, strict=True) if self._is_likely(each))
+        self.question.draft = next(likely, None)
         if node.kind == "copied" or (node.kind == "chosen" and all(isinstance(each, str) for each in node.options)):
             self.question.opening = f'{place.lead}"'
             self.question.span_floor = _UNLISTED_FLOOR if node.kind == "chosen" else self.question.span_floor
@@ -134,6 +137,9 @@ class LeafReader:
         return Candidate(
             option, free[0] if free else None, ("uncertain", "the text seems to deny this") if is_denied else None
         )
+
+    def _is_likely(self, candidate: Candidate) -> bool:
+        return self.tagger_probability(candidate) > _DRAFTED
 
     def _is_new_option(self, candidate: Candidate) -> bool:
         return self.node.kind == "chosen" and spell(candidate.value) not in (self._tagged_options or ())

@@ -97,6 +97,14 @@ class FieldPrompt:
             return self._model.chat.tokens([{"role": "system", "content": system}, *messages])
         return self._model.chat.tokens([{"role": "user", "content": f"{system}\n\n{turns[0]}"}, *messages[1:]])
 
+    def start(self, shown: Sequence[tuple[str, Any]], instructions: str = "") -> list[int]:
+        """Returns the tokens with which `tokens` begins for any text."""
+        return _common_start(self.tokens("a", shown, instructions), self.tokens("中", shown, instructions))
+
+    def start_before_examples(self) -> list[int]:
+        """Returns the tokens with which a prompt that shows examples begins, whatever they are."""
+        return _common_start(self.tokens("", [("a", None)]), self.tokens("", [("中", None)]))
+
     def _line(self, node: FieldNode) -> str:
         kind = "number" if node.target in ("integer", "number") else ""
         if node.kind == "chosen":
@@ -105,6 +113,10 @@ class FieldPrompt:
             kind = " | ".join(options + ["..."] * (len(node.options) > MAX_LISTED_OPTIONS))
         meaning = description_of(node)[:300].removeprefix(self._keys.get(node.path, "")).lstrip("，。；")
         return f"- {self.name_of(node)}" + (f" ({kind})" if kind else "") + (f": {meaning}" if meaning else "")
+
+
+def _common_start(one: list[int], other: list[int]) -> list[int]:
+    return [token for token, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
 
 
 def _chinese_keys(leaves: Sequence[FieldNode]) -> dict[FieldPath, str]:

@@ -3,10 +3,13 @@
 Options are scored whole, along a trie of their tokens. Spans of the text are found by a beam search under the copy
 mask. All questions advance together, one token a round, so each round is one batch. The probabilities are the model's
 own and are not renormalised: what they lack is what the model wanted to say and could not.
+
+A likely answer is drafted: all its tokens go into the first batch. That saves rounds, and changes no probability.
 """
 
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,13 +19,14 @@ from numpy.typing import NDArray
 from device_agent.errors import ModelError
 from device_agent.fields.model_parts import TokenText
 from device_agent.fields.slots import TextSpan
-from device_agent.llama.branches import Branches, Tokens
+from device_agent.llama.branches import Continuations, Tokens
 from maskwire.matching.source_text import SourceText, SpanCursor
 
 BEAM = 2  # and one more for a span's first token
 _BEAM_RATIO = 0.05  # a span is dropped once it is this much less likely than the best
 _UNLIKELY = 1e-3  # an option is not followed below this
 _OPENING = -1
+_MAX_DRAFTED = 24  # tokens in one batch
 
 
 @dataclass(eq=False)
@@ -34,6 +38,7 @@ class Question:
     opening: str | None = None  # up to and including a string's quote; with it, spans are searched too
     span_floor: float = 3e-3  # the least probability of a span, given that the string was opened
     only_tell_apart: bool = False  # stop at the first token that identifies an option
+    draft: str | None = None  # a spelling that the model is likely to follow
     answers: list[float] = field(default_factory=list)  # the probability of each option
     spans: dict[tuple[TextSpan, ...], float] = field(default_factory=dict)  # by all the places of one string
     opened: float = 0.0
@@ -50,33 +55,58 @@ class _Step(NamedTuple):
 class Questioner:
     """Puts questions about one text, after one prompt."""
 
-    def __init__(self, branches: Branches, codec: TokenText, source: SourceText, check: Callable[[], None]) -> None:
+    def __init__(
+        self, branches: Continuations, codec: TokenText, source: SourceText, check: Callable[[], None]
+    ) -> None:
         self._branches, self._codec, self._source, self._check = branches, codec, source, check
+        self.first_row_at: float | None = None  # by `perf_counter`; the prompt has been read then
 
     def ask(self, questions: Sequence[Question]) -> None:
         """Fills in the answers and the spans of each question."""
         steps = [self._first_step(question) for question in questions]
         if len(steps) > 2 and len(common := _common_start([step.tokens[:-1] for step in steps])) > 2:
-            next(self._branches.logits([common]))  # so that it is decoded only once
+            self._branches.share(common)
+        drafted: dict[Tokens, NDArray[np.float32]] = {}
+        drafts = [tokens for step in steps for tokens in self._drafts(step)][:_MAX_DRAFTED]
         while steps:
             self._check()
             waiting = defaultdict[Tokens, list[_Step]](list)
             for step in steps:
                 waiting[step.tokens].append(step)
             steps, spans = [], defaultdict[Question, list[_Step]](list)
-            for group, logits in zip(waiting.values(), self._branches.logits(list(waiting)), strict=True):
-                chances = _softmax(logits)
-                for step in group:
+            for tokens, chances in self._chances(list(waiting), drafts, drafted):
+                for step in waiting[tokens]:
                     if step.cursor:
                         spans[step.question] += self._extend_span(step, step.cursor, chances)
                     else:
                         steps += self._extend_options(step, chances)
+            drafts = []
             for question, rivals in spans.items():
                 rivals.sort(key=lambda step: -step.probability)
                 best = max([0.0, *question.spans.values(), *(step.probability for step in rivals[:1])])
                 steps += (
                     step for step in rivals[: BEAM + (not question.spans)] if step.probability > best * _BEAM_RATIO
                 )
+
+    def _chances(
+        self, needed: list[Tokens], drafts: list[Tokens], drafted: dict[Tokens, NDArray[np.float32]]
+    ) -> Iterator[tuple[Tokens, NDArray[np.float32]]]:
+        """Yields the probabilities after each of `needed`. Those after `drafts` are added to `drafted`."""
+        wanted = set(needed)
+        yield from ((tokens, drafted[tokens]) for tokens in needed if tokens in drafted)
+        new = [tokens for tokens in dict.fromkeys([*needed, *drafts]) if tokens not in drafted]
+        for tokens, logits in zip(new, self._branches.logits(new), strict=True):
+            self.first_row_at = self.first_row_at or time.perf_counter()
+            if tokens in drafts:
+                drafted[tokens] = _softmax(logits)
+            if tokens in wanted:
+                yield tokens, _softmax(logits)
+
+    def _drafts(self, step: _Step) -> list[Tokens]:
+        if not (self._branches.takes_drafts and (draft := step.question.draft)):
+            return []
+        path = tuple(self._codec.tokenize((step.question.context + draft).encode()))
+        return [path[:end] for end in range(len(step.tokens) + 1, len(path))]
 
     def _first_step(self, question: Question) -> _Step:
         spellings = [(index, text) for index, option in enumerate(question.options) for text in option]

@@ -59,7 +59,6 @@ class PassageReader:
     def __post_init__(self) -> None:
         self._pending: list[tuple[LeafReader, Slot]] = []
         self._doubtful_items, self._sets = 0, list[ValueSet]()
-        self.asked: list[FieldNode] = []
 
     def read(self, tree: FieldNode) -> Reading:
         """Returns the slots of the whole document, with their candidates."""
@@ -192,7 +191,6 @@ class PassageReader:
         """Asks the model about the waiting leaves, and fills their slots."""
         pending, self._pending = self._pending, []
         doubtful = [reader for reader, _ in pending if reader.has_candidates and not self._tagger_is_sure(reader)]
-        self.asked += (reader.node for reader in doubtful)
         if doubtful:
             self.ask([reader.question for reader in doubtful])
         for reader, slot in pending:

@@ -75,7 +75,7 @@ def test_the_versions_examples_are_learned_once_unless_the_call_brings_others(ge
         result = generator.generate("taught", "We are 6 guests", **options)
         assert result.fields["/guests"].value == 6
     assert (made, ["learning" in each for each in stages]) == ([TAUGHT, ()], [True, False, False, False])
-    assert len(list((generator.store.directory / "learned").iterdir())) == 1
+    assert len(list((generator.store.directory / "learned").glob("*.npz"))) == 1
     with pytest.raises(ExamplesError, match=r"example 1.*/guests"):
         generator.generate("taught", "We are 6", examples=[{"text": "We are a few", "document": {"guests": "few"}}])
 

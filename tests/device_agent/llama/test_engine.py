@@ -27,23 +27,13 @@ def from_scratch(path):
     other = LlamaEngine(path, 1024, 1)
 
     def logits(tokens, decode=llama.llama_decode):
-        llama.llama_memory_clear(other._memory, True)
+        llama.llama_memory_clear(llama.llama_get_memory(other._state), True)
         for start in range(0, len(tokens), 256):
             batch = (llama.llama_token * len(tokens[start : start + 256]))(*tokens[start : start + 256])
             assert not decode(other._state, llama.llama_batch_get_one(batch, len(batch)))
         return pytest.approx(np.array(llama.llama_get_logits_ith(other._state, -1)[: other.size]), abs=0.02)
 
     return logits
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The size of each batch that llama.cpp was given."""
-    sizes, decode = [], llama.llama_decode
-    monkeypatch.setattr(
-        llama, "llama_decode", lambda state, batch: sizes.append(batch.n_tokens) or decode(state, batch)
-    )
-    return sizes
 
 
 def text(random, length):
