@@ -3,25 +3,58 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from device_agent.errors import Cancelled, CorrectionError, GenerationError, ModelError, PromptTooLong, UnknownSchema
+from device_agent.errors import (
+    Cancelled,
+    CorrectionError,
+    GenerationError,
+    MediaError,
+    ModelError,
+    NoModelError,
+    PromptTooLong,
+    UnknownSchema,
+)
 from device_agent.store.reader import Store, StoreError
 
 if TYPE_CHECKING:
+    from device_agent.extraction.listening import listen
     from device_agent.extraction.run import ExtractedRow, extract
     from device_agent.generation.active_grammars import Pinned
     from device_agent.generation.generator import Generator
     from device_agent.generation.model import Model
     from device_agent.generation.stream import Stream
+    from device_agent.media.audio import Audio
+    from device_agent.media.images import Image
+    from device_agent.media.transcript import Transcript, Word
     from device_agent.results import CorrectionReceipt, FieldResult, Result, Step
+    from device_agent.speech.hints import SpeechHints
+    from device_agent.speech.recogniser import SpeechModel
     from maskwire.tables.lines import InputError
     from maskwire.validator import Violation
 
 __all__ = ["Cancelled", "GenerationError", "ModelError", "PromptTooLong", "Store", "StoreError", "UnknownSchema"]
 __all__ += ["FieldResult", "Generator", "Model", "Pinned", "Result", "Step", "Stream", "Violation"]
 __all__ += ["CorrectionError", "CorrectionReceipt", "ExtractedRow", "InputError", "extract"]
+__all__ += [
+    "Audio",
+    "Image",
+    "MediaError",
+    "NoModelError",
+    "SpeechHints",
+    "SpeechModel",
+    "Transcript",
+    "Word",
+    "listen",
+]
 
 # Imported on first use, so that the agent syncs without llama.cpp.
 _MODULES = {
+    "Audio": ".media.audio",
+    "Image": ".media.images",
+    "SpeechHints": ".speech.hints",
+    "SpeechModel": ".speech.recogniser",
+    "Transcript": ".media.transcript",
+    "Word": ".media.transcript",
+    "listen": ".extraction.listening",
     "ExtractedRow": ".extraction.run",
     "InputError": "maskwire.tables.lines",
     "extract": ".extraction.run",

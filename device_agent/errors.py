@@ -33,3 +33,7 @@ class TrainingError(MaskwireError):
 
 class MediaError(GenerationError):
     """A recording or an image cannot be read, or is over a limit."""
+
+
+class NoModelError(GenerationError):
+    """A recording came with no speech model to hear it, or an image with no projector."""

@@ -9,11 +9,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
+from device_agent.media.transcript import Word
 from maskwire.settings import Settings
 
 if TYPE_CHECKING:
     from maskwire.labels.examples import Example
     from maskwire.validator import Violation
+
+# The reasons for a flag that mean that a recording was not meant for the schema.
+NO_SPEECH, NO_COMMAND = "no_speech", "no_command"
+MISHEARD = "misheard"
 
 Rule = Callable[[Any], "Iterable[Violation] | None"] | Callable[[Any, str], "Iterable[Violation] | None"]
 StepAction = Literal["retry", "cloud", "default", "relax", "review", "webhook", "upload", "report"]
@@ -42,6 +47,7 @@ class GenerationOptions(TypedDict, total=False):
     reference_time: datetime | None
     grant: Collection[str] | None
     bind: Mapping[str, Sequence[str]] | None
+    language: str | None
     on_progress: Callable[[str, int, int], None] | None
 
 
@@ -78,15 +84,17 @@ class FieldResult(Mapping[str, Any]):
     review: bool  # whether a person should check it
     reason: str | None = None  # why it is flagged, as one word
     message: str = ""  # the same, as a sentence
+    times: tuple[float, float] | None = None  # when a recording says it, in seconds; a key only if it is known
 
     def __getitem__(self, name: str) -> Any:
-        return list(self.span) if name == "span" and self.span else vars(self)[name]
+        value = vars(self)[name]
+        return list(value) if name in ("span", "times") and value else value
 
     def __iter__(self) -> Iterator[str]:
-        return iter(vars(self))
+        return (name for name in vars(self) if name != "times" or self.times)
 
     def __len__(self) -> int:
-        return len(vars(self))
+        return len(vars(self)) - (not self.times)
 
     def flagged(self, reason: str, message: str) -> "FieldResult":
         """Returns a copy that is marked for review."""
@@ -120,10 +128,15 @@ class Result:
     seconds: float
     prompt_seconds: float
     mask_seconds: float
+    transcript: str | None = None  # what was heard in a recording, or read in an image; the spans count in this
+    words: tuple[Word, ...] = ()  # of a recording
+    speech_seconds: float = 0.0  # the recogniser's part of `seconds`
 
     def as_dict(self) -> dict[str, Any]:
-        """Returns every field except `parsed`, as JSON values."""
-        values = {name: value for name, value in vars(self).items() if name != "parsed"}
+        """Returns every field except `parsed`, as JSON values. The last three are left out for a text."""
+        left_out = ("parsed", "transcript", "words", "speech_seconds") if self.transcript is None else ("parsed",)
+        values = {name: value for name, value in vars(self).items() if name not in left_out}
+        values |= {"words": [vars(each) | {"span": list(each.span)} for each in self.words]} if self.words else {}
         values["fields"] = {pointer: dict(leaf) for pointer, leaf in self.fields.items()}
         return values | {name: list(map(dataclasses.asdict, values[name])) for name in ("violations", "steps")}
 

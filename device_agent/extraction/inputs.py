@@ -1,9 +1,9 @@
-"""Reads the rows to extract from. Each row has an id and a text, or an error that says why it has no text."""
+"""Reads the rows to extract from. Each row has an id and an input, or an error that says why it has no input."""
 
 import hashlib
 import logging
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import KW_ONLY, dataclass, replace
 from datetime import datetime
@@ -11,8 +11,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from device_agent.extraction.media_rows import RowMedia, media_of
 from maskwire.system.text_files import UNREADABLE
-from maskwire.tables.field_names import DOCUMENT_FIELDS, ID_FIELDS, NAME_THE_TEXT, TEXT_FIELDS, added_column, find_name
+from maskwire.tables.field_names import (
+    AUDIO_FIELDS,
+    DOCUMENT_FIELDS,
+    ID_FIELDS,
+    IMAGE_FIELDS,
+    INPUT_FIELDS,
+    NAME_THE_TEXT,
+    TEXT_FIELDS,
+    added_column,
+    find_name,
+)
 from maskwire.tables.lines import InputError, InputRecord
 from maskwire.tables.records import Records, open_records
 from maskwire.tables.row_times import TimeColumn, find_time_column
@@ -26,7 +37,7 @@ _NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # UNREADABLE is one of these
 
 @dataclass(frozen=True)
 class InputRow:
-    """One input. `line` is where it starts in its file, or its number from 1."""
+    """One input. `line` is where it starts in its file, or its number from 1. With `media`, `text` is its path."""
 
     id: Any
     line: int
@@ -35,11 +46,13 @@ class InputRow:
     _: KW_ONLY
     reference_time: datetime | None = None
     offset: int = 0  # how many spaces were removed before the text
+    media: RowMedia | None = None
 
     @property
     def digest(self) -> str:
         """A hash of the text, by which a resumed run sees that the input has changed."""
-        return hashlib.sha256(self.text.encode(errors="surrogatepass")).hexdigest()[:12]
+        content = self.media.digest if self.media else b""
+        return hashlib.sha256(self.text.encode(errors="surrogatepass") + content).hexdigest()[:12]
 
 
 def id_of(record: InputRecord, field: str) -> str | int | None:
@@ -58,13 +71,15 @@ class FileRows:
     A field has one name for the whole file, so that a row which lacks it is not read from some other field.
     """
 
-    def __init__(self, file: Records, text_field: str | None, id_field: str | None) -> None:
+    def __init__(self, file: Records, text_field: str | None, id_field: str | None, first: Sequence[str] = ()) -> None:
+        """A row's text comes before its recording and its image, unless `first` has the names of one of those."""
         if not file.count:
             raise InputError(f"{file.path} has no rows")
         self.file = file
         self._times: TimeColumn | None = None
         self._default_time: datetime | None = None
-        self.text_name = find_name(file.names, (text_field,) if text_field else TEXT_FIELDS)
+        self._inputs = _input_names(file.names, text_field, first)
+        self.text_name = next(iter(self._inputs), None)
         self._id_name = find_name(file.names, (id_field,) if id_field else ID_FIELDS)
         fields = f"the first has {', '.join(map(repr, file.first))!s:.300}" if file.first else "its rows have no fields"
         if self.text_name is None and (file.first or text_field):
@@ -94,7 +109,8 @@ class FileRows:
         number = 0
         for number, record in enumerate(islice(self.file, len(self)), 1):
             row_id = number if self._id_name is None else id_of(record, self._id_name)
-            row = _row(row_id, record, self.text_name, f"{self.file.encoding} text: set encoding (--encoding)")
+            kind = f"{self.file.encoding} text: set encoding (--encoding)"
+            row = _row(row_id, record, self._inputs, self.file.path.parent, kind)
             if (
                 row.error
                 and isinstance(file := self.file, WorkbookFile)
@@ -107,10 +123,12 @@ class FileRows:
 
 
 @contextmanager
-def open_rows(path: Path, text_field: str | None, id_field: str | None, **layout: Any) -> Iterator[FileRows]:
+def open_rows(
+    path: Path, text_field: str | None, id_field: str | None, first: Sequence[str] = (), **layout: Any
+) -> Iterator[FileRows]:
     """Opens a file of rows, and checks all of it. `layout` has its `format`, `encoding`, `quotes` and `sheet`."""
-    with open_records(path, (text_field,) if text_field else TEXT_FIELDS, id_field=id_field, **layout) as file:
-        yield FileRows(file, text_field, id_field)
+    with open_records(path, (text_field,) if text_field else INPUT_FIELDS, id_field=id_field, **layout) as file:
+        yield FileRows(file, text_field, id_field, first)
 
 
 def rows_from_values(
@@ -126,7 +144,7 @@ def rows_from_values(
         error = None
         if isinstance(value, Mapping) and text_name is None:
             names = [name for name in value if isinstance(name, str)]
-            text_name = find_name(names, (text_field,) if text_field else TEXT_FIELDS)
+            text_name = next(iter(_input_names(names, text_field)), None)
             id_name = find_name(names, (id_field,) if id_field else ID_FIELDS)
             if text_name is None:
                 error = f"the row has no field {text_field or 'text'!r}: give one of {names!s:.300} as text_field"
@@ -140,7 +158,19 @@ def rows_from_values(
         names = [name for name in value if isinstance(name, str)] if isinstance(value, Mapping) else []
         has_field = number == 1 or not time_field or find_name(names, [time_field])
         times = find_time_column([record], names, time_field, guess=not default_time) if has_field else None
-        yield _with_time(_row(row_id, record, text_name, "text"), record, times, default_time)
+        inputs = [*filter(None, [text_name]), *([] if text_field else _media_names(names))]
+        yield _with_time(_row(row_id, record, inputs, Path(), "text"), record, times, default_time)
+
+
+def _input_names(names: Sequence[str], text_field: str | None, first: Sequence[str] = ()) -> list[str]:
+    """Returns the fields that may hold a row's input, in the order in which they are tried."""
+    if text_field:
+        return [*filter(None, [find_name(names, [text_field])])]
+    return [*filter(None, [find_name(names, first), find_name(names, TEXT_FIELDS)]), *_media_names(names)]
+
+
+def _media_names(names: Sequence[str]) -> list[str]:
+    return [*filter(None, (find_name(names, each) for each in (AUDIO_FIELDS, IMAGE_FIELDS)))]
 
 
 def _with_time(row: InputRow, record: InputRecord, times: TimeColumn | None, default: datetime | None) -> InputRow:
@@ -150,8 +180,13 @@ def _with_time(row: InputRow, record: InputRecord, times: TimeColumn | None, def
         return replace(row, error=row.error or str(error))
 
 
-def _row(row_id: Any, record: InputRecord, field: str | None, kind_of_text: str) -> InputRow:
-    text = whole = record.value.get(field) if isinstance(record.value, Mapping) else record.value
+def _row(row_id: Any, record: InputRecord, fields: Sequence[str], folder: Path, kind_of_text: str) -> InputRow:
+    values = record.value if isinstance(record.value, Mapping) else None
+    filled = (name for name in fields if values and (each := values.get(name)) is not None and str(each).strip())
+    field = next(filled, fields[0] if fields else None)
+    text = whole = record.value if values is None else values.get(field)
+    if not record.error and (media := media_of(text, None if values is None else field, folder)):
+        return InputRow(row_id, record.line, str(text).strip().replace(UNREADABLE, "?"), None, media=media)
     if record.error or not isinstance(text, str):
         error = record.error or f"the row has no string in {field or 'text'!r}"
     elif not (text := text.rstrip("\0").strip()):  # fixed-width exports pad with NUL

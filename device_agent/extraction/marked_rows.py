@@ -11,7 +11,7 @@ from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import join_pointer
 from maskwire.labels.columns import FieldPath, cell_text, column_paths, document_of, header_of, path_at, value_at
 from maskwire.labels.sheets import WrittenRow
-from maskwire.tables.field_names import AS_EXTRACTED, CHECKED, STATUS, TO_CHECK, unused_name
+from maskwire.tables.field_names import AS_EXTRACTED, CHECKED, STATUS, TO_CHECK, TRANSCRIPT, unused_name
 
 MAX_CELL_LENGTH = 32_767  # Excel's limit, in UTF-16 units
 
@@ -41,11 +41,17 @@ class MarkedColumns:
     def __init__(
         self, root: FieldNode, results: Iterable[Mapping[str, Any]], names: Sequence[str], text_name: str
     ) -> None:
-        self._root, self._text_name = root, text_name
-        self._paths = column_paths(root, [best_guess(result, root) for result in results])
+        guesses = [(best_guess(result, root), TRANSCRIPT in result) for result in results]
+        self._root, self._paths = root, column_paths(root, [document for document, _ in guesses])
         self._fields = [unused_name(header_of(path, root), names, "extracted") for path in self._paths]
         self._pointers = [join_pointer("", *path) for path in self._paths]
+        # A corrected row becomes an example of what was heard, and not of a file's name.
+        self._has_transcripts = any(has_transcript for _, has_transcript in guesses)
+        self._text_name = (
+            unused_name(TRANSCRIPT, [*names, *self._fields], "maskwire") if self._has_transcripts else text_name
+        )
         self.header = [
+            *[MarkedCell(self._text_name)] * self._has_transcripts,
             *(
                 MarkedCell(name, note=self._describe(path))
                 for name, path in zip(self._fields, self._paths, strict=True)
@@ -78,6 +84,7 @@ class MarkedColumns:
         if len((record := jsontext.dumps(vars(written))).encode("utf-16")) > MAX_CELL_LENGTH:
             record = jsontext.dumps(vars(dataclasses.replace(written, values={}, flagged=[])))
         return [
+            *[MarkedCell(result.get(TRANSCRIPT))] * self._has_transcripts,
             *(MarkedCell(value, name in notes, "\n".join(notes.get(name, ()))) for name, value in values.items()),
             MarkedCell(result["status"], result["status"] != "valid"),
             MarkedCell(" | ".join(summary)),

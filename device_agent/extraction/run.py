@@ -5,26 +5,26 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 from pathlib import Path
 from posixpath import exists  # Path.exists raises on a name that is too long
 from typing import Any, Literal, Unpack, cast
 
-from device_agent.errors import PromptTooLong
+from device_agent.errors import MediaError, PromptTooLong
 from device_agent.extraction.inputs import InputRow, open_rows, rows_from_values
 from device_agent.extraction.results_file import line_for
 from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
 from device_agent.extraction.sheet_writers import InputTable
 from device_agent.generation.active_grammars import Pinned
+from device_agent.generation.flags import unread_fields
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import narrowed
-from device_agent.generation.model import Model
+from device_agent.generation.model import Input, Model
+from device_agent.media.audio import Audio
+from device_agent.media.images import Image
 from device_agent.results import FieldResult, GenerationOptions, Result
 from maskwire import Grammar
 from maskwire.adapter_file import read_adapter_file
 from maskwire.inspection.field_tree import FieldNode, field_tree
-from maskwire.jsontools.pointers import join_pointer
-from maskwire.labels.columns import column_paths
 from maskwire.labels.example_files import SheetOptions, read_example_file
 from maskwire.tables.lines import InputError
 
@@ -57,13 +57,14 @@ class ExtractedRow(InputRow):
         for each in fields.values():
             each["span"] = each["span"] and [at + self.offset for at in each["span"]]
         outcome = {"status": self.status, "document": self.document, "fields": fields}
+        outcome |= {"transcript": values.get("transcript") or ""} if self.media else {}
         return outcome | {name: values[name] for name in details if values.get(name)}
 
 
 def extract(
     generator: Generator | Model,
     schema: str | Pinned | Grammar,
-    rows: Iterable[str | Mapping[str, Any] | InputRow] | str | os.PathLike[str],
+    rows: Iterable[str | Audio | Image | Mapping[str, Any] | InputRow] | str | os.PathLike[str],
     *,
     text_field: str | None = None,
     id_field: str | None = None,
@@ -79,7 +80,8 @@ def extract(
     """Yields an ExtractedRow for each row, in order. A row is generated only when it is asked for.
 
     Give a Generator and a schema's name, or a Model and a Grammar. All rows get the version that is active at the call.
-    `rows` holds texts or mappings, or is the path of a file. `format`, `sheet`, `encoding` and `quotes` describe it.
+    `rows` holds texts, recordings, images or mappings, or is the path of a file. A row's "audio" or "image" is a path.
+    `format`, `sheet`, `encoding` and `quotes` describe the file.
     `text_field`, `id_field` and `time_field` name the members or columns, if they are not usual ones such as "text".
     With `output`, a new .xlsx, .csv or .tsv file, all rows are generated at the call and written as a marked sheet.
     `cloud` lets the cloud see each row's text, if the schema allows it. The other options are those of `generate`.
@@ -112,7 +114,7 @@ def extract(
         with ExitStack() as stack:
             inputs: Iterable[InputRow]
             if source:
-                layout = {"format": format, "sheet": sheet, "encoding": encoding, "quotes": quotes}
+                layout: dict[str, Any] = {"format": format, "sheet": sheet, "encoding": encoding, "quotes": quotes}
                 inputs = file = stack.enter_context(open_rows(source, text_field, id_field, **layout))
                 file.use_times(time_field, default_time)
                 table = InputTable.of_file(file.file, file.text_name) if marked else None
@@ -124,8 +126,10 @@ def extract(
                 marked.check()
             results = []
             for row in inputs:
-                own = {"reference_time": row.reference_time} | ({"cloud_text": row.text} if cloud else {})
-                yield (done := _extract_row(row, partial(generate, **options | own), root))
+                own = {"reference_time": row.reference_time} | (
+                    {"cloud_text": row.text} if cloud and not row.media else {}
+                )
+                yield (done := _extract_row(row, partial(generate, **options | own), grammar))
                 results += [line_for(done, {}, done.outcome())] if marked else []
             if marked and table:
                 marked.write(table, root, results)
@@ -147,17 +151,11 @@ def bind_schema(generator: Generator | Model, schema: str | Pinned | Grammar) ->
     raise TypeError("give a Generator and the name of a schema, or a Model and a Grammar")
 
 
-def _extract_row(row: InputRow, generate: Callable[[str], Result], root: FieldNode) -> ExtractedRow:
+def _extract_row(row: InputRow, generate: Callable[[Input], Result], grammar: Grammar) -> ExtractedRow:
     try:
-        result, error = None if row.error else generate(row.text), row.error
-    except PromptTooLong as too_long:
-        result, error = None, str(too_long)
-    fields = result.fields if result else _failed_fields(root)
-    return ExtractedRow(
-        row.id, row.line, row.text, error, result, fields, reference_time=row.reference_time, offset=row.offset
-    )
-
-
-def _failed_fields(root: FieldNode) -> dict[str, FieldResult]:
-    paths = (takewhile(lambda step: isinstance(step, str), path) for path in column_paths(root, []))
-    return {join_pointer("", *path): FieldResult(None, None, 0.0, True, "failed") for path in paths}
+        result, error = None if row.error else generate(row.media.open() if row.media else row.text), row.error
+    except (PromptTooLong, MediaError) as fault:
+        result, error = None, str(fault)
+    fields = result.fields if result else unread_fields(grammar, "failed")
+    members: dict[str, Any] = vars(row) | {"error": error}
+    return ExtractedRow(**members, result=result, fields=fields)

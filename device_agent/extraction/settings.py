@@ -1,5 +1,6 @@
 """Records the settings that shape a row's result. A run resumes only if all of them are the same."""
 
+import hashlib
 import inspect
 import pkgutil
 import sys
@@ -32,9 +33,16 @@ def settings_of(
         **({"grant": sorted(options["grant"])} if options.get("grant") else {}),
         **({"bind": sha256_hex(jsontext.dumps(options["bind"]).encode())[:_DIGITS]} if options.get("bind") else {}),
         **({"adapter": sha256_hex(options["adapter"])[:_DIGITS]} if options.get("adapter") else {}),
+        **{name: _file_hash(options[name]) for name in ("speech_model", "projector") if options.get(name)},
+        **({"language": options["language"]} if options.get("language") else {}),
         "maskwire": version("maskwire"),
         **({} if examples is None else {"examples": sha256_hex(dump_examples(examples))[:_DIGITS]}),
     }
+
+
+def _file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
 
 
 def _rule(target: str) -> str:

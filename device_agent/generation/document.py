@@ -11,7 +11,7 @@ from device_agent.generation.flags import Fields, fields_of_draft, flag_unasked,
 from device_agent.generation.guards import flag_stopped, for_drafts
 from device_agent.generation.prompt import Prompt
 from device_agent.generation.schema_cache import tree_of
-from device_agent.results import GenerationOptions, Result, Step
+from device_agent.results import NO_COMMAND, GenerationOptions, Result, Step
 from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
@@ -19,6 +19,7 @@ from maskwire.settings import Settings
 
 if TYPE_CHECKING:
     from device_agent.generation.recovery.ladder import RecoveryLadder
+    from device_agent.generation.spoken.heard import Heard
     from maskwire.validator import Violation
 
 
@@ -43,22 +44,24 @@ def write_document(
     *,
     prompt: Prompt = (),
     on_change: Callable[[bytes], None] | None = None,
+    heard: "Heard | None" = None,
 ) -> Result:
     """Writes a document in `turn`. `on_change` receives every draft, even one that recovery later replaces.
 
     Rules get the user's part of `prompt`. For a text, the author must have asked for written values.
+    `heard` is the transcript, if the user spoke.
     """
     settings = options.get("settings") or Settings.of(grammar.schema)
     said = [prompt] if isinstance(prompt, str) else [each["content"] for each in prompt if each["role"] == "user"]
     is_stopped = bool(said) and turn.is_stopped(origin, said[-1])
-    checked = may_be_revised(grammar, options) and not is_stopped
+    checked = may_be_revised(grammar, options) and not (is_stopped or (heard and heard.objection))
     flags_written = isinstance(prompt, str) and grammar.schema is not None and tree_of(grammar).source != "written"
     send = _text_emitter(options.get("on_text"))
 
     def changed(text: bytes) -> None:
         if on_change and not (grammar.withheld or is_stopped):
             on_change(text)
-        if not (checked or flags_written or is_stopped):  # text that was sent cannot be taken back
+        if not (checked or flags_written or is_stopped or heard):  # text that was sent cannot be taken back
             send(text)
 
     jump = options.get("jump", True)
@@ -71,6 +74,7 @@ def write_document(
 
         (ladder := WrittenLadder(draft, "\n\n".join(said), settings, options, gate, grammar)).run()
     fields = flag_unasked(fields_of_draft(draft), grammar) if flags_written else fields_of_draft(draft)
+    fields = heard.amend(fields, has_more=True) if heard else fields
     fields = flag_stopped(fields) if is_stopped else fields
     measures = {
         "reasoning": turn.reasoning,
@@ -80,12 +84,17 @@ def write_document(
         "forced_tokens": sum(piece.forced for piece in draft.pieces),
         "prompt_seconds": turn.prompt_seconds,
         "mask_seconds": turn.mask_seconds,
-    }
+    } | (heard.measures if heard else {})
     result = conclude(draft, fields, ladder, options, gate, measures, turn.started)
     turn.tokens += draft.tokens
     if result.status == "valid":
         send(draft.text)
-    return gate.with_report(result, "\n\n".join(said))
+    return result if is_overheard(fields) else gate.with_report(result, "\n\n".join(said))
+
+
+def is_overheard(fields: Fields) -> bool:
+    """Returns whether the fields are of talk that was no command. That is neither reported nor counted."""
+    return any(field.reason == NO_COMMAND for field in fields.values())
 
 
 def conclude(
@@ -116,9 +125,9 @@ def conclude(
         name=origin.name if origin else None,
         version=origin.version if origin else None,
         closed_by_budget=any(field.reason == "budget" for field in flagged.values()),
-        seconds=time.perf_counter() - started,
+        seconds=time.perf_counter() - started + measures.get("speech_seconds", 0.0),
     )
-    if origin and origin.on_result:
+    if origin and origin.on_result and not is_overheard(fields):
         origin.on_result(result, draft.pieces, options.get("share", False))
     return result
 

@@ -71,6 +71,15 @@ def _cut_pointers(draft: DocumentDraft, fields: Fields, offset: int) -> Iterator
         yield [each for each in fields if pointer in ancestors(each)][-1]
 
 
+def unread_fields(grammar: Grammar, reason: str, message: str = "") -> Fields:
+    """Returns each leaf as null and flagged, for an input that could not be read."""
+    from maskwire.labels.columns import column_paths
+
+    columns = column_paths(tree_of(grammar), []) if grammar.schema is not None else [()]
+    paths = (itertools.takewhile(lambda step: isinstance(step, str), path) for path in columns)
+    return {join_pointer("", *path): FieldResult(None, None, 0.0, True, reason, message) for path in paths}
+
+
 def flag_unasked(fields: Fields, grammar: Grammar) -> Fields:
     """Flags the values that the model wrote for a text, unless the author asked for that."""
     tree, flagged = tree_of(grammar), dict(fields)

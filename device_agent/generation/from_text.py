@@ -6,7 +6,7 @@ A result is valid only if the automaton has accepted its text, every check has p
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from device_agent.errors import PromptTooLong
 from device_agent.fields import FieldFinder, FoundFields
@@ -16,7 +16,7 @@ from device_agent.generation.assembly.written_values import unwritten, write_val
 from device_agent.generation.decoding.draft import DocumentDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import DEFAULT_MAX_TOKENS, Turn, minimum_budget
-from device_agent.generation.document import conclude
+from device_agent.generation.document import conclude, is_overheard
 from device_agent.generation.guards import flag_stopped, for_drafts
 from device_agent.generation.recovery.found_ladder import FoundLadder
 from device_agent.generation.schema_cache import tree_of
@@ -25,6 +25,9 @@ from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import BudgetError, Grammar
 from maskwire.settings import Settings
+
+if TYPE_CHECKING:
+    from device_agent.generation.spoken.heard import Heard
 
 _OnChange = Callable[[bytes], None] | None
 
@@ -40,6 +43,7 @@ class TextExtraction:
     codec: TokenCodec
     open_turn: Callable[[int], Turn]
     check_cancelled: Callable[[], None]
+    heard: "Heard | None" = None  # if the text is a transcript of speech
 
     def __post_init__(self) -> None:
         self._settings = self.options.get("settings") or Settings.of(self.grammar.schema)
@@ -60,15 +64,18 @@ class TextExtraction:
             check_cancelled=self.check_cancelled,
         )
         layout = _stopped(self._lay_out(found)) if found.is_stopped else self._write(self._lay_out(found), on_change)
+        if self.heard and not found.is_stopped:
+            layout = layout._replace(fields=self.heard.amend(layout.fields, has_more=self._turn is not None))
         draft = FoundDraft(grammar, self.codec, layout.document, layout.fields)
         gate, ladder = PrivacyGate(grammar, self._settings, options, self.origin), None
-        if not found.is_stopped:  # no default and no answer from the cloud may lift the guard's flags
+        is_ignored = is_overheard(layout.fields)
+        if not (found.is_stopped or is_ignored):  # no default and no answer from the cloud may lift these flags
             (ladder := FoundLadder(draft, self.text, self._settings, options, gate, self.check_cancelled)).run()
         self.check_cancelled()
         result = conclude(draft, draft.fields, ladder, options, gate, self._measures(found, draft), self._started)
         if result.status == "valid" and (on_text := options.get("on_text")):
             on_text(result.text)
-        return gate.with_report(result, self.text)
+        return result if is_ignored else gate.with_report(result, self.text)
 
     def _progress(self, stage: str, done: int, total: int) -> None:
         if stage == "learning":  # it happens once for a version, so it must not count as this document's latency
@@ -110,7 +117,7 @@ class TextExtraction:
             "forced_tokens": 0,
             "prompt_seconds": found.prompt_seconds + (turn.prompt_seconds if turn else 0),
             "mask_seconds": draft.mask_seconds + (turn.mask_seconds if turn else 0),
-        }
+        } | (self.heard.measures if self.heard else {})
 
 
 def _stopped(layout: DocumentLayout) -> DocumentLayout:

@@ -12,8 +12,7 @@ from typing import Any, Unpack
 from device_agent.errors import ModelError
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
 from device_agent.generation.loaded_models import LoadedModels
-from device_agent.generation.model import DEFAULT_CONTEXT, Model
-from device_agent.generation.prompt import Prompt
+from device_agent.generation.model import DEFAULT_CONTEXT, Input, Model
 from device_agent.generation.stream import Stream
 from device_agent.results import CorrectionReceipt, GeneratedToken, GenerationOptions, Result
 from device_agent.store.reader import LEARNED, Snapshot, Store, StoreReader
@@ -40,6 +39,8 @@ class Generator(AbstractContextManager["Generator"]):
         context: int = DEFAULT_CONTEXT,
         threads: int | None = None,
         gpu_layers: int | None = None,
+        speech_model: str | os.PathLike[str] | None = None,
+        projector: str | os.PathLike[str] | None = None,
     ) -> None:
         self.store = Store(directory)
         self._grammars = ActiveGrammars(StoreReader(directory))
@@ -47,6 +48,7 @@ class Generator(AbstractContextManager["Generator"]):
         self._observers: dict[str | None, DocumentObserver] = {}  # by the hash of a delivered model
         self._producers: dict[int, DocumentObserver] = {}  # by the id of a result, for as long as that exists
         load = functools.partial(Model, context=context, threads=threads, gpu_layers=gpu_layers)
+        load = functools.partial(load, speech_model=speech_model, projector=projector)
         self._models = LoadedModels(StoreReader(directory), load, Path(model) if model else None)
 
     @property
@@ -63,12 +65,12 @@ class Generator(AbstractContextManager["Generator"]):
                 self._observer(snapshot).count_error(name, active.version)
             raise
 
-    def generate(self, name: str | Pinned, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Result:
+    def generate(self, name: str | Pinned, prompt: Input, **options: Unpack[GenerationOptions]) -> Result:
         """Generates a document for `prompt`, under the active version of the schema `name`."""
         pinned = self.pin(name) if isinstance(name, str) else name
         return self.model(pinned).generate(pinned.grammar, prompt, origin=self.origin(pinned), **options)
 
-    def stream(self, name: str | Pinned, prompt: Prompt, **options: Unpack[GenerationOptions]) -> Stream:
+    def stream(self, name: str | Pinned, prompt: Input, **options: Unpack[GenerationOptions]) -> Stream:
         """Works like `generate`, but returns a `Stream` that shows the document as it grows."""
         pinned = self.pin(name) if isinstance(name, str) else name
         return self.model(pinned).stream(pinned.grammar, prompt, origin=self.origin(pinned), **options)

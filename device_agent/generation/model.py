@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
@@ -17,10 +18,14 @@ from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
 from device_agent.generation.guards import narrowed
 from device_agent.generation.prompt import Prompt, build_messages, describe_schema, normalize_conversation
-from device_agent.generation.schema_cache import tree_of
+from device_agent.generation.schema_cache import finds_values
 from device_agent.generation.stream import Stream
 from device_agent.llama.chat_template import ChatMessage, ChatTemplate, TemplateText
 from device_agent.llama.engine import LlamaEngine
+from device_agent.media.audio import Audio
+from device_agent.media.images import Image
+from device_agent.media.on_demand import ModelSource, OnDemand
+from device_agent.media.transcript import Transcript
 from device_agent.results import GenerationOptions, Result
 from device_agent.uplink.interface import RegisteredSchema, counting_errors
 from maskwire import Grammar, VocabularyError
@@ -33,12 +38,25 @@ from maskwire.tokenizers.gguf_shards import count_tensors, shard_paths
 if TYPE_CHECKING:
     from device_agent.fields import ModelParts
     from device_agent.generation.finders import FinderCache
+    from device_agent.generation.images import Viewer
+    from device_agent.generation.spoken.heard import Heard
+    from device_agent.speech.recogniser import SpeechModel
 
 DEFAULT_CONTEXT = 4096
 MAX_THREADS = 256
 MAX_GPU_LAYERS = 9999
 
 _ROLES = ("system", "user", "assistant")
+_NO_SPEECH_MODEL = (
+    "a recording needs a speech model: give --speech-model openai/whisper-base (speech_model in Python), "
+    "or roll one out to this device"
+)
+_NO_PROJECTOR = (
+    "an image needs a vision model and its projector: give --model HuggingFaceTB/SmolVLM-256M-Instruct, "
+    "or --projector FILE (projector in Python), or roll one out to this device"
+)
+
+Input = Prompt | Audio | Transcript | Image
 
 
 class Model(AbstractContextManager["Model"]):
@@ -52,8 +70,13 @@ class Model(AbstractContextManager["Model"]):
         threads: int | None = None,
         gpu_layers: int | None = None,
         repack: bool = True,
+        speech_model: ModelSource = None,
+        projector: ModelSource = None,
     ) -> None:
-        """With `repack`, llama.cpp may copy the weights into a layout that is faster, at the cost of their memory."""
+        """With `repack`, llama.cpp may copy the weights into a layout that is faster, at the cost of their memory.
+
+        `speech_model` hears recordings, and `projector` sees images. Each is loaded when it is first needed.
+        """
         self.path = Path(path)
         self.name = self.path.stem  # a Generator gives a delivered model its name in the registry
         threads = _default_threads() if threads is None else threads
@@ -82,28 +105,67 @@ class Model(AbstractContextManager["Model"]):
         self.codec = TokenCodec(pieces, eos_ids, tokenizer.tokenize)
         self._lock = threading.RLock()
         self._busy = False
+        self.speech = OnDemand(speech_model, partial(_load_speech_model, threads), _NO_SPEECH_MODEL)
+        self.projector = OnDemand(projector, partial(_load_projector, weakref.proxy(self)), _NO_PROJECTOR)
 
     def generate(
         self,
         grammar: Grammar,
-        prompt: Prompt,
+        prompt: Input,
         *,
         origin: RegisteredSchema | None = None,
         **options: Unpack[GenerationOptions],
     ) -> Result:
-        """Generates a document. `prompt` is a text to fill the schema from, or a conversation to continue."""
+        """Generates a document. `prompt` is a text, an `Audio` or an `Image` to read, or a conversation to continue."""
         return self._generate(grammar, prompt, origin, options, None, None)
 
     def stream(
         self,
         grammar: Grammar,
-        prompt: Prompt,
+        prompt: Input,
         *,
         origin: RegisteredSchema | None = None,
         **options: Unpack[GenerationOptions],
     ) -> Stream:
         """Works like `generate`, but runs in its own thread and shows the document as it grows."""
         return Stream(partial(self._generate, grammar, prompt, origin, options), is_json=grammar.schema is not None)
+
+    def prepare(
+        self, grammar: Grammar, *, origin: RegisteredSchema | None = None, **options: Unpack[GenerationOptions]
+    ) -> None:
+        """Learns from the examples now, so that the first document does not wait for that."""
+        _check_options(options)
+        self.check_vocabulary(grammar := narrowed(grammar, options.get("grant"), options.get("bind")))
+        if finds_values(grammar):
+            with self._exclusively():
+                self._finders.get(grammar, options, origin).find("", progress=options.get("on_progress"))
+
+    def read(
+        self,
+        grammar: Grammar,
+        media: Audio | Transcript | Image,
+        sampler: TokenSampler,
+        options: GenerationOptions,
+        origin: RegisteredSchema | None = None,
+        *,
+        instructions: str = "",
+        on_change: Callable[[bytes], None] | None = None,
+        check_open: Callable[[], None] | None = None,
+    ) -> Result:
+        """Fills a schema from a recording or an image."""
+        _check_options(options)
+        passed: dict[str, Any] = {"on_change": on_change, "check_open": check_open}
+        if isinstance(media, Image):
+            from device_agent.generation.images import read_image
+
+            return read_image(self, self.projector.get(), grammar, media, instructions, options, origin, **passed)
+        from device_agent.generation.spoken.from_speech import from_speech
+
+        if isinstance(media, Audio):  # a fault here is not the version's
+            self.speech.get().check_language(options.get("language"))
+        with counting_errors(origin):
+            self.check_vocabulary(grammar)
+            return from_speech(self, grammar, media, sampler, options, origin, instructions=instructions, **passed)
 
     def prompt_tokens(self, grammar: Grammar, prompt: Prompt) -> list[int]:
         """Returns the tokens that the model reads before it writes the document."""
@@ -158,6 +220,7 @@ class Model(AbstractContextManager["Model"]):
         instructions: str = "",
         on_change: Callable[[bytes], None] | None = None,
         check_open: Callable[[], None] | None = None,
+        heard: "Heard | None" = None,
     ) -> Result:
         """Fills a schema for which `finds_values` is true from `text`. `instructions` add to those of the schema."""
         from device_agent.generation.from_text import TextExtraction
@@ -178,7 +241,7 @@ class Model(AbstractContextManager["Model"]):
         _check_unicode("the prompt", text + instructions)
         with self._exclusively():
             finder = self._finders.get(grammar, options, origin)
-            extraction = TextExtraction(grammar, text, options, origin, self.codec, open_turn, check_cancelled)
+            extraction = TextExtraction(grammar, text, options, origin, self.codec, open_turn, check_cancelled, heard)
             return extraction.run(finder, instructions, on_change)
 
     def close(self) -> None:
@@ -186,6 +249,8 @@ class Model(AbstractContextManager["Model"]):
         with self._lock:
             if self.engine.close.alive:
                 self._check_idle()
+                self.speech.forget()
+                self.projector.forget()
                 self.engine.close()
 
     def __exit__(self, *_exception: object) -> None:
@@ -210,16 +275,18 @@ class Model(AbstractContextManager["Model"]):
     def _generate(
         self,
         grammar: Grammar,
-        prompt: Prompt,
+        prompt: Input,
         origin: RegisteredSchema | None,
         options: GenerationOptions,
         on_change: Callable[[bytes], None] | None,
         check_open: Callable[[], None] | None,
     ) -> Result:
         grammar = narrowed(grammar, options.get("grant"), options.get("bind"))  # a fault here is not the version's
+        sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
+        if isinstance(prompt, Audio | Transcript | Image):
+            return self.read(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
         with counting_errors(origin):
             self.check_vocabulary(grammar)
-            sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
             if isinstance(prompt, str) and finds_values(grammar):
                 return self.fill(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
             with self.turn(self.messages(grammar, prompt), sampler, minimum_budget(grammar), options) as turn:
@@ -276,9 +343,16 @@ class Model(AbstractContextManager["Model"]):
         return self.chat.tokens(messages, thinking=thinking, tools=tools)
 
 
-def finds_values(grammar: Grammar) -> bool:
-    """Returns whether a text has values to be found for `grammar`. If not, the model writes the whole document."""
-    return grammar.schema is not None and tree_of(grammar).kind != "written"
+def _load_speech_model(threads: int, path: Path) -> "SpeechModel":
+    from device_agent.speech.recogniser import SpeechModel
+
+    return SpeechModel(path, threads=threads)
+
+
+def _load_projector(model: Model, path: Path) -> "Viewer":
+    from device_agent.generation.images import load_projector
+
+    return load_projector(model, path)
 
 
 def _default_threads() -> int:

@@ -22,6 +22,11 @@ def tree_of(grammar: Grammar) -> "FieldNode":
     return _trees[grammar]
 
 
+def finds_values(grammar: Grammar) -> bool:
+    """Returns whether a text has values to be found for `grammar`. If not, the model writes the whole document."""
+    return grammar.schema is not None and tree_of(grammar).kind != "written"
+
+
 def validator_of(grammar: Grammar) -> "Validator":
     """Returns the schema's validator."""
     from maskwire.validator import Validator

@@ -1,5 +1,6 @@
 """A recording, as the recogniser takes it: one channel of 16,000 samples a second."""
 
+import importlib
 import io
 import os
 import re
@@ -13,12 +14,6 @@ from numpy.typing import NDArray
 
 from device_agent.errors import MediaError
 from maskwire.errors import MissingExtraError
-
-try:
-    import soundfile
-    import soxr
-except ImportError:
-    raise MissingExtraError("audio input", "speech") from None
 
 RATE = 16_000
 MAX_SECONDS = 3600
@@ -103,12 +98,21 @@ def resampled(blocks: Iterable[Samples], rate: int) -> Iterator[Samples]:
         yield from blocks
         yield np.zeros(0, np.float32)
         return
-    stream = soxr.ResampleStream(rate, RATE, 1, dtype="float32")
+    stream = _library("soxr").ResampleStream(rate, RATE, 1, dtype="float32")
     yield from map(stream.resample_chunk, blocks)
     yield stream.resample_chunk(np.zeros(0, np.float32), last=True)
 
 
+def _library(name: str) -> Any:
+    """Imports on first use, so that a program which reads only text needs no speech extra."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise MissingExtraError("audio input", "speech") from None
+
+
 def _decode(file: BinaryIO, size: int, name: str) -> Samples:
+    soundfile = _library("soundfile")
     if size > MAX_BYTES:
         raise MediaError(f"{name} is larger than the limit of {MAX_BYTES >> 20:,} MiB")
     try:
@@ -128,7 +132,7 @@ def _blocks(sound: Any, name: str) -> Iterator[Samples]:
             if (frames := frames + len(block)) > MAX_SECONDS * rate:
                 raise MediaError(f"{name} is longer than the limit of {MAX_SECONDS // 60} minutes")
             yield to_mono(block, name)
-    except soundfile.LibsndfileError as error:
+    except _library("soundfile").LibsndfileError as error:
         raise MediaError(f"{name} is damaged after {frames / rate:.1f} s ({error.error_string.rstrip('.')})") from None
     sizes = (map(int, each) for each in _WRONG_SIZE.findall(sound.extra_info))
     is_cut = any(found + 1 < stated < _UNKNOWN_SIZE for stated, found in sizes) or _NO_END in sound.extra_info

@@ -12,7 +12,9 @@ from typing import Any
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.document import write_document
-from device_agent.generation.model import finds_values
+from device_agent.generation.schema_cache import finds_values
+from device_agent.media.audio import Audio
+from device_agent.media.images import Image
 from device_agent.results import GenerationOptions, Result
 from device_agent.server.calling import CallOutcome, CallsReply, Delta, answer_without_call, refusal, reply_with_calls
 from device_agent.server.content.logprobs import LogprobRecorder
@@ -59,8 +61,15 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
         "share": request.maskwire.share,
         "share_text": request.maskwire.share_text,
         "reference_time": request.maskwire.read_reference_time(),
+        "language": request.maskwire.language,
         "cancel": cancel,
     }
+    if prepared.answer and prepared.media:
+        return _from_media(prepared, prepared.answer, prepared.media, options, emit)
+    if prepared.speech and not prepared.speech.transcript.words:
+        emit({"role": "assistant"})
+        emit({"refusal": "needs_review: nobody speaks in the recording"})
+        return ReplySummary(usage=_usage(0, 0, 0, 0))
     if prepared.answer and (source := request_text(prepared)) and finds_values(prepared.answer.grammar):
         return _filled(prepared, prepared.answer, source, options, emit)
     calling = call_request(prepared)
@@ -68,7 +77,9 @@ def answer(prepared: PreparedRequest, emit: _Emit, cancel: threading.Event) -> R
     with model.turn(messages, _sampler(prepared), _needed(prepared), options, tools) as turn:
         emit({"role": "assistant"})
         turn.reason(request.reasoning_tokens, model.special_tokens, lambda text: emit({"reasoning_content": text}))
-        if prepared.tools and (calls := reply_with_calls(calling, tool_format_of(model), turn, options)):
+        if prepared.tools and (
+            calls := reply_with_calls(calling, tool_format_of(model), turn, options, prepared.speech)
+        ):
             summary = _send(calls, emit)
         else:
             opening = ReplyScorer(turn, model.chat).tokens(model.chat.answer_opening) if tools is not None else []
@@ -92,11 +103,28 @@ def _filled(
         target.grammar, source.text, _sampler(prepared), own, target.origin, instructions=source.instructions
     )
     last = _found_content(prepared, target, source, result, options) if result.status == "valid" else refusal(result)
+    return _send_whole(prepared, result, last, emit)
+
+
+def _from_media(
+    prepared: PreparedRequest, target: OutputGrammar, media: Audio | Image, options: GenerationOptions, emit: _Emit
+) -> ReplySummary:
+    """Fills the schema from a recording or an image. Any words in the messages are instructions."""
+    instructions = "\n\n".join(filter(None, (each.text.strip() for each in prepared.request.messages)))
+    own = options | {"rules": target.rules}
+    result = prepared.model.read(
+        target.grammar, media, _sampler(prepared), own, target.origin, instructions=instructions
+    )
+    last = _ContentDeltas(prepared, None).delta(result.text) if result.status == "valid" else refusal(result)
+    return _send_whole(prepared, result, last, emit)
+
+
+def _send_whole(prepared: PreparedRequest, result: Result, last: Delta, emit: _Emit) -> ReplySummary:
     emit({"role": "assistant"})
     if result.reasoning:
         emit({"reasoning_content": result.reasoning})
     emit(last)
-    reasoned = len(model.codec.tokenize(result.reasoning.encode()))
+    reasoned = len(prepared.model.codec.tokenize(result.reasoning.encode()))
     usage = _usage(result.prompt_tokens, result.cached_tokens, result.tokens, reasoned)
     return ReplySummary(document=result, usage=usage)
 
@@ -175,7 +203,11 @@ def _text(
         if text.stop
         else bool(ends) and text.ended and turn.logits().argmax() == marker
     )
-    if has_begun and text.text and (calls := reply_with_calls(calling, tool_format, turn, options, has_begun=True)):
+    if (
+        has_begun
+        and text.text
+        and (calls := reply_with_calls(calling, tool_format, turn, options, prepared.speech, has_begun=True))
+    ):
         calls.deltas[:0] = held
         return _send(calls, emit)
     for delta in [{"content": instead}] if instead and text.ended else [*held, content.delta("")]:
@@ -193,7 +225,8 @@ def _document(
         emit({"content": content.respaced(text)})
 
     own: GenerationOptions = {**options, "rules": target.rules, "on_text": send}
-    result = write_document(turn, target.grammar, own, target.origin, prompt=prompt_of(prepared))
+    heard = prepared.speech.heard_for(target.grammar, target.origin) if prepared.speech else None
+    result = write_document(turn, target.grammar, own, target.origin, prompt=prompt_of(prepared), heard=heard)
     # Only the budget flags a text that was sent as it grew. OpenAI's clients know that by the finish reason "length".
     if result.status != "valid" and not sent:
         emit(refusal(result))

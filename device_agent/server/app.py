@@ -11,14 +11,17 @@ from urllib.parse import urlsplit
 import msgspec
 from litestar import Litestar, Request, Response, get, post
 from litestar.connection import ASGIConnection
+from litestar.datastructures import UploadFile
 from litestar.exceptions import InternalServerException
 from litestar.exceptions.http_exceptions import RequestEntityTooLarge
 from litestar.response import Stream
 
-from device_agent.errors import CorrectionError
+from device_agent.errors import Cancelled, CorrectionError
 from device_agent.generation.generator import Generator
 from device_agent.results import Rule
 from device_agent.server.calling import Delta
+from device_agent.server.content.media import in_thread
+from device_agent.server.content.transcriptions import transcription
 from device_agent.server.errors import OpenAIError, as_openai_error
 from device_agent.server.inline import InlineGrammars
 from device_agent.server.preparation import BoundLists, PreparedRequest, prepare
@@ -35,6 +38,8 @@ from maskwire.protocol.definitions import InvalidNameError, check_name, check_ve
 from maskwire.system.network import is_loopback
 
 MAX_BODY_BYTES = 4 << 20
+MAX_MEDIA_BODY_BYTES = 32 << 20  # with recordings or an image
+MAX_TRANSCRIPTIONS = 8  # running and waiting
 BODY_SECONDS = 30
 
 _Request = Request[Any, Any, Any]
@@ -67,16 +72,17 @@ def create_app(
 ) -> Litestar:
     """Builds the Litestar application. Without `api_key`, it answers only requests for a loopback host."""
     watchers: set[asyncio.Task[None]] = set()
+    transcriptions = asyncio.Semaphore(MAX_TRANSCRIPTIONS)
     store = StoreReader(generator.store.directory)
 
     @post("/v1/chat/completions")
     async def complete(request: _Request) -> Response[Any]:
-        return await run(request, parse_request(await _body(request)), ReplyBuilder)
+        return await run(request, parse_request(await _body(request, MAX_MEDIA_BODY_BYTES)), ReplyBuilder)
 
     @post("/v1/responses")
     async def respond(request: _Request) -> Response[Any]:
         try:
-            chat, parameters = parse_responses_request(await _body(request))
+            chat, parameters = parse_responses_request(await _body(request, MAX_MEDIA_BODY_BYTES))
             return await run(request, chat, partial(ResponseBuilder, parameters=parameters))
         except MaskwireError as error:
             raise with_own_param(as_openai_error(error)) from None
@@ -84,6 +90,8 @@ def create_app(
     async def run(
         request: _Request, chat: ChatRequest, builder: Callable[[PreparedRequest], _Builder]
     ) -> Response[Any]:
+        if len(await request.body()) - chat.media_size > MAX_BODY_BYTES:
+            raise _too_large(MAX_BODY_BYTES)
         queued = queue.admit(partial(prepare, chat, generator, inline, rules, lists or {}))
         watchers.add(watcher := asyncio.create_task(_cancel_on_disconnect(request, queued)))
         watcher.add_done_callback(watchers.discard)
@@ -95,6 +103,28 @@ def create_app(
             headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
             return Stream(events, status_code=200, media_type="text/event-stream", headers=headers)
         return _json(reply.whole([delta async for delta in deltas], queued.summary))
+
+    @post("/v1/audio/transcriptions", status_code=200)
+    async def transcribe(request: _Request) -> Response[bytes]:
+        if not api_key and "origin" in request.headers:  # a web page may post a form anywhere without asking
+            raise OpenAIError("without an API key, a web page cannot ask for a transcription", None, "bad_origin", 403)
+        if transcriptions.locked():
+            raise OpenAIError(
+                f"{MAX_TRANSCRIPTIONS} transcriptions are under way; try again later", None, "queue_full", 429
+            )
+        async with transcriptions:
+            await _body(request, MAX_MEDIA_BODY_BYTES, "multipart/form-data")
+            form = await request.form()
+            if not isinstance(file := form.get("file"), UploadFile):
+                raise OpenAIError("file: send the recording as a file", "file")
+            values = {name: [each for each in form.getall(name) if isinstance(each, str)] for name in form}
+            work = asyncio.create_task(in_thread(partial(transcription, generator, await file.read(), values)))
+            watchers.add(watcher := asyncio.create_task(_cancel_on_disconnect(request, work)))
+            watcher.add_done_callback(watchers.discard)
+            await asyncio.wait([work])
+            if work.cancelled():
+                raise Cancelled("the request was cancelled")
+        return Response(work.result().body.encode(), media_type=work.result().media_type)
 
     @get("/v1/models", sync_to_thread=True)
     def list_models() -> Response[bytes]:
@@ -144,11 +174,11 @@ def create_app(
         _check_access(connection.headers, api_key)
 
     return Litestar(
-        [complete, respond, list_models, get_model, read_metrics, add_score, add_correction],
+        [complete, respond, transcribe, list_models, get_model, read_metrics, add_score, add_correction],
         guards=[guard],
         exception_handlers={Exception: _error_response},
         on_shutdown=[queue.close],
-        request_max_body_size=MAX_BODY_BYTES,
+        request_max_body_size=MAX_MEDIA_BODY_BYTES,
         openapi_config=None,
         logging_config=None,
     )
@@ -169,23 +199,31 @@ def _check_access(headers: Mapping[str, str], api_key: str | None) -> None:
         raise OpenAIError("without an API key, the Host must be localhost or a loopback address", None, "bad_host", 403)
 
 
-async def _body(request: _Request) -> bytes:
-    # A web page may post other types anywhere without asking.
-    if request.content_type[0].lower() != "application/json":
-        raise OpenAIError("the Content-Type must be application/json", None, "unsupported_media_type", 415)
+async def _body(request: _Request, limit: int = MAX_BODY_BYTES, media_type: str = "application/json") -> bytes:
+    # A web page may post other types than JSON anywhere without asking.
+    if request.content_type[0].lower() != media_type:
+        raise OpenAIError(f"the Content-Type must be {media_type}", None, "unsupported_media_type", 415)
     try:
         async with asyncio.timeout(BODY_SECONDS):
-            return await request.body()
+            body = await request.body()
     except TimeoutError:
         raise OpenAIError(f"the request's body took more than {BODY_SECONDS} s", None, "timeout", 408) from None
     except RequestEntityTooLarge:
-        reason = f"the request's body is larger than the limit of {MAX_BODY_BYTES >> 20} MiB"
-        raise OpenAIError(reason, None, "request_too_large", 413) from None
+        raise _too_large(limit) from None
     except InternalServerException:  # Litestar's word for a client that left in the middle of its body
         raise OpenAIError("the request's body was cut short", None, "invalid_json") from None
+    if len(body) > limit:
+        raise _too_large(limit)
+    return body
 
 
-async def _cancel_on_disconnect(request: _Request, queued: QueuedRequest) -> None:
+def _too_large(limit: int) -> OpenAIError:
+    reason = f"the request's body is larger than the limit of {limit >> 20} MiB"
+    reason += "" if limit == MAX_BODY_BYTES else f"; apart from recordings and images, it is {MAX_BODY_BYTES >> 20} MiB"
+    return OpenAIError(reason, None, "request_too_large", 413)
+
+
+async def _cancel_on_disconnect(request: _Request, queued: QueuedRequest | asyncio.Task[Any]) -> None:
     """Cancels the request when the client leaves. A complete response also ends in a disconnect."""
     while (await request.receive())["type"] != "http.disconnect":
         pass

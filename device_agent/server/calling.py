@@ -5,12 +5,12 @@ Calls are checked whole before any is sent. One that is held never appears in `t
 
 import secrets
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.guards import NOT_GRANTED
 from device_agent.intent.clauses import is_consent
-from device_agent.results import GenerationOptions, Result
+from device_agent.results import MISHEARD, GenerationOptions, Result
 from device_agent.tools.confirmation import remaining_calls, unsupported_calls
 from device_agent.tools.conversation import calls_since_user, own_words
 from device_agent.tools.deciding.objections import orders_action
@@ -18,6 +18,7 @@ from device_agent.tools.planner import CallPlanner, CallRequest
 from device_agent.tools.questions import (
     ask_about,
     ask_to_confirm,
+    ask_to_repeat,
     asks_to_confirm,
     say_none_done,
     say_not_done,
@@ -32,6 +33,9 @@ from device_agent.tools.writing.scoring import ReplyScorer
 from device_agent.uplink.gate import PrivacyGate
 from maskwire.jsontools import jsontext
 from maskwire.settings import Settings
+
+if TYPE_CHECKING:
+    from device_agent.generation.spoken.heard import Speech
 
 Delta = dict[str, Any]
 
@@ -62,9 +66,15 @@ def refusal(result: Result, where: str = "") -> Delta:
 
 
 def reply_with_calls(
-    request: CallRequest, tool_format: ToolFormat, turn: Turn, options: GenerationOptions, *, has_begun: bool = False
+    request: CallRequest,
+    tool_format: ToolFormat,
+    turn: Turn,
+    options: GenerationOptions,
+    speech: "Speech | None" = None,
+    *,
+    has_begun: bool = False,
 ) -> CallsReply | None:
-    """Returns the reply, or None if no call fits the request."""
+    """Returns the reply, or None if no call fits the request. `speech` is the latest message, if it was spoken."""
     scorer = ReplyScorer(turn, tool_format.chat)
     plan = CallPlanner(request, tool_format, scorer).plan(has_begun=has_begun)
     if not (plan.calls or request.answers_in_json) and (question := _still_unconfirmed(request)):
@@ -77,6 +87,9 @@ def reply_with_calls(
         )
     if not plan.calls:
         return CallsReply("length", [{"content": ""}]) if plan.is_cut else None
+    if speech:
+        for call in plan.calls:
+            call.fields = speech.amend_call(call.fields, call.said.text)
     said = "\n\n".join(own_words(request.conversation))
     results = [call_result(call, scorer, said, options, is_held=call in held) for call in plan.calls]
     outcomes = [
@@ -92,6 +105,8 @@ def reply_with_calls(
             question = ask_about(call.function, call.fields, said) if is_question else None
             if channel == "content" and any(each.reason == NOT_GRANTED for each in result.fields.values()):
                 question = say_not_granted(call.function, call.arguments, said)
+            elif channel == "content" and MISHEARD in call.reasons:
+                question = ask_to_repeat(said)
             if question and len(plan.calls) > 1:
                 question += f" {say_none_done(said)}"
             delta = {"content": question} if question else refusal(result, f" in the call to {call.function.name}")

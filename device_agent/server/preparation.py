@@ -1,16 +1,20 @@
 """Prepares a request: picks the model, and opens a grammar for each constraint."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from device_agent.errors import UnknownSchema
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import for_drafts
 from device_agent.generation.model import Model
+from device_agent.media.audio import Audio
+from device_agent.media.images import Image
 from device_agent.results import Rule
 from device_agent.server.constraints import OutputConstraint, answer_constraint, tool_constraints
+from device_agent.server.content.media import in_thread, media_parts, read_part, transcribe_parts
 from device_agent.server.content.whitespace import Respacer
 from device_agent.server.errors import OpenAIError
 from device_agent.server.inline import InlineGrammars
@@ -18,6 +22,9 @@ from device_agent.server.request import ChatRequest
 from device_agent.tools.functions import Function
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
+
+if TYPE_CHECKING:
+    from device_agent.generation.spoken.heard import Speech
 
 BoundLists = Mapping[str, Sequence[str]]
 
@@ -44,6 +51,8 @@ class PreparedRequest:
     several_calls: bool
     warnings: Sequence[str] = ()  # the compiler's, each after the parameter that it is about
     respacer: Respacer | None = None
+    media: Audio | Image | None = None  # to fill the answer's schema from
+    speech: "Speech | None" = None  # if the user's latest words in a conversation were spoken
 
 
 async def prepare(
@@ -94,7 +103,31 @@ async def prepare(
             request, model, wanted, callable_, must_call, several, warnings, _respacer(request, wanted)
         )
 
-    return await asyncio.to_thread(narrow)
+    return await in_thread(lambda check_cancelled: _with_media(narrow(), check_cancelled))
+
+
+def _with_media(prepared: PreparedRequest, check_cancelled: Callable[[], None]) -> PreparedRequest:
+    """Decodes the recording or image of a request for one document. In a conversation, recordings become text."""
+    request, model = prepared.request, prepared.model
+    if not (parts := media_parts(request)):
+        return prepared
+    spoken = [each for each in request.messages if each.role not in ("system", "developer")]
+    if prepared.answer and not prepared.tools and len(spoken) == 1:
+        [(param, part)] = parts.items()
+        if request.logprobs:
+            raise OpenAIError(
+                "logprobs cannot be given for a recording or an image", "logprobs", "unsupported_parameter"
+            )
+        return replace(prepared, media=read_part(part, param, model, request.maskwire.language))
+    from device_agent.generation.spoken.expectation import hints_for
+    from device_agent.generation.spoken.heard import Speech
+
+    targets: list[OutputGrammar | Function] = [*filter(None, [prepared.answer]), *prepared.tools.values()]
+    hints = hints_for([(each.grammar, each.origin) for each in targets], prepared.tools)
+    latest = transcribe_parts(request, model, hints, check_cancelled)[-1]
+    content = [each for each in spoken if each.role == "user"][-1].content
+    is_latest = isinstance(content, list) and any(part.is_media for part in content)
+    return replace(prepared, speech=Speech(latest, hints) if is_latest else None)
 
 
 def _narrowed(target: OutputGrammar, request: ChatRequest, lists: BoundLists) -> OutputGrammar:

@@ -64,7 +64,8 @@ def fingerprint(prepared: PreparedRequest) -> str | None:
 def report(prepared: PreparedRequest, summary: ReplySummary) -> dict[str, Any]:
     """Returns the reply's `maskwire` object."""
     has_warnings = prepared.answer or prepared.tools or prepared.warnings
-    return _outcome(summary) | ({"warnings": list(prepared.warnings)} if has_warnings else {})
+    heard = {"transcript": prepared.speech.transcript.text} if prepared.speech else {}
+    return _outcome(summary) | heard | ({"warnings": list(prepared.warnings)} if has_warnings else {})
 
 
 def _logprobs(deltas: Sequence[Delta]) -> dict[str, Any] | None:
@@ -86,4 +87,4 @@ def _outcome(summary: ReplySummary) -> dict[str, Any]:
 
 def _reported_fields(result: Result) -> dict[str, Any]:
     fields = result.as_dict()
-    return {name: fields[name] for name in _REPORTED}
+    return {name: fields[name] for name in (*_REPORTED, "transcript", "words") if name in fields}

@@ -36,10 +36,29 @@ _Pattern = Annotated[str, Meta(max_length=256)]
 _Body = TypeVar("_Body", bound=Struct)
 
 
+class InputAudio(Struct):
+    data: str  # base64; the file's own header says its format
+
+
+class ImageUrl(Struct):
+    url: str
+
+
 class ContentPart(Struct):
-    type: Literal["text", "refusal"]
-    text: str = ""
+    type: Literal["text", "refusal", "input_audio", "image_url"]
+    text: str = ""  # a recording gets its transcript
     untrusted: bool = False
+    input_audio: InputAudio | None = None
+    image_url: ImageUrl | str | None = None
+
+    @property
+    def is_media(self) -> bool:
+        return self.type in ("input_audio", "image_url")
+
+    @property
+    def media_size(self) -> int:
+        url = self.image_url.url if isinstance(self.image_url, ImageUrl) else self.image_url
+        return len(self.input_audio.data if self.input_audio else url or "") * self.is_media
 
 
 class CalledFunction(Struct):
@@ -135,6 +154,7 @@ class MaskwireOptions(Struct, forbid_unknown_fields=True):
     # Functions whose calls need no confirmation. Pydantic AI takes a structured answer as a call to this one.
     harmless: tuple[str, ...] = ("final_result",)
     reasoning_tokens: Annotated[int, Meta(ge=0, le=2**31)] | None = None
+    language: Annotated[str, Meta(max_length=20)] | None = None  # of the recordings
     reference_time: Annotated[str, Meta(max_length=100)] | None = None
 
     def read_reference_time(self) -> datetime | None:
@@ -173,6 +193,12 @@ class ChatRequest(Struct):
     top_logprobs: Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)] = 0
     structured_outputs: StructuredOutputs = msgspec.field(default_factory=StructuredOutputs)
     maskwire: MaskwireOptions = msgspec.field(default_factory=MaskwireOptions)
+
+    @property
+    def media_size(self) -> int:
+        """How many characters of the body are recordings and images."""
+        lists = (each.content for each in self.messages if isinstance(each.content, list))
+        return sum(part.media_size for parts in lists for part in parts)
 
     @property
     def stops(self) -> list[str]:

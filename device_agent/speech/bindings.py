@@ -34,6 +34,12 @@ class RunParameters(ctypes.Structure):
     )
 
 
+class VoiceParameters(ctypes.Structure):
+    """`whisper_vad_context_params`."""
+
+    _fields_ = (("n_threads", c_int), ("use_gpu", c_bool), ("gpu_device", c_int))
+
+
 _Log = ctypes.CFUNCTYPE(None, c_int, c_char_p, c_void_p)
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "context_default_params": (ContextParameters,),
@@ -45,6 +51,11 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "decode": (c_int, c_void_p, c_void_p, c_int, c_int, c_int),
     "get_logits": (POINTER(c_float), c_void_p),
     "lang_str": (c_char_p, c_int),
+    "vad_init_from_file_with_params": (c_void_p, c_char_p, VoiceParameters),
+    "vad_free": (None, c_void_p),
+    "vad_reset_state": (None, c_void_p),
+    "vad_detect_speech_no_reset": (c_bool, c_void_p, c_void_p, c_int),
+    "vad_probs": (POINTER(c_float), c_void_p),
     "log_set": (None, _Log, c_void_p),
     **{
         f"token_{name}": (c_int, c_void_p)

@@ -5,9 +5,9 @@ import os
 import weakref
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tiktoken
 from numpy.typing import NDArray
 
 from device_agent.errors import ModelError
@@ -15,6 +15,9 @@ from device_agent.media.audio import RATE, Samples
 from device_agent.speech.bindings import whisper
 from device_agent.speech.model_file import read_header
 from maskwire import Vocabulary
+
+if TYPE_CHECKING:
+    import tiktoken
 
 WINDOW = 30 * RATE  # the most samples that the model hears at once
 TIME_STEP = 0.02  # seconds from one timestamp token to the next, and from one of the encoder's frames to the next
@@ -90,6 +93,8 @@ class WhisperEngine:
         return np.asarray(rows[-1])
 
     @cached_property
-    def _encoding(self) -> tiktoken.Encoding:
+    def _encoding(self) -> "tiktoken.Encoding":
+        import tiktoken
+
         ranks = {piece: token for token, piece in enumerate(self.pieces) if piece}
         return tiktoken.Encoding("whisper", pat_str=_WORDS, mergeable_ranks=ranks, special_tokens={})

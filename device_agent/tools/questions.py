@@ -26,6 +26,7 @@ class _Phrases(NamedTuple):
     unconfirmed: str
     none_done: str
     not_done: str
+    repeat: str
     comma: str
 
 
@@ -40,6 +41,7 @@ _ENGLISH = _Phrases(
     "If you want it, please ask for it in full. ",
     "I have not done the rest either.",
     "I have not done that, because none of my functions fits the request as I understood it.",
+    "I did not hear that clearly. Could you say it again?",
     ", ",
 )
 _CHINESE = _Phrases(
@@ -52,6 +54,7 @@ _CHINESE = _Phrases(
     "这个操作不是您本人提出的，需要您确认：{call}。我还没有执行。如果需要，请完整地说出这个要求。",
     "其余的操作也没有执行。",
     "没有执行：按我的理解，现有的功能都不符合这个要求。",
+    "我没听清，请再说一遍。",
     "、",
 )
 
@@ -89,6 +92,11 @@ def say_none_done(said: str) -> str:
 def say_not_done(said: str) -> str:
     """Returns the answer to an order that no call carries out."""
     return _phrases(said).not_done
+
+
+def ask_to_repeat(said: str) -> str:
+    """Returns the answer to a spoken order with a word that may have been misheard."""
+    return _phrases(said).repeat
 
 
 def asks_to_confirm(text: str) -> bool:

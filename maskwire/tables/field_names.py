@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 
 TEXT_FIELDS: tuple[str, ...] = ("text", "input", "prompt", "content", "message", "文本", "内容")
 TEXT_FIELDS += ("消息", "消息内容", "客户消息", "留言", "留言内容", "客户留言", "正文", "原文")
+AUDIO_FIELDS, IMAGE_FIELDS = ("audio", "录音", "音频", "语音"), ("image", "图片", "照片")  # these hold paths
+INPUT_FIELDS = (*TEXT_FIELDS, *AUDIO_FIELDS, *IMAGE_FIELDS)
 NAME_THE_TEXT = "name the field that has the text with --text-field (text_field in Python)"
 ID_FIELDS = ("id", "编号", "序号")
 DOCUMENT_FIELDS = ("document", "expected")
@@ -14,6 +16,7 @@ TIME_FIELDS += ("date", "time", "日期时间", "日期", "时间")
 
 # The columns that `extract` adds after those of the fields.
 STATUS, TO_CHECK, CHECKED, AS_EXTRACTED = "status", "to check", "checked", "as extracted"
+TRANSCRIPT = "transcript"  # it comes before them, if the rows are recordings or images
 
 _SUFFIX = re.compile(r" \((?:extracted|maskwire)(?: ([0-9]{1,4}))?\)\Z")
 

@@ -11,8 +11,10 @@ import click
 
 from maskwire.jsontools import jsontext
 from maskwire.tables.cell_text import read_given_time
+from maskwire.tables.field_names import AUDIO_FIELDS, IMAGE_FIELDS
 from maskwire_cli.commands._shared.gpu import gpu_option
 from maskwire_cli.commands._shared.guards import bind_option, grant_option
+from maskwire_cli.commands._shared.media import fetch_models, language_option, media_options
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import defer_option
 from maskwire_cli.render.output import json_option, print_warnings, progress
@@ -61,6 +63,8 @@ _path = click.Path(path_type=Path)
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for a row's prompt and document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @gpu_option
+@media_options
+@language_option
 @json_option
 def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **options: Any) -> None:
     """Extract a document from each row of INPUTS: a workbook, CSV, JSON Lines, or text with one input a line.
@@ -68,6 +72,8 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     A workbook or CSV output is the input with a column for each field, and with what to check. Otherwise each result
     is a line of JSON. The exit status is 3 if a row is not valid; with --expected it is 1 if a field is below the
     threshold, and otherwise 0.
+
+    In place of a text, a row may have "audio" or "image": the path of a file, relative to INPUTS.
 
     \b
       maskwire extract NAME INPUTS --dir DIR -o marked.xlsx
@@ -98,6 +104,8 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from maskwire_cli.commands._shared.given_adapter import read_adapter
     from maskwire_cli.render.extraction import RunProgress, describe_summary
 
+    fetch_models(options)
+    first = AUDIO_FIELDS if options["speech_model"] else IMAGE_FIELDS if options["projector"] else ()
     source, expected = Path(arguments[-1]), options["expected"]
     sheet = SheetFile(output) if output and is_sheet_output(output, source) else None
     if output and output.suffix.lower() in (".json", ""):
@@ -105,7 +113,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     default_time = read_given_time(options["reference_time"]) if options["reference_time"] is not None else None
     with ExitStack() as stack:
         reading = {name: options[name] for name in ("text_field", "id_field", "format", "sheet", "encoding", "quotes")}
-        rows, labels = stack.enter_context(open_rows(source, **reading)), None
+        rows, labels = stack.enter_context(open_rows(source, first=first, **reading)), None
         if sheet and not (sheet.was_changed and sheet.results_path.exists()):  # a finished run may be scored again
             sheet.check(len(rows))
         results = stack.enter_context(ResultsFile(sheet.results_path if sheet else output)) if output else None
@@ -140,11 +148,10 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             if sheet:
                 sheet.check(len(rows))
             shown = RunProgress(islice(rows, done, None), done)
-            loading = options["context"], options["threads"], options["gpu_layers"]
-            stack.enter_context(generator := open_generator(directory, model, *loading))
+            stack.enter_context(generator := open_generator(directory, model, options))
             passed = {
                 name: options[name]
-                for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind", "adapter")
+                for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind", "adapter", "language")
             }
             passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
             for row in shown.follow(extract(generator, pinned, islice(rows, done, None), **passed)):

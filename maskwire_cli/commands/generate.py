@@ -3,32 +3,40 @@
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import click
 
-from device_agent.results import Result
+from device_agent.results import NO_COMMAND, NO_SPEECH, Result
 from maskwire.jsontools import jsontext
 from maskwire.tables.cell_text import read_given_time
 from maskwire_cli.commands._shared.gpu import gpu_option
 from maskwire_cli.commands._shared.guards import bind_option, grant_option
+from maskwire_cli.commands._shared.media import fetch_models, language_option, media_options
 from maskwire_cli.commands._shared.rules import load_rule, rule_option
 from maskwire_cli.commands._shared.schema_files import schema_options
 from maskwire_cli.render.output import json_option, printable, progress
 
 NEEDS_REVIEW = 3
 MAX_INPUT_SIZE = 16 * 1024 * 1024
+MAX_MEDIA_SIZE = 1024 * 1024 * 1024
 PROGRESS_SECONDS = 3
 
+_RECORDINGS = (".wav", ".flac", ".mp3", ".ogg", ".opus")
+_LOADING = ("model", "context", "threads", "gpu_layers", "speech_model", "projector")
 _path = click.Path(path_type=Path)
 
 
 @click.command("generate")
-@click.argument("arguments", nargs=-1, required=True, metavar="[NAME] PROMPT")
+@click.argument("arguments", nargs=-1, metavar="[NAME] [PROMPT]")
 @click.option("--dir", "directory", type=_path, help="The device's folder; NAME is a schema that it holds.")
 @click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
 @click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the enrolled one.")
+@click.option("--audio", type=_path, metavar="FILE", help="Hear this recording: WAV, FLAC, MP3 or Ogg.")
+@click.option("--image", type=_path, metavar="FILE", help="Read this image, with a vision model.")
 @click.option("--examples", type=_path, metavar="FILE", help="Learn from these: JSON Lines, or a corrected sheet.")
 @click.option("--adapter", type=_path, metavar="FILE", help="Read with this adapter, which `maskwire train` wrote.")
 @click.option("--reference-time", metavar="TIME", help='When the text was written, for "tomorrow": a time, or now.')
@@ -45,16 +53,16 @@ _path = click.Path(path_type=Path)
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @gpu_option
+@media_options
+@language_option
 @schema_options
 @json_option
 def command(
     arguments: tuple[str, ...],
     directory: Path | None,
     schema: Path | None,
-    model: Path | None,
-    context: int | None,
-    threads: int | None,
-    gpu_layers: int | None,
+    audio: Path | None,
+    image: Path | None,
     encoding: str | None,
     defer: tuple[str, ...],
     as_json: bool,
@@ -67,9 +75,15 @@ def command(
     \b
       maskwire generate NAME PROMPT --dir DIR
       maskwire generate --schema FILE --model GGUF PROMPT
+      maskwire generate NAME --dir DIR --audio FILE
+      maskwire generate --schema FILE --model HuggingFaceTB/SmolVLM-256M-Instruct --image FILE
     """
-    from_store = directory and not schema and len(arguments) == 2
-    if not from_store and not (schema and model and not directory and len(arguments) == 1):
+    loading = {name: options.pop(name) for name in _LOADING}
+    prompts = arguments[bool(directory) :]
+    if (audio and image) or ((audio or image) and prompts):
+        raise click.UsageError("give one input: PROMPT, --audio FILE or --image FILE")
+    from_store = directory and not schema and arguments
+    if not (from_store or (schema and loading["model"] and not directory)) or len(prompts) != (not (audio or image)):
         raise click.UsageError("give NAME PROMPT --dir DIR, or --schema FILE --model GGUF PROMPT (quote the prompt)")
     if schema and (options["cloud_text"] is not None or options["share"] or options["share_text"]):
         raise click.UsageError("--cloud-text, --share and --share-text go through the registry, so they need --dir")
@@ -79,12 +93,24 @@ def command(
     if options["reference_time"] is not None:
         options["reference_time"] = read_given_time(options["reference_time"])
 
+    from device_agent import Audio, Image
     from device_agent.extraction.run import bind_schema
     from device_agent.generation.guards import narrowed
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
     from maskwire_cli.commands._shared.given_adapter import read_adapter
 
-    prompt = _standard_input() if arguments[-1] == "-" else arguments[-1]
+    prompt: str | Audio | Image
+    if path := audio or image:
+        kind = Audio if audio else Image
+        prompt = (
+            kind.from_bytes(_input_bytes(MAX_MEDIA_SIZE), "standard input") if str(path) == "-" else kind.open(path)
+        )
+    elif (prompt := prompts[0]) == "-":
+        prompt = _input_bytes(MAX_INPUT_SIZE).decode("utf-8-sig", errors="surrogateescape").rstrip("\r\n")
+    elif loading["speech_model"] and prompt.lower().endswith(_RECORDINGS):
+        prompt = Audio.open(prompt)
+    fetch_models(loading)
+    model = loading["model"]
     if directory:
         pinned = pin_from_device(directory, arguments[0])
     else:
@@ -93,7 +119,7 @@ def command(
     options["examples"] = read_examples(options["examples"], pinned.grammar)
     options["adapter"] = read_adapter(options, pinned, model or pinned.model_path)
     narrowed(pinned.grammar, options["grant"], options["bind"])  # so that a fault does not wait for the model
-    with open_generator(directory, model, context, threads, gpu_layers) as generator:
+    with open_generator(directory, model, loading) as generator:
         generate = bind_schema(generator, pinned)
         result = generate(prompt, on_progress=_progress_lines(), **options)
         _show(result, as_json)  # closing the model may wait for a shadow version
@@ -119,6 +145,8 @@ def _show(result: Result, as_json: bool) -> None:
     if as_json:
         click.echo(jsontext.dumps(result.as_dict(), indent=2))
     else:
+        if result.words:
+            progress(printable(f"heard: {result.transcript}"))
         for step in (step for step in result.steps if step.action != "review"):
             places = ", ".join(pointer or "the document" for pointer in step.pointers)
             progress(f"{step.action} {places}: {step.outcome}" + (f" ({step.detail})" if step.detail else ""))
@@ -126,6 +154,9 @@ def _show(result: Result, as_json: bool) -> None:
         if not as_json:
             click.echo(result.text)
         return
+    if ignored := next((each for each in result.fields.values() if each.reason in (NO_SPEECH, NO_COMMAND)), None):
+        progress(f"no document: {ignored.message}")
+        sys.exit(NEEDS_REVIEW)
     flagged = sum(field.review for field in result.fields.values())
     progress(f"needs review: {flagged} of {len(result.fields)} values, marked with !")
     for pointer, field in result.fields.items():
@@ -137,8 +168,7 @@ def _show(result: Result, as_json: bool) -> None:
     sys.exit(NEEDS_REVIEW)
 
 
-def _standard_input() -> str:
-    data = sys.stdin.buffer.read(MAX_INPUT_SIZE + 1)
-    if len(data) > MAX_INPUT_SIZE:
-        raise click.ClickException(f"standard input is larger than the limit of {MAX_INPUT_SIZE >> 20} MiB")
-    return data.decode("utf-8-sig", errors="surrogateescape").rstrip("\r\n")
+def _input_bytes(limit: int) -> bytes:
+    if len(data := b"".join(islice(iter(partial(sys.stdin.buffer.read, 1 << 20), b""), (limit >> 20) + 1))) > limit:
+        raise click.ClickException(f"standard input is larger than the limit of {limit >> 20:,} MiB")
+    return data

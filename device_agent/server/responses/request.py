@@ -25,8 +25,10 @@ _PARAMS = {
 
 
 class _Part(Struct):
-    type: Literal["input_text", "output_text", "text", "refusal"]
+    type: Literal["input_text", "output_text", "text", "refusal", "input_image", "input_audio"]
     text: str = ""
+    image_url: str | None = None
+    input_audio: dict[str, Any] | None = None
     refusal: str = ""
     untrusted: bool = False
 
@@ -120,7 +122,15 @@ def _messages(request: _Request) -> list[dict[str, Any]]:
 def _content(content: str | list[_Part]) -> str | list[dict[str, Any]]:
     if isinstance(content, str):
         return content
-    return [{"type": "text", "text": part.text or part.refusal, "untrusted": part.untrusted} for part in content]
+    return [_part(part) | {"untrusted": part.untrusted} for part in content]
+
+
+def _part(part: _Part) -> dict[str, Any]:
+    if part.type == "input_image":
+        return {"type": "image_url", "image_url": part.image_url}
+    if part.type == "input_audio":
+        return {"type": "input_audio", "input_audio": part.input_audio}
+    return {"type": "text", "text": part.text or part.refusal}
 
 
 def _tool(tool: Any, param: str) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Loads the schema and the model for `generate` and `extract`, from a device's store or from files."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
 from device_agent.generation.generator import Generator
@@ -59,13 +59,11 @@ def read_examples(path: Path | None, grammar: Grammar, **sheet: Unpack[SheetOpti
     return examples
 
 
-def open_generator(
-    directory: Path | None, model: Path | None, context: int | None, threads: int | None, gpu_layers: int | None
-) -> Generator | Model:
+def open_generator(directory: Path | None, model: Path | None, options: Mapping[str, Any]) -> Generator | Model:
     """Loads the model: as a device's Generator if there is a `directory`, and otherwise on its own."""
+    loading = {name: options[name] for name in ("threads", "gpu_layers", "speech_model", "projector")}
+    loading["context"] = options["context"] or DEFAULT_CONTEXT
     if directory:
-        return Generator(
-            directory, model=model, context=context or DEFAULT_CONTEXT, threads=threads, gpu_layers=gpu_layers
-        )
+        return Generator(directory, model=model, **loading)
     assert model
-    return Model(model, context=context or DEFAULT_CONTEXT, threads=threads, gpu_layers=gpu_layers)
+    return Model(model, **loading)

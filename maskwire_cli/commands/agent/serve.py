@@ -5,12 +5,14 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import click
 
 from device_agent.results import Rule
 from maskwire_cli.commands._shared.gpu import gpu_option
 from maskwire_cli.commands._shared.guards import bind_option
+from maskwire_cli.commands._shared.media import fetch_models, media_options
 from maskwire_cli.commands._shared.rules import load_rule
 from maskwire_cli.commands._shared.services import run_until_signalled
 from maskwire_cli.render.output import progress
@@ -37,6 +39,7 @@ DEFAULT_PORT = 8480
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the answer together.")
 @click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
 @gpu_option
+@media_options
 @bind_option
 def command(
     directory: Path | None,
@@ -47,17 +50,15 @@ def command(
     no_inline: bool,
     rules: tuple[str, ...],
     bind: dict[str, tuple[str, ...]],
-    model: Path | None,
     context: int | None,
-    threads: int | None,
-    gpu_layers: int | None,
+    **loading: Any,
 ) -> None:
-    """Serve OpenAI's chat completions and responses, under the device's schemas.
+    """Serve OpenAI's chat completions, responses and transcriptions, under the device's schemas.
 
     It needs no network. Run 'maskwire agent run' beside it to keep the schemas up to date.
     With --model and no --dir, it needs no enrolment, and serves the schemas and tools that requests bring.
     """
-    if not (directory or model):
+    if not (directory or loading["model"]):
         raise click.UsageError("give --dir DIR for an enrolled device, or --model GGUF")
 
     from compiler_worker.inline import compile_inline
@@ -70,12 +71,11 @@ def command(
 
     limits = SandboxLimits(ServerSettings.job_seconds.get(20), ServerSettings.job_megabytes.get(1024))
     loaded = _load_rules(rules)
+    fetch_models(loading)
     with (
         listen(host, port, api_key) as listener,
         nullcontext(directory) if directory else _empty_store() as folder,
-        Generator(
-            folder, model=model, context=context or DEFAULT_CONTEXT, threads=threads, gpu_layers=gpu_layers
-        ) as generator,
+        Generator(folder, context=context or DEFAULT_CONTEXT, **loading) as generator,
     ):
         for name in sorted(loaded.keys() - generator.store.snapshot().schemas.keys()):
             progress(f"warning: there is a rule for {name!r}, but the device has no such schema yet")
