@@ -1,7 +1,7 @@
 """A document while it is being written.
 
-Every token is added by `_append`, which asks the matcher first, and the model runs only on tokens that were added. So
-no token reaches the KV cache without passing the automaton, whatever its source.
+Every token is added by `_append`, which asks the matcher first, and the model runs only on tokens that were added, or
+that a copy of the matcher took as a guess. So no token reaches the KV cache without passing the automaton.
 """
 
 import math
@@ -12,6 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from device_agent.errors import ModelError
+from device_agent.generation.decoding.lookahead import Lookahead
 from device_agent.generation.decoding.sampling import Logits, best
 from device_agent.generation.decoding.turn import Turn
 from device_agent.results import GeneratedToken
@@ -64,6 +65,7 @@ class DocumentDraft:
         self._sampling, self._needs_probability = settings.sampling, bool(settings.recovery.min_probability)
         self._jump, self._revisable, self.on_change = jump, revisable, on_change
         self._mask = np.empty(grammar.vocabulary.mask_words, np.uint32)
+        self._lookahead = Lookahead(turn.codec, turn.tokens, len(self._mask)) if jump and self.is_json else None
 
     @property
     def tokens(self) -> list[int]:
@@ -242,15 +244,20 @@ class DocumentDraft:
 
     def _forced(self) -> list[GeneratedToken]:
         tokens = self._matcher.forced_tokens() if self._jump else []
+        if self._lookahead and not (tokens or self.pieces):
+            tokens = self._lookahead.opening(self._matcher, self.grammar)
         forced = [GeneratedToken(token, self.turn.codec.bytes_of(token), forced=True) for token in tokens]
         # A value's opening is where the model shows that it wanted another kind of value, so it must be asked there.
         while self._needs_probability and forced and forced[-1].data.strip(WHITESPACE) in (b"", b'"'):
             forced.pop()
         return forced
 
+    def _guesses(self) -> list[tuple[int, ...]]:
+        return self._lookahead.guesses(self._matcher, self.text) if self._lookahead else []
+
     def _sample(self, veto: Veto | None) -> GeneratedToken | None:
         turn, mask = self.turn, self._mask
-        logits = turn.logits(self.tokens)
+        logits = turn.logits(self.tokens, self._guesses)
         adjusted = self._adjusted(logits)
         started = time.perf_counter()
         self._matcher.fill_mask(mask)

@@ -63,6 +63,13 @@ class TokenCodec:
         return np.flatnonzero([bool(_STRUCTURAL.fullmatch(self.bytes_of(token))) for token in range(len(self))])
 
     @cached_property
+    def single_bytes(self) -> tuple[NDArray[np.uint8], NDArray[np.intp]]:
+        """The bytes that have a token of their own, in order, and those tokens."""
+        tokens = np.flatnonzero(np.diff(self._offsets) == 1)
+        values, firsts = np.unique(np.frombuffer(self._text, np.uint8)[self._offsets[tokens]], return_index=True)
+        return values, tokens[firsts]
+
+    @cached_property
     def non_text_tokens(self) -> NDArray[np.intp]:
         return np.flatnonzero(np.diff(self._offsets) == 0)
 

@@ -34,6 +34,12 @@ class LogitsSource(Protocol):
     def logits_after(self, tokens: list[int], between: Callable[[], None] | None = None) -> Logits: ...
 
 
+# Gives the logits after some tokens under the key `()`, and those after each guess. `LlamaEngine.logits_ahead` is one.
+LogitsAhead = Callable[[list[int], Sequence[tuple[int, ...]], Callable[[], None]], dict[tuple[int, ...], Logits]]
+
+_Guess = Callable[[], Sequence[tuple[int, ...]]] | None
+
+
 class FreeText(NamedTuple):
     """Text that was written without a grammar."""
 
@@ -66,6 +72,7 @@ class Turn:
         reasoning_tokens: int = 0,
         cancel: threading.Event | None = None,
         is_stopped: Callable[[RegisteredSchema | None, str], bool] = lambda _origin, _text: False,
+        ahead: LogitsAhead | None = None,
     ) -> None:
         """`needed` is the fewest tokens in which the turn can be finished. `is_stopped` runs the semantic guard."""
         self.is_stopped = is_stopped
@@ -87,6 +94,7 @@ class Turn:
         self.reasoning, self.reasoning_tokens = "", 0
         self.on_logits: Callable[[list[int], Logits], None] | None = None  # it sees each row before any mask
         self._engine, self._cancel, self._needed = engine, cancel, needed
+        self._ahead, self._foreseen = ahead, dict[tuple[int, ...], Logits]()
 
     @property
     def tokens_left(self) -> int:
@@ -96,14 +104,23 @@ class Turn:
         if self._cancel and self._cancel.is_set():
             raise Cancelled("the generation was cancelled")
 
-    def logits(self, more: Sequence[int] = ()) -> Logits:
-        """Returns the logits that follow `tokens` and `more`. The caller may change them until the next call."""
-        return self.logits_after([*self.tokens, *more])
+    def logits(self, more: Sequence[int] = (), guess: _Guess = None) -> Logits:
+        """Returns the logits that follow `tokens` and `more`. The caller may change them until the next call.
 
-    def logits_after(self, tokens: list[int]) -> Logits:
+        `guess` gives likely continuations. If the model has to run, their logits are computed too, for later calls.
+        """
+        return self.logits_after([*self.tokens, *more], guess)
+
+    def logits_after(self, tokens: list[int], guess: _Guess = None) -> Logits:
         self.check_cancelled()
         started = time.perf_counter()
-        logits = self._engine.logits_after(tokens, self.check_cancelled)
+        if (logits := self._foreseen.pop(tuple(tokens), None) if self._foreseen else None) is None:
+            room = min(self.limit, self._engine.context) - len(tokens)
+            if self._ahead and guess and (guesses := [each for each in guess() if len(each) < room]):
+                logits = (rows := self._ahead(tokens, guesses, self.check_cancelled)).pop(())
+                self._foreseen = {(*tokens, *each): row for each, row in rows.items()}
+            else:
+                logits, self._foreseen = self._engine.logits_after(tokens, self.check_cancelled), {}
         self.prompt_seconds = self.prompt_seconds or time.perf_counter() - started
         if self.on_logits:
             self.on_logits(tokens, logits)
