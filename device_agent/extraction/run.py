@@ -1,8 +1,10 @@
-"""Takes rows through the model, one at a time."""
+"""Takes rows through the model, and yields them in order."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+import threading
+from collections import abc
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,6 +12,7 @@ from posixpath import exists  # Path.exists raises on a name that is too long
 from typing import Any, Literal, Unpack, cast
 
 from device_agent.errors import MediaError, PromptTooLong
+from device_agent.extraction.ahead import run_ahead
 from device_agent.extraction.inputs import InputRow, open_rows, rows_from_values
 from device_agent.extraction.results_file import line_for
 from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
@@ -19,6 +22,7 @@ from device_agent.generation.flags import unread_fields
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import narrowed
 from device_agent.generation.model import Input, Model
+from device_agent.llama.lanes import MAX_LANES
 from device_agent.media.audio import Audio
 from device_agent.media.images import Image
 from device_agent.results import FieldResult, GenerationOptions, Result
@@ -75,9 +79,10 @@ def extract(
     quotes: Literal["cells", "text"] | None = None,
     output: str | os.PathLike[str] | None = None,
     cloud: bool = False,
+    batch: int | None = None,
     **options: Unpack[GenerationOptions],
-) -> Iterator[ExtractedRow]:
-    """Yields an ExtractedRow for each row, in order. A row is generated only when it is asked for.
+) -> abc.Generator[ExtractedRow, None, None]:
+    """Yields an ExtractedRow for each row, in order.
 
     Give a Generator and a schema's name, or a Model and a Grammar. All rows get the version that is active at the call.
     `rows` holds texts, recordings, images or mappings, or is the path of a file. A row's "audio" or "image" is a path.
@@ -85,6 +90,8 @@ def extract(
     `text_field`, `id_field` and `time_field` name the members or columns, if they are not usual ones such as "text".
     With `output`, a new .xlsx, .csv or .tsv file, all rows are generated at the call and written as a marked sheet.
     `cloud` lets the cloud see each row's text, if the schema allows it. The other options are those of `generate`.
+    `batch` is how many rows are decoded together. With 1, a row is generated only when it is asked for. That is the
+    default for an iterator, and with rules, `cloud` or sharing; otherwise it is 16.
 
     A bad row fails alone. Input that cannot be used at all raises InputError.
     """
@@ -93,6 +100,10 @@ def extract(
     generate = bind_schema(generator, schema)
     if isinstance(rows, Mapping | bytes) or hasattr(rows, "columns"):  # a data frame would give its column names
         raise TypeError(f"rows must be a path, or a list of texts or mappings, and not one {type(rows).__name__}")
+    if batch is not None and not (isinstance(batch, int) and 1 <= batch <= MAX_LANES):
+        raise ValueError(f"batch must be from 1 to {MAX_LANES}, not {batch!r:.80}")
+    is_stored = isinstance(rows, os.PathLike | Collection)  # an iterator may have to wait for its next row
+    width = batch or (default_batch(options | {"cloud": cloud}) if is_stored else 1)
     grammar = cast(Grammar, schema.grammar if isinstance(schema, Pinned) else schema)
     narrowed(grammar, options.get("grant"), options.get("bind"))  # a fault in these is not one row's
     root, default_time = root_field(grammar), options.pop("reference_time", None)
@@ -108,7 +119,14 @@ def extract(
     if marked and not is_sheet_output(marked.path, source):
         raise InputError(f"output must be an .xlsx, .csv or .tsv file, not {output}")
 
-    def extracted() -> Iterator[ExtractedRow]:
+    one_file = threading.Lock()  # so that only one recording or image is in memory
+
+    def extract_row(row: InputRow, given: GenerationOptions) -> ExtractedRow:
+        own = {"reference_time": row.reference_time} | ({"cloud_text": row.text} if cloud and not row.media else {})
+        with one_file if row.media else nullcontext():
+            return _extract_row(row, partial(generate, **given | own), grammar)
+
+    def extracted() -> abc.Generator[ExtractedRow, None, None]:
         if isinstance(rows, str) and rows != "-" and not exists(rows):
             raise InputError(f"there is no file {rows!r:.200}; a string is read as a path, so put one text in a list")
         with ExitStack() as stack:
@@ -125,16 +143,18 @@ def extract(
             if marked:
                 marked.check()
             results = []
-            for row in inputs:
-                own = {"reference_time": row.reference_time} | (
-                    {"cloud_text": row.text} if cloud and not row.media else {}
-                )
-                yield (done := _extract_row(row, partial(generate, **options | own), grammar))
+            for done in stack.enter_context(closing(run_ahead(extract_row, inputs, options, width))):
+                yield done
                 results += [line_for(done, {}, done.outcome())] if marked else []
             if marked and table:
                 marked.write(table, root, results)
 
-    return iter(list(extracted())) if marked else extracted()
+    return (row for row in list(extracted())) if marked else extracted()
+
+
+def default_batch(options: Mapping[str, Any]) -> int:
+    """Rows are begun ahead only if that runs no rule in another thread, and sends nothing that was not asked for."""
+    return 1 if any(options.get(name) for name in ("rules", "cloud", "share", "share_text")) else MAX_LANES
 
 
 def root_field(grammar: Grammar) -> FieldNode:

@@ -1,10 +1,9 @@
 """Loads a GGUF model, and generates a document from a grammar and a prompt."""
 
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import datetime
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,6 +19,7 @@ from device_agent.generation.guards import narrowed
 from device_agent.generation.prompt import Prompt, build_messages, describe_schema, normalize_conversation
 from device_agent.generation.schema_cache import finds_values
 from device_agent.generation.stream import Stream
+from device_agent.llama.branches import common_start
 from device_agent.llama.chat_template import ChatMessage, ChatTemplate, TemplateText
 from device_agent.llama.engine import LlamaEngine
 from device_agent.media.audio import Audio
@@ -60,7 +60,7 @@ Input = Prompt | Audio | Transcript | Image
 
 
 class Model(AbstractContextManager["Model"]):
-    """A loaded GGUF model. Threads may share it, and their generations run one at a time."""
+    """A loaded GGUF model. Threads may share it, and their generations are decoded together in batches."""
 
     def __init__(
         self,
@@ -79,8 +79,7 @@ class Model(AbstractContextManager["Model"]):
         """
         self.path = Path(path)
         self.name = self.path.stem  # a Generator gives a delivered model its name in the registry
-        threads = _default_threads() if threads is None else threads
-        if not 1 <= threads <= MAX_THREADS or context < 1:
+        if not (threads is None or 1 <= threads <= MAX_THREADS) or context < 1:
             raise GenerationError(f"threads must be from 1 to {MAX_THREADS}, and context at least 1")
         if gpu_layers is not None and not 0 <= gpu_layers <= MAX_GPU_LAYERS:
             raise GenerationError(f"gpu_layers must be from 0 to {MAX_GPU_LAYERS}")
@@ -103,9 +102,7 @@ class Model(AbstractContextManager["Model"]):
         self.chat = ChatTemplate(tokenizer, template if isinstance(template, str) else None, special_tokens)
         self.special_tokens = {special.name: special.token for special in special_tokens}
         self.codec = TokenCodec(pieces, eos_ids, tokenizer.tokenize)
-        self._lock = threading.RLock()
-        self._busy = False
-        self.speech = OnDemand(speech_model, partial(_load_speech_model, threads), _NO_SPEECH_MODEL)
+        self.speech = OnDemand(speech_model, partial(_load_speech_model, self.engine.threads), _NO_SPEECH_MODEL)
         self.projector = OnDemand(projector, partial(_load_projector, weakref.proxy(self)), _NO_PROJECTOR)
 
     def generate(
@@ -204,9 +201,9 @@ class Model(AbstractContextManager["Model"]):
         options: GenerationOptions,
         tools: Sequence[Any] | None = None,
     ) -> Iterator[Turn]:
-        """Locks the model for the caller, and yields a `Turn` that answers `messages`. The template lists `tools`."""
+        """Holds a lane of the model, and yields a `Turn` that answers `messages`. The template lists `tools`."""
         _check_options(options)
-        with self._exclusively():
+        with self._in_lane():
             yield self._new_turn(messages, sampler, needed, options, tools)
 
     def fill(
@@ -227,6 +224,7 @@ class Model(AbstractContextManager["Model"]):
 
         def open_turn(max_tokens: int) -> Turn:
             messages, own = self.messages(grammar, text, instructions), options | {"max_tokens": max_tokens}
+            stack.enter_context(self._keeping_start(messages, text))
             turn = self._new_turn(messages, sampler, minimum_budget(grammar), own)
             turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
             return turn
@@ -239,38 +237,49 @@ class Model(AbstractContextManager["Model"]):
 
         _check_options(options)
         _check_unicode("the prompt", text + instructions)
-        with self._exclusively():
+        with self._in_lane(), ExitStack() as stack:
             finder = self._finders.get(grammar, options, origin)
             extraction = TextExtraction(grammar, text, options, origin, self.codec, open_turn, check_cancelled, heard)
             return extraction.run(finder, instructions, on_change)
 
     def close(self) -> None:
         """Frees the model. It first waits for any generation in another thread."""
-        with self._lock:
-            if self.engine.close.alive:
-                self._check_idle()
-                self.speech.forget()
-                self.projector.forget()
-                self.engine.close()
+        self._check_not_nested()
+        with self.engine.lanes.emptied():
+            self.speech.forget()
+            self.projector.forget()
+            self.engine.close()
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
 
-    def _check_idle(self) -> None:
-        if self._busy:
+    def _check_not_nested(self) -> None:
+        if self.engine.lanes.is_inside:
             raise GenerationError("a callback cannot use the model while that model is generating")
-        if not self.engine.close.alive:
-            raise GenerationError("the model is closed")
+
+    @contextmanager
+    def _in_lane(self) -> Iterator[None]:
+        """Other threads' calls run only while this one waits for the engine."""
+        self._check_not_nested()
+        with self.engine.lanes.enter():
+            if not self.engine.close.alive:
+                raise GenerationError("the model is closed")
+            yield
 
     @contextmanager
     def _exclusively(self) -> Iterator[None]:
-        with self._lock:
-            self._check_idle()
-            self._busy = True
-            try:
-                yield
-            finally:
-                self._busy = False
+        with self._in_lane(), self.engine.lanes.alone():
+            yield
+
+    @contextmanager
+    def _keeping_start(self, messages: Sequence[ChatMessage], text: str) -> Iterator[None]:
+        """Keeps the prompt's part before `text`, which ends the last message, for when other prompts come between."""
+        *earlier, last = messages
+        fixed = last["content"].removesuffix(text)
+        probes = (self._tokens([*earlier, {**last, "content": fixed + each}], thinking=False) for each in "a中")
+        self.engine.recall_prefix(start := common_start(*probes))
+        yield
+        self.engine.recall_prefix(start)
 
     def _generate(
         self,
@@ -289,7 +298,10 @@ class Model(AbstractContextManager["Model"]):
             self.check_vocabulary(grammar)
             if isinstance(prompt, str) and finds_values(grammar):
                 return self.fill(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
-            with self.turn(self.messages(grammar, prompt), sampler, minimum_budget(grammar), options) as turn:
+            messages = self.messages(grammar, prompt)
+            _check_options(options)
+            with self._in_lane(), self._keeping_start(messages, prompt) if isinstance(prompt, str) else nullcontext():
+                turn = self._new_turn(messages, sampler, minimum_budget(grammar), options)
                 turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
                 return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
 
@@ -312,6 +324,7 @@ class Model(AbstractContextManager["Model"]):
             reasoning_tokens=reasoning_tokens,
             cancel=options.get("cancel"),
             is_stopped=partial(self._is_stopped, options),
+            ahead=self.engine.logits_ahead,
         )
 
     def _is_stopped(self, options: GenerationOptions, origin: RegisteredSchema | None, text: str) -> bool:
@@ -353,12 +366,6 @@ def _load_projector(model: Model, path: Path) -> "Viewer":
     from device_agent.generation.images import load_projector
 
     return load_projector(model, path)
-
-
-def _default_threads() -> int:
-    """Uses half the processors, because llama.cpp's threads busy-wait and are very slow on a shared core."""
-    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(8, processors // 2))
 
 
 def _stamp(path: Path) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Protocol
 
 import numpy as np
@@ -13,6 +14,10 @@ from device_agent.llama.bindings import last_error, llama
 BATCH = 256
 
 Tokens = tuple[int, ...]
+
+
+def common_start(one: list[int], other: list[int]) -> list[int]:
+    return [token for token, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
 
 
 class Continuations(Protocol):

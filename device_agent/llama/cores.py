@@ -30,7 +30,7 @@ class FreeCores:
 
     def __init__(self) -> None:
         self._most, self._before = usable_cores(), core_times()
-        self._count = max(1, min(self._most, len(_processors()) // 2))
+        self._count = min(self._most, half_of_processors())
 
     def count(self) -> int:
         """Returns the cores that were free since the last sample. It is cheap enough to call for each batch."""
@@ -39,6 +39,11 @@ class FreeCores:
             free = (now.available - before.available) / (now.wall - before.wall)
             self._before, self._count = now, max(1, min(self._most, int(free + _NEARLY_FREE)))
         return self._count
+
+
+def half_of_processors() -> int:
+    """Returns a number of threads that is safe with no sample."""
+    return max(1, min(8, len(_processors()) // 2))
 
 
 def usable_cores() -> int:

@@ -18,7 +18,7 @@ from device_agent.llama.branches import BATCH, Continuations, Tokens
 from device_agent.llama.cache.prefix_files import PrefixFile
 from device_agent.llama.cache.shared import SEQUENCES, DecodeJob, SharedCache
 from device_agent.llama.cache.single import SingleCache
-from device_agent.llama.cores import FreeCores
+from device_agent.llama.cores import FreeCores, half_of_processors
 from device_agent.llama.hidden_states import HiddenStates
 from device_agent.llama.lanes import MAX_LANES, Lanes
 from device_agent.llama.tokenizer import LlamaTokenizer
@@ -44,6 +44,7 @@ class LlamaEngine:
         """By default, each free core gets a thread, and all layers go to the GPU if llama.cpp was built for one."""
         last_error()  # forget any earlier one
         self._count_threads = FreeCores().count if threads is None else lambda: threads
+        self.threads = threads or half_of_processors()  # for work that cannot change its number as it goes
         loading = llama.llama_model_default_params()
         loading.use_extra_bufts = repack
         if gpu_layers and not llama.llama_supports_gpu_offload():
@@ -86,11 +87,6 @@ class LlamaEngine:
         self._on_disk: set[Path] = set()
         self.close = weakref.finalize(self, _free, self._states, model)
         self.close.atexit = False  # a daemon thread may still be decoding then
-
-    @property
-    def threads(self) -> int:
-        """The number of threads that the next batch gets."""
-        return self._count_threads()
 
     def cached(self, tokens: list[int]) -> int:
         """Returns how many of `tokens` need no decoding."""
@@ -148,6 +144,12 @@ class LlamaEngine:
                 file.write(cache.saved(prefix))
         return decoded
 
+    def recall_prefix(self, tokens: Sequence[int]) -> None:
+        """Like `keep_prefix`, but decodes nothing. Call it before a prompt that may need it, and again afterwards."""
+        if isinstance(self._cache, SharedCache) and len(tokens) >= MIN_PREFIX:
+            with self.lanes.enter():
+                self._cache.restore(tuple(tokens))
+
     @cached_property
     def hidden_states(self) -> HiddenStates:
         """The reader of this model's hidden states. It takes memory only once it is used."""
@@ -165,7 +167,7 @@ class LlamaEngine:
                 between()
 
     def _set_threads(self) -> None:
-        llama.llama_set_n_threads(self._state, threads := self.threads, threads)
+        llama.llama_set_n_threads(self._state, threads := self._count_threads(), threads)
 
 
 @dataclass

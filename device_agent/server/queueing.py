@@ -1,4 +1,4 @@
-"""The request queue. The model answers one request at a time, in the order in which they become ready."""
+"""The request queue. Requests start in the order in which they become ready, and the model batches those that run."""
 
 import asyncio
 import threading
@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from device_agent.errors import Cancelled
+from device_agent.llama.lanes import MAX_LANES
 from device_agent.server.answering import ReplySummary, answer
 from device_agent.server.calling import Delta
 from device_agent.server.errors import OpenAIError
@@ -58,16 +59,16 @@ class QueuedRequest:
 
 
 class RequestQueue:
-    """Runs one request, lets `waiting` more wait, and refuses the rest."""
+    """Accepts one request and `waiting` more, and refuses the rest. The model runs as many of them as it can batch."""
 
     def __init__(self, waiting: int) -> None:
         self._waiting = waiting
         self._requests: set[QueuedRequest] = set()
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="maskwire-model")
+        self._worker = ThreadPoolExecutor(MAX_LANES, thread_name_prefix="maskwire-model")
 
     def admit(self, prepare: Callable[[], Awaitable[PreparedRequest]]) -> QueuedRequest:
         if len(self._requests) > self._waiting:
-            reason = f"the queue is full: one request is running and {self._waiting} are waiting; try again later"
+            reason = f"the queue is full: {len(self._requests)} requests are running or waiting; try again later"
             raise OpenAIError(reason, None, "queue_full", 429)
         self._requests.add(queued := QueuedRequest(prepare, self._worker))
         queued.task.add_done_callback(lambda _: self._requests.discard(queued))

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,8 @@ _path = click.Path(path_type=Path)
 @click.option("--share-text", is_flag=True, help="Let a flagged text be sent for review, if the schema allows.")
 @click.option("--max-tokens", type=click.IntRange(min=1), help="Finish each document within this many tokens.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for a row's prompt and document together.")
-@click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@click.option("--threads", type=click.IntRange(min=1), help="Default: one for each free core.")
+@click.option("--batch", type=click.IntRange(1, 16), help="Rows at once. Default: 16, or 1 with rules or sharing.")
 @gpu_option
 @media_options
 @language_option
@@ -95,7 +96,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from device_agent.extraction.expected import open_expected_file
     from device_agent.extraction.inputs import open_rows
     from device_agent.extraction.results_file import ResultsFile, line_for
-    from device_agent.extraction.run import root_field
+    from device_agent.extraction.run import default_batch, root_field
     from device_agent.extraction.scoring import RunSummary
     from device_agent.extraction.settings import settings_of
     from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
@@ -154,7 +155,9 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
                 for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind", "adapter", "language")
             }
             passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
-            for row in shown.follow(extract(generator, pinned, islice(rows, done, None), **passed)):
+            passed["batch"] = options["batch"] or default_batch(passed)
+            extracted = stack.enter_context(closing(extract(generator, pinned, islice(rows, done, None), **passed)))
+            for row in shown.follow(extracted):
                 result = line_for(row, run, row.outcome())
                 if results:
                     results.append(result)

@@ -13,6 +13,7 @@ from typing import Any
 from device_agent.errors import GenerationError
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.slots import FieldPath, spell
+from device_agent.llama.branches import common_start
 from maskwire.inspection.field_tree import MAX_FIELDS, FieldNode, leaves_of
 
 ROOT_KEY = "value"  # the model is shown a root that is no object as this member of one
@@ -99,11 +100,11 @@ class FieldPrompt:
 
     def start(self, shown: Sequence[tuple[str, Any]], instructions: str = "") -> list[int]:
         """Returns the tokens with which `tokens` begins for any text."""
-        return _common_start(self.tokens("a", shown, instructions), self.tokens("中", shown, instructions))
+        return common_start(self.tokens("a", shown, instructions), self.tokens("中", shown, instructions))
 
     def start_before_examples(self) -> list[int]:
         """Returns the tokens with which a prompt that shows examples begins, whatever they are."""
-        return _common_start(self.tokens("", [("a", None)]), self.tokens("", [("中", None)]))
+        return common_start(self.tokens("", [("a", None)]), self.tokens("", [("中", None)]))
 
     def _line(self, node: FieldNode) -> str:
         kind = "number" if node.target in ("integer", "number") else ""
@@ -113,10 +114,6 @@ class FieldPrompt:
             kind = " | ".join(options + ["..."] * (len(node.options) > MAX_LISTED_OPTIONS))
         meaning = description_of(node)[:300].removeprefix(self._keys.get(node.path, "")).lstrip("，。；")
         return f"- {self.name_of(node)}" + (f" ({kind})" if kind else "") + (f": {meaning}" if meaning else "")
-
-
-def _common_start(one: list[int], other: list[int]) -> list[int]:
-    return [token for token, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
 
 
 def _chinese_keys(leaves: Sequence[FieldNode]) -> dict[FieldPath, str]:
