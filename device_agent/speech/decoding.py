@@ -1,7 +1,9 @@
 """Decodes one piece of speech greedily, with the hints' bonus added to the likeliest tokens."""
 
 import math
+import re
 from collections.abc import Callable
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +17,11 @@ CANDIDATES = 24
 TOKENS_A_SECOND = 14  # nobody says more, so a model that writes more is repeating itself
 MIN_UNHEARD = 0.8  # seconds of speech after the last timestamp, for the model to be asked for more
 
-CLEAR = 0.5  # a word that the model gives this probability gets no second look
+CLEAR = 0.5  # a word with this probability can lose only to a very like one, which then gets no confidence from that
 WORD_BONUS = (0.0, 6.0, 9.0)  # for a whole word of the hints: anywhere, and after the same word as there
 TRUST = 0.6  # the part of a bonus that counts for a confidence, so that hints cannot make a wrong word look sure
 
+_SMALL_WORD = re.compile(rb" (?:[Aa]n?|I|me|of|the)")
 _MAX_RIVAL_TOKENS = 8
 _REACH = 9.0  # logits below the best token, within which a bonus can still matter
 _LANGUAGE_BONUS = 4.0  # two seconds of an accent are easily taken for a rare language
@@ -40,6 +43,12 @@ class HeardPiece(NamedTuple):
 
     tokens: list[HeardToken]
     until: float
+    language: str
+
+    @property
+    def least_confidence(self) -> float:
+        """Leaves out words such as "a", which are seldom clear and seldom matter."""
+        return min((each.confidence for each in self.tokens if not _SMALL_WORD.fullmatch(each.data)), default=0.0)
 
 
 class _OpenWord(NamedTuple):
@@ -64,7 +73,7 @@ class PieceDecoder:
     def __init__(
         self, engine: WhisperEngine, language: str, hints: SpeechHints | None, between: Callable[[], None]
     ) -> None:
-        self._engine, self._hints, self._between = engine, hints, between
+        self._engine, self._hints, self._between, self._language = engine, hints, between, language
         style = [engine.previous, *engine.tokenize(_SIMPLIFIED)] if language == "zh" else []
         self._tokens, self._heard = [*style, *engine.opening(language), engine.first_time], list[HeardToken]()
         self._word: _OpenWord | None = None
@@ -89,12 +98,12 @@ class PieceDecoder:
                 continue
             step = min(max(int(times.argmax()), round(until / TIME_STEP) + 1), len(times) - 1)
             if (until := step * TIME_STEP) > speech_end - MIN_UNHEARD:
-                return HeardPiece(self._heard, speech_end)
+                return HeardPiece(self._heard, speech_end, self._language)
             tokens.append(engine.first_time + step)
             if (following := int(self._scores(tokens).argmax())) < tokens[-1]:
-                return HeardPiece(self._heard, until)
+                return HeardPiece(self._heard, until, self._language)
             tokens.append(following)
-        return HeardPiece([each._replace(confidence=0.0) for each in self._heard], speech_end)
+        return HeardPiece([each._replace(confidence=0.0) for each in self._heard], speech_end, self._language)
 
     def _scores(self, tokens: list[int]) -> NDArray[np.float32]:
         """Returns the logarithm of each next token's probability."""
@@ -115,12 +124,11 @@ class PieceDecoder:
         if not (word and self._hints):
             return False
         own = self._heard[word.at - len(self._tokens) :]
-        if (best := sum(each.score for each in own)) > math.log(CLEAR):
-            return False
+        is_clear = (best := sum(each.score for each in own)) > math.log(CLEAR)
         spelled, winner = b"".join(each.data for each in own), None
         before = self._text().removesuffix(spelled).decode(errors="ignore")
         odds = []
-        for rival, run in self._hints.rivals(before, spelled.decode(errors="replace").strip()):
+        for rival, run in self._hints.rivals(before, spelled.decode(errors="replace").strip(), is_clear):
             for form in dict.fromkeys([rival, rival.capitalize()]):
                 tokens, bonus = self._engine.tokenize(f" {form}")[:_MAX_RIVAL_TOKENS], WORD_BONUS[run]
                 score = float(word.scores[tokens[0]]) + bonus
@@ -129,7 +137,7 @@ class PieceDecoder:
                         score += float(self._scores([*self._tokens[: word.at], *tokens[:at]])[tokens[at]])
                 if score > best:
                     best, winner = score, tokens
-                    odds.append((rival, math.exp(score - (1 - TRUST) * bonus)))
+                    odds.append((rival, math.exp(score - (1 if is_clear else 1 - TRUST) * bonus)))
         if not winner:
             return False
         # The 1 stands for all the words that the model would have written with no hints.
@@ -157,7 +165,9 @@ def _choose(
     if not sounds[best]:  # punctuation is not heard
         return tokens[best], 1.0
     same = sum(chance for chance, sound in zip(chances, sounds, strict=True) if _agree(sound, sounds[best]))
-    other = sum(chance for chance, sound in zip(chances, sounds, strict=True) if sound) - same
+    # A shorter start of the same word is no rival, and no support either.
+    rivals = (sound and not (_agree(sound, sounds[best]) or _agree(sounds[best], sound)) for sound in sounds)
+    other = sum(compress(chances, rivals))
     return tokens[best], float(same / (same + other + rest))
 
 

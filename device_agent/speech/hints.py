@@ -66,14 +66,15 @@ class SpeechHints:
         is_left = len(keys) > 1 and keys[-2] in self._runs and keys[-2] not in self._words and piece[:1] in b" .?!"
         return 0.0 if is_left or (length == 1 and keys[-1] == _END) else BONUS[length] + spelling
 
-    def rivals(self, before: str, word: str) -> list[tuple[str, int]]:
+    def rivals(self, before: str, word: str, is_clear: bool) -> list[tuple[str, int]]:
         """Returns the hints' words that may be meant by an unknown `word`, each with its run's length, likest first."""
         *earlier, own = ["", *(each.key for each in sounds_of(f"{before[-40:]} {word}"))]
         if not (word.isascii() and word.isalpha()) or own in self._words:
             return []
         near = self._following.get(earlier[-1], set())
-        found = get_close_matches(own, near, MAX_RIVALS, 0.35), get_close_matches(own, self._following[""], 2, 0.5)
-        return [(each, 1 + (each in near)) for each in dict.fromkeys([*found[0], *found[1]])]
+        found = get_close_matches(own, near, MAX_RIVALS, 0.75 if is_clear else 0.35)
+        found += [] if is_clear else get_close_matches(own, self._following[""], 2, 0.5)
+        return [(each, 1 + (each in near)) for each in dict.fromkeys(found)]
 
     def knows(self, word: str) -> bool:
         return all(each.key in self._words for each in sounds_of(word))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from device_agent.errors import GenerationError, ModelError
 from device_agent.media.audio import RATE, Audio, Samples
 from device_agent.media.transcript import Transcript, Word, confidence_of
-from device_agent.speech.decoding import HeardToken, PieceDecoder, detect_language
+from device_agent.speech.decoding import HeardPiece, HeardToken, PieceDecoder, detect_language
 from device_agent.speech.hints import SpeechHints
 from device_agent.speech.model_file import model_file_of
 from device_agent.speech.sounds import sounds_of
@@ -27,6 +27,7 @@ from device_agent.speech.word_times import word_frames
 BEFORE, AFTER = RATE // 4, RATE // 6  # samples that are kept around speech
 PADDING = RATE // 2  # of silence after that. Whisper was trained on 30 s, which costs ten times as much for a command.
 SHORTEST = 3 * RATE
+UNCLEAR = 0.4  # with a token below this, a short piece is heard again in the whole window
 OTHER_TONES = 0.5  # the most confidence in a Chinese phrase that was heard with other tones
 
 _FRAME = round(TIME_STEP * RATE)
@@ -62,9 +63,9 @@ class SpeechModel(AbstractContextManager["SpeechModel"]):
             while left:
                 start, end = left.pop(0)
                 first = max(floor, start - BEFORE) // _FRAME * _FRAME
-                _encode(engine, audio.samples[first : min([end + AFTER, *(each[0] for each in left[:1])])])
-                spoken = language = language or detect_language(engine, hints)
-                piece = PieceDecoder(engine, spoken, hints, check_cancelled).decode((end - first) / RATE)
+                samples = louder(audio.samples[first : min([end + AFTER, *(each[0] for each in left[:1])])])
+                piece = _hear(engine, samples, (end - first) / RATE, language, hints, check_cancelled)
+                language = piece.language
                 floor = min(end, max(first + round(piece.until * RATE), start + RATE // 2))
                 left[:0] = [(floor, end)] if end - floor > RATE // 4 else []  # the model stopped early
                 frames = np.flatnonzero(is_speech[first // _FRAME : -(-floor // _FRAME)])
@@ -98,8 +99,25 @@ class SpeechModel(AbstractContextManager["SpeechModel"]):
         self.close()
 
 
-def _encode(engine: WhisperEngine, samples: Samples) -> None:
-    engine.encode(louder(samples), min(WINDOW, max(SHORTEST, len(samples) + PADDING)))
+def _hear(
+    engine: WhisperEngine,
+    samples: Samples,
+    speech_end: float,
+    language: str | None,
+    hints: SpeechHints | None,
+    between: Callable[[], None],
+) -> HeardPiece:
+    """Decodes a piece with little padding. If a word is unclear, it tries the whole window too, and keeps the clearer."""
+
+    def attempt(length: int) -> HeardPiece:
+        between()
+        engine.encode(samples, min(WINDOW, length))
+        return PieceDecoder(engine, language or detect_language(engine, hints), hints, between).decode(speech_end)
+
+    piece = attempt(max(SHORTEST, len(samples) + PADDING))
+    if piece.least_confidence >= UNCLEAR or 2 * len(samples) > WINDOW:
+        return piece
+    return max(attempt(WINDOW), piece, key=lambda each: each.least_confidence)
 
 
 def _with_words(

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
@@ -37,6 +38,7 @@ _LIGHT = {
     "the",
     *(word for word in _POLITE if word not in ("morning", "evening", "night")),
 }
+_ORDER = re.compile(r"(?:^|[,.] )(?:can|could|may) (?:i|we) (?:please |just )?(?:have|get|order)\b")
 _LIGHT_CHARACTERS = set("的啊呀嗯吧个来请帮我你您给把一下麻烦谢想要")
 
 
@@ -68,7 +70,11 @@ class Expectation:
         # "A large latte, please" has no verb.
         start = next((key for key in keys if key not in ("a", "an", "one", "please")), "")
         is_bare = start in self._value_words and all(key in self._value_words or key.isdigit() for key in heavy)
-        is_asked = Intent.REQUEST in intents or (self._takes_questions and Intent.QUESTION in intents)
+        is_asked = (
+            Intent.REQUEST in intents
+            or bool(_ORDER.search(fold(text)))
+            or (self._takes_questions and Intent.QUESTION in intents)
+        )
         return None if is_asked or is_usual or is_bare else "the speaker asks for nothing"
 
     def unusual(self, words: Sequence[Word], copied: Sequence[Word]) -> list[Word]:
