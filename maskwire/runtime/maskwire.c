@@ -16,6 +16,7 @@
 #include "steps/step.c"
 #include "masks/distance.c"
 #include "masks/walk.c"
+#include "masks/alone.c"
 #include "masks/mask.c"
 #include "masks/scan.c"
 #include "masks/budget.c"

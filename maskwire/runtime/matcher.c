@@ -4,7 +4,7 @@ static inline const level *top_of(const mw_matcher *m) { return (const level *)(
 static inline uint32_t after_one_token(const mw_matcher *m) { return m->budget - (m->budget != MW_NO_BUDGET); }
 
 static inline run run_of(const mw_grammar *g, const mw_matcher *m) {
-    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1, 0, after_one_token(m), {0}, {0}};
+    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1, 0, after_one_token(m), {0}, {0}, 0, 0};
     return r;
 }
 
@@ -40,6 +40,8 @@ void mw_fill_mask(const mw_grammar *g, mw_matcher *m, uint32_t *words) {
         for (uint32_t i = 0; i < v->mask_words; i++) m->narrowed |= !m->ended && words[i], words[i] = 0;
     } else if (worst > r.limit || !is_roomy(g, top->depth + v->most_opens)) {
         m->narrowed |= (uint8_t)remove_unfinishable(&r, top, words);
+    } else {
+        m->all_fit = 1;
     }
     if (is_final(&r, top))
         for (uint32_t i = 0; i < v->end_count; i++) set_bit(words, v->ends[i]);
@@ -69,7 +71,7 @@ void mw_sample_token(const mw_grammar *g, mw_matcher *m, const float *logits, si
 static const level *try_token(run *r, const mw_matcher *m, uint32_t token) {
     if (m->ended || !m->budget) return NULL;
     const level *after = step_token(r, top_of(m), token);
-    return after && within(r, tokens_needed(r, after)) ? after : NULL;
+    return after && (m->all_fit || within(r, tokens_needed(r, after))) ? after : NULL;
 }
 
 int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
@@ -85,7 +87,7 @@ int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
     if (!after) return 0;
     m->top = (uint32_t)((const uint8_t *)settle(&r, after, r.block + m->used, 1) - r.block);
     m->used = (uint32_t)(r.free - r.block);
-    m->budget = after_one_token(m);
+    m->budget = after_one_token(m), m->all_fit = 0;
     for (uint32_t at = v->token_offsets[token]; at < v->token_offsets[token + 1]; at++)
         if (v->token_bytes[at] == '"') m->exits.count = EXITS_UNKNOWN;
     return 1;

@@ -57,7 +57,8 @@ typedef struct { uint32_t count, worst; uint16_t nodes[EXITS_KEPT]; } exit_list;
 struct mw_matcher {
     uint32_t top, used; /* offsets of the innermost level, and of the first free byte */
     uint32_t budget;
-    uint8_t ended, narrowed, has_memo, unused;
+    uint8_t ended, narrowed, has_memo;
+    uint8_t all_fit; /* the last mask was this state's, and the budget had no need to check its tokens */
     exit_list exits;
 };
 
@@ -81,6 +82,7 @@ typedef struct {
     uint32_t limit;  /* the tokens that may follow the next one */
     uint32_t known_levels[KNOWN_LEVELS]; /* offsets of a few of the matcher's own levels, and their keys in the memo */
     uint64_t known_keys[KNOWN_LEVELS];
+    uint32_t known_member, after_member; /* the offset of one more, an object, and the distance after its member */
 } run;
 
 /* The block ends with an item that distance.c keeps, the memo of distances, two masks, the open spellings and the

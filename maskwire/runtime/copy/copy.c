@@ -32,10 +32,10 @@ static void decide_staying(referee *f, const level *l, uint32_t *words, uint32_t
     const run *r = &f->s.r;
     const mw_vocabulary *v = r->g->vocabulary;
     if (l->pending || !(l->phase == IN_STRING || (l->phase == IN_KEY && l->text))) {
-        memset(decided, 0, 4 * (size_t)v->mask_words);
+        copy_mask(v, decided, NULL);
         return;
     }
-    memcpy(decided, base_mask(v, BASE_STRING), 4 * (size_t)v->mask_words);
+    copy_mask(v, decided, base_mask(v, BASE_STRING));
     if (f->copy->place.mode != COPIED) return;
     visit_continuations(v, f->s.source, f->copy->place.found, 0, clear_token, decided);
     for (uint32_t i = 0; f->copy->place.or_literal && i < l->size; i++) {

@@ -67,7 +67,9 @@ static uint32_t extend_spellings(span_search *s, const level *after, uint8_t byt
 
 /* So many tokens can stay inside the string, whatever their text, and leave enough for the rest of the document. */
 static uint32_t safe_tokens(span_search *s, const level *l) {
-    uint64_t rest = l->near || !lexer_of(s->r.g, l, item_at(&s->r, l, 0)) ? FAR : staying_distance(&s->r, l);
+    const item *it = item_at(&s->r, l, 0);
+    if (l->near || l->size > 1 || !is_roomy(s->r.g, l->depth) || !lexer_of(s->r.g, l, it)) return 0;
+    uint64_t rest = staying_bound(&s->r, l, it, LOOSE_REST, 0);
     return rest < s->r.limit ? s->r.limit - (uint32_t)rest : 0;
 }
 

@@ -33,7 +33,7 @@ static void unmark_held(run *r, const level *l, const level *plain, uint32_t *wo
 static const level *without_literals(run *r, const level *l, uint32_t *alike) {
     const mw_vocabulary *v = r->g->vocabulary;
     if (!in_text(l) || l->pending || takes_detours(v)) return NULL;
-    memcpy(alike, base_mask(v, BASE_WHOLE), 4 * (size_t)v->mask_words);
+    copy_mask(v, alike, base_mask(v, BASE_WHOLE));
     level *plain = begin_level(r, l);
     for (uint32_t i = 0; i < l->size; i++) {
         item *it = draft(r, plain, item_at(r, l, i));
@@ -78,13 +78,15 @@ static void judge_by_length(sieve *s, const lexer_node *x) {
 
 /* Whether the rest of the string, at its longest and byte by byte, still leaves room for all that follows it. */
 static int staying_is_safe(run *r, const level *l) {
-    uint64_t worst = is_roomy(r->g, l->depth) ? 0 : FAR;
-    for (uint32_t i = 0; i < l->size; i++) {
-        const item *it = item_at(r, l, i);
-        uint64_t bytes = item_way(r, l, it).cost + it->tail + staying_cost(lexer_of(r->g, l, it), l);
-        if (bytes > worst) worst = bytes;
-    }
-    return worst <= r->limit || staying_distance(r, l) <= r->limit;
+    for (uint32_t i = 0; i < l->size; i++)
+        if (staying_bound(r, l, item_at(r, l, i), CANONICAL_REST, 0) > r->limit) return 0;
+    return is_roomy(r->g, l->depth);
+}
+
+static inline int has_lexer(const run *r, const level *l) {
+    for (uint32_t i = 0; in_text(l) && i < l->size; i++)
+        if (lexer_of(r->g, l, item_at(r, l, i))) return 1;
+    return 0;
 }
 
 static int is_crowded(const mw_vocabulary *v, const uint32_t *words) {
@@ -98,23 +100,33 @@ static int is_crowded(const mw_vocabulary *v, const uint32_t *words) {
 static void judge_staying(sieve *s, const level *l) {
     run *r = s->r;
     const mw_vocabulary *v = r->g->vocabulary;
-    const size_t mask_size = 4 * (size_t)v->mask_words;
     scanner scan;
-    if ((s->plain = is_crowded(v, s->words) ? without_literals(r, l, s->judged) : NULL)) {
+    if ((s->plain = has_lexer(r, l) && is_crowded(v, s->words) ? without_literals(r, l, s->judged) : NULL)) {
         if (!(l->text && needs_fresh_text(r, holder_of(r, l))) && staying_is_safe(r, s->plain)) {
-            if (l->phase == IN_STRING && l->size == 1 && !l->near) memcpy(s->judged, base_mask(v, BASE_STRING), mask_size);
+            if (l->phase == IN_STRING && l->size == 1 && !l->near) copy_mask(v, s->judged, base_mask(v, BASE_STRING));
         } else if (!begin_scan(&scan, r, s->plain)) {
-            memset(s->judged, 0, mask_size);
+            copy_mask(v, s->judged, NULL);
         } else if (scan.lanes == 1 && scan.lexers[0]->flags & LEXER_FREE) {
             judge_by_length(s, scan.lexers[0]);
         } else {
             s->narrowed |= scan_tokens(&scan, r, s->plain, s->words, s->judged);
         }
-    } else if (l->phase == IN_STRING && l->pending == AFTER_BACKSLASH && !l->near && free_item(r, l, 0) && staying_distance(r, l) <= r->limit) {
-        memcpy(s->judged, base_mask(v, BASE_ESCAPED), mask_size);
+    } else if (l->phase == IN_STRING && l->pending == AFTER_BACKSLASH && !l->near && l->size == 1 && free_item(r, l, 0) &&
+               is_roomy(r->g, l->depth) && staying_bound(r, l, item_at(r, l, 0), LOOSE_REST, 0) <= r->limit) {
+        copy_mask(v, s->judged, base_mask(v, BASE_ESCAPED));
     } else {
-        memset(s->judged, 0, mask_size);
+        copy_mask(v, s->judged, NULL);
     }
+}
+
+/* Passes over whole runs of words that have no token to try, which a compiler can do with vectors. */
+static inline uint32_t next_unjudged(const uint32_t *words, const uint32_t *judged, uint32_t at, uint32_t count) {
+    for (; at % 32 == 0 && at + 32 <= count; at += 32) {
+        uint32_t any = 0;
+        for (size_t i = 0; i < 32; i++) any |= (words + at)[i] & ~(judged + at)[i];
+        if (any) break;
+    }
+    return at;
 }
 
 /* Returns whether the budget, rather than the stack or the vocabulary, removed a token. */
@@ -123,7 +135,7 @@ static int remove_unfinishable(run *r, const level *l, uint32_t *words) {
     sieve s = {r, NULL, words, scratch_mask(r, 1), 0};
     uint8_t *mark = r->free;
     judge_staying(&s, l);
-    for (uint32_t i = 0; i < v->mask_words; i++) {
+    for (uint32_t i = 0; (i = next_unjudged(words, s.judged, i, v->mask_words)) < v->mask_words; i++) {
         for (uint32_t bits = words[i] & ~s.judged[i]; bits; bits &= bits - 1) {
             r->free = mark;
             const level *after = step_token(r, l, 32 * i + lowest_bit(bits));

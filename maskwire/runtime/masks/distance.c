@@ -359,12 +359,52 @@ static uint32_t distance_from(run *r, const level *l, uint32_t limit) {
 
 static inline int within(const run *r, uint32_t tokens) { return tokens != NONE && tokens <= r->limit; }
 
-/* A number of tokens that is within the run's limit exactly if the distance is; NONE if there is no way to the end.
- * Where every byte has a token, the cost is such a number, and much cheaper to find. */
+/* ---- Bounds that need no search of their own. Where every byte has a token, the distance is at most the bytes up to
+ * some state that the completion passes, plus the distance from there. Many states share such a state, and the memo
+ * then answers at once. */
+
+/* The distance from the end of the value that a lone object is writing, or FAR if it is not known to be within reach. */
+static uint64_t distance_after_member(run *r, const level *object) {
+    uint32_t offset = offset_of(r, object);
+    if (r->known_member != offset) {
+        uint8_t *mark = r->free;
+        level *next = (level *)copy_level(r, object, OBJECT_NEXT, 0);
+        item_at(r, next, 0)->slot = 0;
+        uint32_t tokens = distance_from(r, next, r->limit);
+        r->free = mark;
+        if (!within(r, tokens)) return FAR;
+        r->known_member = offset < ((const mw_matcher *)r->block)->used ? offset : 0, r->after_member = tokens;
+    }
+    return r->after_member;
+}
+
+/* A bound on the distance of a state in the value of `l`, whose cost is at most `bytes`. */
+static uint64_t bound_by_member(run *r, const level *l, uint64_t bytes) {
+    if (!is_roomy(r->g, l->depth) || r->g->has_registers) return FAR;
+    const level *object = l;
+    while (object->depth && (object->size > 1 || (object->phase != OBJECT_VALUE && object->phase != OBJECT_COLON))) object = parent_of(r, object);
+    if (!object->depth) return FAR;
+    const item *it = item_at(r, object, 0);
+    uint64_t tail = it->tail + object_rest(r->g, node_at(r->g, it->node), it, object->count, NONE);
+    return bytes < tail || bytes - tail > r->limit ? FAR : bytes - tail + distance_after_member(r, object);
+}
+
+/* A number of tokens that is within the run's limit exactly if the distance is, and then at least the distance; NONE if
+ * there is no way to the end. Where every byte has a token, the cost is such a number, and much cheaper to find. */
 static inline uint32_t tokens_needed(run *r, const level *l) {
     if (is_roomy(r->g, l->depth)) {
         uint64_t bytes = r->limit == MW_NO_BUDGET ? 0 : cheapest_way(r, l).cost;
-        if (bytes <= r->limit) return (uint32_t)bytes;
+        if (bytes <= r->limit || (bytes = bound_by_member(r, l, bytes)) <= r->limit) return (uint32_t)bytes;
     }
     return distance_from(r, l, r->limit);
+}
+
+/* A bound on the distance of a state from which the completion takes at most `bytes` to reach `l`, or FAR. */
+static uint64_t bound_through(run *r, uint64_t bytes, const level *l) {
+    uint32_t limit = r->limit;
+    if (!l || bytes > limit) return FAR;
+    r->limit -= (uint32_t)bytes;
+    uint64_t tokens = bytes + tokens_needed(r, l);
+    r->limit = limit;
+    return tokens <= limit ? tokens : FAR;
 }

@@ -10,8 +10,8 @@ static inline int token_survives(run *r, const level *l, uint32_t token) {
 /* words = from & (the string tokens of at most `characters`); with no `from`, those tokens. */
 static inline void cut_to_length(const mw_vocabulary *v, uint32_t *words, const uint32_t *from, uint32_t characters) {
     const uint32_t *base = base_mask(v, min32(characters, BASE_STRING));
-    if (from) for (uint32_t i = 0, count = v->mask_words; i < count; i++) words[i] = from[i] & base[i];
-    else memcpy(words, base, 4 * (size_t)v->mask_words);
+    if (from) vectors()->intersect(words, from, base, v->mask_words);
+    else copy_mask(v, words, base);
     if (characters > LONGEST_BASE)
         for (uint32_t i = 0; i < v->long_count && v->long_tokens[2 * i + 1] > characters; i++) clear_bit(words, v->long_tokens[2 * i]);
 }
@@ -31,17 +31,20 @@ static void staying_tokens(run *r, const level *l, const item *it, const lexer_n
     const mw_vocabulary *v = r->g->vocabulary;
     uint32_t room = room_of(x, l);
     if (x->flags & LEXER_FREE) {
-        if (preset) memcpy(words, base_mask(v, BASE_IN_STRING), 4 * (size_t)v->mask_words);
+        if (preset) copy_mask(v, words, base_mask(v, BASE_IN_STRING));
         else cut_to_length(v, words, NULL, room);
+        uint32_t spaced = preset && r->g->fixed_whitespace ? find_child(v, v->exit_root, '\n') : NONE;
+        if (spaced != NONE)
+            for (uint32_t at = first_entry(v, spaced), end = first_entry(v, spaced + 1); at < end; at++) clear_bit(words, TOKEN_OF(v->entries[at]));
         for (uint32_t i = 0; l->phase == IN_STRING && !l->text && i < v->loose_count; i++)
             if (v->loose_tokens[2 * i + 1] <= room) set_bit(words, v->loose_tokens[2 * i]);
         return;
     }
     const mask_node *m = node_at(r->g, x->states[it->state].mask);
-    if (m->base == FROM_NOTHING) memset(words, 0, 4 * (size_t)v->mask_words);
+    if (m->base == FROM_NOTHING) copy_mask(v, words, NULL);
     else if (m->base == FROM_PACK) cut_to_length(v, words, NULL, m->cap);
     else if (m->cap != NONE) cut_to_length(v, words, ((const bits_node *)node_at(r->g, m->base))->words, m->cap);
-    else memcpy(words, ((const bits_node *)node_at(r->g, m->base))->words, 4 * (size_t)v->mask_words);
+    else copy_mask(v, words, ((const bits_node *)node_at(r->g, m->base))->words);
     for (uint32_t i = 0, count = m->flip_count; i < count; i++) words[m->flips[i] / 32] ^= 1u << m->flips[i] % 32;
     if (room >= m->reach) return;
 
@@ -65,6 +68,19 @@ static void staying_tokens(run *r, const level *l, const item *it, const lexer_n
     r->free = mark;
 }
 
+/* Only a few tokens can end inside a loose escape. Where those might not fit, it tries them. */
+static inline void note_staying_tokens(walker *w, const level *l, const item *it, const lexer_node *x) {
+    run *r = w->r;
+    const mw_vocabulary *v = r->g->vocabulary;
+    if (!r->costing || w->worst > r->limit) return;
+    uint64_t bound = staying_bound(r, l, it, CANONICAL_REST, 0);
+    if (x->flags & LEXER_FREE && l->phase == IN_STRING && !l->text) {
+        if (bound + LOOSE_REST - CANONICAL_REST <= r->limit) bound += LOOSE_REST - CANONICAL_REST;
+        else for (uint32_t i = 0; i < v->loose_count && bound <= r->limit; i++) retry(w, v->loose_tokens[2 * i]);
+    }
+    note_cost(w, bound);
+}
+
 static inline uint32_t least_before_quote(const run *r, const level *l, const item *it, const lexer_node *x) {
     uint32_t low = it->low, high = it->high;
     if (x->min > l->characters) return x->min - l->characters;
@@ -72,11 +88,9 @@ static inline uint32_t least_before_quote(const run *r, const level *l, const it
     return low < high && literals_step(literals_of(r->g, l, it), &low, &high, l->bytes, '"');
 }
 
-/* Whether the item takes every token that stays inside, and every one that closes it and adds at most whitespace. */
-static inline int is_wide_open(const run *r, const level *l, const item *it, const lexer_node *x) {
-    const mw_grammar *g = r->g;
-    return x->flags & LEXER_FREE && room_of(x, l) >= g->vocabulary->longest_token && !g->fixed_whitespace &&
-           l->depth > (l->phase == IN_STRING) && !least_before_quote(r, l, it, x);
+/* Whether the item takes every token that stays inside, and nearly all that close it and add at most whitespace. */
+static inline int is_wide_open(const run *r, const level *l, const lexer_node *x) {
+    return x->flags & LEXER_FREE && room_of(x, l) >= r->g->vocabulary->longest_token && l->characters + 1ull >= x->min && l->depth > (l->phase == IN_STRING);
 }
 
 /* Sets the tokens that take one item through its closing quote. */
@@ -112,7 +126,7 @@ static void text_mask(walker *w, const level *l) {
         stored += stored_lexer(r->g, l, item_at(r, l, i)) != NULL;
     }
     if (!stored) {
-        memset(w->words, 0, 4 * (size_t)v->mask_words);
+        copy_mask(v, w->words, NULL);
         walk(w, 0, l, ANY_NODE);
         return;
     }
@@ -121,7 +135,7 @@ static void text_mask(walker *w, const level *l) {
         const item *it = item_at(r, l, i);
         const lexer_node *x = stored_lexer(r->g, l, it);
         if (!x) continue;
-        int preset = !last && is_wide_open(r, l, it, x);
+        int preset = !last && is_wide_open(r, l, x);
         if (!last) {
             staying_tokens(r, l, it, x, w->words, preset);
         } else if (x != last || it->state != last_state) {
@@ -129,7 +143,7 @@ static void text_mask(walker *w, const level *l) {
             add_mask(v, w->words, scratch_mask(r, 1));
         }
         last = x, last_state = it->state;
-        note_staying(w, l, it);
+        note_staying_tokens(w, l, it, x);
         leaving_tokens(w, l, it, x, lexers == 1 ? &((mw_matcher *)r->block)->exits : NULL, preset);
     }
 
@@ -174,12 +188,12 @@ static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     if (in_text(l) && !l->pending) {
         text_mask(&w, l);
     } else if (l->pending == AFTER_BACKSLASH && l->phase == IN_STRING && !l->text && (it = free_item(r, l, v->longest_token))) {
-        memcpy(words, base_mask(v, BASE_ESCAPED), 4 * (size_t)v->mask_words);
-        note_staying(&w, l, it);
+        copy_mask(v, words, base_mask(v, BASE_ESCAPED));
+        note_staying(&w, l, it, LOOSE_REST);
         walk(&w, 0, l, QUOTED);
     } else {
-        if ((w.preset = is_before_free_string(r, l))) memcpy(words, base_mask(v, BASE_BEFORE_STRING), 4 * (size_t)v->mask_words);
-        else memset(words, 0, 4 * (size_t)v->mask_words);
+        if ((w.preset = is_before_free_string(r, l))) copy_mask(v, words, base_mask(v, BASE_BEFORE_STRING));
+        else copy_mask(v, words, NULL);
         if (!in_text(l)) w.most = (uint32_t)MAX_WHITESPACE - l->whitespace;
         walk(&w, in_text(l) ? 0 : v->shape_root, l, ANY_NODE);
     }

@@ -35,31 +35,39 @@ static inline void note_cost(walker *w, uint64_t cost) {
     if (cost > w->worst) w->worst = cost;
 }
 
-/* Bounds the bytes to the end of a lexeme after any token that stays inside it. Finishing a surrogate pair takes 11,
- * which is also enough to finish a character and add one that makes a free string differ from those held. */
-static inline uint64_t staying_cost(const lexer_node *x, const level *l) {
-    return 11 + 1 + x->worst + (x->min > l->characters ? (uint64_t)(x->min - l->characters) * x->widest : 0);
+/* The most bytes that finish a character: in its canonical spelling, or as a loose surrogate pair. The latter is also
+ * enough to finish a character and add one that makes a free string differ from those held. */
+enum { CANONICAL_REST = 4, LOOSE_REST = 11 };
+
+/* Bounds the bytes to the end of a lexeme after any token that stays inside it. A pattern's `worst` has a whole character. */
+static inline uint64_t staying_cost(const lexer_node *x, const level *l, uint32_t rest) {
+    if (l->text && (l->phase != IN_KEY || !(x->flags & LEXER_FREE))) rest = LOOSE_REST;
+    return rest + !(x->flags & LEXER_FREE) + 1 + (uint64_t)x->worst + (x->min > l->characters ? (uint64_t)(x->min - l->characters) * x->widest : 0);
 }
 
 static inline void note_state(walker *w, const level *l) {
     if (w->r->costing && w->worst <= w->r->limit) note_cost(w, w->bytes_only ? cheapest_way(w->r, l).cost : tokens_needed(w->r, l));
 }
 
-/* The same in tokens and to the end of the document, for a string that is the only alternative; otherwise FAR. */
-static uint64_t staying_distance(run *r, const level *l) {
-    if (l->phase == IN_RAW || l->size > 1 || !is_roomy(r->g, l->depth) || (l->text && needs_fresh_text(r, holder_of(r, l)))) return FAR;
+/* A bound on the distance after any token that leaves the item in its lexeme, with at most `rest` bytes of a character
+ * to come. It is in bytes while those are within the limit. */
+static uint64_t staying_bound(run *r, const level *l, const item *it, uint32_t rest, int bytes_only) {
+    const lexer_node *x = lexer_of(r->g, l, it);
+    const object_node *o = node_at(r->g, it->node);
+    uint64_t inside = staying_cost(x, l, rest) + (l->phase == IN_KEY ? o->slack : 0), bytes = inside + it->tail, tokens;
+    if (!(x->flags & LEXER_FREE) && (l->text || it->low < it->high)) bytes += item_way(r, l, it).cost;
+    else if (l->phase == IN_KEY) bytes += separator(r->g) + (uint64_t)cost_of(r->g, slot_value(o, it->slot)) + object_rest(r->g, o, it, l->count + 1, it->slot);
+    if (bytes <= r->limit || bytes_only) return bytes;
+    if (l->phase == IN_RAW || !is_roomy(r->g, l->depth) || (l->text && needs_fresh_text(r, holder_of(r, l)))) return FAR;
+    if ((tokens = bound_by_member(r, l, bytes)) <= r->limit || l->size > 1) return tokens;
     uint8_t *mark = r->free;
-    const level *after = close_alone(r, l, item_at(r, l, 0));
-    uint64_t tokens = after ? tokens_needed(r, after) + staying_cost(lexer_of(r->g, l, item_at(r, l, 0)), l) : FAR;
+    tokens = bound_through(r, inside, close_alone(r, l, it));
     r->free = mark;
     return tokens;
 }
 
-static inline void note_staying(walker *w, const level *l, const item *it) {
-    if (!w->r->costing) return;
-    uint64_t slack = l->phase == IN_KEY ? ((const object_node *)node_at(w->r->g, it->node))->slack : 0;
-    uint64_t bytes = item_way(w->r, l, it).cost + it->tail + staying_cost(lexer_of(w->r->g, l, it), l) + slack;
-    note_cost(w, bytes <= w->r->limit || w->bytes_only ? bytes : staying_distance(w->r, l) + slack);
+static inline void note_staying(walker *w, const level *l, const item *it, uint32_t rest) {
+    if (w->r->costing && w->worst <= w->r->limit) note_cost(w, staying_bound(w->r, l, it, rest, w->bytes_only));
 }
 
 static inline void list_node(walker *w, uint32_t node, uint32_t flag) {
@@ -73,14 +81,18 @@ static inline int take_entries(walker *w, uint32_t node) {
     const uint32_t *entries = v->entries, *only = w->only;
     uint32_t *words = w->words, at = first_entry(v, node), end = first_entry(v, node + 1), last = w->most << 24 | TOKEN_OF(NONE);
     if (w->list) list_node(w, node, 0);
-    if (w->preset && has_flag(v, node, PRESET)) return 1;
+    if (w->preset && has_flag(v, node, PRESET)) {
+        for (; at < end && EXTRA_OF(entries[at]) < w->least; at++) clear_bit(words, TOKEN_OF(entries[at]));
+        return 1;
+    }
     while (at < end && EXTRA_OF(entries[at]) < w->least) at++;
-    while (at < end && entries[end - 1] > last) end--;
-    if (at >= end) return 0;
+    if (at >= end || entries[at] > last) return 0;
     if (only) {
-        for (; at < end; at++) words[TOKEN_OF(entries[at]) / 32] |= (uint32_t)has_bit(only, at - v->exit_first) << entries[at] % 32;
+        for (; at < end && entries[at] <= last; at++) words[TOKEN_OF(entries[at]) / 32] |= (uint32_t)has_bit(only, at - v->exit_first) << entries[at] % 32;
     } else {
-        for (; at < end; at++) set_bit(words, TOKEN_OF(entries[at]));
+        for (; at + 4 <= end && entries[at + 3] <= last; at += 4)
+            for (int i = 0; i < 4; i++) set_bit(words, TOKEN_OF(entries[at + i]));
+        for (; at < end && entries[at] <= last; at++) set_bit(words, TOKEN_OF(entries[at]));
     }
     return 1;
 }
@@ -236,6 +248,34 @@ static inline void visit(walker *w, uint32_t node, const level *l, uint32_t flag
     walk(w, node, l, flags);
 }
 
+/* A number, true, false or null with one lexer, which can then judge a byte without a new level. */
+typedef struct { const lexer_node *x; uint32_t state, characters, roles; uint64_t tail; } lone_bare;
+
+static inline lone_bare lone_bare_of(const run *r, const level *l, uint32_t takes) {
+    const mw_grammar *g = r->g;
+    const item *it = item_at(r, l, 0);
+    lone_bare bare = {NULL, 0, 1, 0, 0};
+    if (l->size > 1 || l->text || g->has_registers) return bare;
+    if (l->phase == IN_BARE) return (lone_bare){node_at(g, it->node), it->state, l->characters + 1, B_MORE, it->tail};
+    if (l->phase != OBJECT_VALUE || !(takes & B_BARE) || l->depth >= g->max_depth || owes_space(g, l)) return bare;
+    const object_node *o = node_at(g, it->node);
+    const choice_node *value = node_at(g, slot_value(o, it->slot));
+    for (uint32_t i = 0; i < value->count; i++)
+        if (kind_of(g, value->alternatives[i]) == N_BARE) bare.roles = bare.x ? 0 : B_BARE, bare.x = node_at(g, value->alternatives[i]);
+    bare.tail = r->costing ? it->tail + object_rest(g, o, it, l->count, NONE) : 0;
+    return bare;
+}
+
+/* Returns whether that settles the child: the lexer refuses its byte, or no token goes on and the budget is roomy. */
+static inline int takes_bare_child(walker *w, const lone_bare *bare, uint32_t child) {
+    const mw_vocabulary *v = w->r->g->vocabulary;
+    uint32_t state = lexer_follow(bare->x, bare->state, v->labels[child]);
+    if (!can_end_in_time(bare->x, state, bare->characters)) return 1;
+    uint64_t bytes = w->r->costing ? lexer_cost(bare->x, state, bare->characters) + bare->tail : 0;
+    if (first_child(v, child) < first_child(v, child + 1) || bytes > w->r->limit) return 0;
+    return take_entries(w, child), note_cost(w, bytes), 1;
+}
+
 static void walk_structure(walker *w, uint32_t node, const level *l) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
@@ -243,24 +283,26 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
     const level *between = l->phase == IN_BARE ? end_lexeme(r, l) : l;
     uint8_t *mark = r->free;
     uint32_t inside = l->phase == IN_BARE ? B_MORE : 0, takes = between ? roles_taken(r, between) : 0;
-    for (uint32_t child = first_child(v, node), end = first_child(v, node + 1); child < end; child++) {
-        uint8_t byte = v->labels[child];
-        uint32_t role = BYTE_ROLE[byte];
-        if (!(role & (takes | inside))) continue;
-        if (role & inside && l->size == 1 && !l->near && !r->costing && !r->g->has_registers && first_child(v, child) == first_child(v, child + 1)) {
-            const lexer_node *x = node_at(r->g, item_at(r, l, 0)->node);
-            if (can_end_in_time(x, lexer_follow(x, item_at(r, l, 0)->state, byte), l->characters + 1)) take_entries(w, child);
-            continue;
+    if (r->g->fixed_whitespace) takes = between && owes_space(r->g, between) ? B_SPACE : takes & ~(uint32_t)B_SPACE;
+    const lone_bare bare = lone_bare_of(r, l, takes);
+    for (uint32_t first = first_child(v, node), end = first_child(v, node + 1); first < end; first += 32) {
+        uint32_t children = 0; /* found with no branch for each */
+        for (uint32_t at = min32(end, first + 32); at-- > first;) children = 2 * children + ((BYTE_ROLE[v->labels[at]] & (takes | inside)) != 0);
+        for (; children; children &= children - 1) {
+            uint32_t child = first + lowest_bit(children);
+            uint8_t byte = v->labels[child];
+            uint32_t role = BYTE_ROLE[byte];
+            if (role & bare.roles && takes_bare_child(w, &bare, child)) continue;
+            if (role == B_COMMA && w->unheld && between->depth >= w->unheld) {
+                retry_past_comma(w, child);
+                continue;
+            }
+            /* The entries' extra byte bounds the first run of whitespace, and the pack the others. */
+            const level *next = role & inside ? step_bare(r, l, byte)
+                              : role == B_SPACE && !r->g->fixed_whitespace ? between : step_structure(r, between, byte);
+            if (next) visit(w, child, next, ANY_NODE);
+            r->free = mark;
         }
-        if (role == B_COMMA && w->unheld && between->depth >= w->unheld) {
-            retry_past_comma(w, child);
-            continue;
-        }
-        /* The entries' extra byte bounds the first run of whitespace, and the pack the others. */
-        const level *next = role & inside ? step_bare(r, l, byte)
-                          : role == B_SPACE && !r->g->fixed_whitespace ? between : step_structure(r, between, byte);
-        if (next) visit(w, child, next, ANY_NODE);
-        r->free = mark;
     }
     r->free = entry;
 }
@@ -313,7 +355,7 @@ static inline int closes_alone(const run *r, const level *l, const item *it) {
 /* At the opening quote of a string that may hold anything. Returns the flags of the nodes that are left to follow. */
 static inline uint32_t take_bulk(walker *w, uint32_t node, uint32_t staying, uint32_t closed, const level *l, const item *it) {
     run *r = w->r;
-    if (staying != NONE && (take_entries(w, staying) || w->list)) note_staying(w, l, it);
+    if (staying != NONE && (take_entries(w, staying) || w->list)) note_staying(w, l, it, CANONICAL_REST);
     if (closed == NONE || !closes_alone(r, l, it)) return QUOTED | UNLISTED;
     uint8_t *mark = r->free;
     const level *after = close_alone(r, l, it);
@@ -331,6 +373,8 @@ static inline uint32_t take_bulk(walker *w, uint32_t node, uint32_t staying, uin
     return UNLISTED;
 }
 
+static int walk_alone(walker *w, uint32_t node, uint32_t end, const level *l);
+
 static void walk_text(walker *w, uint32_t node, const level *l, uint32_t flags) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
@@ -341,6 +385,7 @@ static void walk_text(walker *w, uint32_t node, const level *l, uint32_t flags) 
         const item *it = bulk_item(r, l);
         if (it) flags = take_bulk(w, node, staying, closed, l, it);
     }
+    if (l->size == 1 && !flags && !l->text && !l->pending && walk_alone(w, node, end, l)) return;
     if (end - child <= 4 || (flags && node)) {
         for (; child < end; child++) follow_text(w, node, child, l, flags);
         return;
