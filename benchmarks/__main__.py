@@ -13,27 +13,33 @@ import click
 from benchmarks.corpus.pass_rates import corpus_tables
 from benchmarks.corpus.scaling import scaling_table
 from benchmarks.corpus.standard_suite import suite_table
-from benchmarks.engines import NAMES, engine_named
+from benchmarks.engines import engine_named
 from benchmarks.masks.budgets import budget_table
-from benchmarks.masks.comparison import comparison, slowest_tables
+from benchmarks.masks.comparison import comparison, slowest_tables, time_pairs
 from benchmarks.masks.copying import copying_table
 from benchmarks.masks.costs import cost_tables
-from benchmarks.masks.plot import write_plot
-from benchmarks.masks.steps import time_steps
+from benchmarks.masks.plot import PLOTTED, write_plot
 from benchmarks.report import PAGE, Table, write_page
 from benchmarks.walks.soundness import walk_tables
 from benchmarks.workspace import Workspace
 from maskwire import MaskwireError
 
+_slowest = click.option("--slowest", type=click.IntRange(0), default=0, metavar="N", help="List the N worst schemas.")
+_keep = click.option(
+    "--keep",
+    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
+    help="Keep compiled grammars in this folder, and use those already there.",
+)
 
-def _engines(*known: str):
+
+def _engines(*known: str, default: str = ""):
     def parse(_context: click.Context, _parameter: click.Parameter, value: str) -> list[str]:
         chosen = {"maskwire", *value.split(",")}
         if unknown := sorted(chosen - set(known)):
             raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}")
         return [name for name in known if name in chosen]
 
-    return click.option("--engines", default=",".join(known), show_default=True, callback=parse)
+    return click.option("--engines", default=default or ",".join(known), show_default=True, callback=parse)
 
 
 def _common(command):
@@ -70,31 +76,39 @@ def main() -> None:
 
 @main.command()
 @_common
-@_engines(*NAMES)
-@click.option("--slowest", type=click.IntRange(0), default=0, metavar="N", help="List Maskwire's N worst schemas.")
-@click.option("--patches/--no-patches", default=True, help="Patches compile every schema a second time.")
-@click.option(
-    "--keep",
-    type=click.Path(file_okay=False, resolve_path=True, path_type=Path),
-    help="Keep compiled grammars in this folder, and use those already there.",
-)
+@_engines("maskwire", "llguidance", "outlines-core", "xgrammar", default="llguidance,outlines-core")
+@click.option("--tuning", is_flag=True, help="Take the quarter of the schemas that is for tuning, and not the others.")
+@_slowest
+@_keep
 def masks(
-    data: Path, every: int, as_json: bool, engines: list[str], slowest: int, patches: bool, keep: Path | None
+    data: Path, every: int, as_json: bool, engines: list[str], tuning: bool, slowest: int, keep: Path | None
 ) -> None:
-    """Speed, start-up, memory and size, beside the other engines."""
+    """Speed, start-up and memory, beside the other engines."""
     for name in engines:
         engine_named(name)
-    is_full = every == 1 and patches and len(engines) == len(NAMES)
+    if len(engines) == 1:
+        raise click.BadParameter("name an engine to compare Maskwire with", param_hint="--engines")
     with _workspace(data, every, keep) as workspace:
-        timings = {name: time_steps(workspace, name) for name in engines}
-        passed = timings["maskwire"][0]
-        tables = [comparison(workspace, timings, peer) for peer in engines[1:] or engines]
-        tables += cost_tables(workspace, passed, patches, slowest)
-        details = [table for table in tables if table.name == "worst"]
-        details += slowest_tables(workspace, passed, slowest) if slowest else []
-    _report([table for table in tables if table.name != "worst"], details, as_json, is_full)
-    if is_full:
-        write_plot(timings)
+        workspace.cases = [case for case in workspace.cases if (case.position % 4 == 1) == tuning]
+        timings = [each for peer in engines[1:] for each in time_pairs(workspace, peer)]
+        tables = [comparison(workspace, each) for each in timings]
+        details = slowest_tables(workspace, timings[0].ours, slowest) if slowest else []
+    _report(tables, details, as_json, is_full := every == 1 and not tuning)
+    if is_full and len(plotted := [each for each in timings if each.pair.name in PLOTTED]) == len(PLOTTED):
+        write_plot(plotted)
+
+
+@main.command()
+@_common
+@click.option("--patches/--no-patches", default=True, help="Patches compile every schema a second time.")
+@_slowest
+@_keep
+def costs(data: Path, every: int, as_json: bool, patches: bool, slowest: int, keep: Path | None) -> None:
+    """The sizes of artifacts and patches, and the time of logits and budgets."""
+    with _workspace(data, every, keep) as workspace:
+        tables = cost_tables(workspace, patches, slowest)
+    details = [table for table in tables if table.name == "worst"]
+    _report([table for table in tables if table.name != "worst"], details, as_json, every == 1 and patches)
 
 
 @main.command()
@@ -113,9 +127,10 @@ def corpus(data: Path, every: int, as_json: bool, engines: list[str], failures: 
 
 @main.command()
 @_common
-def budgets(data: Path, every: int, as_json: bool) -> None:
+@_keep
+def budgets(data: Path, every: int, as_json: bool, keep: Path | None) -> None:
     """The time of a step under the budget that a generation gets by default."""
-    with _workspace(data, every) as workspace:
+    with _workspace(data, every, keep) as workspace:
         _report([budget_table(workspace)], [], as_json, every == 1)
 
 

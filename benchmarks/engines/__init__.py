@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from maskwire import MaskwireError, Vocabulary
 
-NAMES = ("maskwire", "llguidance", "xgrammar", "outlines-core")
 TOKENS = 151_936
 END = 151_643
 
@@ -42,6 +41,10 @@ class MaskEngine(ABC):
     def start(self, grammar: Any) -> Any:
         """A matcher at the start of a document."""
 
+    def start_timed(self, grammar: Any) -> Any:
+        """A matcher as a generation would start it."""
+        return self.start(grammar)
+
     @abstractmethod
     def fill(self, matcher: Any) -> None:
         """Writes the mask into `words`."""
@@ -63,7 +66,10 @@ class MaskEngine(ABC):
 
 
 def engine_named(name: str) -> type[MaskEngine]:
+    """A name is an engine's, and for other settings than its first, goes on with a dot and their name."""
+    engine, _, settings = name.partition(".")
     try:
-        return import_module(f"{__name__}.{name.replace('-', '_')}").ENGINE
+        module = import_module(f"{__name__}.{engine.replace('-', '_')}")
     except ImportError as error:
         raise MaskwireError(f"cannot run {name}: {error}; install the 'bench' extra or pass --engines") from None
+    return module.SETTINGS[settings] if settings else module.ENGINE

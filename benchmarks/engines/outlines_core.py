@@ -13,10 +13,18 @@ from outlines_core.json_schema import build_regex_from_schema
 from benchmarks.engines import END, TOKENS, MaskEngine, UnsupportedSchemaError
 from maskwire import Vocabulary
 
+_GAP = "\N{SYMBOL FOR SPACE}"
+
+
+def regex_for(schema: Any) -> str:
+    """outlines-core's regular expression, with a space after each comma and colon and no other whitespace."""
+    regex = build_regex_from_schema(json.dumps(schema), _GAP)
+    return regex.replace(f",{_GAP}", ", ").replace(f":{_GAP}", ": ").replace(_GAP, "")
+
 
 class OutlinesCore(MaskEngine):
     every = 48
-    seconds = 6
+    seconds = 3
 
     def __init__(self, vocabulary: Path) -> None:
         super().__init__(vocabulary)
@@ -32,7 +40,7 @@ class OutlinesCore(MaskEngine):
         if self._vocabulary is None:
             self._vocabulary = outlines_core.Vocabulary(END, marshal.loads(self._vocabulary_path.read_bytes()))
         try:
-            index = Index(build_regex_from_schema(json.dumps(schema)), self._vocabulary)
+            index = Index(regex_for(schema), self._vocabulary)
         except (TypeError, ValueError) as error:
             raise UnsupportedSchemaError(str(error)) from None
         return bytes(index.__reduce__()[1][0])

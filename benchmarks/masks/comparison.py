@@ -1,20 +1,49 @@
 """Maskwire against each peer, on the schemas that both pass."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from benchmarks.engines import engine_named
 from benchmarks.masks.footprint import GRAMMARS, footprint
-from benchmarks.masks.steps import StepTimes, timer_overhead
+from benchmarks.masks.steps import StepTimes, time_steps, timer_overhead
 from benchmarks.report import Table, duration, figure, machine, size
 from benchmarks.workspace import Workspace
 
-Timings = dict[str, tuple[dict[str, StepTimes], int]]
+
+class Pair(NamedTuple):
+    """Maskwire with some settings, and its peer. `name` is the table's."""
+
+    name: str
+    ours: str
+    peer: str
+    title: str
+
+
+PAIRS = (
+    Pair("generate", "maskwire.defaults", "llguidance", "The settings of generate"),
+    Pair("llguidance", "maskwire", "llguidance", "Undeclared keys allowed"),
+    Pair("outlines-core", "maskwire.fixed", "outlines-core", "The same keys and whitespace"),
+    Pair("outlines-regex", "maskwire.regex", "outlines-core", "The same regular expression"),
+    Pair("xgrammar", "maskwire", "xgrammar", "Undeclared keys allowed"),
+)
+
+
+class Timings(NamedTuple):
+    """The steps that both engines of a pair took. The peer was given `given` schemas, and passed `passed`."""
+
+    pair: Pair
+    ours: dict[str, StepTimes]
+    theirs: dict[str, StepTimes]
+    given: int
+    passed: int
+
 
 _ROWS = {
     "p50": ("Mask plus advance, p50", duration),
     "p99": ("Mask plus advance, p99", duration),
     "mean": ("Mask plus advance, mean", duration),
-    "slowest": ("Slowest repeatable step", duration),
+    "slowest": ("Slowest step", duration),
     "first_mask": ("Files on disk to first mask", duration),
     "private": ("Private memory: vocabulary and {count} grammars", size),
     "mapped": ("Shared, file-backed memory for the same", size),
@@ -22,10 +51,21 @@ _ROWS = {
 }
 
 
-def common_steps(timings: Timings, peer: str) -> tuple[dict[str, StepTimes], dict[str, StepTimes]]:
-    ours, theirs = timings["maskwire"][0], timings[peer][0]
-    names = [name for name in ours if name in theirs and len(ours[name].times)]
-    return {name: ours[name] for name in names}, {name: theirs[name] for name in names}
+def time_pairs(workspace: Workspace, peer: str) -> list[Timings]:
+    given = [case for case in workspace.cases if case.position % engine_named(peer).every == 0]
+    theirs, results = time_steps(workspace, peer, given), []
+    for pair in (pair for pair in PAIRS if pair.peer == peer):
+        timed = time_steps(workspace, pair.ours, [case for case in given if case.name in theirs])
+        ours = {name: steps for name, steps in timed.items() if len(steps.times)}
+        cut = {name: _same_steps(theirs[name], steps) for name, steps in ours.items()}
+        results.append(Timings(pair, ours, cut, len(given), len(theirs)))
+    return results
+
+
+def _same_steps(theirs: StepTimes, ours: StepTimes) -> StepTimes:
+    """An instance that is longer than the budget ends at the same token for both."""
+    instances = zip(theirs.instances, ours.instances, strict=True)
+    return StepTimes(theirs.path, [times[: len(taken)] for times, taken in instances])
 
 
 def _figures(workspace: Workspace, engine: str, steps: dict[str, StepTimes]) -> dict[str, float]:
@@ -43,26 +83,23 @@ def _figures(workspace: Workspace, engine: str, steps: dict[str, StepTimes]) -> 
     }
 
 
-def comparison(workspace: Workspace, timings: Timings, peer: str) -> Table:
-    """With "maskwire" as the peer, its figures alone."""
-    our_steps, their_steps = common_steps(timings, peer)
-    if not our_steps:
-        return Table(peer, [f"Maskwire and {peer} pass no schema in common"])
-    ours = _figures(workspace, "maskwire", our_steps)
-    theirs = None if peer == "maskwire" else _figures(workspace, peer, their_steps)
-    table = Table(peer, ["", "Maskwire", *([peer, f"{peer} ÷ Maskwire"] if theirs else [])])
+def comparison(workspace: Workspace, timings: Timings) -> Table:
+    pair, kind = timings.pair, engine_named(timings.pair.peer)
+    if not timings.ours:
+        return Table(pair.name, [f"Maskwire and {pair.peer} pass no schema in common"])
+    ours, theirs = _figures(workspace, pair.ours, timings.ours), _figures(workspace, pair.peer, timings.theirs)
+    table = Table(pair.name, ["", "Maskwire", pair.peer, f"{pair.peer} ÷ Maskwire"])
     for key, (label, unit) in _ROWS.items():
-        row = [label.format(count=min(GRAMMARS, len(our_steps))), unit(ours[key])]
-        if theirs:
-            row += [unit(theirs[key]), figure(theirs[key] / ours[key]) if ours[key] > 0 else ""]
-        table.rows.append(row)
-    kind, (passed, given) = engine_named(peer), timings[peer]
+        ratio = figure(theirs[key] / ours[key]) if ours[key] > 0 else ""
+        table.rows.append(
+            [label.format(count=min(GRAMMARS, len(timings.ours))), unit(ours[key]), unit(theirs[key]), ratio]
+        )
     subset = f" (every {kind.every}th)" if kind.every > 1 else ""
     table.note = (
-        f"{sum(len(each.times) for each in our_steps.values()):,} steps in {len(our_steps):,} schemas. "
-        f"{peer} was given {given:,} schemas{subset}, with {kind.seconds} s of CPU for each, "
-        f"and passed {len(passed):,}. The clock adds {timer_overhead():.0f} ns to a step. "
-        f"{machine(dict.fromkeys(['maskwire', peer]))}"
+        f"{sum(len(each.times) for each in timings.ours.values()):,} steps in {len(timings.ours):,} schemas. "
+        f"{pair.peer} was given {timings.given:,} schemas{subset}, with {kind.seconds} s of CPU for each, "
+        f"and passed {timings.passed:,}. The clock adds {timer_overhead():.0f} ns to a step. "
+        f"{machine(['maskwire', pair.peer])}"
     )
     return table
 
@@ -74,7 +111,11 @@ def slowest_tables(workspace: Workspace, passed: dict[str, StepTimes], count: in
     threshold = np.percentile(np.concatenate([passed[case.name].times for case in cases]), 99)
 
     def place(case, step: int) -> list[str]:
-        tokens = [token for instance in case.valid for token in instance]
+        tokens = [
+            token
+            for each, taken in zip(case.valid, passed[case.name].instances, strict=True)
+            for token in each[: len(taken)]
+        ]
         before = b"".join(pieces[token] for token in tokens[max(0, step - 30) : step])
         return [duration(passed[case.name].times[step]), repr(before[-50:]), repr(pieces[tokens[step]])]
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections import deque
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from time import perf_counter_ns
@@ -14,26 +15,51 @@ from benchmarks.data import CorpusCase
 from benchmarks.engines import TOKENS, UnsupportedSchemaError
 from benchmarks.engines.maskwire import Maskwire
 from benchmarks.isolation import Crash, isolated
-from benchmarks.masks.steps import REPEATS, StepTimes
+from benchmarks.masks.steps import REPEATS, passing
 from benchmarks.report import SPREAD, Table, duration, figure, size, spread
 from benchmarks.workspace import Workspace
 from compiler_worker.patches import compress, make_patch
-from maskwire import Grammar, MaskwireError
+from maskwire import Grammar, MaskwireError, Matcher
 from maskwire.jsontools.pointers import split_pointer
 from maskwire.matching.file_format import read_sections
 
 ROOM = 1000
+LOGIT_STEPS = 20  # of each instance
+_LOGITS = np.random.default_rng(0).normal(0, 3, TOKENS).astype(np.float32)
 
 
-def _applying(grammar: Grammar, tokens: list[int]) -> list[int]:
+def _on_logits(grammar: Grammar, tokens: list[int], call: Callable[[Matcher, np.ndarray], Any]) -> list[int]:
+    """Each call gets a row that was just written, as a model leaves it."""
     matcher, logits, times = grammar.matcher(), np.empty(TOKENS, dtype=np.float32), []
-    for token in tokens:
-        logits.fill(1)
+    for token in tokens[:LOGIT_STEPS]:
+        logits[:] = _LOGITS
         start = perf_counter_ns()
-        matcher.apply(logits)
+        call(matcher, logits)
         times.append(perf_counter_ns() - start)
         matcher.advance(token)
     return times
+
+
+def _with_numpy(matcher: Matcher, logits: np.ndarray) -> tuple[int, float, bool, float, float]:
+    """What `sample` gives, from `apply` and numpy."""
+
+    def log_sum_exp() -> float:
+        return (top := logits.max()) + np.log(np.exp(logits - top).sum())
+
+    total, favorite = log_sum_exp(), logits.argmax()
+    matcher.apply(logits)
+    token, legal, overruled = logits.argmax(), log_sum_exp(), not np.isfinite(logits[favorite])
+    own, logits[token] = logits[token], -np.inf
+    return token, own - logits.max(), overruled, own - total, legal - total
+
+
+_ON_LOGITS: dict[str, Callable[[Matcher, np.ndarray], Any]] = {
+    "`apply`: mask and logits together": Matcher.apply,
+    "`sample`: mask, best token, margin and probabilities": Matcher.sample,
+    "The same from `apply` and numpy": _with_numpy,
+    "`sample` with a temperature of 0.8": lambda matcher, logits: matcher.sample(logits, 0.8),
+    "The same with a `top_p` of 0.9": lambda matcher, logits: matcher.sample(logits, 0.8, 0.9),
+}
 
 
 def budgeted(engine: Maskwire, grammar: Grammar, tokens: list[int], budget: int) -> tuple[list[int], list[bool]]:
@@ -69,7 +95,7 @@ def _measure(workspace: Workspace, engine: Maskwire, item: tuple[CorpusCase, Pat
 
     tight, narrowed = least(max(bound, len(tokens) // 2))
     return {
-        "apply": np.min([_applying(grammar, tokens) for _ in range(REPEATS)], axis=0),
+        **{label: _on_logits(grammar, tokens, call) for label, call in _ON_LOGITS.items()},
         "roomy": least(bound + len(tokens) + ROOM)[0],
         "tight": tight,
         "narrowed": tight[narrowed],
@@ -129,8 +155,9 @@ def _each(workspace: Workspace, label: str, work: Any, items: list[tuple[CorpusC
     return by_name
 
 
-def cost_tables(workspace: Workspace, passed: dict[str, StepTimes], patches: bool, slowest: int) -> list[Table]:
-    items = [(case, passed[case.name].path) for case in workspace.cases if case.name in passed]
+def cost_tables(workspace: Workspace, patches: bool, slowest: int) -> list[Table]:
+    passed = passing(workspace, "maskwire", workspace.cases)
+    items = [(case, passed[case.name]) for case in workspace.cases if case.name in passed]
     with_instance = [item for item in items if item[0].valid]
     results = _each(workspace, "maskwire, budgets to time", partial(_measure, workspace), with_instance)
 
@@ -139,7 +166,7 @@ def cost_tables(workspace: Workspace, passed: dict[str, StepTimes], patches: boo
         return [label, len(values), *spread(values, unit)]
 
     timings = [
-        row("`apply`: mask and logits together", "apply", duration),
+        *(row(label, label, duration) for label in _ON_LOGITS),
         row("Mask plus advance, roomy budget", "roomy", duration),
         row("Mask plus advance, tight budget", "tight", duration),
         row("The same, once the budget has narrowed a mask", "narrowed", duration),

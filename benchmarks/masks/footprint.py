@@ -12,7 +12,7 @@ from time import perf_counter_ns
 from benchmarks.engines import engine_named
 
 GRAMMARS = 20
-PROCESSES = 7
+PROCESSES = 5
 
 
 def footprint(name: str, vocabulary: Path, grammars: list[tuple[Path, list[int]]]) -> dict[str, float]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import perf_counter_ns
-from typing import Any
 
 import numpy as np
 
@@ -18,56 +17,43 @@ REPEATS = 3
 
 @dataclass(frozen=True)
 class StepTimes:
-    """For each token of a schema's valid instances, the least nanoseconds that any round took."""
+    """For each of a schema's valid instances, the nanoseconds of each step that the budget allowed."""
 
     path: Path
-    times: np.ndarray
+    instances: list[list[int]]
+
+    @property
+    def times(self) -> np.ndarray:
+        return np.array([time for instance in self.instances for time in instance])
 
 
-def _visit(engine: MaskEngine, grammar: Any, case: CorpusCase) -> np.ndarray | None:
-    times = []
-    for tokens in case.valid:
-        matcher = engine.start(grammar)
-        walked = engine.walk(matcher, tokens)
-        if len(walked) < len(tokens) or not engine.allows_end(matcher):
-            return None
-        times += walked
-    return np.array(times)
-
-
-def time_steps(workspace: Workspace, name: str) -> tuple[dict[str, StepTimes], int]:
-    """The steps of each schema that the engine passes, and how many schemas it was given.
-
-    A round is a new process that opens every grammar afresh, so no round finds what another left in a cache.
-    """
+def passing(workspace: Workspace, name: str, cases: list[CorpusCase]) -> dict[str, Path]:
+    """The stored grammar of each schema that the engine passes."""
     kind, vocabulary = engine_named(name), workspace.vocabulary_for(name)
-    given = [case for case in workspace.cases if case.position % kind.every == 0]
 
-    def first_round(engine: MaskEngine, case: CorpusCase) -> StepTimes | None:
+    def check(engine: MaskEngine, case: CorpusCase) -> Path | None:
         try:
-            path = workspace.compiled(name, engine, case)
+            grammar = engine.open(path := workspace.compiled(name, engine, case))
         except UnsupportedSchemaError:
             return None
-        grammar = engine.open(path)
-        times = _visit(engine, grammar, case)
-        if times is None or any(engine.accepts(grammar, tokens) for tokens in case.invalid):
-            return None
-        return StepTimes(path, times)
+        accepts = partial(engine.accepts, grammar)
+        return path if all(map(accepts, case.valid)) and not any(map(accepts, case.invalid)) else None
 
-    def later_round(engine: MaskEngine, case: CorpusCase) -> StepTimes | None:
-        earlier = passed[case.name]
-        times = _visit(engine, engine.open(earlier.path), case)
-        return None if times is None else StepTimes(earlier.path, np.minimum(earlier.times, times))
+    results = isolated(f"{name}, to compile", lambda: partial(check, kind(vocabulary)), cases, kind.seconds)
+    return {case.name: path for case, path in zip(cases, results, strict=True) if isinstance(path, Path)}
 
-    cases = given
-    for number in range(1, REPEATS + 1):
-        work = first_round if number == 1 else later_round
-        results = isolated(
-            f"{name}, round {number}", lambda work=work: partial(work, kind(vocabulary)), cases, kind.seconds
-        )
-        passed = {case.name: steps for case, steps in zip(cases, results, strict=True) if isinstance(steps, StepTimes)}
-        cases = [case for case in cases if case.name in passed]
-    return passed, len(given)
+
+def time_steps(workspace: Workspace, name: str, cases: list[CorpusCase]) -> dict[str, StepTimes]:
+    """The steps of each schema that the engine passes, in a single pass, by a process that has not run them before."""
+    kind, vocabulary, paths = engine_named(name), workspace.vocabulary_for(name), passing(workspace, name, cases)
+    cases = [case for case in cases if case.name in paths]
+
+    def visit(engine: MaskEngine, case: CorpusCase) -> StepTimes:
+        grammar = engine.open(paths[case.name])
+        return StepTimes(paths[case.name], [engine.walk(engine.start_timed(grammar), tokens) for tokens in case.valid])
+
+    results = isolated(f"{name}, to time", lambda: partial(visit, kind(vocabulary)), cases, kind.seconds)
+    return {case.name: steps for case, steps in zip(cases, results, strict=True) if isinstance(steps, StepTimes)}
 
 
 def timer_overhead() -> float:

@@ -22,6 +22,7 @@ enum {
     MAX_TOKENS = 1 << 24,
     MAX_TOKEN_BYTES = 1024,
     MAX_WHITESPACE = 40,
+    SHORT_WHITESPACE = MAX_WHITESPACE - 1,
     /* An opening quote has two more children, labelled with bytes that UTF-8 never has. They take the tokens whose text
      * in that string is canonical and at most BULK_CHARACTERS long: those that then close it, and those that stay in. */
     CLOSED_LABEL = 0xFE,
@@ -53,6 +54,29 @@ static inline uint32_t find_child(const mw_vocabulary *v, uint32_t node, uint8_t
         count -= half;
     }
     return count && v->labels[at] == byte ? at : NONE;
+}
+
+/* What a byte can be outside a string. A phase takes only some roles, so most children cost one test. */
+enum {
+    B_SPACE = 1, B_QUOTE = 2, B_OBJECT = 4, B_ARRAY = 8, B_BARE = 16, B_MORE = 32, B_COMMA = 64, B_COLON = 128,
+    B_END_OBJECT = 256, B_END_ARRAY = 512,
+    B_VALUE = B_QUOTE | B_OBJECT | B_ARRAY | B_BARE, B_DIGIT = B_BARE | B_MORE
+};
+
+static const uint16_t BYTE_ROLE[256] = {
+    [' '] = B_SPACE, ['\n'] = B_SPACE, ['\t'] = B_SPACE, ['\r'] = B_SPACE, ['"'] = B_QUOTE, [','] = B_COMMA, [':'] = B_COLON,
+    ['{'] = B_OBJECT, ['['] = B_ARRAY, ['}'] = B_END_OBJECT, [']'] = B_END_ARRAY,
+    ['0'] = B_DIGIT, ['1'] = B_DIGIT, ['2'] = B_DIGIT, ['3'] = B_DIGIT, ['4'] = B_DIGIT, ['5'] = B_DIGIT, ['6'] = B_DIGIT,
+    ['7'] = B_DIGIT, ['8'] = B_DIGIT, ['9'] = B_DIGIT, ['-'] = B_DIGIT, ['t'] = B_BARE, ['f'] = B_BARE, ['n'] = B_BARE,
+    ['+'] = B_MORE, ['.'] = B_MORE, ['E'] = B_MORE, ['e'] = B_MORE, ['a'] = B_MORE, ['l'] = B_MORE, ['r'] = B_MORE,
+    ['s'] = B_MORE, ['u'] = B_MORE,
+};
+
+/* A bit for each of up to 32 children from `first`, if its byte has one of the roles. */
+static inline uint32_t children_in_roles(const mw_vocabulary *v, uint32_t first, uint32_t end, uint32_t roles) {
+    uint32_t children = 0;
+    for (uint32_t at = end - first > 32 ? first + 32 : end; at-- > first;) children = 2 * children + ((BYTE_ROLE[v->labels[at]] & roles) != 0);
+    return children;
 }
 
 /* ---- Artifact ---- */

@@ -86,6 +86,26 @@ static int valid_trie(const mw_vocabulary *v, uint32_t root, uint32_t end) {
     return depth <= v->longest_token + 2;
 }
 
+/* The nodes next to a trie's root have the most children, and every walk outside a string passes them. */
+static void index_children(mw_vocabulary *v, int trie, uint32_t root, uint32_t end) {
+    for (uint32_t at = 0; at < MW_INDEXED_NODES; at++)
+        for (uint32_t role = 0; role < MW_ROLES; role++)
+            v->children_by_role[trie][at][role] = root + at < end ? children_in_roles(v, first_child(v, root + at), first_child(v, root + at + 1), 1u << role) : 0;
+}
+
+/* Hundreds of tokens are short runs of whitespace, and most masks outside a string have them all. This lists their words. */
+static void index_blanks(mw_vocabulary *v) {
+    v->blank_node = find_child(v, v->shape_root, '\n'), v->blank_count = v->blank_end = 0;
+    if (v->blank_node == NONE) return;
+    for (v->blank_end = first_entry(v, v->blank_node); v->blank_end < first_entry(v, v->blank_node + 1); v->blank_end++) {
+        uint32_t entry = v->entries[v->blank_end], at = 0;
+        while (at < v->blank_count && v->blank_words[at][0] != TOKEN_OF(entry) / 32) at++;
+        if (EXTRA_OF(entry) > SHORT_WHITESPACE || at == MW_BLANK_WORDS) return;
+        if (at == v->blank_count) v->blank_words[v->blank_count][0] = TOKEN_OF(entry) / 32, v->blank_words[v->blank_count++][1] = 0;
+        v->blank_words[at][1] |= 1u << entry % 32;
+    }
+}
+
 const char *mw_vocabulary_open(mw_vocabulary *v, const void *data, size_t size) {
     enum { META, ENDS, OFFSETS, TEXT, NODES, LABELS, ENTRIES, BASES, LONG, LOOSE, ODD, COUNT };
     section s[COUNT];
@@ -122,6 +142,9 @@ const char *mw_vocabulary_open(mw_vocabulary *v, const void *data, size_t size) 
         first_entry(v, v->exit_root - 1) > s[ENTRIES].count || first_entry(v, nodes - 1) > s[ENTRIES].count ||
         !all_below(v->entries, s[ENTRIES].count, 1, TOKEN_OF(NONE), v->size))
         return "its token tries are damaged";
+    index_children(v, 0, v->shape_root, v->exit_root - 1), index_children(v, 1, v->exit_root, nodes - 1);
+    index_blanks(v);
+    v->node_count = nodes;
     v->exit_first = first_entry(v, v->exit_root);
     v->exit_count = first_entry(v, nodes - 1) - v->exit_first;
 
@@ -270,6 +293,13 @@ static uint32_t longest_fresh_text(const mw_grammar *g, uint32_t node) {
     return longest;
 }
 
+static uint32_t dearest_member(const object_node *o) {
+    uint32_t cost = 0;
+    for (uint32_t k = 0; k < o->usable; k++) cost = max32(cost, o->keys[k].cost);
+    for (uint32_t c = 0; c < o->class_count; c++) cost = max32(cost, classes_of(o)[c].cost);
+    return cost;
+}
+
 /* The stack, two copies of it to run completions on, and two new levels for each byte of two tokens. Wide objects run
  * a completion within a completion. */
 static uint64_t block_size(const mw_grammar *g, uint64_t texts) {
@@ -304,12 +334,13 @@ const char *mw_grammar_open(mw_grammar *g, const mw_vocabulary *v, const void *d
     for (uint32_t node = 0; node < g->node_count; node++)
         if (g->index[node] >= g->index[node + 1]) return "its node index is damaged";
     uint64_t edges_seen = 0, texts = 0;
-    g->has_registers = g->has_wide_objects = g->longest_fresh_text = 0;
+    g->has_registers = g->has_wide_objects = g->longest_fresh_text = g->dearest_member = 0;
     for (uint32_t node = 0; node < g->node_count; node++) {
         if (!valid_node(g, node, &edges_seen))
             return edges_seen > MAX_EDGES ? "its patterns have more than 2^28 transitions" : "a node of its automaton is damaged";
         g->has_registers |= kind_of(g, node) == N_ORDERED;
         g->has_wide_objects |= kind_of(g, node) == N_OBJECT && is_wide(node_at(g, node));
+        if (kind_of(g, node) == N_OBJECT) g->dearest_member = max32(g->dearest_member, dearest_member(node_at(g, node)));
         if (texts_needed(g, node) > texts) texts = texts_needed(g, node);
     }
     for (uint32_t node = 0; texts && node < g->node_count; node++) g->longest_fresh_text = max32(g->longest_fresh_text, longest_fresh_text(g, node));

@@ -17,20 +17,24 @@ extern "C" {
 #define MW_NO_TOKEN UINT32_MAX
 #define MW_UNREACHABLE UINT32_MAX
 
+enum { MW_INDEXED_NODES = 33, MW_ROLES = 10, MW_BLANK_WORDS = 512 };
+
 /* The fields of these two structures belong to the runtime. Both point into the caller's bytes. */
 typedef struct {
     const uint8_t *fingerprint, *token_bytes, *labels;
     const uint32_t *token_offsets, *ends, *nodes, *entries, *bases, *long_tokens, *loose_tokens, *odd_tokens;
     uint32_t size, mask_words, longest_token, most_opens, dense, filler;
     uint32_t end_count, long_count, loose_count, odd_count;
-    uint32_t shape_root, exit_root, exit_first, exit_count;
+    uint32_t shape_root, exit_root, exit_first, exit_count, node_count;
+    uint32_t blank_node, blank_end, blank_count, blank_words[MW_BLANK_WORDS][2];
+    uint32_t children_by_role[2][MW_INDEXED_NODES][MW_ROLES];
 } mw_vocabulary;
 
 typedef struct {
     const mw_vocabulary *vocabulary;
     const uint32_t *index, *words, *exempt;
     uint32_t exempt_words, node_count, root, fixed_whitespace, max_items, item_size, soft_depth, max_depth, checksum;
-    uint32_t has_registers, has_wide_objects, skips_ahead, longest_fresh_text, matcher_size;
+    uint32_t has_registers, has_wide_objects, skips_ahead, longest_fresh_text, dearest_member, matcher_size;
 } mw_grammar;
 
 /* One block of grammar->matcher_size bytes, aligned to 8, with no pointers in it. */

@@ -50,9 +50,13 @@ enum { KEPT_BYTES = 256, HELD_BYTES = 1 << 16 };
 typedef struct { uint64_t hash, short_hash; uint32_t previous, size, count, unused; uint8_t texts[]; } held_list;
 
 /* What may follow a string's closing quote stays the same while the string is written. So the nodes of the exit trie
- * that one mask took serve the next. */
-enum { EXITS_KEPT = 48, EXITS_UNKNOWN = EXITS_KEPT + 1, EXIT_RETRIED = 0x8000 };
+ * that one mask took serve the next. They are numbered from the pack's last. */
+enum { EXITS_KEPT = 48, EXITS_UNKNOWN = EXITS_KEPT + 1, EXIT_DEFERRED = 0x8000 };
 typedef struct { uint32_t count, worst; uint16_t nodes[EXITS_KEPT]; } exit_list;
+
+/* The same for a member of an object. `key` stands for its value's node and the phase, and is never 0. */
+enum { MEMBER_LISTS = 23 };
+typedef struct { uint32_t key, unused; exit_list list; } member_list;
 
 struct mw_matcher {
     uint32_t top, used; /* offsets of the innermost level, and of the first free byte */
@@ -60,6 +64,7 @@ struct mw_matcher {
     uint8_t ended, narrowed, has_memo;
     uint8_t all_fit; /* the last mask was this state's, and the budget had no need to check its tokens */
     exit_list exits;
+    member_list members[MEMBER_LISTS];
 };
 
 enum { MEMO_HALF = 1024, MEMO_SIZE = 2 * MEMO_HALF, KNOWN_LEVELS = 4 };

@@ -44,6 +44,11 @@ static inline uint32_t list_literals(const run *r, const level *l, uint32_t lite
     window w = window_of(o, it, l->count);
     name_cursor c = open_names(r->g, o, it, w);
     if (c.end - c.at > FEW_LITERALS) return NONE;
+    if (!c.name_of_key && o->ordered == o->usable && w.optional) { /* the usual case, with no branch for each name */
+        uint32_t span = w.end > it->position ? w.end - it->position : 0;
+        for (const uint32_t *keys = keys_by_name(o); c.at < c.end; c.at++) literals[count] = c.at, count += keys[c.at] - it->position < span;
+        return count;
+    }
     for (uint32_t name; (name = next_allowed_name(&c, o, it, w)) != NONE;) literals[count++] = name;
     return count;
 }
@@ -57,8 +62,8 @@ static int walk_literals(walker *w, uint32_t root, const level *l) {
     for (uint32_t i = 0; i < count; i++)
         if (literal_length(n, literals[i]) <= l->bytes) return 0; /* only in a file whose literals are out of order */
     if (r->costing && w->worst <= r->limit) {
-        uint64_t bound = literals_bound(r, l, n, literals, count);
-        if (bound > r->limit) return 0;
+        uint64_t bound = w->member ? FAR : rough_cost(r, l);
+        if (bound > r->limit && (bound = literals_bound(r, l, n, literals, count)) > r->limit) return 0;
         note_cost(w, bound);
     }
     /* A literal goes on from the node where it parts from the one before. */

@@ -16,7 +16,7 @@ static void unmark(walker *w, uint32_t token) { clear_bit(w->words, token); }
 
 /* Unmarks the tokens that go towards a text that is held, or one that the completion of `plain` would add. */
 static void unmark_held(run *r, const level *l, const level *plain, uint32_t *words) {
-    walker w = {r, l, words, 0, 0, NULL, 0, NULL, 0, 0, 0};
+    walker w = {.r = r, .top = l, .words = words};
     uint8_t *mark = r->free;
     uint32_t depth = holder_of(r, l)->depth;
     follow_held(&w, holder_of(r, l)->held, l, ANY_NODE, unmark);

@@ -363,14 +363,18 @@ static inline int within(const run *r, uint32_t tokens) { return tokens != NONE 
  * some state that the completion passes, plus the distance from there. Many states share such a state, and the memo
  * then answers at once. */
 
+static inline const level *after_member(run *r, const level *object) {
+    const level *next = copy_level(r, object, OBJECT_NEXT, 0);
+    item_at(r, next, 0)->slot = 0;
+    return next;
+}
+
 /* The distance from the end of the value that a lone object is writing, or FAR if it is not known to be within reach. */
 static uint64_t distance_after_member(run *r, const level *object) {
     uint32_t offset = offset_of(r, object);
     if (r->known_member != offset) {
         uint8_t *mark = r->free;
-        level *next = (level *)copy_level(r, object, OBJECT_NEXT, 0);
-        item_at(r, next, 0)->slot = 0;
-        uint32_t tokens = distance_from(r, next, r->limit);
+        uint32_t tokens = distance_from(r, after_member(r, object), r->limit);
         r->free = mark;
         if (!within(r, tokens)) return FAR;
         r->known_member = offset < ((const mw_matcher *)r->block)->used ? offset : 0, r->after_member = tokens;

@@ -116,6 +116,15 @@ static inline const lexer_node *stored_lexer(const mw_grammar *g, const level *l
     return x->states[it->state].mask == NONE ? NULL : x;
 }
 
+static inline int ends_literal(const run *r, const level *l) {
+    for (uint32_t i = 0; i < l->size; i++) {
+        const item *it = item_at(r, l, i);
+        uint32_t low = it->low, high = it->high;
+        if (low < high && literals_step(literals_of(r->g, l, it), &low, &high, l->bytes, '"')) return 1;
+    }
+    return 0;
+}
+
 static void text_mask(walker *w, const level *l) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
@@ -149,7 +158,7 @@ static void text_mask(walker *w, const level *l) {
 
     /* A free string has set every token that stays inside a literal; then only those that close one are left. */
     int covered = stored == lexers && free_item(r, l, v->longest_token);
-    if (stored < l->size) {
+    if (stored < l->size && (!covered || ends_literal(r, l))) {
         level *others = begin_level(r, l);
         for (uint32_t i = 0; i < l->size; i++)
             if (!stored_lexer(r->g, l, item_at(r, l, i))) draft(r, others, item_at(r, l, i)), others->size++;
@@ -172,17 +181,31 @@ static void text_mask(walker *w, const level *l) {
 
 /* Whether any whitespace may come, and then a string with any short text. */
 static inline int is_before_free_string(run *r, const level *l) {
-    if (l->phase >= IN_BARE || l->whitespace || r->g->fixed_whitespace || !(roles_taken(r, l) & B_QUOTE)) return 0;
+    if (l->phase >= IN_BARE || l->whitespace || r->g->fixed_whitespace) return 0;
+    if (l->phase == OBJECT_VALUE && l->size == 1 && l->depth < r->g->max_depth) {
+        const choice_node *value = node_at(r->g, slot_value(node_at(r->g, item_at(r, l, 0)->node), item_at(r, l, 0)->slot));
+        for (uint32_t i = 0; i < value->count; i++) {
+            const lexer_node *x = node_at(r->g, value->alternatives[i]);
+            if (x->kind == N_STRING && x->flags & LEXER_FREE && x->max >= BULK_CHARACTERS) return 1;
+        }
+        return 0;
+    }
+    if (!(roles_taken(r, l) & B_QUOTE) || (in_object(l) && l->size == 1 && !((const object_node *)node_at(r->g, item_at(r, l, 0)->node))->class_count)) return 0;
     uint8_t *mark = r->free;
     const level *inside = step_structure(r, l, '"');
     r->free = mark;
     return inside && bulk_item(r, inside);
 }
 
+static inline int takes_blanks(const run *r, const level *l) {
+    if (in_text(l) || l->phase == ROOT_DONE || r->g->fixed_whitespace || l->whitespace > MAX_WHITESPACE - SHORT_WHITESPACE) return 0;
+    return l->phase != IN_BARE || (l->depth > 1 && !l->near && lexeme_may_end(r->g, l, item_at(r, l, 0)));
+}
+
 /* Returns a bound on the distance after any token of the mask, if the run is costing. */
 static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     const mw_vocabulary *v = r->g->vocabulary;
-    walker w = {r, l, words, 0, 255, NULL, 0, NULL, 0, 0, 0};
+    walker w = {.r = r, .top = l, .words = words, .most = 255};
     uint8_t *mark = r->free;
     const item *it;
     if (in_text(l) && !l->pending) {
@@ -192,10 +215,12 @@ static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
         note_staying(&w, l, it, LOOSE_REST);
         walk(&w, 0, l, QUOTED);
     } else {
-        if ((w.preset = is_before_free_string(r, l))) copy_mask(v, words, base_mask(v, BASE_BEFORE_STRING));
-        else copy_mask(v, words, NULL);
+        w.preset = is_before_free_string(r, l);
+        copy_mask(v, words, w.preset ? base_mask(v, BASE_BEFORE_STRING) : NULL);
+        w.has_blanks = !w.preset && takes_blanks(r, l);
+        for (uint32_t i = 0, count = w.has_blanks ? v->blank_count : 0; i < count; i++) words[v->blank_words[i][0]] = v->blank_words[i][1];
         if (!in_text(l)) w.most = (uint32_t)MAX_WHITESPACE - l->whitespace;
-        walk(&w, in_text(l) ? 0 : v->shape_root, l, ANY_NODE);
+        if (!take_member(&w, v->shape_root, l)) walk(&w, in_text(l) ? 0 : v->shape_root, l, ANY_NODE);
     }
     r->free = mark;
     return w.worst;

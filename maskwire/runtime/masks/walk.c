@@ -14,8 +14,11 @@ typedef struct {
     uint64_t worst;        /* with a budget, a bound on the distance after any token set */
     exit_list *list;       /* if set, it gets the nodes taken */
     int preset;            /* the mask began as this trie's preset base */
+    int has_blanks;        /* it began with the vocabulary's short runs of whitespace */
     uint32_t unheld;       /* if not 0, the depth of an object or array that lacks the text of a string closed in bulk */
     int bytes_only;        /* its completion depends on that text, so only its cost is known */
+    uint32_t member;       /* if not 0, the walk is for a list that is kept for the value of any member at this depth */
+    uint64_t worst_past_member;
 } walker;
 
 static inline uint32_t room_of(const lexer_node *x, const level *l) { return x->max - l->characters; }
@@ -45,8 +48,19 @@ static inline uint64_t staying_cost(const lexer_node *x, const level *l, uint32_
     return rest + !(x->flags & LEXER_FREE) + 1 + (uint64_t)x->worst + (x->min > l->characters ? (uint64_t)(x->min - l->characters) * x->widest : 0);
 }
 
+/* A bound on the cost of any state of an ordinary object that needs no look at its keys, or else FAR. */
+static inline uint64_t rough_cost(const run *r, const level *l) {
+    const item *it = item_at(r, l, 0);
+    const object_node *o = node_at(r->g, it->node);
+    if (!in_object(l) || o->min || o->fresh_keys || l->pending || r->g->has_registers) return FAR;
+    if (o->class_count > 1 || (o->class_count && !can_always_differ(node_at(r->g, classes_of(o)->lexer), l))) return FAR;
+    return (uint64_t)it->tail + it->owed_cost + it->owed * separator(r->g) + r->g->dearest_member + 2 * LOOSE_REST;
+}
+
 static inline void note_state(walker *w, const level *l) {
-    if (w->r->costing && w->worst <= w->r->limit) note_cost(w, w->bytes_only ? cheapest_way(w->r, l).cost : tokens_needed(w->r, l));
+    if (!w->r->costing || w->worst > w->r->limit) return;
+    uint64_t rough = w->member ? FAR : rough_cost(w->r, l);
+    note_cost(w, rough <= w->r->limit ? rough : w->bytes_only ? cheapest_way(w->r, l).cost : tokens_needed(w->r, l));
 }
 
 /* A bound on the distance after any token that leaves the item in its lexeme, with at most `rest` bytes of a character
@@ -71,8 +85,8 @@ static inline void note_staying(walker *w, const level *l, const item *it, uint3
 }
 
 static inline void list_node(walker *w, uint32_t node, uint32_t flag) {
-    uint32_t number = node - w->r->g->vocabulary->exit_root;
-    if (w->list->count < EXITS_KEPT && number < EXIT_RETRIED) w->list->nodes[w->list->count++] = (uint16_t)(number | flag);
+    uint32_t number = w->r->g->vocabulary->node_count - node;
+    if (w->list->count < EXITS_KEPT && number < EXIT_DEFERRED) w->list->nodes[w->list->count++] = (uint16_t)(number | flag);
     else w->list->count = EXITS_UNKNOWN;
 }
 
@@ -85,10 +99,15 @@ static inline int take_entries(walker *w, uint32_t node) {
         for (; at < end && EXTRA_OF(entries[at]) < w->least; at++) clear_bit(words, TOKEN_OF(entries[at]));
         return 1;
     }
-    while (at < end && EXTRA_OF(entries[at]) < w->least) at++;
-    if (at >= end || entries[at] > last) return 0;
+    if (w->has_blanks && node == v->blank_node) at = v->blank_end;
+    else while (at < end && EXTRA_OF(entries[at]) < w->least) at++;
+    if (at >= end || entries[at] > last) return w->has_blanks;
     if (only) {
-        for (; at < end && entries[at] <= last; at++) words[TOKEN_OF(entries[at]) / 32] |= (uint32_t)has_bit(only, at - v->exit_first) << entries[at] % 32;
+        for (; at < end; at += 32 - (at - v->exit_first) % 32) {
+            uint32_t bits = only[(at - v->exit_first) / 32] >> (at - v->exit_first) % 32;
+            for (bits &= end - at < 32 ? ~(NONE << (end - at)) : NONE; bits && entries[at + lowest_bit(bits)] <= last; bits &= bits - 1)
+                set_bit(words, TOKEN_OF(entries[at + lowest_bit(bits)]));
+        }
     } else {
         for (; at + 4 <= end && entries[at + 3] <= last; at += 4)
             for (int i = 0; i < 4; i++) set_bit(words, TOKEN_OF(entries[at + i]));
@@ -136,7 +155,7 @@ static void retry_literals(walker *w, const literals_node *n, uint32_t low, uint
 /* Past a comma, what may follow depends on the text that a bulk step left out. Only a few tokens go so far. */
 static void retry_past_comma(walker *w, uint32_t node) {
     exit_list *list = w->list;
-    if (list) list_node(w, node, EXIT_RETRIED);
+    if (list) list_node(w, node, EXIT_DEFERRED);
     w->list = NULL;
     retry_subtree(w, node);
     w->list = list;
@@ -196,22 +215,6 @@ static void next_bytes(const run *r, const level *l, uint32_t bytes[8]) {
         }
     }
 }
-
-/* What a byte can be outside a string. A phase takes only some roles, so most children cost one test. */
-enum {
-    B_SPACE = 1, B_QUOTE = 2, B_OBJECT = 4, B_ARRAY = 8, B_BARE = 16, B_MORE = 32, B_COMMA = 64, B_COLON = 128,
-    B_END_OBJECT = 256, B_END_ARRAY = 512,
-    B_VALUE = B_QUOTE | B_OBJECT | B_ARRAY | B_BARE, B_DIGIT = B_BARE | B_MORE
-};
-
-static const uint16_t BYTE_ROLE[256] = {
-    [' '] = B_SPACE, ['\n'] = B_SPACE, ['\t'] = B_SPACE, ['\r'] = B_SPACE, ['"'] = B_QUOTE, [','] = B_COMMA, [':'] = B_COLON,
-    ['{'] = B_OBJECT, ['['] = B_ARRAY, ['}'] = B_END_OBJECT, [']'] = B_END_ARRAY,
-    ['0'] = B_DIGIT, ['1'] = B_DIGIT, ['2'] = B_DIGIT, ['3'] = B_DIGIT, ['4'] = B_DIGIT, ['5'] = B_DIGIT, ['6'] = B_DIGIT,
-    ['7'] = B_DIGIT, ['8'] = B_DIGIT, ['9'] = B_DIGIT, ['-'] = B_DIGIT, ['t'] = B_BARE, ['f'] = B_BARE, ['n'] = B_BARE,
-    ['+'] = B_MORE, ['.'] = B_MORE, ['E'] = B_MORE, ['e'] = B_MORE, ['a'] = B_MORE, ['l'] = B_MORE, ['r'] = B_MORE,
-    ['s'] = B_MORE, ['u'] = B_MORE,
-};
 
 static inline uint32_t roles_taken(const run *r, const level *l) {
     static const uint16_t by_phase[] = {
@@ -276,6 +279,22 @@ static inline int takes_bare_child(walker *w, const lone_bare *bare, uint32_t ch
     return take_entries(w, child), note_cost(w, bytes), 1;
 }
 
+static inline uint32_t children_taken(const mw_vocabulary *v, uint32_t node, uint32_t first, uint32_t end, uint32_t roles) {
+    uint32_t trie = node >= v->exit_root, at = node - (trie ? v->exit_root : v->shape_root), children = 0;
+    if (at >= MW_INDEXED_NODES || first != first_child(v, node)) return children_in_roles(v, first, end, roles);
+    for (; roles; roles &= roles - 1) children |= v->children_by_role[trie][at][lowest_bit(roles)];
+    return children;
+}
+
+/* What lies past the member differs from one to the next, so the list only says where to walk on. */
+static void walk_past_member(walker *w, uint32_t node, const level *next) {
+    walker past = *w;
+    list_node(w, node, EXIT_DEFERRED);
+    past.member = 0, past.list = NULL, past.worst = w->worst_past_member;
+    walk_structure(&past, node, next);
+    w->worst_past_member = past.worst;
+}
+
 static void walk_structure(walker *w, uint32_t node, const level *l) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
@@ -284,15 +303,15 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
     uint8_t *mark = r->free;
     uint32_t inside = l->phase == IN_BARE ? B_MORE : 0, takes = between ? roles_taken(r, between) : 0;
     if (r->g->fixed_whitespace) takes = between && owes_space(r->g, between) ? B_SPACE : takes & ~(uint32_t)B_SPACE;
+    if (w->member && between && between->depth <= w->member && between->phase == OBJECT_NEXT) walk_past_member(w, node, between), takes = 0;
     const lone_bare bare = lone_bare_of(r, l, takes);
     for (uint32_t first = first_child(v, node), end = first_child(v, node + 1); first < end; first += 32) {
-        uint32_t children = 0; /* found with no branch for each */
-        for (uint32_t at = min32(end, first + 32); at-- > first;) children = 2 * children + ((BYTE_ROLE[v->labels[at]] & (takes | inside)) != 0);
-        for (; children; children &= children - 1) {
+        for (uint32_t children = children_taken(v, node, first, end, takes | inside); children; children &= children - 1) {
             uint32_t child = first + lowest_bit(children);
             uint8_t byte = v->labels[child];
             uint32_t role = BYTE_ROLE[byte];
             if (role & bare.roles && takes_bare_child(w, &bare, child)) continue;
+            if (role == B_COMMA && w->member) w->list->count = EXITS_UNKNOWN;
             if (role == B_COMMA && w->unheld && between->depth >= w->unheld) {
                 retry_past_comma(w, child);
                 continue;
@@ -315,20 +334,58 @@ static inline void close_in_bulk(walker *w, const level *l) {
     w->bytes_only |= w->r->costing && needs_fresh_text(w->r, holder);
 }
 
+/* Below a deferred node, it walks on from `next`, or with none, tries each token. */
+static inline void take_listed(walker *w, const exit_list *list, const level *next) {
+    for (uint32_t i = 0; i < list->count; i++) {
+        uint32_t node = w->r->g->vocabulary->node_count - list->nodes[i] % EXIT_DEFERRED;
+        if (list->nodes[i] < EXIT_DEFERRED) take_entries(w, node);
+        else if (next) walk_structure(w, node, next);
+        else retry_subtree(w, node);
+    }
+}
+
+/* Up to the end of its value, what may follow a key or a colon depends only on the value's schema. Many keys have the same one, so
+ * the matcher keeps a few such lists, each with its cost less the object's. Returns whether one served. */
+static int take_member(walker *w, uint32_t root, const level *after) {
+    run *r = w->r;
+    const item *it = item_at(r, after, 0);
+    if (after->phase != (root == r->g->vocabulary->exit_root ? OBJECT_COLON : OBJECT_VALUE) || after->size > 1 || r->g->has_registers || !is_roomy(r->g, after->depth + r->g->vocabulary->most_opens)) return 0;
+    const object_node *o = node_at(r->g, it->node);
+    uint32_t value = slot_value(o, it->slot), limit = r->limit;
+    uint64_t tail = r->costing ? it->tail + object_rest(r->g, o, it, after->count, NONE) : 0;
+    uint32_t key = 4 * value + (after->phase == OBJECT_COLON ? 1 : 2 + (uint32_t)owes_space(r->g, after));
+    member_list *kept = ((mw_matcher *)r->block)->members + key % MEMBER_LISTS;
+    if (tail >= MAX_COMPLETION) return 0;
+    if (kept->key != key) {
+        walker own = *w;
+        own.list = &kept->list, own.member = after->depth, kept->list.count = 0, kept->key = key;
+        r->limit = max32(limit, MW_NO_BUDGET - 1); /* so that every bound is in bytes */
+        visit(&own, root, after, ANY_NODE);
+        r->limit = limit, kept->list.worst = own.worst > tail ? (uint32_t)(own.worst - tail) : 0;
+        if (own.worst >= MAX_COMPLETION) kept->list.count = EXITS_UNKNOWN;
+        note_cost(&own, own.worst_past_member);
+        if (own.worst <= limit) return note_cost(w, own.worst), 1;
+    }
+    uint64_t bound = r->costing ? tail + kept->list.worst : 0;
+    if (kept->list.count == EXITS_UNKNOWN || (bound > limit && (bound = bound_by_member(r, after, bound)) > limit)) return 0;
+    uint8_t *mark = r->free;
+    note_cost(w, bound), take_listed(w, &kept->list, after_member(r, after));
+    r->free = mark;
+    return 1;
+}
+
 /* With no state after the quote, it takes the nodes of the list. `bulk` is the string's level, if its text may go on. */
 static inline void walk_exits(walker *w, const level *after, const level *bulk, uint32_t least, uint32_t most, const uint32_t *only, exit_list *list, int preset) {
-    const uint32_t root = w->r->g->vocabulary->exit_root;
-    walker exits = {w->r, w->top, w->words, least, min32(most, 255), only, 0, after ? list : NULL, preset, 0, 0};
-    if (after) {
-        if (list) list->count = 0;
-        if (bulk) close_in_bulk(&exits, bulk);
-        visit(&exits, root, after, ANY_NODE);
-        if (list) list->worst = exits.worst < NONE ? (uint32_t)exits.worst : NONE;
-    } else {
+    walker exits = {.r = w->r, .top = w->top, .words = w->words, .least = least, .most = min32(most, 255), .only = only, .preset = preset};
+    if (!after) {
         exits.worst = list->worst;
-        for (uint32_t i = 0; i < list->count; i++) {
-            if (list->nodes[i] < EXIT_RETRIED) take_entries(&exits, root + list->nodes[i]);
-            else retry_subtree(&exits, root + list->nodes[i] - EXIT_RETRIED);
+        take_listed(&exits, list, NULL);
+    } else {
+        if (bulk) close_in_bulk(&exits, bulk);
+        if (exits.bytes_only || !take_member(&exits, w->r->g->vocabulary->exit_root, after)) {
+            if ((exits.list = list)) list->count = 0;
+            visit(&exits, w->r->g->vocabulary->exit_root, after, ANY_NODE);
+            if (list) list->worst = exits.worst < NONE ? (uint32_t)exits.worst : NONE;
         }
     }
     note_cost(w, exits.worst);

@@ -196,6 +196,11 @@ static way fresh_way(const run *r, uint32_t held, const level *l, const uint8_t 
     return search_text(&s, &at, state, low, high, FAR);
 }
 
+/* Whether a search is sure to find a way. Of the characters that could come next, only a few can lead to a held text. */
+static inline int can_always_differ(const lexer_node *x, const level *l) {
+    return x && x->kind == N_STRING && x->flags & LEXER_FREE && x->max == NONE && l->bytes < KEPT_BYTES / 2;
+}
+
 /* A lexeme that has yet to begin, as the searches take it. */
 static inline level unbegun(uint8_t phase) {
     level l;

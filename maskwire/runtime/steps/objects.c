@@ -63,17 +63,24 @@ static inline int key_allowed(const object_node *o, const item *it, window w, ui
     return key_is_ahead(o, it, key) && (w.optional || o->keys[key].required);
 }
 
+static inline int has_room_for_class(const run *r, const object_node *o, const item *it, const level *l, window w, const object_class *c) {
+    if (!w.unordered || (c->witness ? (c->witness & it->marks) != 0 : !w.optional)) return 0;
+    return !l->held || c->witness || l->count < min32(o->min, o->fresh_keys) ||
+           (has_room_for_text(r, l) && !(texts_held(r, l) >= KEYS_BEFORE_WITNESS && witnesses_owed(o, it)));
+}
+
 /* The cost of a member of the class, from just before its key; FAR if none may come here. */
 static inline uint64_t class_cost(const run *r, const object_node *o, const item *it, const level *l, window w, const object_class *c) {
-    if (!w.unordered || (c->witness ? (c->witness & it->marks) != 0 : !w.optional)) return FAR;
+    if (!has_room_for_class(r, o, it, l, w, c)) return FAR;
     if (!l->held) return c->cost;
-    if (!c->witness && l->count >= min32(o->min, o->fresh_keys) &&
-        (!has_room_for_text(r, l) || (texts_held(r, l) >= KEYS_BEFORE_WITNESS && witnesses_owed(o, it))))
-        return FAR;
     const literals_node *names = names_of(r->g, o);
     level start = unbegun(IN_KEY);
     way key = fresh_way(r, l->held, &start, (const uint8_t *)"\"", node_at(r->g, c->lexer), 0, names, 0, names->count);
     return key.cost + 2 + separator(r->g) + cost_of(r->g, c->value);
+}
+
+static inline int class_allowed(const run *r, const object_node *o, const item *it, const level *l, window w, const object_class *c) {
+    return can_always_differ(node_at(r->g, c->lexer), l) ? has_room_for_class(r, o, it, l, w, c) : class_cost(r, o, it, l, w, c) < FAR;
 }
 
 /* The names in [low, high) that may be allowed. Where the window has fewer keys than that, it goes through those. */
@@ -110,7 +117,7 @@ static inline int object_can_continue(const run *r, const object_node *o, const 
     window w = window_of(o, it, l->count);
     if (any_key_allowed(o, it, w)) return 1;
     for (uint32_t c = 0; c < o->class_count; c++)
-        if (class_cost(r, o, it, l, w, classes_of(o) + c) < FAR) return 1;
+        if (class_allowed(r, o, it, l, w, classes_of(o) + c)) return 1;
     return 0;
 }
 

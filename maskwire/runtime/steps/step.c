@@ -43,7 +43,8 @@ static void drop_exhausted(const run *r, level *l) {
     l->size = 0;
     for (uint32_t i = 0; i < count; i++) {
         const item *it = item_at(r, l, i);
-        uint64_t cost = l->phase != IN_KEY ? (it->marks ? fresh_scalar_way(r, l, it, 1).cost : 0)
+        uint64_t cost = can_always_differ(lexer_of(r->g, l, it), l) ? 0
+                      : l->phase != IN_KEY ? (it->marks ? fresh_scalar_way(r, l, it, 1).cost : 0)
                       : it->slot != DECLARED ? undeclared_key_way(r, node_at(r->g, it->node), it, l).cost : 0;
         if (cost < FAR) memmove(item_at(r, l, l->size++), it, r->g->item_size);
     }
@@ -204,7 +205,7 @@ static const level *begin_key(run *r, const level *from) {
         const object_node *o = node_at(r->g, it->node);
         window w = window_of(o, it, from->count);
         for (uint32_t c = 0; c <= o->class_count; c++) {
-            if (!(c ? class_cost(r, o, it, from, w, classes_of(o) + c - 1) < FAR : any_key_allowed(o, it, w))) continue;
+            if (!(c ? class_allowed(r, o, it, from, w, classes_of(o) + c - 1) : any_key_allowed(o, it, w))) continue;
             item *next = draft(r, l, it);
             next->slot = c ? o->usable + c - 1 : DECLARED;
             next->high = names_of(r->g, o)->count;
@@ -341,24 +342,44 @@ static inline const level *step(run *r, const level *l, uint8_t byte) {
     return in_text(l) ? step_text(r, l, byte) : step_structure(r, l, byte);
 }
 
-static const level *step_token(run *r, const level *l, uint32_t token) {
-    const mw_vocabulary *v = r->g->vocabulary;
-    uint32_t at = v->token_offsets[token], end = v->token_offsets[token + 1];
-    if (at == end) return NULL;
-    if (l->phase == IN_STRING && l->size == 1 && !l->pending && !l->text && kind_of(r->g, item_at(r, l, 0)->node) == N_STRING) {
-        /* The commonest step of all: plain ASCII into a free string only moves the counters. */
-        const lexer_node *x = node_at(r->g, item_at(r, l, 0)->node);
-        uint32_t plain = 0;
-        if (x->flags & LEXER_FREE)
-            while (at + plain < end && v->token_bytes[at + plain] < 0x80 && !is_escaped(v->token_bytes[at + plain])) plain++;
-        if (plain) {
-            if ((uint64_t)l->characters + plain > x->max) return NULL;
-            level *next = (level *)copy_level(r, l, IN_STRING, 0);
-            next->characters += plain, next->bytes += plain, next->loose = 0;
-            l = next, at += plain;
+/* Takes a run of plain ASCII at once. What holds of a text at its end held all the way, so it is checked only there. */
+static const level *step_plain(run *r, const level *from, const uint8_t *text, uint32_t length) {
+    level *l = begin_level(r, from);
+    l->characters += length, l->bytes += length, l->loose = 0;
+    if (l->text && text_length(from) < KEPT_BYTES) {
+        for (uint32_t i = 0, at = text_length(from); i < length && at < KEPT_BYTES; i++) r->block[l->text + at++] = text[i];
+        if (l->near) l->near = (uint8_t)is_near(r, holder_of(r, l)->held, r->block + l->text, text_length(l));
+    }
+    for (uint32_t i = 0; i < from->size; i++) {
+        item *it = draft(r, l, item_at(r, from, i));
+        const lexer_node *x = lexer_of(r->g, l, it);
+        if (it->low < it->high) {
+            const literals_node *n = literals_of(r->g, l, it);
+            for (uint32_t at = 0; at < length && literals_step(n, &it->low, &it->high, from->bytes + at, text[at]);) at++;
+        }
+        if (!x) {
+            const object_node *o = node_at(r->g, it->node);
+            l->size += it->low < it->high && (l->phase != IN_KEY || any_name_allowed(r->g, o, it, window_of(o, it, l->count)));
+        } else if (x->flags & LEXER_FREE) {
+            l->size += (uint64_t)from->characters + length <= x->max;
+        } else {
+            for (uint32_t at = 0; at < length && it->state != NONE; at++) it->state = lexer_follow(x, it->state, text[at]);
+            l->size += (uint16_t)can_end_in_time(x, it->state, l->characters);
         }
     }
-    while (l && at < end) l = step(r, l, v->token_bytes[at++]);
+    return end_text_step(r, l);
+}
+
+static const level *step_token(run *r, const level *l, uint32_t token) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    const uint8_t *at = v->token_bytes + v->token_offsets[token], *end = v->token_bytes + v->token_offsets[token + 1];
+    if (at == end) return NULL;
+    while (l && at < end) {
+        const uint8_t *plain = at;
+        if (in_text(l) && !l->pending)
+            while (at < end && *at < 0x80 && !is_escaped(*at)) at++;
+        l = at > plain ? step_plain(r, l, plain, (uint32_t)(at - plain)) : step(r, l, *at++);
+    }
     return l;
 }
 

@@ -9,7 +9,7 @@ from random import Random
 import jsonschema_rs
 import pytest
 
-from tests.support.grammars import EFFORT, allowed_by_trying, awkward_vocabulary, grammar_of, walk
+from tests.support.grammars import EFFORT, allowed, allowed_by_trying, awkward_vocabulary, grammar_of, walk
 
 TEXT = {"type": "string"}
 UNIQUE = {"type": "array", "uniqueItems": True, "minItems": 12}
@@ -64,6 +64,23 @@ def test_masks_are_exact_to_the_end_of_the_budget(name):
                 matcher.advance(token)
             assert matcher.distance <= budget - count
             assert masks[count] == allowed_by_trying(grammar, matcher), count
+
+
+@pytest.mark.parametrize("name", ["optional between", "any order", "items", "maps of maps", "suffix", "key patterns"])
+def test_the_quick_bounds_keep_exactly_the_tokens_whose_distance_fits(name):
+    random, (schema, order) = Random(name), CASES[name]
+    grammar = grammar_of(schema, awkward_vocabulary(), key_order=order, whitespace=random.choice(["fixed", "bounded"]))
+    budget, masks = grammar.matcher().distance + 25, []
+    _, tokens, _ = walk(grammar, random, budget, each_step=lambda _, mask, __: masks.append(mask))
+    free, checked = grammar.matcher(), set(random.sample(range(len(tokens)), min(len(tokens), 10 * EFFORT)))
+    for count, token in enumerate(tokens):
+        fitting = []
+        for option in allowed(grammar, free) if count in checked else ():
+            free.advance(option)
+            fitting += [option] * (free.distance < budget - count)
+            free.rollback()
+        assert count not in checked or masks[count] == fitting, count
+        free.advance(token)
 
 
 def fewest_tokens(pieces, text):

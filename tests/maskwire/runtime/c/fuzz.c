@@ -179,6 +179,11 @@ static void run(const mw_vocabulary *v, const mw_grammar *g, int sound) {
             uint32_t *delta = malloc(4 * (size_t)mw_delta_capacity(g->vocabulary));
             require(mw_fill_delta(g, m, delta) <= mw_delta_capacity(g->vocabulary), "a delta fits");
             free(delta);
+            mw_sampling how = {below(2), below(2) ? 1 : 0.5, below(1000) / 1000.0, 1};
+            mw_sample own, masked;
+            for (size_t i = 0; i < count; i++) logits[i] = (float)below(9);
+            mw_sample_token(g, m, logits, count, &how, &own), mw_sample_masked(mask, v->mask_words, logits, count, &how, &masked);
+            require(!sound || (own.token == masked.token && own.token < v->size && allows(mask, own.token)), "a sampled token is allowed");
             mw_apply(g, m, logits, count);
             break;
         }
@@ -202,8 +207,8 @@ static void run(const mw_vocabulary *v, const mw_grammar *g, int sound) {
         case 7: require(!mw_advance(g, m, v->size + below(UINT32_MAX - v->size)), "a token out of range is refused"); break;
         }
         uint32_t token = below(20) ? pick(v, mask, towards_end) : below(v->size);
-        int moved = mw_advance(g, m, token);
-        require(!sound || moved == (token < v->size && allows(mask, token)), "the mask and advance agree");
+        int is_allowed = token < v->size && allows(mask, token), moved = below(4) ? mw_advance(g, m, token) : mw_advance_and_fill(g, m, token, mask);
+        require(!sound || moved == is_allowed, "the mask and advance agree");
         if (mw_is_complete(g, m) && !below(3)) {
             finished++;
             break;
