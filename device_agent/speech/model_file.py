@@ -1,7 +1,4 @@
-"""Writes a Whisper model from the hub as a whisper.cpp file, and reads the header of such a file.
-
-The file is: a magic number, 11 sizes, the mel filters, the text tokens, and then each tensor with its shape and name.
-"""
+"""Writes a Whisper model from the hub as a whisper.cpp file. `maskwire.model_file` describes that format."""
 
 import hashlib
 import json
@@ -9,22 +6,27 @@ import re
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any
 
 import numpy as np
 import platformdirs
 from numpy.typing import NDArray
 
 from device_agent.errors import ModelError
+from maskwire.model_file import (
+    WHISPER_FREQUENCIES,
+    WHISPER_MAGIC,
+    UnusableModelError,
+    WhisperSizes,
+    read_whisper_header,
+)
 from maskwire.system.files import open_atomically
 from maskwire.tokenizers.spelling import byte_level
 
 SOURCE_FILES = ("config.json", "vocab.json", "model.safetensors")
 
-_MAGIC = b"lmgg"
 _F32, _F16, _Q8_0 = 0, 1, 8
 _FILE_TYPE = 2007  # Q8_0, in version 2 of the quantisation
-_FREQUENCIES = 201
 _RENAMED = {
     r"^model\.": "",
     r"\.layers\.": ".blocks.",
@@ -44,21 +46,6 @@ _RENAMED = {
     r"encoder\.layer_norm": "encoder.ln_post",
     r"decoder\.layer_norm": "decoder.ln",
 }
-
-
-class WhisperSizes(NamedTuple):
-    """The sizes at the start of the file, in their order."""
-
-    tokens: int
-    audio_context: int
-    audio_width: int
-    audio_heads: int
-    audio_layers: int
-    text_context: int
-    text_width: int
-    text_heads: int
-    text_layers: int
-    mels: int
 
 
 def model_file_of(path: Path, progress: Callable[[str], None] = lambda _message: None) -> Path:
@@ -88,7 +75,7 @@ def convert(folder: Path, target: Path) -> None:
             raise ModelError(f"{folder} is not a Whisper model: its model_type is {config.get('model_type')!r:.80}")
         sizes, text = _sizes(config), sorted((token, name) for name, token in names.items() if name != "<|endoftext|>")
         with open_atomically(target) as file, safe_open(folder / SOURCE_FILES[2], "numpy") as tensors:
-            file.write(_MAGIC + struct.pack("<13i", *sizes, _FILE_TYPE, sizes.mels, _FREQUENCIES))
+            file.write(WHISPER_MAGIC + struct.pack("<13i", *sizes, _FILE_TYPE, sizes.mels, WHISPER_FREQUENCIES))
             file.write(_mel_filters(sizes.mels).tobytes() + struct.pack("<i", len(text)))
             file.writelines(struct.pack("<i", len(piece := byte_level(name))) + piece for _, name in text)
             for name in filter(lambda name: name.startswith("model."), tensors.keys()):
@@ -99,39 +86,10 @@ def convert(folder: Path, target: Path) -> None:
 
 def read_header(path: Path) -> tuple[WhisperSizes, list[bytes]]:
     """Returns the sizes and the text tokens. It refuses files on which whisper.cpp would abort, or run half loaded."""
-    from gguf import GGML_QUANT_SIZES
-
     try:
-        with path.open("rb") as file:
-            if file.read(4) != _MAGIC:
-                raise ModelError(f"{path} is not a whisper.cpp model file")
-            *values, _file_type, mels, frequencies = _integers(file, 13)
-            sizes = WhisperSizes(*values)
-            is_square = sizes.audio_width == sizes.text_width == 64 * sizes.audio_heads == 64 * sizes.text_heads
-            if not (is_square and min(sizes) > 0 and max(sizes) < 1 << 16 and max(values[4], values[8]) <= 64):
-                raise ValueError
-            if (mels, frequencies) != (sizes.mels, _FREQUENCIES) or not 51_864 <= sizes.tokens <= 51_866:
-                raise ValueError
-            file.seek(4 * mels * frequencies, 1)
-            pieces = [
-                file.read(_integers(file, 1)[0] & 0xFFFF) for _ in range(min(_integers(file, 1)[0], sizes.tokens))
-            ]
-            for _ in range(11 + 15 * sizes.audio_layers + 24 * sizes.text_layers):
-                dimensions, name_length, kind = _integers(file, 3)
-                block, size = GGML_QUANT_SIZES[kind]  # type: ignore[index]
-                count = int(np.prod(_integers(file, dimensions & 3)))
-                file.seek(name_length + count // block * size, 1)
-            if file.tell() != path.stat().st_size:
-                raise ValueError
-    except OSError as error:
-        raise ModelError(f"cannot read the speech model {path}: {error.strerror}") from None
-    except (struct.error, ValueError, KeyError):
-        raise ModelError(f"the speech model {path} is damaged, or was cut short") from None
-    return sizes, pieces
-
-
-def _integers(file: BinaryIO, count: int) -> tuple[int, ...]:
-    return struct.unpack(f"<{count}i", file.read(4 * count))
+        return read_whisper_header(path)[:2]
+    except UnusableModelError as error:
+        raise ModelError(str(error)) from None
 
 
 def _sizes(config: dict[str, Any]) -> WhisperSizes:
@@ -149,7 +107,7 @@ def _mel_filters(count: int) -> NDArray[np.float32]:
     step = np.log(6.4) / 27
     mels = np.linspace(0, 15 + np.log(8) / step, count + 2)
     edges = np.where(mels < 15, mels * 200 / 3, 1000 * np.exp(step * (mels - 15)))
-    hertz = np.linspace(0, 8000, _FREQUENCIES)
+    hertz = np.linspace(0, 8000, WHISPER_FREQUENCIES)
     rows = [np.interp(hertz, edges[at : at + 3], [0, 2 / (edges[at + 2] - edges[at]), 0]) for at in range(count)]
     return np.array(rows, "<f4")
 

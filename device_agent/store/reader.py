@@ -14,7 +14,7 @@ from device_agent.store import records
 from device_agent.store.records import DeviceIdentity, InstalledArtifact, Ledger, Manifest, StoredRecord
 from maskwire.errors import FormatError, MaskwireError
 from maskwire.labels.examples import Example, parse_examples
-from maskwire.protocol.definitions import EXAMPLES, LANGUAGE, sha256_hex
+from maskwire.protocol.definitions import EXAMPLES, LANGUAGE, PROJECTOR, SPEECH, sha256_hex
 from maskwire.protocol.messages import Blob, DesiredModel
 from maskwire.protocol.signing import SigningKey
 from maskwire.system.files import ignore_in_git
@@ -99,13 +99,16 @@ class StoredExamples:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """The store at one instant. Its model, vocabulary, artifacts and attachments belong together."""
+    """The store at one instant. Its models, vocabulary, artifacts and attachments belong together."""
 
     vocabulary_path: Path | None
     schemas: dict[str, ActiveSchema]
     attachments: dict[str, Path] = field(default_factory=dict)
     model_path: Path | None = None
     delivered_model: DesiredModel | None = None  # its name and hash, if the model came from the registry
+    speech_model_path: Path | None = None
+    projector_path: Path | None = None
+    projector_base: str | None = None  # the base fingerprint of the language model that the projector is for
 
 
 class Store:
@@ -125,12 +128,16 @@ class Store:
         """Returns what the device runs now. It reads one small file, so you can call it before every generation."""
         manifest = self._read(Manifest)
         delivered, own = manifest.models.get(LANGUAGE), Path(manifest.model) if manifest.model else None
+        speech, projector = manifest.models.get(SPEECH), manifest.models.get(PROJECTOR)
         return Snapshot(
             self._path(manifest.pack) if manifest.pack else None,
             {name: self._active(entry.active, entry.shadow) for name, entry in manifest.schemas.items()},
             {name: self._path(blob) for name, blob in manifest.attachments.items()},
             delivered_path(self.directory, delivered) if delivered else own,
             delivered,
+            delivered_path(self.directory, speech) if speech else None,
+            delivered_path(self.directory, projector) if projector else None,
+            projector.base if projector else None,
         )
 
     def _path(self, blob: Blob) -> Path:
@@ -224,7 +231,7 @@ def _with_checksum(members: bytes) -> bytes:
 
 
 def delivered_path(directory: Path, model: DesiredModel) -> Path:
-    """Returns the place of a model from the registry. The file is named by its hash, and never changes."""
+    """Returns the place of a model from the registry, in any role. The file is named by its hash, and never changes."""
     return directory / DELIVERED / f"{model.sha256}.gguf"
 
 

@@ -6,7 +6,7 @@ import logging
 import random
 import secrets
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 
 import msgspec
@@ -82,6 +82,7 @@ class DeviceSync:
 
         self._updater = Updater(store, self.identity, self._send_fetch, self._record_refusal, source)
         self._agent_problems: dict[str, Problem] = {}
+        self._damaged_models: dict[DesiredModel, str] = {}
         self._storage_problem: Problem | None = None
         self._logged: tuple[Problem, ...] = ()
         self._reported: Report | None = None
@@ -95,26 +96,35 @@ class DeviceSync:
         return self._accepted.state if self._accepted else None
 
     @property
+    def model_jobs(self) -> tuple[ModelJob, ...]:
+        """The models to prepare. The caller does that work, records it in each job, and then calls `advance`."""
+        return tuple(self._updater.jobs.values())
+
+    @property
     def model_job(self) -> ModelJob | None:
-        """The model to prepare. The caller does that work, records it in the job, and then calls `advance`."""
-        return self._updater.job
+        return self._updater.jobs.get(LANGUAGE)
+
+    @property
+    def delivered_models(self) -> Mapping[str, DesiredModel]:
+        return self._updater.planner.manifest.models
 
     @property
     def delivered_model(self) -> DesiredModel | None:
-        return self._updater.planner.manifest.models.get(LANGUAGE)
+        return self.delivered_models.get(LANGUAGE)
 
     def look_for_files(self) -> None:
         """Makes the device notice the files that reached its store in another way."""
         self._updater.set_target(self.state, self.identity)
 
-    def drop_kept_model(self, missing: int) -> bool:
-        return self._updater.drop_kept_model(missing)
+    def drop_kept_models(self, missing: int) -> bool:
+        return self._updater.drop_kept_models(missing)
 
-    def set_model_damage(self, detail: str | None) -> bool:
-        """Records whether the running model's file is damaged. Returns whether that is news."""
-        before = self._agent_problems.get(MODEL_DAMAGED)
-        self.set_problem(MODEL_DAMAGED, detail)
-        return before != self._agent_problems.get(MODEL_DAMAGED)
+    def set_model_damage(self, model: DesiredModel, detail: str | None) -> bool:
+        """Records whether a running model's file is damaged. Returns whether that is news."""
+        before = self._damaged_models.pop(model, None)
+        if detail:
+            self._damaged_models[model] = detail
+        return before != detail
 
     def connected(self) -> None:
         self._report_at = 0.0
@@ -273,25 +283,32 @@ class DeviceSync:
             self._report_soon()
 
     def _problems(self) -> tuple[Problem, ...]:
-        return (*self._agent_problems.values(), *self._updater.planner.problems())
+        damage = "; ".join(
+            text for each, text in self._damaged_models.items() if each in self.delivered_models.values()
+        )
+        of_models = [Problem(MODEL_DAMAGED, one_line(damage))] if damage else []
+        return (*self._agent_problems.values(), *of_models, *self._updater.planner.problems())
 
     def _model_progress(self, *, exact: bool = False) -> dict[str, messages.ModelProgress]:
-        if (job := self.model_job) is None:
-            return {}
-        error, received = job.error or self._updater.planner.switch_problem(), job.received
+        return {job.role: self._progress_of(job, exact=exact) for job in self.model_jobs}
+
+    def _progress_of(self, job: ModelJob, *, exact: bool) -> messages.ModelProgress:
+        error, received = job.error, job.received
+        if job.role == LANGUAGE:
+            error = error or self._updater.planner.switch_problem()
         if job.model and not exact:
             received = received * PROGRESS_STEPS // job.model.size * job.model.size // PROGRESS_STEPS
         error = error and Problem(error.code, one_line(f"{job.title}: {error.detail}"))
-        return {LANGUAGE: messages.ModelProgress(job.model.sha256 if job.model else None, job.stage, received, error)}
+        return messages.ModelProgress(job.model.sha256 if job.model else None, job.stage, received, error)
 
     def _held_models(self) -> set[str]:
         """Returns the models that an offline bundle need not bring."""
-        kept, job = self._updater.planner.manifest.kept_models.values(), self.model_job
+        kept = self._updater.planner.manifest.kept_models.values()
         held = {each.sha256 for each in kept if self._store.models.received(each) == each.size}
-        if self.delivered_model and MODEL_DAMAGED not in self._agent_problems:
-            held.add(self.delivered_model.sha256)
-        if job and job.model:
-            return held - {job.model.sha256} if job.stage == DOWNLOADING else held | {job.model.sha256}
+        held.update(each.sha256 for each in self.delivered_models.values() if each not in self._damaged_models)
+        for job in self.model_jobs:
+            if job.model:
+                held = held - {job.model.sha256} if job.stage == DOWNLOADING else held | {job.model.sha256}
         return held
 
     def _status(self) -> Report:

@@ -116,9 +116,8 @@ def _first_boot(store: StoreWriter) -> None:
     key.save(store.directory / KEY)
     device = device_id(key.public)
     # As number 0, it gives way to whatever the registry says first.
-    state = DesiredState(
-        device, 0, starter.vocabulary, starter.pack, starter.schemas, starter.lacking, attachments=starter.attachments
-    )
+    files = starter.vocabulary, starter.pack, starter.schemas, starter.lacking
+    state = DesiredState(device, 0, *files, attachments=starter.attachments, models={**starter.models})
     store.save(Ledger(STORE_FORMAT, anchor, msgspec.json.encode(state)))
     store.save(Manifest(STORE_FORMAT))
     identity = DeviceIdentity(

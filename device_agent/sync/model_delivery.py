@@ -1,8 +1,9 @@
-"""Prepares the model that a device should run, beside its other work, and keeps the running model's file whole."""
+"""Prepares the models that a device should run, beside its other work, and keeps the running models' files whole."""
 
 import asyncio
 import contextlib
 import logging
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from device_agent.store.reader import stamp_of
 from device_agent.sync.device import DeviceSync
 from device_agent.sync.models.choice import CHECKING, DOWNLOADING, WAITING, ModelJob
 from device_agent.sync.models.sources import ModelSource, NoSpaceError
+from maskwire.protocol.definitions import LANGUAGE, NEEDED_FOR_ROLE, PROJECTOR, role_title
 from maskwire.protocol.messages import DesiredModel, Problem, ProtocolError
 from maskwire.system.backoff import Backoff
 
@@ -23,16 +25,20 @@ log = logging.getLogger(__name__)
 
 
 class ModelDelivery:
-    """Runs a device's `model_job`. It calls `advance` whenever the device has something to do or to report."""
+    """Runs a device's `model_jobs`. It calls `advance` whenever the device has something to do or to report.
+
+    The jobs run side by side, so a long download does not delay another role's rollback. Trial loads take turns.
+    """
 
     def __init__(self, device: DeviceSync, source: ModelSource, advance: Callable[[], object]) -> None:
         self._device, self._source, self._advance = device, source, advance
-        self._job: ModelJob | None = None
-        self._changed, self._hurry, self._obtaining = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._jobs: tuple[ModelJob, ...] = ()
+        self._changed, self._hurry, self._trying = asyncio.Event(), asyncio.Event(), asyncio.Lock()
+        self._obtaining = defaultdict[str, asyncio.Lock](asyncio.Lock)  # by role
 
     def notice_job(self) -> None:
-        """Call it after the device has advanced, which may have given it another job."""
-        if self._job is not self._device.model_job:
+        """Call it after the device has advanced, which may have given it other jobs."""
+        if self._jobs != self._device.model_jobs:
             self._changed.set()
 
     def retry_now(self) -> None:
@@ -41,35 +47,47 @@ class ModelDelivery:
 
     async def run(self) -> None:
         """Works on each job until it is ready or replaced. A replaced job's child process is killed."""
-        while True:
-            self._changed.clear()
-            self._job = self._device.model_job
-            async with asyncio.TaskGroup() as tasks:
-                working = tasks.create_task(self._prepare(self._job))
+        working: dict[ModelJob, asyncio.Task[None]] = {}
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                self._changed.clear()
+                self._jobs = self._device.model_jobs
+                for job in working.keys() - self._jobs:
+                    working.pop(job).cancel()
+                working |= {job: tasks.create_task(self._prepare(job)) for job in self._jobs if job not in working}
                 await self._changed.wait()
-                working.cancel()
+
+    async def attempt_all(self) -> None:
+        """Tries each job once. A swap can give the device a new job, which is then tried too."""
+        tried = set[ModelJob]()
+        while job := next((each for each in self._device.model_jobs if each.can_start and each not in tried), None):
+            tried.add(job)
+            await self.attempt(job)
 
     async def watch(self) -> None:
-        """Fetches the running model again whenever it is found damaged."""
+        """Fetches a running model again whenever it is found damaged."""
         retries = _Retries()
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             if problem := await self.repair():
-                model, waited, wait = self._device.delivered_model, 0.0, retries.wait_after(problem)
-                while waited < wait and self._device.delivered_model == model:
+                models, waited, wait = self._device.delivered_models, 0.0, retries.wait_after(problem)
+                while waited < wait and self._device.delivered_models == models:
                     await asyncio.sleep(WATCH_SECONDS)
                     waited += WATCH_SECONDS
             else:
                 retries = _Retries()
 
     async def repair(self) -> Problem | None:
-        """Verifies the running model, and tries once to fetch it again if it is damaged. Returns why that failed."""
-        model = self._device.delivered_model
-        if model and not await self._source.holds(model):
-            damage = f"the stored copy of the model {model.name} is damaged"
+        """Verifies the running models, and tries once to fetch a damaged one again. Returns why that failed."""
+        problems = [await self._repair(role, model) for role, model in self._device.delivered_models.items()]
+        return next(filter(None, problems), None)
+
+    async def _repair(self, role: str, model: DesiredModel) -> Problem | None:
+        if not await self._source.holds(model) and self._device.delivered_models.get(role) == model:
+            damage = f"the stored copy of the {role_title(role)} {model.name} is damaged"
             self._set_damage(model, f"{damage}, and is being fetched again")
             try:
-                await self._obtain(model)
+                await self._obtain(role, model)
             except ProtocolError as error:
                 self._set_damage(model, f"{damage}, and cannot be fetched again: {error}")
                 return Problem(error.code, error.reason)
@@ -77,27 +95,38 @@ class ModelDelivery:
         return None
 
     async def attempt(self, job: ModelJob) -> None:
-        """Tries once to make the job ready. Afterwards it is either WAITING or has an error."""
+        """Tries once to make a job ready that `can_start`. Afterwards it is either WAITING or has an error."""
         try:
-            if job.model and not self._source.roles:
-                raise ProtocolError("unusable", "it cannot be tried here: install maskwire[llama] for the agent")
             if job.model:
+                self._check_usable(job)
                 await self._download(job, job.model)
+                self._set_damage(job.model, None)
                 if not job.has_run:
                     # The report goes first, so that the registry knows it if the trial brings the device down.
                     job.stage = CHECKING
                     self._advance()
-                    await self._source.try_loading(job.model)
-            elif (own := self._device.identity.model) and not stamp_of(Path(own)):
+                    async with self._trying:
+                        await self._source.try_loading(job.model, job.role, job.beside)
+            elif job.role == LANGUAGE and (own := self._device.identity.model) and not stamp_of(Path(own)):
                 raise ProtocolError("unusable", f"{own} is gone: put it back, or give the agent another --model")
             job.stage, job.error = WAITING, None
         except ProtocolError as error:
             job.error = Problem(error.code, error.reason)
         self._advance()
 
-    async def _prepare(self, job: ModelJob | None) -> None:
+    def _check_usable(self, job: ModelJob) -> None:
+        if job.role not in self._source.roles:
+            raise ProtocolError(
+                "unusable", f"it cannot be tried here: install {NEEDED_FOR_ROLE[job.role]} for the agent"
+            )
+        if job.role == PROJECTOR and not job.beside:
+            raise ProtocolError("lacking", "it is for another language model than the one that this device runs")
+
+    async def _prepare(self, job: ModelJob) -> None:
         retries = _Retries()
-        while job and job.stage != WAITING:
+        while not job.can_start:
+            await asyncio.sleep(PROGRESS_SECONDS)
+        while job.stage != WAITING:
             self._hurry.clear()
             before = job.received
             await self.attempt(job)
@@ -115,7 +144,7 @@ class ModelDelivery:
             log.info("downloading the model %s from byte %d of %d", model.name, job.received, model.size)
             following = asyncio.create_task(self._follow_progress(job, model))
             try:
-                await self._obtain(model)
+                await self._obtain(job.role, model)
             finally:
                 following.cancel()
                 job.received = self._source.received(model)
@@ -130,18 +159,18 @@ class ModelDelivery:
                 job.error = None
             self._advance()
 
-    async def _obtain(self, model: DesiredModel) -> None:
-        async with self._obtaining:
+    async def _obtain(self, role: str, model: DesiredModel) -> None:
+        async with self._obtaining[role]:
             try:
                 if not await self._source.holds(model):
                     await self._source.obtain(model, self._device.identity.registry)
             except NoSpaceError as error:
-                if not self._device.drop_kept_model(error.missing):
+                if not self._device.drop_kept_models(error.missing):
                     raise
                 await self._source.obtain(model, self._device.identity.registry)
 
-    def _set_damage(self, model: DesiredModel | None, detail: str | None) -> None:
-        if self._device.set_model_damage(detail if model == self._device.delivered_model else None):
+    def _set_damage(self, model: DesiredModel, detail: str | None) -> None:
+        if self._device.set_model_damage(model, detail):
             self._advance()
 
 

@@ -54,8 +54,7 @@ def sync_offline(directory: Path, folder: Path, options: DeviceOptions) -> Offli
 
 async def _deliver_model(device: DeviceSync, source: StoredModels) -> None:
     delivery = ModelDelivery(device, source, lambda: device.advance(0.0))
-    if job := device.model_job:
-        await delivery.attempt(job)
+    await delivery.attempt_all()
     await delivery.repair()
 
 

@@ -296,6 +296,8 @@ class UpdatePlanner:
     def _manifest_after_switch(self) -> Manifest | None:
         """Returns the manifest of the next model, or None until that would cost the device no schema."""
         assert self._switch is not None
+        if self._switch.awaits_projector(self.manifest):
+            return None
         wants = {name: want for name, want in self._switch_wants().items() if name in self.manifest.schemas}
         if self._switch.lacking(self.manifest, wants) or not all(map(self._is_complete, wants.values())):
             return None

@@ -6,14 +6,25 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from device_agent.store.interface import DeviceStorage
 from device_agent.store.records import DeviceIdentity, Manifest
 from device_agent.sync import transfer
 from device_agent.sync.models import choice
 from device_agent.sync.planner import FileRole, InstallStep, ObtainStep, UpdatePlanner
 from maskwire.errors import MaskwireError
-from maskwire.protocol.definitions import LANGUAGE
-from maskwire.protocol.messages import BSDIFF4, Blob, Chunk, DesiredModel, DesiredState, FetchRequest, ProtocolError
+from maskwire.protocol.definitions import LANGUAGE, MEDIA_ROLES, PROJECTOR, one_line
+from maskwire.protocol.messages import (
+    BSDIFF4,
+    Blob,
+    Chunk,
+    DesiredModel,
+    DesiredState,
+    FetchRequest,
+    Problem,
+    ProtocolError,
+)
 
 BlobSource = Callable[[Blob], bytes]
 
@@ -27,7 +38,7 @@ class _StoreFullError(Exception):
 class Updater:
     """Updates a store. It reads blobs from `source` if there is one, and otherwise requests them in chunks.
 
-    `running` is the identity with the model that runs now. The caller prepares the `job`'s model, which takes long.
+    `running` is the identity with the model that runs now. The caller prepares the `jobs`' models, which takes long.
     """
 
     def __init__(
@@ -41,7 +52,7 @@ class Updater:
         self._store, self._source = store, source
         self._own = self.running = identity
         self._state: DesiredState | None = None
-        self.job: choice.ModelJob | None = None
+        self.jobs: dict[str, choice.ModelJob] = {}  # by role, with the language model's first
         self._send_fetch, self._record_refusal = send_fetch, record_refusal
         self.planner = UpdatePlanner(store.manifest(), identity)
         self.download: transfer.Download | None = None
@@ -49,17 +60,16 @@ class Updater:
 
     def set_target(self, state: DesiredState | None, identity: DeviceIdentity) -> None:
         self._state, self._own, manifest = state, identity, self.planner.manifest
-        job = choice.next_job(state, identity, manifest)
-        if not (job and self.job and job.model == self.job.model):
-            self.job = job
         self.running = self._with_model(manifest.models.get(LANGUAGE))
+        self._renew_jobs()
+        job = self.jobs.get(LANGUAGE)
         is_desired = state is not None and LANGUAGE in state.models and job is None
         current = state and choice.for_running_model(state, self.running.vocabulary, is_desired=is_desired)
         self.planner.set_target(current, self.running)
-        if state and self.job:
-            after = self._with_model(self.job.model)
+        if state and job:
+            after, projector = self._with_model(job.model), next((j for j in self.jobs.values() if j.follows), None)
             files = choice.for_next_model(state, after.vocabulary)
-            self.planner.set_switch(choice.PendingSwitch(self.job, after.model, files, state.sequence), state)
+            self.planner.set_switch(choice.PendingSwitch(job, after, files, state.sequence, projector), state)
         self._check_old_model()
         self._add_held(self.planner.missing())
         # With no state, as after the loss of the ledger, nothing is known to be unwanted.
@@ -79,6 +89,11 @@ class Updater:
 
     def run_steps(self, now: float) -> None:
         self._remove_withdrawn()
+        self._swap_media_models()
+        self._update_files(now)
+        self._swap_media_models()
+
+    def _update_files(self, now: float) -> None:
         while (step := self.planner.next_step(now)) is not None:
             try:
                 if isinstance(step, InstallStep):
@@ -117,21 +132,82 @@ class Updater:
                 pass
             self._sweep()
 
-    def drop_kept_model(self, missing: int) -> bool:
-        """Removes the model that is kept for a rollback, if that frees the `missing` bytes. Returns whether it did."""
-        kept, needed = self.planner.manifest.kept_models.get(LANGUAGE), self._needed_models()
-        if kept is None or kept.sha256 in needed or self._store.models.received(kept) < missing:
+    def drop_kept_models(self, missing: int) -> bool:
+        """Removes models that are kept for a rollback, if that frees the `missing` bytes. Returns whether it did."""
+        needed, size_of = self._needed_models(), self._store.models.received
+        kept = sorted((m for m in self.planner.manifest.kept_models.values() if m.sha256 not in needed), key=size_of)
+        if sum(map(size_of, kept)) < missing:
             return False
-        log.warning("the model %s is removed to make room, so a rollback to it will need a download", kept.name)
-        self._store.models.sweep(needed, self._own.model)
+        while missing > 0:
+            kept.remove(model := next((each for each in kept if size_of(each) >= missing), kept[-1]))
+            missing -= size_of(model)
+            log.warning("the model %s is removed to make room, so a rollback to it will need a download", model.name)
+        self._store.models.sweep(needed | {each.sha256 for each in kept}, self._own.model)
         return True
+
+    def _renew_jobs(self) -> None:
+        started, self.jobs = self.jobs, {}
+        for role in (LANGUAGE, *MEDIA_ROLES):
+            if (job := choice.next_job(role, self._state, self._own, self.planner.manifest)) is None:
+                continue
+            if role == PROJECTOR and job.model:
+                language = self.jobs.get(LANGUAGE)
+                if choice.is_for(job.model, self.running):
+                    job.beside = self.running.model
+                elif language and choice.is_for(job.model, after := self._with_model(language.model)):
+                    job.beside, job.follows = after.model, language
+            self.jobs[role] = job.or_started(started.get(role))
+
+    def _restart_changed_jobs(self) -> bool:
+        """Gives a new job to each model whose file has changed while it waited. Returns whether there was one."""
+        ready = (job for job in self.jobs.values() if job.stage == choice.WAITING)
+        changed = [job.role for job in ready if job.model and not self._store.models.is_verified(job.model)]
+        if changed:
+            self.jobs = {role: job for role, job in self.jobs.items() if role not in changed}
+            self.set_target(self._state, self._own)
+        return bool(changed)
+
+    def _swap_media_models(self) -> None:
+        """Swaps in the media models that are ready. A projector leaves once the device's own model is another."""
+        before = after = self.planner.manifest
+        projector, file = before.models.get(PROJECTOR), self.running.model_file
+        if projector and file and file.base is not None and not choice.is_for(projector, self.running):
+            after = choice.swapped(after, PROJECTOR, None)
+        # After a change of its own model, the manifest names the old one until the artifacts have arrived.
+        is_settled = LANGUAGE in before.models or before.model in (None, self._own.model)
+        ready = [
+            job
+            for job in self.jobs.values()
+            if job.role != LANGUAGE
+            and job.stage == choice.WAITING
+            and not job.follows
+            and (is_settled or not job.beside)
+        ]
+        if ready and self._restart_changed_jobs():
+            return
+        for job in ready:
+            assert self._state is not None
+            after = replace(choice.swapped(after, job.role, job.model), sequence=self._state.sequence)
+        if after is before:
+            return
+        try:
+            self._store.save(after)
+        except OSError as error:
+            for job in ready:
+                job.error = Problem("storage", one_line(f"the store cannot be written: {error.strerror}"))
+            self.free_space(error)
+            return
+        self.planner.manifest = after
+        for job in ready:
+            log.info("%s is %s", self.jobs.pop(job.role).title, "active" if job.model else "done")
+        self._sweep()
 
     def _with_model(self, model: DesiredModel | None) -> DeviceIdentity:
         return choice.with_model(self._own, model, str(self._store.models.path(model))) if model else self._own
 
     def _needed_models(self) -> set[str]:
-        following = self.job.model if self.job else None
-        return {each.sha256 for each in (*self.planner.manifest.models.values(), following) if each}
+        following = (job.model for job in self.jobs.values())
+        return {each.sha256 for each in (*self.planner.manifest.models.values(), *following) if each}
 
     def _remove_withdrawn(self) -> None:
         if (after := self.planner.without_withdrawn()) is None:
@@ -223,10 +299,8 @@ class Updater:
                     raise MaskwireError(damage)
                 self.planner.mark_lost(blob.sha256)
                 return
-        job = self.job if step.want.role is FileRole.SWITCH else None
-        if job and job.model and not self._store.models.is_verified(job.model):
-            self.job = None  # the file has changed while it waited, so a new job checks it again
-            self.set_target(self._state, self._own)
+        job = self.jobs[LANGUAGE] if step.want.role is FileRole.SWITCH else None
+        if job and self._restart_changed_jobs():
             return
         self._store.try_loading(after.pack, after.vocabulary or self.running.vocabulary, artifacts)
         self._store.save(after)

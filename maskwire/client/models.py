@@ -10,7 +10,8 @@ import httpx
 import msgspec
 
 from maskwire.client.connection import REQUEST_SECONDS, RegistryConnection, RegistryError, with_query
-from maskwire.model_file import UnusableModelError, check_deliverable, check_size
+from maskwire.model_file import UnusableModelError, check_pairing, check_size, is_whisper_file, role_of_gguf
+from maskwire.protocol.definitions import SPEECH
 from maskwire.resources.common import Page
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.labels import format_label
@@ -27,13 +28,21 @@ class ModelCalls(RegistryConnection):
     """Calls that add, list and remove models. Changes need an operator's token."""
 
     def add_model(
-        self, name: str, path: StrPath, on_progress: Callable[[int, int], object] = lambda sent, size: None
+        self,
+        name: str,
+        path: StrPath,
+        on_progress: Callable[[int, int], object] = lambda sent, size: None,
+        *,
+        language_model: str | None = None,
     ) -> AddedModel:
-        """Upload a GGUF file. To wait for the builds for its vocabulary, pass the answer's `job` to `wait`."""
-        route, header, size = _model_path(name), read_header(path), Path(path).stat().st_size
+        """Upload a language model, a whisper.cpp speech model, or the projector of the model `language_model`.
+
+        To wait for the builds for a language model's vocabulary, pass the answer's `job` to `wait`.
+        """
+        route, header = _model_path(name), None if is_whisper_file(Path(path)) else read_header(path)
         try:
-            check_size(size)
-            check_deliverable(header)
+            check_size(size := Path(path).stat().st_size)
+            check_pairing(role_of_gguf(header) if header else SPEECH, language_model)
         except UnusableModelError as error:
             raise UnusableModelError(f"{path}: {error}") from None
         with Path(path).open("rb") as file:
@@ -48,12 +57,15 @@ class ModelCalls(RegistryConnection):
                     raise UnusableModelError(f"{path} became shorter while it was uploaded")
 
             # A refusal that needs no file, such as a name that is taken, should not wait for the upload.
-            self._post(with_query(f"{route}/checks", sha256=sha256), type(None))
+            query = {"sha256": sha256} | (
+                {"language_model": check_model_name(language_model)} if language_model else {}
+            )
+            self._post(with_query(f"{route}/checks", **query), type(None))
             headers = {"Content-Type": "application/octet-stream", "Content-Length": str(size)}
             timeout = httpx.Timeout(REQUEST_SECONDS, read=STORING_SECONDS)
             try:
                 response = self._http.put(
-                    with_query(route, sha256=sha256), content=chunks(), headers=headers, timeout=timeout
+                    with_query(route, **query), content=chunks(), headers=headers, timeout=timeout
                 )
             except httpx.HTTPError as error:
                 raise RegistryError(f"the upload to {self.url} broke off: {error or type(error).__name__}") from error

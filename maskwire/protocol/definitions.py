@@ -38,8 +38,16 @@ PROOF_SECONDS = 120
 # The kinds of file that belong to a version. An adapter's kind goes on with the start of its base model's fingerprint.
 EXAMPLES = "examples"
 ADAPTER = "adapter_"
-# The role of the model that reads texts and writes documents.
-LANGUAGE = "language"
+# The roles of models. A language model reads texts and writes documents. The *media models* bring it other input: a
+# speech model hears recordings, and a projector shows images to the one base model that it was trained with.
+LANGUAGE, SPEECH, PROJECTOR = "language", "speech", "projector"
+MEDIA_ROLES = (SPEECH, PROJECTOR)
+# What an agent needs before it takes a model of each role.
+NEEDED_FOR_ROLE = {
+    LANGUAGE: "maskwire[llama]",
+    SPEECH: "maskwire[speech]",
+    PROJECTOR: "maskwire[llama] with llama.cpp's multimodal library",
+}
 
 # A name goes into URLs and command lines, so it starts with a letter or digit (of any script) and holds no separator.
 _NAME = r"^[^\W_][\w.-]{0,127}$(?!\n)"
@@ -99,6 +107,11 @@ def sha256_hex(data: bytes | memoryview) -> str:
 def adapter_kind(base: str) -> str:
     """Returns the kind of a version's file that is the adapter for the base model with this fingerprint."""
     return f"{ADAPTER}{base[:24]}"
+
+
+def role_title(role: str) -> str:
+    """Returns what messages call a model of this role."""
+    return {LANGUAGE: "model", PROJECTOR: "projector"}.get(role, f"{role} model")
 
 
 def check_name(name: str) -> str:

@@ -121,7 +121,10 @@ class Problem(WireRecord, frozen=True):
 
 
 class DesiredModel(WireRecord, frozen=True):
-    """A model's file, which a device downloads over HTTP. A language model has a vocabulary and a base fingerprint."""
+    """A model's file, which a device downloads over HTTP.
+
+    A language model has a vocabulary and a base fingerprint. A projector has the `base` of the model that it is for.
+    """
 
     name: SchemaName
     sha256: Digest
@@ -148,8 +151,9 @@ class DesiredState(SignedMessage, frozen=True):
 
     The device gives up its version of each `withdrawn` schema: for the one in `schemas`, or else for none.
 
-    In `models`, None means the device's own model. The other fields are for the model that the device last reported, so
-    its schemas are updated during a long download. While that is not the desired language model, `switch` is given too.
+    In `models`, None means the device's own language model, or no media model. The projector is the one for the desired
+    language model. The other fields are for the model that the device last reported, so its schemas are updated during
+    a long download. While that is not the desired language model, `switch` is given too.
     """
 
     payload_type = "application/vnd.maskwire.state.v1+json"
@@ -174,7 +178,10 @@ class DesiredState(SignedMessage, frozen=True):
 
 
 class FactoryState(SignedMessage, frozen=True):
-    """What a factory image runs until it hears from the registry. It names no device, and fills only an empty store."""
+    """What a factory image runs until it hears from the registry. It names no device, and fills only an empty store.
+
+    `models` has only media models, because the image's language model is the device's own.
+    """
 
     payload_type = "application/vnd.maskwire.starter.v1+json"
 
@@ -183,6 +190,7 @@ class FactoryState(SignedMessage, frozen=True):
     schemas: dict[SchemaName, Assignment] = field(default_factory=dict)
     lacking: tuple[Problem, ...] = ()
     attachments: Attachments = field(default_factory=dict)
+    models: Annotated[dict[Code, DesiredModel], _BY_ROLE] = field(default_factory=dict)
 
     def files(self) -> list[DesiredFile]:
         return _files(self.pack, self.schemas, self.attachments)
@@ -220,6 +228,10 @@ class Formats(WireRecord, frozen=True):
         others = [kind for kind in self.files if not kind.startswith(definitions.ADAPTER)]
         return replace(self, files=(*others, *([definitions.adapter_kind(base)] if base else [])))
 
+    def has_base(self, base: str | None) -> bool:
+        """Returns whether the device's language model has this base fingerprint."""
+        return base is not None and definitions.adapter_kind(base) in self.files
+
 
 class AppliedVersion(WireRecord, frozen=True):
     """What a device runs for one schema. `arrival` is "patch", "whole" or "held"."""
@@ -248,9 +260,9 @@ class OwnModel(WireRecord, frozen=True):
 
 
 class ModelProgress(WireRecord, frozen=True):
-    """How far a device is with a desired model that it does not run yet. `sha256` is None for its own model.
+    """How far a device is with a desired model that it does not run yet. `sha256` is None for its own, or none.
 
-    `stage` is "downloading", "checking" or "waiting" (for the model's artifacts). After an `error`, it tries again.
+    `stage` is "downloading", "checking" or "waiting" (for what goes with it). After an `error`, it tries again.
     """
 
     sha256: Digest | None

@@ -102,6 +102,12 @@ class BlobFolder:
     def path(self, model: DesiredModel) -> Path:
         return self._folder / model.sha256
 
+    def size_of(self, model: DesiredModel) -> int:
+        try:
+            return self.path(model).stat().st_size
+        except OSError:
+            return 0
+
     def stream(self, model: DesiredModel, offset: int) -> Iterator[bytes]:
         """Yields a model's bytes from `offset` on. The caller must check the hash."""
         try:

@@ -119,7 +119,7 @@ class DeviceSchema(Struct):
 
 
 class DeviceModel(Struct):
-    """The model that a device runs in one role, and the one that it should run. Null is the device's own file.
+    """The model that a device runs in one role, and the one that it should run. Null is its own file, or none.
 
     While the two differ, `stage` is downloading, checking or waiting, and the device has `received` bytes.
     """

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from maskwire.protocol.definitions import InvalidNameError, Label, check_name
+from maskwire.protocol.definitions import LANGUAGE, InvalidNameError, Label, check_name, role_title
 from maskwire.resources.common import JobInfo
 
 MAX_VOCABULARY_BYTES = 32 * 1024 * 1024
@@ -57,9 +57,15 @@ def check_model_name(name: str) -> str:
         raise InvalidNameError(str(error).replace("is not a schema name", "is not a model's name")) from None
 
 
-class RegisteredModel(Struct):
-    """A model. `size` is in bytes, and `vocabulary` and `base` are fingerprints.
+def without_rollout(role: str) -> str:
+    """Says what devices run in a role for which no rollout sends them a model."""
+    return OWN_MODEL if role == LANGUAGE else f"no {role_title(role)}"
 
+
+class RegisteredModel(Struct):
+    """A model, whose `role` is language, speech or projector. `size` is in bytes.
+
+    `vocabulary` and `base` are fingerprints. A projector has the `base` of the `language_models` that it works with.
     `devices` counts the devices that run this file, whether a rollout sent it or they were set up with it.
     """
 
@@ -74,11 +80,12 @@ class RegisteredModel(Struct):
     added_by: str
     added_at: datetime
     devices: int
+    language_models: tuple[str, ...] = ()
 
 
 class AddedModel(Struct):
-    """A model that was added, or that was there already. `job` builds every version for its vocabulary."""
+    """A model that was added, or that was there already. `job` builds every version for a language model."""
 
     model: RegisteredModel
     created: bool
-    job: JobInfo
+    job: JobInfo | None

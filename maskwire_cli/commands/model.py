@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from maskwire.client import DEFAULT_WAIT_SECONDS, Client
 from maskwire.errors import MaskwireError
+from maskwire.protocol.definitions import LANGUAGE, PROJECTOR, role_title
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.labels import parse_selector
 from maskwire.resources.vocabularies import RegisteredModel
@@ -36,11 +37,16 @@ def command() -> None:
 
 @command.command()
 @click.argument("name")
-@click.argument("file", metavar="MODEL", type=click.Path(path_type=Path))
+@click.argument("source", metavar="MODEL", type=click.Path())
+@click.option("--for", "language_model", metavar="NAME", help="For a projector: the model that it was trained with.")
 @timeout_option
 @output.json_option
-def add(name: str, file: Path, timeout: int, as_json: bool) -> None:
-    """Upload the GGUF file MODEL as NAME, and build every version for its vocabulary. No device gets it yet."""
+def add(name: str, source: str, language_model: str | None, timeout: int, as_json: bool) -> None:
+    """Upload MODEL as NAME. No device gets it yet.
+
+    MODEL is the GGUF file of a language model or of an image projector, or a Whisper speech model: a whisper.cpp file,
+    a folder, or a name on the hub such as openai/whisper-base. Every version is built for a language model.
+    """
     client, next_report = connect(), time.monotonic() + PROGRESS_SECONDS
 
     def on_progress(sent: int, size: int) -> None:
@@ -49,13 +55,14 @@ def add(name: str, file: Path, timeout: int, as_json: bool) -> None:
             next_report = time.monotonic() + PROGRESS_SECONDS
             output.progress(f"uploading: {_size(sent)} of {_size(size)}")
 
-    added = client.add_model(name, file, on_progress)
-    job = wait_for_job(client, added.job, timeout)
+    added = client.add_model(name, _file_of(source), on_progress, language_model=language_model)
+    job = wait_for_job(client, added.job, timeout) if added.job else None
+    builds, failed = (job.builds, job.builds_failed) if job else (0, 0)
     # A version that no device runs may fail without harm. A rollout checks the others.
-    output.print_warnings(each.detail for each in job.build_errors)
-    built = f"; {job.builds - job.builds_failed} of {job.builds} versions built" if job.builds else ""
+    output.print_warnings(each.detail for each in (job.build_errors if job else ()))
+    built = f"; {builds - failed} of {builds} versions built" if builds else ""
     text = f"{'Added' if added.created else 'Already known:'} {_summary(added.model)}{built}"
-    data = {**asdict(added.model), "created": added.created, "builds": job.builds, "builds_failed": job.builds_failed}
+    data = {**asdict(added.model), "created": added.created, "builds": builds, "builds_failed": failed}
     output.print_result(as_json, data, text)
 
 
@@ -64,9 +71,13 @@ def add(name: str, file: Path, timeout: int, as_json: bool) -> None:
 def list_models(as_json: bool) -> None:
     """List the models, with how many devices run each."""
     found = list(connect().models())
-    rows = [(each.name, _kind(each), _size(each.size), each.sha256[:12], f"{each.devices:,}") for each in found]
+    rows = [
+        (each.name, _role(each), _kind(each), _size(each.size), each.sha256[:12], f"{each.devices:,}") for each in found
+    ]
     empty = "No models. Add one with 'maskwire model add NAME MODEL.gguf'."
-    output.print_result(as_json, found, format_table(("NAME", "KIND", "SIZE", "SHA-256", "DEVICES"), rows, empty))
+    output.print_result(
+        as_json, found, format_table(("NAME", "ROLE", "KIND", "SIZE", "SHA-256", "DEVICES"), rows, empty)
+    )
 
 
 @command.command()
@@ -76,7 +87,8 @@ def show(name: str, as_json: bool) -> None:
     """Show the model NAME, and its rollouts."""
     client = connect()
     model = client.model(name)
-    lines = [_summary(model), f"SHA-256: {model.sha256}", f"vocabulary: {model.vocabulary}"]
+    lines = [_summary(model), f"SHA-256: {model.sha256}"]
+    lines += [f"vocabulary: {model.vocabulary}"] if model.vocabulary else []
     lines += [f"added by {model.added_by} at {model.added_at:%F %T}Z", f"devices that run it: {model.devices:,}"]
     lines += [f"rollout of {describe_title(each)}: {each.state}" for each in client.rollouts(name)]
     output.print_result(as_json, model, "\n  ".join(lines))
@@ -101,7 +113,9 @@ def score(name: str, labels: tuple[str, ...], score_timeout: int, as_json: bool)
 
     It exits with 1 if a rollout would need a reason.
     """
-    scores = _scores(connect(), name, parse_selector(labels), score_timeout)
+    if (role := (client := connect()).model(name).role) != LANGUAGE:
+        raise MaskwireError(f"{name} is a {role_title(role)}, and only a language model is scored: cases are texts")
+    scores = _scores(client, name, parse_selector(labels), score_timeout)
     lines = describe_evaluation(scores, by_field=True) or ["No schema that these devices run has labelled cases."]
     output.print_result(as_json, scores, "\n".join(lines))
     if scores.objection:
@@ -115,7 +129,7 @@ def score(name: str, labels: tuple[str, ...], score_timeout: int, as_json: bool)
 @click.option("--preview", is_flag=True, help="Show which devices each stage would reach, and start nothing.")
 @_score_timeout_option
 def rollout(name: str, wait: bool, preview: bool, score_timeout: int, as_json: bool, **plan: Any) -> None:
-    """Score the model NAME on the labelled cases, and roll it out. A model has no shadow stage.
+    """Roll out the model NAME. A language model is first scored on the labelled cases. No model has a shadow stage.
 
     Follow and control it with 'maskwire rollout' and 'maskwire rollback', under the model's name.
     """
@@ -131,13 +145,28 @@ def rollout(name: str, wait: bool, preview: bool, score_timeout: int, as_json: b
     rollouts.start_and_show(client, name, request, wait, as_json)
 
 
+def _file_of(source: str) -> Path:
+    if (path := Path(source)).is_file() or path.suffix == ".gguf":
+        return path
+    from maskwire_cli.hub.speech import speech_model
+
+    return speech_model(source, output.progress)
+
+
 def _scores(client: Client, name: str, labels: dict[str, list[str]], timeout: int) -> Evaluation:
     client.model_scores(name, labels, start=True)
     return wait_for_scores(lambda: client.model_scores(name, labels), timeout)
 
 
 def _summary(model: RegisteredModel) -> str:
-    return f"{model.name} ({model.sha256[:12]}): {_kind(model)}, {_size(model.size)}"
+    role = "" if model.role == LANGUAGE else f"{_role(model)}, "
+    return f"{model.name} ({model.sha256[:12]}): {role}{_kind(model)}, {_size(model.size)}"
+
+
+def _role(model: RegisteredModel) -> str:
+    if model.role != PROJECTOR:
+        return model.role
+    return f"projector for {' or '.join(model.language_models) or 'a removed model'}"
 
 
 def _kind(model: RegisteredModel) -> str:

@@ -6,7 +6,7 @@ import msgspec
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol import multipart
-from maskwire.protocol.definitions import MAX_INLINE_TOTAL_BYTES, MAX_SENT_BYTES, sha256_hex
+from maskwire.protocol.definitions import MAX_INLINE_TOTAL_BYTES, MAX_SENT_BYTES, MEDIA_ROLES, sha256_hex
 from maskwire.protocol.messages import (
     AppliedModel,
     Assignment,
@@ -130,11 +130,12 @@ async def _plan_one(
         device.deployments.keys(),
         device.copied,
         recalls,
+        reported.own_model,
     )
     if device.ahead_since is not None and not targets.schemas_kept_after_restore(facts, catalog):
         device.ahead_since = None
     whole = known.target_of(facts)
-    target = whole = await switches.add_switch(whole, facts, reported.models, reported.own_model)
+    target = whole = await switches.add_switch(whole, facts, reported.models)
     if reported.takes_pages and not by_file:
         target = paging.next_page(whole, reported.is_applied)
 
@@ -189,7 +190,10 @@ async def plan_starter(
     request: StarterSigningRequest, catalog: RolloutCatalog, planner: TransferPlanner
 ) -> FactoryState:
     """Returns what a new device would be sent, for a factory image. Refuses the request if that is nothing."""
-    facts = DeviceFacts(request.vocabulary, request.formats, request.accepts, {}, labels=request.labels)
+    # An image starts on its own language model, so it gets that one's projector.
+    roles = tuple(role for role in request.formats.models if role in MEDIA_ROLES)
+    formats = msgspec.structs.replace(request.formats, models=roles)
+    facts = DeviceFacts(request.vocabulary, formats, request.accepts, {}, labels=request.labels)
     target = targets.desired_target(facts, catalog)
     if target.pack is None:
         raise ProtocolError(target.lacking[0].code, target.lacking[0].detail)
@@ -197,7 +201,8 @@ async def plan_starter(
     assert files is not None
     attachments = {name: files[blob] for name, blob in target.attachments.items()}
     schemas = _assignments(target, files)
-    return FactoryState(request.vocabulary, files[target.pack], schemas, target.lacking, attachments)
+    models = {str(role_of(name)): choice.model for name, choice in target.models.items() if choice and choice.model}
+    return FactoryState(request.vocabulary, files[target.pack], schemas, target.lacking, attachments, models)
 
 
 def _switch(vocabulary: str, target: DeviceTarget, files: dict[Blob, DesiredFile]) -> ModelSwitch:

@@ -21,13 +21,13 @@ class SwitchPlanner:
         self._releases: dict[tuple[str, str], RolloutFacts | None] = {}
 
     async def add_switch(
-        self, target: DeviceTarget, device: DeviceFacts, running: Mapping[str, AppliedModel], own: OwnModel | None
+        self, target: DeviceTarget, device: DeviceFacts, running: Mapping[str, AppliedModel]
     ) -> DeviceTarget:
         """Returns the target, with a switch if it names a language model that the device does not run."""
         if subject_of(LANGUAGE) not in target.models:
             return target
         choice = target.models[subject_of(LANGUAGE)]
-        model: DesiredModel | OwnModel | None = choice.model if choice else own
+        model: DesiredModel | OwnModel | None = choice.model if choice else device.own_model
         wanted = AppliedModel(choice.version, choice.artifact.sha256) if choice else None
         if wanted == running.get(LANGUAGE) or model is None or model.vocabulary is None:
             return target

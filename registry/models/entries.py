@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import exists, func, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import LANGUAGE
+from maskwire.protocol.definitions import LANGUAGE, MEDIA_ROLES, PROJECTOR, role_title
 from maskwire.resources.common import Page
 from maskwire.resources.vocabularies import MAX_MODELS, RegisteredModel, check_model_name
 from registry.auth import audit
@@ -17,7 +17,7 @@ from registry.db.tables.fleet import IN_PROGRESS, IS_IN_EFFECT, Deployment, Devi
 from registry.db.tables.models import StoredModel, subject_of
 from registry.db.tables.schemas import Schema
 from registry.db.team_rows import acting_for, acting_team
-from registry.errors import ConflictError, NotFoundError
+from registry.errors import ConflictError, InvalidRequestError, NotFoundError
 from registry.models.storage import ModelStorage
 from registry.models.uploads import ReceivedModel
 from registry.planning import decisions
@@ -41,8 +41,9 @@ async def find(session: AsyncSession, name: str) -> StoredModel:
 
 
 async def list_live(session: AsyncSession) -> Sequence[StoredModel]:
-    """Returns the models that are not removed, oldest first."""
-    return (await session.scalars(select(StoredModel).where(IS_LIVE).order_by(StoredModel.id))).all()
+    """Returns the language models that are not removed, oldest first."""
+    query = select(StoredModel).where(IS_LIVE, StoredModel.role == LANGUAGE)
+    return (await session.scalars(query.order_by(StoredModel.id))).all()
 
 
 async def most_used(session: AsyncSession, base: str | None) -> StoredModel | None:
@@ -52,32 +53,50 @@ async def most_used(session: AsyncSession, base: str | None) -> StoredModel | No
     return max(models, key=lambda each: counts.get(each.sha256, 0), default=None)
 
 
-async def check_can_add(session: AsyncSession, name: str, sha256: str) -> StoredModel | None:
+async def _base_of(session: AsyncSession, language_model: str) -> str | None:
+    if (model := await find(session, language_model)).role != LANGUAGE:
+        raise InvalidRequestError(f"{model.name} is a {role_title(model.role)}: --for needs a language model")
+    return model.base
+
+
+async def check_can_add(
+    session: AsyncSession, name: str, sha256: str, language_model: str | None = None
+) -> StoredModel | None:
     """Raises ConflictError unless the name is free, or already means this file. Returns its row, if it has one."""
     model = await lookup(session, check_model_name(name))
     if model and model.sha256 != sha256:
         verb = "meant" if model.deleted_at else "means"
         raise ConflictError(f"the name {name} {verb} another file ({model.sha256[:12]}): give this one a new name")
+    base = await _base_of(session, language_model) if language_model else None
+    if base and model and model.role == PROJECTOR and model.base != base:
+        raise ConflictError(f"{name} was added for another model than {language_model}: give this one a new name")
     if await session.scalar(select(exists().where(Schema.name == name))):
         raise ConflictError(f"{name} is a schema's name: give the model another")
-    if (model is None or model.deleted_at) and len(await list_live(session)) >= MAX_MODELS:
+    live = (await session.scalars(select(func.count(StoredModel.id)).where(IS_LIVE))).one()
+    if (model is None or model.deleted_at) and live >= MAX_MODELS:
         raise ConflictError(f"there are {MAX_MODELS:,} models, which is the limit: remove one first")
     return model
 
 
 async def add(
-    session: AsyncSession, storage: ModelStorage, actor: str, name: str, file: ReceivedModel
+    session: AsyncSession,
+    storage: ModelStorage,
+    actor: str,
+    name: str,
+    file: ReceivedModel,
+    language_model: str | None = None,
 ) -> tuple[StoredModel, bool]:
     """Names a file that the storage has. Returns the model, and whether it is new."""
     await revisions.lock(session)
-    model = await check_can_add(session, name, file.sha256)
+    model = await check_can_add(session, name, file.sha256, language_model)
     # `remove` may have deleted the same file under another name since it was stored. It holds the same lock.
     await storage.size(file.sha256)
     if model and model.deleted_at is None:
         return model, False
     if model is None:
         facts = {key: value for key, value in file._asdict().items() if key not in ("tokens", "eos_ids")}
-        session.add(model := StoredModel(name=name, role=LANGUAGE, **facts))
+        facts["base"] = await _base_of(session, language_model) if language_model else file.base
+        session.add(model := StoredModel(name=name, **facts))
     model.added_by, model.added_at, model.deleted_at = actor, now(), None
     await session.flush()
     audit.record(session, actor, "model.add", name, sha256=file.sha256, size=file.size)
@@ -112,16 +131,15 @@ async def remove(session: AsyncSession, storage: ModelStorage, actor: str, name:
 async def list_all(session: AsyncSession, after: int, limit: int) -> Page[RegisteredModel]:
     """Returns a page of models, oldest first."""
     rows, cursor = await fetch_page(session, select(StoredModel).where(IS_LIVE), StoredModel.id, after, limit)
-    counts = await device_counts(session) if rows else {}
-    return Page([_info(row, counts) for row in rows], cursor)
+    return Page(await _describe_all(session, rows) if rows else [], cursor)
 
 
 async def describe(session: AsyncSession, model: StoredModel) -> RegisteredModel:
-    return _info(model, await device_counts(session))
+    return (await _describe_all(session, [model]))[0]
 
 
 async def device_counts(session: AsyncSession) -> dict[str, int]:
-    """Counts devices by the hash of the language model that they run. A large fleet's counts may be 30 s old."""
+    """Counts devices by the hash of each model that they run. A large fleet's counts may be 30 s old."""
     recent: DeviceCountCache = session.info[RECENT_COUNTS]
     return await (_count(session, "") if acting_team() else recent.get(session, subject_of("any"), _count))
 
@@ -129,9 +147,16 @@ async def device_counts(session: AsyncSession) -> dict[str, int]:
 async def _count(session: AsyncSession, key: str) -> dict[str, int]:
     running = select(RUNNING_MODEL.label("sha256")).where(Device.revoked_at.is_(None)).subquery()
     rows = await session.execute(select(running.c.sha256, func.count()).group_by(running.c.sha256))
-    return {sha256: devices for sha256, devices in rows if sha256}
+    media = select(Deployment.sha256, func.count()).join(Device).group_by(Deployment.sha256)
+    media = media.where(Deployment.name.in_([subject_of(role) for role in MEDIA_ROLES]), Device.revoked_at.is_(None))
+    return {sha256: devices for sha256, devices in (*rows, *await session.execute(media)) if sha256}
 
 
-def _info(row: StoredModel, counts: dict[str, int]) -> RegisteredModel:
-    columns = (getattr(row, name) for name in RegisteredModel.__struct_fields__[:-1])
-    return RegisteredModel(*columns, counts.get(row.sha256, 0))  # type: ignore[call-arg]
+async def _describe_all(session: AsyncSession, rows: Sequence[StoredModel]) -> list[RegisteredModel]:
+    counts, found = await device_counts(session), []
+    language_models = await list_live(session) if any(row.role == PROJECTOR for row in rows) else ()
+    for row in rows:
+        columns = {name: getattr(row, name) for name in RegisteredModel.__struct_fields__[:-2]}
+        names = tuple(each.name for each in language_models if row.role == PROJECTOR and each.base == row.base)
+        found.append(RegisteredModel(**columns, devices=counts.get(row.sha256, 0), language_models=names))
+    return found

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ import gguf
 from maskwire.adapter_file import base_fingerprint
 from maskwire.errors import MaskwireError
 from maskwire.matching.vocabulary import fingerprint_of
-from maskwire.model_file import check_deliverable, check_size
-from maskwire.protocol.definitions import one_line
+from maskwire.model_file import check_pairing, check_size, is_whisper_file, read_whisper_header, role_of_gguf
+from maskwire.protocol.definitions import PROJECTOR, SPEECH, one_line
 from maskwire.tokenizers.gguf import tokens_from_metadata
 from maskwire.tokenizers.gguf_header import GGUFHeader, read_header
 from registry.errors import InvalidRequestError, ServiceUnavailableError
@@ -29,19 +29,22 @@ _ABANDONED_SECONDS = 6 * 3600
 
 
 class ReceivedModel(NamedTuple):
-    """What a stored file holds."""
+    """What a stored file holds. Only a language model has a vocabulary, a base fingerprint and tokens."""
 
     sha256: str
     size: int
-    vocabulary: str
-    base: str
+    role: str
     architecture: str
     quantisation: str
-    tokens: list[bytes]
-    eos_ids: list[int]
+    vocabulary: str | None = None
+    base: str | None = None
+    tokens: Sequence[bytes] = ()
+    eos_ids: Sequence[int] = ()
 
 
-async def receive(storage: ModelStorage, body: AsyncIterator[bytes], sha256: str, size: int) -> ReceivedModel:
+async def receive(
+    storage: ModelStorage, body: AsyncIterator[bytes], sha256: str, size: int, language_model: str | None = None
+) -> ReceivedModel:
     """Stores the file in `body`, if it is a model with this hash. `size` is the length that the request declares."""
     check_size(size)
     folder = storage.staging_folder()
@@ -60,7 +63,7 @@ async def receive(storage: ModelStorage, body: AsyncIterator[bytes], sha256: str
             path.chmod(0o644)
         if found != sha256:
             raise InvalidRequestError(f"the upload has the SHA-256 {found}, not {sha256}: nothing was stored")
-        received = await asyncio.to_thread(_inspect, path, sha256)
+        received = await asyncio.to_thread(_inspect, path, sha256, language_model)
         await storage.put(sha256, path)
         return received
     finally:
@@ -86,18 +89,31 @@ def _remove_abandoned(folder: Path) -> None:
                 path.unlink()
 
 
-def _inspect(path: Path, sha256: str) -> ReceivedModel:
+def _inspect(path: Path, sha256: str, language_model: str | None) -> ReceivedModel:
     try:
-        header, size = read_header(path), path.stat().st_size
-        check_deliverable(header)
-        _check_whole(header, size)
-        tokens, ends = tokens_from_metadata(path, header.metadata)
-        vocabulary, base = fingerprint_of(tokens, ends), base_fingerprint(path)
+        found = (_inspect_whisper if is_whisper_file(path) else _inspect_gguf)(path, sha256)
+        check_pairing(found.role, language_model)
     except MaskwireError as error:
-        cause = str(error).removeprefix(f"{path}: ").replace(str(path), "the file")
+        cause = str(error).removeprefix(f"{path}: ").replace(f"model {path}", "model").replace(str(path), "the file")
         raise InvalidRequestError(f"the model was not added: {cause}") from None
-    architecture = one_line(header.metadata.get("general.architecture", ""))[:64]
-    return ReceivedModel(sha256, size, vocabulary, base, architecture, _quantisation(header), tokens, ends)
+    return found
+
+
+def _inspect_whisper(path: Path, sha256: str) -> ReceivedModel:
+    return ReceivedModel(sha256, path.stat().st_size, SPEECH, "whisper", read_whisper_header(path).weights)
+
+
+def _inspect_gguf(path: Path, sha256: str) -> ReceivedModel:
+    header, size = read_header(path), path.stat().st_size
+    role = role_of_gguf(header)
+    _check_whole(header, size)
+    kind = header.metadata.get("clip.projector_type") or header.metadata.get("general.architecture", "")
+    found = ReceivedModel(sha256, size, role, one_line(kind)[:64], _quantisation(header))
+    if role == PROJECTOR:
+        return found
+    tokens, ends = tokens_from_metadata(path, header.metadata)
+    vocabulary, base = fingerprint_of(tokens, ends), base_fingerprint(path)
+    return found._replace(vocabulary=vocabulary, base=base, tokens=tokens, eos_ids=ends)
 
 
 def _check_whole(header: GGUFHeader, size: int) -> None:

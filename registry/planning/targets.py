@@ -11,7 +11,8 @@ it ran before. If it ran nothing, the schema is withdrawn.
 A device has at most MAX_SCHEMAS schemas. It keeps those that it has, and is told which others are left out.
 
 The models of one role are chosen by the same rules, as if they were the versions of a schema with a single major. If a
-model is withdrawn, the device returns to its own file.
+model is withdrawn, the device returns to its own file, or to none. A device is offered only the projectors for the
+language model that it should run, so that it can swap the two together.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -22,8 +23,8 @@ from typing import Any
 
 import msgspec
 
-from maskwire.protocol.definitions import MAX_SCHEMAS, one_line
-from maskwire.protocol.messages import Blob, DesiredModel, Formats, Problem
+from maskwire.protocol.definitions import LANGUAGE, MAX_SCHEMAS, PROJECTOR, one_line
+from maskwire.protocol.messages import Blob, DesiredModel, Formats, OwnModel, Problem
 from maskwire.protocol.version_ranges import effective_range, range_accepts
 from registry.db.tables.models import role_of, subject_of
 from registry.planning import cohorts
@@ -37,7 +38,7 @@ class DeviceFacts:
 
     `ahead_since` is set if the device has a newer state than a restored database: it is that state's time, in ms.
     `assigned` names the schemas that it was sent, reported or not. `copied` means that several agents run as it.
-    `recalls` has the schemas whose version is taken back from it.
+    `recalls` has the schemas whose version is taken back from it. `own_model` is given while it runs another.
     """
 
     vocabulary: str
@@ -51,6 +52,7 @@ class DeviceFacts:
     assigned: Collection[str] = ()
     copied: bool = False
     recalls: Mapping[str, "Recall"] = field(default_factory=dict)
+    own_model: OwnModel | None = None
 
 
 @dataclass(frozen=True)
@@ -242,10 +244,10 @@ def _target(device: DeviceFacts, catalog: RolloutCatalog) -> DeviceTarget:
 
 
 def _models(device: DeviceFacts, catalog: RolloutCatalog) -> dict[str, ChosenRelease | None]:
-    """Returns the model for each role that has one. None returns the device to its own file."""
+    """Returns the model for each role that has one. None returns the device to its own file, or to none."""
     chosen, kept = dict[str, ChosenRelease | None](), schemas_kept_after_restore(device, catalog)
-    for name in map(subject_of, device.formats.models):
-        if (stack := catalog.schemas.get(name)) is None or name in kept:
+    for role in sorted(device.formats.models, key=lambda each: each != LANGUAGE):
+        if (stack := catalog.schemas.get(name := subject_of(role))) is None or name in kept:
             continue
         if recall := device.recalls.get(name):
             choice, _, withdraws = choose_after_recall(device, name, stack, recall)
@@ -253,6 +255,8 @@ def _models(device: DeviceFacts, catalog: RolloutCatalog) -> dict[str, ChosenRel
             choice, withdraws = choose_release(device, name, stack)[0], False
         if choice or withdraws:
             chosen[name] = choice
+            if role == LANGUAGE and (following := choice.model if choice else device.own_model):
+                device = replace(device, formats=device.formats.for_base(following.base))
     return chosen
 
 
@@ -364,6 +368,8 @@ def first_built(
     problem = None
     for rollout in rollouts:
         if model := rollout.model:
+            if role_of(name) == PROJECTOR and not device.formats.has_base(model.base):
+                continue
             chosen = ChosenRelease(model.name, 0, Blob(model.sha256, model.size), {}, rollout=rollout.id, model=model)
             return chosen if role_of(name) in device.formats.models else None, None
         title, builds = f"{name} {rollout.version}", rollout.builds.get(device.vocabulary, ())

@@ -27,7 +27,7 @@ from registry.planning import cohorts, selectors
 from registry.planning.cohorts import POSITIONS, AudienceMember, Cohort
 from registry.planning.selectors import LabelSelector
 from registry.planning.targets import DeviceFacts, RolloutFacts, SchemaFacts, accepted_range, choose_release, find_pin
-from registry.rollouts.subjects.model_checks import CANNOT_TAKE_MODELS
+from registry.rollouts.subjects.model_checks import why_left_out
 
 # For the traits of `count_groups`: the record of the rollout that a device is on.
 CURRENT_RECORD = aliased(RolloutRecord)
@@ -217,7 +217,7 @@ def _why_left_out(device: DeviceFacts, name: str, schema: SchemaFacts, rollout: 
     if offered and offered.rollout == rollout.id:
         return None
     if rollout.model:
-        return "in a newer rollout" if offered else CANNOT_TAKE_MODELS
+        return why_left_out(str(role_of(name)), rollout.model.base, device.formats) or "in a newer rollout"
     in_range = range_accepts(accepted_range(device, name), rollout.version)
     if not builds and in_range and (choice if rollout.is_shadow else problem and problem.code == "build_pending"):
         return None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
-from maskwire.protocol.definitions import InvalidNameError, check_name
+from maskwire.protocol.definitions import LANGUAGE, PROJECTOR, InvalidNameError, check_name
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.rollouts import Preview, RolloutRequest, Selector, StagePreview, describe_selector
 from registry.auth import audit, teams
@@ -136,6 +136,7 @@ async def preview(session: AsyncSession, name: str, request: RolloutRequest) -> 
         None if total else "no device can take this version now; any that can take it later will join",
         None if deprecation is None else f"{name} {request.version} is deprecated: {deprecation}",
         *start_plan.notes,
+        *(await model_checks.warn_of_left_out(session, subject.model, request.labels) if subject.model else ()),
     ]
     given, role = list(filter(None, warnings)), subject.model.role if subject.model else None
     return Preview(name, request.version, start_plan.previous, total, left_out, previews, given, evaluation, role)
@@ -145,6 +146,8 @@ async def score_model(session: AsyncSession, name: str, labels: Selector, *, que
     """Returns a model's scores beside those of the models that its audience runs. It can `queue` missing ones."""
     subject = RolloutSubject(model := await entries.find(session, name))
     subject.check_selector(labels)
+    if model.role != LANGUAGE:
+        return Evaluation(name=name, version=None, cases=0)
     in_use = await model_checks.versions_in_use(session, model, await teams.audience_selector(session, name, labels))
     compared = await model_scores.comparisons(session, model, in_use)
     if queue:
@@ -163,10 +166,16 @@ async def _resolve(session: AsyncSession, name: str, request: RolloutRequest) ->
 async def _check(session: AsyncSession, subject: RolloutSubject, request: RolloutRequest, plan: _StartPlan) -> _Checks:
     if (model := subject.model) is None:
         return _Checks(await reports.evaluate(session, subject.name, request.version, plan.replaced))
+    if model.role != LANGUAGE:  # labelled cases are texts
+        return _Checks(Evaluation(name=model.name, version=None, cases=0))
     in_use = await model_checks.versions_in_use(session, model, request.labels)
     refusal = await model_checks.missing_build(session, model, request.labels, in_use)
     compared = await model_scores.comparisons(session, model, in_use)
-    return _Checks(await model_scores.evaluate(session, model, compared), refusal, compared)
+    evaluation = await model_scores.evaluate(session, model, compared)
+    # One reason overrides both objections, so the operator must see both.
+    objections = (evaluation.objection, await model_checks.lost_projector(session, model, request.labels))
+    evaluation.objection = "; and ".join(filter(None, objections)) or None
+    return _Checks(evaluation, refusal, compared)
 
 
 def major_of(release: RolloutRelease) -> int:
@@ -244,6 +253,8 @@ async def _overlapping(
 ) -> list[Rollout]:
     """Returns the rollouts in progress that are of the same major version, and for some of the same devices."""
     same_major = await subject.in_effect(session, major_of(target))
+    if subject.model and subject.model.role == PROJECTOR:
+        same_major = [each for each in same_major if each.model and each.model.base == subject.model.base]
     return [
         each for each in same_major if each.state in IN_PROGRESS and await audiences.overlaps(session, each, labels)
     ]

@@ -85,7 +85,7 @@ async def describe(session: AsyncSession, rollout_id: int) -> RolloutInfo:
     if is_newest and rollout.is_in_effect and rollout.labels and not answers.total:
         warnings.append(f"no device with {describe_selector(rollout.labels)} can take this version now")
     if is_newest and rollout.is_in_effect and rollout.model:
-        warnings += await model_checks.warn_of_old_agents(session, rollout.model, rollout.labels)
+        warnings += await model_checks.warn_of_left_out(session, rollout.model, rollout.labels)
 
     history = select(RolloutDecision).filter_by(rollout_id=rollout.id).order_by(RolloutDecision.id.desc())
     decided = reversed((await session.scalars(history.limit(MAX_DECISIONS_SHOWN))).all())

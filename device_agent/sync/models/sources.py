@@ -1,4 +1,4 @@
-"""Gets a model's bytes into the store, from the registry or from an offline bundle, and tries to load the model."""
+"""Gets a model's bytes into the store, from the registry, an offline bundle or the factory image, and tries them."""
 
 import importlib.util
 import os
@@ -7,20 +7,35 @@ from pathlib import Path
 from typing import Protocol
 
 from device_agent.store.model_files import NO_SPACE, ModelFiles
-from device_agent.store.reader import KEY
+from device_agent.store.reader import FACTORY, KEY
 from maskwire.errors import MaskwireError
-from maskwire.protocol.definitions import LANGUAGE, one_line
+from maskwire.protocol.definitions import LANGUAGE, PROJECTOR, SPEECH, one_line
 from maskwire.protocol.messages import DesiredModel, Problem, ProtocolError
 from maskwire.protocol.offline_bundle import BlobFolder
 from maskwire.protocol.signing import SigningKey
 from maskwire.system import subprocesses
 from maskwire.system.threads import in_daemon_thread
 
-# A model is swapped in only after a trial load, so a device that lacks llama.cpp asks for none.
-MODEL_ROLES: tuple[str, ...] = (LANGUAGE,) if importlib.util.find_spec("llama_cpp") else ()
 TRIAL_SECONDS = 600
 # Named and not imported: the agent never loads llama.cpp itself.
 _TRIAL_MODULE = "device_agent.generation.trial_load"
+
+
+def installed_roles() -> tuple[str, ...]:
+    """Returns the roles whose engines are installed. It imports none of them."""
+    if (llama := importlib.util.find_spec("llama_cpp")) is None:
+        return ()
+    libraries = Path(os.environ.get("MTMD_CPP_LIB") or Path(llama.origin or "").with_name("lib"))
+    found = {
+        LANGUAGE: True,
+        SPEECH: importlib.util.find_spec("_pywhispercpp"),
+        PROJECTOR: any(libraries.glob("*mtmd*")),
+    }
+    return tuple(role for role, is_installed in found.items() if is_installed)
+
+
+# A model is swapped in only after a trial load, so a device asks only for those that it has an engine for.
+MODEL_ROLES = installed_roles()
 
 
 class ModelSource(Protocol):
@@ -36,7 +51,8 @@ class ModelSource(Protocol):
     async def obtain(self, model: DesiredModel, registry: str) -> None:
         """Gets the rest of the model's bytes, and verifies them all."""
 
-    async def try_loading(self, model: DesiredModel) -> None: ...
+    async def try_loading(self, model: DesiredModel, role: str, beside: str | None) -> None:
+        """Loads and runs the model in a child process. A projector is loaded `beside` its language model."""
 
 
 class NoSpaceError(ProtocolError):
@@ -76,15 +92,16 @@ class StoredModels:
             problem = _storage_problem(error)
             raise ProtocolError(problem.code, problem.detail) from error
 
-    async def try_loading(self, model: DesiredModel) -> None:
-        command = subprocesses.python(_TRIAL_MODULE, str(self._files.path(model)), str(os.getpid()))
+    async def try_loading(self, model: DesiredModel, role: str, beside: str | None) -> None:
+        paths = filter(None, (str(self._files.path(model)), beside))
+        command = subprocesses.python(_TRIAL_MODULE, str(os.getpid()), role, *paths)
         child = await subprocesses.run_async(command, b"", TRIAL_SECONDS)
         if child.status < 0:
             reason = f"it crashed, ran out of memory or took over {TRIAL_SECONDS} s (signal {-child.status})"
             raise ProtocolError("unusable", f"its trial load was ended: {reason}")
         if child.status:
             raise ProtocolError("unusable", f"its trial load failed: {subprocesses.last_line(child.stderr)}")
-        if (found := child.stdout.decode().strip()) != model.vocabulary:
+        if role == LANGUAGE and (found := child.stdout.decode().strip()) != model.vocabulary:
             expected = (model.vocabulary or "none")[:12]
             raise ProtocolError("unusable", f"its tokenizer is {found[:12]}, and the registry says {expected}")
 
@@ -92,7 +109,9 @@ class StoredModels:
         files = self._files
         if missing := files.missing_space(model):
             raise NoSpaceError(files.directory, missing)
-        if bundle := self._bundle:
+        factory = BlobFolder(files.directory / FACTORY)
+        is_in_image = model.sha256 not in self._mismatched and factory.size_of(model) == model.size
+        if bundle := factory if is_in_image else self._bundle:
             problem = await in_daemon_thread(_append, files, model, lambda offset: bundle.stream(model, offset))
         else:
             # In a child process, because the HTTP client would add a fifth to the agent's memory for good.

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from maskwire.protocol.definitions import LANGUAGE
+from maskwire.protocol.definitions import LANGUAGE, MEDIA_ROLES
 from maskwire.protocol.messages import DesiredModel, ProtocolError
 from maskwire_cli.dev.simulator.faults import MODEL
 
@@ -18,7 +18,7 @@ class SimulatedModels:
     `packs` is shared. It has an event for each vocabulary, which is set once any device has loaded its pack.
     """
 
-    roles: tuple[str, ...] = (LANGUAGE,)
+    roles: tuple[str, ...] = (LANGUAGE, *MEDIA_ROLES)
 
     def __init__(self, packs: dict[str, asyncio.Event], faults: Collection[tuple[str, str, str]]) -> None:
         self._packs, self._faults, self._held = packs, faults, set[str]()
@@ -42,12 +42,12 @@ class SimulatedModels:
     async def obtain(self, model: DesiredModel, registry: str) -> None:
         self._held.add(model.sha256)
 
-    async def try_loading(self, model: DesiredModel) -> None:
+    async def try_loading(self, model: DesiredModel, role: str, beside: str | None) -> None:
         """Only the first device fetches the model's pack, which is large. The others wait for it, and share it."""
         if (model.name, MODEL, "load") in self._faults:
             raise ProtocolError("unusable", "its trial load fails on this device (simulate --break)")
         mine = asyncio.Event()
-        if (loaded := self._packs.setdefault(model.vocabulary or "", mine)) is not mine:
+        if role == LANGUAGE and (loaded := self._packs.setdefault(model.vocabulary or "", mine)) is not mine:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(loaded.wait(), FIRST_DEVICE_SECONDS)
             self.on_shared_pack()

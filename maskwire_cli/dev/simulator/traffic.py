@@ -42,7 +42,7 @@ class Traffic:
     ) -> tuple[Usage, ...]:
         """Return the counters for that many calls under each schema. `faults` has (name, version, kind) tuples."""
         found, model = [], manifest.models.get(LANGUAGE)
-        subjects, sha256 = ([[model.name, MODEL]], model.sha256) if model else ([], None)
+        subjects, sha256 = [[each.name, MODEL] for each in manifest.models.values()], model.sha256 if model else None
         for name, entry in manifest.schemas.items() if documents else ():
             kinds = {kind for *which, kind in faults if which in ([name, entry.active.version], *subjects)}
             found.append(Usage(name, entry.active.version, self._counters(documents, latency, kinds), model=sha256))

@@ -9,7 +9,7 @@ from litestar.exceptions import HTTPException, InternalServerException
 from litestar.params import FromPath, QueryParameter
 from litestar.response import Stream
 
-from maskwire.protocol.definitions import MAX_MODEL_BYTES
+from maskwire.protocol.definitions import LANGUAGE, MAX_MODEL_BYTES
 from maskwire.resources.common import Page
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.labels import parse_selector
@@ -23,6 +23,9 @@ from registry.models.storage import required
 
 Sha256 = Annotated[str, QueryParameter(pattern="^[0-9a-f]{64}$", max_length=64, description="The file's SHA-256.")]
 Labels = Annotated[list[str] | None, QueryParameter(max_items=100, description="KEY=VALUE; it can be repeated.")]
+Partner = Annotated[
+    str | None, QueryParameter(max_length=128, description="For a projector, the model that it is for.")
+]
 _FILE: dict[str, Any] = {"media_type": "application/octet-stream", "errors": [404, 409, 416]}
 
 
@@ -38,28 +41,37 @@ async def read_model(session: Session, name: FromPath[str]) -> RegisteredModel:
     return await entries.describe(session, await entries.find(session, name))
 
 
-@for_operators.post("/models/{name:str}/checks", status_code=200, errors=[409])
-async def check_model(session: Session, state: State, name: FromPath[str], sha256: Sha256) -> None:
+@for_operators.post("/models/{name:str}/checks", status_code=200, errors=[404, 409])
+async def check_model(
+    session: Session, state: State, name: FromPath[str], sha256: Sha256, language_model: Partner = None
+) -> None:
     """Check that a file could be added under this name, before it is uploaded. Nothing is changed."""
     required(state.model_storage)
-    await entries.check_can_add(session, name, sha256)
+    await entries.check_can_add(session, name, sha256, language_model)
 
 
 @for_operators.put("/models/{name:str}", request_max_body_size=MAX_MODEL_BYTES, errors=[404, 409, 413])
 async def add_model(
-    db: Db, state: State, request: Request[Any, Any, Any], actor: Actor, name: FromPath[str], sha256: Sha256
+    db: Db,
+    state: State,
+    request: Request[Any, Any, Any],
+    actor: Actor,
+    name: FromPath[str],
+    sha256: Sha256,
+    language_model: Partner = None,
 ) -> AddedModel:
-    """Add a model. The body is its GGUF file. The answer has a job, which builds every version for its vocabulary."""
+    """Add a model. The body is its file, which decides its role. For a language model, a job builds every version."""
     storage = required(state.model_storage)
     async with db.read() as session:
-        await entries.check_can_add(session, name, sha256)
+        await entries.check_can_add(session, name, sha256, language_model)
     try:
-        file = await uploads.receive(storage, request.stream(), sha256, request.content_length or 0)
+        file = await uploads.receive(storage, request.stream(), sha256, request.content_length or 0, language_model)
     except InternalServerException:  # how Litestar says that the client has gone
         raise InvalidRequestError("the upload broke off") from None
     async with db.write() as session:
-        model, created = await entries.add(session, storage, actor, name, file)
-        job = await jobs.start(session, jobs.VocabularyJob(name, file.tokens, file.eos_ids), actor)
+        model, created = await entries.add(session, storage, actor, name, file, language_model)
+        builds = jobs.VocabularyJob(name, list(file.tokens), list(file.eos_ids))
+        job = await jobs.start(session, builds, actor) if file.role == LANGUAGE else None
         return AddedModel(await entries.describe(session, model), created, job)
 
 

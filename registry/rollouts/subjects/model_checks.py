@@ -1,11 +1,13 @@
-"""Finds what a model's audience runs, and checks that all of it is built for the model."""
+"""Finds what a model's audience runs, and checks that all of it works with the model."""
 
 from collections import Counter
 
 import msgspec
-from sqlalchemy import func, select
+from sqlalchemy import false, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.protocol.definitions import NEEDED_FOR_ROLE, PROJECTOR, role_title
+from maskwire.protocol.messages import Formats
 from registry.db.tables.fleet import Build, Deployment, Device, StoredVocabulary
 from registry.db.tables.models import StoredModel, subject_of
 from registry.db.tables.schemas import Schema, Version
@@ -13,11 +15,17 @@ from registry.db.team_rows import acting_for
 from registry.evaluation.model_scores import VersionInUse
 from registry.fleet.profiles import DeviceProfile
 from registry.models.entries import RUNNING_MODEL
-from registry.planning import selectors
+from registry.planning import catalog, selectors
 from registry.planning.selectors import LabelSelector
 
-CANNOT_TAKE_MODELS = "with an agent that cannot take a model"
 _PROFILE = func.coalesce(Device.profile, Device.report, Device.enrolment)
+
+
+def why_left_out(role: str, base: str | None, formats: Formats) -> str | None:
+    """Says why a device with these formats is not offered a model."""
+    if role not in formats.models:
+        return f"with an agent that cannot take a {role_title(role)}"
+    return "with another language model" if role == PROJECTOR and not formats.has_base(base) else None
 
 
 async def versions_in_use(session: AsyncSession, model: StoredModel, labels: LabelSelector) -> Counter[VersionInUse]:
@@ -71,14 +79,40 @@ async def missing_build(
     return f"{model.name} cannot be rolled out, because its devices run {' '.join(first)}{others}, which {cause}"
 
 
-async def warn_of_old_agents(session: AsyncSession, model: StoredModel, labels: LabelSelector) -> list[str]:
-    """Returns a warning if devices with these labels are left out, because their agents cannot take the model."""
+async def lost_projector(session: AsyncSession, model: StoredModel, labels: LabelSelector) -> str | None:
+    """Says how many devices would read no more images, because no projector for this language model reaches them."""
+    name = subject_of(PROJECTOR)
+    if (stack := (await catalog.load_schemas(session, name)).get(name)) is None:
+        return None
+    fitting = [each for each in stack.rollouts if each.model and each.model.base == model.base and not each.cohort]
+    is_served = or_(false(), *(selectors.condition(each.labels, each.excluded) for each in fitting))
+    served = select(Device.number).where(is_served).correlate(None)
+    query = select(Deployment.version, func.count()).join(Device).group_by(Deployment.version)
+    query = query.where(Deployment.name == name, Deployment.version.is_not(None), Device.number.not_in(served))
+    running = dict((await session.execute(query.where(Device.revoked_at.is_(None), selectors.condition(labels)))).all())
+    others = select(StoredModel.name).where(StoredModel.name.in_(running), StoredModel.base != model.base)
+    with acting_for(None):
+        lost = (await session.scalars(others.order_by(StoredModel.name))).all()
+    if not lost:
+        return None
+    whom = "1 device" if (count := sum(running[each] for each in lost)) == 1 else f"{count:,} devices"
+    return (
+        f"{whom} would read no more images, because the projector {lost[0]} is not for {model.name}: "
+        "first roll out a projector for it with --all, which a device gets only together with the model"
+    )
+
+
+async def warn_of_left_out(session: AsyncSession, model: StoredModel, labels: LabelSelector) -> list[str]:
+    """Returns a warning for each reason why devices with these labels are not offered the model."""
     profile = select(_PROFILE.label("profile")).where(Device.revoked_at.is_(None), selectors.condition(labels))
     rows = await session.execute(select(column := profile.subquery().c.profile, func.count()).group_by(column))
-    if not (count := sum(devices for stored, devices in rows if not _takes(stored, model))):
-        return []
-    whom = "1 device is" if count == 1 else f"{count:,} devices are"
-    return [f"{whom} left out, {CANNOT_TAKE_MODELS}: upgrade the agent, and install it with the 'llama' extra"]
+    counts, install = Counter[str](), f"upgrade the agent, and install {NEEDED_FOR_ROLE[model.role]} for it"
+    for stored, devices in rows:
+        formats = msgspec.json.decode(stored, type=DeviceProfile).formats
+        if reason := why_left_out(model.role, model.base, formats):
+            advice = "a device gets the projector with its model" if model.role in formats.models else install
+            counts[f"{reason}: {advice}"] += devices
+    return [f"{'1 device is' if n == 1 else f'{n:,} devices are'} left out, {why}" for why, n in counts.most_common()]
 
 
 def _takes(profile: bytes, model: StoredModel) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, case, exists, select
 from sqlalchemy.ext.asyncio import AsyncSession
 
+from maskwire.protocol.definitions import LANGUAGE
 from registry.db.tables.fleet import Device, Rollout
 from registry.db.tables.models import StoredModel
 from registry.db.tables.rollouts import RecordAnswer, RolloutRecord
@@ -26,7 +27,14 @@ _ByVersion = dict[int, Counts]
 async def read_cohort(
     session: AsyncSession, rollout: Rollout, model: StoredModel, began: datetime, at: datetime
 ) -> list[DeviceEvidence]:
-    """Returns the stage's devices. A device's past is that of the other model that it used last."""
+    """Returns the stage's devices. A device's past is that of the other model that it used last.
+
+    Devices keep no counters by media model. So for one of those, the past is the time before the stage or the swap.
+    """
+    if model.role != LANGUAGE:
+        is_applied = _has_record(rollout, RolloutRecord.answer == RecordAnswer.APPLIED)
+        chosen = is_applied & (_has_counted(began) | (Device.online_until > at))
+        return await _before_and_in_stage(session, chosen, began, MAX_COHORT_DEVICES)
     is_counted = _has_counted(began, DeviceUsage.model == model.sha256)
     is_working = _has_record(rollout, RolloutRecord.answer != RecordAnswer.FAILED)
     found, chosen = [], is_working & (is_counted | (Device.online_until > at))
@@ -40,9 +48,15 @@ async def read_cohort(
 
 async def read_rest(session: AsyncSession, rollout: Rollout, began: datetime) -> list[DeviceEvidence]:
     """Returns devices with the rollout's labels that are outside the stage, each on the model that it runs."""
-    found, chosen = [], selectors.condition(rollout.labels, rollout.excluded) & ~_has_record(rollout)
-    is_current = DeviceUsage.model == RUNNING_MODEL
-    for rows in await _usage(session, chosen, _has_counted(began), MAX_OTHER_DEVICES, is_current):
+    chosen = selectors.condition(rollout.labels, rollout.excluded) & ~_has_record(rollout)
+    return await _before_and_in_stage(session, chosen, began, MAX_OTHER_DEVICES)
+
+
+async def _before_and_in_stage(
+    session: AsyncSession, chosen: ColumnElement[bool], began: datetime, limit: int
+) -> list[DeviceEvidence]:
+    found, is_current = [], DeviceUsage.model == RUNNING_MODEL
+    for rows in await _usage(session, chosen, _has_counted(began), limit, is_current):
         now = {row.version_id: row.in_stage for row in rows if _in_stage(row, began)}
         past = {row.version_id: sum_counts(row.past, {} if _in_stage(row, began) else row.in_stage) for row in rows}
         found.append(_evidence(rows[0].model, now, past))

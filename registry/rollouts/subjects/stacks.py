@@ -46,7 +46,7 @@ class RolloutSubject(NamedTuple):
         if isinstance(self.row, Schema):
             return await versions.find_version(session, self.row, version)
         if (model := await entries.find(session, version)).role != self.row.role:
-            raise InvalidRequestError(f"{version} is a {model.subject}, and {self.name} is a {self.stack}")
+            raise InvalidRequestError(f"{version} has the role {model.role}, and {self.name} has {self.row.role}")
         return model
 
     async def in_effect(self, session: AsyncSession, major: int | None = None) -> list[Rollout]:

@@ -19,9 +19,10 @@ def tiny_models(folder):
     return {name: write_tiny_model(folder / f"{name}.gguf", name) for name in ("llama", "lfm2", "mamba")}
 
 
-def add_model(rig, name, path, client=None):
-    added = (client or rig.client).add_model(name, path)
-    rig.finish(added.job)
+def add_model(rig, name, path, client=None, **options):
+    added = (client or rig.client).add_model(name, path, **options)
+    if added.job:
+        rig.finish(added.job)
     return added
 
 
@@ -38,7 +39,7 @@ class _Source(StoredModels):
         with client_of(self._rig, self._device) as client:
             self._files.append(model, lambda offset: client.download(f"/v1/device/models/{model.sha256}", offset))
 
-    async def try_loading(self, model):
+    async def try_loading(self, model, role, beside):
         if model.name == self._broken:
             raise ProtocolError("unusable", ERROR)
 
@@ -47,8 +48,10 @@ def deliver(rig, broken=None, only=None):
     """Lets the online devices prepare their models until all is quiet. `broken` has one that a device cannot load."""
     while True:
         rig.settle(1)
-        jobs = [(each, each.core.model_job) for each in only or rig.devices.values() if each.online]
-        if not (jobs := [(each, job) for each, job in jobs if job and job.stage != "waiting" and not job.error]):
+        jobs = [(each, job) for each in only or rig.devices.values() if each.online for job in each.core.model_jobs]
+        if not (
+            jobs := [(each, job) for each, job in jobs if job.can_start and job.stage != "waiting" and not job.error]
+        ):
             return
         for device, job in jobs:
             source = _Source(rig, device, (broken or {}).get(device))
@@ -56,6 +59,6 @@ def deliver(rig, broken=None, only=None):
                 thread.submit(asyncio.run, ModelDelivery(device.core, source, lambda: None).attempt(job)).result()
 
 
-def running(device):
+def running(device, role="language"):
     """The name of the delivered model that a device runs, or None for its own."""
-    return model.name if (model := device.core.delivered_model) else None
+    return model.name if (model := device.core.delivered_models.get(role)) else None

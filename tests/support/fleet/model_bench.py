@@ -25,8 +25,8 @@ SCHEMAS = {version: {"enum": [version, "no"], "description": "Answer."} for vers
 class TinyModel:
     """A model's file, its vocabulary, and an artifact for each version of one schema."""
 
-    def __init__(self, folder, name, **options):
-        self.path = write_tiny_model(folder / f"{name}.gguf", "llama", **options)
+    def __init__(self, folder, name, architecture="llama", **options):
+        self.path = write_tiny_model(folder / f"{name}.gguf", architecture, **options)
         self.vocabulary, data = Vocabulary.from_gguf(self.path), self.path.read_bytes()
         self.desired = DesiredModel(name, hashlib.sha256(data).hexdigest(), len(data), self.vocabulary.fingerprint)
         self.artifacts = {each: bytes(compile_schema(SCHEMAS[each], self.vocabulary).data) for each in SCHEMAS}
@@ -61,7 +61,7 @@ class ModelBench(Bench):
     def delivery(self, *, online=False, real_trial=False):
         source = StoredModels(self.store.models, None if online else self.bundle)
 
-        async def note(model):
+        async def note(model, role, beside):
             self.trials.append(model.name)
 
         if not real_trial:
