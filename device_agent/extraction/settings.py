@@ -10,10 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from device_agent.generation.active_grammars import Pinned
+from device_agent.generation.loaded_models import DeliveredProjector
 from device_agent.generation.model import DEFAULT_CONTEXT
+from device_agent.store.reader import Store
 from maskwire.jsontools import jsontext
 from maskwire.labels.examples import Example, dump_examples
 from maskwire.protocol.definitions import sha256_hex
+from maskwire.tables.field_names import AUDIO_FIELDS, IMAGE_FIELDS, find_name
 from maskwire.tokenizers.gguf_shards import model_sha256
 
 _DIGITS = 12
@@ -38,6 +41,15 @@ def settings_of(
         "maskwire": version("maskwire"),
         **({} if examples is None else {"examples": sha256_hex(dump_examples(examples))[:_DIGITS]}),
     }
+
+
+def media_models_for(store: Store, model: Path, columns: Sequence[str], options: dict[str, Any]) -> dict[str, Path]:
+    """Returns the options that fix the delivered models for a run. One that no column needs is left out."""
+    found = {
+        "speech_model": store.snapshot().speech_model_path if find_name(columns, AUDIO_FIELDS) else None,
+        "projector": DeliveredProjector(store, model)() if find_name(columns, IMAGE_FIELDS) else None,
+    }
+    return {name: path for name, path in found.items() if path and not options.get(name)}
 
 
 def _file_hash(path: Path) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 from device_agent.errors import ModelError
 from device_agent.generation.active_grammars import ActiveGrammars, Pinned
-from device_agent.generation.loaded_models import LoadedModels
+from device_agent.generation.loaded_models import DeliveredProjector, LoadedModels
 from device_agent.generation.model import DEFAULT_CONTEXT, Input, Model
 from device_agent.generation.stream import Stream
 from device_agent.results import CorrectionReceipt, GeneratedToken, GenerationOptions, Result
@@ -28,7 +28,7 @@ class Generator(AbstractContextManager["Generator"]):
     """Generates documents with the device's model. Each uses the version and the model that are active as it starts.
 
     It needs neither the agent nor a network. It writes only counters, and what it learns from examples, to the store.
-    Threads may share it.
+    Threads may share it. With no `speech_model` or `projector`, it uses those that the device was sent.
     """
 
     def __init__(
@@ -47,8 +47,15 @@ class Generator(AbstractContextManager["Generator"]):
         self._uplink_for = functools.cache(functools.partial(RegistryUplink, directory))
         self._observers: dict[str | None, DocumentObserver] = {}  # by the hash of a delivered model
         self._producers: dict[int, DocumentObserver] = {}  # by the id of a result, for as long as that exists
-        load = functools.partial(Model, context=context, threads=threads, gpu_layers=gpu_layers)
-        load = functools.partial(load, speech_model=speech_model, projector=projector)
+        store = self.store
+
+        def load(path: Path) -> Model:
+            hears = speech_model or (lambda: store.snapshot().speech_model_path)
+            sees = projector or DeliveredProjector(store, path)
+            return Model(
+                path, context=context, threads=threads, gpu_layers=gpu_layers, speech_model=hears, projector=sees
+            )
+
         self._models = LoadedModels(StoreReader(directory), load, Path(model) if model else None)
 
     @property

@@ -3,13 +3,40 @@
 import threading
 import weakref
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from device_agent.errors import GenerationError
 from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.model import Model
-from device_agent.store.reader import StoreReader
+from device_agent.store.reader import Snapshot, Store, StoreReader, stamp_of
+from maskwire.adapter_file import base_fingerprint
 from maskwire.protocol.messages import DesiredModel
+
+
+class DeliveredProjector:
+    """Gives the path of the device's projector, if it belongs to the language model that is at `model` now.
+
+    After the device has swapped both, this gives the last projector, because a pinned version still uses its model.
+    """
+
+    def __init__(self, store: Store, model: Path) -> None:
+        self._store, self._model, self._stamp = store, model, stamp_of(model)
+        self._last = store.snapshot()
+
+    def __call__(self) -> Path | None:
+        snapshot = self._store.snapshot()
+        if snapshot.model_path == self._last.model_path or self._fits(snapshot):
+            self._last = snapshot
+        return last.projector_path if self._fits(last := self._last) else None
+
+    def _fits(self, snapshot: Snapshot) -> bool:
+        return snapshot.projector_base is not None and snapshot.projector_base == self._base
+
+    @cached_property
+    def _base(self) -> str | None:
+        """It is read only if there is a projector. By then, the path may have another file than the loaded one."""
+        return base_fingerprint(self._model) if self._stamp and stamp_of(self._model) == self._stamp else None
 
 
 class LoadedModels:

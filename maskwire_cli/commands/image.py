@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from maskwire.protocol.definitions import role_title
 from maskwire_cli.commands.agent._options import device_options
 from maskwire_cli.render import output
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 @click.option("--url", help="The registry's URL for devices. Default: MASKWIRE_URL.")
 @output.json_option
 def command(directory: Path, choices: "DeviceOptions", model_path: str | None, url: str | None, as_json: bool) -> None:
-    """Prepare a store for a factory image, with the schemas that are rolled out now and no key.
+    """Prepare a store for a factory image, with no key. It has the schemas, speech model and projector rolled out.
 
     Each copy becomes a device of its own at first boot, and enrols with MASKWIRE_ENROLL_TOKEN when it has a network.
     """
@@ -31,5 +32,7 @@ def command(directory: Path, choices: "DeviceOptions", model_path: str | None, u
         output.progress(f"warning: {problem.detail}")
     versions = {name: assignment.active.version for name, assignment in starter.schemas.items()}
     held = ", ".join(f"{name} {version}" for name, version in versions.items()) or "no schemas (none is rolled out)"
-    result = {"vocabulary": starter.vocabulary, "schemas": versions}
+    held += "".join(f", and the {role_title(role)} {model.name}" for role, model in starter.models.items())
+    models = {role: model.name for role, model in starter.models.items()}
+    result = {"vocabulary": starter.vocabulary, "schemas": versions, "models": models}
     output.print_result(as_json, result, f"Prepared {directory}, with {held}")

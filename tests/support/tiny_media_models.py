@@ -9,7 +9,7 @@ from maskwire.model_file import WHISPER_FREQUENCIES, WHISPER_MAGIC, WhisperSizes
 from tests.support.tiny_models import WIDTH
 
 # The tokens that llama.cpp puts around an image, which the language model must have.
-IMAGE_WORDS = ("<fake_token_around_image>", "<global-img>")
+IMAGE_WORDS = ("<fake_token_around_image>", "<global-img>", "ĊĊ")
 _OWN_WIDTH, _PIXELS, _PATCH, _SCALE = 32, 32, 8, 2
 
 

@@ -11,6 +11,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
+from device_agent import Generator
+from device_agent.extraction.settings import media_models_for
 from device_agent.store import model_files
 from device_agent.store.writer import StoreWriter
 from device_agent.sync.model_info import read_model_info
@@ -144,6 +146,47 @@ def test_a_model_comes_from_the_factory_image_unless_that_copy_is_damaged(bench,
         bench.bundle.path(ear).unlink()
     send(bench, speech=ear)
     assert names(bench) == {"speech": "ear"}
+
+
+def test_an_application_follows_each_swap_and_a_pinned_version_keeps_its_projector(bench, models, tmp_path):
+    def uses(generator, pinned=None):
+        model = generator.model(pinned)
+        return [path and path.read_bytes().strip().decode() for path in (model.speech.path, model.projector.path)]
+
+    def opened(**options):
+        return Generator(bench.store.directory, context=256, threads=1, **options)
+
+    (given := tmp_path / "given").write_text("given")
+    with opened() as usual, opened(model=models.other.path, speech_model=given) as special:
+        assert uses(usual) == [None, None]
+        send(bench, speech=bundled(bench, "ear0"), projector=bundled(bench, "eye0", models.own))
+        pinned = usual.pin("answer")
+        assert (uses(usual, pinned), uses(special)) == (["ear0", "eye0"], ["given", None])
+
+        media = {"speech": bundled(bench, "ear1"), "projector": bundled(bench, "eye1", models.other)}
+        send(bench, bench.offer(models.other, models.own), **media)
+        assert (uses(usual), uses(usual, pinned), uses(special)) == (
+            ["ear1", "eye1"],
+            ["ear1", "eye0"],
+            ["given", "eye1"],
+        )
+        send(bench, speech=None, projector=None)
+        assert (uses(usual), uses(special)) == ([None, None], ["given", None])
+
+
+def test_a_file_that_replaces_the_own_model_gets_no_projector_even_with_no_agent(bench, models, tmp_path):
+    own = shutil.copy(models.own.path, tmp_path / "own.gguf")
+    bench.device.set_identity(replace(bench.device.identity, model=str(own)))
+    send(bench, speech=bundled(bench, "ear"), projector=bundled(bench, "eye", models.own))
+    columns = [["text"], ["Audio"], ["image"]]
+    assert [list(media_models_for(bench.store, own, each, {})) for each in columns] == [
+        [],
+        ["speech_model"],
+        ["projector"],
+    ]
+    shutil.copy(models.other.path, own)
+    with Generator(bench.store.directory, context=256, threads=1) as generator:
+        assert bench.store.snapshot().projector_path and generator.model().projector.path is None
 
 
 def test_a_stalled_download_does_not_delay_another_role(bench, models):
