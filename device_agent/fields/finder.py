@@ -28,7 +28,7 @@ MAX_TEXT = 1_000_000  # characters
 
 # `python -m benchmarks.accuracy.fit` writes this file.
 BUILT_IN = json.loads(Path(__file__).with_name("weights.json").read_bytes())
-_REVISION = 4  # raise it when a change to the code makes cached files wrong
+_REVISION = 5  # raise it when a change to the code makes cached files wrong
 
 
 class FieldFinder:
@@ -84,6 +84,8 @@ class FieldFinder:
     def _tag(self, passage: Passage, learned: Learned, call: FindCall) -> Tags:
         if not (learned.tagger and passage.words):
             return Tags()
+        if not learned.guard and (tags := learned.tagger.tag_without_states(passage)):
+            return tags
         tags = learned.tagger.tag(passage, states := word_states(self._model, passage))
         if learned.guard and learned.guard.fires(passage, learned.tagger.scale.vectors(passage, states)):
             call.found.is_stopped = True

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from maskwire.inspection.field_tree import FieldNode
@@ -106,4 +107,10 @@ class Tags:
 
 def spell(value: Any) -> str:
     """Writes a JSON value as the model is shown it."""
-    return respace(jsontext.dumps(value))
+    return _spell_short(value) if isinstance(value, str) and len(value) < 200 else respace(jsontext.dumps(value))
+
+
+@lru_cache(4096)
+def _spell_short(text: str) -> str:
+    """Each option is spelt many times for each text."""
+    return respace(jsontext.dumps(text))

@@ -2,6 +2,7 @@
 
 A classifier on the whole text cannot tell "some soy milk" from "a lot of soy milk", and then the model must be asked.
 That a text names no option counts only if all its other words are familiar, because a new one may be a misspelt option.
+A named option counts only if the words beside it are familiar, because "oat milk" or "hold the milk" is not "milk".
 """
 
 import zlib
@@ -18,7 +19,17 @@ MAX_FAMILIAR = 1000
 NOT_STATED = "null"
 
 _AGREEMENT = 0.95
+_SETTLING_ODDS = 50
+_BEFORE, _AFTER = 2, 1  # the words beside an option
 _LEAST, _LEAST_IF_FAMILIAR = 0.02, 0.2  # the classifier's probability of the named outcome counts as at least this
+
+
+class Naming(NamedTuple):
+    """The options of one field that a text names, and hashes of the words that name no option of any field."""
+
+    options: set[str]
+    neighbours: set[int]  # those beside these options
+    other_words: set[int]
 
 
 class NamedOptions(NamedTuple):
@@ -31,20 +42,33 @@ class NamedOptions(NamedTuple):
     odds: float = 1.0
     familiar: Collection[int] = ()
 
-    def applied(self, chances: Mapping[str, float], named: set[str] | None, other_words: set[int]) -> dict[str, float]:
-        """Returns the probabilities of the outcomes, by their JSON text, given that the text names `named`."""
-        if self.odds == 1 or named is None:
+    def settled(self, naming: Naming | None) -> dict[str, float] | None:
+        """Returns the probabilities if the text is so plain that no classifier could change the outcome."""
+        if self.odds < _SETTLING_ODDS or not naming or len(naming.options) > 1 or not self._knows(naming.other_words):
+            return None
+        outcomes, doubt = [NOT_STATED, *map(spell, self.options)], 1 / (1 + self.odds)
+        return dict.fromkeys(outcomes, doubt / len(self.options)) | {min(naming.options or [NOT_STATED]): 1 - doubt}
+
+    def applied(self, chances: Mapping[str, float], naming: Naming | None) -> dict[str, float]:
+        """Returns the probabilities of the outcomes, by their JSON text, given what the text names."""
+        if self.odds == 1 or not naming or not self._knows(naming.neighbours):
             return dict(chances)
-        is_familiar = other_words.issubset(self.familiar)
+        if settled := self.settled(naming):
+            return settled
+        is_familiar = self._knows(naming.other_words)
         least, weights = _LEAST_IF_FAMILIAR if is_familiar else _LEAST, dict.fromkeys(map(spell, self.options), 0.0)
         weights |= chances
-        weights |= {each: max(weights[each], least) * self.odds for each in named or [NOT_STATED] * is_familiar}
+        favoured = naming.options or [NOT_STATED] * is_familiar
+        weights |= {each: max(weights[each], least) * self.odds for each in favoured}
         total = sum(weights.values())
         return {each: weight / total for each, weight in weights.items()}
 
+    def _knows(self, words: set[int]) -> bool:
+        return words.issubset(self.familiar)
 
-def named_in(passage: Passage, fields: Mapping[FieldPath, NamedOptions]) -> tuple[dict[FieldPath, set[str]], set[int]]:
-    """Returns each field's options that the text names, and the hashes of its other words.
+
+def named_in(passage: Passage, fields: Mapping[FieldPath, NamedOptions]) -> dict[FieldPath, Naming]:
+    """Returns what the text names of each field.
 
     An option does not count if it is denied, or if it is a part of a longer one. If that one is another field's, as
     with "medium" in "medium roast", the words may mean both, so the field is left out.
@@ -57,17 +81,24 @@ def named_in(passage: Passage, fields: Mapping[FieldPath, NamedOptions]) -> tupl
         if phrase.lower() in text
         for span in passage.places_of(phrase, any_case=True)
     ]
-    named, others, unclear = {path: set[str]() for path in fields}, set(passage.words), set[FieldPath]()
-    owners = {(path, span) for path, _, span in found}
+    words = {at: passage[span].lower() for at, span in enumerate(passage.words)}
+    others = {at: zlib.crc32(word.encode()) for at, word in words.items() if word.isalnum()}
+    named, near = {path: set[str]() for path in fields}, {path: set[int]() for path in fields}
+    owners, unclear = {(path, span) for path, _, span in found}, set[FieldPath]()
     for path, option, span in found:
         around = {owner for owner, other in owners if contains(other, span) and (owner, other) != (path, span)}
         if around and path not in around:
             unclear.add(path)
         elif not (around or passage.is_denied(span)):
             named[path].add(spell(option))
-            others -= {passage.words[at] for at in passage.words_in(span)}
-    named = {path: options for path, options in named.items() if path not in unclear}
-    return named, {zlib.crc32(word.lower().encode()) for word in map(passage.__getitem__, others) if word.isalnum()}
+            near[path].update(range((own := passage.words_in(span)).start - _BEFORE, own.stop + _AFTER))
+            for at in own:
+                others.pop(at, None)
+    hashes = set(others.values())
+    return {
+        path: Naming(named[path], {others[at] for at in near[path] if at in others}, hashes)
+        for path in fields.keys() - unclear
+    }
 
 
 def learn_named(examples: Sequence[AlignedExample]) -> dict[FieldPath, NamedOptions]:
@@ -81,15 +112,15 @@ def learn_named(examples: Sequence[AlignedExample]) -> dict[FieldPath, NamedOpti
     readings = [named_in(example.passage, fields) for example in examples] if fields else []
     for path, field in list(fields.items()):
         right, wrong, words, telling = 0, 0, Counter[int](), set[int]()
-        for example, (named, others) in zip(examples, readings, strict=True):
-            if path not in named:
+        for example, namings in zip(examples, readings, strict=True):
+            if not (naming := namings.get(path)):
                 continue
             stated = {spell(each.value) for each in example.values if each.node.path == path}
-            if stated and stated == named[path]:
+            if stated and stated == naming.options:
                 right += 1
-            elif stated or named[path]:
-                wrong, telling = wrong + 1, telling | others
-            words.update(others)
+            elif stated or naming.options:
+                wrong, telling = wrong + 1, telling | naming.other_words
+            words.update(naming.other_words)
         if right >= max(MIN_NAMED, _AGREEMENT * (right + wrong)):
             familiar = sorted(words.keys() - telling, key=lambda word: (-words[word], word))[:MAX_FAMILIAR]
             fields[path] = NamedOptions(field.options, (right + 1) / (wrong + 1), familiar)

@@ -60,6 +60,17 @@ class Tagger:
         vectors = self.scale.vectors(passage, states)
         return _tags(self.span_heads, self.option_heads, passage, vectors, text_vector(vectors.mean(0), self.centre))
 
+    def tag_without_states(self, passage: Passage) -> Tags | None:
+        """Returns what `tag` would, if the options that the text names settle every field. That needs no model."""
+        if self.span_heads or not self.option_heads:
+            return None
+        tags, named = Tags(), named_in(passage, {each.path: each.named for each in self.option_heads})
+        for head in self.option_heads:
+            if not (chances := head.named.settled(named.get(head.path))):
+                return None
+            tags.options[head.path] = {option: chance for option, chance in chances.items() if option != NOT_STATED}
+        return tags
+
 
 def mean_tags(one: Tags, other: Tags) -> Tags:
     """Returns the mean of two taggers' probabilities. A field that only one of them knows is left out."""
@@ -201,9 +212,9 @@ def _tags(
         tags.spans |= {path: {} for path in head.paths}
         for field, first, last, probability in crf.span_probabilities(words @ head.weights, head.transitions):
             tags.spans[head.paths[field]][passage.words[first][0], passage.words[last][1]] = probability
-    named, others = named_in(passage, {each.path: each.named for each in option_heads})
+    named = named_in(passage, {each.path: each.named for each in option_heads})
     for each in option_heads:
         chances = dict(zip(each.options, crf.class_probabilities(text @ each.weights).tolist(), strict=True))
-        tags.options.setdefault(each.path, {}).update(each.named.applied(chances, named.get(each.path), others))
+        tags.options.setdefault(each.path, {}).update(each.named.applied(chances, named.get(each.path)))
         del tags.options[each.path][NOT_STATED]
     return tags

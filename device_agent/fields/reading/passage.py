@@ -18,7 +18,8 @@ _DIGIT_GROUPS = re.compile(r"[+＋]?\d(?:[ \-－]?\d)++")
 _COUNTRY_CODE = re.compile(r"[+＋]\d{1,3}[ \-－]")
 _DENIAL = re.compile(
     r"(?i)(?:(?:不[要是用想需必]*|无需|(?<![特分区个类级性])[别別])[再给我]{0,2}"
-    r"|(?:\bnot|n't|\bno|\bnever|instead of|rather than)(?: want| need)?(?: an?| the| to)? )\Z"
+    r"|(?:\bnot|n't|\bno|\bnever|\bwithout|instead of|rather than)"
+    r"(?: want| need)?(?: an?| any| the| to)? )\Z"
 )
 _CURRENCY_BEFORE = re.compile(r"[$€£¥￥] ?\Z")
 _UNIT_AFTER = re.compile(

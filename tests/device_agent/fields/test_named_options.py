@@ -1,9 +1,13 @@
 import itertools
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from device_agent.fields.learning.alignment import align
+from device_agent.fields.learning.learned import Learned
 from device_agent.fields.learning.named_options import learn_named, named_in
+from device_agent.fields.learning.tagger import train_tagger
 from device_agent.fields.reading.passage import Passage
 from maskwire.inspection.field_tree import field_tree
 from maskwire.labels.examples import Example
@@ -21,9 +25,9 @@ FIELDS = learn_named(EXAMPLES)
 
 def sure_of(text, name):
     """Returns the outcome that becomes sure, for a classifier that has no idea."""
-    named, others = named_in(Passage(text), FIELDS)
+    named = named_in(Passage(text), FIELDS)
     even = dict.fromkeys(["null", *(f'"{each}"' for each in OPTIONS[name][:3])], 1 / (1 + len(OPTIONS[name][:3])))
-    chances = FIELDS[name,].applied(even, named.get((name,)), others)
+    chances = FIELDS[name,].applied(even, named.get((name,)))
     assert sum(chances.values()) == pytest.approx(1)
     return next((each.strip('"') for each, chance in chances.items() if chance > 0.9), None)
 
@@ -33,6 +37,9 @@ def sure_of(text, name):
     [
         ("a small Green Tea", "tea", "green tea"),
         ("a chai, please", "tea", "chai"),  # which no example has
+        ("my friend wants a small green tea", "tea", "green tea"),
+        ("a mint tea now", "tea", None),
+        ("a tea without large", "size", None),
         ("a green tea now", "size", "null"),
         ("a smal green tea now", "size", None),
         ("a tea, not large", "size", None),
@@ -47,3 +54,15 @@ def test_only_a_plain_case_becomes_sure(text, name, outcome):
 
 def test_a_few_examples_are_not_enough():
     assert {each.odds for each in learn_named(EXAMPLES[:12]).values()} == {1}
+
+
+def test_many_examples_settle_a_plain_text_with_no_model_and_still_do_when_they_are_stored():
+    examples = [replace(each, values=[v for v in each.values if v.pointer != "/mood"]) for each in EXAMPLES * 3]
+    random = np.random.default_rng(0)
+    states = [random.normal(size=(len(each.passage.words), 8)).astype(np.float16) for each in examples]
+    tagger = Learned.from_bytes(Learned(tagger=train_tagger(examples, states, lambda: None, 0)[0]).to_bytes()).tagger
+    tags = tagger.tag_without_states(passage := Passage("a small green tea now"))
+    assert tags == tagger.tag(passage, np.ones((5, 8), np.float16))
+    assert min(tags.options["tea",]['"green tea"'], tags.options["size",]['"small"']) > 0.98
+    for text in ("a smal green tea now", "a tea, not large", "a small large tea"):
+        assert tagger.tag_without_states(Passage(text)) is None
