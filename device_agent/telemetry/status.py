@@ -10,7 +10,7 @@ from device_agent.store.reader import StoredExamples, StoreReader
 from device_agent.store.records import MODEL_DAMAGED, DeviceIdentity, Ledger, Manifest
 from device_agent.uplink.outbox import Outbox
 from maskwire import FormatError
-from maskwire.protocol.definitions import EXAMPLES, LANGUAGE, one_line
+from maskwire.protocol.definitions import EXAMPLES, LANGUAGE, PROJECTOR, SPEECH, one_line, role_title
 from maskwire.protocol.messages import Blob, DesiredState, Problem, Usage
 
 
@@ -44,7 +44,7 @@ class StoredModelStatus(msgspec.Struct):
 
 
 class NextModelStatus(msgspec.Struct):
-    """The model that the device is preparing. It has no `name` or `size` if it is the device's own."""
+    """The model that the device is preparing. It has no `name` or `size` if it is the device's own, or none."""
 
     name: str | None
     stage: str
@@ -68,6 +68,10 @@ class StoreStatus(msgspec.Struct):
     problems: list[Problem]
     refused: dict[str, int]
     usage: list[Usage]
+    speech_model: StoredModelStatus | None = None
+    next_speech_model: NextModelStatus | None = None
+    projector: StoredModelStatus | None = None
+    next_projector: NextModelStatus | None = None
 
 
 def read_status(store: StoreReader) -> StoreStatus:
@@ -93,17 +97,18 @@ def read_status(store: StoreReader) -> StoreStatus:
         except FormatError as error:
             problems.append(Problem("damaged", one_line(f"{name}: {error}"), name))
     problems += [problem for problem in ledger.problems if problem.code != "damaged"]
-    files, delivered = ModelFiles(store.directory), manifest.models.get(LANGUAGE)
-    if delivered and files.received(delivered) < delivered.size and all(p.code != MODEL_DAMAGED for p in problems):
-        detail = f"the model {delivered.name} is missing or cut short, and the agent will fetch it again"
-        problems.append(Problem(MODEL_DAMAGED, detail))
+    files = ModelFiles(store.directory)
+    for role, model in manifest.models.items():
+        if files.received(model) < model.size and all(problem.code != MODEL_DAMAGED for problem in problems):
+            detail = f"the {role_title(role)} {model.name} is missing or cut short, and the agent will fetch it again"
+            problems.append(Problem(MODEL_DAMAGED, detail))
     problems += [each.error for each in ledger.model_progress.values() if each.error]
     problems += [Problem("results_set_aside", one_line(each)) for each in Outbox(store.directory).problems()]
     return StoreStatus(
         device=identity.device,
         name=identity.name,
         model=_model(files, identity, manifest, state),
-        next_model=_next_model(files, ledger, manifest, state),
+        next_model=_next_model(LANGUAGE, files, ledger, manifest, state),
         vocabulary=manifest.vocabulary or identity.vocabulary,
         vocabulary_path=str(store.blob_path(manifest.pack.sha256)) if manifest.pack else None,
         sequence=state.sequence if state else 0,
@@ -128,25 +133,39 @@ def read_status(store: StoreReader) -> StoreStatus:
         problems=[*problems, *(state.lacking if state else ())],
         refused=ledger.refused,
         usage=list(ledger.usage),
+        speech_model=_delivered(SPEECH, files, manifest),
+        next_speech_model=_next_model(SPEECH, files, ledger, manifest, state),
+        projector=_delivered(PROJECTOR, files, manifest),
+        next_projector=_next_model(PROJECTOR, files, ledger, manifest, state),
     )
 
 
 def _model(files: ModelFiles, own: DeviceIdentity, manifest: Manifest, state: DesiredState | None) -> StoredModelStatus:
-    kept = manifest.kept_models.get(LANGUAGE)
-    previous = kept.name if kept and files.received(kept) == kept.size else None
-    if delivered := manifest.models.get(LANGUAGE):
-        return StoredModelStatus(delivered.name, str(files.path(delivered)), delivered.sha256, True, previous)
+    if delivered := _delivered(LANGUAGE, files, manifest):
+        return delivered
     path, applied = manifest.model or own.model, manifest.applied_models(own, state).get(LANGUAGE)
     name = applied.name if applied else Path(path).stem if path else None
     sha256 = own.model_file.sha256 if own.model_file and path == own.model else None
-    return StoredModelStatus(name, path, sha256, False, previous)
+    return StoredModelStatus(name, path, sha256, False, _previous_name(LANGUAGE, files, manifest))
+
+
+def _delivered(role: str, files: ModelFiles, manifest: Manifest) -> StoredModelStatus | None:
+    if (model := manifest.models.get(role)) is None:
+        return None
+    previous = _previous_name(role, files, manifest)
+    return StoredModelStatus(model.name, str(files.path(model)), model.sha256, True, previous)
+
+
+def _previous_name(role: str, files: ModelFiles, manifest: Manifest) -> str | None:
+    kept = manifest.kept_models.get(role)
+    return kept.name if kept and files.received(kept) == kept.size else None
 
 
 def _next_model(
-    files: ModelFiles, ledger: Ledger, manifest: Manifest, state: DesiredState | None
+    role: str, files: ModelFiles, ledger: Ledger, manifest: Manifest, state: DesiredState | None
 ) -> NextModelStatus | None:
-    progress, desired = ledger.model_progress.get(LANGUAGE), state.models.get(LANGUAGE) if state else None
-    if progress is None or desired == manifest.models.get(LANGUAGE):
+    progress, desired = ledger.model_progress.get(role), state.models.get(role) if state else None
+    if progress is None or desired == manifest.models.get(role):
         return None
     if desired is None or progress.sha256 is None:
         return NextModelStatus(None, progress.stage, 0, None)

@@ -8,7 +8,7 @@ from msgspec import Meta, Raw, Struct, field
 
 from maskwire.protocol.definitions import MAX_LABELS, Label, LabelKey
 from maskwire.resources.evaluation import Evaluation
-from maskwire.resources.vocabularies import OWN_MODEL, BuildInfo
+from maskwire.resources.vocabularies import BuildInfo, without_rollout
 
 MAX_STAGES = 20
 MAX_LABEL_VALUES = 100
@@ -329,7 +329,7 @@ class RollbackPreview(Struct):
 
 def describe_returns(returns: dict[str, int], withdrawn: int, role: str | None = None) -> str:
     """Say where devices go after a rollback, such as "12 to 1.1.0, 3 to no version"."""
-    parts = {**returns, OWN_MODEL if role else "no version": withdrawn}
+    parts = {**returns, without_rollout(role) if role else "no version": withdrawn}
     return ", ".join(f"{devices:,} to {version}" for version, devices in parts.items() if devices)
 
 

@@ -9,7 +9,7 @@ import click
 
 from maskwire.client import RegistryError
 from maskwire.errors import MaskwireError
-from maskwire.protocol.definitions import check_label_key
+from maskwire.protocol.definitions import LANGUAGE, check_label_key, role_title
 from maskwire.protocol.offline_bundle import REPORT_SUFFIX
 from maskwire.resources.devices import DeviceInfo, DeviceModel, DeviceSchema
 from maskwire.resources.labels import describe_labels, parse_labels
@@ -144,7 +144,7 @@ def _show(device: DeviceInfo, as_json: bool) -> None:
     lines = [
         f"{device.name} (device {device.id}): {_condition(device)}",
         f"schemas: {_schemas(device)}",
-        *(f"{role} model: {_model(each)}" for role, each in device.models.items()),
+        *(_model(role, each) for role, each in device.models.items()),
         *([f"team: {device.team}"] if device.team else []),
         f"labels: {describe_labels(device.labels)}",
         f"last report: {f'{device.reported_at:%F %T} UTC' if device.reported_at else 'none'}",
@@ -170,9 +170,10 @@ def _schemas(device: DeviceInfo) -> str:
     )
 
 
-def _model(model: DeviceModel) -> str:
-    changing = f" -> {model.desired_name or 'its own'} ({model.stage or 'sent'})"
-    return (model.name or "its own") + changing * (model.desired_name != model.name)
+def _model(role: str, model: DeviceModel) -> str:
+    title, without = ("language model", "its own") if role == LANGUAGE else (role_title(role), "none")
+    changing = f" -> {model.desired_name or without} ({model.stage or 'sent'})"
+    return f"{title}: {model.name or without}" + changing * (model.desired_name != model.name)
 
 
 def _schema(name: str, schema: DeviceSchema) -> str:

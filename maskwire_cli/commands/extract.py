@@ -98,7 +98,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from device_agent.extraction.results_file import ResultsFile, line_for
     from device_agent.extraction.run import default_batch, root_field
     from device_agent.extraction.scoring import RunSummary
-    from device_agent.extraction.settings import settings_of
+    from device_agent.extraction.settings import media_models_for, settings_of
     from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
     from device_agent.extraction.sheet_writers import InputTable
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
@@ -133,6 +133,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             labels = stack.enter_context(open_expected_file(expected, rows, root, *layout))
         model = Path(options["model"] or pinned.model_path or Store(directory).model_path())
         options["adapter"] = read_adapter(options, pinned, model)
+        options |= media_models_for(Store(directory), model, rows.file.names, options) if directory else {}
         settings = settings_of(pinned, model, options, examples)
         run = {"schema": pinned.name, "version": pinned.version, "settings": settings}
         if sheet and results and is_new:

@@ -51,7 +51,9 @@ def make_image(
     )
     (directory / FACTORY).mkdir(parents=True)
     try:
-        _fetch(client, starter.files(), (), offline_bundle.BlobFolder(directory / FACTORY))
+        _fetch(client, starter.files(), (), folder := offline_bundle.BlobFolder(directory / FACTORY))
+        for each in starter.models.values():
+            _fetch_model(client, each, folder)
         write_atomically(directory / FACTORY / STARTER, envelope.encode())
         write_atomically(directory / FILES[FactoryImage], encode_record(image), private=True)
     except BaseException:

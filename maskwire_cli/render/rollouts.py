@@ -17,7 +17,7 @@ from maskwire.resources.rollouts import (
     describe_returns,
     describe_selector,
 )
-from maskwire.resources.vocabularies import OWN_MODEL
+from maskwire.resources.vocabularies import without_rollout
 from maskwire_cli.render.jobs import describe_build
 from maskwire_cli.render.scores import describe_evaluation
 from maskwire_cli.render.tables import format_table
@@ -33,7 +33,7 @@ def describe_rollout(info: RolloutInfo) -> str:
     if info.state == "rolled_back" and info.current_version and len(info.returns) + bool(info.withdrawn) <= 1:
         state += f" to {info.current_version}"
     elif info.state == "rolled_back" and info.role and info.withdrawn and not info.returns:
-        state += f" to {OWN_MODEL}"
+        state += f" to {without_rollout(info.role)}"
     elif info.staged and info.ended_at is None:
         state += f" in stage {info.stage} of {info.stage_count}"
     lines = [f"{info.title}: {state}"]

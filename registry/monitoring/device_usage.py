@@ -2,6 +2,8 @@
 
 While a rollout's stage runs, the counts of every device that its labels select go to `in_stage`. At any other time they
 go to `past`, and so do those of a stage that is over. The past is scaled down when it grows, so it stays recent.
+
+Counts do not say which speech model or projector did the work. So a device's stage begins only once it has that model.
 """
 
 from collections.abc import Mapping
@@ -12,9 +14,11 @@ from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.counters import LATENCY_COUNTERS
+from maskwire.protocol.definitions import MEDIA_ROLES
 from registry.db import changed_rows
 from registry.db.tables.base import Base
 from registry.db.tables.fleet import IN_PROGRESS, Rollout
+from registry.db.tables.models import subject_of
 from registry.db.tables.rollouts import RolloutStage
 from registry.db.tables.usage import DeviceUsage
 from registry.fleet.batches import DeviceRow
@@ -57,7 +61,9 @@ async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> 
     """Adds to the devices' counters. The caller holds their rows, so no other gateway writes these."""
     if not grown:
         return
-    running = select(Rollout.schema_id, Rollout.version_id, Rollout.labels, RolloutStage.started_at).join(RolloutStage)
+    running = select(Rollout.id, Rollout.schema_id, Rollout.version_id, Rollout.labels, RolloutStage.started_at).join(
+        RolloutStage
+    )
     running = running.where(Rollout.state.in_(IN_PROGRESS), RolloutStage.number == Rollout.stage)
     stages = (await session.execute(running)).all()
     connection, columns = await session.connection(), (*RecentUsage._fields, "counted_at")
@@ -72,14 +78,21 @@ async def add(session: AsyncSession, grown: list[UsageGrowth], at: datetime) -> 
         # A model's rollout has no schema, and counts the work on all of them.
         matching = [
             (version == each.version_id, began)
-            for schema, version, labels, began in stages
-            if schema in (each.schema_id, None) and selectors.matches(labels, each.device.labels)
+            for rollout, schema, version, labels, began in stages
+            if schema in (each.schema_id, None)
+            and selectors.matches(labels, each.device.labels)
+            and not _awaits_media_model(each.device, rollout)
         ]
         counts = {name: count for name, count in each.counts.items() if name not in LATENCY_COUNTERS}
         own = (each.device.number, each.version_id, each.model)
         usage = RecentUsage(*new[own][:-1]) if own in new else RecentUsage({}, {})
         new[own] = (*usage.plus(counts, max(matching)[1] if matching else None), at)
     await changed_rows.save(connection, _TABLE, columns, old, new)
+
+
+def _awaits_media_model(device: DeviceRow, rollout: int) -> bool:
+    rows = (device.deployments.get(subject_of(role)) for role in MEDIA_ROLES)
+    return any(row and row.rollout_id == rollout != row.loaded_rollout_id for row in rows)
 
 
 def sum_counts(first: Counts, *others: Counts) -> Counts:

@@ -1,5 +1,7 @@
 """A real speech model travels from `maskwire dev` to a real agent, hears a command, and is rolled back."""
 
+import json
+
 import pytest
 
 pytest.importorskip("pywhispercpp", reason="needs the speech extra")
@@ -7,8 +9,8 @@ pytest.importorskip("pywhispercpp", reason="needs the speech extra")
 from device_agent import Generator, Store
 from device_agent.errors import NoModelError
 from tests.support import models
-from tests.support.servers.stack import DevStack
-from tests.support.speech import say
+from tests.support.servers.stack import DevStack, error_line
+from tests.support.speech import encoded, say
 
 pytestmark = pytest.mark.slow
 
@@ -57,3 +59,27 @@ def test_a_delivered_speech_model_hears_a_command_and_is_rolled_back(stack, q4_m
         with pytest.raises(NoModelError):
             generator.generate("light", command)
     assert agent.stop() == 0 and agent.log.count("downloading the model") == 2
+
+
+def test_a_device_with_no_network_gets_speech_models_from_its_image_and_by_files(stack, q4_model, whisper, tmp_path):
+    client, device, stick = stack.client(), tmp_path / "device", tmp_path / "stick"
+    for name, file in [("tiny", models.whisper("tiny")), ("base", whisper)]:
+        client.add_model(name, file)
+    client.roll_out_to_all("tiny", "tiny")
+    assert "and the speech model tiny" in stack.run("image", "--dir", device, "--model", q4_model)
+    stick.mkdir()
+    assert "speech model tiny: " in stack.run("agent", "sync", stick, "--dir", device)
+
+    (tmp_path / "order.wav").write_bytes(encoded(say("Turn on the light in the kitchen.")))
+    (rows := tmp_path / "rows.csv").write_text("audio\norder.wav\n")
+    extract = "extract", "light", rows, "--dir", device, "--threads", 1, "-o", tmp_path / "out.jsonl"
+    stack.attempt(*extract)
+    assert "kitchen" in json.loads((tmp_path / "out.jsonl").read_text())["transcript"]
+
+    client.roll_out_to_all("base", "base")
+    stack.run("devices", "sync", stick)
+    status = stack.json("agent", "sync", stick, "--dir", device)["speech_model"]
+    assert (status["name"], status["previous_name"]) == ("base", "tiny")
+    assert "speech_model" in error_line(stack.attempt(*extract))
+    client.roll_back("base")
+    client.roll_back("tiny")

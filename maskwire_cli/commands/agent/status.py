@@ -45,12 +45,18 @@ def command(directory: Path, as_json: bool) -> None:
 
 
 def describe_models(found: StoreStatus) -> list[str]:
-    """Returns a line for the model that runs, and one for the next."""
-    model, following = found.model, found.next_model
-    lines = [f"model {model.name}: {model.path}"] if model.path else []
-    if following and following.name:
-        progress = f"{following.received:,} of {following.size:,} bytes"
-        lines.append(f"next model {following.name}: {following.stage}, {progress}")
-    elif following:
-        lines.append("next model: the device's own")
+    """Returns a line for each model that runs, and for each next one."""
+    lines = []
+    for title, model, following, otherwise in (
+        ("model", found.model, found.next_model, "the device's own"),
+        ("speech model", found.speech_model, found.next_speech_model, "none"),
+        ("projector", found.projector, found.next_projector, "none"),
+    ):
+        if model and model.path:
+            lines.append(f"{title} {model.name}: {model.path}")
+        if following and following.name:
+            progress = f"{following.received:,} of {following.size:,} bytes"
+            lines.append(f"next {title} {following.name}: {following.stage}, {progress}")
+        elif following:
+            lines.append(f"next {title}: {otherwise}")
     return lines

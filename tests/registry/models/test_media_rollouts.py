@@ -160,7 +160,10 @@ def test_the_gates_compare_a_device_with_its_time_before_a_speech_model(rig, dev
     work(10)
     plan = {"stages": [Stage(100)], "soak_seconds": 0, "gates": Gates(min_documents=100)}
     rig.client.roll_out("ear1", RolloutRequest("ear1", **plan))
+    rig.settle()
+    work(10)  # during the download, which says nothing about the new model
     deliver(rig)
+    rig.settle(60)
     assert rig.client.rollout("ear1").state == "running"
     work(flagged)
     rig.settle(60)
