@@ -125,9 +125,9 @@ class SchemaReader:
             call.found.prompt_seconds += (first.first_row_at or started) - started
 
         with ExitStack() as stack:
-            counts = self.examples.counts
+            counts, shared = self.examples.counts, self.examples.shared
             reader = PassageReader(
-                passage, self._prompt, tags, counts, weights, ask, self.trusts_tagger, call.is_windowed
+                passage, self._prompt, tags, counts, weights, ask, self.trusts_tagger, call.is_windowed, shared
             )
             reading = reader.read(self._tree)
         if not self.examples.size and passage.text != _BLANK:

@@ -31,9 +31,12 @@ class AlignedExample:
     model_labelled: bool = False
 
     def with_option_span(self, value: LabelledValue) -> LabelledValue:
-        """Gives an option the span at which the text spells it, if there is one."""
-        places = self.passage.places_of(str(value.value), any_case=True) if value.node.kind == "chosen" else []
-        return value._replace(span=places[0]) if places else value
+        """Gives an option the span at which the text spells it, if there is one, and if possible in no other's."""
+        if value.node.kind != "chosen" or not (places := self.passage.places_of(str(value.value), any_case=True)):
+            return value
+        others = (each for each in self.values if each.node.kind == "chosen" and each.pointer != value.pointer)
+        taken = [span for each in others for span in self.passage.places_of(str(each.value), any_case=True)]
+        return value._replace(span=min(places, key=lambda span: any(overlap(span, other) for other in taken)))
 
     @property
     def as_asked(self) -> Any:

@@ -1,11 +1,13 @@
 """A schema's examples, in the forms that the finder uses."""
 
+import logging
 from collections import Counter
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from device_agent.fields.learning.alignment import AlignedExample, align
+from device_agent.fields.learning.named_options import without_stray_labels
 from device_agent.fields.learning.tagger import shared_spans
 from device_agent.fields.model_parts import ModelParts
 from device_agent.fields.reading.prompt import ROOT_KEY
@@ -41,7 +43,12 @@ class ExampleSet:
             if (words := words + len(aligned.passage.words)) > MAX_WORDS:
                 break
             self.aligned += [aligned] if aligned.passage.words else []
-        self.aligned.reverse()
+        usable, self.aligned = len(self.aligned), without_stray_labels(self.aligned[::-1])
+        if left_out := usable - len(self.aligned):
+            logging.getLogger(__name__).warning(
+                f"{left_out} of the examples are not used: each takes an option from inside another field's longer "
+                f"option, and other examples show that those words do not mean it."
+            )
         self.size = len(self.aligned)
         self.counts = Counter(value.node.path for example in self.aligned for value in example.values)
         self.shared = shared_spans(self.aligned)

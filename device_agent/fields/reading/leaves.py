@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from device_agent.fields.reading.clues import asks_when, option_clues, span_clues
+from device_agent.fields.reading.option_places import OptionPlace
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.reading.questions import Question
 from device_agent.fields.slots import Candidate, Evidence, Slot, Tags, TextSpan, contains, overlap, spell
@@ -16,6 +17,7 @@ MAX_PLACES = 4  # of one string, if the text repeats it
 MAX_TAGGED = 4  # spans that the tagger proposes for one slot
 _USUAL_OPTIONS = 8
 _NEW_OPTION = 0.05  # stands in for the tagger's probability of an option that no example has
+_OUTNAMED = -8.0  # added to the score of a part of a longer option, if the text names a whole option of the field
 _DRAFTED = 0.3  # the tagger's probability of a value whose tokens the model is given all at once
 _UNLISTED_FLOOR = 0.05  # the least probability of a span that is none of the options
 
@@ -33,9 +35,18 @@ class LeafReader:
     """Reads one leaf. `question` goes to the model, unless the tagger is sure; then `slot` gives the result."""
 
     def __init__(
-        self, passage: Passage, node: FieldNode, tags: Tags, place: AnswerPlace, used: Collection[TextSpan] = ()
+        self,
+        passage: Passage,
+        node: FieldNode,
+        tags: Tags,
+        place: AnswerPlace,
+        used: Collection[TextSpan] = (),
+        nested: Sequence[OptionPlace] = (),
     ) -> None:
+        """`nested` has the places of options that are only a part of a longer option."""
         self.node, self._passage, self._used = node, passage, used
+        self._nested = {each.span: each.inside for each in nested if each.path == node.path}
+        self._only_nested: dict[Candidate, bool] = {}  # and whether the longer option is this field's own
         self._tagged_spans, self._tagged_options = tags.spans.get(node.path), tags.options.get(node.path)
         self.is_taught = tags.knows(node)
         self.is_in_array, self._opens_array = None in node.path, place.lead.endswith("[")
@@ -102,6 +113,8 @@ class LeafReader:
             candidate.offset = 0.0 if leads else -math.log(places[_identity(candidate)])
             if self.node.kind == "chosen" and asked and not candidate.span:  # many weak options do not add up to one
                 candidate.offset += _log(_USUAL_OPTIONS / len(self.listed) + chance / total, 1e-9)
+            if candidate in self._only_nested and (self._only_nested[candidate] or self._any_in_text):
+                candidate.offset += _OUTNAMED
         if leads and not self.is_in_array:
             shared["tagger_stated"] = -_log(1 - sum(tagged.values()), floor)
         may_miss = chances or self.node.kind == "copied"
@@ -132,7 +145,14 @@ class LeafReader:
             places = []
         else:
             places = [(each.start, each.end) for each in self._passage.mentions("number") if each.value == option]
-        free = sorted((span for span in places if span not in self._used), key=self._passage.is_denied)
+        if places and all(span in self._nested for span in places):
+            part = Candidate(option, None, ("uncertain", "the text has these words only as a part of a longer option"))
+            self._only_nested[part] = all(self.node.path in self._nested[span] for span in places)
+            return part
+        free = sorted(
+            (span for span in places if span not in self._used and span not in self._nested),
+            key=self._passage.is_denied,
+        )
         is_denied = free and self._passage.is_denied(free[0])
         return Candidate(
             option, free[0] if free else None, ("uncertain", "the text seems to deny this") if is_denied else None
@@ -184,6 +204,8 @@ class LeafReader:
         if candidate not in self._descriptions:
             return {"unlisted": 1.0}
         clues = option_clues(self._passage, self.node, candidate, self._descriptions[candidate])
+        if candidate in self._only_nested:
+            clues.pop("partly_in_text", None)
         return clues | {"another_in_text": self._any_in_text and not candidate.span}
 
 

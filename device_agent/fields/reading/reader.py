@@ -9,8 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from device_agent.fields.joint import score
+from device_agent.fields.joint import SharedSpans, score
 from device_agent.fields.reading.leaves import AnswerPlace, LeafReader
+from device_agent.fields.reading.option_places import option_places
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.reading.prompt import ROOT_KEY, FieldPrompt
 from device_agent.fields.reading.questions import Question
@@ -55,10 +56,17 @@ class PassageReader:
     ask: Ask
     trusts_tagger: bool = False
     is_partial: bool = False  # the passage is one of several windows
+    shared: SharedSpans = ()
 
     def __post_init__(self) -> None:
         self._pending: list[tuple[LeafReader, Slot]] = []
         self._doubtful_items, self._sets = 0, list[ValueSet]()
+        options = {node.path: node.options for node in self.prompt.leaves if node.kind == "chosen"}
+        self._nested = [
+            each
+            for each in option_places(self.passage, options)
+            if any(frozenset((each.path, other)) not in self.shared for other in each.inside)
+        ]
 
     def read(self, tree: FieldNode) -> Reading:
         """Returns the slots of the whole document, with their candidates."""
@@ -83,7 +91,7 @@ class PassageReader:
 
     def _value(self, node: FieldNode, place: AnswerPlace, used: list[TextSpan]) -> Reading:
         if node.kind in _LEAVES:
-            reader = LeafReader(self.passage, node, self.tags, place, list(used))
+            reader = LeafReader(self.passage, node, self.tags, place, list(used), self._nested)
             self._pending.append((reader, slot := Slot(node)))
             return slot
         if node.recursion > MAX_RECURSION:

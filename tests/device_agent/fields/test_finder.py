@@ -179,3 +179,17 @@ def test_a_copied_value_is_always_its_span(extract, seed):
         assert 0 <= field.confidence <= 1
     assert (result.status == "valid") == (not any(field.review for field in result.fields.values()))
     assert result.status != "valid" or not Validator(schema).errors(result.document)
+
+
+PIZZA = record(
+    crust={"enum": ["thin crust", "extra thin crust", "large pan", None]}, size={"enum": ["small", "large", None]}
+)
+
+
+def test_an_option_inside_a_longer_one_is_not_stated(extract):
+    fields = extract(PIZZA, "One large pan pizza, please.").fields
+    assert fields["/crust"].value == "large pan"
+    assert fields["/size"].value is None or fields["/size"].review
+    fields = extract(PIZZA, "A small pizza with an extra thin crust?").fields
+    assert [each.value for each in fields.values()] == ["extra thin crust", "small"]
+    assert extract(PIZZA, "A large pan pizza, and make it small.").fields["/size"].value == "small"

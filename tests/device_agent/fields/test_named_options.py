@@ -6,7 +6,7 @@ import pytest
 
 from device_agent.fields.learning.alignment import align
 from device_agent.fields.learning.learned import Learned
-from device_agent.fields.learning.named_options import learn_named, named_in
+from device_agent.fields.learning.named_options import learn_named, named_in, without_stray_labels
 from device_agent.fields.learning.tagger import train_tagger
 from device_agent.fields.reading.passage import Passage
 from maskwire.inspection.field_tree import field_tree
@@ -44,7 +44,8 @@ def sure_of(text, name):
         ("a smal green tea now", "size", None),
         ("a tea, not large", "size", None),
         ("a small large tea", "size", None),
-        ("a large leaf tea", "size", None),
+        ("a large leaf tea", "size", "null"),
+        ("A small large leaf tea.", "size", "small"),
         ("a polite tea", "mood", None),  # the examples do not name their moods
     ],
 )
@@ -66,3 +67,12 @@ def test_many_examples_settle_a_plain_text_with_no_model_and_still_do_when_they_
     assert min(tags.options["tea",]['"green tea"'], tags.options["size",]['"small"']) > 0.98
     for text in ("a smal green tea now", "a tea, not large", "a small large tea"):
         assert tagger.tag_without_states(Passage(text)) is None
+
+
+def test_labels_from_inside_a_longer_option_count_unless_other_examples_overrule_them():
+    label = {"tea": "large leaf tea", "size": "large"}
+    nested = [align(TREE, Example(f"a large leaf tea {word}", label)) for word in MOODS]
+    assert without_stray_labels([*EXAMPLES, *nested]) == EXAMPLES  # which have "a small large leaf tea"
+    agreeing = [*(each for each in EXAMPLES if "leaf" not in each.passage.text), *nested]
+    assert without_stray_labels(agreeing) == agreeing
+    assert ("size",) not in named_in(Passage("a large leaf tea"), learn_named(agreeing))
