@@ -53,15 +53,23 @@ clean:
 	find maskwire compiler_worker -name '*.so' -delete
 
 # Leaving out the parts of llama.cpp that the bindings do not need cuts its build to a third.
-export CMAKE_ARGS += -DLLAVA_BUILD=OFF '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(abspath $(VENV))/llama.cmake'
+# IMAGES=1 adds its multimodal library, which reads images.
+export CMAKE_ARGS += -DLLAVA_BUILD=$(if $(IMAGES),ON,OFF) '-DCMAKE_PROJECT_llama.cpp_INCLUDE=$(abspath $(VENV))/llama.cmake'
 
 $(VENV)/llama.cmake:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Maskwire needs Python 3.11 or newer: set PYTHON")'
 	$(PYTHON) -m venv $(VENV)
 	echo 'set(LLAMA_BUILD_COMMON OFF)' > $@
 
+# pip's cache does not know with which flags a wheel was built.
+$(VENV)/images: $(VENV)/llama.cmake
+	$(BIN)/pip install --constraint constraints.txt llama-cpp-python
+	$(BIN)/python -c 'import llama_cpp.mtmd_cpp' 2>/dev/null || { $(BIN)/pip cache remove --quiet llama_cpp_python; \
+	  $(BIN)/pip install --constraint constraints.txt --force-reinstall --no-deps llama-cpp-python; }
+	touch $@
+
 # An editable install compiles the C extensions afresh, so this also rebuilds them when a source changes.
-$(VENV)/installed-%: $(VENV)/llama.cmake $(BUILD_INPUTS)
+$(VENV)/installed-%: $(VENV)/llama.cmake $(BUILD_INPUTS) $(if $(IMAGES),$(VENV)/images)
 	@[ $* = server ] || $(BIN)/pip show --quiet llama-cpp-python 2>/dev/null || \
 	  echo "The first install builds llama.cpp, which takes about 5 minutes on two cores."
 	$(BIN)/pip install --constraint constraints.txt --editable '.[$*]'

@@ -53,7 +53,9 @@ def hard_schemas() -> Iterator[tuple[str, Any]]:
     for count in (1000, 20_000, 100_000):
         yield f"An enum of {count:,}", _member({"enum": _names(count)})
     for count in (10, 60, 400):
-        branches = [{"type": "object", "properties": {"a": TEXT, name: TEXT}, "required": [name]} for name in _names(count)]
+        branches = [
+            {"type": "object", "properties": {"a": TEXT, name: TEXT}, "required": [name]} for name in _names(count)
+        ]
         yield f"{count} branches with a common key", {"type": "array", "items": {"anyOf": branches}}
         tagged = [_member({"const": name}) for name in _names(count)]
         yield f"{count} tagged branches", {"type": "array", "items": {"anyOf": tagged}}

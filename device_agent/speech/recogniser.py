@@ -107,7 +107,7 @@ def _hear(
     hints: SpeechHints | None,
     between: Callable[[], None],
 ) -> HeardPiece:
-    """Decodes a piece with little padding. If a word is unclear, it tries the whole window too, and keeps the clearer."""
+    """Decodes a piece with little padding. If a word is unclear, it also tries the whole window, and keeps the best."""
 
     def attempt(length: int) -> HeardPiece:
         between()

@@ -51,7 +51,7 @@ _path = click.Path(path_type=Path)
 @click.option("--share", is_flag=True, help="Let the document go to the webhook and be uploaded, if the schema allows.")
 @click.option("--share-text", is_flag=True, help="Let a flagged text be sent for review, if the schema allows.")
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the document together.")
-@click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@click.option("--threads", type=click.IntRange(min=1), help="Default: one for each free core.")
 @gpu_option
 @media_options
 @language_option

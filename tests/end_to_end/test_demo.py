@@ -41,6 +41,9 @@ def test_the_demo_patches_extracts_rolls_back_and_stays_up(q4_model, tmp_path):
     assert [step["version"] for step in extractions] == ["1.0.0", "1.0.0", "1.1.0"]
     for step in extractions:
         assert "order_id" in json.loads(step["output"]) if step["status"] == "valid" else "/order_id" in step["fields"]
+    spoken = next(step for step in steps if step.get("prompt", "").endswith(".ogg"))["fields"]["/temperature"]
+    assert spoken["value"] == 24
+    assert 1 < spoken["times"][0] < spoken["times"][1] < 3
     assert "order_id" in generated["output"]
     assert sum("--examples" in step.get("command", "") for step in steps) == 4
     _, patched, restored = (step["output"] for step in steps if "agent status" in step.get("command", ""))

@@ -27,7 +27,9 @@ DEFAULT_PORT = 8480
     "--port", type=click.IntRange(0, 65_535), default=DEFAULT_PORT, show_default=True, help="0 takes a free one."
 )
 @click.option("--api-key", envvar="MASKWIRE_API_KEY", show_envvar=True, help="The key that clients must send.")
-@click.option("--queue", type=click.IntRange(0, 4096), default=16, show_default=True, help="Requests that may wait.")
+@click.option(
+    "--queue", type=click.IntRange(0, 4096), default=16, show_default=True, help="Requests besides the first."
+)
 @click.option("--no-inline", is_flag=True, help="Refuse schemas, patterns and choices that are not registered.")
 @click.option("--rule", "rules", multiple=True, metavar="NAME=MODULE:FUNCTION", help="A business rule for a schema.")
 @click.option(
@@ -37,7 +39,7 @@ DEFAULT_PORT = 8480
     help="With --dir, the default is the device's, even after a swap.",
 )
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for the prompt and the answer together.")
-@click.option("--threads", type=click.IntRange(min=1), help="The default is half the processors, at most 8.")
+@click.option("--threads", type=click.IntRange(min=1), help="Default: one for each free core.")
 @gpu_option
 @media_options
 @bind_option

@@ -11,11 +11,13 @@ from typing import Any
 import device_agent
 from device_agent.results import FieldResult
 from device_agent.store.reader import StoreReader
+from maskwire.errors import MissingExtraError
 from maskwire_cli.dev.demo.shell import REGISTRY, Shell, command_line
 from maskwire_cli.render.output import progress
 
 _SCHEMAS = ("ticket", "ticket-zh", "air-conditioner")
 _SECOND_VERSION = "ticket-v2"
+_RECORDING = "air-conditioner.ogg"  # a synthetic voice
 _EXAMPLES = 19  # of each schema; with more, the device also calibrates, which would add minutes to the demo
 _SITES = {"berlin": 12, "shenzhen": 18}
 
@@ -71,6 +73,7 @@ class Tour:
                     self._heading(heading)
                     for name, text in texts:
                         self._extract(generator, name, text)
+                self._speak(generator)
 
             self._heading('Publish a second version, which adds the field "product". It travels as a patch')
             self._release("ticket", _SECOND_VERSION)
@@ -124,10 +127,29 @@ class Tour:
         self._say('>>> generator = Generator("device")')
         return device_agent.Generator(self._store.directory)
 
-    def _extract(self, generator: "device_agent.Generator", name: str, text: str) -> None:
-        self._say(f'>>> generator.generate("{name}", "{text}")')
-        result = generator.generate(name, text)
-        lines = [_describe_field(pointer, field) for pointer, field in result.fields.items()]
+    def _speak(self, generator: "device_agent.Generator") -> None:
+        from maskwire_cli.hub.models import ModelUnavailableError
+        from maskwire_cli.hub.speech import DEFAULT_SPEECH_MODEL, speech_model
+
+        self._heading("Deliver a speech model, and hear a spoken command. Each value has its time in the recording")
+        try:
+            speech_model(DEFAULT_SPEECH_MODEL, progress)
+        except (ModelUnavailableError, MissingExtraError) as error:
+            self._say(f"This step is left out: {error}")
+            return
+        self._command("model", "add", "whisper", DEFAULT_SPEECH_MODEL)
+        self._command("model", "rollout", "whisper", "--all", quiet=True)
+        self._shell.wait_until(lambda: self._store.snapshot().speech_model_path, "the device to get the speech model")
+        recording = device_agent.Audio.from_bytes((files("maskwire_cli.examples") / _RECORDING).read_bytes())
+        self._extract(generator, "air-conditioner", recording)
+
+    def _extract(self, generator: "device_agent.Generator", name: str, prompt: "str | device_agent.Audio") -> None:
+        text = prompt if isinstance(prompt, str) else _RECORDING
+        shown = f'"{text}"' if isinstance(prompt, str) else f'Audio.open("{text}")'
+        self._say(f'>>> generator.generate("{name}", {shown})')
+        result = generator.generate(name, prompt)
+        lines = [f"heard: {result.transcript}"] if result.transcript else []
+        lines += [_describe_field(pointer, field) for pointer, field in result.fields.items()]
         lines.append(f"{result.status} ({name} {result.version}, {result.seconds:.1f} s)")
         self._say(textwrap.indent("\n".join(lines), "  "))
         outcome = {"status": result.status, "output": result.text, "fields": result.as_dict()["fields"]}
@@ -156,4 +178,5 @@ class Tour:
 def _describe_field(pointer: str, field: FieldResult) -> str:
     value = "not stated" if field.value is None else json.dumps(field.value, ensure_ascii=False)
     flag = f"  <- review: {field.message or field.reason}" if field.review else ""
-    return f"{pointer.removeprefix('/')}: {value} (confidence {field.confidence:.2f}){flag}"
+    times = f", from {field.times[0]:.1f} to {field.times[1]:.1f} s" if field.times else ""
+    return f"{pointer.removeprefix('/')}: {value} (confidence {field.confidence:.2f}{times}){flag}"
