@@ -1,27 +1,22 @@
-"""A logits processor for Hugging Face transformers. Nothing else in Maskwire imports this module."""
+"""The adapter and the logits processor for Hugging Face transformers. Nothing else in Maskwire imports this module."""
 
-import logging
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any
 
-import numpy as np
-
+from maskwire.engines.checking import Constraint
+from maskwire.engines.engine import Engine
 from maskwire.errors import MaskwireError, MissingExtraError, TokenRejected
 from maskwire.matching.grammar import Grammar, Matcher
 from maskwire.matching.vocabulary import Vocabulary
 
 try:
     import torch
-except ImportError:
+
+    from maskwire.engines.tensors import allow_only, mask_in_place, too_few_logits
+except ModuleNotFoundError:
     raise MissingExtraError("the logits processor", "transformers") from None
 
-if TYPE_CHECKING:
-    from maskwire.gpu import GpuMasker
-
-__all__ = ["GrammarLogitsProcessor"]
-
-_log = logging.getLogger(__name__)
+__all__ = ["GrammarLogitsProcessor", "TransformersEngine"]
 
 _Tokens = tuple[int, ...]
 _Path = tuple[int, _Tokens]  # the number of a row's text to copy from, and the row's tokens
@@ -58,18 +53,12 @@ class GrammarLogitsProcessor:
         if not any(self._previous.values()):
             raise TokenRejected("a token that the mask forbids was chosen: put this processor last in the list")
         if self._ends[0] >= width:
-            raise _too_few_logits(width, self._vocabulary)
+            raise too_few_logits(width, self._vocabulary)
         # No matcher for rows that have ended, and for illegal beams that were kept because too few were legal.
         matchers = [None if ended else self._previous[path] for path, ended in rows]
-        masker = _gpu_masker(self._vocabulary, scores.device)
-        if masker and width >= masker.min_width and scores.dtype != torch.float64:
-            masked = scores.clone(memory_format=torch.contiguous_format)  # generate may keep the raw logits
-            masker.apply(masked, matchers)
-        else:
-            masked = _masked_from_host(scores, matchers, self._vocabulary)
-        if idle := [index for index, matcher in enumerate(matchers) if matcher is None]:
-            masked[idle] = -torch.inf
-            masked[idle, self._ends[0]] = 0
+        masked = scores.clone(memory_format=torch.contiguous_format)  # generate may keep the raw logits
+        mask_in_place(masked, matchers, self._vocabulary)
+        allow_only(masked, [index for index, matcher in enumerate(matchers) if matcher is None], self._ends[0])
         if not bool((masked > -torch.inf).any(dim=-1).all()):
             raise TokenRejected(
                 "another setting, such as min_new_tokens or no_repeat_ngram_size, forbids every token that is legal"
@@ -138,33 +127,38 @@ class GrammarLogitsProcessor:
         return matcher
 
 
-@lru_cache(maxsize=16)
-def _gpu_masker(vocabulary: Vocabulary, device: torch.device) -> "GpuMasker | None":
-    """Return None where the kernel cannot run. Triton needs Linux, a recent GPU and a C compiler; PyTorch does not."""
-    if device.type != "cuda":
-        return None
-    try:
-        from maskwire.gpu import GpuMasker
+class TransformersEngine(Engine):
+    """Generates with a causal language model. `vocabulary` is by default read from the model's own tokenizer.json."""
 
-        masker = GpuMasker(vocabulary, device)
-        masker.apply(torch.zeros(1, masker.min_width, device=device), [None])
-    except Exception as error:
-        _log.warning("masks are copied whole to %s, which is slower, because the kernel cannot run: %s", device, error)
-        return None
-    return masker
+    def __init__(self, model: Any, vocabulary: Vocabulary | None = None) -> None:
+        from transformers.utils import cached_file
 
+        if vocabulary is None:
+            cached_file(model.name_or_path, "tokenizer_config.json")  # it names the end token
+            vocabulary = Vocabulary.from_tokenizer_json(cached_file(model.name_or_path, "tokenizer.json"))
+        super().__init__(vocabulary, model.config.get_text_config().max_position_embeddings)
+        self._model = model
 
-def _masked_from_host(scores: torch.Tensor, matchers: Sequence[Matcher | None], vocabulary: Vocabulary) -> torch.Tensor:
-    width = scores.shape[-1]
-    words = np.zeros((len(matchers), max(vocabulary.mask_words, (width + 31) // 32)), dtype="<u4")
-    for row, matcher in zip(words, matchers, strict=True):
-        if matcher is not None:
-            matcher.fill_mask(row)
-    allowed = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").view(np.bool_)
-    if allowed[:, width:].any():
-        raise _too_few_logits(width, vocabulary)
-    return scores.masked_fill(torch.from_numpy(~allowed[:, :width]).to(scores.device), -torch.inf)
-
-
-def _too_few_logits(width: int, vocabulary: Vocabulary) -> MaskwireError:
-    return MaskwireError(f"the model has {width} logits, but the vocabulary has {len(vocabulary)} tokens")
+    def _decode(
+        self, constraint: Constraint, prompt: list[int], temperature: float, seed: int | None
+    ) -> Generator[int, None, None]:
+        processor = GrammarLogitsProcessor(
+            constraint.for_masks, constraint.budget, copy_from=constraint.copy_from, exempt=constraint.exempt
+        )
+        inputs, ends = torch.tensor([prompt], device=self._model.device), list(self.vocabulary.eos_ids)
+        sampling = {"temperature": float(temperature), "top_k": 0, "top_p": 1.0} if temperature else {}
+        with torch.random.fork_rng(enabled=seed is not None):
+            if seed is not None:
+                torch.manual_seed(seed)
+            output = self._model.generate(
+                inputs,
+                attention_mask=torch.ones_like(inputs),
+                logits_processor=[processor],
+                max_new_tokens=constraint.budget + 1,
+                eos_token_id=ends,
+                pad_token_id=ends[0],
+                do_sample=bool(temperature),
+                return_dict_in_generate=True,
+                **sampling,
+            )
+        yield from output.sequences[0, len(prompt) :].tolist()

@@ -52,8 +52,8 @@ def generation_table(documents: list[ReplayedDocument], vocabulary: Vocabulary) 
     table = Table("generate", ["Decoding", "Valid documents", "A step with the kernel", "Without"])
     for name, (rows, options) in MODES.items():
         results = []
-        for unused_path in ("_masked_from_host", "_gpu_masker"):
-            with patch(f"maskwire.transformers.{unused_path}", lambda *_: None):
+        for unused_path in ("_copy_whole_masks", "gpu_masker"):
+            with patch(f"maskwire.engines.tensors.{unused_path}", lambda *_: None):
                 _generate(model, documents[:1], rows, options)
                 results.append(_generate(model, documents, rows, options))
         (texts, fast), (same, slow) = results

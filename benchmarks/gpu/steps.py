@@ -15,8 +15,8 @@ from benchmarks.gpu.documents import ReplayedDocument
 from benchmarks.report import Table, duration, size
 from maskwire import MaskwireError, Vocabulary
 from maskwire._native import fill_deltas
+from maskwire.engines.tensors import _copy_whole_masks
 from maskwire.gpu import GpuMasker
-from maskwire.transformers import _masked_from_host
 
 BATCHES = {1: 3000, 32: 400, 256: 150}  # rows, and steps
 REPEATS = 3
@@ -61,7 +61,8 @@ def _methods(vocabulary: Vocabulary, rows: int) -> dict[tuple[str, str], Step]:
         return their_kernel(logits)
 
     def from_host(logits: torch.Tensor, matchers: list[Any]) -> torch.Tensor:
-        return _masked_from_host(logits, matchers, vocabulary)
+        _copy_whole_masks(logits, matchers, vocabulary)
+        return logits
 
     def argmax(mask: Callable[..., torch.Tensor]) -> Step:
         return lambda *batch: mask(*batch).argmax(1).tolist()

@@ -1,4 +1,4 @@
-"""Masks and samples logits on a GPU, with Triton. Only the logits processor imports this package."""
+"""Masks and samples logits on a GPU, with Triton. The adapters for transformers and vLLM use it."""
 
 from maskwire.errors import MissingExtraError
 

@@ -14,13 +14,14 @@ import numpy as np
 import pytest
 
 from compiler_worker import compile_choice, compile_regex
-from maskwire import Grammar, MaskwireError, TokenRejected, Vocabulary
+from maskwire import Grammar, MaskwireError, Matcher, TokenRejected, Vocabulary
 from tests.support.grammars import BYTES, allowed, awkward_pieces, byte_vocabulary, grammar_of
 
 torch = pytest.importorskip("torch")
 triton = pytest.importorskip("triton")
 
 import maskwire.transformers  # noqa: E402
+from maskwire.engines import tensors  # noqa: E402
 from maskwire.gpu import GpuMasker  # noqa: E402
 
 pytestmark = pytest.mark.slow
@@ -184,8 +185,9 @@ def test_bad_arguments_are_named_and_change_nothing(masker):
 
 def test_the_logits_processor_gives_valid_documents_through_the_kernel(masker, monkeypatch):
     if not ON_GPU:
-        monkeypatch.setattr(maskwire.transformers, "_gpu_masker", lambda *_: masker)
-    monkeypatch.delattr(maskwire.transformers, "_masked_from_host")
+        monkeypatch.setattr(tensors, "gpu_masker", lambda *_: masker)
+    monkeypatch.delattr(tensors, "_copy_whole_masks")
+    monkeypatch.setattr(Matcher, "apply_masks", None)
     schema = {"type": "array", "items": TEXT, "maxItems": 1}
     processor = maskwire.transformers.GrammarLogitsProcessor(grammar_of(schema, vocabulary()), max_tokens=4)
     torch.manual_seed(0)
@@ -205,7 +207,7 @@ def test_without_a_usable_gpu_the_masker_refuses_and_the_processor_warns(monkeyp
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(MaskwireError, match="needs a CUDA device"):
         GpuMasker(byte_vocabulary())
-    assert maskwire.transformers._gpu_masker.__wrapped__(byte_vocabulary(), torch.device("cuda")) is None
+    assert tensors.gpu_masker.__wrapped__(byte_vocabulary(), torch.device("cuda")) is None
     assert "the kernel cannot run" in caplog.text
 
 
