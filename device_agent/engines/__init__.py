@@ -1,0 +1,1 @@
+"""Gives other inference engines the schemas of a device's store."""
