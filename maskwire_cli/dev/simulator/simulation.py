@@ -148,7 +148,7 @@ class _Fleet:
             name=f"{self._name}-{number}",
             registry=client.url,
             broker=None,
-            model=None,
+            model=model_info.storable_path(self._options.model),
             vocabulary=self._vocabulary,
             accepts=self._options.accepts,
             model_file=self._model_file,

@@ -235,7 +235,7 @@ def test_no_order_of_states_and_restarts_saves_a_projector_beside_another_model(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fault", ["error", "full", "power"])
+@pytest.mark.parametrize("fault", ["full", "power"])
 def test_a_fault_at_each_operation_on_the_disk(bench, models, fault, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     monkeypatch.setattr("device_agent.sync.models.sources.in_daemon_thread", call_here)

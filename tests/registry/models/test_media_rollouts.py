@@ -15,7 +15,7 @@ from tests.support.tickets import ticket
 from tests.support.tiny_media_models import write_speech_outline, write_tiny_projector
 from tests.support.tiny_models import write_tiny_model
 
-pytestmark = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 
 ROLES = ("language", "speech", "projector")
 
@@ -69,6 +69,7 @@ def pairs_saved(device, monkeypatch):
 
 
 @pytest.mark.slow
+@on_sqlite
 def test_each_role_is_rolled_out_and_back_alone(rig, device):
     schemas = device.store.manifest().schemas
     roll_out(rig, "ear0", "llama-eye", "ear1")
@@ -90,6 +91,7 @@ def test_each_role_is_rolled_out_and_back_alone(rig, device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("location", ["postgresql"], indirect=True)
 def test_a_projector_is_swapped_together_with_its_model_in_both_directions(rig, device, monkeypatch):
     roll_out(rig, "ear0", "llama-eye")
     with pytest.raises(RegistryError, match="1 device would read no more images, because the projector llama-eye"):
@@ -110,6 +112,7 @@ def test_a_projector_is_swapped_together_with_its_model_in_both_directions(rig, 
 
 
 @pytest.mark.slow
+@on_sqlite
 def test_a_projector_leaves_with_its_model_and_stays_with_another_file_of_it(rig, device, tmp_path, monkeypatch):
     add_model(rig, "twin", write_tiny_model(tmp_path / "twin.gguf", "llama", seed=1))  # with the same norms
     roll_out(rig, "llama-eye")
@@ -124,6 +127,7 @@ def test_a_projector_leaves_with_its_model_and_stays_with_another_file_of_it(rig
 
 
 @pytest.mark.slow
+@on_sqlite
 def test_a_model_waits_for_a_projector_that_fails_and_is_not_blamed(rig, device):
     roll_out(rig, "llama-eye", "mamba-eye")
     started = rig.client.roll_out("mamba", RolloutRequest("mamba", stages=[Stage(100)], soak_seconds=0))
@@ -135,6 +139,7 @@ def test_a_model_waits_for_a_projector_that_fails_and_is_not_blamed(rig, device)
 
 
 @pytest.mark.slow
+@on_sqlite
 def test_an_agent_without_the_engine_is_left_out_and_keeps_what_it_had(rig, device):
     roll_out(rig, "ear0")
     device.core = DeviceSync(device.store, device._send, model_roles=("language",))
@@ -148,6 +153,7 @@ def test_an_agent_without_the_engine_is_left_out_and_keeps_what_it_had(rig, devi
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("flagged", "outcome"), [(10, "done"), (150, "rolled_back")])
+@on_sqlite
 def test_the_gates_compare_a_device_with_its_time_before_a_speech_model(rig, device, flagged, outcome):
     def work(flagged):
         (device.store.directory / "spool").mkdir(exist_ok=True)
@@ -173,6 +179,7 @@ def test_the_gates_compare_a_device_with_its_time_before_a_speech_model(rig, dev
     assert running(device, "speech") == ("ear1" if outcome == "done" else "ear0")
 
 
+@on_sqlite
 def test_the_role_comes_from_the_file_and_a_projector_needs_its_model(rig, files, tmp_path):
     def put(data, **query):
         return rig.http.put("/v1/models/m", params={"sha256": hashlib.sha256(data).hexdigest(), **query}, content=data)

@@ -7,6 +7,7 @@ from tests.support.browser import button, go
 from tests.support.fleet.delivery import add_model, deliver, running, tiny_models
 from tests.support.fleet.model_worker import RuleWorker, order, order_cases
 from tests.support.fleet.registry import shared_rig
+from tests.support.tiny_media_models import write_speech_outline, write_tiny_projector
 
 pytestmark = pytest.mark.slow
 
@@ -59,3 +60,16 @@ def test_a_model_is_scored_rolled_out_rolled_back_and_removed(page, rig):
     button(page, "Remove").click()
     go(page, "Remove the model")
     assert [each.name for each in rig.client.models()] == ["old"]
+
+
+def test_the_pages_show_each_role_and_the_model_of_a_projector(page, rig, tmp_path):
+    add_model(rig, "old", tiny_models(tmp_path)["llama"])
+    add_model(rig, "ear", write_speech_outline(tmp_path / "ear.bin"))
+    add_model(rig, "eye", write_tiny_projector(tmp_path / "eye.gguf"), language_model="old")
+    page.goto("models")
+    expect(page.get_by_role("row", name="ear")).to_contain_text("speech")
+    expect(page.get_by_role("row", name="eye")).to_contain_text("projector for old")
+    page.get_by_role("link", name="eye").click()
+    expect(page.get_by_role("link", name="old", exact=True)).to_be_visible()
+    page.get_by_role("link", name="Roll out", exact=True).click()
+    expect(page.locator("#preview")).to_contain_text("can take eye")
