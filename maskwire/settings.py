@@ -86,8 +86,10 @@ class Settings:
         lambda value: isinstance(value, str) and len(value) <= MAX_INSTRUCTIONS_CHARS,
     )
     precision: float = _number(0.95, 0.5, 1)  # the share of unflagged values that should be right
-    # Not in `Privacy`, because the first release's devices refuse to generate if that has a member they do not know.
+    # These are not in `Privacy`, because the first release's devices refuse to generate if that has a member that they
+    # do not know.
     upload_cases: bool = _switch()
+    send_audio: bool = _switch()
 
     @classmethod
     def parse(cls, settings: Any) -> Self:
@@ -108,6 +110,11 @@ class Settings:
                 raise SchemaError(reason, where)
         plain = [each for each in dataclasses.fields(cls) if each.metadata and each.name in settings]
         values = {each.name: _checked(each, settings[each.name], each.name) for each in plain}
+        if values.get("send_audio") and privacy.private:
+            reason = (
+                "send_audio cannot be true in a schema with private fields: they cannot be removed from a recording"
+            )
+            raise SchemaError(reason, join_pointer("", SETTINGS_KEY, "send_audio"))
         return cls(_section(Recovery, settings), _section(Sampling, settings), privacy, **values)
 
     @classmethod

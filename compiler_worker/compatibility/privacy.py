@@ -48,8 +48,9 @@ def _relaxations(old: _Linked, new: _Linked) -> Iterator[str]:
     for use in _USES:
         if getattr(after.privacy, use) and not getattr(before.privacy, use):
             yield f"{use} is turned on"
-    if after.upload_cases and not before.upload_cases:
-        yield "upload_cases is turned on"
+    for use in ("upload_cases", "send_audio"):
+        if getattr(after, use) and not getattr(before, use):
+            yield f"{use} is turned on"
     # A question for one field is not sent if that field is private. A question for a draft always is.
     if after.privacy.cloud_completion and (before.recovery.ask_for, after.recovery.ask_for) == ("field", "draft"):
         yield "ask_for now asks the cloud for a whole draft"

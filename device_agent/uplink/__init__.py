@@ -1,6 +1,6 @@
 """All the code that decides whether a user's content leaves the device, and that sends it. By default none leaves.
 
-Content leaves in five ways. Each needs the schema's setting, the application's consent for that one call,
+Content leaves in six ways. Each needs the schema's setting, the application's consent for that one call,
 and the device's own switch (`local_only.py`) to be off. Private fields are removed first (`redaction.py`).
 
     Setting           Consent       What leaves                                Decided in       Sent by
@@ -10,6 +10,9 @@ and the device's own switch (`local_only.py`) to be off. Private fields are remo
     report_values     share=True    short values of the listed fields          field_values.py  the device's report
     upload_cases      share_text=   the text and document of a flagged,        gate.py          outbox.py
                                     corrected or stopped case (`cases.py`)
+    send_audio        share_audio=  a recording, for its word times            gate.py          client.py
+
+Nothing can be removed from a recording, so none leaves for a schema that has a private field.
 
 A case has stand-ins for its private values, and stays if they cannot be found (`case_redaction.py`). Otherwise the
 prompt never leaves, and nor do system messages, tools' results or the model's reasoning. `client.py` and `outbox.py`

@@ -1,4 +1,4 @@
-"""Reaches the cloud model, the webhook and uploads through the registry, by signed HTTP(S) requests and never MQTT."""
+"""Reaches the cloud's services, the webhook and uploads through the registry, by signed HTTP(S), never MQTT."""
 
 import contextlib
 import os
@@ -9,12 +9,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from device_agent.store.reader import StoreReader
-from device_agent.uplink.interface import CloudQuestion, SharedDocument, UplinkUnavailableError
+from device_agent.uplink.interface import CloudQuestion, SharedDocument, SharedRecording, UplinkUnavailableError
 from device_agent.uplink.local_only import check_may_send
 from maskwire import MaskwireError, TokenMap, Vocabulary
 from maskwire.jsontools import jsontext
 from maskwire.matching.token_map import map_attachment_name
-from maskwire.resources.uplink import MAX_QUESTION_CHARS, Completion, CompletionRequest, ReportedCase, RuleCheckRequest
+from maskwire.resources.uplink import (
+    MAX_QUESTION_CHARS,
+    Completion,
+    CompletionRequest,
+    ReportedCase,
+    RuleCheckRequest,
+    TimedWord,
+    WordTimesRequest,
+)
 
 if TYPE_CHECKING:
     from maskwire.client.uplink import UplinkClient
@@ -43,6 +51,11 @@ class RegistryUplink:
                 )
             request = CompletionRequest(question.name, question.version, question.pointer, outline, text, timeout)
             return self._call_with_timeout(timeout, lambda client: self._local_answer(client.complete(request)))
+
+    def word_times(self, recording: SharedRecording, timeout: float) -> Sequence[TimedWord]:
+        with self._checked_request():
+            request = WordTimesRequest(recording.name, recording.version, recording.flac, timeout, recording.language)
+            return self._call_with_timeout(timeout, lambda client: client.word_times(request)).words
 
     def check(self, shared: SharedDocument, timeout: float) -> Sequence["Violation"]:
         from maskwire.validator import Violation

@@ -2,7 +2,8 @@
 
 import dataclasses
 import logging
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from device_agent.uplink.redaction import FieldRedactor
 from maskwire import Grammar
 from maskwire.errors import MissingExtraError
 from maskwire.jsontools.pointers import split_pointer
-from maskwire.resources.uplink import MAX_QUESTION_CHARS
+from maskwire.resources.uplink import MAX_QUESTION_CHARS, TimedWord
 from maskwire.settings import Privacy, Settings
 
 if TYPE_CHECKING:
@@ -58,6 +59,27 @@ class PrivacyGate:
             name=origin.name, version=origin.version, pointer=pointer, schema=place.outline(), text=text
         )
         return uplink.complete(question, self._settings.recovery.timeout)
+
+    def word_times(
+        self, *, share_audio: bool, language: str | None, timeout: float
+    ) -> Callable[[bytes], Sequence[TimedWord]]:
+        """Returns the function that sends a FLAC file to the cloud for its word times, if a recording may leave."""
+        # A call's own settings can keep more on the device than the published ones do, but not less.
+        published = Settings.of(self._grammar.schema)
+        if not (published.send_audio and self._settings.send_audio):
+            raise UplinkForbiddenError("the schema does not set x-maskwire.send_audio")
+        if self.root.is_private or self.root.next_steps or self.root.has_marks:
+            raise UplinkForbiddenError("the schema has private fields, which cannot be removed from a recording")
+        origin, uplink = self._require(True)
+        if share_audio is not True:
+            raise UplinkForbiddenError("the application did not pass share_audio=True")
+        code = language and language.lower().replace("_", "-").partition("-")[0]
+        if not 0 < timeout <= 600 or (code and not re.fullmatch("[a-z]{2,3}", code)):
+            raise ValueError("timeout must be above 0 and at most 600 seconds, and language a code such as en or zh")
+        known = {"name": origin.name, "version": origin.version}
+        return lambda flac: uplink.word_times(
+            interface.SharedRecording(**known, flac=flac, language=code or None), timeout
+        )
 
     def check(self, document: Any) -> Sequence["Violation"]:
         """Sends the document to the webhook, and returns the rules that it breaks."""

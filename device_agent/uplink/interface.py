@@ -12,7 +12,7 @@ from maskwire.errors import MaskwireError
 
 if TYPE_CHECKING:
     from maskwire.labels.examples import Example
-    from maskwire.resources.uplink import ReportedCase
+    from maskwire.resources.uplink import ReportedCase, TimedWord
     from maskwire.validator import Violation
 
 
@@ -48,11 +48,24 @@ class SharedDocument:
     document: Any
 
 
+@dataclass(frozen=True, kw_only=True)
+class SharedRecording:
+    """A recording, or a part of one, whose words the cloud is asked to time."""
+
+    name: str
+    version: str
+    flac: bytes = field(repr=False)
+    language: str | None
+
+
 class Uplink(Protocol):
     """Sends content to the registry. Each method ends within `timeout` seconds, or raises UplinkUnavailableError."""
 
     def complete(self, question: CloudQuestion, timeout: float) -> str | Sequence[int]:
         """Returns the cloud's untrusted answer: text, or token ids in the device's vocabulary."""
+
+    def word_times(self, recording: SharedRecording, timeout: float) -> Sequence["TimedWord"]:
+        """Returns the transcription service's untrusted words, with their times."""
 
     def check(self, shared: SharedDocument, timeout: float) -> Sequence["Violation"]:
         """Returns the business rules that the webhook finds broken, or none if it accepts the document."""

@@ -1,4 +1,4 @@
-"""The device's own privacy switch. It forbids cloud completion, the webhook, uploads and reported values.
+"""The device's own privacy switch. It forbids cloud completion, recordings, the webhook, uploads and reported values.
 
 It is on while anything named `local-only` is in the device's folder. It has no content that could be misread, and
 nothing that the registry sends is ever written under that name.

@@ -1,4 +1,4 @@
-"""API bodies for what a device may send if its schema allows it: questions, rule checks, results and cases to review.
+"""API bodies for what a device may send if its schema allows it: questions, recordings, rule checks, results and cases.
 
 Documents and schemas are sent as JSON text, so that no reader on the way changes their key order or numbers.
 """
@@ -18,6 +18,9 @@ MAX_UPLOAD_BATCH = 100
 MAX_CASE_CHARS = 20_000
 MAX_CASE_FIELDS = 900
 MAX_CASE_BYTES = 256 * 1024
+MAX_RECORDING_SECONDS = 120  # in one request; a device sends a longer recording in parts
+MAX_RECORDING_REQUEST_BYTES = 6 * 1024 * 1024  # holds that much of any 16 kHz audio, in base64
+MAX_TIMED_WORDS = 5000
 
 Seconds = Annotated[float, Meta(gt=0, le=600)]
 Pointer = Annotated[str, Meta(max_length=4096, pattern=r"^(/|$(?!\n))")]
@@ -43,6 +46,30 @@ class Completion(Struct):
     text: str | None
     tokens: list[int] | None = None
     vocabulary: Digest | None = None
+
+
+class WordTimesRequest(Struct):
+    """A request for the words of a recording, with their times. `audio` is a FLAC file."""
+
+    name: SchemaName
+    version: VersionText
+    audio: bytes
+    timeout: Seconds
+    language: Annotated[str, Meta(pattern=r"^[a-z]{2,3}$(?!\n)")] | None = None
+
+
+class TimedWord(Struct):
+    """A word, and the seconds from the start of the recording at which it begins and ends."""
+
+    word: Annotated[str, Meta(max_length=256)]
+    start: Annotated[float, Meta(ge=0, le=10**6)]
+    end: Annotated[float, Meta(ge=0, le=10**6)]
+
+
+class WordTimes(Struct):
+    """The transcription service's unchecked answer."""
+
+    words: Annotated[list[TimedWord], Meta(max_length=MAX_TIMED_WORDS)]
 
 
 class RuleCheckRequest(Struct):

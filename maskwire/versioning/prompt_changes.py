@@ -10,7 +10,7 @@ from maskwire.versioning.inspection import subschemas
 
 _KEYWORDS = {"description": "descriptions", "title": "titles", "examples": "examples", "default": "defaults"}
 # These do not affect a result: they decide only what is sent after it is made.
-_UPLOAD_SETTINGS = ("upload", "report_values", "upload_cases")
+_UPLOAD_SETTINGS = ("upload", "report_values", "upload_cases", "send_audio")
 
 _Linked = tuple[Any, Mapping[str, Any]]
 

@@ -1,4 +1,4 @@
-"""Takes the users' text that devices send: the cloud relay, the rules webhook and uploaded results.
+"""Takes the users' content that devices send: questions for the cloud, recordings, rule checks and uploaded results.
 
-It logs none of that text, and stores only uploaded results. It hands reported cases to `registry.review`.
+It logs none of that content, and stores only uploaded results. It hands reported cases to `registry.review`.
 """

@@ -1,4 +1,4 @@
-"""Calls the two outside services that an operator may configure: a cloud model and a rules webhook.
+"""Calls the outside services that an operator may configure: a cloud model, a transcription service and a webhook.
 
 Only environment variables configure them. So no secret is in the database, and no API token can aim the registry at
 another address.
@@ -13,7 +13,7 @@ from typing import Annotated, Any, TypeVar
 import httpx
 import msgspec
 
-from maskwire.resources.uplink import MAX_ANSWER_TOKENS
+from maskwire.resources.uplink import MAX_ANSWER_TOKENS, WordTimes
 from maskwire.system.network import is_loopback
 from registry.errors import UpstreamError
 from registry.settings import settings
@@ -48,6 +48,8 @@ class Endpoints:
     def __init__(self) -> None:
         if settings.cloud_url:
             settings.check("cloud_")
+        if settings.transcription_url:
+            settings.check("transcription_")
         if settings.rules_url:
             settings.check("rules_")
         settings.check("results_")
@@ -62,6 +64,18 @@ class Endpoints:
         members = {"model": settings.cloud_model, **request, **settings.cloud_options}
         body = msgspec.json.encode({name: value for name, value in members.items() if value is not None})
         return (await self.post("the cloud endpoint", url, headers, body, _Reply, timeout)).choices[0]
+
+    async def transcribe(self, flac: bytes, language: str | None, timeout: float) -> WordTimes:
+        """Ask the transcription service for the words of a recording, with their times."""
+        base, path = settings.transcription_url, "/audio/transcriptions"
+        assert base is not None
+        url = base.copy_with(path=base.path.rstrip("/").removesuffix(path) + path)
+        fields = {"model": settings.transcription_model, "response_format": "verbose_json"}
+        fields |= {"timestamp_granularities[]": "word"} | ({"language": language} if language else {})
+        form = httpx.Request("POST", url, data=fields, files={"file": ("audio.flac", flac, "audio/flac")})
+        headers = {"Content-Type": form.headers["Content-Type"]}
+        headers |= {"Authorization": f"Bearer {key}"} if (key := settings.transcription_api_key) else {}
+        return await self.post("the transcription service", url, headers, form.read(), WordTimes, timeout)
 
     async def post(
         self, service: str, url: httpx.URL, headers: Mapping[str, str], body: bytes, kind: type[_Answer], timeout: float
@@ -94,7 +108,7 @@ class Endpoints:
 
     @cached_property
     def _http(self) -> httpx.AsyncClient:
-        urls = filter(None, (settings.cloud_url, settings.rules_url))
+        urls = filter(None, (settings.cloud_url, settings.transcription_url, settings.rules_url))
         return httpx.AsyncClient(
             headers={"Content-Type": "application/json", "Accept-Encoding": "identity"},
             timeout=None,

@@ -22,7 +22,7 @@ from registry.schemas import versions
 
 MINUTE, HOUR, DAY = 60, 3600, 86_400
 
-Use = Literal["cloud_completion", "webhook", "upload", "upload_cases"]
+Use = Literal["cloud_completion", "webhook", "upload", "upload_cases", "send_audio"]
 
 
 def actor(device: Device) -> str:
@@ -40,7 +40,7 @@ async def require_allowed(session: AsyncSession, device: Device, name: str, vers
     deleted = use.startswith("upload")  # a result may wait on a device for longer than its version lives
     schema = await versions.find_schema(session, name, deleted=deleted)
     row = await versions.find_version(session, schema, version, deleted=deleted)
-    setting = use if use == "upload_cases" else f"privacy.{use}"
+    setting = use if use in ("upload_cases", "send_audio") else f"privacy.{use}"
     if not attrgetter(setting)(Settings.parse(row.settings)):
         raise ForbiddenError(f"{name} {version} does not allow this: its x-maskwire.{setting} is not true")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from device_agent.errors import Cancelled
+from device_agent.errors import Cancelled, GenerationError
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import minimum_budget
 from device_agent.generation.document import write_document
@@ -12,6 +12,8 @@ from device_agent.generation.flags import unread_fields
 from device_agent.generation.schema_cache import finds_values
 from device_agent.generation.spoken.expectation import expectation_for
 from device_agent.generation.spoken.heard import Heard
+from device_agent.generation.transcripts import wants_segments
+from device_agent.generation.transcripts.segmenting import from_segments
 from device_agent.media.audio import Audio
 from device_agent.media.transcript import Transcript
 from device_agent.results import NO_SPEECH, GenerationOptions, Result
@@ -38,9 +40,13 @@ def from_speech(
     check_open: Callable[[], None] | None = None,
 ) -> Result:
     """Fills a schema from a recording, or from its transcript."""
+    check = partial(check_cancelled, options, check_open)
+    if wants_segments(grammar):
+        if not isinstance(speech, Audio):  # the language model would make the times up
+            raise GenerationError("timed segments are written from a whole recording: give it to generate as an Audio")
+        return from_segments(model.speech.get(), grammar, speech, options, origin, check)
     expectation = expectation_for(grammar, options, origin)
     if isinstance(speech, Audio):
-        check = partial(check_cancelled, options, check_open)
         speech = model.speech.get().transcribe(
             speech, expectation.hints, options.get("language"), check_cancelled=check
         )

@@ -43,4 +43,5 @@ def command(directory: Path, local_only: bool | None, as_json: bool) -> None:
 
 
 def _uses(settings: Settings) -> list[str]:
-    return [*(use for use in _USES if getattr(settings.privacy, use)), *["upload_cases"] * settings.upload_cases]
+    own = [use for use in ("upload_cases", "send_audio") if getattr(settings, use)]
+    return [*(use for use in _USES if getattr(settings.privacy, use)), *own]

@@ -1,4 +1,4 @@
-"""Routes that carry users' text: cloud completions, rule checks and uploaded results."""
+"""Routes that carry users' content: cloud completions, recordings, rule checks and uploaded results."""
 
 from typing import Annotated, Any
 
@@ -9,12 +9,13 @@ from maskwire.resources import uplink as bodies
 from maskwire.resources.common import Page
 from registry.api.device_guard import Caller, for_devices
 from registry.api.routing import Actor, After, Db, Limit, for_admins, for_operators
-from registry.uplink import cloud_relay, results, rules_webhook
+from registry.uplink import cloud_relay, results, rules_webhook, transcription_relay
 
 Name = Annotated[str | None, QueryParameter(description="Only the results of this schema.")]
 DeviceId = Annotated[str | None, QueryParameter(description="Only the results of this device.")]
 Through = Annotated[int, QueryParameter(ge=0, le=2**53, description="The highest id to delete.")]
 _FROM_DEVICE: dict[str, Any] = {"status_code": 200, "request_max_body_size": bodies.MAX_UPLINK_BYTES}
+_WITH_AUDIO: dict[str, Any] = _FROM_DEVICE | {"request_max_body_size": bodies.MAX_RECORDING_REQUEST_BYTES}
 
 
 @for_devices.post("/uplink/completions", errors=[404, 409, 413, 429, 502], **_FROM_DEVICE)
@@ -23,6 +24,14 @@ async def complete_in_cloud(
 ) -> bodies.Completion:
     """Ask the cloud model for a field or a draft. The version's privacy settings must allow it."""
     return await cloud_relay.complete(db, state.endpoints, caller, data)
+
+
+@for_devices.post("/uplink/word-times", errors=[404, 409, 413, 429, 502], **_WITH_AUDIO)
+async def ask_for_word_times(
+    db: Db, state: State, caller: Caller, data: JSONBody[bodies.WordTimesRequest]
+) -> bodies.WordTimes:
+    """Ask the transcription service for the word times of a recording. The version must set `send_audio`."""
+    return await transcription_relay.word_times(db, state.endpoints, caller, data)
 
 
 @for_devices.post("/uplink/checks", errors=[404, 409, 413, 429, 502], **_FROM_DEVICE)

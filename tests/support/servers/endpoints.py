@@ -21,7 +21,8 @@ class Endpoint:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
-                request = SimpleNamespace(path=self.path, headers=self.headers, body=body, json=json.loads(body))
+                value = None if self.headers.get_content_maintype() == "multipart" else json.loads(body)
+                request = SimpleNamespace(path=self.path, headers=self.headers, body=body, json=value)
                 endpoint.requests.append(request)
                 answer = endpoint.answer(request)
                 status, headers, data = answer if isinstance(answer, tuple) else (200, {}, answer)
