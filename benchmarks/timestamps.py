@@ -1,4 +1,4 @@
-"""Runs Whisper with and without masks on its timestamp tokens. It writes the tables in docs/benchmarks/timestamps.md."""
+"""Runs Whisper with and without masks on its timestamps. It writes the tables in docs/benchmarks/timestamps.md."""
 
 import itertools
 import json
@@ -71,15 +71,17 @@ def segments_in(engine, tokens):
     """Reads Whisper's notation as kindly as possible: one timestamp may end a text and start the next."""
     runs = [list(run) for _, run in itertools.groupby(tokens, lambda token: token >= engine.first_time)]
     times = [[round((token - engine.first_time) * TIME_STEP, 2) for token in run] for run in runs]
-    return [
-        {
-            "start": times[at - 1][-1] if at else None,
-            "end": times[at + 1][0] if at + 1 < len(runs) else None,
-            "text": b"".join(engine.pieces[token] for token in run).decode(errors="replace").strip(),
-        }
-        for at, run in enumerate(runs)
-        if run[0] < engine.first_time
-    ]
+    segments = []
+    for at, run in enumerate(runs):
+        if run[0] >= engine.first_time:  # timestamps that neither end nor start a text
+            spare = times[at][bool(at) : len(run) - (at + 1 < len(runs))]
+            pairs = zip(spare[::2], spare[1::2], strict=False)
+            segments += ({"start": start, "end": end, "text": ""} for start, end in pairs)
+        else:
+            text = b"".join(engine.pieces[token] for token in run).decode(errors="replace").strip()
+            start, end = times[at - 1][-1] if at else None, times[at + 1][0] if at + 1 < len(runs) else None
+            segments.append({"start": start, "end": end, "text": text})
+    return segments
 
 
 def judge(segments, audio, values):
