@@ -4,6 +4,7 @@ The paper's brightness is a morphological closing of the page, and ink is what i
 the ink's projection is sharpest. Rules and frames are long runs of ink, and lines are the bands that remain.
 """
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -21,11 +22,20 @@ Ink = NDArray[np.float32]  # 0 is paper, and 1 is full ink
 _Mask = NDArray[np.bool_]
 
 
+class WordShape(NamedTuple):
+    """What the outline of a word says about its letters."""
+
+    small: float  # the share of its width whose top is as high as a small letter
+    starts_tall: bool
+    marks: int  # as high as a letter; there are fewer than letters if those touch
+
+
 class PrintedLine(NamedTuple):
     """The ink of one line, in which wide gaps are closed up, as between a label and its value."""
 
     ink: Ink
     height: int  # of its letters, in pixels
+    breaks: tuple[float, ...] = ()  # where those gaps were, as shares of its print
 
     def wrapped(self, longest: float) -> list["PrintedLine"]:
         """Cuts the line at its widest gaps, until no part is over `longest` times as wide as its letters are high."""
@@ -44,13 +54,32 @@ class PrintedLine(NamedTuple):
         most = sum(max(1, round((end - start) / (0.5 * self.height))) for start, end, _, _ in self._marks(0.5))
         return len(widths), max(most, len(widths))
 
-    def is_capitals(self) -> bool:
-        """Returns whether every letter reaches the top of the line."""
-        marks = [(top, bottom) for _, _, top, bottom in self._marks(0.5) if bottom - top > 0.4 * self.height]
-        tops, bottoms = np.array(marks or [(0, 0)]).T
-        highest, base = np.percentile(tops, 25), np.median(bottoms)
-        fills = base - highest > 0.7 * self.height
-        return bool(fills and len(marks) > 2 and (tops - highest < 0.14 * (base - highest)).all())
+    def ends_in_dot(self) -> bool:
+        """Returns whether the line may end in a full stop or a comma: only low ink is at its right edge."""
+        inked = self.ink > 0.4
+        edge = inked[:, np.flatnonzero(inked.any(0))[-max(2, self.height // 5) :]]
+        marks = list(self._marks(0.5))
+        is_apart = bool(marks) and marks[-1][1] - marks[-1][0] < 0.4 * self.height
+        return is_apart and not edge[: len(edge) // 2].any()
+
+    def word_shapes(self, count: int) -> list[WordShape]:
+        """Cuts the line at its widest gaps into `count` words. Returns none if the gaps do not show that many."""
+        marks = list(self._marks(0.5))
+        gaps = sorted(((b[0] - a[1], at) for at, (a, b) in enumerate(itertools.pairwise(marks), 1)), reverse=True)
+        if not 0 < count <= len(marks) or (1 < count <= len(gaps) and gaps[count - 2][0] <= gaps[count - 1][0]):
+            return []
+        tall = [(top, bottom) for _, _, top, bottom in marks if bottom - top > 0.4 * self.height] or [marks[0][2:]]
+        highest, base = np.percentile([top for top, _ in tall], 10), np.median([bottom for _, bottom in tall])
+        inked = self.ink > 0.5
+        depths = np.where(inked.any(0), (inked.argmax(0) - highest) / max(1, base - highest), np.nan)
+        shapes = []
+        for first, end in itertools.pairwise([0, *sorted(at for _, at in gaps[: count - 1]), len(marks)]):
+            own = depths[marks[first][0] : marks[end - 1][1]]
+            own = own[~np.isnan(own)]
+            starts_tall = own[: round(0.4 * self.height)].min() < 0.15
+            letters = sum(bottom - top > 0.45 * self.height for _, _, top, bottom in marks[first:end])
+            shapes.append(WordShape(float(((own > 0.17) & (own < 0.45)).mean()), bool(starts_tall), letters))
+        return shapes
 
     def _marks(self, level: float) -> Iterator[tuple[int, int, int, int]]:
         """Yields the left, right, top and bottom of each mark that has paper on both sides."""
@@ -83,7 +112,9 @@ def find_lines(picture: PIL.Image.Image) -> list[PrintedLine]:
         cells = [strip[:, max(0, a - 2) : b + 2] for a, b in spans if marks[top:end, a:b].sum() > usual]
         if cells:
             space = np.zeros((len(strip), end - top), np.float32)
-            lines.append(PrintedLine(np.hstack([part for cell in cells for part in (space, cell)][1:]), end - top))
+            joined = np.hstack([part for cell in cells for part in (space, cell)][1:])
+            ends = np.cumsum([cell.shape[1] for cell in cells])
+            lines.append(PrintedLine(joined, end - top, tuple((ends[:-1] / ends[-1]).tolist())))
     return lines
 
 

@@ -1,14 +1,16 @@
 """Puts images into a model's chat template, and gets short answers about them."""
 
+import hashlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import PIL.Image
-from numpy.typing import NDArray
+from cachetools import LRUCache
 
 from device_agent.errors import ModelError
 from device_agent.llama.chat_template import ChatTemplate, TemplateText
@@ -18,6 +20,7 @@ MAX_STACKED = 6  # tiles above each other; the models have no name for a seventh
 
 _FRAME, _WHOLE = "<fake_token_around_image>", "<global-img>"
 _RIVALS = 12
+_KEPT_TILES = 16  # so that one page can be read into several schemas
 
 
 class Codec(Protocol):
@@ -30,41 +33,75 @@ class Codec(Protocol):
     def tokenize(self, data: bytes) -> list[int]: ...
 
 
+class _Step(NamedTuple):
+    token: int
+    piece: bytes  # what it adds to the line
+    ends: bool
+    chance: float  # that it beats its best rival
+    logprob: float
+
+
 @dataclass
 class Answer:
-    """A line that the model writes, a token at a time. Each byte has the probability that it beats its best rival."""
+    """A line that the model writes, a token at a time. Tokens that spell the same letters count as one."""
 
     codec: Codec
     most: int  # characters, without spaces
     least: int = 0
     closers: bytes = b"\n"
-    data: bytes = b""
-    chances: list[float] = field(default_factory=list)  # the last one is that of ending here
-    tokens: list[int] = field(default_factory=list)
-    is_ended: bool = False
+    steps: list[_Step] = field(default_factory=list)
+    shunned: tuple[_Step, ...] = ()  # what the next step must differ from
+    first_bias: Logits | None = None  # added to the logits of the first token
+
+    @property
+    def data(self) -> bytes:
+        return b"".join(step.piece for step in self.steps)
 
     @property
     def text(self) -> str:
-        return self.data.decode(errors="replace")
+        return self.data.decode(errors="ignore")
+
+    @property
+    def is_ended(self) -> bool:
+        return bool(self.steps) and self.steps[-1].ends
+
+    @property
+    def logprob(self) -> float:
+        return sum(step.logprob for step in self.steps)
+
+    @property
+    def chances(self) -> list[float]:
+        """The probability that each character beats its best rival, and last that the end does."""
+        by_byte = iter([step.chance for step in self.steps for _ in range(len(step.piece) + step.ends)])
+        return [*(min([next(by_byte) for _ in each.encode()]) for each in self.text), next(by_byte, 0.0)]
+
+    def forked(self) -> "Answer":
+        """Returns the start of an answer that leaves this one where it was least sure."""
+        at = min(range(len(self.steps)), key=lambda at: self.steps[at].chance, default=0)
+        return replace(self, steps=self.steps[:at], shunned=tuple(self.steps[at : at + 1]))
 
     def pick(self, logits: Logits) -> int | None:
         """Takes the likeliest token. It may not end the line before `least` characters. Returns None at the end."""
+        if self.first_bias is not None and not self.steps:
+            logits = logits + self.first_bias
         top = np.argpartition(logits, -_RIVALS)[-_RIVALS:]
         top = top[np.argsort(-logits[top])]
-        if not math.isfinite(logits[top[0]]):
+        if not math.isfinite(best := float(logits[top[0]])):
             raise ModelError("the model gave no finite logit for the image; it may be damaged")
-        options = [(int(token), math.exp(logits[token] - logits[top[0]]), *self._split(int(token))) for token in top]
-        options = [each for each in options if not each[3] or self._length(each[2]) >= self.least]
-        if not options or self._length(options[0][2]) > self.most or len(self.tokens) > 3 * self.most:
+        options = [_Step(int(token), *self._split(int(token)), math.exp(logits[token] - best), 0) for token in top]
+        options = [each for each in options if not each.ends or self._length(each.piece) >= self.least]
+        spellings = defaultdict[bytes, float](float)
+        for each in options:
+            spellings[_spelling(each)] += each.chance
+        free = (each for each in options if not any(_agree(each, other) for other in self.shunned))
+        step = max(free, key=lambda each: spellings[_spelling(each)], default=None)
+        if not step or self._length(step.piece) > self.most or len(self.steps) > 3 * self.most:
             return None
-        token, _, piece, ends = options[0]
-        agreeing = [_agree(piece, ends, other, other_ends) for _, _, other, other_ends in options]
-        own = sum(option[1] for option, agrees in zip(options, agreeing, strict=True) if agrees)
-        rival = max((option[1] for option, agrees in zip(options, agreeing, strict=True) if not agrees), default=0.0)
-        self.data, self.is_ended = self.data + piece, ends
-        self.chances += [own / (own + rival)] * (len(piece) + ends)
-        self.tokens.append(token)
-        return None if ends else token
+        own = sum(each.chance for each in options if _agree(step, each)) + 1e-30
+        rival = max((each.chance for each in options if not _agree(step, each)), default=0.0)
+        logprob = math.log(own / np.exp(logits - best).sum())
+        self.steps, self.shunned = [*self.steps, step._replace(chance=own / (own + rival), logprob=logprob)], ()
+        return None if step.ends else step.token
 
     def _split(self, token: int) -> tuple[bytes, bool]:
         """Returns what a token adds to the line, and whether it ends it."""
@@ -76,14 +113,13 @@ class Answer:
         return len("".join((self.data + more).decode(errors="ignore").split()))
 
 
-def _agree(piece: bytes, ends: bool, other: bytes, other_ends: bool) -> bool:
-    """Returns whether two tokens can spell the same text, but for its case, its spaces and a closing full stop."""
+def _spelling(step: _Step) -> bytes:
+    """Returns a token's text without its case, its spaces and a closing full stop."""
+    return step.piece.strip().lower().rstrip(b".," * step.ends) + b"\n" * step.ends
 
-    def plain(text: bytes, is_end: bool) -> bytes:
-        return text.strip().lower().rstrip(b".,") + b"\n" if is_end else text.strip().lower()
 
-    one, two = plain(piece, ends), plain(other, other_ends)
-    return one.startswith(two) or two.startswith(one)
+def _agree(one: _Step, other: _Step) -> bool:
+    return _spelling(one).startswith(_spelling(other)) or _spelling(other).startswith(_spelling(one))
 
 
 class Viewer:
@@ -92,6 +128,7 @@ class Viewer:
     def __init__(self, projector: Projector, chat: ChatTemplate, codec: Codec, specials: Mapping[str, int]) -> None:
         self.projector, self.codec, self._chat, self._specials = projector, codec, chat, specials
         self.check_cancelled: Callable[[], None] = lambda: None
+        self._tiles = LRUCache[bytes, Patches](_KEPT_TILES)
 
     def around_image(self, after: str, before: str = "") -> tuple[list[int], list[int]]:
         """Returns the prompt's tokens before and after an image that stands between two texts of the user's."""
@@ -124,7 +161,9 @@ class Viewer:
     def encode(self, tile: PIL.Image.Image) -> Patches:
         """Returns a tile's patches, by row and column."""
         self.check_cancelled()
-        return self.projector.encode_tile(np.asarray(tile.convert("RGB")))
+        if (key := hashlib.sha256(tile.tobytes()).digest()) not in self._tiles:
+            self._tiles[key] = self.projector.encode_tile(np.asarray(tile.convert("RGB")))
+        return self._tiles[key]
 
     @cached_property
     def blank(self) -> Patches:
@@ -145,20 +184,15 @@ class Viewer:
             parts += [self._named("\n" * (row > 1) + _FRAME + name), np.concatenate(tile)]
         return [*parts, self.frame[1]]
 
-    def answer(
-        self,
-        starts: Sequence[tuple[Patches | None, list[int]]],
-        answers: Sequence[Answer],
-        first_biases: Sequence[NDArray[np.float32]] = (),
-    ) -> None:
-        """Continues the prompt with each start, and fills in its answer. A bias is added for the first token only."""
+    def answer(self, starts: Sequence[tuple[Patches | None, list[int]]], answers: Sequence[Answer]) -> None:
+        """Continues the prompt with each start, and finishes its answer."""
 
         def pick(index: int, logits: Logits) -> int | None:
             self.check_cancelled()
-            is_biased = first_biases and not answers[index].tokens
-            return answers[index].pick(logits + first_biases[index] if is_biased else logits)
+            return answers[index].pick(logits)
 
-        self.projector.continue_each(starts, pick)
+        begun = ([step.token for step in answer.steps] for answer in answers)
+        self.projector.continue_each([(seen, said + next(begun)) for seen, said in starts], pick)
 
     def _named(self, text: str) -> list[int]:
         return self._chat.encode(text, lambda part: self.codec.tokenize(part.encode()))

@@ -10,6 +10,7 @@ import numpy as np
 
 from device_agent.errors import Cancelled
 from device_agent.fields import FieldFinder, FoundFields
+from device_agent.generation.assembly.found_draft import FoundDraft
 from device_agent.generation.assembly.layout import DocumentLayout
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import Turn, minimum_budget
@@ -113,6 +114,10 @@ class _ImageExtraction(TextExtraction):
         written, places = super()._write(layout, on_change), set(layout.unwritten)
         own = {at: each for at, each in written.fields.items() if places.intersection(ancestors(at))}
         return written._replace(fields=written.fields | {at: self._judged(at, each) for at, each in own.items()})
+
+    def _measures(self, found: FoundFields, draft: FoundDraft) -> dict[str, Any]:
+        is_read = tree_of(self.grammar).kind != "written"
+        return super()._measures(found, draft) | {"transcript": self.text if is_read else None}
 
     def _judged(self, pointer: str, field: FieldResult) -> FieldResult:
         if field.review:

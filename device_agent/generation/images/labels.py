@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from maskwire.inspection.field_tree import FieldNode
@@ -21,6 +22,7 @@ _SYNONYMS = {
     "cashier": "server|served|clerk|waiter|operator",
     "payment": "paid|tender(?:ed)?",
     "phone": "tel|telephone|mobile|cell",
+    "city": "town",
     "email": "e mail",
     "birth date": "dob|birthdate|birthday|born",
     "last name": "surname|family name",
@@ -36,6 +38,8 @@ _GENERIC = {"name", "number", "date", "time", "address", "code"}
 _PAPERS = {"receipt", "invoice", "order", "bill", "purchase", "transaction", "sale", "issue", "form"}
 _ASIDE = re.compile(r"(?i)[(;.]|\b(?:before|after|incl\w*|excl\w*|with\w*|not|if|as|in|on|for|from|that|when)\b")
 _WORD = re.compile(r"[^\W\d_]+|#")
+_PIECE = re.compile(r"[^\s#]+|#")
+_DIGIT = re.compile(r"[\d@]")
 _COLON = re.compile(r"(?<!\d):(?!//)|:(?![\d/])|：")
 
 
@@ -55,14 +59,16 @@ class Entry(NamedTuple):
     start: int
     end: int
     has_colon: bool
+    is_set_apart: bool  # by a colon or a wide gap
 
 
-def terms(text: str) -> set[str]:
+@lru_cache(4096)
+def terms(text: str) -> frozenset[str]:
     """Returns the words that carry the meaning of a label or a name, each in its usual wording."""
     words = " ".join(_WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))
     words = _SYNONYM.sub(lambda match: [*_SYNONYMS][(match.lastindex or 1) - 1], words)
     kept = {word for word in words.split() if word not in _FILLERS} or {*words.split()} & {"amount", "value", "type"}
-    return {re.sub(r"(?<=\w\w[^s])s$", "", word) for word in kept}
+    return frozenset(re.sub(r"(?<=\w\w[^s])s$", "", word) for word in kept)
 
 
 class Wording:
@@ -75,25 +81,26 @@ class Wording:
             self.name |= terms(" ".join(names[-2:]))
         self.description = _ASIDE.split(node.description)[0].strip()
         self.words = self.name | terms(" ".join(names)) | terms(self.description)
+        if not self.name:
+            self.name = terms(self.description) or frozenset([""])
         self.is_numeric = node.kind == "converted" and node.target in ("integer", "number")
 
     def fit(self, label: str) -> Fit:
         words = terms(label)
         if not words & self.words:
             return Fit.NONE
-        # "Tax number" is not the tax, but "phone number" is the phone.
-        harmless = {"name"} if self.is_numeric else {"name", "number", "address"} - self._other_kinds(words)
-        if words - self.words - harmless - (_PAPERS if self.name <= {"date", "time", "total"} else set()):
-            return Fit.PARTLY if (words & self.words) - _GENERIC or self.name <= words else Fit.NONE
-        if words == self.name or (set() < self.name - _GENERIC <= words and self.name & {"date", "time"} <= words):
+        harmless = {"name"} | (_PAPERS if self.name <= {"date", "time", "total"} else set())
+        if words & {"phone", "email", "fax"}:  # "tax number" is not the tax, but "phone number" is the phone
+            harmless |= {"number", "address"}
+        own, telling = self.name - _GENERIC, words - _GENERIC
+        if words - self.words - harmless:
+            return Fit.PARTLY if telling & self.words or self.name <= words else Fit.NONE
+        if self.name <= words or (own and own <= words and not self.name & {"date", "time"}):
             return Fit.NAMED
-        if words - _GENERIC and not (self.name - words - _GENERIC and words & self.name - _GENERIC):
-            return Fit.DESCRIBED
-        return Fit.DESCRIBED if words <= self.name and self.name - words <= _PAPERS | _GENERIC else Fit.PARTLY
-
-    def _other_kinds(self, words: set[str]) -> set[str]:
-        """A person's or a shop's number or address is not its name."""
-        return set() if words & {"phone", "email", "fax"} else {"number", "address"}
+        # A label may use other words than the name, but may not leave out one such as "last" or "birth".
+        is_reworded = telling and not telling & own
+        is_shortened = (telling or words <= self.name) and self.name - words <= _PAPERS | _GENERIC
+        return Fit.DESCRIBED if is_reworded or is_shortened else Fit.PARTLY
 
 
 def is_paper_name(text: str) -> bool:
@@ -102,39 +109,45 @@ def is_paper_name(text: str) -> bool:
 
 
 def entries(line: str, wordings: Sequence[Wording]) -> Iterator[Entry]:
-    """Yields the line's entries. A label ends in a colon, or else is known from `wordings`, or else leads a number."""
+    """Yields the line's entries. A label ends in a colon, or else is known from `wordings`, or else starts the line."""
 
     def is_known(label: str) -> bool:
         return any(wording.fit(label) >= Fit.DESCRIBED for wording in wordings)
 
     labels: list[tuple[int, int, bool]] = []
     for colon in _COLON.finditer(line):
-        after = labels[-1][1] if labels else 0
-        words = [(after + word.start(), word[0]) for word in re.finditer(r"\S+", line[after : colon.start()])]
-        first = max((at + 1 for at, (_, word) in enumerate(words[:-1]) if _is_value(word)), default=0)
-        starts = [start for start, _ in words[first:]]
-        if labels and not first and starts:  # the words between two colons are a value, and then a label
+        words = list(_PIECE.finditer(line, labels[-1][1] if labels else 0, colon.start()))
+        first = max((at for at in range(1, len(words)) if _may_start(line, words[at - 1])), default=0)
+        starts = [word.start() for word in words[first:]]
+        if labels and not first and starts and line[starts[0] - 1] != "\t":  # a value, and then the next label
             starts = [start for start in starts[1:] if is_known(line[start : colon.start()])] or starts[-1:]
         if starts:
             labels.append((starts[0], colon.end(), True))
     labels[:0] = _bare_labels(line[: labels[0][0] if labels else None], is_known)
     for (start, end, has_colon), stop in zip(labels, [*(each[0] for each in labels[1:]), len(line)], strict=False):
         value = line[end:stop]
-        lead = len(value) - len(value.lstrip(" #:_"))
-        yield Entry(line[start:end], end + lead, max(end + lead, end + len(value.rstrip(" ,;|_"))), has_colon)
+        lead, length = len(value) - len(value.lstrip(" \t#:_")), len(value.rstrip(" \t,;|_"))
+        is_set_apart = has_colon or value.startswith("\t")
+        yield Entry(line[start:end], end + lead, end + max(lead, length), has_colon, is_set_apart)
 
 
 def _bare_labels(text: str, is_known: Callable[[str], bool]) -> Iterator[tuple[int, int, bool]]:
     """Yields the labels that have no colon. One stands at the start of the line, or after a value."""
-    words = list(re.finditer(r"[^\s#]+|#", text))
+    words, free = list(_PIECE.finditer(text)), 0
     for at, word in enumerate(words):
-        if at and not _is_value(words[at - 1][0]):
+        if at and not (word.start() > free and _may_start(text, words[at - 1])):
             continue
-        run = list(itertools.takewhile(lambda each: not _is_value(each[0]), words[at : at + MAX_LABEL_WORDS]))
-        known = [each.end() for each in run if is_known(text[word.start() : each.end()])]
+        cell_end = (text + "\t").index("\t", word.start())
+        run = [each for each in words[at : at + MAX_LABEL_WORDS] if each.end() <= cell_end]
+        ends = [each.end() for each in itertools.takewhile(lambda each: not _DIGIT.search(each[0]), run)]
+        known = [end for end in ends if is_known(text[word.start() : end])]
         if known or not at:
-            yield word.start(), known[-1] if known else run[-1].end() if run else word.start(), False
+            # A cell of words, with a cell after it, is one label.
+            end = cell_end if cell_end in ends and cell_end < len(text.rstrip()) else (known or ends or [0])[-1]
+            free = end + 1
+            yield word.start() if end else 0, end, False
 
 
-def _is_value(word: str) -> bool:
-    return bool(re.search(r"[\d@]", word))
+def _may_start(line: str, previous: re.Match[str]) -> bool:
+    """Returns whether a label may follow a word: it must end a cell or be a value. A rate is part of a label."""
+    return line[previous.end()] == "\t" or (bool(_DIGIT.search(previous[0])) and "%" not in previous[0])

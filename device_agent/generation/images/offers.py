@@ -14,7 +14,12 @@ _BOOLEANS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "fal
 _PERCENT = re.compile(r" ?%")
 # What may stand beside an amount: a rate, and a currency.
 _BESIDE_AMOUNT = re.compile(r"[\d.,]+ ?%|\b(?:USD|EUR|GBP|CAD|AUD|CHF|JPY|CNY|RMB|INR|RM|Rs|kr)\b")
+_HOUSE_NUMBER = re.compile(r"\d{1,5} [^\W\d]+ [^\W\d]")
 _CARDS = {"credit", "debit"}
+_AMOUNT = re.compile(r"\W*\d[\d,.]*\W*")
+_PAYING = {"cash", "change", "card", "payment", "due", *_CARDS}
+_MAY_GO_ON = "uncertain", "the words after this value may belong to it"
+_MAY_BE_CAPITAL = "uncertain", "its first letter is tall, and may be a capital"
 _NOTHING = re.compile(r"(?i)n/?a|none|nil|unknown|not (?:given|provided|applicable)|\W*")
 
 
@@ -36,6 +41,8 @@ class PageText:
     def __init__(self, lines: Sequence[str], wordings: Sequence[Wording], reference_time: datetime | None) -> None:
         self.lines, self._wordings, self._time = lines, wordings, reference_time
         self._entries = [list(entries(line, wordings)) for line in lines]
+        labels = ((number, entry.label) for number, each in enumerate(self._entries) for entry in each)
+        self._known = {number for number, label in labels if any(each.fit(label) > Fit.PARTLY for each in wordings)}
 
     def labelled(self, node: FieldNode, wording: Wording) -> Iterator[Offer]:
         """Yields the value after each label that fits the field. Its value is None if there is none of that kind."""
@@ -56,8 +63,10 @@ class PageText:
         elif not wording.is_numeric and not any(isinstance(option, bool) for option in node.options):
             for number, line in enumerate(self.lines):
                 for offer in self.values_in(node, number, 0, len(line)):
-                    is_alone = self._is_alone(node, wording, offer)
-                    yield replace(offer, fit=Fit.DESCRIBED if is_alone else Fit.NONE)
+                    if self._is_alone(node, wording, offer):
+                        yield replace(offer, fit=Fit.DESCRIBED)
+                    elif not self.is_incidental(offer, wording):
+                        yield offer
 
     def values_in(self, node: FieldNode, number: int, start: int, end: int) -> list[Offer]:
         """Returns the values of the field's kind in a part of a line."""
@@ -83,21 +92,55 @@ class PageText:
         text = Passage(self.lines[number]).copied(node, (start, end))
         return Offer(text.value, number, start, end, Fit.NONE, text.problem)
 
-    def has_label(self, number: int) -> bool:
-        """Returns whether a line has a colon, or the label of any field."""
-        fits = (wording.fit(entry.label) for entry in self._entries[number] for wording in self._wordings)
-        return any(entry.has_colon for entry in self._entries[number]) or any(fit > Fit.PARTLY for fit in fits)
+    def has_label(self, number: int, *, known: bool = False) -> bool:
+        """Returns whether a line has the label of a field. Unless it must be `known`, any colon will do."""
+        return number in self._known or (not known and any(entry.has_colon for entry in self._entries[number]))
+
+    def is_about_paying(self, number: int) -> bool:
+        """Returns whether a line only says what was handed over or given back."""
+        return set() < terms(self.lines[number]) <= _PAYING
+
+    def is_incidental(self, offer: Offer, wording: Wording) -> bool:
+        """Returns whether a value is plainly something that the field is not, such as a house number or the change."""
+        line = self.lines[offer.line]
+        is_address = offer.start == 0 and _HOUSE_NUMBER.match(line) and not wording.words & {"address", "street"}
+        is_phone = terms(line) == {"phone"} and "phone" not in wording.words
+        return bool(is_address or is_phone or (wording.is_numeric and self.is_about_paying(offer.line)))
+
+    def unexplained(self, node: FieldNode, wording: Wording) -> Iterator[str]:
+        """Yields each label that no field knows, and whose value is of this field's kind. It may be a synonym."""
+        is_among_sums = False
+        for number, entry in ((number, entry) for number, each in enumerate(self._entries) for entry in each):
+            known = [other for other in self._wordings if other.fit(entry.label) > Fit.PARTLY]
+            is_among_sums |= any(other.is_numeric for other in known)
+            if known or not terms(entry.label) or self.is_about_paying(number):
+                continue
+            value = self.lines[number][entry.start : entry.end]
+            if wording.is_numeric:
+                is_like = (entry.has_colon or is_among_sums) and _AMOUNT.fullmatch(_BESIDE_AMOUNT.sub("", value))
+            elif node.kind == "copied" and not node.has_pattern:
+                is_like = entry.is_set_apart and terms(value) and not re.search(r"\d", value)
+            else:
+                continue  # `unlabelled` offers these
+            if is_like:
+                yield entry.label.rstrip(":")
 
     def _value_of(self, node: FieldNode, wording: Wording, number: int, entry: Entry, fit: Fit) -> Offer:
-        line, whole = self.lines[number], self.copied(node, number, entry.start, entry.end)
+        line = self.lines[number]
         if _NOTHING.fullmatch(line[entry.start : entry.end]) and node.kind != "chosen":
             return Offer(None, number, entry.start, entry.end, fit)
-        if node.kind == "copied" and not (node.has_pattern and whole.problem):
-            if not node.has_pattern and self._may_go_on(number, entry, wording):
-                whole = replace(whole, problem=whole.problem or ("uncertain", "the value may go on in the next line"))
-            # With no colon, the label may be the start of a sentence or a name.
-            is_clear = entry.has_colon or node.has_pattern
-            return replace(whole, fit=fit if is_clear else min(fit, Fit.DESCRIBED))
+        if node.kind == "copied":
+            end = line.find("\t", entry.start, entry.end)
+            whole = self.copied(node, number, entry.start, entry.end if end < 0 else end)
+            if node.has_pattern and not whole.problem and end < 0:
+                return replace(whole, fit=fit)
+            if not node.has_pattern:
+                if end >= 0 or self._may_go_on(number, entry, wording):
+                    whole = replace(whole, problem=whole.problem or _MAY_GO_ON)
+                elif re.fullmatch(r"[bdfhijklt][a-z ]+", whole.value):
+                    whole = replace(whole, problem=whole.problem or _MAY_BE_CAPITAL)
+                # If nothing sets the label apart, it may be the start of a sentence or a name.
+                return replace(whole, fit=fit if entry.is_set_apart else min(fit, Fit.DESCRIBED))
         offers = self.values_in(node, number, entry.start, entry.end)
         if wording.is_numeric:
             wants_rate = bool(wording.words & {"rate", "percent", "percentage"})
@@ -106,7 +149,7 @@ class PageText:
                 return Offer(None, number, entry.start, entry.end, Fit.PARTLY)
         if not offers:
             fault = node.fault(line[entry.start : entry.end])
-            if node.kind == "converted" or not fault or not entry.has_colon:
+            if node.kind == "converted" or not fault or not entry.is_set_apart:
                 return Offer(None, number, entry.start, entry.end, Fit.PARTLY)
             return Offer(line[entry.start : entry.end], number, entry.start, entry.end, fit, ("not_allowed", fault))
         before = _BESIDE_AMOUNT.sub("", line[entry.start : offers[0].start])
@@ -116,10 +159,10 @@ class PageText:
     def _below(self, node: FieldNode, wording: Wording, number: int, entry: Entry, fit: Fit) -> Offer:
         """Returns the value under a label that has none beside it. Free text there may be anything."""
         if number + 1 == len(self.lines) or self.has_label(number + 1) or not self.lines[number + 1]:
-            return Offer(None, number, entry.start, entry.end, Fit.PARTLY)
+            return Offer(None, number, entry.start, entry.end, fit if entry.has_colon else Fit.PARTLY)
         is_free = node.kind == "copied" and not node.has_pattern
         most = Fit.PARTLY if is_free or len(self._entries[number]) > 1 else Fit.DESCRIBED
-        below = Entry(entry.label, 0, len(self.lines[number + 1]), False)
+        below = Entry(entry.label, 0, len(self.lines[number + 1]), False, False)
         return self._value_of(node, wording, number + 1, below, min(fit, most))
 
     def _may_go_on(self, number: int, entry: Entry, wording: Wording) -> bool:
@@ -130,7 +173,7 @@ class PageText:
 
     def _heading(self, node: FieldNode) -> Iterator[Offer]:
         for number, line in enumerate(self.lines[:3]):
-            name = line.strip(" *=-~")
+            name = line.partition("\t")[0].strip(" *=-~")
             if terms(name) and not is_paper_name(name) and ":" not in name and not name[0].isdigit():
                 start = line.index(name)
                 yield replace(self.copied(node, number, start, start + len(name)), fit=Fit.DESCRIBED)

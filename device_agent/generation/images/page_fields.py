@@ -13,13 +13,15 @@ from datetime import datetime
 
 from device_agent.generation.images.labels import Fit, Wording
 from device_agent.generation.images.offers import Offer, PageText
+from device_agent.generation.images.tables import cell, columns_of, find_rows
 from device_agent.results import FieldResult
 from device_agent.vision.reading import Page, ReadLine
 from device_agent.vision.viewer import Answer
 from maskwire.inspection.field_tree import MAX_FIELDS, FieldNode
 from maskwire.jsontools.pointers import join_pointer
 
-SURE_OF_READING = 0.7  # the least confidence of an unflagged value
+SURE_OF_READING = 0.6  # the least confidence of an unflagged value
+SURE_OF_ABSENCE = 0.55  # the same, for each line without a label, if a field is to be taken as absent
 SURE_OF_ANSWER = 0.5  # an answer that is less sure is no sign that a field with no label is on the page
 
 _LONGEST_ANSWER = 48  # characters
@@ -35,18 +37,25 @@ class _Field:
     is_labelled: bool = False
     taken: Offer | None = None
     doubt: str = ""
+    row: int | None = None  # its line, if it is in a table
+
+    def offers_on(self, page: PageText) -> list[Offer]:
+        """Returns what any line offers, however well its label fits."""
+        if self.row is not None:
+            return list(cell(page, self.row, self.node))
+        return [*page.labelled(self.node, self.wording), *page.unlabelled(self.node, self.wording)]
 
 
 class PageFields:
     """The fields of one schema on one page. Spans are places in `text`."""
 
     def __init__(self, page: Page, tree: FieldNode, reference_time: datetime | None) -> None:
-        self._page, self._time = page, reference_time
+        self._page, self._time, self._adds_up = page, reference_time, False
         self.text = "\n".join(line.text for line in page.lines)
         self._starts = [*itertools.accumulate((len(line.text) + 1 for line in page.lines), initial=0)]
         places = list(itertools.islice(_places(tree, ""), MAX_FIELDS + 1))
-        self._unread = [at for at, node in places if node.kind in ("array", "object", "union")]
-        self._fields = [_Field(at, node, Wording(node)) for at, node in places if at not in self._unread]
+        self._lists = {at: node for at, node in places if node.kind in ("array", "object", "union")}
+        self._fields = [_Field(at, node, Wording(node)) for at, node in places if at not in self._lists]
         self._wordings = [each.wording for each in self._fields]
         self._first = PageText([line.text for line in page.lines], self._wordings, reference_time)
 
@@ -56,13 +65,17 @@ class PageFields:
             self._collect(each)
         self._settle()
         self._ask()
-        numbers = sorted({each.taken.line for each in self._fields if each.taken and not each.doubt})
+        fields = self._fields + self._cells()
+        numbers = sorted({each.taken.line for each in fields if each.taken and not each.doubt})
+        poor = [
+            at for at in self._unlabelled() if at not in numbers and self._page.lines[at].chance() < SURE_OF_ABSENCE
+        ]
+        numbers += poor[: self._page.spare_rows(numbers)]
         again = dict(zip(numbers, self._page.read_again(numbers), strict=True))
         lines = [again.get(number, line).text for number, line in enumerate(self._page.lines)]
         second = PageText(lines, self._wordings, self._time)
-        results = {each.pointer: self._result(each, second, again) for each in self._fields}
-        unread = _missing("lists are not read from images")
-        results |= dict.fromkeys(self._unread, unread)
+        results = {each.pointer: self._result(each, second, again) for each in fields}
+        results |= dict.fromkeys(self._lists, _missing("the only list that is read from an image is a table of prices"))
         if self._is_related():
             return results
         why = _UNRELATED if self._page.lines else "no print was found in the image"
@@ -93,6 +106,30 @@ class PageFields:
             elif any(_overlap(taken, other) for other in others):
                 each.doubt = "the printed label also fits another field"
 
+    def _cells(self) -> list[_Field]:
+        """Returns the fields of the table's rows, if just one list of the schema can hold them."""
+        lists = [
+            (at, columns) for at, node in self._lists.items() if node.kind == "array" and (columns := columns_of(node))
+        ]
+        rows, self._adds_up = find_rows(self._first) if len(lists) == 1 else ([], False)
+        if not rows:
+            return []
+        (pointer, columns), cells = lists[0], []
+        del self._lists[pointer]
+        for (index, row), (name, node) in itertools.product(enumerate(rows), columns.items()):
+            if node.kind == "written" or node.is_constant:
+                continue
+            item = join_pointer(pointer, index)
+            cells.append(
+                each := _Field(item if name is None else join_pointer(item, name), node, Wording(node), row=row)
+            )
+            each.taken = next(iter(each.offers_on(self._first)), Offer(None, row, 0, 0))
+            if each.taken.fit < Fit.NAMED:
+                each.doubt = "no column is clearly this field's"
+            elif not self._adds_up:
+                each.doubt = "the prices do not add up to a total on the page, so a row may be missing or misread"
+        return cells
+
     def _ask(self) -> None:
         """Asks about each field that lacks a label with its own name."""
         asked = [each for each in self._fields if self._page.lines and _needs_answer(each)]
@@ -104,6 +141,7 @@ class PageFields:
                     each.doubt = "the model gave another answer when it was asked for this field"
                 continue
             free = [place for place in places if not any(_overlap(place, other) for other in taken)]
+            free = [place for place in free if not self._first.is_incidental(place, each.wording)]
             if free and (each.taken or min(answer.chances) >= SURE_OF_ANSWER):
                 each.taken, each.doubt = free[0], each.doubt or "no printed label names this field"
 
@@ -122,13 +160,13 @@ class PageFields:
 
     def _result(self, each: _Field, second: PageText, again: dict[int, ReadLine]) -> FieldResult:
         if not (offer := each.taken):
-            return self._absence(each)
+            return self._absence(each, second, again)
         line, start = self._page.lines[offer.line], self._starts[offer.line]
-        confidence = _chance(line, offer)
+        confidence = line.chance(offer.start, offer.end)
         if not each.doubt:
-            offers = [*second.labelled(each.node, each.wording), *second.unlabelled(each.node, each.wording)]
+            offers = each.offers_on(second)
             if same := [other for other in offers if (other.line, other.value) == (offer.line, offer.value)]:
-                confidence = (confidence + _chance(again[offer.line], same[0])) / 2
+                confidence = min(confidence, again[offer.line].chance(same[0].start, same[0].end))
             else:
                 each.doubt = "a second reading of the line gave another value"
         span = (start + offer.start, start + offer.end) if offer.value is not None or offer.problem else None
@@ -139,19 +177,33 @@ class PageFields:
             return result.flagged("uncertain", each.doubt or "the model was not sure of each character")
         return result
 
-    def _absence(self, each: _Field) -> FieldResult:
+    def _absence(self, each: _Field, second: PageText, again: dict[int, ReadLine]) -> FieldResult:
+        if late := [
+            offer for offer in each.offers_on(second) if offer.fit > Fit.PARTLY and offer.line in self._unlabelled()
+        ]:
+            return replace(_missing("only one of two readings has this value"), value=late[0].value)
         if each.node.kind == "chosen":
             return _missing("no option is printed, but the image may show one in other words")
-        if not (self._page.is_seen_whole and all(line.fits for line in self._page.lines)):
+        # A line that was misread, or whose label no field knows, may be this field's.
+        lines = self._page.lines
+        best = {at: max(lines[at], again.get(at, lines[at]), key=ReadLine.chance) for at in self._unlabelled()}
+        page = PageText([best.get(at, line).text for at, line in enumerate(lines)], self._wordings, self._time)
+        if any(page.unexplained(each.node, each.wording)):
+            return _missing("it was not found, but the image has a label that no field is known by")
+        confidence = min(map(ReadLine.chance, best.values()), default=1.0)
+        if confidence < SURE_OF_ABSENCE or not self._page.is_seen_whole:
             return _missing("it was not found, but not all of the image could be read")
-        return FieldResult(None, None, 0.9, False)
+        return FieldResult(None, None, round(confidence, 4), False)
+
+    def _unlabelled(self) -> list[int]:
+        return [number for number in range(len(self._page.lines)) if not self._first.has_label(number, known=True)]
 
     def _is_related(self) -> bool:
         """Returns whether the page has a label of this schema, and half of the values that it cannot do without."""
         found = [each for each in self._fields if each.taken and each.taken.fit > Fit.PARTLY]
         needed = [each for each in self._fields if each.node.required and not each.node.nullable]
         telling = [each for each in self._fields if not each.wording.name <= {"date", "time"}] or self._fields
-        has_label = any(each.is_labelled for each in found if each in telling)
+        has_label = self._adds_up or any(each.is_labelled for each in found if each in telling)
         return has_label and 2 * sum(each in found for each in needed) >= len(needed)
 
 
@@ -182,11 +234,6 @@ def _overlap(one: Offer, other: Offer) -> bool:
 
 def _is_same(one: Offer, other: Offer) -> bool:
     return str(one.value).lower().rstrip(".") == str(other.value).lower().rstrip(".")
-
-
-def _chance(line: ReadLine, offer: Offer) -> float:
-    """Returns the probability of the value's least sure character, or of what follows it."""
-    return min(line.chances[offer.start : offer.end + 1]) * (1 if line.fits else 0.5)
 
 
 def _missing(message: str) -> FieldResult:
