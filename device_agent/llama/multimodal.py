@@ -65,6 +65,8 @@ class Projector:
     def __init__(self, engine: LlamaEngine, path: str | os.PathLike[str]) -> None:
         self.path, self.context, self._size = Path(path), engine.context, engine.size
         self._mtmd = mtmd = library()
+        if not engine.close.alive:
+            raise ModelError("the model is closed")
         try:  # our reader refuses files on which llama.cpp would abort the process
             metadata = read_header(self.path).metadata
         except VocabularyError as error:
@@ -78,8 +80,8 @@ class Projector:
         loading.image_max_tokens = MAX_TILES * self.grid.patches**2 if self.grid else MAX_IMAGE_TOKENS
         if not (encoder := mtmd.mtmd_init_from_file(os.fsencode(self.path), engine._model, loading)):
             raise ModelError(f"llama.cpp cannot use the projector {self.path} with this model: {last_error()}")
-        self._encoder, self.close = encoder, weakref.finalize(self, mtmd.mtmd_free, encoder)
-        self.close.atexit = False  # a daemon thread may still be encoding then
+        self._encoder, states = encoder, list[llama.llama_context_p]()
+        weakref.finalize(self, _free, encoder, states, engine).atexit = False  # a daemon thread may still be at work
         parameters = llama.llama_context_default_params()
         parameters.n_ctx, parameters.n_seq_max, parameters.kv_unified = self.context, 1 + SIDE_BY_SIDE, True
         parameters.n_batch = parameters.n_ubatch = BATCH
@@ -88,6 +90,7 @@ class Projector:
         parameters.n_threads = parameters.n_threads_batch = engine.threads
         if not (state := llama.llama_init_from_model(engine._model, parameters)):
             raise ModelError(f"llama.cpp cannot make a context for images: {last_error()}")
+        states.append(state)
         engine._states.append(state)
         self._state, self._memory = state, llama.llama_get_memory(state)
         self._width: int = llama.llama_model_n_embd_inp(engine._model)
@@ -240,6 +243,14 @@ class Projector:
             if mtmd.mtmd_tokenize_from_parts(self._encoder, chunks, (type(part) * 1)(part), 1, False):
                 raise MediaError(f"llama.cpp cannot prepare the image: {last_error()}")
             yield [mtmd.mtmd_input_chunks_get(chunks, at) for at in range(mtmd.mtmd_input_chunks_size(chunks))]
+
+
+def _free(encoder: Any, states: list[llama.llama_context_p], engine: LlamaEngine) -> None:
+    """A context must go before its model, so an engine that was closed first has freed it already."""
+    library().mtmd_free(encoder)
+    for state in states if engine.close.alive else ():
+        engine._states.remove(state)
+        llama.llama_free(state)
 
 
 def _grid_of(metadata: Any) -> TileGrid | None:

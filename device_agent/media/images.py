@@ -23,6 +23,7 @@ except ImportError:
 MAX_IMAGE_BYTES = 64 << 20
 MAX_PIXELS = 80_000_000
 KEPT_PIXELS = 2048 * 2048  # a larger image is scaled down, as no model reads more
+KEPT_SIDE = 8192
 
 # Pillow knows many more, and hands some of them to other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF")
@@ -88,13 +89,15 @@ def _decode(file: PIL.Image.Image, name: str) -> PIL.Image.Image:
     # A camera's JPEG may hold a preview as a second frame.
     if file.format != "MPO" and getattr(file, "is_animated", False):
         raise MediaError(f"{name} has several pages or frames: give one at a time")
-    scale = min(1.0, (KEPT_PIXELS / (width * height)) ** 0.5)
-    file.draft(None, (max(1, int(width * scale)), max(1, int(height * scale))))  # JPEG can decode at a smaller size
+    file.draft(None, _kept_size(width, height))  # JPEG can decode at a smaller size
     PIL.ImageOps.exif_transpose(file, in_place=True)
     picture = _to_rgb(file)
-    scale = min(1.0, (KEPT_PIXELS / (picture.width * picture.height)) ** 0.5)
-    size = max(1, int(picture.width * scale)), max(1, int(picture.height * scale))
-    return picture.resize(size, PIL.Image.Resampling.LANCZOS, reducing_gap=2)
+    return picture.resize(_kept_size(*picture.size), PIL.Image.Resampling.LANCZOS, reducing_gap=2)
+
+
+def _kept_size(width: int, height: int) -> tuple[int, int]:
+    scale = min(1.0, (KEPT_PIXELS / (width * height)) ** 0.5, KEPT_SIDE / max(width, height))
+    return max(1, int(width * scale)), max(1, int(height * scale))
 
 
 def _to_rgb(picture: PIL.Image.Image) -> PIL.Image.Image:

@@ -91,6 +91,13 @@ class PrintedLine(NamedTuple):
 
 def find_lines(picture: PIL.Image.Image) -> list[PrintedLine]:
     """Returns the lines from top to bottom. There are none on a blank page."""
+    lines = _lines(picture)
+    if any(line.height > picture.height / 3 for line in lines):  # a patterned table runs all lines together
+        return max(lines, _lines(_paper_alone(picture)), key=len)
+    return lines
+
+
+def _lines(picture: PIL.Image.Image) -> list[PrintedLine]:
     ink = _ink(picture)
     if not (ink > 0.5).any():
         return []
@@ -121,7 +128,7 @@ def find_lines(picture: PIL.Image.Image) -> list[PrintedLine]:
 def _ink(picture: PIL.Image.Image) -> Ink:
     grey = picture.convert("L")
     sharp, smooth = (np.asarray(each, np.float32) for each in (grey, grey.filter(PIL.ImageFilter.GaussianBlur(0.8))))
-    window = max(15, max(grey.size) // 40) | 1
+    window = max(15, min(max(grey.size), 3 * grey.width) // 40) | 1
     detail = smooth - np.asarray(grey.filter(PIL.ImageFilter.BoxBlur(window // 2)))
     if (detail**3).mean() > 0:  # the rare shade is the lighter one, as on a dark screen
         sharp, smooth = 255 - sharp, 255 - smooth
@@ -159,13 +166,32 @@ def _tilt(marks: _Mask) -> float:
 
 
 def _without_rules(ink: Ink) -> Ink:
-    faint, length = ink > 0.25, max(41, max(ink.shape) // 12) | 1
-    rules = np.zeros_like(faint)
-    for axis in (0, 1):
-        # A rule wanders by a pixel, and a dashed one has gaps, but it must not be mistaken for a row of letters.
-        thick = _widen(faint, 3, 1 - axis) if axis == 0 else faint
-        rules |= _widen(_widen(~_widen(~thick, length, axis), length, axis), 5, 0, 1)
-    return np.where(rules, np.float32(0), ink)
+    faint, size = ink > 0.25, min(max(ink.shape), 3 * ink.shape[1])
+
+    def long_runs(marks: _Mask, length: int, axis: int) -> _Mask:
+        return _widen(_widen(~_widen(~marks, length | 1, axis), length | 1, axis), 5, 0, 1)
+
+    across, down = long_runs(faint, max(41, size // 12), 1), long_runs(_widen(faint, 3, 1), max(81, size // 6), 0)
+    # The side of a box is short, but runs from one rule to another.
+    columns, ruled = (np.pad(each.T, ((0, 0), (1, 1))).ravel() for each in (faint, across))
+    starts, ends = (np.flatnonzero(np.diff(columns)) + 1).reshape(-1, 2).T
+    is_side, steps = ruled[starts] & ruled[ends - 1], np.zeros(len(columns), np.int8)
+    steps[starts[is_side]], steps[ends[is_side]] = 1, -1
+    sides = steps.cumsum(dtype=np.int8).reshape(ink.shape[1], -1)[:, 1:-1].T > 0
+    return np.where(across | down | _widen(sides, 3, 1), np.float32(0), ink)
+
+
+def _paper_alone(picture: PIL.Image.Image) -> PIL.Image.Image:
+    """Returns the large bright part of a picture, with the colour of its paper all around."""
+    grey, window = picture.convert("L"), max(15, max(picture.size) // 40) | 1
+    blurred = np.asarray(grey.filter(PIL.ImageFilter.BoxBlur(window // 4)))
+    bright = _widen(blurred > np.percentile(blurred, [10, 98]) @ [0.35, 0.65], window, 0, 1)
+    paper = ~_widen(~bright, window + window // 2 | 1, 0, 1)
+    if not paper.any():
+        return grey
+    mask, alone = PIL.Image.fromarray(paper), PIL.Image.new("L", grey.size, int(np.median(np.asarray(grey)[paper])))
+    alone.paste(grey, mask=mask)
+    return alone.crop(mask.getbbox())
 
 
 def _runs(marks: Any, gap: int = 0) -> Iterator[tuple[int, int]]:

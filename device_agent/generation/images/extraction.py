@@ -41,7 +41,8 @@ _OnChange = Callable[[bytes], None] | None
 
 def load_projector(model: "Model", path: str | os.PathLike[str]) -> Viewer:
     """Loads a model's projector. The result is valid while the model is open."""
-    return Viewer(Projector(model.engine, path), model.chat, model.codec, model.special_tokens)
+    with model.engine.lanes.enter():
+        return Viewer(Projector(model.engine, path), model.chat, model.codec, model.special_tokens)
 
 
 def read_image(
@@ -76,7 +77,7 @@ def read_image(
         model.check_vocabulary(grammar)
         sampler = TokenSampler(options.get("temperature", 0.0), options.get("top_p", 1.0), options.get("seed"))
         needed = minimum_budget(grammar)
-        # This turn writes nothing. It locks the model, and checks the options and the user's words.
+        # This turn writes nothing. It checks the options, and holds a lane that never gives way to another call.
         with model.turn([{"role": "user", "content": text}], sampler, needed, options) as held:
             projector.check_cancelled = check_cancelled
             if grammar.schema is None:

@@ -15,9 +15,10 @@ _PERCENT = re.compile(r" ?%")
 # What may stand beside an amount: a rate, and a currency.
 _BESIDE_AMOUNT = re.compile(r"[\d.,]+ ?%|\b(?:USD|EUR|GBP|CAD|AUD|CHF|JPY|CNY|RMB|INR|RM|Rs|kr)\b")
 _HOUSE_NUMBER = re.compile(r"\d{1,5} [^\W\d]+ [^\W\d]")
-_CARDS = {"credit", "debit"}
+_BRANDS = ("visa", "mastercard", "amex")
+_CARDS = {"credit", "debit", "card", *_BRANDS}
 _AMOUNT = re.compile(r"\W*\d[\d,.]*\W*")
-_PAYING = {"cash", "change", "card", "payment", "due", *_CARDS}
+_PAYING = {"cash", "change", "payment", "due", *_CARDS}
 _MAY_GO_ON = "uncertain", "the words after this value may belong to it"
 _MAY_BE_CAPITAL = "uncertain", "its first letter is tall, and may be a capital"
 _NOTHING = re.compile(r"(?i)n/?a|none|nil|unknown|not (?:given|provided|applicable)|\W*")
@@ -75,6 +76,7 @@ class PageText:
         if node.kind == "chosen":
             spellings = [(str(option).replace("_", " "), option) for option in node.options]
             spellings += [each for each in _BOOLEANS.items() if any(each[1] is option for option in node.options)]
+            spellings += [(brand, "card") for brand in _BRANDS if "card" in node.options]
             places = {span: option for text, option in spellings for span in passage.places_of(text, any_case=True)}
             longest = [a for a in places if not any(a != b and b[0] <= a[0] and a[1] <= b[1] for b in places)]
             found = [(places[span], span, None) for span in longest]
@@ -105,7 +107,8 @@ class PageText:
         line = self.lines[offer.line]
         is_address = offer.start == 0 and _HOUSE_NUMBER.match(line) and not wording.words & {"address", "street"}
         is_phone = terms(line) == {"phone"} and "phone" not in wording.words
-        return bool(is_address or is_phone or (wording.is_numeric and self.is_about_paying(offer.line)))
+        is_label = isinstance(offer.value, str) and wording.fit(offer.value) == Fit.NAMED
+        return bool(is_address or is_phone or is_label or (wording.is_numeric and self.is_about_paying(offer.line)))
 
     def unexplained(self, node: FieldNode, wording: Wording) -> Iterator[str]:
         """Yields each label that no field knows, and whose value is of this field's kind. It may be a synonym."""
@@ -117,9 +120,9 @@ class PageText:
                 continue
             value = self.lines[number][entry.start : entry.end]
             if wording.is_numeric:
-                is_like = (entry.has_colon or is_among_sums) and _AMOUNT.fullmatch(_BESIDE_AMOUNT.sub("", value))
+                is_like = (entry.has_colon or is_among_sums) and bool(_AMOUNT.fullmatch(_BESIDE_AMOUNT.sub("", value)))
             elif node.kind == "copied" and not node.has_pattern:
-                is_like = entry.is_set_apart and terms(value) and not re.search(r"\d", value)
+                is_like = entry.is_set_apart and bool(terms(value)) and not re.search(r"\d", value)
             else:
                 continue  # `unlabelled` offers these
             if is_like:

@@ -3,6 +3,7 @@
 A value needs two things to go unflagged. It must be the field's: its printed label says so, and where the label is
 not the field's own name, the model's answer to a question about the whole page must agree. And it must be read
 rightly: two readings of its line must give the same value, and neither may have come close to another character.
+Free text has no form that would show a mistake, so it always needs the answer too.
 """
 
 import itertools
@@ -21,6 +22,7 @@ from maskwire.inspection.field_tree import MAX_FIELDS, FieldNode
 from maskwire.jsontools.pointers import join_pointer
 
 SURE_OF_READING = 0.6  # the least confidence of an unflagged value
+SURE_OF_WORDS = 0.94  # the same for free text, which the model bends towards words that it knows
 SURE_OF_ABSENCE = 0.55  # the same, for each line without a label, if a field is to be taken as absent
 SURE_OF_ANSWER = 0.5  # an answer that is less sure is no sign that a field with no label is on the page
 
@@ -131,7 +133,7 @@ class PageFields:
         return cells
 
     def _ask(self) -> None:
-        """Asks about each field that lacks a label with its own name."""
+        """Asks about free text, and about each field that lacks a label with its own name."""
         asked = [each for each in self._fields if self._page.lines and _needs_answer(each)]
         taken = [each.taken for each in self._fields if each.taken and not each.doubt]
         for each, answer in zip(asked, self._page.ask([*map(_question, asked)], _LONGEST_ANSWER), strict=True):
@@ -148,9 +150,9 @@ class PageFields:
     def _places_of(self, node: FieldNode, answer: Answer) -> list[Offer]:
         """Returns where the page has the value that the model gave."""
         said, first = answer.text.strip().removesuffix("."), self._first
-        if not said:
+        if not (said := said.rpartition(": ")[2]):  # it may repeat the label
             return []
-        if node.kind == "copied" and not node.has_pattern:
+        if _is_free_text(node):
             pattern = re.compile(rf"(?<!\w){re.escape(said)}(?!\w)", re.IGNORECASE)
             found = ((number, pattern.search(line)) for number, line in enumerate(first.lines))
             return [first.copied(node, number, *match.span()) for number, match in found if match]
@@ -164,8 +166,8 @@ class PageFields:
         line, start = self._page.lines[offer.line], self._starts[offer.line]
         confidence = line.chance(offer.start, offer.end)
         if not each.doubt:
-            offers = each.offers_on(second)
-            if same := [other for other in offers if (other.line, other.value) == (offer.line, offer.value)]:
+            offers = each.offers_on(second) + second.values_in(each.node, offer.line, 0, len(second.lines[offer.line]))
+            if same := [other for other in offers if other.line == offer.line and _confirms(other, offer)]:
                 confidence = min(confidence, again[offer.line].chance(same[0].start, same[0].end))
             else:
                 each.doubt = "a second reading of the line gave another value"
@@ -173,7 +175,7 @@ class PageFields:
         result = FieldResult(offer.value, span, round(confidence / (2 if each.doubt else 1), 4), False)
         if offer.problem:
             return result.flagged(*offer.problem)
-        if each.doubt or confidence < SURE_OF_READING:
+        if each.doubt or confidence < (SURE_OF_WORDS if _is_free_text(each.node) and span else SURE_OF_READING):
             return result.flagged("uncertain", each.doubt or "the model was not sure of each character")
         return result
 
@@ -219,7 +221,13 @@ def _places(node: FieldNode, pointer: str) -> Iterator[tuple[str, FieldNode]]:
 def _needs_answer(each: _Field) -> bool:
     if each.node.kind == "chosen":  # small models answer with words that are no option
         return False
-    return not each.taken or bool(each.doubt) or each.taken.fit < Fit.NAMED
+    if not each.taken or each.doubt:
+        return True
+    return each.taken.value is not None and (each.taken.fit < Fit.NAMED or _is_free_text(each.node))
+
+
+def _is_free_text(node: FieldNode) -> bool:
+    return node.kind == "copied" and not node.has_pattern
 
 
 def _question(each: _Field) -> str:
@@ -234,6 +242,14 @@ def _overlap(one: Offer, other: Offer) -> bool:
 
 def _is_same(one: Offer, other: Offer) -> bool:
     return str(one.value).lower().rstrip(".") == str(other.value).lower().rstrip(".")
+
+
+def _confirms(second: Offer, first: Offer) -> bool:
+    """The model likes to put a mark after the words in a cell."""
+    return first.value in (
+        second.value,
+        second.value.rstrip(" .,:-") if isinstance(second.value, str) else second.value,
+    )
 
 
 def _missing(message: str) -> FieldResult:

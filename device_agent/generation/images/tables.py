@@ -27,7 +27,7 @@ def columns_of(array: FieldNode) -> Mapping[str | None, FieldNode]:
         return {None: array.item} if Wording(array).words & {"item", "product", "good"} else {}
     members = array.item.members if array.item.kind == "object" else {}
     is_flat = all(each.kind in ("copied", "converted", "chosen", "written") for each in members.values())
-    return {**members} if is_flat and any(_role(each) == "name" for each in members.values()) else {}
+    return dict(members.items()) if is_flat and any(_role(each) == "name" for each in members.values()) else {}
 
 
 def find_rows(page: PageText) -> tuple[list[int], bool]:
@@ -40,7 +40,7 @@ def find_rows(page: PageText) -> tuple[list[int], bool]:
     blocks = [[*block] for are_rows, block in itertools.groupby(range(len(page.lines)), is_row) if are_rows]
     for block in blocks:
         below = [line for line in page.lines[block[-1] + 1 :] if _is_sum(line)]
-        if sum(_last_price(page.lines[number]) or 0 for number in block) in map(_last_price, below):
+        if sum(_last_price(page.lines[number]) or 0 for number in block) in [*map(_last_price, below)]:
             return block, True
     return max(blocks, key=len, default=[]), False
 
