@@ -79,6 +79,10 @@ class Layout:
             self.labels[phrase] = self._required_template(given, f"the label {phrase!r:.80}")
 
     def _read_text(self, given: Any) -> None:
+        # One order of keys would hide the other kinds' texts, and the masks would then swap them for legal ones.
+        kinds = [each for each in self._place.item.summary.alternatives if given.keys() <= each.members.keys()]
+        if len({tuple(name for name in each.members if name in given) for each in kinds}) > 1:
+            raise NumberTokensError(f"every kind of item must declare {', '.join(given)} in the same order")
         writer = _Writer(self.start)
         try:
             next(part for part in writer.write(_completed(self._place.item, given)) if part == _TEXT.number)
@@ -194,7 +198,7 @@ def _completed(node: FieldNode, given: Any) -> Any:
     """Puts the keys in their declared order, and adds the required values that state nothing: constants and null."""
     if not isinstance(given, Mapping):
         return given
-    members = {}
+    members, node = {}, (isinstance(tag := given.get(node.tag), str) and node.branch(tag)) or node
     for name in {**node.members, **given}:
         child = node.child(name)
         if name in given:

@@ -110,6 +110,16 @@ def test_labels_can_be_given_with_what_they_mean():
             NumberGrammar(grammar, vocabulary, labels=wrong)
 
 
+def test_each_kind_of_a_union_gives_its_labels():
+    kinds = [
+        record(label={"const": "a"}, box=NORM),
+        record(label={"enum": ["b", "c"]}, box=NORM, moves={"const": True}),
+    ]
+    native = NumberGrammar(grammar_of({"items": {"oneOf": kinds}}), vocabulary_with(FLORENCE))
+    assert sorted(native.labels) == ["a", "b", "c"]
+    assert [each.get("moves") for each in fed(native, "a", 0, 0, 1, 1, "c", 0, 0, 1, 1).document] == [None, True]
+
+
 def test_windows_continue_one_document():
     native = NumberGrammar(grammar_of(segments(minItems=2, maxItems=3)), whisper_like())
     assert native.matcher(window=(0, 30)).is_complete
@@ -164,6 +174,11 @@ WIDE = {"format": "bbox_xyxy_norm", "items": {"minimum": 0.5}}
             {"items": {"anyOf": [record(label={"const": "a"}, box=NORM), record(label={"const": "b"}, box=WIDE)]}},
             FLORENCE,
             "same bounds on its box",
+        ),
+        (
+            {"items": {"anyOf": [record(label={"const": "a"}, box=NORM), record(box=NORM, label={"const": "b"})]}},
+            FLORENCE,
+            "in the same order",
         ),
         (boxes(label={"enum": ["a;b", "c"]}), PALIGEMMA, "without a separator"),
         (segments(text={"type": "string", "maxLength": 0}), NumberTokens.whisper(FIRST), "text"),
