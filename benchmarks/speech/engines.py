@@ -70,7 +70,7 @@ class Maskwire:
 
 
 class Baseline:
-    """whisper.cpp's own transcription, told the language. Then llama.cpp's grammar, after a cached prefix of examples."""
+    """whisper.cpp's own transcription, told the language. Then llama.cpp's grammar, after cached examples."""
 
     def __init__(self, model: Model, whisper: Path, schema: Any, examples: list[dict], language: str = "en") -> None:
         self._model, self._grammar, self._gbnf = model, grammar_for(schema, model), baselines.gbnf_for("gbnf", schema)

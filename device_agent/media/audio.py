@@ -115,8 +115,15 @@ def _decode(file: BinaryIO, size: int, name: str) -> Samples:
     soundfile = _library("soundfile")
     if size > MAX_BYTES:
         raise MediaError(f"{name} is larger than the limit of {MAX_BYTES >> 20:,} MiB")
+
+    class Sequential(soundfile.SoundFile):  # type: ignore[misc, name-defined]
+        """soundfile seeks after each read if it can, and an MP3's decoder then loses a frame."""
+
+        def seekable(self) -> bool:
+            return False
+
     try:
-        sound = soundfile.SoundFile(_Nameless(file))
+        sound = Sequential(_Nameless(file))
     except soundfile.LibsndfileError as error:
         cause = error.error_string.rstrip(".") if size else "it is empty"
         raise MediaError(f"{name} is damaged, or is not {_FORMATS} ({cause})") from None

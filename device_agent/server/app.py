@@ -77,12 +77,12 @@ def create_app(
 
     @post("/v1/chat/completions")
     async def complete(request: _Request) -> Response[Any]:
-        return await run(request, parse_request(await _body(request, MAX_MEDIA_BODY_BYTES)), ReplyBuilder)
+        return await run(request, parse_request(await _chat_body(request)), ReplyBuilder)
 
     @post("/v1/responses")
     async def respond(request: _Request) -> Response[Any]:
         try:
-            chat, parameters = parse_responses_request(await _body(request, MAX_MEDIA_BODY_BYTES))
+            chat, parameters = parse_responses_request(await _chat_body(request))
             return await run(request, chat, partial(ResponseBuilder, parameters=parameters))
         except MaskwireError as error:
             raise with_own_param(as_openai_error(error)) from None
@@ -214,6 +214,14 @@ async def _body(request: _Request, limit: int = MAX_BODY_BYTES, media_type: str 
         raise OpenAIError("the request's body was cut short", None, "invalid_json") from None
     if len(body) > limit:
         raise _too_large(limit)
+    return body
+
+
+async def _chat_body(request: _Request) -> bytes:
+    """Refuses a large body that has no recording or image before it is parsed, because parsing takes long."""
+    body = await _body(request, MAX_MEDIA_BODY_BYTES)
+    if len(body) > MAX_BODY_BYTES and b"input_audio" not in body and b"image_url" not in body:
+        raise _too_large(MAX_BODY_BYTES)
     return body
 
 

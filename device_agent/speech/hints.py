@@ -97,7 +97,7 @@ class SpeechHints:
             )
             same = [phrase for phrase, own in spellings.items() if own == tones] or list(spellings)
             # One character has too many homophones, and "one" is not always 1.
-            if len(same) == 1 and (last > first or not (tones or key[:1].isdigit())):
+            if len(same) == 1 and (last > first or not (tones or sounds[first].key.isdigit())):
                 yield span, same[0], spellings[same[0]] == tones
             first = last + 1
 

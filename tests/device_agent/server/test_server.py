@@ -335,7 +335,7 @@ ERRORS = {
     "a grammar": ({"extra_body": {"guided_grammar": "x"}}, 400, "unsupported_parameter", "guided_grammar", ""),
     "no messages": ({"messages": []}, 400, "invalid_value", "messages", "length"),
     "no role": ({"messages": [{"content": "x"}]}, 400, "invalid_value", "messages[0].role", "missing"),
-    "an image": ({"messages": IMAGE}, 400, "invalid_value", "messages[0].content[0].type", "image_url"),
+    "an image": ({"messages": IMAGE}, 400, "unsupported_parameter", "messages[0].content[0]", "into a schema"),
     "several answers": ({"n": 2}, 400, "unsupported_parameter", "n", "one answer"),
     "a temperature": ({"temperature": -1}, 400, "invalid_value", "temperature", ">= 0"),
     "a token": ({"model": "air", "logit_bias": {"999999": 1}}, 400, "invalid_value", "logit_bias", "999999"),

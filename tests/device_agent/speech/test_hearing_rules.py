@@ -1,0 +1,118 @@
+"""The parts of hearing that need no model: hints, cuts, word times, and what counts as a command."""
+
+import json
+import random
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("pywhispercpp", reason="needs the speech extra")
+
+from device_agent import FieldResult, SpeechHints, Transcript, Word
+from device_agent.generation.spoken.expectation import Expectation
+from device_agent.generation.spoken.heard import Heard
+from device_agent.speech.sounds import sounds_of
+from device_agent.speech.voice import pieces_of
+from device_agent.speech.word_times import word_frames
+
+HOME = Path(__file__).parents[3] / "examples" / "voice-home" / "examples.jsonl"
+TEXTS = [json.loads(line)["text"] for line in HOME.read_text().splitlines()]
+OPTIONS = ["light", "fan", "door", "kitchen", "living room", "turn on", "lock", "unlock"]
+
+
+@pytest.mark.parametrize(
+    ("heard", "spelled"),
+    [
+        ("a 12-oz ice tea", [("12-oz", "twelve ounce", True), ("ice tea", "iced tea", True)]),
+        ("the bath room", [("bath room", "bathroom", True)]),
+        ("room 1 2 ounce", []),
+        ("ice. Tea", []),
+        ("this one", []),
+        ("打开客廳的空条", [("客廳", "客厅", True), ("空条", "空调", True)]),
+        ("可听的等", [("可听", "客厅", False)]),
+        ("卖入", [("卖入", "卖入", True)]),
+        ("埋入", []),  # it may be either of two
+    ],
+)
+def test_a_phrase_gets_its_own_spelling_only_if_it_sounds_the_same(heard, spelled):
+    hints = SpeechHints(["twelve ounce", "iced tea", "bathroom", "1", "客厅", "空调", "灯", "买入", "卖入"])
+    assert [(heard[slice(*span)], *rest) for span, *rest in hints.respellings(heard)] == spelled
+
+
+def test_a_longer_run_of_the_hints_gets_a_larger_bonus():
+    hints = SpeechHints(["soy milk"], ["with some soy milk"])
+    bonuses = [hints.bonus(before, b" Soy") for before in (b" with some", b" get some", b" get")]
+    assert bonuses[0] > bonuses[1] > bonuses[2] > hints.bonus(b" with some", b" oat") == 0
+
+
+def test_pieces_cover_all_speech_and_fit_the_window():
+    generator = random.Random(0)
+    for _ in range(200):
+        edges = np.cumsum([generator.choice([600, 9000, 70_000, 500_000]) for _ in range(2 * generator.randint(1, 12))])
+        ranges = [(int(start), int(end)) for start, end in edges.reshape(-1, 2)]
+        pieces = pieces_of(ranges, 400_000)
+        assert all(0 < end - start <= 400_000 for start, end in pieces)
+        assert all(one[1] <= other[0] for one, other in pairwise(pieces))
+        for start, end in ranges:
+            assert sum(max(0, min(end, b) - max(start, a)) for a, b in pieces) == end - start
+
+
+def test_words_follow_each_other_within_the_speech():
+    generator = np.random.default_rng(0)
+    for _ in range(50):
+        frames = np.sort(generator.choice(400, generator.integers(1, 300), replace=False))
+        weights = generator.uniform(2, 12, generator.integers(1, 20))
+        times = word_frames(list(weights), [generator.dirichlet(np.full(1501, 0.01)) for _ in weights], frames)
+        assert all(first in frames and first < end for first, end in times)
+        assert times == sorted(times)
+        assert (times[0][0], times[-1][1]) == (frames[0], frames[-1] + 1)
+
+
+def test_a_sure_timestamp_moves_a_word():
+    beliefs = [np.eye(1501)[0], np.eye(1501)[65]]
+    assert word_frames([1, 1], beliefs, np.arange(100))[1][0] == pytest.approx(65, abs=2)
+
+
+@pytest.mark.parametrize("texts", [TEXTS, []], ids=["examples", "none"])
+def test_only_a_request_is_a_command(texts):
+    expectation = Expectation(OPTIONS, texts, has_free_text=False)
+    commands = ["Turn on the fan.", "Can I have the light on?", "Kitchen light, please.", "请打开客厅的灯。"]
+    talk = ["The fan was on all night.", "Don't unlock the door.", "Who locked the door?", "客厅的灯昨天坏了。"]
+    assert [text for text in commands if expectation.objection(text)] == []
+    assert [text for text in talk if not expectation.objection(text)] == []
+
+
+def test_a_schema_for_dictation_takes_remarks():
+    reports = ["My laptop was broken.", "The screen is black.", "Please call me."]
+    for expectation in (Expectation([], reports, has_free_text=False), Expectation([], [], has_free_text=True)):
+        assert expectation.objection("The printer was making a noise.") is None
+
+
+def amended(text, doubts, **values):
+    spans = [each.span for each in sounds_of(text)]
+    words = [Word(text[a:b], (a, b), at, at + 1, doubts.get(text[a:b], 1.0)) for at, (a, b) in enumerate(spans)]
+    places = {name: (at, at + len(value)) for name, value in values.items() if (at := text.find(str(value))) >= 0}
+    fields = {f"/{name}": FieldResult(value, places.get(name), 0.9, False) for name, value in values.items()}
+    heard = Heard(Transcript(text, tuple(words), "en", 9.0, 0.0), Expectation(OPTIONS, TEXTS, has_free_text=False))
+    return heard.amend(fields)
+
+
+def test_a_field_gets_the_times_and_the_doubt_of_its_words():
+    room = amended("Open the living room blinds.", {"room": 0.5, "the": 0.01}, room="living room")["/room"]
+    assert (room.times, room.confidence, room.review) == ((2, 4), 0.45, False)
+    assert dict(room)["times"] == [2, 4]
+    assert amended("Open the kitchen blinds.", {"kitchen": 0.3}, room="kitchen")["/room"].reason == "misheard"
+    assert amended("Set the heating to 21.", {"21": 0.6}, degrees="21")["/degrees"].reason == "misheard"
+
+
+def test_an_unclear_word_puts_the_values_that_have_no_words_in_doubt():
+    fields = amended("Open the kitten blinds.", {"kitten": 0.2}, room=None, device="blinds")
+    assert (fields["/room"].reason, fields["/room"].confidence) == ("misheard", 0.18)
+    assert amended("Switch off the fan.", {"off": 0.3}, action="turn_off")["/action"].reason == "misheard"
+
+
+def test_a_request_that_states_nothing_or_is_unlike_every_example_is_flagged():
+    assert amended("Call my sister.", {}, room=None)["/room"].reason == "no_command"
+    assert "'repaint'" in amended("Please repaint the kitchen ceiling green.", {}, room="kitchen")["/room"].message
