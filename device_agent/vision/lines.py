@@ -38,12 +38,16 @@ class PrintedLine(NamedTuple):
     breaks: tuple[float, ...] = ()  # where those gaps were, as shares of its print
 
     def wrapped(self, longest: float) -> list["PrintedLine"]:
-        """Cuts the line at its widest gaps, until no part is over `longest` times as wide as its letters are high."""
+        """Cuts the line at wide gaps near its middle, until no part is wider than `longest` heights of its letters."""
         width = self.ink.shape[1]
         if width <= longest * self.height:
             return [self]
+
+        def worth(gap: tuple[int, int]) -> float:
+            return float((gap[1] - gap[0]) * (1 - abs(gap[0] / width - 0.5)))
+
         gaps = [(a, b) for a, b in _runs(~(self.ink > 0.5).any(0)) if width / 5 < a < 4 * width / 5]
-        start, end = max(gaps, key=lambda gap: gap[1] - gap[0], default=(width // 2, width // 2))
+        start, end = max(gaps, key=worth, default=(width // 2, width // 2))
         halves = self.ink[:, : start + 1], self.ink[:, end - 1 :]
         return [part for half in halves for part in PrintedLine(half, self.height).wrapped(longest)]
 
@@ -117,7 +121,7 @@ def _lines(picture: PIL.Image.Image) -> list[PrintedLine]:
         strip, gap = ink[max(0, top - margin) : end + margin], round(1.5 * (end - top))
         spans = _runs(marks[top:end].any(0), gap)
         cells = [strip[:, max(0, a - 2) : b + 2] for a, b in spans if marks[top:end, a:b].sum() > usual]
-        if cells:
+        if cells and marks[top:end].any(0).sum() > (end - top) / 4:  # or it is a sliver of the paper's edge
             space = np.zeros((len(strip), end - top), np.float32)
             joined = np.hstack([part for cell in cells for part in (space, cell)][1:])
             ends = np.cumsum([cell.shape[1] for cell in cells])

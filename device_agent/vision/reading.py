@@ -7,7 +7,8 @@ line's first word, which each of the two readings counters in its own way.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -70,13 +71,14 @@ class Page:
     @cached_property
     def lines(self) -> list[ReadLine]:
         """The first reading."""
-        return self._read(self._printed, _FIRST)
+        return self._read(self._printed, _FIRST, [""] * len(self._printed))
 
-    def read_again(self, numbers: Sequence[int]) -> list[ReadLine]:
-        """Reads some lines a second time, set larger."""
-        return self._read([self._printed[number] for number in numbers], _SECOND)
+    def read_again(self, starts: Mapping[int, int]) -> dict[int, ReadLine]:
+        """Reads some lines a second time, set larger. The words before a line's start are taken from the first time."""
+        known = [" ".join(re.split(r"\s", self.lines[number].text[:start])[:-1]) for number, start in starts.items()]
+        return dict(zip(starts, self._read([self._printed[number] for number in starts], _SECOND, known), strict=True))
 
-    def spare_rows(self, numbers: Sequence[int]) -> int:
+    def spare_rows(self, numbers: Iterable[int]) -> int:
         """Returns how many more short lines `read_again` could take at next to no cost."""
         rows = sum(len(self._printed[number].wrapped(_SECOND.longest)) for number in numbers)
         return -rows % grid.patches if (grid := self._viewer.projector.grid) else 0
@@ -99,10 +101,16 @@ class Page:
         groups = (parts[first : first + grid.patches] for first in range(0, len(parts), grid.patches))
         return [self._viewer.encode(_typeset(each, style, (grid.pixels,) * 2, grid.patch_pixels)) for each in groups]
 
-    def _read(self, lines: Sequence[PrintedLine], style: _Style) -> list[ReadLine]:
+    def _read(self, lines: Sequence[PrintedLine], style: _Style, known: Sequence[str]) -> list[ReadLine]:
         viewer, wrapped = self._viewer, [line.wrapped(style.longest) for line in lines]
         if not (parts := [part for line in wrapped for part in line]):
             return []
+        answers: list[Answer] = []
+        for line, words in zip(wrapped, known, strict=True):
+            counts = [part.characters() for part in line]
+            answers += (Answer(viewer.codec, most + 2, least, b'"\n') for least, most in counts)
+            if len(line) == 1 or len(words) < counts[0][0]:
+                answers[-len(line)].begin_with(words)
         before, after = viewer.around_image("", _REQUEST)
         after += viewer.opening(_OPENING + style.anchor)
         if viewer.projector.grid:
@@ -110,12 +118,12 @@ class Page:
             # The row is the last of an otherwise blank tile, so that all rows share the start of the prompt.
             viewer.show([before + viewer.frame[0], np.concatenate(viewer.blank[:-1])])
             after = viewer.frame[1] + after
-            answers = self._copy(parts, rows, after, -style.prior * self._on_blank(after) if style.prior else None)
+            bias = -style.prior * self._on_blank(after) if style.prior else None
+            answers = self._copy(parts, rows, after, [replace(answer, first_bias=bias) for answer in answers])
         else:
-            answers = []
-            for part in parts:
+            for at, part in enumerate(parts):
                 viewer.show([before, np.asarray(_typeset([part], style, _ROW, _ROW[1]).convert("RGB"))])
-                answers += self._copy([part], [None], after, None)
+                [answers[at]] = self._copy([part], [None], after, [answers[at]])
         read = iter(answers)
         return [_as_line(line, own, [next(read) for _ in own]) for line, own in zip(lines, wrapped, strict=True)]
 
@@ -127,11 +135,9 @@ class Page:
         return seen[0].clip(-_PRIOR_RANGE)
 
     def _copy(
-        self, parts: Sequence[PrintedLine], rows: Sequence[Patches | None], after: list[int], bias: Logits | None
+        self, parts: Sequence[PrintedLine], rows: Sequence[Patches | None], after: list[int], best: list[Answer]
     ) -> list[Answer]:
         """Reads each part. A poor reading is tried again from where the model was least sure, and the best is kept."""
-        codec, counts = self._viewer.codec, (part.characters() for part in parts)
-        best = [Answer(codec, most + 2, least, b'"\n', first_bias=bias) for least, most in counts]
         self._viewer.answer([(row, after) for row in rows[: len(parts)]], best)
         poor = [at for at, each in enumerate(best) if not _fits(parts[at], each) or min(each.chances) < _RETRIED]
         forks = [best[at].forked() for at in poor]

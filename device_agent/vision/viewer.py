@@ -75,6 +75,11 @@ class Answer:
         by_byte = iter([step.chance for step in self.steps for _ in range(len(step.piece) + step.ends)])
         return [*(min([next(by_byte) for _ in each.encode()]) for each in self.text), next(by_byte, 0.0)]
 
+    def begin_with(self, words: str) -> None:
+        """Takes `words` as written, after a space."""
+        tokens = self.codec.tokenize(f" {words}".encode()) if words else []
+        self.steps = [_Step(token, self.codec.bytes_of(token), False, 1.0, 0.0) for token in tokens]
+
     def forked(self) -> "Answer":
         """Returns the start of an answer that leaves this one where it was least sure."""
         at = min(range(len(self.steps)), key=lambda at: self.steps[at].chance, default=0)

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from device_agent.errors import Cancelled
+from device_agent.errors import Cancelled, GenerationError
 from device_agent.fields import FieldFinder, FoundFields
 from device_agent.generation.assembly.found_draft import FoundDraft
 from device_agent.generation.assembly.layout import DocumentLayout
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import Turn, minimum_budget
-from device_agent.generation.document import write_document
 from device_agent.generation.from_text import TextExtraction
 from device_agent.generation.guards import narrowed
 from device_agent.generation.images.page_fields import PageFields
@@ -65,13 +64,15 @@ def read_image(
         if (cancel := options.get("cancel")) and cancel.is_set():
             raise Cancelled("the generation was cancelled")
 
-    def open_turn(max_tokens: int | None) -> Turn:
-        request = "\n\n".join(filter(None, [text, describe_schema(grammar)])) or "Describe the image."
+    def open_turn(max_tokens: int) -> Turn:
+        request = "\n\n".join(filter(None, [text, describe_schema(grammar)]))
         before, after = projector.around_image(request)
         prompt = projector.show([before, projector.fit(image.pixels)]) + after
         limits: dict[str, Any] = {"needed": needed, "max_tokens": max_tokens, "cancel": options.get("cancel")}
-        return Turn(projector.projector, model.codec, prompt, sampler, is_stopped=held.is_stopped, **limits)
+        return Turn(projector.projector, model.codec, prompt, sampler, **limits)
 
+    if grammar.schema is None:
+        raise GenerationError("an image is read into a JSON Schema, and not into a regex or a list of choices")
     grammar = narrowed(grammar, options.get("grant"), options.get("bind"))
     with counting_errors(origin):
         model.check_vocabulary(grammar)
@@ -80,9 +81,6 @@ def read_image(
         # This turn writes nothing. It checks the options, and holds a lane that never gives way to another call.
         with model.turn([{"role": "user", "content": text}], sampler, needed, options) as held:
             projector.check_cancelled = check_cancelled
-            if grammar.schema is None:
-                turn = open_turn(options.get("max_tokens"))
-                return write_document(turn, grammar, options, origin, prompt=text, on_change=on_change)
             extraction = _ImageExtraction(grammar, text, options, origin, model.codec, open_turn, check_cancelled)
             extraction.is_blank = _is_blank(image)
             found = FoundFields()

@@ -68,12 +68,10 @@ class PageFields:
         self._settle()
         self._ask()
         fields = self._fields + self._cells()
-        numbers = sorted({each.taken.line for each in fields if each.taken and not each.doubt})
-        poor = [
-            at for at in self._unlabelled() if at not in numbers and self._page.lines[at].chance() < SURE_OF_ABSENCE
-        ]
-        numbers += poor[: self._page.spare_rows(numbers)]
-        again = dict(zip(numbers, self._page.read_again(numbers), strict=True))
+        offers = [each.taken for each in fields if each.taken and not each.doubt]
+        starts = {offer.line: offer.start for offer in sorted(offers, key=lambda offer: (offer.line, -offer.start))}
+        poor = [at for at in self._unlabelled() if at not in starts and self._page.lines[at].chance() < SURE_OF_ABSENCE]
+        again = self._page.read_again(starts | dict.fromkeys(poor[: self._page.spare_rows(starts)], 0))
         lines = [again.get(number, line).text for number, line in enumerate(self._page.lines)]
         second = PageText(lines, self._wordings, self._time)
         results = {each.pointer: self._result(each, second, again) for each in fields}
