@@ -19,7 +19,8 @@ from benchmarks.masks.comparison import comparison, slowest_tables, time_pairs
 from benchmarks.masks.copying import copying_table
 from benchmarks.masks.costs import cost_tables
 from benchmarks.masks.plot import PLOTTED, write_plot
-from benchmarks.report import PAGE, Table, write_page
+from benchmarks.masks.quota import quota_tables
+from benchmarks.report import PAGE, Table, duration, write_page
 from benchmarks.walks.soundness import walk_tables
 from benchmarks.workspace import Workspace
 from maskwire import MaskwireError
@@ -132,6 +133,18 @@ def budgets(data: Path, every: int, as_json: bool, keep: Path | None) -> None:
     """The time of a step under the budget that a generation gets by default."""
     with _workspace(data, every, keep) as workspace:
         _report([budget_table(workspace)], [], as_json, every == 1)
+
+
+@main.command()
+@_common
+def quota(data: Path, every: int, as_json: bool) -> None:
+    """Each build's stated worst case, beside its slowest step. Fails if an accepted build is slower than it states."""
+    with _workspace(data, every) as workspace:
+        tables, wrong = quota_tables(workspace)
+    _report(tables, [], as_json, every == 1)
+    if wrong:
+        listed = "; ".join(f"{each.name}: {duration(each.found)}, not {duration(each.stated)}" for each in wrong)
+        raise MaskwireError(f"steps took longer than stated: {listed}")
 
 
 @main.command()

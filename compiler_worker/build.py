@@ -1,6 +1,7 @@
 """The two steps that the registry asks of the compiler: check a schema at publish, and build a verified artifact."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from compiler_worker.audit import audit
@@ -31,7 +32,16 @@ def check_schema(schema: Any, references: _References = None) -> tuple[str, ...]
     return warnings
 
 
-def build_artifact(schema: Any, vocabulary: Vocabulary, references: _References = None) -> VerifiedArtifact:
-    """Compiles a schema, and compares its masks with the validator. Raises SchemaError or VerificationError."""
+def build_artifact(
+    schema: Any, vocabulary: Vocabulary, references: _References = None, *, has_quota: bool = True
+) -> VerifiedArtifact:
+    """Compiles a schema, and compares its masks with the validator. Raises SchemaError or VerificationError.
+
+    A build that is over the schema's quota is refused. Without `has_quota`, it gets a warning instead.
+    """
     artifact = compile_schema(schema, vocabulary, references=references)
+    if artifact.over_quota and has_quota:
+        raise artifact.over_quota
+    if artifact.over_quota:
+        artifact = replace(artifact, warnings=(*artifact.warnings, str(artifact.over_quota)))
     return VerifiedArtifact(artifact, verify(Grammar.from_bytes(artifact.data, vocabulary)))

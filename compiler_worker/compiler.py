@@ -21,6 +21,7 @@ from compiler_worker.errors import errors_at
 from compiler_worker.frontend.guards import Guards
 from compiler_worker.frontend.lowering import BRANCHING, Lowering
 from compiler_worker.frontend.pattern_lengths import string_shapes
+from compiler_worker.frontend.quota import Quota
 from compiler_worker.ir.algebra import TOO_MANY_ALTERNATIVES
 from compiler_worker.ir.shapes import Strings
 from compiler_worker.ir.terms import all_of
@@ -28,18 +29,24 @@ from compiler_worker.limits import MAX_SCHEMA_BYTES, time_limit
 from compiler_worker.options import CompileOptions, options_for
 from maskwire import FormatError, Grammar, MaskwireError, SchemaError, Vocabulary
 from maskwire.jsontools import jsontext
+from maskwire.resources.checks import WorstCase
 
 SIMPLIFIED_WARNING = "there are too many alternatives, so a branch may leave out keys that only the other branches name"
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """A compiled schema: its bytes, its warnings, and the pointers of the keywords to check after generation."""
+    """A compiled schema: its bytes, its warnings, and the pointers of the keywords to check after generation.
+
+    `over_quota` is the refusal that a build of it gets, if its `worst_case` is over the schema's quota.
+    """
 
     data: bytes = field(repr=False)
     warnings: tuple[str, ...]
     deferred: tuple[str, ...]
     states: int
+    worst_case: WorstCase
+    over_quota: SchemaError | None = field(compare=False)
 
 
 def compile_schema(
@@ -74,11 +81,12 @@ def compile_schema(
         source = {name: part for name, part in source.items() if part or name == "schema"}
         exempt = exempt_section(schema, lowering.documents.used)
         sections = {"EXMT": exempt, "SRCE": jsontext.dumps(source).encode()}
-        data = _check_loads(emitter.artifact(root, sections, guards.grants, granted, guards.lists), vocabulary)
+        data = emitter.artifact(root, sections, guards.grants, granted, guards.lists)
+        stated = _worst_case(emitter, data, vocabulary, options.quota)
         for leak in guard_leaks(data, lowering, guards):
             reason = f"the compiler cannot prove that the masks keep out {leak.document:.200} without {leak.grant!r}"
             raise SchemaError(f"{reason}; a mark cannot depend on a deferred keyword, or on which items an array has")
-        return Artifact(data, _warnings(lowering, builder), deferred, emitter.states)
+        return Artifact(data, _warnings(lowering, builder), deferred, emitter.states, *stated)
 
 
 def _guarded_roots(lowering: Lowering, builder: NodeBuilder, guards: Guards) -> list[ChoiceNode]:
@@ -170,16 +178,20 @@ def _compile_text(shape: Strings, vocabulary: Vocabulary, name: str) -> Artifact
         raise SchemaError(f"no text {'that this vocabulary can spell ' * is_possible}matches {name}")
     emitter = Emitter(vocabulary, separator=1)
     data = emitter.artifact(replace(lexer, kind=NodeKind.RAW), {})
-    return Artifact(_check_loads(data, vocabulary), (), (), emitter.states)
+    return Artifact(data, (), (), emitter.states, *_worst_case(emitter, data, vocabulary, Quota()))
 
 
-def _check_loads(data: bytes, vocabulary: Vocabulary) -> bytes:
+def _worst_case(
+    emitter: Emitter, data: bytes, vocabulary: Vocabulary, quota: Quota
+) -> tuple[WorstCase, SchemaError | None]:
+    """Raises SchemaError unless the artifact loads."""
     try:
         grammar = Grammar.from_bytes(data, vocabulary)
         grammar.grant(grammar.grants).matcher()
     except FormatError as error:
         raise SchemaError(str(error)) from None
-    return data
+    time, memory = emitter.worst_cases(grammar)
+    return WorstCase(int(time.amount), int(memory.amount)), quota.excess(time, memory)
 
 
 def _why_empty(lowering: Lowering, options: CompileOptions) -> SchemaError:

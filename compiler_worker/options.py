@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from compiler_worker.frontend.keywords import ASSERTIONS
+from compiler_worker.frontend.quota import Quota
 from maskwire import MaskwireError, SchemaError
 from maskwire.inspection.marks import MARKS, check_marks
 from maskwire.inspection.private_fields import check_nested_settings, check_private_fields
@@ -25,6 +26,7 @@ class CompileOptions:
     whitespace: str = "bounded"
     defer: tuple[str, ...] = ()
     audit: bool = False
+    quota: Quota = Quota()  # noqa: RUF009
 
 
 _KNOWN = (*CompileOptions.__dataclass_fields__, *SECTIONS, "source", *MARKS)
@@ -33,6 +35,8 @@ _RETIRED = "distinct_keys"
 
 
 def _checked(name: str, value: Any) -> Any:
+    if name == "quota":
+        return Quota.parse(value)
     if name in CHOICES:
         if value not in CHOICES[name]:
             raise MaskwireError(f"{name} must be {' or '.join(map(repr, CHOICES[name]))}, not {value!r:.80}")

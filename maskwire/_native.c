@@ -4,6 +4,7 @@
 #include <Python.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <time.h>
 
 #include "runtime/maskwire.c"
 #include "runtime/survey.c"
@@ -19,7 +20,8 @@ static void free_object(PyObject *self) {
 /* ---- Pack and Automaton: validated views, which keep their bytes alive ---- */
 
 typedef struct { PyObject_HEAD Py_buffer data; mw_vocabulary v; } Pack;
-typedef struct { PyObject_HEAD Py_buffer data; PyObject *pack; mw_grammar g; } Automaton;
+/* With a `quota_ns`, its matchers time their tokens. They count those over it in `counter`, or else in `overruns`. */
+typedef struct Automaton { PyObject_HEAD Py_buffer data; PyObject *pack; mw_grammar g; uint64_t quota_ns, overruns; struct Automaton *counter; } Automaton;
 
 static PyObject *opened(PyObject *self, const char *problem) {
     if (!problem) return self;
@@ -49,11 +51,30 @@ static PyObject *automaton_new(PyTypeObject *type, PyObject *args, PyObject *Py_
 
 static void automaton_free(Automaton *self) {
     PyBuffer_Release(&self->data);
-    Py_XDECREF(self->pack);
+    Py_XDECREF(self->pack), Py_XDECREF((PyObject *)self->counter);
     free_object((PyObject *)self);
 }
 
 static PyObject *automaton_matcher_size(Automaton *self, void *Py_UNUSED(closure)) { return PyLong_FromUnsignedLong(self->g.matcher_size); }
+
+static inline uint64_t *overruns_of(Automaton *self) { return &(self->counter ? self->counter : self)->overruns; }
+
+/* Takes the quota, or the automaton whose quota and count this one shares. */
+static PyObject *automaton_meter(Automaton *self, PyObject *given) {
+    if (!PyObject_TypeCheck(given, (PyTypeObject *)AutomatonType)) {
+        unsigned long long quota_ns = PyLong_AsUnsignedLongLong(given);
+        if (PyErr_Occurred()) return NULL;
+        self->quota_ns = quota_ns;
+    } else if (!self->counter && ((Automaton *)given)->quota_ns) {
+        Automaton *other = (Automaton *)given, *counter = other->counter ? other->counter : other;
+        if (counter != self) self->quota_ns = other->quota_ns, self->counter = (Automaton *)Py_NewRef((PyObject *)counter);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *automaton_take_overruns(Automaton *self, PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromUnsignedLongLong(__atomic_exchange_n(overruns_of(self), 0, __ATOMIC_RELAXED));
+}
 
 static PyObject *automaton_survey(Automaton *self, PyObject *args) {
     const mw_grammar *g = &self->g;
@@ -62,13 +83,21 @@ static PyObject *automaton_survey(Automaton *self, PyObject *args) {
     if (!(is_kind(g, lexer, N_STRING) || is_kind(g, lexer, N_RAW)) || state >= ((const lexer_node *)node_at(g, lexer))->state_count)
         return PyErr_Format(PyExc_ValueError, "node %u has no lexer state %u", lexer, state);
     Py_ssize_t mask = g->vocabulary->mask_words, exits = (g->vocabulary->exit_count + 31) / 32;
-    uint32_t *words = calloc((size_t)(2 * mask + exits), 4);
+    uint32_t *words = calloc((size_t)(2 * mask + exits) + ((const lexer_node *)node_at(g, lexer))->state_count / 32 + 1, 4);
     if (!words) return PyErr_NoMemory();
-    survey s = survey_state(g, lexer, state, words, words + mask, words + 2 * mask);
-    PyObject *result = Py_BuildValue("y#y#IIII", words, 4 * mask, words + 2 * mask, 4 * exits, s.least_left, s.most_left,
-                                     s.reach, s.visited);
+    survey s = survey_state(g, lexer, state, words, words + mask, words + 2 * mask, words + 2 * mask + exits);
+    PyObject *result = Py_BuildValue("y#y#IIIII", words, 4 * mask, words + 2 * mask, 4 * exits, s.least_left, s.most_left,
+                                     s.reach, s.visited, s.states);
     free(words);
     return result;
+}
+
+static PyObject *automaton_survey_literals(Automaton *self, PyObject *args) {
+    unsigned int node;
+    if (!PyArg_ParseTuple(args, "I", &node)) return NULL;
+    if (!is_kind(&self->g, node, N_LITERALS)) return PyErr_Format(PyExc_ValueError, "node %u has no literals", node);
+    literal_survey s = survey_literals(self->g.vocabulary, node_at(&self->g, node));
+    return Py_BuildValue("KK", (unsigned long long)s.tokens, (unsigned long long)s.literals);
 }
 
 #include "_native_source.c"
@@ -86,6 +115,7 @@ typedef struct {
     size_t count, capacity, snapshot_at, narrowed_at;
     uint32_t budget;
     int is_busy;
+    uint64_t spent_ns; /* on the next token, so far */
     /* Only with a copy mask: its source, its exempt pointers, and (token number, pointer, span) for each value. */
     mw_copy *copy;
     PyObject *source, *exempt, *values;
@@ -94,6 +124,20 @@ typedef struct {
 static int is_busy(const Matcher *self) {
     if (self->is_busy) PyErr_SetString(PyExc_RuntimeError, "another thread is using this matcher in a batch");
     return self->is_busy;
+}
+
+/* Reads the clock only for a grammar with a quota. It is CPU time, so that a busy device counts no false overruns. */
+static inline uint64_t now_ns(const Matcher *self) {
+    struct timespec now = {0, 0};
+    if (self->automaton->quota_ns) clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return (uint64_t)now.tv_sec * 1000000000u + (uint64_t)now.tv_nsec;
+}
+
+/* A token's masks and its advance add up, and it counts once. */
+static inline void charge(Matcher *self, uint64_t since) {
+    if (!since) return;
+    uint64_t quota = self->automaton->quota_ns, before = self->spent_ns;
+    if ((self->spent_ns += now_ns(self) - since) > quota && before <= quota) __atomic_fetch_add(overruns_of(self->automaton), 1, __ATOMIC_RELAXED);
 }
 
 static void matcher_free(Matcher *self) {
@@ -219,14 +263,18 @@ static inline int get_own_row(const Matcher *self, PyObject *source, Py_buffer *
 
 static inline void fill_row(Matcher *self, void *words, size_t count) {
     size_t used = vocabulary_of(self)->mask_words;
+    uint64_t since = now_ns(self);
     if (self->copy) mw_copy_fill_mask(self->copy, self->m, words);
     else mw_fill_mask(&self->automaton->g, self->m, words);
+    charge(self, since);
     if (count > used) memset((uint32_t *)words + used, 0, 4 * (count - used));
 }
 
 static void apply_row(Matcher *self, void *logits, size_t count) {
+    uint64_t since = now_ns(self);
     if (self->copy) mw_copy_apply(self->copy, self->m, logits, count);
     else mw_apply(&self->automaton->g, self->m, logits, count);
+    charge(self, since);
 }
 
 static PyObject *matcher_fill_mask(Matcher *self, ARGUMENTS) {
@@ -310,7 +358,9 @@ static inline int make_room(Matcher *self) { return self->count < self->capacity
 
 /* It needs room for the token, and not the GIL. */
 static inline int record_token(Matcher *self, long long token) {
+    uint64_t since = now_ns(self);
     if (token < 0 || token >= MAX_TOKENS || !take_token(self, (uint32_t)token)) return 0;
+    charge(self, since), self->spent_ns = 0;
     if (self->m->narrowed && self->narrowed_at == SIZE_MAX) self->narrowed_at = self->count;
     self->tokens[self->count++] = (uint32_t)token;
     return 1;
@@ -452,7 +502,13 @@ static PyObject *lock(PyObject *Py_UNUSED(module), PyObject *source) {
 
 #include "_native_batch.c"
 
-static PyMethodDef automaton_methods[] = {{"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL}, {NULL, NULL, 0, NULL}};
+static PyMethodDef automaton_methods[] = {
+    {"survey", (PyCFunction)automaton_survey, METH_VARARGS, NULL},
+    {"survey_literals", (PyCFunction)automaton_survey_literals, METH_VARARGS, NULL},
+    {"meter", (PyCFunction)automaton_meter, METH_O, NULL},
+    {"take_overruns", (PyCFunction)automaton_take_overruns, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
 static PyGetSetDef automaton_properties[] = {{"matcher_size", (getter)automaton_matcher_size, NULL, NULL, NULL}, {NULL, NULL, NULL, NULL, NULL}};
 static PyMethodDef functions[] = {
     {"lock", lock, METH_O, NULL},

@@ -131,7 +131,10 @@ static uint32_t write_deltas(const batch *b, uint32_t *words) {
     for (Py_ssize_t row = 0; row < b->count; row++) {
         Matcher *each = b->rows[row].matcher;
         words[2 * row] = each ? used : NONE, words[2 * row + 1] = each ? (uint32_t)each->count : NONE;
-        if (each) used += each->copy ? mw_copy_fill_delta(each->copy, each->m, words + used) : mw_fill_delta(&each->automaton->g, each->m, words + used);
+        if (!each) continue;
+        uint64_t since = now_ns(each);
+        used += each->copy ? mw_copy_fill_delta(each->copy, each->m, words + used) : mw_fill_delta(&each->automaton->g, each->m, words + used);
+        charge(each, since);
     }
     return used;
 }

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from maskwire.errors import MaskwireError
 from maskwire.protocol.definitions import EXAMPLES, sha256_hex
-from maskwire.resources.checks import CheckReport
+from maskwire.resources.checks import CheckReport, WorstCase
 from maskwire.resources.schemas import AdapterDetails
 from maskwire.versioning.adapters import AdaptersChange
 from maskwire.versioning.examples import ExamplesChange
@@ -48,6 +48,7 @@ class BuiltArtifact(BuiltFile):
     states: int
     samples: int
     warnings: tuple[str, ...]
+    worst_case: WorstCase
 
 
 class PackTask(Task[BuiltFile]):
@@ -58,11 +59,35 @@ class PackTask(Task[BuiltFile]):
 
 
 class BuildTask(Task[BuiltArtifact]):
-    """Compiles a schema for a vocabulary pack, and verifies the artifact. It names the version's `files` by hash."""
+    """Compiles a schema for a vocabulary pack, and verifies the artifact. It names the version's `files` by hash.
+
+    A version that was built before there was a quota has none, so that it can still be built for any vocabulary.
+    """
 
     schema: SchemaText
     pack: bytes
     files: dict[str, str] = {}
+    has_quota: bool = True
+
+
+class QuotaVerdict(Struct):
+    """A schema's worst case for one vocabulary. If that is over its quota, `refusal` says why, and `pointer` where."""
+
+    worst_case: WorstCase
+    refusal: str | None = None
+    pointer: str | None = None
+
+    def added_to(self, report: CheckReport) -> CheckReport:
+        if self.refusal:
+            report = CheckReport(admitted=False, reason=self.refusal, mode=report.mode, pointer=self.pointer)
+        return replace(report, worst_case=self.worst_case)
+
+
+class QuotaTask(Task[QuotaVerdict]):
+    """Finds the worst case that a build for this vocabulary pack would state."""
+
+    schema: SchemaText
+    pack: bytes
 
 
 class PreparedFile(Struct):

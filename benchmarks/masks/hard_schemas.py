@@ -37,7 +37,7 @@ def hard_schemas() -> Iterator[tuple[str, Any]]:
         yield f"The format {name}, with a length", _member(TEXT | {"format": name, "maxLength": 40})
     yield "A minimum length", _member(TEXT | {"minLength": 300})
     yield "Any value", {}
-    for count in (2, 4, 12):
+    for count in (2, 4):
         patterns = [TEXT | {"pattern": f"^.*{name}$"} for name in _names(count)]
         branches = [_record(["a", f"b{at}"], value=each) for at, each in enumerate(patterns)]
         yield f"{count} branches with a pattern each", {"anyOf": branches}

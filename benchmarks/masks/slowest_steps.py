@@ -27,6 +27,7 @@ class Hunter:
         self._words = np.zeros(vocabulary.mask_words, np.uint32)
         self._lengths = [len(piece) if piece.strip() else 0 for piece in pieces]
         self._closing = [token for token, piece in enumerate(pieces) if piece and set(piece) <= set(b'",:[]{}')]
+        self._escapes = [token for token, piece in enumerate(pieces) if piece == b"\\"]
         self._ends = vocabulary.eos_ids
 
     def slowest(self, grammar: Grammar, instances: Iterable[list[int]], seed: object) -> SlowStep:
@@ -78,7 +79,9 @@ class Hunter:
             options = [self._any_token(int(random.choice(filled)), random) for _ in range(8)]
             closing = [token for token in self._closing if self._allows(token)]
             options = [token for token in options if self._lengths[token]][:longest]
-            if closing and (not options or random.random() < closes):
+            if random.random() < 0.1 and any(map(self._allows, self._escapes)):
+                yield self._escapes[0]
+            elif closing and (not options or random.random() < closes):
                 yield random.choice(closing)
             elif (token := max(options or [self._lowest_token(filled)], key=self._lengths.__getitem__)) in self._ends:
                 return

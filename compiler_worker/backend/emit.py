@@ -6,6 +6,7 @@ masks of patterns. So an edit to a schema moves bytes without changing many, and
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from math import inf
 from typing import Any
 
@@ -24,7 +25,9 @@ from compiler_worker.backend.nodes import (
     ObjectNode,
     OrderedNumber,
 )
+from compiler_worker.backend.worst_case import StepTimer
 from compiler_worker.errors import CompileError, errors_at
+from compiler_worker.frontend.quota import Peak
 from compiler_worker.limits import MAX_ARTIFACT_BYTES, MAX_SHORTEST_DOCUMENT, check_work_limit
 from maskwire import Grammar, SchemaError, Vocabulary
 from maskwire.jsontools import jsontext
@@ -36,6 +39,7 @@ from maskwire.matching.records import (
     ArrayRecord,
     KeyRecord,
     ObjectRecord,
+    Records,
     empty_choice,
     grants_section,
     literals_record,
@@ -104,6 +108,8 @@ class Emitter:
         self._unwritten: list[tuple[Alternative, str]] = []
         self._containers: list[ObjectNode | ArrayNode] = []
         self._extra_words = 0
+        self._groups: list[matcher_size.OpenGroup] = []
+        self._largest = Peak(0, "", "the size of its artifact")
 
     def artifact(
         self,
@@ -120,11 +126,14 @@ class Emitter:
             node, pointer = self._unwritten.pop()
             with errors_at(pointer):
                 check_work_limit()
-                self._nodes[self._numbers[node]] = self._record(node, pointer)
+                first_new, record = len(self._nodes), self._record(node, pointer)
+                self._nodes[self._numbers[node]] = record
+            if (size := len(record) + sum(map(len, self._nodes[first_new:]))) > self._largest.amount:
+                self._largest = self._largest._replace(amount=size, pointer=pointer)
         with errors_at(""):
-            items = (
-                max(map(matcher_size.max_open_alternatives, {root, *granted})) if isinstance(root, ChoiceNode) else 1
-            )
+            starts = [each for each in dict.fromkeys([root, *granted]) if isinstance(each, ChoiceNode)]
+            self._groups = [group for each in starts for group in matcher_size.open_groups(each)]
+            items = max((group.width for group in self._groups), default=1)
             optional = {
                 **optional,
                 "GRNT": grants_section(grants, roots) if grants else b"",
@@ -138,6 +147,26 @@ class Emitter:
             if len(data) > MAX_ARTIFACT_BYTES:
                 raise CompileError(f"the artifact is larger than the limit of {MAX_ARTIFACT_BYTES} bytes")
         return data
+
+    def worst_cases(self, grammar: Grammar) -> tuple[Peak, Peak]:
+        """Returns the microseconds of the slowest step, and the bytes of the artifact and of one matcher together."""
+        records, automaton = Records(grammar._data), grammar._automaton
+
+        @cache
+        def survey(node: LiteralSet | ObjectNode) -> tuple[int, int]:
+            number = self._numbers[node]
+            return automaton.survey_literals(records[number][1] if isinstance(node, ObjectNode) else number)
+
+        timer = StepTimer(self._vocabulary, self._separator, self._mask_maker.work, survey)
+        memory, size = automaton.matcher_size, len(grammar._data)
+        if not self._groups:
+            lexer = next(node for node in self._numbers if isinstance(node, Lexer))
+            return timer.plain_text(lexer), self._largest._replace(amount=memory + size)
+        widest = max(self._groups, key=lambda group: group.width)
+        cause = f"{widest.width:,} alternatives that can be open at once" if widest.width > 1 else "its matcher"
+        largest = self._largest if size > memory else Peak(0, widest.union, cause)
+        written = (each._replace(nodes=[*filter(self._numbers.__contains__, each.nodes)]) for each in self._groups)
+        return timer.slowest(written), largest._replace(amount=memory + size)
 
     def _lists(self, lists: Mapping[str, Any] | None) -> bytes:
         strings = [(node, number) for node, number in self._numbers.items() if isinstance(node, Lexer | LiteralSet)]

@@ -40,6 +40,15 @@ class StateMask:
     exits: bytes | None
 
 
+@dataclass
+class LexerWork:
+    """The most that one token can do in any state of a lexer: tokens allowed, trie nodes walked, and states reached."""
+
+    tokens: int = 0
+    walked: int = 0
+    states: int = 0
+
+
 _Recipe: TypeAlias = tuple[bool | bytes, int, bytes]
 
 
@@ -61,25 +70,31 @@ class MaskBuilder:
         self._bases: list[_Words] = []
         self._recipes: dict[bytes, _Recipe] = {}
         self._visits = self._stored = 0
+        self._everything = len(vocabulary), len(vocabulary._sections["LABL"])
+        self.work: dict[Dfa, LexerWork] = {}
 
     def masks(self, grammar: Grammar, lexer: int, language: Dfa) -> list[StateMask | None]:
         """Returns each state's mask. Early states go first, as they allow more and so make better bases."""
         masks: list[StateMask | None] = [None] * len(language.rows)
-        depths = {0: 0}
+        depths, work = {0: 0}, self.work.setdefault(language, LexerWork())
         for state, row in enumerate(language.rows):
             if self._visits > _MAX_VISITS:
+                (work.tokens, work.walked), work.states = self._everything, work.states or len(masks)
                 break
             check_work_limit()
             for _, _, target in row:
                 depths.setdefault(target, depths[state] + 1)
-            staying, exits, least_left, most_left, reach, visited = grammar._automaton.survey(lexer, state)
+            staying, exits, least_left, most_left, reach, visited, reached = grammar._automaton.survey(lexer, state)
             self._visits += visited
+            work.tokens, work.states = max(work.tokens, _count(_words(staying))), max(work.states, reached)
             if visited < _WORTH_STORING:
                 continue
             key = hashlib.sha256(staying).digest()
             if recipe := self._recipes.get(key) or self._encode(_words(staying), depths[state] >= _COLD_DEPTH):
                 self._recipes[key] = recipe
                 masks[state] = StateMask(*recipe, least_left, most_left, reach, exits if any(exits) else None)
+            else:
+                work.walked = max(work.walked, visited)
         return masks
 
     def _up_to(self, characters: int) -> _Words:

@@ -1,9 +1,10 @@
 """Works out how much memory a matcher needs: its deepest stack, and the most alternatives open at one level."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from math import inf
+from typing import NamedTuple
 
 from compiler_worker.backend.nodes import Alternative, ArrayNode, ChoiceNode, Container, ObjectNode, is_bare
 from compiler_worker.limits import MAX_NESTING, check_work_limit
@@ -12,6 +13,19 @@ from maskwire.matching.file_format import NONE
 
 _MAX_OPEN = 2048
 _MAX_GROUPS = 50_000
+
+
+class OpenGroup(NamedTuple):
+    """The alternatives that one text can be at once, and the objects and arrays that it can then be in.
+
+    `width` is the most items that the runtime needs for them. `union` is the pointer at which they parted.
+    """
+
+    pointer: str
+    union: str
+    nodes: list[Alternative]
+    holders: list[Container]
+    width: int
 
 
 def _inner(node: Container) -> list[Container]:
@@ -62,25 +76,26 @@ def _groups_below(nodes: list[Alternative]) -> list[list[ChoiceNode]]:
     return [others, items, *named]
 
 
-def max_open_alternatives(root: ChoiceNode) -> int:
-    """Returns an upper bound on the open alternatives, by a subset construction on structure alone."""
-    most = 1
+def open_groups(root: ChoiceNode) -> Iterator[OpenGroup]:
+    """Yields every group that can be open, and perhaps more, by a subset construction on structure alone."""
     seen = {frozenset([root])}
-    queue = [[root]]
-    for choices in queue:
+    queue: list[tuple[list[ChoiceNode], list[Container], str]] = [([root], [], root.pointer)]
+    for choices, holders, outer in queue:
         check_work_limit()
         nodes = list(dict.fromkeys(node for choice in choices for node in choice.live()))
         totals: defaultdict[object, int] = defaultdict(int)
         for node in nodes:
             totals[type(node) if isinstance(node, Container) else is_bare(node)] += _alternatives_in(node)
-        most = max([most, *totals.values()])
+        most = max([1, *totals.values()])
         if most > _MAX_OPEN or len(queue) > _MAX_GROUPS:
             raise SchemaError(
                 f"more than the limit of {_MAX_OPEN} branches could match the same text at once", choices[0].pointer
             )
+        union = outer if len(choices) > 1 or len(holders) > 2 else choices[0].pointer
+        yield OpenGroup(choices[0].pointer, union, nodes, holders, most)
+        containers = [node for node in nodes if isinstance(node, Container)]
         for group in _groups_below(nodes):
             live = [choice for choice in dict.fromkeys(group) if choice.cost < inf]
             if live and frozenset(live) not in seen:
                 seen.add(frozenset(live))
-                queue.append(live)
-    return most
+                queue.append((live, containers, union))

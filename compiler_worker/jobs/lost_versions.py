@@ -28,7 +28,10 @@ def avoid_lost_versions(task: CheckTask, report: CheckReport) -> CheckReport:
     vocabularies = {vocabulary for each in conflicts for vocabulary, _ in lost[each]}
     files = dict(task.files)
     built = {
-        (vocabulary, sha256_hex(make_artifact(BuildTask(task.schema, task.packs[vocabulary], files)).data))
+        (
+            vocabulary,
+            sha256_hex(make_artifact(BuildTask(task.schema, task.packs[vocabulary], files, has_quota=False)).data),
+        )
         for vocabulary in vocabularies & task.packs.keys()
     }
     if same := next((each for each in conflicts if lost[each] & built), None):

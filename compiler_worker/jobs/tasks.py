@@ -7,7 +7,18 @@ from msgspec.structs import replace
 
 from compiler_worker.jobs import builds, checks, version_files
 from compiler_worker.sandbox import runner
-from maskwire.tasks import BuildTask, CheckTask, DiffTask, FilesTask, PackTask, PatchTask, Result, Task, TokenMapTask
+from maskwire.tasks import (
+    BuildTask,
+    CheckTask,
+    DiffTask,
+    FilesTask,
+    PackTask,
+    PatchTask,
+    QuotaTask,
+    Result,
+    Task,
+    TokenMapTask,
+)
 
 FUNCTIONS: dict[type[Task[Any]], Callable[[Any], Any]] = {
     CheckTask: checks.check,
@@ -15,6 +26,7 @@ FUNCTIONS: dict[type[Task[Any]], Callable[[Any], Any]] = {
     FilesTask: version_files.make_files,
     PackTask: builds.make_pack,
     BuildTask: builds.make_artifact,
+    QuotaTask: builds.check_quota,
     PatchTask: builds.make_patch,
     TokenMapTask: builds.make_token_map,
 }

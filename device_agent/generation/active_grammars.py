@@ -65,7 +65,7 @@ class ActiveGrammars:
         if active.path not in self._open:
             in_use = {each.path for schema in snapshot.schemas.values() for each in (schema, schema.shadow) if each}
             self._open = {path: grammar for path, grammar in self._open.items() if path in in_use}
-            self._open[active.path] = Grammar.open(active.path, self._vocabulary[1])
+            self._open[active.path] = Grammar.open(active.path, self._vocabulary[1]).count_overruns()
         shadow = self._candidate(active.shadow, self._vocabulary[1]) if active.shadow else None
         if (path := active.examples_path) and path not in self._examples:
             wanted = {schema.examples_path for schema in snapshot.schemas.values()}
@@ -83,7 +83,7 @@ class ActiveGrammars:
     def _candidate(self, shadow: ActiveSchema, vocabulary: Vocabulary) -> ShadowCandidate | None:
         try:
             if shadow.path not in self._open:
-                self._open[shadow.path] = Grammar.open(shadow.path, vocabulary)
+                self._open[shadow.path] = Grammar.open(shadow.path, vocabulary).count_overruns()
         except (OSError, FormatError):
             # One that has gone was withdrawn since the snapshot.
             return ShadowCandidate(shadow.version, None) if shadow.path.exists() else None

@@ -2,13 +2,13 @@
 
 enum { MAX_TALLIES = 256, MAX_SPOOL_FILES = 1000, FLUSH_MS = 5000, BUCKETS = 11 };
 enum {
-    CALLS, ERRORS, GENERATIONS, TOKENS, BUDGET_CLOSED, LATENCY_MS, QUALITY_SCORES, QUALITY_SUM,
+    CALLS, ERRORS, GENERATIONS, TOKENS, BUDGET_CLOSED, MASK_OVERRUNS, LATENCY_MS, QUALITY_SCORES, QUALITY_SUM,
     SHADOW_DOCUMENTS, SHADOW_STEPS, SHADOW_DIFFERING_STEPS, SHADOW_DIVERGED, SHADOW_INVALID, SHADOW_DEAD_ENDS,
     FIRST_BUCKET, COUNTERS = FIRST_BUCKET + BUCKETS
 };
 
 static const char *const COUNTER_NAMES[FIRST_BUCKET] = {
-    "calls", "errors", "generations", "tokens", "budget_closed", "latency_ms", "quality_scores", "quality_sum",
+    "calls", "errors", "generations", "tokens", "budget_closed", "mask_overruns", "latency_ms", "quality_scores", "quality_sum",
     "shadow_documents", "shadow_steps", "shadow_differing_steps", "shadow_diverged", "shadow_invalid", "shadow_dead_ends",
 };
 static const unsigned BUCKET_MS[BUCKETS - 1] = {50, 100, 200, 500, 1000, 2000, 5000, 10000, 20000, 60000};

@@ -1,6 +1,6 @@
 /* One document. Once it is finished, the shadow candidate runs over its tokens, as in device_agent/telemetry/shadow.py. */
 
-enum { MAX_ATTEMPTS = 8 };
+enum { MAX_ATTEMPTS = 8, QUOTA_TOKEN_NS = 2000000 };
 
 /* `counts` join the store's when the document is complete. */
 typedef struct {
@@ -17,6 +17,7 @@ struct mw_generation {
     char name[NAME_SIZE];
     pass active, shadow;
     uint64_t began_ms;
+    uint64_t spent_ns; /* on the next token, so far */
     uint32_t *tokens; /* kept only for a candidate */
     size_t capacity;
     /* Only with a copy mask. `index` is the source's memory. */
@@ -143,6 +144,14 @@ static int advance_copying(mw_generation *g, uint32_t token, size_t token_size) 
     return 1;
 }
 
+static uint64_t cpu_ns(void) { return nanoseconds(CLOCK_THREAD_CPUTIME_ID); }
+
+/* A token's masks and its advance add up, and it counts once. */
+static void charge(mw_generation *g, uint64_t since) {
+    int was_within = g->spent_ns <= QUOTA_TOKEN_NS;
+    g->active.counts[MASK_OVERRUNS] += (g->spent_ns += cpu_ns() - since) > QUOTA_TOKEN_NS && was_within;
+}
+
 static const uint32_t *mask_of(pass *p) { return mw_fill_mask(grammar_of(p), p->matcher, p->mask), p->mask; }
 
 const char *mw_generation_version(const mw_generation *g) { return g->active.version; }
@@ -152,8 +161,10 @@ int mw_generation_is_complete(const mw_generation *g) { return mw_is_complete(gr
 int mw_generation_narrowed(const mw_generation *g) { return mw_narrowed(g->active.matcher); }
 
 const uint32_t *mw_generation_mask(mw_generation *g) {
-    if (!g->copy) return mask_of(&g->active);
-    return mw_copy_fill_mask(g->copy, g->active.matcher, g->active.mask), g->active.mask;
+    uint64_t since = cpu_ns();
+    if (g->copy) mw_copy_fill_mask(g->copy, g->active.matcher, g->active.mask);
+    else mask_of(&g->active);
+    return charge(g, since), g->active.mask;
 }
 
 uint32_t mw_generation_forced_token(mw_generation *g) {
@@ -171,9 +182,10 @@ int mw_generation_apply(mw_generation *g, float *logits, size_t count) {
         while (count) logits[--count] = -INFINITY;
         return 0;
     }
+    uint64_t since = cpu_ns();
     if (g->copy) mw_copy_apply(g->copy, g->active.matcher, logits, count);
     else mw_apply(grammar_of(&g->active), g->active.matcher, logits, count);
-    return 1;
+    return charge(g, since), 1;
 }
 
 /* With no memory for it, the document goes without its shadow. */
@@ -193,8 +205,10 @@ static void keep_token(mw_generation *g, uint32_t token) {
 
 int mw_generation_advance(mw_generation *g, uint32_t token) {
     size_t size;
+    uint64_t since = cpu_ns();
     mw_generation_token(g, token, &size);
     if (!(g->copy ? advance_copying(g, token, size) : mw_advance(grammar_of(&g->active), g->active.matcher, token))) return 0;
+    charge(g, since), g->spent_ns = 0;
     if (size) keep_token(g, token), g->active.counts[TOKENS]++;
     return 1;
 }

@@ -48,7 +48,7 @@ class DocumentObserver:
     ) -> None:
         name, version = result.name, result.version
         assert name and version, "only the results of registered schemas are counted"
-        self._spool.add(name, version, _result_counters(result))
+        self._spool.add(name, version, _result_counters(result, grammar.take_overruns()))
         reasons = {field.reason for field in result.fields.values() if field.review}
         if candidate and reasons <= _SCHEMA_IS_MET:
             tokens, text = [piece.token for piece in pieces], b"".join(piece.data for piece in pieces)
@@ -80,7 +80,7 @@ class DocumentObserver:
         self._spool.close()
 
 
-def _result_counters(result: Result) -> dict[str, int]:
+def _result_counters(result: Result, overruns: int) -> dict[str, int]:
     """Returns the counts and the latency bucket of one result. They hold no text."""
     milliseconds = round(result.seconds * 1000)
     tried = [step.action for step in result.steps if step.outcome != "skipped"]
@@ -95,6 +95,7 @@ def _result_counters(result: Result) -> dict[str, int]:
         "fields_flagged": sum(field.review for field in result.fields.values()),
         "tokens": result.tokens,
         "budget_closed": int(result.closed_by_budget),
+        "mask_overruns": overruns,
         "needs_review": int(result.status == "needs_review"),
         "recovered": int(bool(recoveries) and result.status == "valid"),
         "latency_ms": milliseconds,

@@ -2,6 +2,7 @@
 
 const PAGE = 65536;
 const NONE = 0xffffffff;
+const SAMPLING_BYTES = 32, SAMPLE_BYTES = 40; // of mw_sampling and mw_sample
 
 export class MaskwireError extends Error {
   name = "MaskwireError";
@@ -148,6 +149,7 @@ class Vocabulary {
   #module;
   #at;
   #buffer;
+  #sampling;
 
   constructor(module, pack) {
     const c = module.c, ends = [];
@@ -158,6 +160,7 @@ class Vocabulary {
     this.maskWords = Math.ceil(this.size / 32);
     this.endTokens = Object.freeze(ends);
     this.#buffer = module.take(4 * this.size);
+    this.#sampling = module.take(SAMPLING_BYTES + SAMPLE_BYTES + 4 * this.maskWords);
     Object.freeze(this);
   }
 
@@ -173,7 +176,7 @@ class Vocabulary {
     const grammar = module.open("artifact", c.mw_sizeof_grammar(), bytes, open);
     const block = module.take(c.mw_matcher_size(grammar));
     const copying = new CopyMemory(module, grammar);
-    const shared = { module, c, grammar, block, copying, buffer: this.#buffer, vocabulary: this, owner: null };
+    const shared = { module, c, grammar, block, copying, buffer: this.#buffer, sampling: this.#sampling, vocabulary: this, owner: null };
     return Object.freeze({ matcher: (maxTokens, options = {}) => Matcher.start(shared, maxTokens, copySettings(options)) });
   }
 }
@@ -229,10 +232,15 @@ class Matcher {
     return new Matcher(this.#shared, this.#saved(), this.#copy, [...this.#spans]);
   }
 
-  fillMask(words = new Uint32Array(this.#shared.vocabulary.maskWords)) {
-    const { module, buffer, vocabulary: { maskWords } } = this.#enter();
+  #checkedMask(words = new Uint32Array(this.#shared.vocabulary.maskWords)) {
+    const { maskWords } = this.#shared.vocabulary;
     if (!(words instanceof Uint32Array || words instanceof Int32Array)) throw new TypeError("a mask is a Uint32Array");
     if (words.length < maskWords) throw new RangeError(`the mask has ${words.length} words, and needs ${maskWords}`);
+    return words;
+  }
+
+  fillMask(given) {
+    const words = this.#checkedMask(given), { module, buffer, vocabulary: { maskWords } } = this.#enter();
     this.#call("fill_mask", buffer);
     words.set(module.view(Uint32Array, buffer, maskWords));
     return words.fill(0, maskWords);
@@ -247,6 +255,31 @@ class Matcher {
     this.#call("apply", buffer, size);
     logits.set(inside);
     return logits.fill(-Infinity, size);
+  }
+
+  /** Picks an allowed token, and changes neither the logits nor the matcher. Null if no allowed logit is finite. */
+  sample(logits, { temperature = 0, topP = 1, draw = Math.random() } = {}) {
+    const { module, c, buffer, sampling, vocabulary: { size, maskWords } } = this.#enter();
+    if (!(logits instanceof Float32Array)) throw new TypeError("logits are a Float32Array");
+    if (logits.length < size) throw new RangeError(`there are ${logits.length} logits for ${size} tokens`);
+    if (!(temperature >= 0 && temperature < Infinity && topP >= 0 && topP <= 1 && draw >= 0 && draw < 1)) {
+      throw new RangeError("temperature must be finite and not negative, topP from 0 to 1, and draw from 0 to below 1");
+    }
+    const result = sampling + SAMPLING_BYTES, mask = result + SAMPLE_BYTES;
+    module.view(Float32Array, buffer, size).set(logits.subarray(0, size));
+    module.view(Float64Array, sampling, 3).set([temperature, topP, draw]);
+    module.view(Uint32Array, sampling + 24, 1)[0] = 1;
+    this.#call("fill_mask", mask);
+    c.mw_sample_masked(mask, maskWords, buffer, size, sampling, result);
+    const [token, , overruled] = module.view(Uint32Array, result, 3), [margin] = module.view(Float32Array, result + 4, 1);
+    const [logTotal, logprob, legalLogprob] = module.view(Float64Array, result + 16, 3);
+    return token === NONE ? null : { token, margin, overruled: overruled !== 0, logTotal, logprob, legalLogprob };
+  }
+
+  advanceAndFill(token, words) {
+    const next = this.#checkedMask(words);
+    this.advance(token);
+    return this.fillMask(next);
   }
 
   advance(token) {

@@ -18,6 +18,7 @@ from maskwire.matching.source_text import index_text, pack_pointers
 from maskwire.matching.vocabulary import Vocabulary, lock_in_memory
 from maskwire.system.files import StrPath
 
+QUOTA_TOKEN_MS, QUOTA_MEMORY_MB = 2, 5
 MAX_FORCED_TOKENS = 4096
 MAX_DERIVED = 8  # grammars that `grant` and `bind` keep, for each grammar
 
@@ -151,6 +152,17 @@ class Grammar:
             return Matcher(self._automaton, budget, (index_text(copy_from), pack_pointers(exempt)))
         return (_TextMatcher if self._source_text is None else Matcher)(self._automaton, budget)
 
+    def count_overruns(self, token_ms: float = QUOTA_TOKEN_MS) -> Self:
+        """Time the tokens of this grammar's matchers from now on, also after `grant` and `bind`. Return the grammar."""
+        if not 0 < token_ms <= 1e9:
+            raise ValueError(f"token_ms is {token_ms}; it must be above 0 and at most 1e9")
+        self._automaton.meter(max(round(token_ms * 1e6), 1))
+        return self
+
+    def take_overruns(self) -> int:
+        """Return how many tokens' masks and advance took more CPU time than the quota, since the last call."""
+        return self._automaton.take_overruns()
+
     def grant(self, names: Iterable[str]) -> Self:
         """Return a grammar that also allows the sensitive values of these grants. Raises BindingError."""
         given = self._known("grant", [names] if isinstance(names, str) else list(names), self.grants) | self._granted
@@ -220,6 +232,7 @@ class Grammar:
     def _derive(self, key: Hashable, make: Callable[[], bytes]) -> Self:
         """Return the same grammar for the same key, so that what callers cache by grammar stays of use."""
         grammar = self._derived.get(key) or type(self)(make(), self._vocabulary, self._name)
+        grammar._automaton.meter(self._automaton)
         self._derived = dict(
             [*(each for each in self._derived.items() if each[0] != key), (key, grammar)][-MAX_DERIVED:]
         )

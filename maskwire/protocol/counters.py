@@ -21,7 +21,7 @@ SHADOW_COUNTERS = (
     "shadow_dead_ends",
 )
 COUNTERS = (
-    *("generations", "tokens", "budget_closed", "recovered", "needs_review"),
+    *("generations", "tokens", "budget_closed", "mask_overruns", "recovered", "needs_review"),
     *("latency_ms", "quality_scores", "quality_sum"),
     *ERROR_COUNTERS,
     *LEAF_COUNTERS,

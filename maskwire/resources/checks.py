@@ -67,6 +67,16 @@ class OutdatedBase(Struct):
     changes: list[SchemaChange] = []
 
 
+class WorstCase(Struct, frozen=True):
+    """The most microseconds that one token takes on the reference machine, and the bytes that one generation needs."""
+
+    token_us: int
+    memory_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.token_us / 1e3:.2f} ms a token and {self.memory_bytes / 1e6:.2f} MB"
+
+
 class CheckReport(Struct, kw_only=True):
     """Whether a schema may be published, and as which `version`. `step` is the size of the change from `previous`.
 
@@ -74,6 +84,7 @@ class CheckReport(Struct, kw_only=True):
     failed. If the schema itself is invalid, `pointer` is the place at fault. Any `loosenings` make it a major version.
     `results_may_change` names the changes to the prompt, the settings and the examples. `examples` is the number of
     examples that the new version has. `outdated` is set if it is refused because of the request's `base`.
+    `worst_case` is that of a new version's build for the registry's largest vocabulary.
     """
 
     admitted: bool
@@ -91,6 +102,7 @@ class CheckReport(Struct, kw_only=True):
     warnings: list[str] = []
     examples: int = 0
     outdated: OutdatedBase | None = None
+    worst_case: WorstCase | None = None
 
 
 class DiffReport(Struct):

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from maskwire.protocol.definitions import LANGUAGE, InvalidNameError, Label, check_name, role_title
+from maskwire.resources.checks import WorstCase
 from maskwire.resources.common import JobInfo
 
 MAX_VOCABULARY_BYTES = 32 * 1024 * 1024
@@ -32,7 +33,10 @@ class VocabularyInfo(Struct):
 
 
 class BuildInfo(Struct):
-    """A version compiled for one vocabulary. `state` is ready or failed. The sizes are the artifact's, in bytes."""
+    """A version compiled for one vocabulary. `state` is ready or failed. The sizes are the artifact's, in bytes.
+
+    A build from before the quota has no `worst_case`.
+    """
 
     id: int
     vocabulary: str
@@ -47,6 +51,7 @@ class BuildInfo(Struct):
     samples: int | None
     warnings: list[str]
     error: str | None
+    worst_case: WorstCase | None = None
 
 
 def check_model_name(name: str) -> str:

@@ -4,9 +4,11 @@ static inline const level *top_of(const mw_matcher *m) { return (const level *)(
 static inline uint32_t after_one_token(const mw_matcher *m) { return m->budget - (m->budget != MW_NO_BUDGET); }
 
 static inline run run_of(const mw_grammar *g, const mw_matcher *m) {
-    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1, 0, after_one_token(m), {0}, {0}, 0, 0};
+    run r = {g, (uint8_t *)m, (uint8_t *)m + m->used, 1, 0, after_one_token(m), {0}, {0}, 0, 0, 0};
     return r;
 }
+
+enum { LONG_DOCUMENT = 2048 };
 
 int mw_start(const mw_grammar *g, mw_matcher *m, uint32_t max_tokens) {
     memset(m, 0, sizeof *m + sizeof(level) + g->item_size);
@@ -18,6 +20,8 @@ int mw_start(const mw_grammar *g, mw_matcher *m, uint32_t max_tokens) {
     root->size = 1;
     item_at(&r, root, 0)->node = g->root;
     r.limit = max_tokens;
+    /* A long document's distance is found now, even if the budget is roomy, so that no later step has to. */
+    if (max_tokens != MW_NO_BUDGET && cheapest_way(&r, root).cost > LONG_DOCUMENT) distance_from(&r, root, max_tokens);
     return within(&r, tokens_needed(&r, root));
 }
 
@@ -38,7 +42,7 @@ void mw_fill_mask(const mw_grammar *g, mw_matcher *m, uint32_t *words) {
     r.costing = 1;
     if (m->ended || !m->budget) {
         for (uint32_t i = 0; i < v->mask_words; i++) m->narrowed |= !m->ended && words[i], words[i] = 0;
-    } else if (worst > r.limit || !is_roomy(g, top->depth + v->most_opens)) {
+    } else if (worst > r.limit || r.has_doubtful || !is_roomy(g, top->depth + v->most_opens)) {
         m->narrowed |= (uint8_t)remove_unfinishable(&r, top, words);
     } else {
         m->all_fit = 1;

@@ -75,7 +75,7 @@ typedef struct { uint32_t node, tokens, split; } spelling;
 enum { LANES = 8, SCANNED_CHARACTERS = 128 };
 enum { FITS = 1, TOO_FAR, NO_WAY, UNJUDGED };
 typedef struct { uint32_t states[LANES], pending, code, bytes_to_skip; } scan_row;
-typedef struct { scan_row rows[256]; uint8_t next[256][256], verdicts[256][SCANNED_CHARACTERS]; uint16_t parents[]; } scan_tables;
+typedef struct { scan_row rows[256]; uint8_t next[256][256], verdicts[SCANNED_CHARACTERS][256]; uint16_t parents[]; } scan_tables;
 
 /* What one call works with. */
 typedef struct {
@@ -87,6 +87,7 @@ typedef struct {
     uint32_t limit;  /* the tokens that may follow the next one */
     uint32_t known_levels[KNOWN_LEVELS]; /* offsets of a few of the matcher's own levels, and their keys in the memo */
     uint64_t known_keys[KNOWN_LEVELS];
+    int has_doubtful;   /* the mask so far may have tokens that a pattern's maxLength forbids */
     uint32_t known_member, after_member; /* the offset of one more, an object, and the distance after its member */
 } run;
 

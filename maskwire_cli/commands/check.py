@@ -118,6 +118,7 @@ def command(
     print_warnings(report.warnings)
     lines = describe_check(report, name, against)
     lines += [f"Examples: {report.examples:,}"] if report.examples else []
+    lines += [f"At worst {report.worst_case}, with the largest vocabulary"] if report.worst_case else []
     lines += describe_evaluation(evaluation, by_field=True)
     facts = msgspec.structs.asdict(report) | {"evaluation": evaluation}
     print_result(as_json, facts, "\n".join([*lines, printable(_conclusion(report))]))

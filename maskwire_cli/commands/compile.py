@@ -30,7 +30,7 @@ def command(
     defer: tuple[str, ...],
     as_json: bool,
 ) -> None:
-    """Compile and verify a schema, and print its states, size and warnings.
+    """Compile and verify a schema, and print its states, size, worst case and warnings.
 
     Options come from the schema's "x-maskwire" object, as they do when it is published.
     """
@@ -40,6 +40,8 @@ def command(
     schema = read_schema_file(file, encoding, defer).schema
     vocabulary = read_vocabulary(model)
     artifact = compile_schema(schema, vocabulary)
+    if artifact.over_quota:
+        raise artifact.over_quota
     grammar = Grammar.from_bytes(artifact.data, vocabulary)
     verified, fewest = verify(grammar, samples), grammar.grant(grammar.grants).matcher().distance
     if output:
@@ -49,8 +51,10 @@ def command(
     report = {"states": artifact.states, "size": len(artifact.data), "min_tokens": fewest, "samples": verified}
     lines = [
         f"{artifact.states:,} states, {len(artifact.data):,} bytes; the shortest document takes {fewest:,} tokens",
+        f"At worst {artifact.worst_case}",
         f"Verified on {verified:,} documents",
         *(f"Checked after generation: {pointer}" for pointer in artifact.deferred),
         *(f"Warning: {warning}" for warning in artifact.warnings),
     ]
-    print_result(as_json, {**report, "deferred": artifact.deferred, "warnings": artifact.warnings}, "\n".join(lines))
+    more = {"worst_case": artifact.worst_case, "deferred": artifact.deferred, "warnings": artifact.warnings}
+    print_result(as_json, {**report, **more}, "\n".join(lines))

@@ -21,10 +21,11 @@ timeout_option = click.option(
 
 
 def describe_build(build: BuildInfo) -> str:
-    """Returns one line with a build's size, or with its error."""
+    """Returns one line with a build's size and worst case, or with its error."""
     if build.error is not None:
         return f"{build.vocabulary_name}: failed: {build.error}"
     sizes = f"{build.size:,} bytes ({build.compressed_size:,} compressed)"
+    sizes += f", at worst {build.worst_case}" if build.worst_case else ""
     return f"{build.vocabulary_name}: {sizes}, {build.states:,} states, checked on {build.samples:,} samples"
 
 

@@ -42,7 +42,8 @@ async def build(context: JobContext, job: BuildJob) -> None:
         schema = (await references.sources(session, [job.version_id]))[job.version_id]
         files = (await examples.files_of(session, [job.version_id]))[job.version_id]
         hashes = {kind: file.sha256 for kind, file in files.items()}
-        task = BuildTask(schema, await _read_pack(session, job.vocabulary_id), hashes)
+        has_quota = not await builds.predates_quota(session, job.version_id)
+        task = BuildTask(schema, await _read_pack(session, job.vocabulary_id), hashes, has_quota)
     artifact = await context.run_task(task)
     async with context.database.write() as session:
         await queue.finish(session, context.job_id)

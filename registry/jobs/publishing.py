@@ -13,7 +13,7 @@ from maskwire.matching.file_format import PACK_FORMAT
 from maskwire.protocol.definitions import EXAMPLES
 from maskwire.resources.checks import CheckReport, DiffReport
 from maskwire.resources.common import JobError, JobResult
-from maskwire.tasks import CheckTask, DiffTask, FilesTask, PreparedFiles, ProofCache, TaskError
+from maskwire.tasks import CheckTask, DiffTask, FilesTask, PreparedFiles, ProofCache, QuotaTask, TaskError
 from maskwire.versioning.history import VersionHistory, file_changes
 from maskwire.versioning.submission import SchemaText, SubmittedSchema
 from registry.db import revisions
@@ -114,8 +114,23 @@ async def _run_check(
     report = msgspec.json.decode(encoded, type=CheckReport)
     if job.changes_files or report.step != "none":
         report = files.added_to(report)
+    if report.admitted and report.step != "none":
+        report = await _check_quota(context, text, report)
     report.warnings += resolved.warnings
     return report, files, cache
+
+
+async def _check_quota(context: JobContext, schema: SchemaText, report: CheckReport) -> CheckReport:
+    """Tries the largest vocabulary, whose build is all but sure to be the slowest. Each build checks itself too."""
+    async with context.database.read() as session:
+        with acting_for(await queue.team_of(session, context.job_id)):
+            by_size = select(StoredVocabulary.id).order_by(StoredVocabulary.tokens.desc(), StoredVocabulary.id)
+            largest = await session.scalar(by_size.limit(1))
+        pack = None if largest is None else await vocabularies.read_pack(session, largest, PACK_FORMAT)
+    try:
+        return report if pack is None else (await context.run_task(QuotaTask(schema, pack))).added_to(report)
+    except TaskError:
+        return report  # the build will fail in the same way, and say so for that vocabulary alone
 
 
 async def _make_files(

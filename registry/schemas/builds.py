@@ -1,5 +1,6 @@
 """Stores and describes builds. A build is one version, compiled for one vocabulary by one compiler revision."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
@@ -8,12 +9,17 @@ from sqlalchemy import exists, select
 from sqlalchemy.ext.asyncio import AsyncSession
 from sqlalchemy.orm import aliased
 
+from maskwire.resources.checks import WorstCase
 from maskwire.resources.vocabularies import BuildInfo
 from maskwire.tasks import BuiltArtifact
 from registry.db import blobs, revisions
 from registry.db.tables.fleet import BlobEncoding, Build, BuildState, Rollout, StoredBlob, StoredVocabulary
 from registry.db.tables.rollouts import Pin
 from registry.db.tables.schemas import Schema, Version
+
+# A build's worst case is stored as the last of its warnings, where a replica of an older release shows it as text.
+_WORST_CASE = "at worst, a token takes {} microseconds and a generation needs {} bytes"
+_STORED_WORST_CASE = re.compile(_WORST_CASE.format(*[r"(\d+)"] * 2))
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,12 @@ async def is_ready(session: AsyncSession, key: BuildKey) -> bool:
     return build is not None and build.state == BuildState.READY
 
 
+async def predates_quota(session: AsyncSession, version_id: int) -> bool:
+    """Whether the version was built before builds had a quota. Devices may run it, so it stays exempt."""
+    ready = select(Build.warnings).where(Build.version_id == version_id, Build.state == BuildState.READY)
+    return any(_split(warnings)[1] is None for warnings in await session.scalars(ready))
+
+
 async def title(session: AsyncSession, key: BuildKey) -> str:
     """Returns a name for messages, such as "ticket 1.0.0 for qwen"."""
     version = await session.get_one(Version, key.version_id)
@@ -43,7 +55,8 @@ async def record_success(session: AsyncSession, key: BuildKey, artifact: BuiltAr
     """Stores the artifact as a ready build, unless the build is ready already."""
     if await _prepare_insert(session, key):
         sha256 = await blobs.put_file(session, artifact.data, artifact.compressed)
-        facts = {"states": artifact.states, "samples": artifact.samples, "warnings": list(artifact.warnings)}
+        stated = _WORST_CASE.format(artifact.worst_case.token_us, artifact.worst_case.memory_bytes)
+        facts = {"states": artifact.states, "samples": artifact.samples, "warnings": [*artifact.warnings, stated]}
         session.add(Build(**asdict(key), state=BuildState.READY, sha256=sha256, **facts))
 
 
@@ -67,8 +80,15 @@ async def describe(session: AsyncSession, version_ids: Sequence[int]) -> dict[in
     )
     described: dict[int, list[BuildInfo]] = {version_id: [] for version_id in version_ids}
     for row in rows:
-        described[row.version_id].append(msgspec.convert(row._asdict(), BuildInfo))
+        build = msgspec.convert(row._asdict(), BuildInfo)
+        build.warnings, build.worst_case = _split(build.warnings)
+        described[row.version_id].append(build)
     return described
+
+
+def _split(stored: list[str]) -> tuple[list[str], WorstCase | None]:
+    found = _STORED_WORST_CASE.fullmatch(stored[-1]) if stored else None
+    return (stored[:-1], WorstCase(int(found[1]), int(found[2]))) if found else (stored, None)
 
 
 async def _find(session: AsyncSession, key: BuildKey) -> Build | None:

@@ -103,6 +103,7 @@ static void walk_lexer(walker *w, uint32_t node, uint32_t end, const level *l, c
         if (byte < 0x80 && (l->phase == IN_RAW || !is_escaped(byte))) {
             if (!can_end_in_time(x, target, l->characters + more + 1)) continue;
             if (ends_token(v, child)) take_entries(w, child);
+            if (l->text && text_length(l) + more < KEPT_BYTES) r->block[l->text + text_length(l) + more] = byte;
             if (first_child(v, child) < first_child(v, child + 1)) walk_lexer(w, child, first_child(v, child + 1), l, x, target, more + 1);
         } else if (byte == '"' ? s->accepts != 0 : byte >= 0x20) {
             if (!here) {
@@ -121,12 +122,12 @@ static int walk_alone(walker *w, uint32_t node, uint32_t end, const level *l) {
     const item *it = item_at(r, l, 0);
     const lexer_node *x = lexer_of(r->g, l, it);
     if (w->bytes_only) return 0;
-    if (!x) return walk_literals(w, node, l);
-    if (l->phase == IN_KEY || x->flags & LEXER_FREE) return 0;
+    if (!x) return !l->text && walk_literals(w, node, l);
+    if (it->low < it->high || x->flags & LEXER_FREE) return 0;
     if (r->costing && w->worst <= r->limit) {
         uint64_t bound = staying_bound(r, l, it, 0, 0);
-        if (bound > r->limit) return 0;
-        note_cost(w, bound);
+        if (bound > r->limit && node >= r->g->vocabulary->shape_root) return 0;
+        note_cost(w, bound); /* the first trie's tokens may be so many that the budget's own check is quicker */
     }
     walk_lexer(w, node, end, l, x, it->state, 0);
     return 1;

@@ -89,20 +89,13 @@ static inline int has_lexer(const run *r, const level *l) {
     return 0;
 }
 
-static int is_crowded(const mw_vocabulary *v, const uint32_t *words) {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < v->mask_words && count * 128ull < v->size; i++)
-        for (uint32_t bits = words[i]; bits; bits &= bits - 1) count++;
-    return count * 128ull >= v->size;
-}
-
 /* Inside a string, most tokens of the vocabulary may be in the mask. This judges them in bulk where it can. */
 static void judge_staying(sieve *s, const level *l) {
     run *r = s->r;
     const mw_vocabulary *v = r->g->vocabulary;
     scanner scan;
-    if ((s->plain = has_lexer(r, l) && is_crowded(v, s->words) ? without_literals(r, l, s->judged) : NULL)) {
-        if (!(l->text && needs_fresh_text(r, holder_of(r, l))) && staying_is_safe(r, s->plain)) {
+    if ((s->plain = has_lexer(r, l) && has_more_than(v, s->words, NULL, v->size / CROWDED_SHARE) ? without_literals(r, l, s->judged) : NULL)) {
+        if (!r->has_doubtful && !(l->text && needs_fresh_text(r, holder_of(r, l))) && staying_is_safe(r, s->plain)) {
             if (l->phase == IN_STRING && l->size == 1 && !l->near) copy_mask(v, s->judged, base_mask(v, BASE_STRING));
         } else if (!begin_scan(&scan, r, s->plain)) {
             copy_mask(v, s->judged, NULL);

@@ -26,6 +26,16 @@ static inline const level *lone_item(run *r, const level *l, const item *it) {
     return end_level(r, lone);
 }
 
+enum { CROWDED_SHARE = 128, DOUBTFUL_SHARE = 64 };
+
+/* Whether the mask has more than `most` tokens that are not in `except`, which may be NULL. */
+static int has_more_than(const mw_vocabulary *v, const uint32_t *words, const uint32_t *except, uint32_t most) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < v->mask_words && count <= most; i++)
+        for (uint32_t bits = except ? words[i] & ~except[i] : words[i]; bits; bits &= bits - 1) count++;
+    return count > most;
+}
+
 /* Writes the tokens that leave one item inside its lexeme. */
 static void staying_tokens(run *r, const level *l, const item *it, const lexer_node *x, uint32_t *words, int preset) {
     const mw_vocabulary *v = r->g->vocabulary;
@@ -52,6 +62,11 @@ static void staying_tokens(run *r, const level *l, const item *it, const lexer_n
     cut_to_length(v, words, words, room > m->least_left ? room - m->least_left : 0);
     if (m->least_left == m->most_left) return;
     const uint32_t *safe = base_mask(v, room > m->most_left ? min32(room - m->most_left, LONGEST_BASE) : 0);
+    if (!takes_detours(v) && ((const mw_matcher *)r->block)->budget &&
+        (has_more_than(v, words, safe, v->size / DOUBTFUL_SHARE) || (r->costing && staying_bound(r, l, it, CANONICAL_REST, 0) > r->limit))) {
+        r->has_doubtful = 1; /* a scan is quicker, or the budget needs one anyway */
+        return;
+    }
     uint8_t *mark = r->free;
     const level *lone = lone_item(r, l, it);
     uint8_t *above = r->free;

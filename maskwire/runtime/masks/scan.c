@@ -5,13 +5,17 @@
  * its shape. A *row* is a state of each different lexer (a *lane*), with the progress of an unfinished character.
  */
 
-enum { DEAD_ROW, UNKNOWN_ROW, FIRST_ROW, UNSEEN_ROW = 0xFF, SAME_PARENT = 0xFFFF };
+enum { DEAD_ROW, UNKNOWN_ROW, FIRST_ROW, UNSEEN_ROW = 0xFF };
 
 typedef struct {
     scan_tables *t;
     const lexer_node *lexers[LANES];
     uint32_t lanes, rows, *words, *judged;
 } scanner;
+
+static inline void set_verdicts(scan_tables *t, uint32_t row, uint8_t verdict) {
+    for (uint32_t characters = 0; characters < SCANNED_CHARACTERS; characters++) t->verdicts[characters][row] = verdict;
+}
 
 /* A token that ends inside a character is not judged here, so its verdict does nothing. */
 static uint8_t row_for(scanner *s, const scan_row *wanted) {
@@ -23,7 +27,7 @@ static uint8_t row_for(scanner *s, const scan_row *wanted) {
     if (row == s->rows) {
         s->t->rows[s->rows++] = *wanted;
         memset(s->t->next[row], UNSEEN_ROW, sizeof s->t->next[row]);
-        memset(s->t->verdicts[row], wanted->pending || wanted->bytes_to_skip ? FITS : 0, sizeof s->t->verdicts[row]);
+        set_verdicts(s->t, row, wanted->pending || wanted->bytes_to_skip ? FITS : 0);
     }
     return (uint8_t)row;
 }
@@ -69,18 +73,23 @@ static uint32_t lane_of(scanner *s, const lexer_node *x, uint32_t state) {
     return lane;
 }
 
+/* Forgets all rows but the first. */
+static int restart_rows(scanner *s) {
+    scan_row start = s->t->rows[FIRST_ROW];
+    return s->rows = FIRST_ROW, row_for(s, &start) == FIRST_ROW;
+}
+
 /* Returns 0 if the level has too many different lexers. */
 static int begin_scan(scanner *s, const run *r, const level *l) {
-    s->t = scan_tables_of(r), s->lanes = 0, s->rows = FIRST_ROW;
+    s->t = scan_tables_of(r), s->lanes = 0;
     memset(s->t->rows, 0, sizeof(scan_row) * (FIRST_ROW + 1));
     for (uint32_t row = DEAD_ROW; row < FIRST_ROW; row++) {
         memset(s->t->next[row], (int)row, sizeof s->t->next[row]);
-        memset(s->t->verdicts[row], row == DEAD_ROW ? FITS : UNJUDGED, sizeof s->t->verdicts[row]);
+        set_verdicts(s->t, row, row == DEAD_ROW ? FITS : UNJUDGED);
     }
     for (uint32_t i = 0; i < l->size; i++)
         if (lane_of(s, lexer_of(r->g, l, item_at(r, l, i)), item_at(r, l, i)->state) == LANES) return 0;
-    scan_row start = s->t->rows[FIRST_ROW];
-    return row_for(s, &start) == FIRST_ROW;
+    return restart_rows(s);
 }
 
 /* What the budget says of the tokens that take the level to a row with so many more characters. */
@@ -127,17 +136,65 @@ static uint32_t judge_subtree(scanner *s, run *r, const level *l, uint32_t node,
     return removed && verdict == TOO_FAR;
 }
 
-/* Judges the entries of a node one by one. */
-static uint32_t judge_entries(scanner *s, run *r, const level *l, uint32_t node, uint32_t row, uint32_t characters) {
+/* A *place* is a count of characters and a row. A node leaves its place at its first child and at its first entry. One
+ * that has none is overwritten by the next, and the gaps stand for the place before them. */
+enum { SCANNED_AT_ONCE = 1024 };
+
+/* One level of the trie below a first byte. Its nodes' places, and their children's, take turns at the two ends of the
+ * table, so that a scan touches little of it. */
+typedef struct { uint32_t low, first_child, parent; uint16_t *own, *children; } trie_level;
+
+static inline uint32_t place_or_last(uint32_t place, uint32_t last) { return last ^ ((last ^ place) & ((place >> 15) - 1)); }
+
+/* Steps to the nodes from `node` to `end`, and writes the places of their entries. */
+static inline void scan_nodes(scanner *s, const mw_vocabulary *v, trie_level *at, size_t node, size_t end, int counts, uint16_t *places) {
+    uint8_t (*next)[256] = s->t->next;
+    const uint8_t *labels = v->labels + end;
+    const uint32_t *record = v->nodes + 2 * end, children_from = at->first_child, entries_from = first_entry(v, (uint32_t)node);
+    const uint16_t *own = at->own + (end - at->low);
+    uint16_t *children = at->children;
+    uint32_t parent = at->parent;
+    for (ptrdiff_t i = -(ptrdiff_t)(end - node); i; i++) {
+        uint32_t byte = labels[i], from = (uint8_t)(parent = place_or_last(own[i], parent)), place = next[from][byte];
+        if (place == UNSEEN_ROW) place = next[from][byte] = scan_step(s, from, (uint8_t)byte);
+        if (counts) place += min32((parent & 0xFF00) + ((byte & 0xC0) != 0x80) * 256u, (SCANNED_CHARACTERS - 1) << 8);
+        children[record[2 * i] - children_from] = places[(record[2 * i + 1] & ~(QUOTED | UNLISTED | PRESET)) - entries_from] = (uint16_t)place;
+    }
+    at->parent = parent;
+}
+
+/* Returns whether the budget removed any of the entries' tokens. */
+static uint32_t judge_entries(scanner *s, run *r, const level *l, const uint32_t *entries, size_t count, const uint16_t *places) {
+    uint8_t *verdicts = (uint8_t *)s->t->verdicts;
+    uint32_t narrowed = 0, place = 0, *words = s->words, *judged = s->judged;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t word = TOKEN_OF(entries[i]) / 32, bit = 1u << entries[i] % 32 & judged[word] & words[word];
+        uint32_t verdict = verdicts[place = place_or_last(places[i], place)];
+        if (verdict - FITS > TOO_FAR - FITS) {
+            if (!bit) continue;
+            if (!verdict) verdict = verdicts[place] = verdict_for(s, r, l, place & 0xFF, place >> 8);
+            if (verdict > TOO_FAR) (verdict == UNJUDGED ? judged : words)[word] ^= bit, verdict = FITS;
+        }
+        bit &= FITS - verdict; /* all ones if it is too far */
+        words[word] ^= bit, narrowed |= bit;
+    }
+    return narrowed;
+}
+
+/* Judges the tokens of one level, in runs of nodes whose entries fit in `places`. */
+static uint32_t scan_level(scanner *s, run *r, const level *l, trie_level *at, uint32_t high, int counts) {
     const mw_vocabulary *v = r->g->vocabulary;
-    uint8_t *verdict = s->t->verdicts[row] + characters;
+    uint16_t places[SCANNED_AT_ONCE + 1];
     uint32_t narrowed = 0;
-    for (uint32_t at = first_entry(v, node); at < first_entry(v, node + 1); at++) {
-        uint32_t token = TOKEN_OF(v->entries[at]);
-        if (!has_bit(s->words, token) || !has_bit(s->judged, token)) continue;
-        if (!*verdict) *verdict = verdict_for(s, r, l, row, characters);
-        if (*verdict != FITS) clear_bit(*verdict == UNJUDGED ? s->judged : s->words, token);
-        narrowed |= *verdict == TOO_FAR;
+    for (uint32_t node = at->low, end; node < high; node = end) {
+        uint32_t entry = first_entry(v, node);
+        for (end = min32(high, node + SCANNED_AT_ONCE); end > node + 1 && first_entry(v, end) - entry > SCANNED_AT_ONCE;) end = node + (end - node) / 2;
+        uint32_t count = first_entry(v, end) - entry;
+        memset(places, 0xFF, 2 * (size_t)min32(count, SCANNED_AT_ONCE));
+        if (counts) scan_nodes(s, v, at, node, end, 1, places);
+        else scan_nodes(s, v, at, node, end, 0, places);
+        for (uint32_t done = 0; done < count; done += SCANNED_AT_ONCE) /* more than once only for as many equal tokens */
+            narrowed |= judge_entries(s, r, l, v->entries + entry + done, min32(count - done, SCANNED_AT_ONCE), places);
     }
     return narrowed;
 }
@@ -145,39 +202,26 @@ static uint32_t judge_entries(scanner *s, run *r, const level *l, uint32_t node,
 /* Clears from `words` the tokens in `judged` that do not fit, and from `judged` those that it cannot judge. Returns
  * whether the budget removed any. */
 static int scan_tokens(scanner *s, run *r, const level *l, uint32_t *words, uint32_t *judged) {
-    const mw_vocabulary v = *r->g->vocabulary;
+    const mw_vocabulary *v = r->g->vocabulary;
     scan_tables *t = s->t;
-    uint32_t counts = 0, narrowed = 0, last_entry = first_entry(&v, v.shape_root - 1) - 1;
+    uint32_t counts = 0, narrowed = 0;
     s->words = words, s->judged = judged;
     for (uint32_t lane = 0; lane < s->lanes; lane++) counts |= s->lexers[lane]->max != NONE || s->lexers[lane]->min > l->characters;
-    for (uint32_t root = first_child(&v, 0); root < first_child(&v, 1) && last_entry != NONE; root++) {
-        uint32_t first = scan_step(s, FIRST_ROW, v.labels[root]);
+    for (uint32_t root = first_child(v, 0); root < first_child(v, 1); root++) {
+        if (s->rows > UNSEEN_ROW - 16) restart_rows(s);
+        uint32_t first = scan_step(s, FIRST_ROW, v->labels[root]);
         if (first == DEAD_ROW) continue;
         if (first != UNKNOWN_ROW && !counts && is_absorbing(s, t->rows + first)) {
             narrowed |= judge_subtree(s, r, l, root, t->rows[first]);
             continue;
         }
-        t->parents[root] = FIRST_ROW;
-        for (uint32_t low = root, high = root + 1, parent = 0; low < high; low = first_child(&v, low), high = first_child(&v, high)) {
-            memset(t->parents + first_child(&v, low), 0xFF, 2 * (size_t)(first_child(&v, high) - first_child(&v, low)));
-            for (uint32_t node = low; node < high; node++) {
-                /* A parent leaves its row and its count at its first child. One with no child is overwritten. */
-                uint32_t byte = v.labels[node], left = t->parents[node];
-                parent ^= (parent ^ left) & -(uint32_t)(left != SAME_PARENT);
-                uint32_t row = t->next[parent & 0xFF][byte];
-                uint32_t characters = min32((parent >> 8) + (counts & ((byte & 0xC0) != 0x80)), SCANNED_CHARACTERS - 1);
-                if (row == UNSEEN_ROW) row = t->next[parent & 0xFF][byte] = scan_step(s, parent & 0xFF, (uint8_t)byte);
-                t->parents[first_child(&v, node)] = (uint16_t)(characters << 8 | row);
-                if (t->verdicts[row][characters] == FITS) continue;
-                uint32_t at = first_entry(&v, node), entries = first_entry(&v, node + 1) - at;
-                if ((t->verdicts[row][characters] != TOO_FAR) | (entries > 1)) {
-                    narrowed |= judge_entries(s, r, l, node, row, characters);
-                    continue;
-                }
-                uint32_t token = TOKEN_OF(v.entries[min32(at, last_entry)]);
-                uint32_t removed = entries << token % 32 & judged[token / 32] & words[token / 32];
-                words[token / 32] ^= removed, narrowed |= removed;
-            }
+        trie_level at = {0, 0, FIRST_ROW, NULL, t->parents};
+        t->parents[0] = FIRST_ROW;
+        for (uint32_t low = root, high = root + 1, depth = 0; low < high; low = first_child(v, low), high = first_child(v, high), depth++) {
+            size_t width = first_child(v, high) - first_child(v, low);
+            at.low = low, at.first_child = first_child(v, low), at.own = at.children;
+            at.children = memset(depth % 2 ? t->parents : t->parents + v->shape_root - width - 1, 0xFF, 2 * width);
+            narrowed |= scan_level(s, r, l, &at, high, (int)counts);
         }
     }
     return narrowed != 0;

@@ -442,7 +442,7 @@ static void walk_text(walker *w, uint32_t node, const level *l, uint32_t flags) 
         const item *it = bulk_item(r, l);
         if (it) flags = take_bulk(w, node, staying, closed, l, it);
     }
-    if (l->size == 1 && !flags && !l->text && !l->pending && walk_alone(w, node, end, l)) return;
+    if (l->size == 1 && !flags && !l->near && !l->pending && walk_alone(w, node, end, l)) return;
     if (end - child <= 4 || (flags && node)) {
         for (; child < end; child++) follow_text(w, node, child, l, flags);
         return;

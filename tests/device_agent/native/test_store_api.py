@@ -152,7 +152,8 @@ def counted(c, store, writer):
     for usage in spool.sum_usage((), [usage for batch in batches.values() for usage in batch]):
         buckets = [usage.counters.get(name, 0) for name in LATENCY_COUNTERS]
         assert sum(buckets) == usage.counters.get("generations", 0)
-        found[usage.version] = {name: count for name, count in usage.counters.items() if "latency" not in name}
+        untimed = (name for name in usage.counters if "latency" not in name and name != "mask_overruns")
+        found[usage.version] = {name: usage.counters[name] for name in untimed}
     return found
 
 
@@ -198,6 +199,17 @@ def test_the_copy_mask_and_its_spans_are_pythons(c, store, writer):
     assert (first[0].found, second[0].pointer, second[0].found, bool(third)) == (1, b"/b", 0, False)
     assert failure(c.generation_copy_from, generation, data, len(data), None, 0)[0] == ARGUMENT
     c.generation_end(generation)
+
+
+def test_a_token_whose_masks_add_up_to_more_than_the_quota_counts_once(c, store, writer):
+    swap(writer, "s", (1, {"type": "array"}))
+    generation = c.generation_begin(store, b"s", NONE, None)
+    for _ in range(40_000):  # each takes far more than a 40,000th of the quota
+        c.generation_mask(generation)
+    assert all(c.generation_advance(generation, token) for token in b"[]")
+    c.generation_end(generation)
+    assert c.store_flush(store, None)
+    assert [usage.counters["mask_overruns"] for batch in writer.read_spool(()).values() for usage in batch] == [1]
 
 
 def test_a_generation_keeps_its_version_and_the_next_takes_the_new_one(c, store, writer):

@@ -20,7 +20,7 @@ from device_agent.telemetry.observer import DocumentObserver, ShadowCandidate
 from device_agent.telemetry.shadow import shadow_counters
 from device_agent.uplink.interface import RegisteredSchema
 from device_agent.uplink.local_only import set_local_only
-from maskwire import SchemaError
+from maskwire import Grammar, SchemaError
 from maskwire.protocol.messages import Report, Usage
 from maskwire.settings import Settings
 from maskwire.validator import Validator
@@ -195,3 +195,12 @@ def test_a_flagged_result_is_counted_without_its_values_and_shadowed_if_it_meets
 def test_an_empty_value_counts_as_null_but_zero_and_false_do_not(tmp_path, text, fields, nulls):
     counters = observed(tmp_path, grammar_of({"type": "object"}), None, [text])[1]["1.0.0"].counters
     assert (counters["fields"], counters["fields_null"]) == (fields, nulls)
+
+
+@pytest.mark.parametrize(("token_ms", "is_over"), [(1e-6, True), (1e6, False)])
+def test_tokens_over_the_quota_are_reported_with_the_other_counters(tmp_path, token_ms, is_over):
+    grammar = Grammar.from_bytes(grammar_of(ticket())._data, grammar_of(ticket()).vocabulary).count_overruns(token_ms)
+    observed(tmp_path, grammar, None, ["{"])
+    batches = (spool.read_batch(path) for path in tmp_path.rglob("*.json"))
+    (usage,) = spool.sum_usage((), [usage for batch in batches for usage in batch])
+    assert ("mask_overruns" in usage.counters) == is_over and grammar.take_overruns() == 0

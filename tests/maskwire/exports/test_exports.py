@@ -283,3 +283,29 @@ def test_a_deferred_keyword_is_refused():
     schema = {"type": "array", "items": {"type": "object"}, "uniqueItems": True}
     with pytest.raises(ExportError, match="/uniqueItems"):
         export_c(byte_vocabulary(), {"a": compile_schema(schema, byte_vocabulary(), defer=["uniqueItems"]).data})
+
+
+def test_javascript_samples_as_python_does(corpus, wasm_export):
+    vocabulary, artifacts, walks = corpus
+    walk = max((walk for walk in walks if walk.text is None and walk.budget), key=lambda walk: len(walk.tokens))
+    script = """import { load } from "./maskwire.mjs";
+        const [name, budget, tokens] = JSON.parse(process.argv[1]), vocabulary = await load();
+        const matcher = (await vocabulary.grammar(`${name}.mwa`)).matcher(budget);
+        const logits = Float32Array.from({ length: vocabulary.size }, (_, token) => ((token * 37) % 101) / 8);
+        console.log(JSON.stringify(tokens.map((token) => {
+          const picked = matcher.sample(logits, { temperature: 0.7, topP: 0.9, draw: 0.4 });
+          const mask = [...matcher.advanceAndFill(token)];
+          return [picked.token, picked.overruled, picked.logprob, picked.legalLogprob, mask];
+        })));"""
+    node = [find_program("node", "Node.js", []), "--input-type=module", "-e", script]
+    said = subprocess.check_output([*node, json.dumps([walk.name, walk.budget, walk.tokens])], cwd=wasm_export)
+    matcher = Grammar.from_bytes(artifacts[walk.name], vocabulary).matcher(walk.budget)
+    logits, words = (
+        (np.arange(len(vocabulary)) * 37 % 101 / 8).astype(np.float32),
+        array("I", [0] * vocabulary.mask_words),
+    )
+    for token, (*picked, mask) in zip(walk.tokens, json.loads(said), strict=True):
+        own = matcher.sample(logits, 0.7, 0.9, 0.4)
+        matcher.advance_and_fill(token, words)
+        assert picked == pytest.approx([own.token, own.overruled, own.logprob, own.legal_logprob], abs=1e-4)
+        assert mask == words.tolist()

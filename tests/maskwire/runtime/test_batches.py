@@ -89,3 +89,15 @@ def test_other_threads_run_during_a_batch_and_cannot_use_its_matchers():
     seen.set()
     thread.join()
     assert not matcher.is_complete
+
+
+def test_a_slow_token_counts_once_in_every_form_and_through_a_grant():
+    schema = {"enum": ["lock", "unlock"], "x-maskwire": {"sensitive": {"doors": ["unlock"]}}}
+    grammar, words = grammar_of(schema, byte_vocabulary()), np.zeros((1, 9), np.uint32)
+    grammar.matcher().advance(ord('"'))
+    assert grammar.count_overruns(1e-6).take_overruns() == 0
+    matcher = grammar.grant("doors").matcher()
+    matcher.fill_mask(words), matcher.fill_mask(words), matcher.advance(ord('"'))
+    assert grammar.take_overruns() == 1
+    Matcher.fill_masks([matcher], words, [ord("u")])  # the mask belongs to the token after it
+    assert (grammar.take_overruns(), grammar.take_overruns()) == (2, 0)

@@ -1,7 +1,7 @@
 import asyncio
 
 import pytest
-from sqlalchemy import update
+from sqlalchemy import select, update
 
 from compiler_worker import compile_schema
 from compiler_worker.jobs import tasks, worker
@@ -126,3 +126,35 @@ def test_a_build_that_ends_in_any_way_is_no_longer_awaited(rig, small_gguf, monk
     rig.settle()
     [problem] = rig.listed(device).problems
     assert (problem.code, device.versions) == ("build_failed", {"ticket": "1.0.0"}) and cause in problem.detail
+
+
+OVER_QUOTA = ticket() | {"x-maskwire": {"quota": {"memory_mb": 0.01}}}
+
+
+def test_a_check_and_a_build_state_the_worst_case_and_a_schema_over_its_quota_takes_no_number(rig, small_gguf):
+    rig.add_vocabulary(small_gguf)
+    stated = compile_schema(ticket(), Vocabulary.from_gguf(small_gguf)).worst_case
+    assert rig.finish(rig.client.check("ticket", ticket())).result.check.worst_case == stated
+    report = rig.finish(rig.client.check("ticket", OVER_QUOTA)).result.check
+    assert not report.admitted and report.pointer is not None and "over the quota of 0.01 MB" in report.reason
+    with pytest.raises(SchemaError, match="over the quota") as raised:
+        rig.publish_version("ticket", OVER_QUOTA)
+    assert str(raised.value).count("(at ") == 1
+    assert rig.publish_version("ticket", ticket()) == "1.0.0"
+    assert [(build.worst_case, build.warnings) for build in rig.client.version("ticket").builds] == [(stated, [])]
+
+
+def test_a_build_is_refused_for_a_later_vocabulary_unless_its_version_predates_the_quota(rig, small_gguf, tmp_path):
+    rig.publish_version("old", OVER_QUOTA)
+    rig.publish_version("new", OVER_QUOTA)
+    assert rig.add_vocabulary(small_gguf).builds_failed == 2
+    assert "over the quota" in rig.client.version("new").builds[0].error
+
+    # As an earlier release left it: ready, and with no worst case.
+    blob = select(StoredBlob.sha256).limit(1).scalar_subquery()
+    ready = {"state": "ready", "sha256": blob, "error": None, "states": 1, "samples": 1}
+    rig.write(lambda session: session.execute(update(Build).filter_by(version_id=1).values(ready)))
+    assert rig.add_vocabulary(small_vocabulary_gguf(tmp_path / "other.gguf", ["zebra"])).builds_failed == 1
+    before, after = rig.client.version("old").builds
+    assert (before.worst_case, after.state) == (None, "ready") and "over the quota" in after.warnings[0]
+    assert rig.publish_version("old", OVER_QUOTA) == "1.0.0"
