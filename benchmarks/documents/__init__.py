@@ -1,0 +1,1 @@
+"""The time to a document, beside llama-server."""
