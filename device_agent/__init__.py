@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from device_agent.media.audio import Audio
     from device_agent.media.images import Image
     from device_agent.media.transcript import Transcript, Word
+    from device_agent.remote import RemoteGenerator
     from device_agent.results import CorrectionReceipt, FieldResult, Result, Step
     from device_agent.speech.hints import SpeechHints
     from device_agent.speech.recogniser import SpeechModel
@@ -39,6 +40,7 @@ __all__ += [
     "Image",
     "MediaError",
     "NoModelError",
+    "RemoteGenerator",
     "SpeechHints",
     "SpeechModel",
     "Transcript",
@@ -55,6 +57,7 @@ _MODULES = {
     "Transcript": ".media.transcript",
     "Word": ".media.transcript",
     "listen": ".extraction.listening",
+    "RemoteGenerator": ".remote",
     "ExtractedRow": ".extraction.run",
     "InputError": "maskwire.tables.lines",
     "extract": ".extraction.run",

@@ -73,7 +73,7 @@ def main(
         for suite in suites:
             for each in SuiteBench(suite, model, peer, base, singles, rows, cpu_time).run(settings):
                 found.append(each)
-                progress(f"{suite.name}, {each.setting}: {each.own.one:.2f} s against {each.peer.one:.2f} s")
+                progress(_speed([each], "").markdown().splitlines()[-1])
     clock = "CPU time" if cpu_time else "Wall-clock time"
     note = f"{clock}; threads: {threads}; slots: {slots}; {singles} documents alone, and {rows} rows. {path.stem}, "
     tables = [_speed(found, note + machine(["llama-cpp-python"])), _accuracy(found)]

@@ -5,7 +5,7 @@ import threading
 from collections import abc
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from posixpath import exists  # Path.exists raises on a name that is too long
@@ -25,6 +25,7 @@ from device_agent.generation.model import Input, Model
 from device_agent.llama.lanes import MAX_LANES
 from device_agent.media.audio import Audio
 from device_agent.media.images import Image
+from device_agent.remote import RemoteGenerator
 from device_agent.results import FieldResult, GenerationOptions, Result
 from maskwire import Grammar
 from maskwire.adapter_file import read_adapter_file
@@ -66,7 +67,7 @@ class ExtractedRow(InputRow):
 
 
 def extract(
-    generator: Generator | Model,
+    generator: Generator | Model | RemoteGenerator,
     schema: str | Pinned | Grammar,
     rows: Iterable[str | Audio | Image | Mapping[str, Any] | InputRow] | str | os.PathLike[str],
     *,
@@ -85,6 +86,7 @@ def extract(
     """Yields an ExtractedRow for each row, in order.
 
     Give a Generator and a schema's name, or a Model and a Grammar. All rows get the version that is active at the call.
+    A RemoteGenerator may stand for the Generator. It takes only texts, and its `in_flight` takes the place of `batch`.
     `rows` holds texts, recordings, images or mappings, or is the path of a file. A row's "audio" or "image" is a path.
     `format`, `sheet`, `encoding` and `quotes` describe the file.
     `text_field`, `id_field` and `time_field` name the members or columns, if they are not usual ones such as "text".
@@ -95,7 +97,7 @@ def extract(
 
     A bad row fails alone. Input that cannot be used at all raises InputError.
     """
-    if isinstance(generator, Generator) and isinstance(schema, str):
+    if isinstance(generator, Generator | RemoteGenerator) and isinstance(schema, str):
         schema = generator.pin(schema)
     generate = bind_schema(generator, schema)
     if isinstance(rows, Mapping | bytes) or hasattr(rows, "columns"):  # a data frame would give its column names
@@ -123,6 +125,8 @@ def extract(
 
     def extract_row(row: InputRow, given: GenerationOptions) -> ExtractedRow:
         own = {"reference_time": row.reference_time} | ({"cloud_text": row.text} if cloud and not row.media else {})
+        if row.media and isinstance(generator, RemoteGenerator):
+            row = replace(row, error=row.error or "a server reads only texts, and this row is a recording or an image")
         with one_file if row.media else nullcontext():
             return _extract_row(row, partial(generate, **given | own), grammar)
 
@@ -143,7 +147,11 @@ def extract(
             if marked:
                 marked.check()
             results = []
-            for done in stack.enter_context(closing(run_ahead(extract_row, inputs, options, width))):
+            if isinstance(generator, RemoteGenerator):
+                done_rows = generator.in_order(partial(extract_row, given=options), inputs)
+            else:
+                done_rows = stack.enter_context(closing(run_ahead(extract_row, inputs, options, width)))
+            for done in done_rows:
                 yield done
                 results += [line_for(done, {}, done.outcome())] if marked else []
             if marked and table:
@@ -162,9 +170,11 @@ def root_field(grammar: Grammar) -> FieldNode:
     return field_tree({"type": "string"} if grammar.schema is None else grammar.schema, grammar.references)
 
 
-def bind_schema(generator: Generator | Model, schema: str | Pinned | Grammar) -> Callable[..., Result]:
+def bind_schema(
+    generator: Generator | Model | RemoteGenerator, schema: str | Pinned | Grammar
+) -> Callable[..., Result]:
     """Returns a `generate` that takes a prompt and options, and always uses one version of the schema."""
-    if isinstance(generator, Generator) and isinstance(schema, str | Pinned):
+    if isinstance(generator, Generator | RemoteGenerator) and isinstance(schema, str | Pinned):
         return partial(generator.generate, generator.pin(schema) if isinstance(schema, str) else schema)
     if isinstance(generator, Model) and isinstance(schema, Grammar | Pinned):
         return partial(generator.generate, schema.grammar if isinstance(schema, Pinned) else schema)

@@ -23,12 +23,15 @@ _DIGITS = 12
 
 
 def settings_of(
-    pinned: Pinned, model: Path, options: dict[str, Any], examples: Sequence[Example] | None
+    pinned: Pinned, model: Path | str, options: dict[str, Any], examples: Sequence[Example] | None
 ) -> dict[str, Any]:
-    """Returns the settings. The schema is hashed, since another registry may reuse its name and version."""
+    """Returns the settings. The schema is hashed, since another registry may reuse its name and version.
+
+    `model` is a file, or the name of a server's model.
+    """
     schema = jsontext.dumps([pinned.grammar.schema, pinned.grammar.references])
     return {
-        "model": model_sha256(model)[:_DIGITS],
+        "model": model_sha256(model)[:_DIGITS] if isinstance(model, Path) else f"server {model}",
         "schema": sha256_hex(schema.encode())[:_DIGITS],
         "context": options["context"] or DEFAULT_CONTEXT,
         **{name: options[name] for name in ("max_tokens", "cloud", "share")},

@@ -1,6 +1,7 @@
 """`maskwire extract` extracts a document from each row of a file."""
 
 import math
+import os
 import sys
 from contextlib import ExitStack, closing
 from itertools import islice
@@ -20,8 +21,20 @@ from maskwire_cli.commands._shared.schema_files import defer_option
 from maskwire_cli.render.output import json_option, print_warnings, progress
 
 DEFAULT_THRESHOLD = 0.9
+DEFAULT_IN_FLIGHT = 32
 NOT_ALL_VALID = 3
 
+_FOR_OWN_MODEL = (
+    "model",
+    "adapter",
+    "batch",
+    "context",
+    "threads",
+    "gpu_layers",
+    "speech_model",
+    "projector",
+    "language",
+)
 _path = click.Path(path_type=Path)
 
 
@@ -63,6 +76,8 @@ _path = click.Path(path_type=Path)
 @click.option("--context", type=click.IntRange(min=1), help="Tokens for a row's prompt and document together.")
 @click.option("--threads", type=click.IntRange(min=1), help="Default: one for each free core.")
 @click.option("--batch", type=click.IntRange(1, 16), help="Rows at once. Default: 16, or 1 with rules or sharing.")
+@click.option("--server", metavar="URL", help="Send the texts to this vLLM server. Its key is in MASKWIRE_SERVER_KEY.")
+@click.option("--in-flight", type=click.IntRange(1, 1024), help="Rows that the server has at once. Default: 32.")
 @gpu_option
 @media_options
 @language_option
@@ -90,6 +105,10 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
         raise click.UsageError("--cloud, --share and --share-text go through the registry, so they need --dir")
     if directory and (options["schema_encoding"] or options["defer"]):
         raise click.UsageError("--schema-encoding and --defer are for a schema file, so they cannot be used with --dir")
+    if options["server"] is None and options["in_flight"]:
+        raise click.UsageError("--in-flight needs --server")
+    if options["server"] is not None and (own := [name for name in _FOR_OWN_MODEL if options[name] is not None]):
+        raise click.UsageError(f"--server needs --dir and loads no model, so leave out --{own[0].replace('_', '-')}")
     rules = list(map(load_rule, options["rules"]))
 
     from device_agent import Store, extract
@@ -101,6 +120,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
     from device_agent.extraction.settings import media_models_for, settings_of
     from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
     from device_agent.extraction.sheet_writers import InputTable
+    from device_agent.remote import RemoteGenerator
     from maskwire_cli.commands._shared.generating import open_generator, pin_from_device, pin_from_file, read_examples
     from maskwire_cli.commands._shared.given_adapter import read_adapter
     from maskwire_cli.render.extraction import RunProgress, describe_summary
@@ -131,10 +151,19 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
         if expected:  # checked now, so that an error in it does not wait for the end of the run
             layout = options["id_field"], options["expected_encoding"], options["quotes"]
             labels = stack.enter_context(open_expected_file(expected, rows, root, *layout))
-        model = Path(options["model"] or pinned.model_path or Store(directory).model_path())
-        options["adapter"] = read_adapter(options, pinned, model)
-        options |= media_models_for(Store(directory), model, rows.file.names, options) if directory else {}
-        settings = settings_of(pinned, model, options, examples)
+        model, remote = None, None
+        if options["server"] is not None:
+            key, in_flight = os.environ.get("MASKWIRE_SERVER_KEY") or None, options["in_flight"] or DEFAULT_IN_FLIGHT
+            remote = stack.enter_context(
+                RemoteGenerator(directory, options["server"], api_key=key, in_flight=in_flight)
+            )
+            remote.check(pinned)
+            settings = settings_of(pinned, remote.model_name, options, examples)
+        else:
+            model = Path(options["model"] or pinned.model_path or Store(directory).model_path())
+            options["adapter"] = read_adapter(options, pinned, model)
+            options |= media_models_for(Store(directory), model, rows.file.names, options) if directory else {}
+            settings = settings_of(pinned, model, options, examples)
         run = {"schema": pinned.name, "version": pinned.version, "settings": settings}
         if sheet and results and is_new:
             results.clear_unless_current(rows, run)
@@ -150,7 +179,9 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
             if sheet:
                 sheet.check(len(rows))
             shown = RunProgress(islice(rows, done, None), done)
-            stack.enter_context(generator := open_generator(directory, model, options))
+            generator = remote or open_generator(directory, model, options)
+            if not remote:
+                stack.enter_context(generator)
             passed = {
                 name: options[name]
                 for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind", "adapter", "language")

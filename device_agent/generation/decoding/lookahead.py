@@ -51,7 +51,7 @@ class Lookahead:
             data, tokens = data[len(taken) :], tokens + step
             if not (ahead.is_complete or ahead.forced_tokens()):
                 starts.append(tuple(tokens))
-        return starts
+        return starts if len(tokens) > 1 else []  # on a processor, a batch of two is no faster than two of one
 
     def _guess(self, matcher: Matcher, text: bytes) -> bytes:
         if structure := self._structure(matcher.copy(), text):
