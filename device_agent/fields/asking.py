@@ -17,6 +17,7 @@ from device_agent.fields.reading.prompt import FieldPrompt
 from device_agent.fields.reading.questions import Question, Questioner
 from device_agent.fields.reading.reader import PassageReader
 from device_agent.fields.slots import Candidate, FieldPath, Reading, Tags, slots_of, spell
+from device_agent.llama.lanes import lent_seconds
 from device_agent.results import FieldResult
 from maskwire import Vocabulary
 from maskwire.inspection.field_tree import FieldNode
@@ -112,7 +113,7 @@ class SchemaReader:
                 questioners[0].ask(questions)
                 return
             # The model gets its prompt only if there is a question for it.
-            started, engine = time.perf_counter(), self.model.engine
+            started, engine = time.perf_counter() - lent_seconds(), self.model.engine
             prompt = self._prompt.tokens(passage.text, self.examples.shown(without), call.instructions)
             stack.enter_context(engine.lanes.enter())
             decoded = self._keep_start(call)

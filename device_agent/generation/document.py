@@ -11,6 +11,7 @@ from device_agent.generation.flags import Fields, fields_of_draft, flag_unasked,
 from device_agent.generation.guards import flag_stopped, for_drafts
 from device_agent.generation.prompt import Prompt
 from device_agent.generation.schema_cache import tree_of
+from device_agent.llama.lanes import lent_seconds
 from device_agent.results import NO_COMMAND, GenerationOptions, Result, Step
 from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import RegisteredSchema
@@ -125,7 +126,7 @@ def conclude(
         name=origin.name if origin else None,
         version=origin.version if origin else None,
         closed_by_budget=any(field.reason == "budget" for field in flagged.values()),
-        seconds=time.perf_counter() - started + measures.get("speech_seconds", 0.0),
+        seconds=max(0.0, time.perf_counter() - started - lent_seconds()) + measures.get("speech_seconds", 0.0),
     )
     if origin and origin.on_result and not is_overheard(fields):
         origin.on_result(result, draft.pieces, options.get("share", False))

@@ -65,7 +65,7 @@ class FinderCache:
                 precision=settings.precision,
                 cache_dir=(origin and origin.cache_dir) or Path(platformdirs.user_cache_dir("maskwire"), "learned"),
                 schema_text=jsontext.dumps([grammar.schema, dict(grammar.references)]),
-                saves_prefix=grammar.schema == grammar.unbound.schema,  # a bound list is its user's data
+                saves_prefix=grammar.unbound is grammar,  # a bound list is its user's data
             )
         kept[:] = [(key, finder), *(each for each in kept if each[1] is not finder)][:MAX_FINDERS]
         return finder

@@ -5,6 +5,7 @@ in a lane needs no locks. When every lane is waiting, one of them decodes a batc
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Generic, TypeVar
@@ -15,6 +16,15 @@ _ENTRIES_PER_BATCH = 4 * MAX_LANES  # so that calls which decode nothing cannot 
 _RECHECK_SECONDS = 0.1  # a thread that is interrupted on its way in cannot wake the others
 
 _Job = TypeVar("_Job")
+_lane = threading.local()
+
+
+def lent_seconds() -> float:
+    """Returns how long this thread's lane has waited for the others, with each batch's time shared out equally.
+
+    A document's time leaves this out. Or a rollout's latency gate would blame a version for a busier hour.
+    """
+    return float(getattr(_lane, "lent", 0.0))
 
 
 class Lanes(Generic[_Job]):
@@ -26,6 +36,7 @@ class Lanes(Generic[_Job]):
         self._arriving: list[int] = []
         self._inside: dict[int, _Job | None] = {}  # by thread, with the job of each that waits
         self._entries, self._is_alone = 0, False
+        self._share = 0.0  # each job's part of the last batch's seconds
 
     @property
     def is_inside(self) -> bool:
@@ -49,6 +60,7 @@ class Lanes(Generic[_Job]):
                     yield
                 finally:
                     del self._inside[me]
+                    _lane.lent = 0.0
                     self._turn.notify_all()
                     self._leave(me)
         finally:
@@ -79,6 +91,7 @@ class Lanes(Generic[_Job]):
             return
         self._inside[me := threading.get_ident()] = job
         self._turn.notify_all()
+        submitted = time.perf_counter()
         while self._inside[me] is not None:
             jobs = [each for each in self._inside.values() if each is not None]
             if len(jobs) < len(self._inside) or (self._arriving and self._has_room()):
@@ -87,7 +100,10 @@ class Lanes(Generic[_Job]):
             self._inside.update(dict.fromkeys(self._inside))
             self._entries = 0
             self._turn.notify_all()
+            started = time.perf_counter()
             self._step(jobs)
+            self._share = (time.perf_counter() - started) / len(jobs)
+        _lane.lent = lent_seconds() + max(0.0, time.perf_counter() - submitted - self._share)
 
     def _has_room(self) -> bool:
         return not self._inside or (len(self._inside) < self.width and self._entries < _ENTRIES_PER_BATCH)

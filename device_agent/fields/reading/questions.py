@@ -20,6 +20,7 @@ from device_agent.errors import ModelError
 from device_agent.fields.model_parts import TokenText
 from device_agent.fields.slots import TextSpan
 from device_agent.llama.branches import Continuations, Tokens
+from device_agent.llama.lanes import lent_seconds
 from maskwire.matching.source_text import SourceText, SpanCursor
 
 BEAM = 2  # and one more for a span's first token
@@ -59,7 +60,7 @@ class Questioner:
         self, branches: Continuations, codec: TokenText, source: SourceText, check: Callable[[], None]
     ) -> None:
         self._branches, self._codec, self._source, self._check = branches, codec, source, check
-        self.first_row_at: float | None = None  # by `perf_counter`; the prompt has been read then
+        self.first_row_at: float | None = None  # by `perf_counter` less `lent_seconds`; the prompt has been read then
 
     def ask(self, questions: Sequence[Question]) -> None:
         """Fills in the answers and the spans of each question."""
@@ -96,7 +97,7 @@ class Questioner:
         yield from ((tokens, drafted[tokens]) for tokens in needed if tokens in drafted)
         new = [tokens for tokens in dict.fromkeys([*needed, *drafts]) if tokens not in drafted]
         for tokens, logits in zip(new, self._branches.logits(new), strict=True):
-            self.first_row_at = self.first_row_at or time.perf_counter()
+            self.first_row_at = self.first_row_at or time.perf_counter() - lent_seconds()
             if tokens in drafts:
                 drafted[tokens] = _softmax(logits)
             if tokens in wanted:

@@ -13,6 +13,7 @@ import numpy as np
 from device_agent.errors import Cancelled, ModelError, PromptTooLong
 from device_agent.generation.decoding.sampling import Logits, TokenSampler
 from device_agent.generation.decoding.token_codec import TokenCodec
+from device_agent.llama.lanes import lent_seconds
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import BudgetError, Grammar
 
@@ -113,7 +114,7 @@ class Turn:
 
     def logits_after(self, tokens: list[int], guess: _Guess = None) -> Logits:
         self.check_cancelled()
-        started = time.perf_counter()
+        started = time.perf_counter() - lent_seconds()
         if (logits := self._foreseen.pop(tuple(tokens), None) if self._foreseen else None) is None:
             room = min(self.limit, self._engine.context) - len(tokens)
             if self._ahead and guess and (guesses := [each for each in guess() if len(each) < room]):
@@ -121,7 +122,7 @@ class Turn:
                 self._foreseen = {(*tokens, *each): row for each, row in rows.items()}
             else:
                 logits, self._foreseen = self._engine.logits_after(tokens, self.check_cancelled), {}
-        self.prompt_seconds = self.prompt_seconds or time.perf_counter() - started
+        self.prompt_seconds = self.prompt_seconds or time.perf_counter() - lent_seconds() - started
         if self.on_logits:
             self.on_logits(tokens, logits)
         return logits

@@ -8,6 +8,7 @@ import pytest
 from compiler_worker import compile_schema
 from device_agent import Model, PromptTooLong
 from device_agent.fields.finder import MAX_TEXT
+from device_agent.generation.decoding.sampling import TokenSampler
 from maskwire import Grammar, Vocabulary
 from maskwire.validator import Validator
 
@@ -193,3 +194,25 @@ def test_an_option_inside_a_longer_one_is_not_stated(extract):
     fields = extract(PIZZA, "A small pizza with an extra thin crust?").fields
     assert [each.value for each in fields.values()] == ["extra thin crust", "small"]
     assert extract(PIZZA, "A large pan pizza, and make it small.").fields["/size"].value == "small"
+
+
+def test_what_is_saved_of_a_prompt_holds_no_text_example_bound_list_or_calls_instructions(granite, monkeypatch):
+    vocabulary, saved = Vocabulary.from_gguf(granite), []
+
+    def grammar(**properties):
+        return Grammar.from_bytes(compile_schema(record(**properties), vocabulary).data, vocabulary)
+
+    def keep_prefix(tokens, between=None, folder=None):
+        saved.extend([b"".join(map(model.codec.bytes_of, tokens))] if folder else [])
+        return 0
+
+    with Model(granite, threads=1) as model:
+        monkeypatch.setattr(model.engine, "keep_prefix", keep_prefix)
+        model.generate(
+            grammar(guest=TEXT), "Secret", examples=[{"text": "I am Secret", "document": {"guest": "Secret"}}]
+        )
+        model.generate(
+            grammar(host=TEXT | {"x-maskwire": {"bind": "hosts"}}), "Secret", bind={"hosts": ["Secret", "B"]}
+        )
+        model.fill(grammar(cook=TEXT), "Secret", TokenSampler(), {}, instructions="Secret")
+    assert [(b"- guest" in each, b"Secret" in each) for each in saved] == [(True, False)]

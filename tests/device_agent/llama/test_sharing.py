@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import pytest
 pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra)")
 
 from device_agent.errors import Cancelled, ModelError, PromptTooLong
-from device_agent.llama import cores
+from device_agent.llama import cores, lanes
 from device_agent.llama.bindings import llama
 from device_agent.llama.cache import prefix_files
 from device_agent.llama.engine import LlamaEngine
@@ -74,6 +75,16 @@ def test_threads_share_batches_and_their_common_start(engine, is_right, decoded)
     futures = together(engine, *(writer(engine, [*system, own, own], text(random, 5)) for own in range(8)))
     assert decoded == [30 + 8 * 2] + [8] * 5
     assert all(is_right(*pair) for future in futures for pair in future.result())
+
+
+def test_a_batchs_time_is_shared_out_among_its_lanes(engine, monkeypatch):
+    now, decode = [0.0], llama.llama_decode
+    monkeypatch.setattr(lanes, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(llama, "llama_decode", lambda *arguments: now.insert(0, now[0] + 8) or decode(*arguments))
+    futures = together(
+        engine, *(lambda own=own: writer(engine, [own], [1])() and lanes.lent_seconds() for own in range(4))
+    )
+    assert [each.result() for each in futures] == [2 * (8 - 8 / 4)] * 4
 
 
 def test_prompts_that_do_not_fit_together_take_turns_and_are_not_decoded_over_and_over(engine, is_right, decoded):
