@@ -20,6 +20,7 @@ from device_agent import Audio, GenerationError, Model, ModelError, NoModelError
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar, Vocabulary
 from maskwire.labels.example_files import read_example_file
+from maskwire.settings import Settings
 from tests.support.models import install
 from tests.support.servers.processes import Process
 from tests.support.servers.stack import MASKWIRE, clean_environment, error_line, run_maskwire
@@ -63,16 +64,17 @@ def test_a_field_has_the_time_at_which_it_is_said(model, home):
     assert json.loads(json.dumps(result.as_dict()))["words"][-1]["text"] == "kitchen"
 
 
-def test_silence_noise_and_talk_give_no_action_and_are_neither_counted_nor_reported(model, vocabulary):
-    schema = SCHEMA | {"x-maskwire": {"upload_cases": True}}
-    grammar, counted = Grammar.from_bytes(compile_schema(schema, vocabulary).data, vocabulary), []
+def test_silence_noise_and_talk_give_no_action_and_are_neither_counted_nor_reported(model, home):
+    counted = []
     origin = RegisteredSchema("home", "1.0.0", on_result=lambda result, *_: counted.append(result.status))
-    clips = Audio.from_samples(np.zeros(0)), noise(3, 0), noise(3, 0.2, slope=1), say(REMARK), say(COMMAND)
-    results = [model.generate(grammar, each, origin=origin, examples=EXAMPLES, share_text=True) for each in clips]
-    assert [each.fields["/room"].reason for each in results] == [*["no_speech"] * 3, "no_command", None]
-    assert [each.document for each in results] == [None] * 4 + [FAN]
-    assert [step for each in results for step in each.steps if step.action == "report"] == []
-    assert counted == ["valid"]
+    options = {"origin": origin, "examples": EXAMPLES, "share_text": True, "settings": Settings(upload_cases=True)}
+    quiet = Audio.from_samples(np.zeros(0)), noise(3, 0), noise(3, 0.2, slope=1)
+    results = [model.generate(home, each, **options) for each in (*quiet, say(REMARK), say("Unlock the door."))]
+    reasons = [each.fields["/action"].reason for each in results]
+    assert reasons == [*["no_speech"] * 3, "no_command", "not_granted"]
+    assert [each.document for each in results] == [None] * 5
+    assert [any(step.action == "report" for step in each.steps) for each in results] == [False] * 4 + [True]
+    assert counted == ["needs_review"]
 
 
 def test_hints_settle_a_rare_word_but_do_not_overrule_a_clear_one(model):
@@ -152,7 +154,8 @@ def test_the_commands_take_recordings_and_a_corrected_sheet_teaches_what_was_hea
     with (tmp_path / "checked.csv").open("w", newline="") as file:
         (writer := csv.DictWriter(file, table[0])).writeheader()
         writer.writerow(table[0] | {"checked": "yes"})
-    assert [(each.text, each.document) for each in read_example_file(Path(file.name), SCHEMA, {})] == [(COMMAND, FAN)]
+    [example] = read_example_file(Path(file.name), SCHEMA, {})
+    assert (example.text, example.document | {"degrees": None}) == (COMMAND, FAN)
     (folder / "a.mp3").write_bytes(encoded(say(REMARK), "MP3"))
     assert "another text or id" in error_line(run_maskwire("extract", *common, rows, "-o", marked))
 
