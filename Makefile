@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-# "dev,train,gpu" also tests training, the logits processor and the GPU kernel. PyTorch can be a download of several GB.
+# "dev,train,gpu,onnx" also tests training, the other engines and the GPU kernel. PyTorch can be a download of several GB.
 TEST_EXTRAS ?= dev
 BIN := $(VENV)/bin
 PYTEST := $(if $(YEARS),$(BIN)/python -m tests.support.future $(YEARS)) $(BIN)/pytest --numprocesses 2 --dist loadfile

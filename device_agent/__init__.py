@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from device_agent.generation.generator import Generator
     from device_agent.generation.model import Model
     from device_agent.generation.stream import Stream
+    from device_agent.generation.transcripts.retiming import correct_times
+    from device_agent.generation.transcripts.segmenting import transcribe_segments
     from device_agent.media.audio import Audio
     from device_agent.media.images import Image
     from device_agent.media.transcript import Transcript, Word
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from device_agent.results import CorrectionReceipt, FieldResult, Result, Step
     from device_agent.speech.hints import SpeechHints
     from device_agent.speech.recogniser import SpeechModel
+    from device_agent.uplink.interface import UplinkForbiddenError, UplinkUnavailableError
     from maskwire.tables.lines import InputError
     from maskwire.validator import Violation
 
@@ -47,6 +50,7 @@ __all__ += [
     "Word",
     "listen",
 ]
+__all__ += ["UplinkForbiddenError", "UplinkUnavailableError", "correct_times", "transcribe_segments"]
 
 # Imported on first use, so that the agent syncs without llama.cpp.
 _MODULES = {
@@ -56,6 +60,10 @@ _MODULES = {
     "SpeechModel": ".speech.recogniser",
     "Transcript": ".media.transcript",
     "Word": ".media.transcript",
+    "transcribe_segments": ".generation.transcripts.segmenting",
+    "correct_times": ".generation.transcripts.retiming",
+    "UplinkForbiddenError": ".uplink.interface",
+    "UplinkUnavailableError": ".uplink.interface",
     "listen": ".extraction.listening",
     "RemoteGenerator": ".remote",
     "ExtractedRow": ".extraction.run",

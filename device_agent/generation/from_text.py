@@ -56,12 +56,17 @@ class TextExtraction:
         if (max_tokens := options.get("max_tokens")) is not None and max_tokens < (needed := minimum_budget(grammar)):
             raise BudgetError(max_tokens, needed)
         self.check_cancelled()
-        found = finder.find(
-            self.text,
-            reference_time=options.get("reference_time"),
-            instructions=instructions,
-            progress=self._progress,
-            check_cancelled=self.check_cancelled,
+        named = self.heard.named_values(tree_of(grammar)) if self.heard else None
+        found = (
+            FoundFields(named)
+            if named
+            else finder.find(
+                self.text,
+                reference_time=options.get("reference_time"),
+                instructions=instructions,
+                progress=self._progress,
+                check_cancelled=self.check_cancelled,
+            )
         )
         layout = _stopped(self._lay_out(found)) if found.is_stopped else self._write(self._lay_out(found), on_change)
         if self.heard and not found.is_stopped:

@@ -14,6 +14,7 @@ from device_agent.generation.active_grammars import ActiveGrammars, Pinned
 from device_agent.generation.loaded_models import DeliveredProjector, LoadedModels
 from device_agent.generation.model import DEFAULT_CONTEXT, Input, Model
 from device_agent.generation.stream import Stream
+from device_agent.media.audio import Audio
 from device_agent.results import CorrectionReceipt, GeneratedToken, GenerationOptions, Result
 from device_agent.store.reader import LEARNED, Snapshot, Store, StoreReader
 from device_agent.store.spool import Spool
@@ -147,6 +148,15 @@ class Generator(AbstractContextManager["Generator"]):
         pinned = self.pin(name)
         reporter = CorrectionReporter(pinned.grammar, self.origin(pinned))
         return reporter.report(Example(text, document, reference_time), found, share_text=share_text)
+
+    def correct_times(self, result: Result, audio: Audio, *, pinned: Pinned | None = None, **options: Any) -> Result:
+        """Returns a transcript with better times, from a local `model` or, with `share_audio=True`, from the cloud."""
+        from device_agent.generation.transcripts.retiming import correct_times
+
+        if result.name is None:
+            raise ValueError("this result did not come from one of the device's schemas")
+        pinned = pinned or self.pin(result.name)
+        return correct_times(result, pinned.grammar, audio, origin=self.origin(pinned), **options)
 
     def close(self) -> None:
         """Frees the model, and writes the remaining counters to the store."""

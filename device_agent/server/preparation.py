@@ -10,6 +10,7 @@ from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import for_drafts
 from device_agent.generation.model import Model
+from device_agent.generation.transcripts import wants_segments
 from device_agent.media.audio import Audio
 from device_agent.media.images import Image
 from device_agent.results import Rule
@@ -119,6 +120,9 @@ def _with_media(prepared: PreparedRequest, check_cancelled: Callable[[], None]) 
                 "logprobs cannot be given for a recording or an image", "logprobs", "unsupported_parameter"
             )
         return replace(prepared, media=read_part(part, param, model, request.maskwire.language))
+    if prepared.answer and wants_segments(prepared.answer.grammar):  # the language model would make the times up
+        reason = "timed segments are written from one recording: send it in the only user message, with no tools"
+        raise OpenAIError(reason, [*parts][-1], "unsupported_parameter")
     from device_agent.generation.spoken.expectation import hints_for
     from device_agent.generation.spoken.heard import Speech
 

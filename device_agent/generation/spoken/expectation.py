@@ -38,6 +38,8 @@ _LIGHT = {
     "the",
     *(word for word in _POLITE if word not in ("morning", "evening", "night")),
 }
+_PREPOSITIONS = "in at by from into onto near over under about as then now"
+_GRAMMAR = {*_PREPOSITIONS.split(), *(word for part in ("verb", "the", "it", "state") for word in words_of(part))}
 _ORDER = re.compile(r"(?:^|[,.] )(?:can|could|may) (?:i|we) (?:please |just )?(?:have|get|order)\b")
 _LIGHT_CHARACTERS = set("的啊呀嗯吧个来请帮我你您给把一下麻烦谢想要")
 
@@ -46,7 +48,7 @@ class Expectation:
     """`has_free_text` says that a field takes any words. With no examples, such a schema is for dictation."""
 
     def __init__(self, phrases: Sequence[str], texts: Sequence[str], has_free_text: bool) -> None:
-        self.hints = SpeechHints(phrases, texts)
+        self.hints, self.has_examples = SpeechHints(phrases, texts), bool(texts)
         self._value_words = {key for phrase in phrases for key in _keys(phrase)}
         self._openings = {self._opening(text) for text in texts}
         intents = Counter(max((each.intent for each in clauses(text)), default=Intent.REMARK) for text in texts)
@@ -95,6 +97,11 @@ class Expectation:
 def is_light(word: str) -> bool:
     """Returns whether a word, such as "please", cannot change what is asked for."""
     return word in _LIGHT_CHARACTERS or fold(word).replace("'", "") in _LIGHT
+
+
+def is_grammar(word: str) -> bool:
+    """Returns whether a word is an article, a preposition, a common verb or the like, and so describes no thing."""
+    return is_light(word) or fold(word) in _GRAMMAR
 
 
 def expectation_for(grammar: Grammar, options: GenerationOptions, origin: RegisteredSchema | None) -> Expectation:

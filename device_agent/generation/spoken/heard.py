@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from device_agent.generation.spoken.expectation import Expectation, expectation_for, is_light
+from device_agent.generation.spoken.expectation import Expectation, expectation_for, is_grammar, is_light
+from device_agent.generation.spoken.named_values import named_values
 from device_agent.media.transcript import Transcript, Word, confidence_of
 from device_agent.results import MISHEARD, NO_COMMAND, FieldResult
 from device_agent.speech.hints import SpeechHints
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
+from maskwire.inspection.field_tree import FieldNode
 
 # The least confidence of a value's weakest word. That of an expected word is already cautious.
 MIN_EXPECTED, MIN_OTHER = 0.4, 0.75
@@ -36,6 +38,10 @@ class Heard:
         """Why the speech is no command, if the schema is for commands."""
         return self.expectation.objection(self.transcript.text)
 
+    def named_values(self, root: FieldNode) -> Fields | None:
+        """Returns the fields of a command that only names options. Examples may teach otherwise, so they come first."""
+        return None if self.expectation.has_examples else named_values(root, self.transcript.text)
+
     def amend(self, fields: Mapping[str, FieldResult], *, has_more: bool = False) -> Fields:
         """Returns the fields with their times and flags. With `has_more`, the model writes other values too."""
         transcript, expectation = self.transcript, self.expectation
@@ -52,7 +58,21 @@ class Heard:
         ):
             why = f"no example has {_quoted(new)}, so the speaker may want something else"
             return {at: each if each.review else each.flagged("uncertain", why) for at, each in amended.items()}
-        return amended
+        return {at: self._with_its_modifier(each, stated) for at, each in amended.items()}
+
+    def _with_its_modifier(self, field: FieldResult, stated: Sequence[tuple[int, int]]) -> FieldResult:
+        """Flags an option after a word that may change it, as "oat" changes "milk"."""
+        if field.review or not (field.span and self.expectation.is_for_commands):
+            return field
+        text, start = self.transcript.text, field.span[0]
+        before = self.transcript.words_in((max(0, start - 2), start))[-1:]
+        if not before or before[0].span[0] == 0 or text[before[0].span[1] : start] not in (" ", "-"):
+            return field
+        word, hints = before[0], self.expectation.hints
+        is_taken = any(first < word.span[1] <= end for first, end in stated)
+        if is_taken or not hints.knows(text[slice(*field.span)]) or hints.knows(word.text) or is_grammar(word.text):
+            return field
+        return field.flagged("uncertain", f"{word.text!r} comes just before this value, and may change it")
 
 
 @dataclass(frozen=True)
