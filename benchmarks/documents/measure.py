@@ -88,7 +88,8 @@ class SuiteBench:
     def adapter(self) -> bytes:
         if not (file := self.peer.folder / f"{self.suite.name}.{self.model.name}.gguf").exists():
             progress(f"Training an adapter for {self.suite.name}, once")
-            places = {"base": fetch_base(self.base, progress), "model": self.model.path, "work_dir": file.parent}
+            places: dict[str, Any] = {"base": fetch_base(self.base, progress), "model": self.model.path}
+            places["work_dir"] = file.parent
             examples, threads = self.suite.examples[:EXAMPLES], self.peer.threads
             train_adapter(self.suite.schema, examples, base_name=self.base, output=file, threads=threads, **places)
         return file.read_bytes()
