@@ -8,8 +8,10 @@ from collections.abc import Iterable
 
 from device_agent.fields.reading.option_places import option_places
 from device_agent.fields.reading.passage import Passage
+from device_agent.fields.slots import contains
 from device_agent.generation.spoken.expectation import is_light
 from device_agent.results import FieldResult
+from device_agent.speech.sounds import sounds_of
 from maskwire.inspection.field_tree import FieldNode
 from maskwire.jsontools.pointers import join_pointer
 
@@ -27,7 +29,8 @@ def named_values(root: FieldNode, text: str) -> dict[str, FieldResult] | None:
     options = {each.path: each.options for each in members if each.kind == "chosen"}
     places = [each for each in option_places(passage, options) if not each.inside]
     covered = [at for each in places for at in passage.words_in(each.span)]
-    others = (passage[span] for at, span in enumerate(passage.words) if at not in covered)
+    spans = (each.span for each in sounds_of(text))
+    others = (passage[span] for span in spans if not any(contains(each.span, span) for each in places))
     by_field = {each.path: each for each in places}
     if not places or len(by_field) < len(places) or len(set(covered)) < len(covered) or not _are_idle(others):
         return None
@@ -43,4 +46,4 @@ def named_values(root: FieldNode, text: str) -> dict[str, FieldResult] | None:
 
 
 def _are_idle(words: Iterable[str]) -> bool:
-    return all(is_light(each) or _ORDERING.fullmatch(each) or not any(map(str.isalnum, each)) for each in words)
+    return all(is_light(each) or _ORDERING.fullmatch(each) for each in words)

@@ -13,9 +13,11 @@ pytest.importorskip("pywhispercpp", reason="needs the speech extra")
 from device_agent import FieldResult, SpeechHints, Transcript, Word
 from device_agent.generation.spoken.expectation import Expectation
 from device_agent.generation.spoken.heard import Heard
+from device_agent.generation.spoken.named_values import named_values
 from device_agent.speech.sounds import sounds_of
 from device_agent.speech.voice import pieces_of
 from device_agent.speech.word_times import word_frames
+from maskwire.inspection.field_tree import field_tree
 
 HOME = Path(__file__).parents[3] / "examples" / "voice-home" / "examples.jsonl"
 TEXTS = [json.loads(line)["text"] for line in HOME.read_text().splitlines()]
@@ -116,3 +118,32 @@ def test_an_unclear_word_puts_the_values_that_have_no_words_in_doubt():
 def test_a_request_that_states_nothing_or_is_unlike_every_example_is_flagged():
     assert amended("Call my sister.", {}, room=None)["/room"].reason == "no_command"
     assert "'repaint'" in amended("Please repaint the kitchen ceiling green.", {}, room="kitchen")["/room"].message
+
+
+def test_an_unknown_word_just_before_an_option_may_change_it():
+    assert "'outdoor'" in amended("Open the outdoor kitchen blinds.", {}, room="kitchen")["/room"].message
+    assert not amended("Open my kitchen blinds.", {}, room="kitchen")["/room"].review
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("I'd like a medium roast iced tea, please.", [None, "medium roast", "iced tea", None]),
+        ("Brew me a medium tea.", ["medium", None, "tea", None]),
+        ("A medium or large tea.", None),
+        ("A tea, not large.", None),
+        ("A large oat tea.", None),
+        ("2 large tea.", None),
+        ("A large, please.", None),  # the drink is required
+        ("A small tea.", None),  # two fields have this option
+    ],
+)
+def test_a_command_is_read_with_no_model_only_if_every_word_is_accounted_for(text, values):
+    members = {
+        "size": {"enum": ["small", "medium", "large", None]},
+        "roast": {"enum": ["medium roast", "small", None]},
+        "drink": {"enum": ["tea", "iced tea"]},
+        "count": {"type": ["integer", "null"]},
+    }
+    fields = named_values(field_tree({"type": "object", "properties": members, "required": list(members)}), text)
+    assert (fields and [each.value for each in fields.values()]) == values
