@@ -29,6 +29,8 @@ MOSTLY_REMARKS = 0.4  # with this share of examples that ask for nothing, a sche
 USUAL = 0.1  # the share of examples that must be questions, for a question to be a command
 UNUSUAL = 0.02  # the chance of so many new words, below which a text is unlike the examples
 
+ORDERING = ("bring", "brew", "get", "give", "make", "order", "pour", "prepare")  # these say only "I want this"
+
 _FILLERS = "um uh er hmm oh well just and with of to for like get give have make take do me id ill im"
 _POLITE = (word for part in ("please", "modal", "want", "i", "you", "greeting") for word in words_of(part))
 _LIGHT = {
@@ -48,7 +50,8 @@ class Expectation:
     """`has_free_text` says that a field takes any words. With no examples, such a schema is for dictation."""
 
     def __init__(self, phrases: Sequence[str], texts: Sequence[str], has_free_text: bool) -> None:
-        self.hints, self.has_examples = SpeechHints(phrases, texts), bool(texts)
+        usual = [] if texts or has_free_text else [f"{verb} {rest}" for verb in ORDERING for rest in ("a", "me a")]
+        self.hints, self.has_examples = SpeechHints([*phrases, *usual], texts), bool(texts)
         self._value_words = {key for phrase in phrases for key in _keys(phrase)}
         self._openings = {self._opening(text) for text in texts}
         intents = Counter(max((each.intent for each in clauses(text)), default=Intent.REMARK) for text in texts)
@@ -64,7 +67,11 @@ class Expectation:
         """Returns why `text` is no command, if the schema is for commands."""
         if not self.is_for_commands:
             return None
-        intents, keys = [each.intent for each in clauses(text)], _keys(text)
+        # The "iced" of an option is no past tense.
+        plain = re.sub(
+            r"(?i)\b[a-z]+ed\b(?= \w)", lambda word: "fine" if fold(word[0]) in self._value_words else word[0], text
+        )
+        intents, keys = [each.intent for each in clauses(plain)], _keys(text)
         heavy = [each.key for each in sounds_of(text) if not is_light(text[slice(*each.span)])]
         is_usual = self._opening(text) in self._openings and self.hints.knows(text)
         if Intent.PROHIBITION in intents and not is_usual:

@@ -3,13 +3,12 @@
 With no examples, a small model fills fields that such a command does not mention. The words leave no room for that.
 """
 
-import re
 from collections.abc import Iterable
 
 from device_agent.fields.reading.option_places import option_places
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.slots import contains
-from device_agent.generation.spoken.expectation import is_light
+from device_agent.generation.spoken.expectation import ORDERING, is_light
 from device_agent.results import FieldResult
 from device_agent.speech.sounds import sounds_of
 from maskwire.inspection.field_tree import FieldNode
@@ -17,7 +16,7 @@ from maskwire.jsontools.pointers import join_pointer
 
 CONFIDENCE = 0.98
 
-_ORDERING = re.compile(r"(?i)brew|bring|order|pour|prepare|in|点|杯|份")
+_IDLE = (*ORDERING, "in", "点", "杯", "份")
 
 
 def named_values(root: FieldNode, text: str) -> dict[str, FieldResult] | None:
@@ -46,4 +45,4 @@ def named_values(root: FieldNode, text: str) -> dict[str, FieldResult] | None:
 
 
 def _are_idle(words: Iterable[str]) -> bool:
-    return all(is_light(each) or _ORDERING.fullmatch(each) for each in words)
+    return all(is_light(each) or each.lower() in _IDLE for each in words)
