@@ -29,6 +29,7 @@ class Grounding:
     """One draft and its text. `fields` has every leaf, and no threshold has been applied to them yet.
 
     `exempt` has the leaves that no threshold applies to: constants, and what the author asked the model to write.
+    `next_items` has a null after each array's last item, whose confidence is that the text has no more.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class Grounding:
         self._unfound: list[tuple[str, FieldNode]] = []
         self.fields: Fields = {}
         self.exempt: set[str] = set()
+        self.next_items: set[str] = set()
         self._walk(tree, document, "")
         for pointer, node in self._unfound:
             self._guess(pointer, node)
@@ -59,6 +61,8 @@ class Grounding:
         elif isinstance(value, list) and value and node.kind == "array":
             for index, item in enumerate(value):
                 self._walk(node.child(index), item, join_pointer(pointer, index))
+            self.next_items.add(after := join_pointer(pointer, len(value)))
+            self.fields[after] = FieldResult(None, None, round(self._odds.of_end(pointer), 4), False)
         elif value is None or value == []:
             self._absent(node, pointer, self._odds.of_value(pointer))
         elif node.kind == "chosen":

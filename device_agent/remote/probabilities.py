@@ -36,6 +36,11 @@ class DraftProbabilities:
         span = self._spans[pointer]
         return self._of_ranges([(span.start, span.end or 0)])
 
+    def of_end(self, pointer: str) -> float:
+        """Returns the probability of the token that closes a container."""
+        end = self._spans[pointer].end or 0
+        return self._of_ranges([(end - 1, end)])
+
     def of_structure(self, pointer: str) -> float:
         """Returns the probability of a container's own keys and punctuation, which decide what it leaves out."""
         span, inner = self._spans[pointer], (self._spans[child] for child in self._children[pointer])

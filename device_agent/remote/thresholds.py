@@ -48,6 +48,8 @@ class Thresholds(NamedTuple):
                 if needed == NEVER:
                     message = "on the examples, the server's model was too often wrong, however sure it was"
                 fields[pointer] = field.flagged("uncertain", message)
+            elif pointer in grounding.next_items:
+                del fields[pointer]
         return fields
 
 

@@ -161,6 +161,8 @@ def test_nested_absent_constant_and_written_values_each_have_a_field(remote, ser
     assert (result.fields["/tags/0"].span, result.fields["/tags/1"].span) == ((0, 3), (9, 12))
     server.script = writes(document, {"}": 0.6})
     assert reasons(remote.generate("note", "red, and red again, for 2.5")) == {"/price": "uncertain"}
+    server.script = writes(document, {"]": 0.6})
+    assert reasons(remote.generate("note", "red, and red again, and blue"))["/tags/2"] == "uncertain"
     server.script = writes(document | {"price": 2.5})
     assert remote.generate("note", "red, and red again, for 2.5").document == document | {"price": 2.5}
 
