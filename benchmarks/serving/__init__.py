@@ -1,0 +1,1 @@
+"""Maskwire's plugin in vLLM. `steps` runs in vLLM's environment, and `accuracy` in ours."""
