@@ -21,7 +21,7 @@ NOT_STATED = "null"
 
 _AGREEMENT = 0.95
 _SETTLING_ODDS = 50
-_MIN_OVERRULED, _OVERRULED = 3, 0.2  # a number of examples, and a share of those that have the longer option
+_MIN_OVERRULED, _OVERRULED = 2, 0.2  # a number of examples, and a share of those that have the longer option
 _BEFORE, _AFTER = 2, 1  # the words beside an option
 _LEAST, _LEAST_IF_FAMILIAR = 0.02, 0.2  # the classifier's probability of the named outcome counts as at least this
 
@@ -110,7 +110,7 @@ def without_stray_labels(examples: Sequence[AlignedExample]) -> list[AlignedExam
         stated = {(each.node.path, str(each.value)) for each in example.values if each.node.path in options}
         free, inner = {each[:2] for each in places if not each.inside}, _only_nested(places)
         nested.update(inner)
-        overruled.update(each for each in inner if any(path == each[0] for path, _ in stated & free))
+        overruled.update(each for each in inner if any(path == each[0] for path, _ in free))
         kept.append((example, inner & stated))
     stray = {each for each, count in overruled.items() if count >= max(_MIN_OVERRULED, _OVERRULED * nested[each])}
     return [example for example, taken in kept if not taken & stray]

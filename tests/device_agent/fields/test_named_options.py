@@ -75,4 +75,6 @@ def test_labels_from_inside_a_longer_option_count_unless_other_examples_overrule
     assert without_stray_labels([*EXAMPLES, *nested]) == EXAMPLES  # which have "a small large leaf tea"
     agreeing = [*(each for each in EXAMPLES if "leaf" not in each.passage.text), *nested]
     assert without_stray_labels(agreeing) == agreeing
+    two = [align(TREE, Example(f"a large leaf tea, small, {word}", label)) for word in ("now", "please")]
+    assert without_stray_labels([*agreeing, *two]) == agreeing[: -len(nested)]
     assert ("size",) not in named_in(Passage("a large leaf tea"), learn_named(agreeing))
