@@ -10,6 +10,7 @@ PATTERNS = {
     "words": r"^(?:\S+\s+){0,49}\S+$",
     "letters of any script": r"^[\p{L}\p{N} ]+!$",
     "a search": "[a-f]{3}[0-9]+x",
+    "a long run": "[a-z0-9_]{100}",
     "many states": r"^(?:[a-z ]*a[a-z ]{8})$",
 }
 
@@ -32,7 +33,8 @@ def hard_schemas() -> Iterator[tuple[str, Any]]:
     any_order = {"x-maskwire": {"key_order": "any"}}
     for name, pattern in PATTERNS.items():
         yield f"A pattern: {name}", _member(TEXT | {"pattern": pattern})
-        yield f"A pattern: {name}, with lengths", _member(TEXT | {"pattern": pattern, "minLength": 9, "maxLength": 40})
+        lengths = {"minLength": 9, "maxLength": 120 if name == "a long run" else 40}
+        yield f"A pattern: {name}, with lengths", _member(TEXT | {"pattern": pattern, **lengths})
     for name in ("email", "uri", "date-time"):
         yield f"The format {name}, with a length", _member(TEXT | {"format": name, "maxLength": 40})
     yield "A minimum length", _member(TEXT | {"minLength": 300})

@@ -27,8 +27,8 @@ _TRIAL = 170  # stepping through one token, and finding the distance after it in
 _PATTERN_TRIAL = 260
 _SCANNED_NODE = 3.6
 _WALKED_NODE, _WALKED_ASCII_NODE = 22, 8
-_FURTHER_LANE = 60_000  # one more pattern in a scan
-_COMPLETION_BYTE = 30
+_FURTHER_LANE = 45_000  # one more pattern in a scan
+_COMPLETION_BYTE, _PATTERN_BYTE = 30, 60
 _LITERAL = 5  # looking at one literal or key
 _OPEN_ALTERNATIVE = 13_000  # carrying one more through a whole step
 _DIFFERING = 2  # how many times as long a trial takes where more texts that differ are needed
@@ -109,7 +109,7 @@ class StepTimer:
         objects = [node for node in group.nodes if isinstance(node, ObjectNode)]
         classes = (each.key for node in objects for each in node.classes if each.value.cost < inf)
         lexers = [key for key in classes if isinstance(key, Lexer)]
-        undeclared = self._text(lexers, any(node.least or node.fresh_keys for node in objects))
+        undeclared = self._text(lexers, any(node.least > 1 or node.fresh_keys for node in objects))
         return {"its patterns of keys": undeclared, "its keys": sum(map(self._keys, objects))}
 
     def _text(self, lexers: list[Lexer], must_differ: bool) -> float:
@@ -119,18 +119,23 @@ class StepTimer:
         if not (works := [self._lexers[each.language] for each in patterns]):
             return factor * _TRIAL * max(counts.irregular, counts.escaped) * bool(lanes)
         tokens = min(sum(work.tokens for work in works), counts.tokens) if len(works) == len(lanes) else counts.tokens
-        trial = factor * _PATTERN_TRIAL * (1 + (len(lanes) - 1) / 8)
+        crowded = counts.tokens // _CROWDED_SHARE
+        # A pattern that allows few tokens drops out after a byte or two of most.
+        further = max(len(lanes) - 1 - 0.75 * sum(work.tokens <= crowded for work in works), 0)
+        trial = factor * _PATTERN_TRIAL * (1 + further / 8)
         walked = [(lane, work.walked) for lane, work in zip(patterns, works, strict=True) if work.walked]
         is_quick = len(walked) == 1 and all(high < 0x80 for row in walked[0][0].language.rows for _, high, _ in row)
         walk = sum(nodes for _, nodes in walked) * (_WALKED_ASCII_NODE if is_quick else _WALKED_NODE)
-        if tokens <= counts.tokens // _CROWDED_SHARE:
+        if tokens <= crowded:
             return walk + trial * tokens
         if len(lanes) > _LANES:
             return walk + trial * tokens * len(lanes) / 3
         share = min(1.5 * tokens / counts.tokens, 1)
         unscanned = tokens * max(1 - _ROWS / sum(work.states for work in works), 0)
         scan = _SCANNED_NODE * counts.nodes * share + trial * (share * counts.irregular / 2 + unscanned)
-        return walk + _FURTHER_LANE * (len(lanes) - 1) + max(scan, trial * share * counts.escaped)
+        # Each state that the scan reaches has its own way to the end of the string.
+        ways = sum(min(work.states, _ROWS) * max(lane.state_costs) for lane, work in zip(patterns, works, strict=True))
+        return walk + _FURTHER_LANE * further + _PATTERN_BYTE * ways + max(scan, trial * share * counts.escaped)
 
     def _enum(self, node: LiteralSet, needed: int) -> float:
         """Where a few more values must differ, each completion picks each of them from the whole list."""

@@ -87,6 +87,13 @@ static int walk_literals(walker *w, uint32_t root, const level *l) {
     return 1;
 }
 
+/* The first node from `child` to `end` whose label is at least `byte`, or `end`. */
+static inline uint32_t first_child_from(const mw_vocabulary *v, uint32_t child, uint32_t end, uint32_t byte) {
+    if (child == end || v->labels[end - 1] < byte) return end;
+    for (uint32_t count = end - child, half; count > 1; count -= half) half = count / 2, child += v->labels[child + half - 1] < byte ? half : 0;
+    return child;
+}
+
 /* `more` plain characters have taken the lexer of `l` to `state`. Children and edges are both sorted. */
 static void walk_lexer(walker *w, uint32_t node, uint32_t end, const level *l, const lexer_node *x, uint32_t state, uint32_t more) {
     run *r = w->r;
@@ -99,7 +106,14 @@ static void walk_lexer(walker *w, uint32_t node, uint32_t end, const level *l, c
         uint8_t byte = v->labels[child];
         while (edge + 1 < s->edge_count && edges[edge + 1].start <= min32(byte, 0x80)) edge++;
         uint32_t target = target_of(x, s, edges[edge].slot);
-        if (byte >= 0x80 && target == NONE && edge + 1 == s->edge_count) break;
+        if (target == NONE && (l->phase == IN_RAW || (byte != '"' && byte != '\\'))) {
+            uint32_t next = edge + 1 < s->edge_count ? min32(edges[edge + 1].start, 0x80) : 0x100;
+            if (l->phase != IN_RAW && byte < '\\') next = min32(next, byte < '"' ? '"' : '\\');
+            if (next > byte) {
+                child = first_child_from(v, child + 1, end, next) - 1;
+                continue;
+            }
+        }
         if (byte < 0x80 && (l->phase == IN_RAW || !is_escaped(byte))) {
             if (!can_end_in_time(x, target, l->characters + more + 1)) continue;
             if (ends_token(v, child)) take_entries(w, child);

@@ -90,7 +90,7 @@ static inline void list_node(walker *w, uint32_t node, uint32_t flag) {
     else w->list->count = EXITS_UNKNOWN;
 }
 
-static inline int take_entries(walker *w, uint32_t node) {
+static int take_some_entries(walker *w, uint32_t node) {
     const mw_vocabulary *v = w->r->g->vocabulary;
     const uint32_t *entries = v->entries, *only = w->only;
     uint32_t *words = w->words, at = first_entry(v, node), end = first_entry(v, node + 1), last = w->most << 24 | TOKEN_OF(NONE);
@@ -114,6 +114,16 @@ static inline int take_entries(walker *w, uint32_t node) {
         for (; at < end && entries[at] <= last; at++) set_bit(words, TOKEN_OF(entries[at]));
     }
     return 1;
+}
+
+/* Returns whether the mask may have a token of the node. Most nodes have one token, and then need no loop. */
+static inline int take_entries(walker *w, uint32_t node) {
+    const mw_vocabulary *v = w->r->g->vocabulary;
+    uint32_t at = first_entry(v, node), count = first_entry(v, node + 1) - at;
+    if ((count - 1) | w->least | (w->list != NULL) | (w->only != NULL)) return take_some_entries(w, node);
+    uint32_t entry = v->entries[at], is_taken = EXTRA_OF(entry) <= w->most;
+    w->words[TOKEN_OF(entry) / 32] |= is_taken << entry % 32;
+    return (int)is_taken;
 }
 
 static inline void take(walker *w, uint32_t node, const level *l) {
@@ -227,7 +237,8 @@ static inline uint32_t roles_taken(const run *r, const level *l) {
     static const uint8_t by_kind[] = {
         [N_OBJECT] = B_OBJECT, [N_ARRAY] = B_ARRAY, [N_LITERALS] = B_QUOTE, [N_STRING] = B_QUOTE, [N_BARE] = B_BARE, [N_ORDERED] = B_BARE,
     };
-    if (l->phase != OBJECT_VALUE || l->size > 1) return by_phase[l->phase];
+    if (l->size > 1) return by_phase[l->phase];
+    if (l->phase != OBJECT_VALUE) return by_phase[l->phase] & ~(in_object(l) && item_at(r, l, 0)->owed ? (uint32_t)B_END_OBJECT : 0);
     const choice_node *value = node_at(r->g, slot_value(node_at(r->g, item_at(r, l, 0)->node), item_at(r, l, 0)->slot));
     uint32_t roles = B_SPACE;
     for (uint32_t i = 0; i < value->count; i++) roles |= by_kind[kind_of(r->g, value->alternatives[i])];
