@@ -19,9 +19,11 @@ class UnsupportedSchemaError(Exception):
 class MaskEngine(ABC):
     """Every engine starts from files that were written beforehand, in the form that it loads fastest."""
 
-    # Of the corpus, the step timings take every so many schemas, with so many seconds of CPU for each.
+    # Of the corpus, the step timings take every so many schemas, with so many seconds of CPU for each. They leave
+    # out those of more than `largest` bytes, if that is set.
     every: ClassVar[int] = 1
     seconds: ClassVar[float] = 60
+    largest: ClassVar[int | None] = None
 
     def __init__(self, vocabulary: Path) -> None:
         self.words = array("I", bytes(TOKENS // 8))

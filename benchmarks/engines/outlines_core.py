@@ -23,8 +23,9 @@ def regex_for(schema: Any) -> str:
 
 
 class OutlinesCore(MaskEngine):
-    every = 48
-    seconds = 3
+    every = 12
+    seconds = 2
+    largest = 800
 
     def __init__(self, vocabulary: Path) -> None:
         super().__init__(vocabulary)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks.data import serialised
 from benchmarks.engines import engine_named
 from benchmarks.masks.footprint import GRAMMARS, footprint
 from benchmarks.masks.steps import StepTimes, time_steps, timer_overhead
@@ -52,7 +53,9 @@ _ROWS = {
 
 
 def time_pairs(workspace: Workspace, peer: str) -> list[Timings]:
-    given = [case for case in workspace.cases if case.position % engine_named(peer).every == 0]
+    kind = engine_named(peer)
+    given = [case for case in workspace.cases if case.position % kind.every == 0]
+    given = [case for case in given if not kind.largest or len(serialised(case.schema)) <= kind.largest]
     theirs, results = time_steps(workspace, peer, given), []
     for pair in (pair for pair in PAIRS if pair.peer == peer):
         timed = time_steps(workspace, pair.ours, [case for case in given if case.name in theirs])
@@ -94,7 +97,8 @@ def comparison(workspace: Workspace, timings: Timings) -> Table:
         table.rows.append(
             [label.format(count=min(GRAMMARS, len(timings.ours))), unit(ours[key]), unit(theirs[key]), ratio]
         )
-    subset = f" (every {kind.every}th)" if kind.every > 1 else ""
+    small = f", if of at most {kind.largest} bytes" if kind.largest else ""
+    subset = f" (every {kind.every}th{small})" if kind.every > 1 else ""
     table.note = (
         f"{sum(len(each.times) for each in timings.ours.values()):,} steps in {len(timings.ours):,} schemas. "
         f"{pair.peer} was given {timings.given:,} schemas{subset}, with {kind.seconds} s of CPU for each, "

@@ -31,6 +31,7 @@ _FURTHER_LANE = 45_000  # one more pattern in a scan
 _COMPLETION_BYTE, _PATTERN_BYTE = 30, 60
 _LITERAL = 5  # looking at one literal or key
 _OPEN_ALTERNATIVE = 13_000  # carrying one more through a whole step
+_FEW_ALTERNATIVES = 10  # which the other prices allow for
 _DIFFERING = 2  # how many times as long a trial takes where more texts that differ are needed
 
 # These agree with the runtime.
@@ -91,7 +92,7 @@ class StepTimer:
             self._in_string(group),
             self._in_key(group),
         ):
-            parts[_BRANCHES] = _OPEN_ALTERNATIVE * (group.width + len(group.holders))
+            parts[_BRANCHES] = _OPEN_ALTERNATIVE * max(group.width + len(group.holders) - _FEW_ALTERNATIVES, 0)
             cause = max(parts, key=parts.__getitem__)
             yield Peak(self._floor + sum(parts.values()), group.union if cause == _BRANCHES else group.pointer, cause)
 
@@ -121,7 +122,7 @@ class StepTimer:
         tokens = min(sum(work.tokens for work in works), counts.tokens) if len(works) == len(lanes) else counts.tokens
         crowded = counts.tokens // _CROWDED_SHARE
         # A pattern that allows few tokens drops out after a byte or two of most.
-        further = max(len(lanes) - 1 - 0.75 * sum(work.tokens <= crowded for work in works), 0)
+        further = max(len(lanes) - 1 - sum(work.tokens <= crowded for work in works), 0)
         trial = factor * _PATTERN_TRIAL * (1 + further / 8)
         walked = [(lane, work.walked) for lane, work in zip(patterns, works, strict=True) if work.walked]
         is_quick = len(walked) == 1 and all(high < 0x80 for row in walked[0][0].language.rows for _, high, _ in row)
