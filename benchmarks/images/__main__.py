@@ -104,7 +104,7 @@ def _counts(rows: list[_Row], names: list[str]) -> list[str]:
         (sum(is_right for _, is_right in unflagged), len(unflagged)),
         (sum(is_right for truth, is_right in unflagged if truth is not None), stated),
     ]
-    return [f"{part} of {whole} ({part / whole:.0%})" if whole else "none" for part, whole in shares]
+    return [f"{part} of {whole} ({part / whole:.1%})" if whole else "none" for part, whole in shares]
 
 
 _COUNTS = ["Right with no masks", "Right with Maskwire", "Unflagged that are right", "Coverage"]

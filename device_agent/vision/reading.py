@@ -83,9 +83,9 @@ class Page:
         rows = sum(len(self._printed[number].wrapped(_SECOND.longest)) for number in numbers)
         return -rows % grid.patches if (grid := self._viewer.projector.grid) else 0
 
-    def ask(self, questions: Sequence[str], most: int, closers: bytes = b"\n") -> list[Answer]:
-        """Returns the model's answers about the whole page. Each ends at a closer, or within `most` characters."""
-        viewer, answers = self._viewer, [Answer(self._viewer.codec, most, closers=closers) for _ in questions]
+    def ask(self, questions: Sequence[str], most: int) -> list[Answer]:
+        """Returns the model's answers about the whole page. Each is one line of at most `most` characters."""
+        viewer, answers = self._viewer, [Answer(self._viewer.codec, most) for _ in questions]
         if questions:
             seen: list[Part] = [viewer.fit(self._picture)]
             if (grid := viewer.projector.grid) and self._parts:
