@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from time import perf_counter_ns
+from time import perf_counter_ns, thread_time_ns
 from typing import Any
 from urllib.parse import unquote
 
@@ -33,9 +33,9 @@ def _on_logits(grammar: Grammar, tokens: list[int], call: Callable[[Matcher, np.
     matcher, logits, times = grammar.matcher(), np.empty(TOKENS, dtype=np.float32), []
     for token in tokens[:LOGIT_STEPS]:
         logits[:] = _LOGITS
-        start = perf_counter_ns()
+        start = thread_time_ns()
         call(matcher, logits)
-        times.append(perf_counter_ns() - start)
+        times.append(thread_time_ns() - start)
         matcher.advance(token)
     return times
 
