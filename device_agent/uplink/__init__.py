@@ -18,6 +18,9 @@ A case has stand-ins for its private values, and stays if they cannot be found (
 prompt never leaves, and nor do system messages, tools' results or the model's reasoning. `client.py` and `outbox.py`
 connect only to the registry.
 
+`device_agent.remote` is apart from these. It sends whole texts to a vLLM server that the caller names. Off this
+machine, that needs TLS, `cloud_completion`, a schema with no private field, and the device's switch to be off.
+
 The only other messages are those of `device_agent.sync`, which imports neither generation nor the server:
 
     Enrolment (HTTP, sync/enrolment.py): the public key, the device's name (by default its host name), the vocabulary's
