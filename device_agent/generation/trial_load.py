@@ -47,9 +47,9 @@ def try_projector(path: Path, language_model: Path) -> None:
 
     with Model(language_model, context=IMAGE_CONTEXT, threads=1, gpu_layers=0, repack=False) as model:
         *opening, last = model.chat.tokens([{"role": "user", "content": "Hello"}], thinking=False)
-        with contextlib.closing(Projector(model.engine, path)) as projector:
-            shown = projector.show([opening, np.full((64, 64, 3), 128, np.uint8)])
-            _check_numbers(projector.logits_after([*shown, last]))
+        projector = Projector(model.engine, path)
+        shown = projector.show([opening, np.full((64, 64, 3), 128, np.uint8)])
+        _check_numbers(projector.logits_after([*shown, last]))
 
 
 def _check_numbers(logits: NDArray[np.float32]) -> None:

@@ -300,7 +300,8 @@ class _Window:
     def _beliefs(self, chances: _Chances) -> _Chances:
         """Returns the share of each of the window's timestamps. A time past the window stands for its end."""
         times = chances[self._engine.first_time :].astype(np.float64) + 1e-30
-        return (np.append(times[: self._count - 1], times[self._count - 1 :].sum()) / times.sum()).astype(np.float32)
+        shares = np.append(times[: self._count - 1], times[self._count - 1 :].sum()) / times.sum()
+        return np.asarray(shares, np.float32)
 
     def _near(self, chances: _Chances, index: int) -> float:
         return min(float(self._beliefs(chances)[max(index - NEAR, 0) : index + NEAR + 1].sum()), 1.0)

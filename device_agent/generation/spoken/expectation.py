@@ -4,9 +4,10 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from device_agent.conversion.mentions import fold
 from device_agent.fields.adapters import learned_of
@@ -21,6 +22,7 @@ from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar
 from maskwire.adapter_file import read_adapter_file
 from maskwire.inspection.field_tree import leaves_of
+from maskwire.jsontools.pointers import join_pointer
 from maskwire.labels.example_files import read_example_file
 
 MAX_EXAMPLES = 1000  # the newest
@@ -47,9 +49,15 @@ _LIGHT_CHARACTERS = set("的啊呀嗯吧个来请帮我你您给把一下麻烦�
 
 
 class Expectation:
-    """`has_free_text` says that a field takes any words. With no examples, such a schema is for dictation."""
+    """`has_free_text` says that a field takes any words. With no examples, such a schema is for dictation.
 
-    def __init__(self, phrases: Sequence[str], texts: Sequence[str], has_free_text: bool) -> None:
+    `always_stated` has the pointers of the members that no example leaves out.
+    """
+
+    def __init__(
+        self, phrases: Sequence[str], texts: Sequence[str], has_free_text: bool, always_stated: Collection[str] = ()
+    ) -> None:
+        self.always_stated = always_stated if len(texts) >= MIN_EXAMPLES else ()
         usual = [] if texts or has_free_text else [f"{verb} {rest}" for verb in ORDERING for rest in ("a", "me a")]
         self.hints, self.has_examples = SpeechHints([*phrases, *usual], texts), bool(texts)
         self._value_words = {key for phrase in phrases for key in _keys(phrase)}
@@ -115,7 +123,14 @@ def expectation_for(grammar: Grammar, options: GenerationOptions, origin: Regist
     """Returns what one call to `generate` expects."""
     has_free_text = grammar.schema is None or (root := tree_of(grammar)).kind == "written"
     has_free_text = has_free_text or any(each.kind == "copied" and not each.has_pattern for each in leaves_of(root))
-    return _expectation(tuple(phrases_of(grammar)), _texts(grammar, options, origin), has_free_text)
+    examples = _examples(grammar, options, origin)
+    stated = [
+        {name for name, value in each.items() if value is not None}
+        for each in examples.values()
+        if isinstance(each, dict)
+    ]
+    always = frozenset(join_pointer("", name) for name in set.intersection(*stated or [set()]))
+    return _expectation(tuple(phrases_of(grammar)), tuple(examples), has_free_text, always)
 
 
 def hints_for(grammars: Iterable[tuple[Grammar, RegisteredSchema | None]], names: Iterable[str] = ()) -> SpeechHints:
@@ -123,7 +138,7 @@ def hints_for(grammars: Iterable[tuple[Grammar, RegisteredSchema | None]], names
     phrases, texts = list[str](), [name.replace("_", " ") for name in names]
     for grammar, origin in grammars:
         phrases += phrases_of(grammar)
-        texts += _texts(grammar, {}, origin)
+        texts += _examples(grammar, {}, origin)
     return _expectation(tuple(phrases), tuple(texts), True).hints
 
 
@@ -136,8 +151,8 @@ def phrases_of(grammar: Grammar) -> Iterator[str]:
 _expectation = lru_cache(8)(Expectation)
 
 
-def _texts(grammar: Grammar, options: GenerationOptions, origin: RegisteredSchema | None) -> tuple[str, ...]:
-    """Returns the texts of the call's examples, or of its adapter's, or of the version's; the newest first."""
+def _examples(grammar: Grammar, options: GenerationOptions, origin: RegisteredSchema | None) -> dict[str, Any]:
+    """Returns the documents, by text, of the call's examples, or its adapter's, or the version's; the newest first."""
     examples, adapter = options.get("examples"), options.get("adapter")
     if isinstance(examples, str | os.PathLike):
         examples = read_example_file(Path(examples), grammar.unbound.schema, grammar.unbound.references)
@@ -147,10 +162,9 @@ def _texts(grammar: Grammar, options: GenerationOptions, origin: RegisteredSchem
     elif examples is None:
         examples = origin.examples() if origin else ()
     newest = list(examples)[: -MAX_EXAMPLES - 1 : -1] if isinstance(examples, Sequence) else []
-    texts = (each.get("text") if isinstance(each, Mapping) else getattr(each, "text", None) for each in newest)
-    return tuple(
-        text for text in texts if isinstance(text, str)
-    )  # the field finder reports what is wrong with the rest
+    members = (each if isinstance(each, Mapping) else getattr(each, "__dict__", {}) for each in newest)
+    # The field finder reports what is wrong with the others.
+    return {each["text"]: each.get("document") for each in members if isinstance(each.get("text"), str)}
 
 
 def _keys(text: str) -> list[str]:

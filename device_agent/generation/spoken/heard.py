@@ -58,6 +58,9 @@ class Heard:
         ):
             why = f"no example has {_quoted(new)}, so the speaker may want something else"
             return {at: each if each.review else each.flagged("uncertain", why) for at, each in amended.items()}
+        for at in expectation.always_stated if expectation.is_for_commands else ():
+            if at in amended and amended[at].value is None and not amended[at].review:
+                amended[at] = amended[at].flagged("uncertain", "every example states this, so words may have been lost")
         return {at: self._with_its_modifier(each, stated) for at, each in amended.items()}
 
     def _with_its_modifier(self, field: FieldResult, stated: Sequence[tuple[int, int]]) -> FieldResult:

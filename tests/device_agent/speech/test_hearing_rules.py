@@ -97,7 +97,7 @@ def amended(text, doubts, **values):
     words = [Word(text[a:b], (a, b), at, at + 1, doubts.get(text[a:b], 1.0)) for at, (a, b) in enumerate(spans)]
     places = {name: (at, at + len(value)) for name, value in values.items() if (at := text.find(str(value))) >= 0}
     fields = {f"/{name}": FieldResult(value, places.get(name), 0.9, False) for name, value in values.items()}
-    heard = Heard(Transcript(text, tuple(words), "en", 9.0, 0.0), Expectation(OPTIONS, TEXTS, has_free_text=False))
+    heard = Heard(Transcript(text, tuple(words), "en", 9.0, 0.0), Expectation(OPTIONS, TEXTS, False, ["/device"]))
     return heard.amend(fields)
 
 
@@ -147,3 +147,8 @@ def test_a_command_is_read_with_no_model_only_if_every_word_is_accounted_for(tex
     }
     fields = named_values(field_tree({"type": "object", "properties": members, "required": list(members)}), text)
     assert (fields and [each.value for each in fields.values()]) == values
+
+
+def test_a_command_that_lacks_what_every_example_states_is_flagged():
+    fields = amended("Open the kitchen.", {}, room="kitchen", device=None, degrees=None)
+    assert [pointer for pointer, each in fields.items() if each.review] == ["/device"]
