@@ -19,6 +19,7 @@ MIN_UNHEARD = 0.8  # seconds of speech after the last timestamp, for the model t
 
 CLEAR = 0.5  # a word with this probability can lose only to a very like one, which then gets no confidence from that
 WORD_BONUS = (0.0, 6.0, 9.0)  # for a whole word of the hints: anywhere, and after the same word as there
+SURE, OVERRULED = 0.7, 0.2  # a token that the hints put in the place of one this likely has at most this confidence
 TRUST = 0.6  # the part of a bonus that counts for a confidence, so that hints cannot make a wrong word look sure
 
 _SMALL_WORD = re.compile(rb" (?:[Aa]n?|I|me|of|the)")
@@ -58,6 +59,14 @@ class _OpenWord(NamedTuple):
     scores: NDArray[np.float32]
 
 
+class _Choice(NamedTuple):
+    """A longer token, such as "without", supports "with" only if the word goes on. `if_last` holds if it does not."""
+
+    token: int
+    confidence: float
+    if_last: float
+
+
 def detect_language(engine: WhisperEngine, hints: SpeechHints | None = None) -> str:
     """Returns the language of what the engine has heard. It leans to English and Chinese, and to that of the hints."""
     if not engine.languages:
@@ -80,21 +89,27 @@ class PieceDecoder:
 
     def decode(self, speech_end: float) -> HeardPiece:
         """`speech_end` is the time, in seconds, at which the speech ends."""
-        engine, tokens, until = self._engine, self._tokens, 0.0
+        engine, tokens, until, if_last = self._engine, self._tokens, 0.0, 1.0
         limit = min(engine.sizes.text_context - _MAX_RIVAL_TOKENS - 2, len(tokens) + 8 + TOKENS_A_SECOND * speech_end)
         while len(tokens) < limit:
             scores = self._scores(tokens)
             times = np.exp(scores[engine.first_time :]) + 1e-30
             ending = max(scores[engine.end], math.log(times.sum()))
             is_text = tokens[-1] >= engine.first_time or ending < scores[: engine.end].max()
-            token, confidence = _choose(engine, scores, self._text(), self._hints) if is_text else (engine.end, 1.0)
-            if not engine.pieces[token][:1].isalnum() and self._second_look():
-                continue
+            choice = _choose(engine, scores, self._text(), self._hints) if is_text else _Choice(engine.end, 1.0, 1.0)
+            piece = engine.pieces[choice.token]
+            if not piece[:1].isalnum():  # the word before has ended
+                if self._heard:
+                    self._heard[-1] = self._heard[-1]._replace(confidence=min(self._heard[-1].confidence, if_last))
+                if_last = 1.0
+                if self._second_look():
+                    continue
             if is_text:
-                if self._hints and engine.pieces[token][:1] == b" " and engine.pieces[token][1:].isalpha():
+                if self._hints and piece[:1] == b" " and piece[1:].isalpha():
                     self._word = _OpenWord(len(tokens), scores)
-                self._heard.append(HeardToken(engine.pieces[token], confidence, scores[token], times / times.sum()))
-                tokens.append(token)
+                self._heard.append(HeardToken(piece, choice.confidence, scores[choice.token], times / times.sum()))
+                tokens.append(choice.token)
+                if_last = choice.if_last
                 continue
             step = min(max(int(times.argmax()), round(until / TIME_STEP) + 1), len(times) - 1)
             if (until := step * TIME_STEP) > speech_end - MIN_UNHEARD:
@@ -147,28 +162,32 @@ class PieceDecoder:
         return True
 
 
-def _choose(
-    engine: WhisperEngine, logits: NDArray[np.float32], text: bytes, hints: SpeechHints | None
-) -> tuple[int, float]:
+def _choose(engine: WhisperEngine, logits: NDArray[np.float32], text: bytes, hints: SpeechHints | None) -> _Choice:
     """Returns the best token of text, and the share of the tokens that sound the same."""
-    own = logits[: engine.end]
-    near = np.flatnonzero(own > own.max() - _REACH)
-    ranked = [int(each) for each in near[np.argsort(-own[near])[:CANDIDATES]]]
+    scores = logits[: engine.end] - logits[: engine.end].max()
+    near = np.flatnonzero(scores > -_REACH)
+    ranked = [int(each) for each in near[np.argsort(-scores[near])[:CANDIDATES]]]
     tokens = [each for each in ranked if not engine.pieces[each].strip().startswith(_NOT_SPOKEN)]
     if not tokens:
-        return ranked[0], 0.0
-    pieces, raw = [engine.pieces[each] for each in tokens], np.exp(own[tokens] - own.max())
+        return _Choice(ranked[0], 0.0, 0.0)
+    pieces, raw = [engine.pieces[each] for each in tokens], np.exp(scores[tokens])
     bonus = np.array([hints.bonus(text, piece) if hints else 0.0 for piece in pieces])
     chances = raw * np.exp(TRUST * bonus)
-    best, rest = int((raw * np.exp(bonus)).argmax()), max(0.0, np.exp(own - own.max()).sum() - raw.sum())
+    best, rest = int((raw * np.exp(bonus)).argmax()), max(0.0, np.exp(scores).sum() - raw.sum())
     sounds = [_sound(text, piece) for piece in pieces]
     if not sounds[best]:  # punctuation is not heard
-        return tokens[best], 1.0
-    same = sum(chance for chance, sound in zip(chances, sounds, strict=True) if _agree(sound, sounds[best]))
-    # A shorter start of the same word is no rival, and no support either.
-    rivals = (sound and not (_agree(sound, sounds[best]) or _agree(sounds[best], sound)) for sound in sounds)
-    other = sum(compress(chances, rivals))
-    return tokens[best], float(same / (same + other + rest))
+        return _Choice(tokens[best], 1.0, 1.0)
+    own = sounds[best]
+    same = sum(compress(chances, (each == own for each in sounds)))
+    longer = sum(compress(chances, (each != own and each.startswith(own) and not own.isdigit() for each in sounds)))
+    total = rest + sum(compress(chances, (each and not _is_only_a_start(each, own) for each in sounds)))
+    # If the model is sure of another sound, it is the hints' word against the speaker's.
+    is_overruled = (
+        raw[0] > SURE * (raw.sum() + rest) and sounds[0] not in ("", own) and not _is_only_a_start(sounds[0], own)
+    )
+    limit = OVERRULED if is_overruled else 1.0
+    if_last = min(limit, (same + longer * (not pieces[best].isascii())) / total)
+    return _Choice(tokens[best], min(1.0 if sounds[0].startswith(own) else limit, (same + longer) / total), if_last)
 
 
 def _sound(before: bytes, piece: bytes) -> str:
@@ -180,6 +199,6 @@ def _sound(before: bytes, piece: bytes) -> str:
     return "".join(each.key + each.tone for each in new) if text != earlier else f"\\{piece.hex()}"
 
 
-def _agree(one: str, other: str) -> bool:
-    """The start of a word agrees with the word. The next token tells them apart, and has a confidence of its own."""
-    return bool(one) and (one == other or (not one.isdigit() and one.startswith(other)))
+def _is_only_a_start(start: str, sound: str) -> bool:
+    """Returns whether a token is no rival, being a part of the same word or phrase. A short one may be a word."""
+    return start != sound and sound.startswith(start) and (len(start) >= 6 or "_" in start) and not start.isdigit()

@@ -119,7 +119,9 @@ def with_speech(
             unclear = [
                 each for each in words if each.confidence < (MIN_EXPECTED if _is_expected(each, hints) else MIN_OTHER)
             ]
-            unclear += [each for each in loose if is_command and each.confidence < MIN_BESIDE]
+            # Even "with" or "a" matters just before a value, because it may have been "without" or "no".
+            before = transcript.words[: transcript.words.index(words[0])][-2:] if is_command else ()
+            unclear += [each for each in (*before, *loose) if is_command and each.confidence < MIN_BESIDE]
         else:
             words = loose if is_command or field.value is not None else []
             least = MIN_EXPECTED if is_command and field.value is not None else MIN_BESIDE

@@ -84,6 +84,14 @@ def test_hints_settle_a_rare_word_but_do_not_overrule_a_clear_one(model):
     assert "goat milk" in speech.transcribe(say("I would like some goat milk."), hints).text
 
 
+def test_a_word_that_a_hint_cut_short_or_made_longer_is_not_sure(model):
+    speech, hints = model.speech.get(), SpeechHints(["sixteen ounce"], ["a sixteen ounce latte with a bit of milk"])
+    for text, word, other in (("A latte without milk.", "without", "with"), ("A six ounce latte.", "6|six", "sixteen")):
+        heard = speech.transcribe(say(text), hints)
+        doubted = any(each.text.startswith(other) and each.confidence < 0.4 for each in heard.words)
+        assert re.search(rf"\b(?:{word})\b", heard.text) or doubted, heard
+
+
 def test_a_long_recording_is_heard_whole_and_in_order(model):
     sentences = [COMMAND, REMARK, "Please close the living room blinds."]
     clips = [say(each, silence=1) for each in sentences] * 3
