@@ -19,9 +19,10 @@ MIN_UNHEARD = 0.8  # seconds of speech after the last timestamp, for the model t
 
 CLEAR = 0.5  # a word with this probability can lose only to a very like one, which then gets no confidence from that
 WORD_BONUS = (0.0, 6.0, 9.0)  # for a whole word of the hints: anywhere, and after the same word as there
-SURE, OVERRULED = 0.7, 0.2  # a token that the hints put in the place of one this likely has at most this confidence
+OVERRULED = 0.2  # the most confidence in a token that the hints put in the place of a denial or a number
 TRUST = 0.6  # the part of a bonus that counts for a confidence, so that hints cannot make a wrong word look sure
 
+_DECISIVE = re.compile(r"no|not|never|don|dont|without|except|un|off|on|\d+|(?:BU|BIE|MEI)_.*")
 _SMALL_WORD = re.compile(rb" (?:[Aa]n?|I|me|of|the)")
 _MAX_RIVAL_TOKENS = 8
 _REACH = 9.0  # logits below the best token, within which a bonus can still matter
@@ -181,10 +182,7 @@ def _choose(engine: WhisperEngine, logits: NDArray[np.float32], text: bytes, hin
     same = sum(compress(chances, (each == own for each in sounds)))
     longer = sum(compress(chances, (each != own and each.startswith(own) and not own.isdigit() for each in sounds)))
     total = rest + sum(compress(chances, (each and not _is_only_a_start(each, own) for each in sounds)))
-    # If the model is sure of another sound, it is the hints' word against the speaker's.
-    is_overruled = (
-        raw[0] > SURE * (raw.sum() + rest) and sounds[0] not in ("", own) and not _is_only_a_start(sounds[0], own)
-    )
+    is_overruled = sounds[0] != own and _DECISIVE.fullmatch(sounds[0])
     limit = OVERRULED if is_overruled else 1.0
     if_last = min(limit, (same + longer * (not pieces[best].isascii())) / total)
     return _Choice(tokens[best], min(1.0 if sounds[0].startswith(own) else limit, (same + longer) / total), if_last)
@@ -201,4 +199,5 @@ def _sound(before: bytes, piece: bytes) -> str:
 
 def _is_only_a_start(start: str, sound: str) -> bool:
     """Returns whether a token is no rival, being a part of the same word or phrase. A short one may be a word."""
-    return start != sound and sound.startswith(start) and (len(start) >= 6 or "_" in start) and not start.isdigit()
+    is_no_word = len(start) >= 6 or "_" in start or sound == f"{start}d"  # that "d" is seldom heard
+    return start != sound and sound.startswith(start) and is_no_word and not start.isdigit()

@@ -120,7 +120,8 @@ def with_speech(
                 each for each in words if each.confidence < (MIN_EXPECTED if _is_expected(each, hints) else MIN_OTHER)
             ]
             # Even "with" or "a" matters just before a value, because it may have been "without" or "no".
-            before = transcript.words[: transcript.words.index(words[0])][-2:] if is_command else ()
+            before = transcript.words[: transcript.words.index(words[0])][-2:]
+            before = tuple(each for each in before if each.text != "the")
             unclear += [each for each in (*before, *loose) if is_command and each.confidence < MIN_BESIDE]
         else:
             words = loose if is_command or field.value is not None else []

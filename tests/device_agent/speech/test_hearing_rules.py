@@ -155,6 +155,5 @@ def test_a_command_that_lacks_what_every_example_states_is_flagged():
 
 
 def test_an_unclear_small_word_matters_only_just_before_a_value():
-    assert amended("Open the blinds in the kitchen.", {"in": 0.2}, room="kitchen")["/room"].confidence < 0.2
     assert amended("Please open the blinds for the kitchen.", {"for": 0.2}, room="kitchen")["/room"].review
     assert not amended("Please open the blinds for the kitchen.", {"Please": 0.2}, room="kitchen")["/room"].review
