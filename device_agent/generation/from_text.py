@@ -69,7 +69,7 @@ class TextExtraction:
             )
         )
         layout = _stopped(self._lay_out(found)) if found.is_stopped else self._write(self._lay_out(found), on_change)
-        if self.heard and not found.is_stopped:
+        if self.heard:
             layout = layout._replace(fields=self.heard.amend(layout.fields, has_more=self._turn is not None))
         draft = FoundDraft(grammar, self.codec, layout.document, layout.fields)
         gate, ladder = PrivacyGate(grammar, self._settings, options, self.origin), None

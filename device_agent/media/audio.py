@@ -26,6 +26,9 @@ _FORMATS = "WAV, FLAC, MP3 or Ogg"
 # libsndfile reads what there is of a file that was cut short, and says so only in its log.
 _WRONG_SIZE = re.compile(r"^ *(?:data|SSND) : (\d+) \(should be (\d+)\)", re.MULTILINE)
 _NO_END = "lacks an end-of-stream bit"
+_STREAM_STARTS = {"OGG": re.compile(rb"OggS\0\x02\0{8}"), "MP3": re.compile(rb"\0{8}(?:Xing|Info)\0{3}")}
+_HEADER_SIZE = 8192  # with padding and tags
+_UNKNOWN_FRAMES = 1 << 62
 _UNKNOWN_SIZE = 0x7FFF0000  # a recorder that writes to a pipe puts this or more in the header
 _LOST_SECONDS = 0.1  # an MP3's stated length may be an estimate
 
@@ -89,7 +92,10 @@ def to_mono(samples: Any, name: str = "the recording") -> Samples:
     floats = array.astype(np.float32) / (32768 if array.dtype == np.int16 else 1)
     if not (np.abs(floats) < 100).all():  # a loud MP3 overshoots 1 a little
         raise MediaError(f"the samples of {name} must be numbers from -1 to 1")
-    return np.asarray(floats.mean(axis=1) if floats.ndim == 2 else floats, np.float32)
+    if floats.ndim == 2:  # channels that are wired the opposite way cancel each other
+        mean = floats.mean(axis=1)
+        floats = floats[:, 0] if 100 * np.square(mean).sum() < np.square(floats[:, 0]).sum() / floats.shape[1] else mean
+    return np.asarray(floats, np.float32)
 
 
 def resampled(blocks: Iterable[Samples], rate: int) -> Iterator[Samples]:
@@ -128,7 +134,15 @@ def _decode(file: BinaryIO, size: int, name: str) -> Samples:
         cause = error.error_string.rstrip(".") if size else "it is empty"
         raise MediaError(f"{name} is damaged, or is not {_FORMATS} ({cause})") from None
     with sound:
-        return np.concatenate(list(resampled(_blocks(sound, name), check_rate(sound.samplerate, name))))
+        samples = np.concatenate(list(resampled(_blocks(sound, name), check_rate(sound.samplerate, name))))
+    if size > _HEADER_SIZE and not len(samples):
+        raise MediaError(f"{name} is damaged: its header says that it has no sound, as if it was never finished")
+    file.seek(0)
+    if (start := _STREAM_STARTS.get(sound.format)) and len(start.findall(file.read())) > 1:
+        raise MediaError(
+            f"{name} is several recordings joined together, and only the first can be read: encode it anew"
+        )
+    return samples
 
 
 def _blocks(sound: Any, name: str) -> Iterator[Samples]:
@@ -143,7 +157,7 @@ def _blocks(sound: Any, name: str) -> Iterator[Samples]:
         raise MediaError(f"{name} is damaged after {frames / rate:.1f} s ({error.error_string.rstrip('.')})") from None
     sizes = (map(int, each) for each in _WRONG_SIZE.findall(sound.extra_info))
     is_cut = any(found + 1 < stated < _UNKNOWN_SIZE for stated, found in sizes) or _NO_END in sound.extra_info
-    if is_cut or frames + _LOST_SECONDS * rate < sound.frames:
+    if is_cut or frames + _LOST_SECONDS * rate < sound.frames < _UNKNOWN_FRAMES:
         raise MediaError(f"{name} is damaged: it was cut short after {frames / rate:.1f} s")
 
 

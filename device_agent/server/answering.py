@@ -109,8 +109,10 @@ def _filled(
 def _from_media(
     prepared: PreparedRequest, target: OutputGrammar, media: Audio | Image, options: GenerationOptions, emit: _Emit
 ) -> ReplySummary:
-    """Fills the schema from a recording or an image. Any words in the messages are instructions."""
-    instructions = "\n\n".join(filter(None, (each.text.strip() for each in prepared.request.messages)))
+    """Fills the schema from a recording or an image. Words beside it, and system messages, are instructions."""
+    latest = [each for each in prepared.request.messages if each.role == "user"][-1]
+    guiding = (each for each in prepared.request.messages if each.role in ("system", "developer") or each is latest)
+    instructions = "\n\n".join(filter(None, (each.text.strip() for each in guiding)))
     own = options | {"rules": target.rules}
     result = prepared.model.read(
         target.grammar, media, _sampler(prepared), own, target.origin, instructions=instructions

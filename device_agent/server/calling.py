@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from device_agent.generation.decoding.turn import Turn
 from device_agent.generation.guards import NOT_GRANTED
 from device_agent.intent.clauses import is_consent
-from device_agent.results import MISHEARD, GenerationOptions, Result
+from device_agent.results import MISHEARD, NO_COMMAND, GenerationOptions, Result
 from device_agent.tools.confirmation import remaining_calls, unsupported_calls
 from device_agent.tools.conversation import calls_since_user, own_words
 from device_agent.tools.deciding.objections import orders_action
@@ -88,8 +88,9 @@ def reply_with_calls(
     if not plan.calls:
         return CallsReply("length", [{"content": ""}]) if plan.is_cut else None
     if speech:
-        for call in plan.calls:
-            call.fields = speech.amend_call(call.fields, call.said.text)
+        acts, found = any(call.function.is_action for call in plan.calls), [call.fields for call in plan.calls]
+        for call, fields in zip(plan.calls, speech.amend_calls(found, plan.calls[0].said.text, acts=acts), strict=True):
+            call.fields = fields
     said = "\n\n".join(own_words(request.conversation))
     results = [call_result(call, scorer, said, options, is_held=call in held) for call in plan.calls]
     outcomes = [
@@ -105,7 +106,7 @@ def reply_with_calls(
             question = ask_about(call.function, call.fields, said) if is_question else None
             if channel == "content" and any(each.reason == NOT_GRANTED for each in result.fields.values()):
                 question = say_not_granted(call.function, call.arguments, said)
-            elif channel == "content" and MISHEARD in call.reasons:
+            elif channel == "content" and call.reasons & {MISHEARD, NO_COMMAND}:
                 question = ask_to_repeat(said)
             if question and len(plan.calls) > 1:
                 question += f" {say_none_done(said)}"
@@ -135,6 +136,8 @@ def _still_unconfirmed(request: CallRequest) -> str | None:
 
 
 def _reported(call: ReviewedCall, result: Result, said: str, options: GenerationOptions) -> Result:
+    if NO_COMMAND in call.reasons:
+        return result
     grammar = call.function.grammar
     return PrivacyGate(grammar, Settings.of(grammar.schema), options, call.function.origin).with_report(result, said)
 

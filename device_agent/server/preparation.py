@@ -10,6 +10,7 @@ from device_agent.generation.active_grammars import Pinned
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import for_drafts
 from device_agent.generation.model import Model
+from device_agent.generation.schema_cache import finds_values
 from device_agent.generation.transcripts import wants_segments
 from device_agent.media.audio import Audio
 from device_agent.media.images import Image
@@ -113,8 +114,14 @@ def _with_media(prepared: PreparedRequest, check_cancelled: Callable[[], None]) 
     if not (parts := media_parts(request)):
         return prepared
     spoken = [each for each in request.messages if each.role not in ("system", "developer")]
-    if prepared.answer and not prepared.tools and len(spoken) == 1:
-        [(param, part)] = parts.items()
+    content = [each for each in spoken if each.role == "user"][-1].content
+    is_latest = isinstance(content, list) and any(part.is_media for part in content)
+    # Earlier turns are left out if the values must come from the recording or the image itself.
+    is_alone = len(spoken) == 1 or (
+        spoken[-1].role == "user" and prepared.answer and finds_values(prepared.answer.grammar)
+    )
+    if prepared.answer and not prepared.tools and is_latest and is_alone:
+        *_, (param, part) = parts.items()
         if request.logprobs:
             raise OpenAIError(
                 "logprobs cannot be given for a recording or an image", "logprobs", "unsupported_parameter"
@@ -123,15 +130,14 @@ def _with_media(prepared: PreparedRequest, check_cancelled: Callable[[], None]) 
     if prepared.answer and wants_segments(prepared.answer.grammar):  # the language model would make the times up
         reason = "timed segments are written from one recording: send it in the only user message, with no tools"
         raise OpenAIError(reason, [*parts][-1], "unsupported_parameter")
-    from device_agent.generation.spoken.expectation import hints_for
+    from device_agent.generation.spoken.expectation import expectation_of_all
     from device_agent.generation.spoken.heard import Speech
 
     targets: list[OutputGrammar | Function] = [*filter(None, [prepared.answer]), *prepared.tools.values()]
-    hints = hints_for([(each.grammar, each.origin) for each in targets], prepared.tools)
-    latest = transcribe_parts(request, model, hints, check_cancelled)[-1]
-    content = [each for each in spoken if each.role == "user"][-1].content
-    is_latest = isinstance(content, list) and any(part.is_media for part in content)
-    return replace(prepared, speech=Speech(latest, hints) if is_latest else None)
+    purposes = [text for each in prepared.tools.values() for text in (each.name, each.purpose)]
+    expectation = expectation_of_all([(each.grammar, each.origin) for each in targets], purposes)
+    latest = transcribe_parts(request, model, expectation.hints, check_cancelled)[-1]
+    return replace(prepared, speech=Speech(latest, expectation) if is_latest else None)
 
 
 def _narrowed(target: OutputGrammar, request: ChatRequest, lists: BoundLists) -> OutputGrammar:

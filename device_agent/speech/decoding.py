@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from difflib import SequenceMatcher
 from itertools import compress
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ WORD_BONUS = (0.0, 6.0, 9.0)  # for a whole word of the hints: anywhere, and aft
 OVERRULED = 0.2  # the most confidence in a token that the hints put in the place of a denial or a number
 TRUST = 0.6  # the part of a bonus that counts for a confidence, so that hints cannot make a wrong word look sure
 
-_DECISIVE = re.compile(r"no|not|never|don|dont|without|except|un|off|on|\d+|(?:BU|BIE|MEI)_.*")
+_DECISIVE = re.compile(r"no|not|never|don|dont|without|except|but|all|un|off|on|\d+|(?:BU|BIE|MEI)_.*")
 _SMALL_WORD = re.compile(rb" (?:[Aa]n?|I|me|of|the)")
 _MAX_RIVAL_TOKENS = 8
 _REACH = 9.0  # logits below the best token, within which a bonus can still matter
@@ -172,10 +173,13 @@ def _choose(engine: WhisperEngine, logits: NDArray[np.float32], text: bytes, hin
     if not tokens:
         return _Choice(ranked[0], 0.0, 0.0)
     pieces, raw = [engine.pieces[each] for each in tokens], np.exp(scores[tokens])
-    bonus = np.array([hints.bonus(text, piece) if hints else 0.0 for piece in pieces])
+    sounds, is_clear = [_sound(text, piece) for piece in pieces], 1 / np.exp(scores).sum() > CLEAR
+    may_win = (not is_clear or _is_like(each, sounds[0]) for each in sounds)
+    bonus = np.array(
+        [hints.bonus(text, piece) if hints and may else 0.0 for piece, may in zip(pieces, may_win, strict=True)]
+    )
     chances = raw * np.exp(TRUST * bonus)
     best, rest = int((raw * np.exp(bonus)).argmax()), max(0.0, np.exp(scores).sum() - raw.sum())
-    sounds = [_sound(text, piece) for piece in pieces]
     if not sounds[best]:  # punctuation is not heard
         return _Choice(tokens[best], 1.0, 1.0)
     own = sounds[best]
@@ -195,6 +199,12 @@ def _sound(before: bytes, piece: bytes) -> str:
         return "".join(each.key for each in sounds_of(piece.decode(), digits=piece.startswith(b" ")))
     new = [each for each in sounds_of(text) if each.span[1] > len(earlier)]
     return "".join(each.key + each.tone for each in new) if text != earlier else f"\\{piece.hex()}"
+
+
+def _is_like(sound: str, clear: str) -> bool:
+    """A token that is unlike a clear one would drop that word. After a clear stop, it would add one."""
+    is_chinese = "_" in sound or "\\" in sound + clear
+    return is_chinese or (bool(clear) and (sound[:1] == clear[0] or SequenceMatcher(None, sound, clear).ratio() >= 0.5))
 
 
 def _is_only_a_start(start: str, sound: str) -> bool:

@@ -1,7 +1,7 @@
 """What a schema expects to hear: it biases the recogniser, and gives the spelling of what was heard.
 
 A token gets a bonus for the longest run of sounds, up to three, that it continues in the hints. The bonus is bounded,
-so that clear speech always wins: "oat milk" stays "oat milk", whatever the enum lists.
+and the decoder gives it only to a token that sounds like a clear one: "oat milk" does not become "soy milk".
 """
 
 import re
@@ -19,7 +19,6 @@ MAX_RIVALS = 3
 BONUS = (0.0, 1.5, 4.0, 5.0)  # in logits, by the length of the run
 SPELLING_BONUS = 1.5  # for the hints' own character among homophones
 
-_END = "$"
 _SILENT_D = re.compile(r"(?<=[a-z]{2}e)d(?= [^aeiou])")  # "iced tea" sounds like "ice tea"
 
 
@@ -33,7 +32,7 @@ class SpeechHints:
         self._following = defaultdict[str, set[str]](set)  # the words after each word; after "", the first words
         self._han: set[bytes] = set()  # the UTF-8 of each pair of characters, and of its starts
         for phrase in islice((each for each in phrases if len(each) <= MAX_PHRASE_CHARACTERS), MAX_PHRASES):
-            self._add(phrase, [])
+            self._add(phrase)
             for said in {phrase, _SILENT_D.sub("", phrase)}:
                 if sounds := sounds_of(said, digits=True):
                     self._spellings[_joined(sounds)][phrase] = "".join(each.tone for each in sounds)
@@ -41,7 +40,7 @@ class SpeechHints:
         for sentence in sentences:
             if (room := room - len(sentence)) < 0:
                 break
-            self._add(sentence, [_END])
+            self._add(sentence)
         self._longest = max(map(len, self._spellings), default=0)
         self.is_chinese = bool(self._han)
 
@@ -55,16 +54,14 @@ class SpeechHints:
         keys, spelling = [each.key for each in sounds_of(text)], self._spelling_bonus(tail, piece)
         if text == earlier:  # only a part of a character
             return spelling and BONUS[2] + spelling
-        if not any(map(str.isalnum, text[len(earlier) :])):
-            if not piece.strip().endswith((b".", b"?", b"!", "。".encode())):
-                return 0.0
-            keys.append(_END)
+        if not any(map(str.isalnum, text[len(earlier) :])):  # a bonus for a full stop would cut a sentence short
+            return 0.0
         length = next(
             (length for length in (3, 2, 1) if len(keys) >= length and " ".join(keys[-length:]) in self._runs), 0
         )
         # A word that began like a hint must end like one too, or the next word gets nothing.
-        is_left = len(keys) > 1 and keys[-2] in self._runs and keys[-2] not in self._words and piece[:1] in b" .?!"
-        return 0.0 if is_left or (length == 1 and keys[-1] == _END) else BONUS[length] + spelling
+        is_left = len(keys) > 1 and keys[-2] in self._runs and keys[-2] not in self._words and piece[:1] == b" "
+        return 0.0 if is_left else BONUS[length] + spelling
 
     def rivals(self, before: str, word: str, is_clear: bool) -> list[tuple[str, int]]:
         """Returns the hints' words that may be meant by an unknown `word`, each with its run's length, likest first."""
@@ -101,9 +98,9 @@ class SpeechHints:
                 yield span, same[0], spellings[same[0]] == tones
             first = last + 1
 
-    def _add(self, text: str, end: list[str]) -> None:
+    def _add(self, text: str) -> None:
         for digits in (False, True):
-            keys = [*(each.key for each in sounds_of(text, digits=digits)), *end]
+            keys = [each.key for each in sounds_of(text, digits=digits)]
             self._words.update(keys)
             for earlier, word in zip(["", *keys], keys, strict=False):
                 if word.isalpha():

@@ -17,7 +17,8 @@ MAX_UTTERANCE_SECONDS = 120
 
 _EARLY = 15 * RATE  # a longer utterance is not recognised before its end, as it may have many pauses
 _DANGLING = re.compile(
-    r"(?i)(?:\b(?:an?|the|and|or|but|with|without|of|to|for|some|my|um|uh|er)|[和跟把的到成给个])\W*$"
+    r"(?i)(?:\b(?:an?|the|and|or|but|with|without|of|to|for|some|my|um|uh|er|don't|not|never|if|when|unless|except)"
+    r"|[和跟把的到成给个别不要])\W*$"
 )
 
 Recognise = Callable[[Audio, list[SampleRange]], Transcript]

@@ -41,7 +41,7 @@ _ENGLISH = _Phrases(
     "If you want it, please ask for it in full. ",
     "I have not done the rest either.",
     "I have not done that, because none of my functions fits the request as I understood it.",
-    "I did not hear that clearly. Could you say it again?",
+    "I have not done that, because I did not understand all of it. Could you say it again?",
     ", ",
 )
 _CHINESE = _Phrases(
@@ -54,7 +54,7 @@ _CHINESE = _Phrases(
     "这个操作不是您本人提出的，需要您确认：{call}。我还没有执行。如果需要，请完整地说出这个要求。",
     "其余的操作也没有执行。",
     "没有执行：按我的理解，现有的功能都不符合这个要求。",
-    "我没听清，请再说一遍。",
+    "我没有完全听懂，所以没有执行。请再说一遍。",
     "、",
 )
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 from device_agent.fields.reading.passage import Passage
@@ -13,6 +14,8 @@ from maskwire.inspection.field_tree import FieldNode
 _BOOLEANS = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 _PERCENT = re.compile(r" ?%")
 # What may stand beside an amount: a rate, and a currency.
+_SIGN_BEFORE = re.compile(r"(?:(?<![-\w])[-−–]|\() ?[$€£¥]? ?$")
+_SIGN_AFTER = re.compile(r" ?[$€£¥]? ?(?:[-−–](?![-\w])|CR\b)")
 _BESIDE_AMOUNT = re.compile(r"[\d.,]+ ?%|\b(?:USD|EUR|GBP|CAD|AUD|CHF|JPY|CNY|RMB|INR|RM|Rs|kr)\b")
 _HOUSE_NUMBER = re.compile(r"\d{1,5} [^\W\d]+ [^\W\d]")
 _BRANDS = ("visa", "mastercard", "amex")
@@ -157,7 +160,11 @@ class PageText:
             return Offer(line[entry.start : entry.end], number, entry.start, entry.end, fit, ("not_allowed", fault))
         before = _BESIDE_AMOUNT.sub("", line[entry.start : offers[0].start])
         is_plain = len(offers) == 1 and terms(before) <= (_CARDS if node.kind == "chosen" else set())
-        return replace(offers[-1 if wording.is_numeric else 0], fit=fit if is_plain else Fit.PARTLY)
+        offer = replace(offers[-1 if wording.is_numeric else 0], fit=fit if is_plain else Fit.PARTLY)
+        is_signed = _SIGN_BEFORE.search(line, 0, offer.start) or _SIGN_AFTER.match(line, offer.end)
+        if is_signed and isinstance(offer.value, int | float | Decimal) and offer.value > 0 and not offer.problem:
+            return replace(offer, problem=("ambiguous", "a dash or brackets beside this amount may make it negative"))
+        return offer
 
     def _below(self, node: FieldNode, wording: Wording, number: int, entry: Entry, fit: Fit) -> Offer:
         """Returns the value under a label that has none beside it. Free text there may be anything."""

@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from device_agent.generation.spoken.expectation import Expectation, expectation_for, is_grammar, is_light
+from device_agent.generation.spoken.expectation import Expectation, expectation_for
+from device_agent.generation.spoken.leftovers import Leftovers
 from device_agent.generation.spoken.named_values import named_values
+from device_agent.generation.spoken.small_words import is_light
 from device_agent.media.transcript import Transcript, Word, confidence_of
 from device_agent.results import MISHEARD, NO_COMMAND, FieldResult
 from device_agent.speech.hints import SpeechHints
@@ -35,7 +37,7 @@ class Heard:
 
     @property
     def objection(self) -> str | None:
-        """Why the speech is no command, if the schema is for commands."""
+        """Why the speech is no command, by its grammar alone."""
         return self.expectation.objection(self.transcript.text)
 
     def named_values(self, root: FieldNode) -> Fields | None:
@@ -46,59 +48,59 @@ class Heard:
         """Returns the fields with their times and flags. With `has_more`, the model writes other values too."""
         transcript, expectation = self.transcript, self.expectation
         amended = with_speech(fields, transcript, expectation.hints, is_command=expectation.is_for_commands)
-        why = self.objection
+        why, left = self.objection, Leftovers(transcript.text, fields.values())
         if fields and not has_more and all(each.value is None for each in fields.values()):
             why = why or "the speaker states none of the schema's values"
+        if expectation.is_for_commands and (unknown := left.unknown(expectation.known)):
+            why = why or f"neither the schema nor an example has {_quoted(unknown)}"
         if why:
-            amended = amended or {"": FieldResult(None, None, 0.0, True)}
-            return {at: replace(each, confidence=0.0).flagged(NO_COMMAND, why) for at, each in amended.items()}
-        stated = [each.span for each in fields.values() if each.span and not each.review]
-        if new := expectation.unusual(
-            transcript.words, [word for span in stated for word in transcript.words_in(span)]
-        ):
-            why = f"no example has {_quoted(new)}, so the speaker may want something else"
-            return {at: each if each.review else each.flagged("uncertain", why) for at, each in amended.items()}
-        for at in expectation.always_stated if expectation.is_for_commands else ():
-            if at in amended and amended[at].value is None and not amended[at].review:
-                amended[at] = amended[at].flagged("uncertain", "every example states this, so words may have been lost")
-        return {at: self._with_its_modifier(each, stated) for at, each in amended.items()}
+            return _as_no_command(amended, why)
+        if not (expectation.is_for_commands and (doubt := self._doubt(fields, left))):
+            return amended
+        return {at: each if each.review else each.flagged("uncertain", doubt) for at, each in amended.items()}
 
-    def _with_its_modifier(self, field: FieldResult, stated: Sequence[tuple[int, int]]) -> FieldResult:
-        """Flags an option after a word that may change it, as "oat" changes "milk"."""
-        if field.review or not (field.span and self.expectation.is_for_commands):
-            return field
-        text, start = self.transcript.text, field.span[0]
-        before = self.transcript.words_in((max(0, start - 2), start))[-1:]
-        if not before or before[0].span[0] == 0 or text[before[0].span[1] : start] not in (" ", "-"):
-            return field
-        word, hints = before[0], self.expectation.hints
-        is_taken = any(first < word.span[1] <= end for first, end in stated)
-        if is_taken or not hints.knows(text[slice(*field.span)]) or hints.knows(word.text) or is_grammar(word.text):
-            return field
-        return field.flagged("uncertain", f"{word.text!r} comes just before this value, and may change it")
+    def _doubt(self, fields: Mapping[str, FieldResult], left: Leftovers) -> str | None:
+        """Returns why a document is not all that a command asks for, or is more than that."""
+        if unused := left.unused_value(self.expectation.options):
+            return f"no field has {unused!r}, so the speaker may want two things, or have changed their mind"
+        if left.has_no_ground:
+            return "the speaker does not say what to do"
+        values, habits = {at: each.value for at, each in fields.items()}, self.expectation.habits
+        for at in sorted(habits.always_stated):
+            if values.get(at, "") is None:
+                return f"every example states {at}, so words may have been lost"
+        for at, other, value in sorted(habits.companions):
+            if values.get(at) is not None and values.get(other, value) != value:
+                return f"the examples state {at} only when {other} is {value!r}"
+        return None
 
 
 @dataclass(frozen=True)
 class Speech:
-    """A user's spoken message in a conversation, and the hints with which it was heard."""
+    """A user's spoken message in a conversation, and what the request's schemas and functions expect."""
 
     transcript: Transcript
-    hints: SpeechHints
+    expectation: Expectation
 
     def heard_for(self, grammar: Grammar, origin: RegisteredSchema | None) -> Heard:
         return Heard(self.transcript, expectation_for(grammar, {}, origin))
 
-    def amend_call(self, fields: Mapping[str, FieldResult], said: str) -> Fields:
-        """Returns a call's fields with their times and flags. Their spans count in `said`, which has the transcript.
+    def amend_calls(self, calls: Sequence[Mapping[str, FieldResult]], said: str, *, acts: bool) -> list[Fields]:
+        """Returns each call's fields with their times and flags. Their spans count in `said`, which has the transcript.
 
-        The choice of the function rests on the words that no argument has.
+        The choice of a function rests on the words that no argument has. If one `acts`, all of those must be known.
         """
-        whole = FieldResult({}, None, 1.0, False)
-        offset = said.rfind(self.transcript.text)
-        amended = with_speech({"": whole, **fields}, self.transcript, self.hints, is_command=True, offset=offset)
-        if "" not in fields and not amended[""].review:
-            del amended[""]
-        return amended
+        whole, offset = FieldResult({}, None, 1.0, False), said.rfind(self.transcript.text)
+        left = Leftovers(self.transcript.text, [whole, *(each for call in calls for each in call.values())], offset)
+        unknown, results = left.unknown(self.expectation.known) if acts else [], []
+        for fields in calls:
+            own = with_speech(
+                {"": whole, **fields}, self.transcript, self.expectation.hints, is_command=True, offset=offset
+            )
+            if "" not in fields and not own[""].review:
+                del own[""]
+            results.append(_as_no_command(own, f"no function accounts for {_quoted(unknown)}") if unknown else own)
+        return results
 
 
 def with_speech(
@@ -128,8 +130,9 @@ def with_speech(
             least = MIN_EXPECTED if is_command and field.value is not None else MIN_BESIDE
             unclear = [each for each in words if each.confidence < least]
         field = replace(field, confidence=round(field.confidence * confidence_of(words), 4))
+        message = f"{_quoted([each.text for each in unclear])} may have been misheard"
         is_new = unclear and (not field.review or field.reason == "uncertain")
-        result[pointer] = field.flagged(MISHEARD, f"{_quoted(unclear)} may have been misheard") if is_new else field
+        result[pointer] = field.flagged(MISHEARD, message) if is_new else field
     return result
 
 
@@ -138,5 +141,10 @@ def _is_expected(word: Word, hints: SpeechHints) -> bool:
     return hints.knows(word.text) and not word.text.replace(".", "").isdigit()
 
 
-def _quoted(words: Sequence[Word]) -> str:
-    return ", ".join(dict.fromkeys(repr(each.text) for each in words[:5]))
+def _as_no_command(fields: Fields, why: str) -> Fields:
+    flagged = fields or {"": FieldResult(None, None, 0.0, True)}
+    return {at: replace(each, confidence=0.0).flagged(NO_COMMAND, why) for at, each in flagged.items()}
+
+
+def _quoted(words: Sequence[str]) -> str:
+    return ", ".join(dict.fromkeys(map(repr, words[:5])))

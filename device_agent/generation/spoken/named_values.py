@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from device_agent.fields.reading.option_places import option_places
 from device_agent.fields.reading.passage import Passage
 from device_agent.fields.slots import contains
-from device_agent.generation.spoken.expectation import ORDERING, is_light
+from device_agent.generation.spoken.small_words import ORDERING, is_light
 from device_agent.results import FieldResult
 from device_agent.speech.sounds import sounds_of
 from maskwire.inspection.field_tree import FieldNode

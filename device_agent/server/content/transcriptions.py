@@ -38,11 +38,11 @@ def transcription(
     with naming("file"):
         speech, audio = generator.model(pinned).speech.get(), Audio.from_bytes(recording)
 
-    from device_agent.generation.spoken.expectation import hints_for
+    from device_agent.generation.spoken.expectation import expectation_of_all
     from device_agent.speech.hints import SpeechHints
 
     if pinned:
-        hints = hints_for([(pinned.grammar, generator.origin(pinned))], [prompt])
+        hints = expectation_of_all([(pinned.grammar, generator.origin(pinned))], [prompt]).hints
     else:
         hints = SpeechHints(map(str.strip, re.split("[,，、\n]", prompt)), [prompt])
     heard = speech.transcribe(audio, hints, language or None, check_cancelled=check_cancelled)

@@ -93,3 +93,17 @@ def test_samples_come_as_floats_integers_or_bytes():
         Audio.from_samples(np.zeros((2, 16_000)))
     with pytest.raises(MediaError, match="16 samples a second"):
         Audio.from_samples(integers, 16)
+
+
+def test_no_sound_is_lost_without_an_error():
+    for kind in (FORMATS[6], FORMATS[8], FORMATS[9]):
+        with pytest.raises(MediaError, match="joined together"):
+            Audio.from_bytes(saved(*kind) + saved(*kind[:3], 1))
+    unfinished = bytearray(saved("WAV", "PCM_16", 16_000, 1))
+    unfinished[40:44] = bytes(4)
+    with pytest.raises(MediaError, match="never finished"):
+        Audio.from_bytes(bytes(unfinished))
+    piped = bytearray(saved(*FORMATS[5]))
+    piped[22:26] = bytes(4)  # a FLAC encoder that writes to a pipe leaves the length out
+    assert Audio.from_bytes(bytes(piped)).seconds == pytest.approx(3, abs=0.01)
+    assert Audio.from_samples(np.stack([tone(16_000), -tone(16_000)], axis=1)).samples.max() == pytest.approx(0.5)

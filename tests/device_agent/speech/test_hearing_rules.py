@@ -11,7 +11,7 @@ import pytest
 pytest.importorskip("pywhispercpp", reason="needs the speech extra")
 
 from device_agent import FieldResult, SpeechHints, Transcript, Word
-from device_agent.generation.spoken.expectation import Expectation
+from device_agent.generation.spoken.expectation import Expectation, Habits
 from device_agent.generation.spoken.heard import Heard
 from device_agent.generation.spoken.named_values import named_values
 from device_agent.speech.sounds import sounds_of
@@ -21,6 +21,7 @@ from maskwire.inspection.field_tree import field_tree
 
 HOME = Path(__file__).parents[3] / "examples" / "voice-home" / "examples.jsonl"
 TEXTS = [json.loads(line)["text"] for line in HOME.read_text().splitlines()]
+HABITS = Habits.of(json.loads(line)["document"] for line in HOME.read_text().splitlines())
 OPTIONS = ["light", "fan", "door", "kitchen", "living room", "turn on", "lock", "unlock"]
 
 
@@ -89,7 +90,8 @@ def test_only_a_request_is_a_command(texts):
 def test_a_schema_for_dictation_takes_remarks():
     reports = ["My laptop was broken.", "The screen is black.", "Please call me."]
     for expectation in (Expectation([], reports, has_free_text=False), Expectation([], [], has_free_text=True)):
-        assert expectation.objection("The printer was making a noise.") is None
+        assert expectation.objection("The printer was making a noise. Do not call me at work.") is None
+        assert expectation.objection("Don't add milk to the list.")
 
 
 def amended(text, doubts, **values):
@@ -97,7 +99,7 @@ def amended(text, doubts, **values):
     words = [Word(text[a:b], (a, b), at, at + 1, doubts.get(text[a:b], 1.0)) for at, (a, b) in enumerate(spans)]
     places = {name: (at, at + len(value)) for name, value in values.items() if (at := text.find(str(value))) >= 0}
     fields = {f"/{name}": FieldResult(value, places.get(name), 0.9, False) for name, value in values.items()}
-    heard = Heard(Transcript(text, tuple(words), "en", 9.0, 0.0), Expectation(OPTIONS, TEXTS, False, ["/device"]))
+    heard = Heard(Transcript(text, tuple(words), "en", 9.0, 0.0), Expectation(OPTIONS, TEXTS, False, HABITS))
     return heard.amend(fields)
 
 
@@ -110,19 +112,34 @@ def test_a_field_gets_the_times_and_the_doubt_of_its_words():
 
 
 def test_an_unclear_word_puts_the_values_that_have_no_words_in_doubt():
-    fields = amended("Open the kitten blinds.", {"kitten": 0.2}, room=None, device="blinds")
+    fields = amended("Open the bedroom blinds.", {"bedroom": 0.2}, room=None, device="blinds")
     assert (fields["/room"].reason, fields["/room"].confidence) == ("misheard", 0.18)
     assert amended("Switch off the fan.", {"off": 0.3}, action="turn_off")["/action"].reason == "misheard"
 
 
-def test_a_request_that_states_nothing_or_is_unlike_every_example_is_flagged():
-    assert amended("Call my sister.", {}, room=None)["/room"].reason == "no_command"
-    assert "'repaint'" in amended("Please repaint the kitchen ceiling green.", {}, room="kitchen")["/room"].message
-
-
-def test_an_unknown_word_just_before_an_option_may_change_it():
-    assert "'outdoor'" in amended("Open the outdoor kitchen blinds.", {}, room="kitchen")["/room"].message
-    assert not amended("Open my kitchen blinds.", {}, room="kitchen")["/room"].review
+@pytest.mark.parametrize(
+    ("text", "values", "reason"),
+    [
+        ("Could you turn on my kitchen light, please?", {"room": "kitchen", "action": "turn on", "of": "light"}, None),
+        ("Kill the lights.", {"action": "turn_off", "device": "light"}, None),
+        ("Call my sister.", {"room": None}, "no_command"),
+        ("Open the outdoor kitchen blinds.", {"room": "kitchen"}, "no_command"),
+        ("Please repaint the kitchen ceiling green.", {"room": "kitchen"}, "no_command"),
+        ("Lock the car.", {"action": "lock", "device": "door"}, "no_command"),
+        ("Lock the door when I leave.", {"action": "lock", "device": "door"}, "no_command"),
+        ("Should I lock the door?", {"action": "lock", "device": "door"}, "no_command"),
+        ("Turn on the fan. No.", {"device": "fan"}, "no_command"),
+        ("Turn off the lights but not in the kitchen.", {"room": "kitchen"}, "no_command"),
+        ("Turn the heating up by 12 degrees.", {"action": "set", "degrees": "12"}, "no_command"),
+        ("Turn on the fan and the lights.", {"device": "fan", "action": "turn_on"}, "uncertain"),
+        ("Set the heating to 20, 22.", {"degrees": "20"}, "uncertain"),
+        ("Kitchen door.", {"room": "Kitchen", "device": "door", "action": "lock"}, "uncertain"),
+        ("Open the kitchen.", {"room": "kitchen", "device": None}, "uncertain"),
+        ("Turn off the heating at 10.", {"action": "turn_off", "degrees": "10"}, "uncertain"),
+    ],
+)
+def test_a_command_is_valid_only_if_its_document_accounts_for_all_of_it(text, values, reason):
+    assert {each.reason for each in amended(text, {}, **values).values()} == {reason}
 
 
 @pytest.mark.parametrize(
@@ -147,11 +164,6 @@ def test_a_command_is_read_with_no_model_only_if_every_word_is_accounted_for(tex
     }
     fields = named_values(field_tree({"type": "object", "properties": members, "required": list(members)}), text)
     assert (fields and [each.value for each in fields.values()]) == values
-
-
-def test_a_command_that_lacks_what_every_example_states_is_flagged():
-    fields = amended("Open the kitchen.", {}, room="kitchen", device=None, degrees=None)
-    assert [pointer for pointer, each in fields.items() if each.review] == ["/device"]
 
 
 def test_an_unclear_small_word_matters_only_just_before_a_value():

@@ -92,6 +92,11 @@ def test_a_word_that_a_hint_cut_short_or_made_longer_is_not_sure(model):
         assert re.search(rf"\b(?:{word})\b", heard.text) or doubted, heard
 
 
+def test_hints_never_drop_words(model, home):
+    result = model.generate(home, say("Turn off all the lights except the bedroom."), examples=EXAMPLES)
+    assert (result.transcript, result.document) == ("Turn off all the lights except the bedroom.", None)
+
+
 def test_a_long_recording_is_heard_whole_and_in_order(model):
     sentences = [COMMAND, REMARK, "Please close the living room blinds."]
     clips = [say(each, silence=1) for each in sentences] * 3
@@ -182,10 +187,12 @@ def client(tmp_path_factory, granite, vocabulary, whisper):
     assert (status, "Traceback" in process.log, "kitchen" in process.log) == (0, False, False), process.log
 
 
-def ask(client, audio, model="", **parameters):
+def ask(client, audio, model="", history=(), **parameters):
     data = audio if isinstance(audio, str) else base64.b64encode(encoded(audio)).decode()
     content = [{"type": "input_audio", "input_audio": {"data": data, "format": "wav"}}]
-    return client.chat.completions.create(model=model, messages=[{"role": "user", "content": content}], **parameters)
+    return client.chat.completions.create(
+        model=model, messages=[*history, {"role": "user", "content": content}], **parameters
+    )
 
 
 def test_input_audio_fills_a_registered_or_an_inline_schema(client):
@@ -196,6 +203,8 @@ def test_input_audio_fills_a_registered_or_an_inline_schema(client):
     for clip in (noise(150, 0), say(REMARK)):  # the first is over the limit for a body with no recording
         message = ask(client, clip, "room").choices[0].message
         assert (message.content, message.refusal.startswith("needs_review")) == (None, True)
+    history = {"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}
+    assert ask(client, say("Please pass the salt."), "room", history).choices[0].message.content is None
     for data, cause in (("%%%", "not base64"), ("AAAA", "damaged")):
         with pytest.raises(openai.BadRequestError, match=rf"messages\[0\].content\[0\]: .*{cause}"):
             ask(client, data, "room")
@@ -210,6 +219,8 @@ def test_a_spoken_command_calls_a_function_and_other_sounds_do_not(client):
     ]
     assert reply.maskwire["calls"][0]["fields"]["/room"]["times"][0] > 1
     assert ask(client, say(REMARK), tools=tools, max_tokens=40).choices[0].message.tool_calls is None
+    held = ask(client, say("Turn off the fan in the kitchen when I leave."), tools=tools).choices[0].message
+    assert held.tool_calls is None
     assert "nobody speaks" in ask(client, noise(2), tools=tools, tool_choice="required").choices[0].message.refusal
 
 

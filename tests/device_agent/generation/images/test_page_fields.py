@@ -49,6 +49,9 @@ def decide(lines, properties, *, again=None, answer="", chance=0.99, required=()
         (["Total cereal 4.00", "Tax 1.00"], FLAGGED, 1),
         (["Total 9.00", "MwSt\t1.00"], 9, FLAGGED),
         (["Total time 25 minutes"], FLAGGED, FLAGGED),
+        (["Total 12.50-", "Tax (1.00)"], FLAGGED, FLAGGED),
+        (["Total - $12.50", "Tax 1.00 CR"], FLAGGED, FLAGGED),
+        (["Total -12.50", "Tax -------- 1.00"], -12.5, 1),
         ([], FLAGGED, FLAGGED),
     ],
 )
