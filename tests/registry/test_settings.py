@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 DECLARED = {each.name for each in vars(ServerSettings).values() if isinstance(each, Variable)}
 # Clients, devices and the test suite read these.
 NOT_THE_SERVERS = re.compile(
-    r"MASKWIRE_(URL|TOKEN|ENROLL_TOKEN|API_KEY|PROTO_PATH|FUZZ_SEED|TEST_\w+"
+    r"MASKWIRE_(URL|TOKEN|ENROLL_TOKEN|API_KEY|SERVER_KEY|AGENT_DIR|PROTO_PATH|FUZZ_SEED|TEST_\w+"
     r"|DEVICE_MQTT_(USERNAME|PASSWORD|CERT_FILE|KEY_FILE))"
 )
 KEY = bytes(range(32))

@@ -54,7 +54,8 @@ def test_a_device_enrolled_before_its_vocabulary_is_told_so_and_converges_in_chu
     words = {"".join(generator.choices("abcdefghijklmnopqrstuvwxyz", k=12)) for _ in range(6000)}
     model = small_vocabulary_gguf(tmp_path / "large.gguf", sorted(words))
     device = rig.add_device(model)
-    rig.deploy("ticket", ticket())
+    # A fifth of these tokens can follow a backslash, so that step is over the default quota.
+    rig.deploy("ticket", ticket() | {"x-maskwire": {"quota": {"token_ms": 3}}})
     assert "maskwire vocab add" in rig.listed(device).problems[0].detail
 
     rig.add_vocabulary(model)
