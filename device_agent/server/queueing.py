@@ -59,12 +59,15 @@ class QueuedRequest:
 
 
 class RequestQueue:
-    """Accepts one request and `waiting` more, and refuses the rest. The model runs as many of them as it can batch."""
+    """Accepts one request and `waiting` more, and refuses the rest. The model runs as many of them as it can batch.
 
-    def __init__(self, waiting: int) -> None:
+    A rule may hold what only one thread can use, such as a SQLite connection. So with rules, one thread runs them all.
+    """
+
+    def __init__(self, waiting: int, *, has_rules: bool = False) -> None:
         self._waiting = waiting
         self._requests: set[QueuedRequest] = set()
-        self._worker = ThreadPoolExecutor(MAX_LANES, thread_name_prefix="maskwire-model")
+        self._worker = ThreadPoolExecutor(1 if has_rules else MAX_LANES, thread_name_prefix="maskwire-model")
 
     def admit(self, prepare: Callable[[], Awaitable[PreparedRequest]]) -> QueuedRequest:
         if len(self._requests) > self._waiting:

@@ -40,7 +40,7 @@ async def serve(
     stop: asyncio.Event,
 ) -> None:
     """Serves until `stop` is set. Requests then have a few seconds to finish, and the rest get an error."""
-    queue = RequestQueue(waiting)
+    queue = RequestQueue(waiting, has_rules=any(rules.values()))
     app = create_app(generator, inline, queue, rules, api_key, lists)
 
     async def cancel_after_grace() -> None:
