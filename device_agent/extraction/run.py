@@ -12,7 +12,6 @@ from posixpath import exists  # Path.exists raises on a name that is too long
 from typing import Any, Literal, Unpack, cast
 
 from device_agent.errors import MediaError, PromptTooLong
-from device_agent.extraction.ahead import run_ahead
 from device_agent.extraction.inputs import InputRow, open_rows, rows_from_values
 from device_agent.extraction.results_file import line_for
 from device_agent.extraction.sheet_file import SheetFile, is_sheet_output
@@ -22,10 +21,11 @@ from device_agent.generation.flags import unread_fields
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import narrowed
 from device_agent.generation.model import Input, Model
+from device_agent.llama.ahead import run_ahead
 from device_agent.llama.lanes import MAX_LANES
 from device_agent.media.audio import Audio
 from device_agent.media.images import Image
-from device_agent.remote import RemoteGenerator
+from device_agent.remote import RemoteGenerator, ServerError, TextRefusedError
 from device_agent.results import FieldResult, GenerationOptions, Result
 from maskwire import Grammar
 from maskwire.adapter_file import read_adapter_file
@@ -46,7 +46,7 @@ class ExtractedRow(InputRow):
 
     @property
     def status(self) -> Literal["valid", "needs_review", "failed"]:
-        """The result's status, or "failed" if the row could not be read or did not fit the context."""
+        """The result's status, or "failed" if the row could not be read, was too long, or was refused."""
         return self.result.status if self.result else "failed"
 
     @property
@@ -86,14 +86,14 @@ def extract(
     """Yields an ExtractedRow for each row, in order.
 
     Give a Generator and a schema's name, or a Model and a Grammar. All rows get the version that is active at the call.
-    A RemoteGenerator may stand for the Generator. It takes only texts, and its `in_flight` takes the place of `batch`.
+    A RemoteGenerator may stand for the Generator. It takes only texts.
     `rows` holds texts, recordings, images or mappings, or is the path of a file. A row's "audio" or "image" is a path.
     `format`, `sheet`, `encoding` and `quotes` describe the file.
     `text_field`, `id_field` and `time_field` name the members or columns, if they are not usual ones such as "text".
     With `output`, a new .xlsx, .csv or .tsv file, all rows are generated at the call and written as a marked sheet.
     `cloud` lets the cloud see each row's text, if the schema allows it. The other options are those of `generate`.
     `batch` is how many rows are decoded together. With 1, a row is generated only when it is asked for. That is the
-    default for an iterator, and with rules, `cloud` or sharing; otherwise it is 16.
+    default for an iterator, and with rules, `cloud` or sharing; otherwise it is 16, or a server's `in_flight`.
 
     A bad row fails alone. Input that cannot be used at all raises InputError.
     """
@@ -102,10 +102,10 @@ def extract(
     generate = bind_schema(generator, schema)
     if isinstance(rows, Mapping | bytes) or hasattr(rows, "columns"):  # a data frame would give its column names
         raise TypeError(f"rows must be a path, or a list of texts or mappings, and not one {type(rows).__name__}")
-    if batch is not None and not (isinstance(batch, int) and 1 <= batch <= MAX_LANES):
-        raise ValueError(f"batch must be from 1 to {MAX_LANES}, not {batch!r:.80}")
+    if batch is not None and not (isinstance(batch, int) and 1 <= batch <= _widest(generator)):
+        raise ValueError(f"batch must be from 1 to {_widest(generator)}, not {batch!r:.80}")
     is_stored = isinstance(rows, os.PathLike | Collection)  # an iterator may have to wait for its next row
-    width = batch or (default_batch(options | {"cloud": cloud}) if is_stored else 1)
+    width = batch or (default_batch(generator, options | {"cloud": cloud}) if is_stored else 1)
     grammar = cast(Grammar, schema.grammar if isinstance(schema, Pinned) else schema)
     narrowed(grammar, options.get("grant"), options.get("bind"))  # a fault in these is not one row's
     root, default_time = root_field(grammar), options.pop("reference_time", None)
@@ -147,11 +147,7 @@ def extract(
             if marked:
                 marked.check()
             results = []
-            if isinstance(generator, RemoteGenerator):
-                done_rows = generator.in_order(partial(extract_row, given=options), inputs)
-            else:
-                done_rows = stack.enter_context(closing(run_ahead(extract_row, inputs, options, width)))
-            for done in done_rows:
+            for done in stack.enter_context(closing(run_ahead(extract_row, inputs, options, width))):
                 yield done
                 results += [line_for(done, {}, done.outcome())] if marked else []
             if marked and table:
@@ -160,9 +156,13 @@ def extract(
     return (row for row in list(extracted())) if marked else extracted()
 
 
-def default_batch(options: Mapping[str, Any]) -> int:
+def default_batch(generator: Generator | Model | RemoteGenerator, options: Mapping[str, Any]) -> int:
     """Rows are begun ahead only if that runs no rule in another thread, and sends nothing that was not asked for."""
-    return 1 if any(options.get(name) for name in ("rules", "cloud", "share", "share_text")) else MAX_LANES
+    return 1 if any(options.get(name) for name in ("rules", "cloud", "share", "share_text")) else _widest(generator)
+
+
+def _widest(generator: Generator | Model | RemoteGenerator) -> int:
+    return generator.in_flight if isinstance(generator, RemoteGenerator) else MAX_LANES
 
 
 def root_field(grammar: Grammar) -> FieldNode:
@@ -184,8 +184,10 @@ def bind_schema(
 def _extract_row(row: InputRow, generate: Callable[[Input], Result], grammar: Grammar) -> ExtractedRow:
     try:
         result, error = None if row.error else generate(row.media.open() if row.media else row.text), row.error
-    except (PromptTooLong, MediaError) as fault:
+    except (PromptTooLong, MediaError, TextRefusedError) as fault:
         result, error = None, str(fault)
+    except ServerError as fault:
+        raise ServerError(f"row {row.id!r:.80} (line {row.line:,}): {fault}", fault.status) from None
     fields = result.fields if result else unread_fields(grammar, "failed")
     members: dict[str, Any] = vars(row) | {"error": error}
     return ExtractedRow(**members, result=result, fields=fields)

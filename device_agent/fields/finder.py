@@ -50,7 +50,7 @@ class FieldFinder:
         precision: float = 0.95,
         cache_dir: Path | None = None,
         schema_text: str = "",
-        saves_prefix: bool = True,
+        saves_prefix: bool = False,
     ) -> None:
         self._model, self._precision, self._adapter = model, precision, adapter
         self._learned = learned_of(adapter) if adapter else None

@@ -30,8 +30,8 @@ _Key = tuple[str, float, tuple[Example, ...], bytes | None]
 class FinderCache:
     """Holds the latest finders of each open grammar. The caller must hold the model's lock."""
 
-    def __init__(self, parts: ModelParts) -> None:
-        self._parts = parts
+    def __init__(self, parts: ModelParts, *, saves_all_prefixes: bool = False) -> None:
+        self._parts, self._saves_all_prefixes = parts, saves_all_prefixes
         self._finders: WeakKeyDictionary[Grammar, list[tuple[_Key, FieldFinder]]] = WeakKeyDictionary()
 
     def get(self, grammar: Grammar, options: GenerationOptions, origin: RegisteredSchema | None) -> FieldFinder:
@@ -44,7 +44,7 @@ class FinderCache:
         elif given is None and origin and origin.adapter and info_of(origin.adapter).base == self._parts.base:
             adapter = origin.adapter
         own = origin.examples() if origin and adapter is None and given is None else ()
-        examples = _read(given, grammar.unbound) if given is not None else tuple(own)
+        examples = given_examples(given, grammar.unbound) if given is not None else tuple(own)
         key, kept = (
             (settings.instructions, settings.precision, examples, adapter),
             self._finders.setdefault(grammar, []),
@@ -55,6 +55,8 @@ class FinderCache:
                 check_examples(examples, grammar.unbound.schema, grammar.unbound.references)
             if adapter is not None:
                 check_adapter(adapter, grammar, self._parts.base)
+            # A schema that a program has built may hold its user's data, and a bound list always does.
+            is_public = self._saves_all_prefixes or bool(origin and origin.cache_dir)
             finder = FieldFinder(
                 self._parts,
                 tree_of(grammar),
@@ -65,7 +67,7 @@ class FinderCache:
                 precision=settings.precision,
                 cache_dir=(origin and origin.cache_dir) or Path(platformdirs.user_cache_dir("maskwire"), "learned"),
                 schema_text=jsontext.dumps([grammar.schema, dict(grammar.references)]),
-                saves_prefix=grammar.unbound is grammar,  # a bound list is its user's data
+                saves_prefix=is_public and grammar.unbound is grammar,
             )
         kept[:] = [(key, finder), *(each for each in kept if each[1] is not finder)][:MAX_FINDERS]
         return finder
@@ -88,7 +90,8 @@ def check_adapter(adapter: bytes, grammar: Grammar, base: str) -> None:
         raise AdapterError(f"the adapter does not fit: {misfit}")
 
 
-def _read(given: Sequence[Any] | str | os.PathLike[str], grammar: Grammar) -> tuple[Example, ...]:
+def given_examples(given: Sequence[Any] | str | os.PathLike[str], grammar: Grammar) -> tuple[Example, ...]:
+    """Returns what the `examples` option holds now."""
     if isinstance(given, str | os.PathLike):
         return tuple(read_example_file(Path(given), grammar.schema, grammar.references))
     if isinstance(given, Mapping | bytes) or not isinstance(given, Sequence):

@@ -79,9 +79,13 @@ class LoadedModels:
             return model
 
     def close(self) -> None:
-        for model in {*self._in_use.values(), *self._pinned.copy().values()}:
+        with self._lock:
+            models = {*self._in_use.values(), *self._pinned.copy().values()}
+            for model in models:
+                model.check_may_close()
+            self._closed = True
+        for model in models:
             model.close()
-        self._closed = True
 
     def _named(self, path: Path, delivered: DesiredModel | None) -> Model:
         model = self._load(path)

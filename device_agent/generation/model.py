@@ -20,8 +20,10 @@ from device_agent.generation.prompt import Prompt, build_messages, describe_sche
 from device_agent.generation.schema_cache import finds_values
 from device_agent.generation.stream import Stream
 from device_agent.llama.branches import common_start
+from device_agent.llama.calls import RunningCalls
 from device_agent.llama.chat_template import ChatMessage, ChatTemplate, TemplateText
 from device_agent.llama.engine import LlamaEngine
+from device_agent.llama.lanes import keeping_turn
 from device_agent.media.audio import Audio
 from device_agent.media.images import Image
 from device_agent.media.on_demand import ModelSource, OnDemand
@@ -72,12 +74,14 @@ class Model(AbstractContextManager["Model"]):
         repack: bool = True,
         speech_model: ModelSource = None,
         projector: ModelSource = None,
+        save_prefixes: bool = False,
     ) -> None:
         """With `repack`, llama.cpp may copy the weights into a layout that is faster, at the cost of their memory.
 
         `speech_model` hears recordings, and `projector` sees images. Each is loaded when it is first needed.
+        With `save_prefixes`, its reading of every schema is kept on disk, so no schema may hold a user's data.
         """
-        self.path = Path(path)
+        self.path, self._saves_prefixes, self._calls = Path(path), save_prefixes, RunningCalls()
         self.name = self.path.stem  # a Generator gives a delivered model its name in the registry
         if not (threads is None or 1 <= threads <= MAX_THREADS) or context < 1:
             raise GenerationError(f"threads must be from 1 to {MAX_THREADS}, and context at least 1")
@@ -134,7 +138,7 @@ class Model(AbstractContextManager["Model"]):
         _check_options(options)
         self.check_vocabulary(grammar := narrowed(grammar, options.get("grant"), options.get("bind")))
         if finds_values(grammar):
-            with self._exclusively():
+            with self._exclusively(options):
                 self._finders.get(grammar, options, origin).find("", progress=options.get("on_progress"))
 
     def read(
@@ -155,18 +159,21 @@ class Model(AbstractContextManager["Model"]):
         if isinstance(media, Image):
             from device_agent.generation.images import read_image
 
-            return read_image(self, self.projector.get(), grammar, media, instructions, options, origin, **passed)
+            with self._calls.enter(options.get("cancel")), keeping_turn():  # the projector holds one image
+                viewer = self.projector.get()
+                return read_image(self, viewer, grammar, media, instructions, options, origin, **passed)
         from device_agent.generation.spoken.from_speech import from_speech
 
-        if isinstance(media, Audio):  # a fault here is not the version's
-            self.speech.get().check_language(options.get("language"))
-        with counting_errors(origin):
-            self.check_vocabulary(grammar)
-            return from_speech(self, grammar, media, sampler, options, origin, instructions=instructions, **passed)
+        with self._calls.enter(options.get("cancel")):
+            if isinstance(media, Audio):  # a fault here is not the version's
+                self.speech.get().check_language(options.get("language"))
+            with counting_errors(origin):
+                self.check_vocabulary(grammar)
+                return from_speech(self, grammar, media, sampler, options, origin, instructions=instructions, **passed)
 
     def prompt_tokens(self, grammar: Grammar, prompt: Prompt) -> list[int]:
         """Returns the tokens that the model reads before it writes the document."""
-        with self._exclusively():
+        with self._exclusively({}):
             return self._tokens(self.messages(grammar, prompt), thinking=False)
 
     def messages(self, grammar: Grammar | None, prompt: Prompt, guidance: str = "") -> list[dict[str, str]]:
@@ -203,7 +210,7 @@ class Model(AbstractContextManager["Model"]):
     ) -> Iterator[Turn]:
         """Holds a lane of the model, and yields a `Turn` that answers `messages`. The template lists `tools`."""
         _check_options(options)
-        with self._in_lane():
+        with self._in_lane(options):
             yield self._new_turn(messages, sampler, needed, options, tools)
 
     def fill(
@@ -229,26 +236,28 @@ class Model(AbstractContextManager["Model"]):
             turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
             return turn
 
-        def check_cancelled() -> None:
-            if check_open:
-                check_open()
-            if (cancel := options.get("cancel")) and cancel.is_set():
-                raise Cancelled("the generation was cancelled")
-
+        check_cancelled = partial(_check_cancelled, options, check_open)
         _check_options(options)
         _check_unicode("the prompt", text + instructions)
-        with self._in_lane(), ExitStack() as stack:
+        with self._in_lane(options, check_open), ExitStack() as stack:
             finder = self._finders.get(grammar, options, origin)
             extraction = TextExtraction(grammar, text, options, origin, self.codec, open_turn, check_cancelled, heard)
             return extraction.run(finder, instructions, on_change)
 
     def close(self) -> None:
-        """Frees the model. It first waits for any generation in another thread."""
-        self._check_not_nested()
+        """Refuses new calls, waits for those that run in other threads, and frees the model."""
+        self.check_may_close()
+        self._calls.close()
         with self.engine.lanes.emptied():
             self.speech.forget()
             self.projector.forget()
             self.engine.close()
+
+    def check_may_close(self) -> None:
+        """Raises GenerationError in a callback of this model, where `close` would wait for itself."""
+        self._check_not_nested()
+        if self._calls.is_inside:
+            raise GenerationError("a callback cannot close the model while that model is generating")
 
     def __exit__(self, *_exception: object) -> None:
         self.close()
@@ -258,17 +267,18 @@ class Model(AbstractContextManager["Model"]):
             raise GenerationError("a callback cannot use the model while that model is generating")
 
     @contextmanager
-    def _in_lane(self) -> Iterator[None]:
-        """Other threads' calls run only while this one waits for the engine."""
+    def _in_lane(self, options: GenerationOptions, check_open: Callable[[], None] | None = None) -> Iterator[None]:
+        """Other threads' calls run only while this one waits for the engine or the network."""
         self._check_not_nested()
-        with self.engine.lanes.enter():
+        check = partial(_check_cancelled, options, check_open)
+        with self._calls.enter(options.get("cancel")), self.engine.lanes.enter(check):
             if not self.engine.close.alive:
                 raise GenerationError("the model is closed")
             yield
 
     @contextmanager
-    def _exclusively(self) -> Iterator[None]:
-        with self._in_lane(), self.engine.lanes.alone():
+    def _exclusively(self, options: GenerationOptions) -> Iterator[None]:
+        with self._in_lane(options), self.engine.lanes.alone():
             yield
 
     @contextmanager
@@ -300,7 +310,8 @@ class Model(AbstractContextManager["Model"]):
                 return self.fill(grammar, prompt, sampler, options, origin, on_change=on_change, check_open=check_open)
             messages = self.messages(grammar, prompt)
             _check_options(options)
-            with self._in_lane(), self._keeping_start(messages, prompt) if isinstance(prompt, str) else nullcontext():
+            start = self._keeping_start(messages, prompt) if isinstance(prompt, str) else nullcontext()
+            with self._in_lane(options, check_open), start:
                 turn = self._new_turn(messages, sampler, minimum_budget(grammar), options)
                 turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
                 return write_document(turn, grammar, options, origin, prompt=prompt, on_change=on_change)
@@ -342,7 +353,7 @@ class Model(AbstractContextManager["Model"]):
     def _finders(self) -> "FinderCache":
         from device_agent.generation.finders import FinderCache
 
-        return FinderCache(self.parts)
+        return FinderCache(self.parts, saves_all_prefixes=self._saves_prefixes)
 
     def _tokens(
         self, messages: Sequence[ChatMessage], *, thinking: bool, tools: Sequence[Any] | None = None
@@ -374,6 +385,13 @@ def _stamp(path: Path) -> list[tuple[int, int]]:
 
 def _is_message(message: object) -> bool:
     return isinstance(message, Mapping) and message.get("role") in _ROLES and isinstance(message.get("content"), str)
+
+
+def _check_cancelled(options: GenerationOptions, check_open: Callable[[], None] | None) -> None:
+    if check_open:
+        check_open()
+    if (cancel := options.get("cancel")) and cancel.is_set():
+        raise Cancelled("the generation was cancelled")
 
 
 def _check_options(options: GenerationOptions) -> None:

@@ -5,8 +5,8 @@ model writes a draft under the schema's mask and the copy mask. `grounding.py` t
 and the device's own checks decide whether the draft becomes a document.
 """
 
-from device_agent.remote.client import ServerError
+from device_agent.remote.client import ServerError, TextRefusedError
 from device_agent.remote.generator import RemoteGenerator
 from device_agent.remote.privacy import PrivacyError
 
-__all__ = ["PrivacyError", "RemoteGenerator", "ServerError"]
+__all__ = ["PrivacyError", "RemoteGenerator", "ServerError", "TextRefusedError"]

@@ -1,7 +1,11 @@
 """Asks a vLLM server for drafts. It connects only to the URL that it was given: no proxy, and no redirect."""
 
+import asyncio
+import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -17,6 +21,7 @@ MAX_ANSWER_BYTES = 64 << 20
 CONNECT_SECONDS = 10
 RETRY_SECONDS = (0.5, 2.0, 8.0)
 
+_CANCEL_SECONDS = 0.1
 _PASSING = (429, 500, 502, 503, 504)
 _TOO_LONG = ("maximum context length", "maximum model length", "greater than max_model_len")
 _Body = TypeVar("_Body")
@@ -24,6 +29,14 @@ _Body = TypeVar("_Body")
 
 class ServerError(GenerationError):
     """The server cannot be reached, refuses the request, or gives an answer that is not one of the plugin."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class TextRefusedError(ServerError):
+    """The server refuses this text, and answers another."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +88,10 @@ class _Models(msgspec.Struct):
 
 
 class ServerClient:
-    """One server. Threads may share it."""
+    """One server. Threads may share it.
+
+    Requests run in an event loop, where cancelling one closes its connection. The server then stops working on it.
+    """
 
     def __init__(self, server: str, api_key: str | None, connections: int, timeout: float) -> None:
         try:
@@ -89,7 +105,7 @@ class ServerClient:
         if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.strip()):
             raise ServerError("the server's key must be printable ASCII, with no space at either end")
         self.host, self._name = url.host, f"the server at {url.netloc.decode()}"
-        self._http = httpx.Client(
+        self._http = httpx.AsyncClient(
             base_url=url.copy_with(path=f"{url.path.rstrip('/').removesuffix('/v1')}/v1"),
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS, pool=None),
@@ -97,11 +113,17 @@ class ServerClient:
             verify=httpx.create_ssl_context(),
             trust_env=False,
         )
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=_run, args=(self._loop, self._http), name="maskwire-remote", daemon=True)
+        self._thread.start()
+        self._sending = threading.Lock()  # so that no request goes to a loop that has stopped
+        self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
+        self._stop.atexit = False
 
     @cached_property
     def model_name(self) -> str:
         """The first model that the server lists, which is its base model."""
-        for model in self._call("GET", "models", None, _Models, lambda: None).data:
+        for model in self._call("GET", "models", None, _Models, lambda: None, lambda: None).data:
             return model.id
         raise ServerError(f"{self._name} lists no model")
 
@@ -113,8 +135,9 @@ class ServerClient:
         text: str,
         sampling: dict[str, Any],
         before_sending: Callable[[], None],
+        check_cancelled: Callable[[], None],
     ) -> ServerDraft:
-        """Returns a draft whose strings are copied from `text`. `before_sending` may raise, to stop each attempt."""
+        """Returns a draft whose strings are copied from `text`. Both callbacks may raise, to stop the request."""
         body = {
             "model": self.model_name,
             "messages": messages,
@@ -125,7 +148,7 @@ class ServerClient:
             "repetition_penalty": 1.0,  # a model's own default would punish copying
             **sampling,
         }
-        answer = self._call("POST", "chat/completions", body, _Answer, before_sending)
+        answer = self._call("POST", "chat/completions", body, _Answer, before_sending, check_cancelled)
         (choice,), usage = answer.choices, answer.usage
         whole, cut = (stop_reason(name, version, closed_by_budget=each) for each in (False, True))
         if choice.stop_reason not in (whole, cut):
@@ -134,20 +157,38 @@ class ServerClient:
         return ServerDraft(choice.message.content, pieces, choice.stop_reason == cut, usage.prompt_tokens, len(pieces))
 
     def close(self) -> None:
-        self._http.close()
+        with self._sending:
+            self._stop()
+        self._thread.join()
 
-    def _call(self, method: str, path: str, body: Any, kind: type[_Body], before_sending: Callable[[], None]) -> _Body:
+    def _call(
+        self,
+        method: str,
+        path: str,
+        body: Any,
+        kind: type[_Body],
+        before_sending: Callable[[], None],
+        check_cancelled: Callable[[], None],
+    ) -> _Body:
+        def check() -> None:
+            check_cancelled()
+            self._check_open()
+
         for wait in (*RETRY_SECONDS, None):
+            check()
             before_sending()
             try:
-                status, data = self._send(method, path, body)
+                status, data = self._exchange(method, path, body, check)
             except httpx.HTTPError as error:
                 if wait is None or isinstance(error, httpx.ReadTimeout):
-                    raise ServerError(f"{self._name} gave no answer: {error or type(error).__name__}") from None
+                    raise ServerError(f"{self._name} gave no answer: {str(error) or type(error).__name__}") from None
             else:
                 if wait is None or status not in _PASSING:
                     break
-            time.sleep(wait)
+            until = time.monotonic() + wait
+            while (left := until - time.monotonic()) > 0:
+                check()
+                time.sleep(min(left, _CANCEL_SECONDS))
         if status != 200:
             raise self._refusal(status, data)
         try:
@@ -155,10 +196,28 @@ class ServerClient:
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise ServerError(f"{self._name} gave an answer that cannot be read: {error}") from None
 
-    def _send(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
+    def _check_open(self) -> None:
+        if not self._stop.alive:
+            raise GenerationError("the generator is closed")
+
+    def _exchange(self, method: str, path: str, body: Any, check: Callable[[], None]) -> tuple[int, bytes]:
+        with self._sending:
+            self._check_open()
+            future = asyncio.run_coroutine_threadsafe(self._send(method, path, body), self._loop)
+        try:
+            while not futures.wait([future], _CANCEL_SECONDS).done:
+                check()
+            self._check_open()
+            return future.result()
+        finally:
+            with self._sending:
+                if self._stop.alive:
+                    future.cancel()
+
+    async def _send(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
         data = bytearray()
-        with self._http.stream(method, path, json=body) as response:
-            for chunk in response.iter_bytes():
+        async with self._http.stream(method, path, json=body) as response:
+            async for chunk in response.aiter_bytes():
                 data += chunk
                 if len(data) > MAX_ANSWER_BYTES:
                     raise ServerError(f"{self._name} gave an answer of more than {MAX_ANSWER_BYTES >> 20} MiB")
@@ -174,4 +233,10 @@ class ServerClient:
         if status == 400 and any(words in reason for words in _TOO_LONG):
             return PromptTooLong(f"the text does not fit the context of {self._name}")
         hint = ": does it run Maskwire's plugin?" if status == 400 and "grammar" in reason.lower() else ""
-        return ServerError(f"{self._name} answered {status}, {reason.rstrip('. ')}{hint}")
+        return ServerError(f"{self._name} answered {status}, {reason.rstrip('. ')}{hint}", status)
+
+
+def _run(loop: asyncio.AbstractEventLoop, http: httpx.AsyncClient) -> None:
+    with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it cancels the requests that remain
+        runner.get_loop().run_forever()
+        runner.run(http.aclose())

@@ -4,14 +4,11 @@ import functools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any, TypeVar, Unpack
-
-from cachetools import LRUCache
 
 from device_agent.errors import Cancelled, GenerationError, PromptTooLong
 from device_agent.fields.adapters import learned_of
@@ -20,12 +17,13 @@ from device_agent.generation.assembly.found_draft import FoundDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import minimum_budget
 from device_agent.generation.document import conclude
+from device_agent.generation.finders import given_examples
 from device_agent.generation.guards import for_drafts, narrowed
 from device_agent.generation.recovery.found_ladder import FoundLadder
 from device_agent.generation.schema_cache import tree_of
-from device_agent.remote.client import ServerClient, ServerDraft, ServerError
+from device_agent.llama.ahead import run_ahead
+from device_agent.remote.client import ServerClient, ServerDraft, ServerError, TextRefusedError
 from device_agent.remote.grounding import Grounding
-from device_agent.remote.ordering import in_order
 from device_agent.remote.privacy import check_may_send
 from device_agent.remote.probabilities import DraftProbabilities
 from device_agent.remote.prompts import ChatPrompt
@@ -39,8 +37,7 @@ from maskwire import Grammar, MaskwireError, SourceTextError, Vocabulary
 from maskwire.jsontools import jsontext
 from maskwire.jsontools.pointers import value_at, with_value
 from maskwire.labels.example_checks import check_examples
-from maskwire.labels.example_files import read_example_file
-from maskwire.labels.examples import Example, example_from_json, without_repeats
+from maskwire.labels.examples import Example, without_repeats
 from maskwire.matching.source_text import index_text
 from maskwire.settings import Settings
 
@@ -50,6 +47,8 @@ MAX_PREPARED = 16
 SPARE_TOKENS = 512  # by default, a draft has these beyond its schema's shortest document and its text's length
 
 _DEVICE_ONLY = ("adapter", "reasoning_tokens")
+_MAY_BE_THE_TEXTS = (400, 413, 500)
+_PROBE = "Hello."
 _CUT = "budget", "the token budget may have cut the document short"
 _Row = TypeVar("_Row")
 _Done = TypeVar("_Done")
@@ -86,7 +85,7 @@ class RemoteGenerator(AbstractContextManager["RemoteGenerator"]):
         self._grammars = ActiveGrammars(StoreReader(directory))
         self._client = ServerClient(server, api_key, in_flight, timeout)
         self._uplink_for = functools.cache(functools.partial(RegistryUplink, directory))
-        self._prepared = LRUCache[tuple[Grammar, int], tuple[object, _Prepared]](MAX_PREPARED)
+        self._prepared = list[tuple[tuple[Grammar, tuple[Example, ...]], _Prepared]]()  # the latest first
         self._preparing, self._checking = threading.Lock(), threading.RLock()
 
     @property
@@ -105,7 +104,7 @@ class RemoteGenerator(AbstractContextManager["RemoteGenerator"]):
             raise GenerationError(f"{pinned.name!r} has a semantic guard, which runs only with the device's own model")
 
     def generate(self, name: str | Pinned, text: str, **options: Unpack[GenerationOptions]) -> Result:
-        """Fills the schema `name` from `text`. Raises PromptTooLong for this text, and ServerError for the server."""
+        """Fills the schema `name` from `text`. Only PromptTooLong and TextRefusedError concern this text alone."""
         pinned = self.pin(name) if isinstance(name, str) else name
         _check_options(text, options)
         grammar = narrowed(pinned.grammar, options.get("grant"), options.get("bind"))
@@ -115,6 +114,7 @@ class RemoteGenerator(AbstractContextManager["RemoteGenerator"]):
         started = time.perf_counter()
         draft = self._draft(pinned, prepared.prompt, text, options)
         with self._checking:
+            _check_cancelled(options)
             document, grounding = _grounded(pinned.grammar, draft, text, options.get("reference_time"))
             fields = thresholds.apply(grounding)
             if draft.closed_by_budget:
@@ -123,9 +123,9 @@ class RemoteGenerator(AbstractContextManager["RemoteGenerator"]):
             found = FoundDraft(grammar, _codec(grammar.vocabulary), document, fields)
             return self._conclude(pinned, found, draft, text, options, started)
 
-    def in_order(self, function: Callable[[_Row], _Done], rows: Iterable[_Row]) -> Iterator[_Done]:
+    def in_order(self, function: Callable[[_Row], _Done], rows: Iterable[_Row]) -> Generator[_Done, None, None]:
         """Yields `function(row)` for each row in order, with `in_flight` of them running at once."""
-        return in_order(function, rows, self.in_flight)
+        return run_ahead(lambda row, _: function(row), rows, {}, self.in_flight)
 
     def close(self) -> None:
         """Closes the connections."""
@@ -135,13 +135,17 @@ class RemoteGenerator(AbstractContextManager["RemoteGenerator"]):
         self.close()
 
     def _prepare(self, pinned: Pinned, given: Any) -> _Prepared:
-        """Examples are known by their identity. The cache holds them, so that no other object can take it."""
-        source = pinned.stored_examples if given is None else given
+        """Examples are compared by value, because a list or a file may have changed since the last call."""
+        key = pinned.grammar, pinned.examples if given is None else given_examples(given, pinned.grammar)
         with self._preparing:
-            if (key := (pinned.grammar, id(source))) not in self._prepared:
-                examples = without_repeats(pinned.examples if given is None else _read(given, pinned.grammar))
-                self._prepared[key] = source, _Prepared(ChatPrompt(pinned.grammar, examples), examples)
-            return self._prepared[key][1]
+            prepared = next((each for other, each in self._prepared if other == key), None)
+            if prepared is None:
+                if given is not None:
+                    check_examples(key[1], pinned.grammar.schema, pinned.grammar.references)
+                prepared = _Prepared(ChatPrompt(pinned.grammar, examples := without_repeats(key[1])), examples)
+            others = (each for each in self._prepared if each[1] is not prepared)
+            self._prepared = [(key, prepared), *others][:MAX_PREPARED]
+            return prepared
 
     def _thresholds(self, pinned: Pinned, prepared: _Prepared, options: GenerationOptions) -> Thresholds:
         """The first call sends the examples as if they were new texts, to see how far this model can be trusted."""
@@ -149,36 +153,57 @@ class RemoteGenerator(AbstractContextManager["RemoteGenerator"]):
             if prepared.thresholds is None:
                 usable = [each for each in prepared.examples if not each.model_labelled]
                 chosen = usable[:: max(1, -(-len(usable) // MAX_FITTED_EXAMPLES))]
-                own: GenerationOptions = {"cancel": options.get("cancel")}
 
-                def attempt(example: Example) -> tuple[Grounding, Any] | None:
+                def attempt(example: Example, own: GenerationOptions) -> tuple[Grounding, Any] | None:
                     try:
                         draft = self._draft(pinned, prepared.prompt, example.text, own, hides_same=True)
-                    except PromptTooLong:
+                    except (PromptTooLong, TextRefusedError):
                         return None
                     with self._checking:
                         grounding = _grounded(pinned.grammar, draft, example.text, example.reference_time)[1]
                     return None if draft.closed_by_budget else (grounding, example.document)
 
                 attempts = []
-                for done, each in enumerate(self.in_order(attempt, chosen), 1):
-                    attempts += [each] if each else []
-                    if report := options.get("on_progress"):
-                        report("learning", done, len(chosen))
+                with closing(run_ahead(attempt, chosen, {"cancel": options.get("cancel")}, self.in_flight)) as running:
+                    for done, each in enumerate(running, 1):
+                        attempts += [each] if each else []
+                        if report := options.get("on_progress"):
+                            report("learning", done, len(chosen))
                 prepared.thresholds = Thresholds.fitted(attempts, Settings.of(pinned.grammar.schema).precision)
             return prepared.thresholds
 
     def _draft(
         self, pinned: Pinned, prompt: ChatPrompt, text: str, options: GenerationOptions, *, hides_same: bool = False
     ) -> ServerDraft:
+        """A refusal is the text's fault only if the server answers another text, and then refuses this one again.
+
+        Otherwise a server that has broken would fail every remaining row, and a resumed run would not try them again.
+        """
+        request = functools.partial(self._request, pinned, prompt, options=options, hides_same=hides_same)
+        try:
+            return request(text)
+        except ServerError as error:
+            if error.status not in _MAY_BE_THE_TEXTS:
+                raise
+        request(_PROBE)
+        try:
+            return request(text)
+        except ServerError as error:
+            if error.status not in _MAY_BE_THE_TEXTS:
+                raise
+            raise TextRefusedError(str(error), error.status) from None
+
+    def _request(
+        self, pinned: Pinned, prompt: ChatPrompt, text: str, options: GenerationOptions, *, hides_same: bool
+    ) -> ServerDraft:
         def before_sending() -> None:
-            _check_cancelled(options)
             self.check(pinned, options.get("settings"))  # the device's switch takes effect at once
 
         def ask(messages: list[dict[str, str]], max_tokens: int | None) -> ServerDraft:
             sampling = {"temperature": options.get("temperature", 0.0), "top_p": options.get("top_p", 1.0)}
             others = {"seed": options.get("seed"), "max_tokens": max_tokens and max_tokens + 1}  # for the end token
-            return self._client.draft(pinned.name, pinned.version, messages, text, sampling | others, before_sending)
+            checks = before_sending, functools.partial(_check_cancelled, options)
+            return self._client.draft(pinned.name, pinned.version, messages, text, sampling | others, *checks)
 
         try:
             index_text(text)
@@ -236,18 +261,6 @@ def _grounded(
 def _codec(vocabulary: Vocabulary) -> TokenCodec:
     """With no tokenizer, it takes the longest tokens. They serve only to run the automaton over a document."""
     return TokenCodec(vocabulary.pieces(), vocabulary.eos_ids, lambda _: [])
-
-
-def _read(given: Any, grammar: Grammar) -> list[Example]:
-    if isinstance(given, str | os.PathLike):
-        examples = list(read_example_file(Path(given), grammar.schema, grammar.references))
-    else:
-        numbered = enumerate(given, 1)
-        examples = [
-            each if isinstance(each, Example) else example_from_json(each, f"example {n}") for n, each in numbered
-        ]
-    check_examples(examples, grammar.schema, grammar.references)
-    return examples
 
 
 def _check_cancelled(options: GenerationOptions) -> None:

@@ -77,7 +77,7 @@ _path = click.Path(path_type=Path)
 @click.option("--threads", type=click.IntRange(min=1), help="Default: one for each free core.")
 @click.option("--batch", type=click.IntRange(1, 16), help="Rows at once. Default: 16, or 1 with rules or sharing.")
 @click.option("--server", metavar="URL", help="Send the texts to this vLLM server. Its key is in MASKWIRE_SERVER_KEY.")
-@click.option("--in-flight", type=click.IntRange(1, 1024), help="Rows that the server has at once. Default: 32.")
+@click.option("--in-flight", type=click.IntRange(1, 1024), help="Rows sent at once. Default: 32, or 1 as for --batch.")
 @gpu_option
 @media_options
 @language_option
@@ -187,7 +187,7 @@ def command(arguments: tuple[str, ...], output: Path | None, as_json: bool, **op
                 for name in ("max_tokens", "cloud", "share", "share_text", "grant", "bind", "adapter", "language")
             }
             passed |= {"rules": rules, "examples": examples, "on_progress": shown.update}
-            passed["batch"] = options["batch"] or default_batch(passed)
+            passed["batch"] = options["batch"] or options["in_flight"] or default_batch(generator, passed)
             extracted = stack.enter_context(closing(extract(generator, pinned, islice(rows, done, None), **passed)))
             for row in shown.follow(extracted):
                 result = line_for(row, run, row.outcome())

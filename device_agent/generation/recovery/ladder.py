@@ -14,6 +14,7 @@ from device_agent.generation.decoding.draft import FinishedDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.guards import NOT_GRANTED
 from device_agent.generation.recovery import checks, cloud_answers
+from device_agent.llama.lanes import stepping_aside
 from device_agent.results import GenerationOptions, Step, StepAction
 from device_agent.uplink.gate import PrivacyGate
 from device_agent.uplink.interface import UplinkUnavailableError
@@ -122,8 +123,10 @@ class RecoveryLadder(ABC, Generic[_Draft]):
         self.reasons = invalid | dict.fromkeys(rejected, "rule") | doubts
 
     def _ask_webhook(self) -> list[Violation]:
+        document = self._draft.document()
         try:
-            violations = list(self._gate.check(self._draft.document()))
+            with stepping_aside():
+                violations = list(self._gate.check(document))
         except UplinkUnavailableError as error:
             # The rule is in force and its verdict is unknown, which no other value would change.
             self._unchecked = True
@@ -173,7 +176,10 @@ class RecoveryLadder(ABC, Generic[_Draft]):
             return Step("cloud", (asked,), "refused", str(error))
 
     def _cloud_text(self, pointer: str) -> str:
-        return cloud_answers.answer_text(self._gate.ask(pointer, self._draft.document(), self._first), self._codec)
+        document = self._draft.document()
+        with stepping_aside():
+            answer = self._gate.ask(pointer, document, self._first)
+        return cloud_answers.answer_text(answer, self._codec)
 
     def _draft_text(self) -> str | None:
         """Asks the cloud for the whole document, or returns None if it has been asked already."""

@@ -66,4 +66,4 @@ def open_generator(directory: Path | None, model: Path | None, options: Mapping[
     if directory:
         return Generator(directory, model=model, **loading)
     assert model
-    return Model(model, **loading)
+    return Model(model, save_prefixes=True, **loading)  # its only schema is a file, which is on disk already

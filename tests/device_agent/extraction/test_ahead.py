@@ -1,4 +1,6 @@
 import itertools
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -7,7 +9,7 @@ pytest.importorskip("llama_cpp", reason="needs llama-cpp-python (the llama extra
 
 from compiler_worker import compile_schema
 from device_agent import Cancelled, Model, extract
-from device_agent.extraction.ahead import run_ahead
+from device_agent.llama.ahead import run_ahead
 from device_agent.llama.bindings import llama
 from maskwire import Grammar, Vocabulary
 
@@ -53,6 +55,38 @@ def test_stopping_cancels_the_rows_that_were_begun_and_reads_no_more(how):
         with pytest.raises(Cancelled):
             next(rows)
     assert (running, next(numbers) <= 10) == (set(), True)
+
+
+def test_no_row_begins_while_the_caller_is_away_and_its_cancel_reaches_those_that_run():
+    cancel, go, seen = threading.Event(), threading.Event(), []
+
+    def run(row, options):
+        if row > 1:
+            go.wait(60)
+            seen.append(options["cancel"].is_set())
+
+    rows = run_ahead(run, range(100), {"cancel": cancel}, 4)
+    next(rows), next(rows)
+    cancel.set()
+    go.set()
+    for thread in threading.enumerate():
+        if thread.name == "maskwire-row":
+            thread.join(60)
+    assert seen in ([True] * 3, [True] * 4)
+
+
+def test_the_programs_end_cancels_the_rows_of_an_abandoned_iterator():
+    program = """
+import time
+from device_agent.llama.ahead import run_ahead
+def run(row, options):
+    if row > 1:
+        print(options["cancel"].wait(30), end=" ")
+rows = run_ahead(run, range(100), {}, 3)
+next(rows), next(rows)
+"""
+    printed = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert printed.count("True") in (2, 3) and "False" not in printed
 
 
 @pytest.mark.slow

@@ -13,10 +13,9 @@ import pytest
 
 pytest.importorskip("llama_cpp")
 
-from device_agent import Cancelled, GenerationError, PromptTooLong, Violation
+from device_agent import Cancelled, GenerationError, PromptTooLong, Violation, extract
 from device_agent.remote import PrivacyError, RemoteGenerator, ServerError, client, privacy
 from device_agent.remote.client import ServerDraft
-from device_agent.remote.ordering import in_order
 from device_agent.remote.probabilities import DraftProbabilities
 from device_agent.uplink.local_only import set_local_only
 from maskwire.labels.examples import Example
@@ -246,7 +245,7 @@ def test_a_probability_is_that_of_the_tokens_that_touch_the_value():
         (lambda _: {"choices": []}, "cannot be read", 1),
         (lambda _: (307, {}), "answered 307", 1),
         (lambda _: (401, {"error": "Unauthorized"}), "answered 401, Unauthorized", 1),
-        (lambda _: (400, {"error": {"message": "Invalid grammar\x1b"}}), "grammar: does it run Maskwire's plugin", 1),
+        (lambda _: (400, {"error": {"message": "Invalid grammar\x1b"}}), "grammar: does it run Maskwire's plugin", 2),
         (lambda _: (503, []), "answered 503", 3),
     ],
 )
@@ -321,22 +320,85 @@ def test_a_url_that_is_unsafe_or_none_is_refused_before_any_connection(store, ur
         RemoteGenerator(store.directory, url)
 
 
-def test_rows_run_at_once_come_in_order_and_are_read_only_a_little_ahead():
+def test_rows_run_at_once_come_in_order_and_are_read_only_a_little_ahead(remote):
     together, read = threading.Barrier(4, timeout=60), []
 
     def rows():
-        for number in range(40):
+        for number in range(41):
             read.append(number)
             yield number
         raise OSError("the file broke off")
 
     def work(number):
-        together.wait()
+        if number:
+            together.wait()
         return -number
 
     done = []
     with pytest.raises(OSError, match="broke off"):
-        for result in in_order(work, rows(), 4):
+        for result in remote.in_order(work, rows()):
             assert len(read) - len(done) <= 16
             done.append(result)
-    assert done == [-number for number in range(40)]
+    assert done == [-number for number in range(41)]
+
+
+@pytest.mark.parametrize("how", ["rules", "share", "iterator", "batch"])
+def test_rows_are_sent_only_when_asked_for_as_on_a_device(remote, server, how):
+    server.script, threads = writes(RIGHT), set()
+
+    def note(_):
+        threads.add(threading.current_thread())
+        return []
+
+    options = {"rules": {"rules": [note]}, "share": {"share": True}, "batch": {"batch": 1}}.get(how, {})
+    texts = iter([TEXT] * 30) if how == "iterator" else [TEXT] * 30
+    rows = extract(remote, "order", texts, reference_time=NOW, on_text=note, **options)
+    assert [next(rows).status for _ in range(3)] == ["valid"] * 3
+    assert (len(server.requests), threads) == (3, {threading.current_thread()})
+
+
+@pytest.mark.parametrize("status", [400, 413, 500])
+def test_a_refused_row_fails_alone_unless_the_server_refuses_every_text(remote, server, status):
+    refusal, texts = (status, {"error": "no"}), ["BAD", TEXT, "BAD", TEXT]
+    server.script = lambda body: refusal if "BAD" in body["messages"][-1]["content"] else writes(RIGHT)(body)
+    rows = list(extract(remote, "order", texts, reference_time=NOW))
+    assert [row.status for row in rows] == ["failed", "valid"] * 2 and f"answered {status}" in rows[2].error
+    assert remote.generate("order", TEXT, examples=[Example("BAD", {})]).fields["/who"].value == "Mei"
+    rows = extract(remote, "order", [TEXT, {"id": "second", "text": TEXT}], reference_time=NOW)
+    assert next(rows).status == "valid"
+    server.script = lambda _: refusal
+    with pytest.raises(ServerError, match=f"row 'second' .* answered {status}"):
+        next(rows)
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+@pytest.mark.parametrize("when", ["in flight", "between retries"])
+def test_stopping_does_not_wait_for_the_server(remote, server, monkeypatch, how, when):
+    monkeypatch.setattr(client, "RETRY_SECONDS", (600,))
+    cancel, released, answered = threading.Event(), threading.Event(), []
+    stop = threading.Timer(0.05, cancel.set if how == "cancel" else remote.close)
+
+    def script(_):
+        stop.start()
+        if when == "in flight":
+            answered.append(released.wait(60))
+        return 503, {}
+
+    server.script, server.handle_error = script, lambda *_: None
+    with pytest.raises(GenerationError, match=r"cancelled|closed"):
+        remote.generate("order", TEXT, cancel=cancel)
+    assert (len(server.requests), answered) == (1, [])
+    released.set()
+
+
+def test_examples_that_have_changed_are_read_again(remote, server, tmp_path):
+    server.script, listed, path = writes(RIGHT), [], tmp_path / "examples.jsonl"
+    for name in ("Ann", "Bo"):
+        listed.append({"text": f"It is for {name}", "document": {"who": name}})
+        path.write_text(json.dumps({"text": f"Filed by {name}", "document": {"who": name}}))
+        for examples, shown in ((listed, f"It is for {name}"), (path, f"Filed by {name}")):
+            remote.generate("order", TEXT, examples=examples)
+            assert shown in json.dumps(server.requests[-1])
+    server.requests.clear()
+    remote.generate("order", TEXT, examples=list(listed))
+    assert len(server.requests) == 1
