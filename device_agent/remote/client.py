@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import httpx
@@ -105,16 +105,18 @@ class ServerClient:
         if api_key and not (api_key.isascii() and api_key.isprintable() and api_key == api_key.strip()):
             raise ServerError("the server's key must be printable ASCII, with no space at either end")
         self.host, self._name = url.host, f"the server at {url.netloc.decode()}"
-        self._http = httpx.AsyncClient(
+        self._new_http = partial(
+            httpx.AsyncClient,
             base_url=url.copy_with(path=f"{url.path.rstrip('/').removesuffix('/v1')}/v1"),
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=httpx.Timeout(timeout, connect=CONNECT_SECONDS, pool=None),
-            limits=httpx.Limits(max_connections=connections, max_keepalive_connections=connections),
             verify=httpx.create_ssl_context(),
             trust_env=False,
         )
+        # Each connection has its own client, because the cost of httpx's pool grows with the square of its size.
+        self._idle, self._room = list[httpx.AsyncClient](), asyncio.Semaphore(connections)
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=_run, args=(self._loop, self._http), name="maskwire-remote", daemon=True)
+        self._thread = threading.Thread(target=_run, args=(self._loop, self._idle), name="maskwire-remote", daemon=True)
         self._thread.start()
         self._sending = threading.Lock()  # so that no request goes to a loop that has stopped
         self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
@@ -215,8 +217,16 @@ class ServerClient:
                     future.cancel()
 
     async def _send(self, method: str, path: str, body: Any) -> tuple[int, bytes]:
+        async with self._room:
+            http = self._idle.pop() if self._idle else self._new_http()
+            try:
+                return await self._send_with(http, method, path, body)
+            finally:
+                self._idle.append(http)
+
+    async def _send_with(self, http: httpx.AsyncClient, method: str, path: str, body: Any) -> tuple[int, bytes]:
         data = bytearray()
-        async with self._http.stream(method, path, json=body) as response:
+        async with http.stream(method, path, json=body) as response:
             async for chunk in response.aiter_bytes():
                 data += chunk
                 if len(data) > MAX_ANSWER_BYTES:
@@ -236,7 +246,8 @@ class ServerClient:
         return ServerError(f"{self._name} answered {status}, {reason.rstrip('. ')}{hint}", status)
 
 
-def _run(loop: asyncio.AbstractEventLoop, http: httpx.AsyncClient) -> None:
+def _run(loop: asyncio.AbstractEventLoop, idle: list[httpx.AsyncClient]) -> None:
     with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it cancels the requests that remain
         runner.get_loop().run_forever()
-        runner.run(http.aclose())
+        while idle:
+            runner.run(idle.pop().aclose())
