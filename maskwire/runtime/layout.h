@@ -15,6 +15,12 @@ int memcmp(const void *, const void *, size_t);
 
 #define NONE UINT32_MAX
 
+#if defined(__GNUC__)
+#define PREFETCH(address) __builtin_prefetch(address)
+#else
+#define PREFETCH(address) ((void)(address))
+#endif
+
 /* ---- Vocabulary pack ---- */
 
 enum {
@@ -48,6 +54,19 @@ static inline const uint32_t *base_mask(const mw_vocabulary *v, uint32_t base) {
 static inline uint32_t find_child(const mw_vocabulary *v, uint32_t node, uint8_t byte) {
     uint32_t at = first_child(v, node), count = first_child(v, node + 1) - at;
     if (byte < count && v->labels[at + byte] == byte) return at + byte;
+    PREFETCH(v->nodes + 2 * (at + count / 2)); /* so that the child's record and the labels miss the cache together */
+#if defined(__GNUC__) && defined(__SSE2__) && !defined(MW_PORTABLE)
+    /* A search's last rounds are mispredicted, so 32 labels are compared at once. */
+    typedef char sixteen __attribute__((vector_size(16), aligned(1), may_alias));
+    if (at + count + 32 <= v->node_count) {
+        for (uint32_t half; count > 32; count -= half) half = count / 2, at += v->labels[at + half] <= byte ? half : 0;
+        const sixteen *labels = (const sixteen *)(v->labels + at);
+        uint32_t low = (uint32_t)__builtin_ia32_pmovmskb128((sixteen)(labels[0] == (char)byte));
+        uint32_t high = (uint32_t)__builtin_ia32_pmovmskb128((sixteen)(labels[1] == (char)byte));
+        uint32_t found = (uint32_t)__builtin_ctzll(low | high << 16 | 1ull << 32);
+        return found < count ? at + found : NONE;
+    }
+#endif
     while (count > 1) {
         uint32_t half = count / 2;
         at += v->labels[at + half] <= byte ? half : 0;

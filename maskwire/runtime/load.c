@@ -93,15 +93,19 @@ static void index_children(mw_vocabulary *v, int trie, uint32_t root, uint32_t e
             v->children_by_role[trie][at][role] = root + at < end ? children_in_roles(v, first_child(v, root + at), first_child(v, root + at + 1), 1u << role) : 0;
 }
 
-/* Hundreds of tokens are short runs of whitespace, and most masks outside a string have them all. This lists their words. */
+/* Hundreds of tokens are short runs of whitespace, and most masks outside a string have them all. This lists their words in order. */
 static void index_blanks(mw_vocabulary *v) {
     v->blank_node = find_child(v, v->shape_root, '\n'), v->blank_count = v->blank_end = 0;
     if (v->blank_node == NONE) return;
     for (v->blank_end = first_entry(v, v->blank_node); v->blank_end < first_entry(v, v->blank_node + 1); v->blank_end++) {
         uint32_t entry = v->entries[v->blank_end], at = 0;
-        while (at < v->blank_count && v->blank_words[at][0] != TOKEN_OF(entry) / 32) at++;
-        if (EXTRA_OF(entry) > SHORT_WHITESPACE || at == MW_BLANK_WORDS) return;
-        if (at == v->blank_count) v->blank_words[v->blank_count][0] = TOKEN_OF(entry) / 32, v->blank_words[v->blank_count++][1] = 0;
+        while (at < v->blank_count && v->blank_words[at][0] < TOKEN_OF(entry) / 32) at++;
+        int is_new = at == v->blank_count || v->blank_words[at][0] != TOKEN_OF(entry) / 32;
+        if (EXTRA_OF(entry) > SHORT_WHITESPACE || (is_new && v->blank_count == MW_BLANK_WORDS)) return;
+        if (is_new) {
+            memmove(v->blank_words + at + 1, v->blank_words + at, sizeof *v->blank_words * (v->blank_count++ - at));
+            v->blank_words[at][0] = TOKEN_OF(entry) / 32, v->blank_words[at][1] = 0;
+        }
         v->blank_words[at][1] |= 1u << entry % 32;
     }
 }
@@ -143,8 +147,8 @@ const char *mw_vocabulary_open(mw_vocabulary *v, const void *data, size_t size) 
         !all_below(v->entries, s[ENTRIES].count, 1, TOKEN_OF(NONE), v->size))
         return "its token tries are damaged";
     index_children(v, 0, v->shape_root, v->exit_root - 1), index_children(v, 1, v->exit_root, nodes - 1);
-    index_blanks(v);
     v->node_count = nodes;
+    index_blanks(v);
     v->exit_first = first_entry(v, v->exit_root);
     v->exit_count = first_entry(v, nodes - 1) - v->exit_first;
 

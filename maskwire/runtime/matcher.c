@@ -13,7 +13,7 @@ enum { LONG_DOCUMENT = 2048 };
 int mw_start(const mw_grammar *g, mw_matcher *m, uint32_t max_tokens) {
     memset(m, 0, sizeof *m + sizeof(level) + g->item_size);
     m->top = sizeof *m, m->used = (uint32_t)(m->top + sizeof(level) + g->item_size), m->budget = max_tokens;
-    m->exits.count = EXITS_UNKNOWN;
+    m->exits.count = EXITS_UNKNOWN, m->listed_count = m->exits.room = EXITS_KEPT;
     run r = run_of(g, m);
     level *root = (level *)top_of(m);
     root->phase = kind_of(g, g->root) == N_RAW ? IN_RAW : ROOT_VALUE;
@@ -71,10 +71,21 @@ void mw_sample_token(const mw_grammar *g, mw_matcher *m, const float *logits, si
     mw_sample_masked(scratch_mask(&r, 0), g->vocabulary->mask_words, logits, count, how, sample);
 }
 
+typedef struct { const uint8_t *at, *end; } token_text;
+
+static inline token_text text_of(const mw_grammar *g, const mw_matcher *m, uint32_t token) {
+    const mw_vocabulary *v = g->vocabulary;
+    seen_token seen = m->seen[token % SEEN_TOKENS];
+    if (TOKEN_OF(seen.entry) != token || !EXTRA_OF(seen.entry))
+        return (token_text){v->token_bytes + v->token_offsets[token], v->token_bytes + v->token_offsets[token + 1]};
+    const uint8_t *at = (const uint8_t *)g->words + seen.offset;
+    return (token_text){at, at + EXTRA_OF(seen.entry)};
+}
+
 /* The state after a text token that the mask allows, or NULL. */
-static const level *try_token(run *r, const mw_matcher *m, uint32_t token) {
+static inline const level *try_token(run *r, const mw_matcher *m, token_text text) {
     if (m->ended || !m->budget) return NULL;
-    const level *after = step_token(r, top_of(m), token);
+    const level *after = step_bytes(r, top_of(m), text.at, text.end);
     return after && (m->all_fit || within(r, tokens_needed(r, after))) ? after : NULL;
 }
 
@@ -82,18 +93,19 @@ int mw_advance(const mw_grammar *g, mw_matcher *m, uint32_t token) {
     const mw_vocabulary *v = g->vocabulary;
     run r = run_of(g, m);
     if (token >= v->size) return 0;
-    if (v->token_offsets[token] == v->token_offsets[token + 1]) {
+    token_text text = text_of(g, m, token);
+    if (text.at == text.end) {
         for (uint32_t i = 0; i < v->end_count; i++)
             if (v->ends[i] == token && is_final(&r, top_of(m))) return m->ended = 1;
         return 0;
     }
-    const level *after = try_token(&r, m, token);
+    const level *after = try_token(&r, m, text);
     if (!after) return 0;
     m->top = (uint32_t)((const uint8_t *)settle(&r, after, r.block + m->used, 1) - r.block);
     m->used = (uint32_t)(r.free - r.block);
     m->budget = after_one_token(m), m->all_fit = 0;
-    for (uint32_t at = v->token_offsets[token]; at < v->token_offsets[token + 1]; at++)
-        if (v->token_bytes[at] == '"') m->exits.count = EXITS_UNKNOWN;
+    for (; m->exits.count != EXITS_UNKNOWN && text.at < text.end; text.at++)
+        if (*text.at == '"') m->exits.count = EXITS_UNKNOWN;
     return 1;
 }
 
@@ -151,5 +163,5 @@ uint32_t mw_forced_token(const mw_grammar *g, mw_matcher *m) {
         if (ends_token(v, node)) token = TOKEN_OF(v->entries[first_entry(v, node + 1) - 1]);
     }
     r = run_of(g, m);
-    return token != MW_NO_TOKEN && try_token(&r, m, token) ? token : MW_NO_TOKEN;
+    return token != MW_NO_TOKEN && try_token(&r, m, text_of(g, m, token)) ? token : MW_NO_TOKEN;
 }

@@ -51,12 +51,18 @@ typedef struct { uint64_t hash, short_hash; uint32_t previous, size, count, unus
 
 /* What may follow a string's closing quote stays the same while the string is written. So the nodes of the exit trie
  * that one mask took serve the next. They are numbered from the pack's last. */
-enum { EXITS_KEPT = 48, EXITS_UNKNOWN = EXITS_KEPT + 1, EXIT_DEFERRED = 0x8000 };
-typedef struct { uint32_t count, worst; uint16_t nodes[EXITS_KEPT]; } exit_list;
+enum { EXITS_KEPT = 48, EXITS_UNKNOWN = 0xFFFF, EXIT_DEFERRED = 0x8000 };
+typedef struct { uint32_t worst; uint16_t first, room, count, unused; } exit_list; /* its place in `listed` */
 
-/* The same for a member of an object. `key` stands for its value's node and the phase, and is never 0. */
-enum { MEMBER_LISTS = 23 };
-typedef struct { uint32_t key, unused; exit_list list; } member_list;
+/* The same for a member of an object or an item of an array. `key` stands for its value's node and the phase, and is
+ * never 0. Most lists are short, and that of a value of any type is long, so they share their space. */
+enum { MEMBER_LISTS = 31, MEMBER_NODES = 256, LISTED_NODES = 956 };
+typedef struct { uint32_t key; exit_list list; } member_list;
+
+/* A token that a mask found in a literal, with its length in the top byte, and where the artifact has its text. The
+ * next token is often one of these, and to look it up in the pack would miss the cache twice. */
+enum { SEEN_TOKENS = 32 };
+typedef struct { uint32_t entry, offset; } seen_token;
 
 struct mw_matcher {
     uint32_t top, used; /* offsets of the innermost level, and of the first free byte */
@@ -64,7 +70,10 @@ struct mw_matcher {
     uint8_t ended, narrowed, has_memo;
     uint8_t all_fit; /* the last mask was this state's, and the budget had no need to check its tokens */
     exit_list exits;
+    uint32_t listed_count;
+    seen_token seen[SEEN_TOKENS];
     member_list members[MEMBER_LISTS];
+    uint16_t listed[LISTED_NODES];
 };
 
 enum { MEMO_HALF = 1024, MEMO_SIZE = 2 * MEMO_HALF, KNOWN_LEVELS = 4 };

@@ -18,6 +18,7 @@ from registry.db.tables.rollouts import Pin
 from registry.db.tables.schemas import Schema, Version
 
 # A build's worst case is stored as the last of its warnings, where a replica of an older release shows it as text.
+# Read that column only through `_split`. No real warning can pass for it: each ends with its place, in parentheses.
 _WORST_CASE = "at worst, a token takes {} microseconds and a generation needs {} bytes"
 _STORED_WORST_CASE = re.compile(_WORST_CASE.format(*[r"(\d+)"] * 2))
 

@@ -97,7 +97,7 @@ int mw_copy_advance(mw_copy *c, mw_matcher *m, uint32_t token) {
     run trial = f.s.r;
     if (token >= v->size) return 0;
     if (v->token_offsets[token] == v->token_offsets[token + 1]) return mw_advance(c->grammar, m, token) ? (c->span_count = 0, 1) : 0;
-    if (!try_token(&trial, m, token)) return 0;
+    if (!try_token(&trial, m, text_of(trial.g, m, token))) return 0;
     if (!copy_allows(&f, top_of(m), token)) {
         f.rules = fill_strictest(c, m, scratch_mask(&trial, 0));
         if (!has_bit(scratch_mask(&trial, 0), token)) return 0;

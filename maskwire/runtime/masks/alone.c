@@ -53,6 +53,13 @@ static inline uint32_t list_literals(const run *r, const level *l, uint32_t lite
     return count;
 }
 
+/* Notes that the last token of a node of the first trie is `length` bytes of a literal. */
+static inline void see_token(const run *r, uint32_t node, const uint8_t *text, uint32_t length) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    uint32_t token = TOKEN_OF(v->entries[first_entry(v, node + 1) - 1]);
+    ((mw_matcher *)r->block)->seen[token % SEEN_TOKENS] = (seen_token){length << 24 | token, (uint32_t)(text - (const uint8_t *)r->g->words)};
+}
+
 static int walk_literals(walker *w, uint32_t root, const level *l) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
@@ -77,7 +84,9 @@ static int walk_literals(walker *w, uint32_t root, const level *l) {
         uint32_t node = path[at], child;
         for (last = text, depth = at; at < quote && (node = find_child(v, node, text[at])) != NONE;) {
             if (++at <= REMEMBERED_BYTES) path[depth = at] = node;
-            if (ends_token(v, node)) take_entries(w, node);
+            if (!ends_token(v, node)) continue;
+            take_entries(w, node);
+            if (!root && at <= EXTRA_OF(NONE)) see_token(r, node, text, at);
         }
         if (at < quote || (child = find_child(v, node, '"')) == NONE) continue;
         uint8_t *mark = r->free;
@@ -94,16 +103,19 @@ static inline uint32_t first_child_from(const mw_vocabulary *v, uint32_t child, 
     return child;
 }
 
-/* `more` plain characters have taken the lexer of `l` to `state`. Children and edges are both sorted. */
-static void walk_lexer(walker *w, uint32_t node, uint32_t end, const level *l, const lexer_node *x, uint32_t state, uint32_t more) {
+/* `more` plain characters have taken the lexer of `l` to `state`. Children and edges are both sorted. States
+ * share their edges and words stay among the letters, so the search begins at the parent's `edge` if it can. */
+static void walk_lexer(walker *w, uint32_t node, uint32_t end, const level *l, const lexer_node *x, uint32_t state, uint32_t more, uint32_t edge) {
     run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
     const lexer_state *s = x->states + state;
     const lexer_edge *edges = edges_of(x, s);
     uint8_t *entry = r->free;
     level *here = NULL;
-    for (uint32_t child = first_child(v, node), edge = 0; child < end; child++) {
+    if (edge >= s->edge_count) edge = 0;
+    for (uint32_t child = first_child(v, node); child < end; child++) {
         uint8_t byte = v->labels[child];
+        if (edges[edge].start > byte) edge = edge_holding(edges, edge, byte);
         while (edge + 1 < s->edge_count && edges[edge + 1].start <= min32(byte, 0x80)) edge++;
         uint32_t target = target_of(x, s, edges[edge].slot);
         if (target == NONE && (l->phase == IN_RAW || (byte != '"' && byte != '\\'))) {
@@ -118,7 +130,7 @@ static void walk_lexer(walker *w, uint32_t node, uint32_t end, const level *l, c
             if (!can_end_in_time(x, target, l->characters + more + 1)) continue;
             if (ends_token(v, child)) take_entries(w, child);
             if (l->text && text_length(l) + more < KEPT_BYTES) r->block[l->text + text_length(l) + more] = byte;
-            if (first_child(v, child) < first_child(v, child + 1)) walk_lexer(w, child, first_child(v, child + 1), l, x, target, more + 1);
+            if (first_child(v, child) < first_child(v, child + 1)) walk_lexer(w, child, first_child(v, child + 1), l, x, target, more + 1, edge);
         } else if (byte == '"' ? s->accepts != 0 : byte >= 0x20) {
             if (!here) {
                 here = (level *)copy_level(r, l, l->phase, 0);
@@ -143,6 +155,6 @@ static int walk_alone(walker *w, uint32_t node, uint32_t end, const level *l) {
         if (bound > r->limit && node >= r->g->vocabulary->shape_root) return 0;
         note_cost(w, bound); /* the first trie's tokens may be so many that the budget's own check is quicker */
     }
-    walk_lexer(w, node, end, l, x, it->state, 0);
+    walk_lexer(w, node, end, l, x, it->state, 0, 0);
     return 1;
 }

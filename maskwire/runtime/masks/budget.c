@@ -19,10 +19,10 @@ static void unmark_held(run *r, const level *l, const level *plain, uint32_t *wo
     walker w = {.r = r, .top = l, .words = words};
     uint8_t *mark = r->free;
     uint32_t depth = holder_of(r, l)->depth;
-    follow_held(&w, holder_of(r, l)->held, l, ANY_NODE, unmark);
+    follow_held(&w, 0, holder_of(r, l)->held, l, ANY_NODE, unmark);
     for (completion c = begin_completion(r, plain); needs_fresh_text(r, holder_of(r, l)) && next_completion_byte(r, &c) >= 0 && c.l->depth >= depth;) {
         if (c.l->depth != depth || (c.l->phase != OBJECT_NEXT && c.l->phase != ARRAY_NEXT) || needs_fresh_text(r, c.l)) continue;
-        follow_held(&w, c.l->held, l, ANY_NODE, unmark);
+        follow_held(&w, 0, c.l->held, l, ANY_NODE, unmark);
         break;
     }
     r->free = mark;

@@ -185,7 +185,7 @@ static void text_mask(walker *w, const level *l) {
 
     for (uint32_t i = 0; i < v->odd_count; i++) retry(w, v->odd_tokens[i]);
     /* A free string with room for one more character can always be made to differ, so only its quote is in doubt. */
-    if (l->near) follow_held(w, holder_of(r, l)->held, l, l->size == 1 && l->bytes < KEPT_BYTES / 4 && v->longest_token <= KEPT_BYTES / 2 && free_item(r, l, v->longest_token + 1) ? QUOTED : ANY_NODE, retry);
+    if (l->near) follow_held(w, 0, holder_of(r, l)->held, l, l->size == 1 && l->bytes < KEPT_BYTES / 4 && v->longest_token <= KEPT_BYTES / 2 && free_item(r, l, v->longest_token + 1) ? QUOTED : ANY_NODE, retry);
     for (uint32_t i = 0; i < l->size; i++) {
         const item *it = item_at(r, l, i);
         int twin = i && item_at(r, l, i - 1)->node == it->node;
@@ -217,6 +217,13 @@ static inline int takes_blanks(const run *r, const level *l) {
     return l->phase != IN_BARE || (l->depth > 1 && !l->near && lexeme_may_end(r->g, l, item_at(r, l, 0)));
 }
 
+static inline void write_blanks(const mw_vocabulary *v, uint32_t *words) {
+    const uint32_t (*at)[2] = v->blank_words, (*end)[2] = at + v->blank_count;
+    for (; end - at >= 8; at += 8)
+        for (int i = 0; i < 8; i++) words[(uint32_t)wide(at[i])] = (uint32_t)(wide(at[i]) >> 32);
+    for (; at < end; at++) words[at[0][0]] = at[0][1];
+}
+
 /* Returns a bound on the distance after any token of the mask, if the run is costing. */
 static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
     const mw_vocabulary *v = r->g->vocabulary;
@@ -233,7 +240,7 @@ static uint64_t automaton_mask(run *r, const level *l, uint32_t *words) {
         w.preset = is_before_free_string(r, l);
         copy_mask(v, words, w.preset ? base_mask(v, BASE_BEFORE_STRING) : NULL);
         w.has_blanks = !w.preset && takes_blanks(r, l);
-        for (uint32_t i = 0, count = w.has_blanks ? v->blank_count : 0; i < count; i++) words[v->blank_words[i][0]] = v->blank_words[i][1];
+        if (w.has_blanks) write_blanks(v, words);
         if (!in_text(l)) w.most = (uint32_t)MAX_WHITESPACE - l->whitespace;
         if (!take_member(&w, v->shape_root, l)) walk(&w, in_text(l) ? 0 : v->shape_root, l, ANY_NODE);
     }

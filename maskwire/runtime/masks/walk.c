@@ -57,9 +57,15 @@ static inline uint64_t rough_cost(const run *r, const level *l) {
     return (uint64_t)it->tail + it->owed_cost + it->owed * separator(r->g) + r->g->dearest_member + 2 * LOOSE_REST;
 }
 
+/* The same for a number, true, false or null. Its characters are bytes, so its lexer has the cost. */
+static inline uint64_t bare_cost(const run *r, const level *l) {
+    const item *it = item_at(r, l, 0);
+    return l->text || r->g->has_registers ? FAR : it->tail + lexer_cost(node_at(r->g, it->node), it->state, l->characters);
+}
+
 static inline void note_state(walker *w, const level *l) {
     if (!w->r->costing || w->worst > w->r->limit) return;
-    uint64_t rough = w->member ? FAR : rough_cost(w->r, l);
+    uint64_t rough = l->phase == IN_BARE ? bare_cost(w->r, l) : w->member ? FAR : rough_cost(w->r, l);
     note_cost(w, rough <= w->r->limit ? rough : w->bytes_only ? cheapest_way(w->r, l).cost : tokens_needed(w->r, l));
 }
 
@@ -84,9 +90,11 @@ static inline void note_staying(walker *w, const level *l, const item *it, uint3
     if (w->r->costing && w->worst <= w->r->limit) note_cost(w, staying_bound(w->r, l, it, rest, w->bytes_only));
 }
 
+static inline uint16_t *nodes_of(const run *r, const exit_list *list) { return ((mw_matcher *)r->block)->listed + list->first; }
+
 static inline void list_node(walker *w, uint32_t node, uint32_t flag) {
     uint32_t number = w->r->g->vocabulary->node_count - node;
-    if (w->list->count < EXITS_KEPT && number < EXIT_DEFERRED) w->list->nodes[w->list->count++] = (uint16_t)(number | flag);
+    if (w->list->count < w->list->room && number < EXIT_DEFERRED) nodes_of(w->r, w->list)[w->list->count++] = (uint16_t)(number | flag);
     else w->list->count = EXITS_UNKNOWN;
 }
 
@@ -172,8 +180,8 @@ static void retry_past_comma(walker *w, uint32_t node) {
 }
 
 /* Visits the trie nodes of the tokens that add to the text in `l` towards one in the chain, or through its quote. With
- * `flags`, only the nodes that have them. */
-static void follow_held(walker *w, uint32_t chain, const level *l, uint32_t flags, void (*visit_token)(walker *, uint32_t)) {
+ * `flags`, only the nodes that have them. The tokens' further bytes begin below `root`. */
+static void follow_held(walker *w, uint32_t root, uint32_t chain, const level *l, uint32_t flags, void (*visit_token)(walker *, uint32_t)) {
     const run *r = w->r;
     const mw_vocabulary *v = r->g->vocabulary;
     const uint8_t *text = r->block + l->text;
@@ -182,11 +190,11 @@ static void follow_held(walker *w, uint32_t chain, const level *l, uint32_t flag
         const held_list *list = list_at(r, chain);
         const uint8_t *held = list->texts + first_not_below(list, text, length), *last = NULL;
         for (; held < list->texts + list->size && common_length(held, text, length) == length; last = held, held += held_length(held) + 1) {
-            uint32_t node = 0, at = length, visited = last ? common_length(last, held, KEPT_BYTES) : 0;
+            uint32_t node = root, at = length, visited = last ? common_length(last, held, KEPT_BYTES) : 0;
             for (; held[at] && (node = find_child(v, node, held[at])) != NONE && (!flags || has_flag(v, node, flags)); at++)
                 for (uint32_t entry = first_entry(v, node); !flags && at >= visited && entry < first_entry(v, node + 1); entry++)
                     visit_token(w, TOKEN_OF(v->entries[entry]));
-            if (held[at] || !node || (node = find_child(v, node, '"')) == NONE) continue;
+            if (held[at] || node == root || (node = find_child(v, node, '"')) == NONE) continue;
             for (uint32_t low = node, high = node + 1; low < high; low = first_child(v, low), high = first_child(v, high))
                 for (uint32_t entry = first_entry(v, low); entry < first_entry(v, high); entry++) visit_token(w, TOKEN_OF(v->entries[entry]));
         }
@@ -314,7 +322,7 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
     uint8_t *mark = r->free;
     uint32_t inside = l->phase == IN_BARE ? B_MORE : 0, takes = between ? roles_taken(r, between) : 0;
     if (r->g->fixed_whitespace) takes = between && owes_space(r->g, between) ? B_SPACE : takes & ~(uint32_t)B_SPACE;
-    if (w->member && between && between->depth <= w->member && between->phase == OBJECT_NEXT) walk_past_member(w, node, between), takes = 0;
+    if (w->member && between && between->depth <= w->member && (between->phase == OBJECT_NEXT || between->phase == ARRAY_NEXT)) walk_past_member(w, node, between), takes = 0;
     const lone_bare bare = lone_bare_of(r, l, takes);
     for (uint32_t first = first_child(v, node), end = first_child(v, node + 1); first < end; first += 32) {
         for (uint32_t children = children_taken(v, node, first, end, takes | inside); children; children &= children - 1) {
@@ -322,7 +330,8 @@ static void walk_structure(walker *w, uint32_t node, const level *l) {
             uint8_t byte = v->labels[child];
             uint32_t role = BYTE_ROLE[byte];
             if (role & bare.roles && takes_bare_child(w, &bare, child)) continue;
-            if (role == B_COMMA && w->member) w->list->count = EXITS_UNKNOWN;
+            /* Past a comma, a value that holds texts depends on them, and on the room that the values around it leave. */
+            if (role == B_COMMA && w->member && (between->held || w->unheld)) w->list->count = EXITS_UNKNOWN;
             if (role == B_COMMA && w->unheld && between->depth >= w->unheld) {
                 retry_past_comma(w, child);
                 continue;
@@ -347,40 +356,75 @@ static inline void close_in_bulk(walker *w, const level *l) {
 
 /* Below a deferred node, it walks on from `next`, or with none, tries each token. */
 static inline void take_listed(walker *w, const exit_list *list, const level *next) {
-    for (uint32_t i = 0; i < list->count; i++) {
-        uint32_t node = w->r->g->vocabulary->node_count - list->nodes[i] % EXIT_DEFERRED;
-        if (list->nodes[i] < EXIT_DEFERRED) take_entries(w, node);
+    for (const uint16_t *at = nodes_of(w->r, list), *end = at + list->count; at < end; at++) {
+        uint32_t node = w->r->g->vocabulary->node_count - *at % EXIT_DEFERRED;
+        if (*at < EXIT_DEFERRED) take_entries(w, node);
         else if (next) walk_structure(w, node, next);
         else retry_subtree(w, node);
     }
 }
 
-/* Up to the end of its value, what may follow a key or a colon depends only on the value's schema. Many keys have the same one, so
- * the matcher keeps a few such lists, each with its cost less the object's. Returns whether one served. */
-static int take_member(walker *w, uint32_t root, const level *after) {
-    run *r = w->r;
-    const item *it = item_at(r, after, 0);
-    if (after->phase != (root == r->g->vocabulary->exit_root ? OBJECT_COLON : OBJECT_VALUE) || after->size > 1 || r->g->has_registers || !is_roomy(r->g, after->depth + r->g->vocabulary->most_opens)) return 0;
-    const object_node *o = node_at(r->g, it->node);
-    uint32_t value = slot_value(o, it->slot), limit = r->limit;
-    uint64_t tail = r->costing ? it->tail + object_rest(r->g, o, it, after->count, NONE) : 0;
-    uint32_t key = 4 * value + (after->phase == OBJECT_COLON ? 1 : 2 + (uint32_t)owes_space(r->g, after));
-    member_list *kept = ((mw_matcher *)r->block)->members + key % MEMBER_LISTS;
-    if (tail >= MAX_COMPLETION) return 0;
-    if (kept->key != key) {
-        walker own = *w;
-        own.list = &kept->list, own.member = after->depth, kept->list.count = 0, kept->key = key;
-        r->limit = max32(limit, MW_NO_BUDGET - 1); /* so that every bound is in bytes */
-        visit(&own, root, after, ANY_NODE);
-        r->limit = limit, kept->list.worst = own.worst > tail ? (uint32_t)(own.worst - tail) : 0;
-        if (own.worst >= MAX_COMPLETION) kept->list.count = EXITS_UNKNOWN;
-        note_cost(&own, own.worst_past_member);
-        if (own.worst <= limit) return note_cost(w, own.worst), 1;
+/* The value that a lone object or array takes next, and the cost of the document after it. */
+typedef struct { uint32_t value, edge; uint64_t tail; } next_value;
+
+static inline int find_next_value(const run *r, const level *l, next_value *next) {
+    const item *it = item_at(r, l, 0);
+    const void *node = node_at(r->g, it->node);
+    if (l->phase != ARRAY_VALUE) {
+        *next = (next_value){slot_value(node, it->slot), NONE, r->costing ? it->tail + object_rest(r->g, node, it, l->count, NONE) : 0};
+        return 1;
     }
-    uint64_t bound = r->costing ? tail + kept->list.worst : 0;
-    if (kept->list.count == EXITS_UNKNOWN || (bound > limit && (bound = bound_by_member(r, after, bound)) > limit)) return 0;
+    const array_node *a = node;
+    uint32_t edge = edges_begin(a, it);
+    if (a->unique || edge + 1 != edges_end(a, it)) return 0;
+    *next = (next_value){array_edges(a)[edge].value, edge, r->costing ? it->tail + array_rest(r->g, a, it, l->count + 1, edge) : 0};
+    return 1;
+}
+
+static inline const level *after_item(run *r, const level *array, uint32_t edge) {
+    level *next = (level *)copy_level(r, array, ARRAY_NEXT, 0);
+    item *it = item_at(r, next, 0);
+    next->count++, it->position = array_edges(node_at(r->g, it->node))[edge].next;
+    return next;
+}
+
+/* Walks for a new list. When their space runs out, all the lists are forgotten. Returns the bound on the distance. */
+static uint64_t list_member(const walker *w, uint32_t root, const level *l, uint32_t key, uint64_t tail) {
+    run *r = w->r;
+    mw_matcher *m = (mw_matcher *)r->block;
+    member_list *kept = m->members + key % MEMBER_LISTS;
+    uint32_t limit = r->limit;
+    if (m->listed_count + MEMBER_NODES > LISTED_NODES) memset(m->members, 0, sizeof m->members), m->listed_count = EXITS_KEPT;
+    *kept = (member_list){key, {0, (uint16_t)m->listed_count, MEMBER_NODES, 0, 0}};
+    walker own = *w;
+    own.list = &kept->list, own.member = l->depth;
+    r->limit = max32(limit, MW_NO_BUDGET - 1); /* so that every bound is in bytes */
+    visit(&own, root, l, ANY_NODE);
+    r->limit = limit, kept->list.worst = own.worst > tail ? (uint32_t)(own.worst - tail) : 0;
+    if (own.worst >= MAX_COMPLETION) kept->list.count = EXITS_UNKNOWN;
+    if (kept->list.count != EXITS_UNKNOWN) m->listed_count += kept->list.count;
+    note_cost(&own, own.worst_past_member);
+    return own.worst;
+}
+
+/* Up to the end of its value, what may follow a key, a colon or an array's comma depends only on the value's schema.
+ * Many have the same one, so the matcher keeps a few such lists, each with its cost less that of the object or array.
+ * Returns whether one served. */
+static int take_member(walker *w, uint32_t root, const level *l) {
+    run *r = w->r;
+    const mw_grammar *g = r->g;
+    next_value next;
+    if (root == g->vocabulary->exit_root ? l->phase != OBJECT_COLON : l->phase != OBJECT_VALUE && l->phase != ARRAY_VALUE) return 0;
+    if (l->size > 1 || g->has_registers || !is_roomy(g, l->depth + g->vocabulary->most_opens)) return 0;
+    if (!find_next_value(r, l, &next) || next.tail >= MAX_COMPLETION) return 0;
+    uint32_t key = 4 * next.value + (l->phase == OBJECT_COLON ? 1 : 2 + (uint32_t)owes_space(g, l));
+    const member_list *kept = ((mw_matcher *)r->block)->members + key % MEMBER_LISTS;
+    uint64_t bound;
+    if (kept->key != key && (bound = list_member(w, root, l, key, next.tail)) <= r->limit) return note_cost(w, bound), 1;
+    bound = r->costing ? next.tail + kept->list.worst : 0;
+    if (kept->list.count == EXITS_UNKNOWN || (bound > r->limit && (bound = bound_by_member(r, l, bound)) > r->limit)) return 0;
     uint8_t *mark = r->free;
-    note_cost(w, bound), take_listed(w, &kept->list, after_member(r, after));
+    note_cost(w, bound), take_listed(w, &kept->list, next.edge == NONE ? after_member(r, l) : after_item(r, l, next.edge));
     r->free = mark;
     return 1;
 }
@@ -412,9 +456,12 @@ static inline void follow_text(walker *w, uint32_t node, uint32_t child, const l
     w->r->free = mark;
 }
 
-/* Whether every short text that is not empty, and no literal, leaves this item alone and lets it close. */
+/* To follow more texts than these would take longer than to follow every token that closes a string. */
+enum { FEW_HELD = 48 };
+
+/* Whether every short text that is not empty, no literal and not held, leaves this item alone and lets it close. */
 static inline int closes_alone(const run *r, const level *l, const item *it) {
-    if (lexer_of(r->g, l, it)->min > 1 || l->near) return 0;
+    if (lexer_of(r->g, l, it)->min > 1 || (l->near && texts_held(r, holder_of(r, l)) > FEW_HELD)) return 0;
     for (uint32_t i = 0; i < l->size; i++)
         if (item_at(r, l, i) != it && lexer_of(r->g, l, item_at(r, l, i))) return 0;
     return 1;
@@ -438,6 +485,7 @@ static inline uint32_t take_bulk(walker *w, uint32_t node, uint32_t staying, uin
         if (other->low < other->high && (l->phase != IN_KEY || other == it))
             retry_literals(w, literals_of(r->g, l, other), other->low, other->high, 0, 0, node);
     }
+    if (l->near) follow_held(w, node, holder_of(r, l)->held, l, QUOTED, retry);
     return UNLISTED;
 }
 

@@ -118,9 +118,20 @@ static inline int literals_step(const literals_node *n, uint32_t *low, uint32_t 
         if (literal_byte(n, *low, at) == byte) return 1;
     } else {
         *low = literals_above(n, *low, *high, at, byte - 1);
-        *high = literals_above(n, *low, *high, at, byte);
+        int is_alone = *low + 1 < *high && literal_byte(n, *low + 1, at) > byte; /* as most are, after a byte or two */
+        *high = is_alone ? *low + (literal_byte(n, *low, at) == byte) : literals_above(n, *low, *high, at, byte);
         if (*low < *high) return 1;
     }
     *low = *high = 0;
     return 0;
+}
+
+/* The same for several bytes. */
+static inline void literals_follow(const literals_node *n, uint32_t *low, uint32_t *high, uint32_t at, const uint8_t *text, uint32_t length) {
+    uint32_t first = *low, end = *high, done = 0, differ = 0;
+    for (; end - first > 1 && done < length; done++) literals_step(n, &first, &end, at + done, text[done]);
+    if (first < end && (uint64_t)at + length > literal_length(n, first)) differ = done < length;
+    else if (first < end)
+        for (const uint8_t *rest = literal_text(n, first) + at; done < length; done++) differ |= rest[done] ^ text[done];
+    *low = differ ? 0 : first, *high = differ ? 0 : end;
 }

@@ -38,11 +38,9 @@ static inline int object_can_close(const object_node *o, const item *it, uint32_
 }
 
 /* The keys that leave the object able to end within its counts. */
-typedef struct { uint32_t end; int unordered, optional; } window;
+typedef struct { uint32_t end; uint16_t unordered, optional; } window; /* it fits in one register */
 
-static inline window window_of(const object_node *o, const item *it, uint32_t count) {
-    uint32_t required = next_required(o, it);
-    window w = {min32(required + 1, o->ordered), required >= o->ordered, 1};
+static window counted_window(const object_node *o, const item *it, uint32_t count, window w) {
     if (o->max != NONE) w.optional = (uint64_t)count + members_owed(o, it) < o->max;
     if (count + 1 < o->min) {
         uint64_t supply = count;
@@ -56,6 +54,12 @@ static inline window window_of(const object_node *o, const item *it, uint32_t co
         }
     }
     return w;
+}
+
+static inline window window_of(const object_node *o, const item *it, uint32_t count) {
+    uint32_t required = next_required(o, it);
+    window w = {min32(required + 1, o->ordered), required >= o->ordered, 1};
+    return o->max == NONE && count + 1 >= o->min ? w : counted_window(o, it, count, w);
 }
 
 static inline int key_allowed(const object_node *o, const item *it, window w, uint32_t key) {

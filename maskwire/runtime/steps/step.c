@@ -353,10 +353,7 @@ static const level *step_plain(run *r, const level *from, const uint8_t *text, u
     for (uint32_t i = 0; i < from->size; i++) {
         item *it = draft(r, l, item_at(r, from, i));
         const lexer_node *x = lexer_of(r->g, l, it);
-        if (it->low < it->high) {
-            const literals_node *n = literals_of(r->g, l, it);
-            for (uint32_t at = 0; at < length && literals_step(n, &it->low, &it->high, from->bytes + at, text[at]);) at++;
-        }
+        if (it->low < it->high) literals_follow(literals_of(r->g, l, it), &it->low, &it->high, from->bytes, text, length);
         if (!x) {
             const object_node *o = node_at(r->g, it->node);
             l->size += it->low < it->high && (l->phase != IN_KEY || any_name_allowed(r->g, o, it, window_of(o, it, l->count)));
@@ -370,9 +367,7 @@ static const level *step_plain(run *r, const level *from, const uint8_t *text, u
     return end_text_step(r, l);
 }
 
-static const level *step_token(run *r, const level *l, uint32_t token) {
-    const mw_vocabulary *v = r->g->vocabulary;
-    const uint8_t *at = v->token_bytes + v->token_offsets[token], *end = v->token_bytes + v->token_offsets[token + 1];
+static const level *step_bytes(run *r, const level *l, const uint8_t *at, const uint8_t *end) {
     if (at == end) return NULL;
     while (l && at < end) {
         const uint8_t *plain = at;
@@ -381,6 +376,11 @@ static const level *step_token(run *r, const level *l, uint32_t token) {
         l = at > plain ? step_plain(r, l, plain, (uint32_t)(at - plain)) : step(r, l, *at++);
     }
     return l;
+}
+
+static inline const level *step_token(run *r, const level *l, uint32_t token) {
+    const mw_vocabulary *v = r->g->vocabulary;
+    return step_bytes(r, l, v->token_bytes + v->token_offsets[token], v->token_bytes + v->token_offsets[token + 1]);
 }
 
 /* Moves the levels of this stack that lie at or above `floor` down, so that they follow one another from `floor`; or,

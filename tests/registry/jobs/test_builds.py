@@ -157,4 +157,5 @@ def test_a_build_is_refused_for_a_later_vocabulary_unless_its_version_predates_t
     assert rig.add_vocabulary(small_vocabulary_gguf(tmp_path / "other.gguf", ["zebra"])).builds_failed == 1
     before, after = rig.client.version("old").builds
     assert (before.worst_case, after.state) == (None, "ready") and "over the quota" in after.warnings[0]
+    assert len(after.warnings) == 1 and after.worst_case is not None
     assert rig.publish_version("old", OVER_QUOTA) == "1.0.0"
