@@ -60,7 +60,7 @@ def test_a_version_that_a_real_model_cannot_finish_is_rolled_back_while_the_oper
         stack.wait_for_version(device, "工单", version)
         with Generator(device, context=512, threads=1) as generator:
             texts = (f"Refund order {number}." for number in range(DOCUMENTS))
-            return {generator.generate("工单", text, max_tokens=20).status for text in texts}
+            return {generator.generate("工单", text, max_tokens=14).status for text in texts}
 
     assert work("1.0.0") == {"valid"}
     page.goto("rollouts/new?name=工单")

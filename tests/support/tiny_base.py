@@ -34,7 +34,7 @@ def write_tiny_base(folder, seed=0):
     config |= {"rms_norm_eps": 1e-5, "max_position_embeddings": 4096, "tie_word_embeddings": True}
     config |= dict.fromkeys(("bos_token_id", "eos_token_id"), len(tokens) - 1)
     vocabulary = {"vocab": {token: at for at, token in enumerate(tokens)}, "merges": ['{ "']}
-    tokenizer = {"model": vocabulary, "added_tokens": [{"content": tokens[-1], "special": True}]}
+    tokenizer = {"model": vocabulary, "added_tokens": [{"id": len(tokens) - 1, "content": tokens[-1], "special": True}]}
     for name, value in (
         ("config", config),
         ("tokenizer", tokenizer),
