@@ -28,7 +28,7 @@ MAX_TEXT = 1_000_000  # characters
 
 # `python -m benchmarks.accuracy.fit` writes this file.
 BUILT_IN = json.loads(Path(__file__).with_name("weights.json").read_bytes())
-_REVISION = 7  # raise it when a change to the code makes cached files wrong
+_REVISION = 8  # raise it when a change to the code makes cached files wrong
 
 
 class FieldFinder:

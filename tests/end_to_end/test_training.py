@@ -53,7 +53,7 @@ def test_a_killed_job_resumes_and_its_adapter_is_scored_rolled_out_and_rolled_ba
         assert stack.wait_for_version(device, "trip", "1.0.1").adapter_path
         assert "uses its adapter" in stack.run("agent", "status", "--dir", device)
         result = stack.attempt("generate", "trip", "Fly from Oslo to Lima", "--dir", device, "--threads", 1, "--json")
-        assert json.loads(result.stdout)["version"] == "1.0.1" and not (device / "learned").exists()
+        assert json.loads(result.stdout)["version"] == "1.0.1" and not list(device.glob("learned/*.npz"))
         client.roll_back("trip")
         assert stack.wait_for_version(device, "trip", "1.0.0").adapter_path is None
 

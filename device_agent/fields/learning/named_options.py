@@ -1,10 +1,11 @@
 """Helps an option classifier where the examples show that a field's value is simply the option that the text names.
 
 A classifier on the whole text cannot tell "some soy milk" from "a lot of soy milk", and then the model must be asked.
-That a text names no option counts only if all its other words are familiar, because a new one may be a misspelt option.
+That a text names no option counts less if it has a word that is not familiar, as that may be a misspelt option.
 A named option counts only if the words beside it are familiar, because "oat milk" or "hold the milk" is not "milk".
 """
 
+import math
 import zlib
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -63,8 +64,8 @@ class NamedOptions(NamedTuple):
         is_familiar = self._knows(naming.other_words)
         least, weights = _LEAST_IF_FAMILIAR if is_familiar else _LEAST, dict.fromkeys(map(spell, self.options), 0.0)
         weights |= chances
-        favoured = naming.options or [NOT_STATED] * is_familiar
-        weights |= {each: max(weights[each], least) * self.odds for each in favoured}
+        odds = self.odds if naming.options or is_familiar else math.sqrt(self.odds)
+        weights |= {each: max(weights[each], least) * odds for each in naming.options or [NOT_STATED]}
         total = sum(weights.values())
         return {each: weight / total for each, weight in weights.items()}
 

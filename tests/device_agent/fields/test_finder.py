@@ -206,7 +206,7 @@ def test_what_is_saved_of_a_prompt_holds_no_text_example_bound_list_or_calls_ins
         saved.extend([b"".join(map(model.codec.bytes_of, tokens))] if folder else [])
         return 0
 
-    with Model(granite, threads=1) as model:
+    with Model(granite, threads=1, save_prefixes=True) as model:
         monkeypatch.setattr(model.engine, "keep_prefix", keep_prefix)
         model.generate(
             grammar(guest=TEXT), "Secret", examples=[{"text": "I am Secret", "document": {"guest": "Secret"}}]
