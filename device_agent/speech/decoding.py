@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable
-from difflib import SequenceMatcher
 from itertools import compress
 from typing import NamedTuple
 
@@ -174,7 +173,7 @@ def _choose(engine: WhisperEngine, logits: NDArray[np.float32], text: bytes, hin
         return _Choice(ranked[0], 0.0, 0.0)
     pieces, raw = [engine.pieces[each] for each in tokens], np.exp(scores[tokens])
     sounds, is_clear = [_sound(text, piece) for piece in pieces], 1 / np.exp(scores).sum() > CLEAR
-    may_win = (not is_clear or _is_like(each, sounds[0]) for each in sounds)
+    may_win = (not is_clear or each == pieces[0] or _may_replace(each, pieces[0]) for each in pieces)
     bonus = np.array(
         [hints.bonus(text, piece) if hints and may else 0.0 for piece, may in zip(pieces, may_win, strict=True)]
     )
@@ -201,10 +200,11 @@ def _sound(before: bytes, piece: bytes) -> str:
     return "".join(each.key + each.tone for each in new) if text != earlier else f"\\{piece.hex()}"
 
 
-def _is_like(sound: str, clear: str) -> bool:
-    """A token that is unlike a clear one would drop that word. After a clear stop, it would add one."""
-    is_chinese = "_" in sound or "\\" in sound + clear
-    return is_chinese or (bool(clear) and (sound[:1] == clear[0] or SequenceMatcher(None, sound, clear).ratio() >= 0.5))
+def _may_replace(piece: bytes, clear: bytes) -> bool:
+    """Hints may not add a word after a clear stop, or skip a clear word for a small one, which gets little checking."""
+    return not piece.startswith(b" ") or (
+        any(map(str.isalnum, clear.decode("latin-1"))) and not _SMALL_WORD.fullmatch(piece)
+    )
 
 
 def _is_only_a_start(start: str, sound: str) -> bool:

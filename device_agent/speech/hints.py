@@ -1,7 +1,7 @@
 """What a schema expects to hear: it biases the recogniser, and gives the spelling of what was heard.
 
 A token gets a bonus for the longest run of sounds, up to three, that it continues in the hints. The bonus is bounded,
-and the decoder gives it only to a token that sounds like a clear one: "oat milk" does not become "soy milk".
+so that a clear word still wins, or leaves its rival with little confidence: "oat milk" is not a sure "soy milk".
 """
 
 import re
