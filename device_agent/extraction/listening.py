@@ -1,16 +1,16 @@
 """Takes a stream of samples through the model, one utterance at a time."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any, Unpack
 
 from device_agent.errors import GenerationError
 from device_agent.generation.active_grammars import Pinned
+from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import narrowed
 from device_agent.generation.model import Model
 from device_agent.generation.spoken.expectation import Expectation, expectation_for
-from device_agent.generation.spoken.from_speech import check_cancelled, unheard
+from device_agent.generation.spoken.from_speech import unheard
 from device_agent.generation.spoken.heard import Heard
 from device_agent.media.audio import RATE, Audio, check_rate, resampled, to_mono
 from device_agent.media.transcript import Transcript
@@ -42,6 +42,8 @@ def listen(
     if isinstance(samples, bytes | str | Audio) or hasattr(samples, "ndim"):
         raise TypeError("samples must yield blocks of samples; give one whole recording to generate, as an Audio")
 
+    check = cancellation_check(options)
+
     def current() -> tuple[Model, Grammar, RegisteredSchema | None, Expectation]:
         if isinstance(generator, Generator) and not isinstance(schema, Grammar):
             pinned = generator.pin(schema) if isinstance(schema, str) else schema
@@ -55,7 +57,7 @@ def listen(
 
     def recognise(audio: Audio, ranges: list[SampleRange]) -> Transcript:
         model, _, _, expectation = current()
-        speech, check = model.speech.get(), partial(check_cancelled, options)
+        speech = model.speech.get()
         return speech.transcribe(
             audio, expectation.hints, options.get("language"), ranges=ranges, check_cancelled=check
         )
@@ -63,7 +65,7 @@ def listen(
     def blocks() -> Iterator[Any]:
         odd = b""  # a pipe may cut a sample in two
         for block in samples:
-            check_cancelled(options)
+            check()
             if isinstance(block, bytes | bytearray | memoryview):
                 data = odd + bytes(block)
                 block, odd = data[: len(data) & ~1], data[len(data) & ~1 :]

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 import device_agent.llama.bindings  # noqa: F401 (first, so that a missing extra is named)
-from device_agent.errors import Cancelled, GenerationError, ModelError, PromptTooLong
+from device_agent.errors import GenerationError, ModelError, PromptTooLong
+from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.token_codec import TokenCodec
 from device_agent.generation.decoding.turn import Turn, minimum_budget
@@ -236,7 +237,7 @@ class Model(AbstractContextManager["Model"]):
             turn.reason(options.get("reasoning_tokens", 0), self.special_tokens)
             return turn
 
-        check_cancelled = partial(_check_cancelled, options, check_open)
+        check_cancelled = cancellation_check(options, check_open)
         _check_options(options)
         _check_unicode("the prompt", text + instructions)
         with self._in_lane(options, check_open), ExitStack() as stack:
@@ -270,7 +271,7 @@ class Model(AbstractContextManager["Model"]):
     def _in_lane(self, options: GenerationOptions, check_open: Callable[[], None] | None = None) -> Iterator[None]:
         """Other threads' calls run only while this one waits for the engine or the network."""
         self._check_not_nested()
-        check = partial(_check_cancelled, options, check_open)
+        check = cancellation_check(options, check_open)
         with self._calls.enter(options.get("cancel")), self.engine.lanes.enter(check):
             if not self.engine.close.alive:
                 raise GenerationError("the model is closed")
@@ -385,13 +386,6 @@ def _stamp(path: Path) -> list[tuple[int, int]]:
 
 def _is_message(message: object) -> bool:
     return isinstance(message, Mapping) and message.get("role") in _ROLES and isinstance(message.get("content"), str)
-
-
-def _check_cancelled(options: GenerationOptions, check_open: Callable[[], None] | None) -> None:
-    if check_open:
-        check_open()
-    if (cancel := options.get("cancel")) and cancel.is_set():
-        raise Cancelled("the generation was cancelled")
 
 
 def _check_options(options: GenerationOptions) -> None:

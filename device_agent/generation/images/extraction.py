@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from device_agent.errors import Cancelled, GenerationError
+from device_agent.errors import GenerationError
 from device_agent.fields import FieldFinder, FoundFields
 from device_agent.generation.assembly.found_draft import FoundDraft
 from device_agent.generation.assembly.layout import DocumentLayout
+from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import Turn, minimum_budget
 from device_agent.generation.from_text import TextExtraction
@@ -58,11 +59,7 @@ def read_image(
 ) -> Result:
     """Fills a schema from an image. `text` holds the user's words, which guide the values that the model writes."""
 
-    def check_cancelled() -> None:
-        if check_open:
-            check_open()
-        if (cancel := options.get("cancel")) and cancel.is_set():
-            raise Cancelled("the generation was cancelled")
+    check_cancelled = cancellation_check(options, check_open)
 
     def open_turn(max_tokens: int) -> Turn:
         request = "\n\n".join(filter(None, [text, describe_schema(grammar)]))

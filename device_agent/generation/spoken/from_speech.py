@@ -1,10 +1,10 @@
 """Makes the result for a recording. No recording leaves the device here, and overheard talk is not even counted."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
-from device_agent.errors import Cancelled, GenerationError
+from device_agent.errors import GenerationError
+from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.decoding.sampling import TokenSampler
 from device_agent.generation.decoding.turn import minimum_budget
 from device_agent.generation.document import write_document
@@ -40,7 +40,7 @@ def from_speech(
     check_open: Callable[[], None] | None = None,
 ) -> Result:
     """Fills a schema from a recording, or from its transcript."""
-    check = partial(check_cancelled, options, check_open)
+    check = cancellation_check(options, check_open)
     if wants_segments(grammar):
         if not isinstance(speech, Audio):  # the language model would make the times up
             raise GenerationError("timed segments are written from a whole recording: give it to generate as an Audio")
@@ -92,10 +92,3 @@ def unheard(grammar: Grammar, heard: Heard, origin: RegisteredSchema | None, rea
         mask_seconds=0.0,
         **heard.measures,
     )
-
-
-def check_cancelled(options: GenerationOptions, check_open: Callable[[], None] | None = None) -> None:
-    if check_open:
-        check_open()
-    if (cancel := options.get("cancel")) and cancel.is_set():
-        raise Cancelled("the generation was cancelled")

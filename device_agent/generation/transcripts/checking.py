@@ -1,13 +1,11 @@
 """Checks a transcript as any other document is checked: by the automaton, the rules and the webhook."""
 
-from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from device_agent.errors import Cancelled
 from device_agent.generation.assembly.found_draft import FoundDraft
 from device_agent.generation.decoding.token_codec import TokenCodec
-from device_agent.results import FieldResult, GenerationOptions
+from device_agent.results import FieldResult
 from maskwire import Grammar, Vocabulary
 
 _codecs: WeakKeyDictionary[Vocabulary, TokenCodec] = WeakKeyDictionary()
@@ -18,11 +16,3 @@ def draft_of(grammar: Grammar, document: Any, fields: dict[str, FieldResult]) ->
     if (vocabulary := grammar.vocabulary) not in _codecs:
         _codecs[vocabulary] = TokenCodec(vocabulary.pieces(), vocabulary.eos_ids, lambda _text: [])
     return FoundDraft(grammar, _codecs[vocabulary], document, fields)
-
-
-def cancellation_check(options: GenerationOptions) -> Callable[[], None]:
-    def check() -> None:
-        if (event := options.get("cancel")) and event.is_set():
-            raise Cancelled("the generation was cancelled")
-
-    return check

@@ -7,9 +7,10 @@ import math
 from collections.abc import Iterator
 from typing import Any, Unpack
 
+from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.guards import narrowed
 from device_agent.generation.recovery.found_ladder import FoundLadder
-from device_agent.generation.transcripts.checking import cancellation_check, draft_of
+from device_agent.generation.transcripts.checking import draft_of
 from device_agent.media.audio import RATE, Audio
 from device_agent.results import GenerationOptions, Result
 from device_agent.speech.recogniser import SpeechModel

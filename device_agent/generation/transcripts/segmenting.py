@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Unpack
 
+from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.document import conclude
 from device_agent.generation.flags import Fields
 from device_agent.generation.guards import for_drafts, narrowed
 from device_agent.generation.recovery.found_ladder import FoundLadder
-from device_agent.generation.transcripts.checking import cancellation_check, draft_of
+from device_agent.generation.transcripts.checking import draft_of
 from device_agent.media.audio import Audio
 from device_agent.results import NO_SPEECH, FieldResult, GenerationOptions, Result
 from device_agent.speech.recogniser import SpeechModel
