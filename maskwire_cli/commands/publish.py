@@ -126,8 +126,12 @@ def _publish_project(
     project = open_project(path, ["reason"])
     check = ProjectCheck(project, ProjectLock.of(project), connect(), timeout)
     outcomes = check.run()
-    if is_admitted := not has_errors(outcomes):
-        publish_project(check, outcomes, reason or None, score_timeout)
+    if has_errors(outcomes):
+        failure = "nothing was published, because a schema did not pass"
+    elif publish_project(check, outcomes, reason or None, score_timeout):
+        failure = "a build failed"
+    else:
+        failure = "publishing stopped before the end; run it again to publish the rest"
     print_outcomes(outcomes, form, summary)
     if has_errors(outcomes):
-        raise MaskwireError("a build failed" if is_admitted else "nothing was published, because a schema did not pass")
+        raise MaskwireError(failure)

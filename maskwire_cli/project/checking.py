@@ -2,7 +2,7 @@
 
 Content that the lock file records is stated under its recorded number. Other content continues from the recorded
 version, as its *base*, so a registry that is behind or ahead of the lock file refuses it, and gives out no number that
-means something else in another registry.
+means something else in another registry. `agreement` finds a registry that has another history.
 """
 
 import re
@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 import semver
@@ -24,14 +25,16 @@ from maskwire.resources.common import JobInfo
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.schemas import SchemaReference, VersionInfo
 from maskwire.versioning import inspection
-from maskwire.versioning.submission import SubmittedSchema
-from maskwire_cli.project.file import Project, ProjectEntry, ProjectError
+from maskwire.versioning.history import FIRST_VERSION
+from maskwire_cli.project.agreement import find_disagreement
+from maskwire_cli.project.file import Project, ProjectEntry
 from maskwire_cli.project.lock import ProjectLock
-from maskwire_cli.project.names import near_name_warning
+from maskwire_cli.project.names import near_name_hint
 from maskwire_cli.project.outcomes import SchemaOutcome
 from maskwire_cli.project.problems import ProblemPlacer, SchemaProblem
-from maskwire_cli.project.reading import label_problems, read_other_files, read_schema
+from maskwire_cli.project.reading import label_problems, new_name_warning, read_other_files, read_schema
 from maskwire_cli.project.references import (
+    NO_CIRCLE,
     ReferencedVersion,
     UnavailableReferenceError,
     fetch_version,
@@ -60,7 +63,7 @@ class ProjectCheck:
         """Returns the outcomes, in an order in which they can be published."""
         self._outcomes = {(name, None): read_schema(entry) for name, entry in self.project.entries.items()}
         ordered = [self._outcomes[key] for key in self._order()]
-        for outcome in (each for each in ordered if each.source):
+        for outcome in (each for each in ordered if each.source and each.state != "refused"):
             try:
                 self._check(outcome)
             except RegistryError as error:
@@ -99,37 +102,60 @@ class ProjectCheck:
 
     def _order(self) -> list[_Key]:
         """Sorts the schemas, and adds the older versions that the registry lacks."""
-        sorter, keys = TopologicalSorter[_Key](), list(self._outcomes)
+        keys, needs = list(self._outcomes), dict[_Key, dict[_Key, str]]()  # each need has the pointer of its `$ref`
         for key in keys:
-            sorter.add(key)
-            source = self._outcomes[key].source
-            for pin in inspection.pins(source.schema if source else None):
+            source, needs[key] = self._outcomes[key].source, {}
+            for pin, pointer in inspection.pins(source.schema if source else None).items():
                 if (needed := self._provider(pin)) is None:
                     continue
-                sorter.add(key, needed)
+                needs[key][needed] = pointer
                 if needed not in self._outcomes:
                     entry = ProjectEntry(pin.name, str(self.lock.path), reason=f"restored from {self.lock.path.name}")
                     older = ConvertedSchema(self.lock.older(pin))
                     self._outcomes[needed] = SchemaOutcome(entry, source=older, restored=pin.version)
                     keys.append(needed)
         # A registry takes the versions of one schema only in rising order.
-        older_first = sorted((key for key in keys if key[1]), key=lambda key: semver.Version.parse(key[1] or ""))
-        for index, key in enumerate(older_first):
-            if (
-                later := next((k for k in older_first[index + 1 :] if k[0] == key[0]), (key[0], None))
-            ) in self._outcomes:
-                sorter.add(later, key)
-        try:
-            return list(sorter.static_order())
-        except CycleError as error:
-            circle = " -> ".join(name for name, _ in reversed(error.args[1]))
-            raise ProjectError(f"these schemas each refer to an unpublished version of the next: {circle}") from None
+        for earlier, later in pairwise(sorted(keys, key=self._rank)):
+            if earlier[0] == later[0]:
+                needs[later].setdefault(earlier, "")
+        while True:
+            try:
+                return list(TopologicalSorter(needs).static_order())
+            except CycleError as error:
+                self._refuse_circle(error.args[1][::-1], needs)
+
+    def _rank(self, key: _Key) -> tuple[str, bool, semver.Version]:
+        """A schema's own files come after its restored versions, unless they have returned to an earlier one."""
+        (name, number), locked = key, self.lock.schemas.get(key[0])
+        if number is None and locked and locked.base and self._holds_locked(name):
+            number = locked.version
+        return name, number is None, semver.Version.parse(number or FIRST_VERSION)
+
+    def _holds_locked(self, name: str) -> bool:
+        """Whether a schema's files still have the schema of its version in the lock file."""
+        own, locked = self._outcomes.get((name, None)), self.lock.schemas.get(name)
+        if not (own and own.source and locked):
+            return False
+        return not self.lock.differs(SchemaReference("", name, locked.version), own.schema_sha256)
+
+    def _refuse_circle(self, circle: list[_Key], needs: dict[_Key, dict[_Key, str]]) -> None:
+        """Refuses each schema of a circle, which ends with its first, and takes the circle out of `needs`."""
+        names = " -> ".join(name for name, _ in circle)
+        message = f"these schemas each refer to an unpublished version of the next: {names}; {NO_CIRCLE}"
+        for key, needed in pairwise(circle):
+            outcome, pointer = self._outcomes[key], needs[key].pop(needed)
+            if outcome.source:
+                placer = ProblemPlacer(outcome.source, outcome.entry.path)
+                outcome.fail("refused", placer.at(pointer, "error", "reference", message))
 
     def _provider(self, pin: SchemaReference) -> _Key | None:
         """Returns what must be published for a reference to resolve, if the project has it."""
-        if pin.name not in self.project.entries or pin.version in self.history(pin.name):
+        older, locked = self.lock.older(pin), self.lock.schemas.get(pin.name)
+        if (pin.name not in self.project.entries and older is None) or pin.version in self.history(pin.name):
             return None
-        return pin.name, None if self.lock.older(pin) is None else pin.version
+        # The schema's own files come first, because the lock file has no examples.
+        is_in_files = older is None or (locked and locked.version == pin.version and self._holds_locked(pin.name))
+        return pin.name, None if is_in_files else pin.version
 
     def _check(self, outcome: SchemaOutcome) -> None:
         assert outcome.source is not None
@@ -150,12 +176,7 @@ class ProjectCheck:
         elif locked and locked.sha256 == outcome.sha256:
             stated, known = locked.version, history.get(locked.version)
             is_only_schema = not (entry.examples or entry.adapter)
-            if (
-                is_only_schema
-                and known
-                and not known.deleted_at
-                and known.sha256 == SubmittedSchema.of("", schema).sha256
-            ):
+            if is_only_schema and known and not known.deleted_at and known.sha256 == outcome.schema_sha256:
                 outcome.state, outcome.version = "unchanged", stated
                 self._check_labels(outcome, references)
                 return
@@ -174,7 +195,7 @@ class ProjectCheck:
         )
         job = wait_for_job(self.client, job, self.timeout)
         assert job.result is not None and job.result.check is not None
-        report = self._with_advice(job.result.check, outcome)
+        report = self._with_advice(job.result.check, outcome, stated)
         outcome.judge(report, references)
         if report.pointer is None:
             self._check_labels(outcome, references)
@@ -192,7 +213,7 @@ class ProjectCheck:
     def _find(self, pin: SchemaReference, pending: dict[str, Any]) -> ReferencedVersion:
         title = f"{pin.name} {pin.version}"
         if (key := self._provider(pin)) is None:
-            return self.fetch(pin) or _UNREADABLE
+            return self._find_published(pin)
         if not (provider := self._outcomes[key]).has_passed or provider.source is None:
             raise UnavailableReferenceError(f"not checked: it refers to {title}, and {pin.name} did not pass")
         if provider.version != pin.version:
@@ -201,16 +222,32 @@ class ProjectCheck:
         pending[pin.uri] = provider.source.schema
         return ReferencedVersion.of(provider.source.schema)
 
-    def _with_advice(self, report: CheckReport, outcome: SchemaOutcome) -> CheckReport:
-        if report.step == "first" and outcome.entry.name not in self.lock.schemas:
-            warning = near_name_warning(outcome.entry.name, self._other_names)
+    def _find_published(self, pin: SchemaReference) -> ReferencedVersion:
+        title = f"{pin.name} {pin.version}"
+        published = self.history(pin.name).get(pin.version) if pin.name in self.lock.schemas else None
+        if published and self.lock.differs(pin, published.sha256):
+            reason = f"this registry's {title} has other content than {self.lock.path.name} records"
+            raise SchemaError(f"{reason}: refer to a version on which they agree")
+        return self.fetch(pin) or _UNREADABLE
+
+    def _with_advice(self, report: CheckReport, outcome: SchemaOutcome, stated: str | None) -> CheckReport:
+        entry, locked = outcome.entry, self.lock.schemas.get(outcome.entry.name)
+        history = self.history(entry.name)
+        if not outcome.restored and (why := find_disagreement(self.project, self.lock, entry, history, report, stated)):
+            return replace(report, admitted=False, version=None, reason=why, findings=[], loosenings=[])
+        if report.step == "none" and locked and locked.sha256 == outcome.sha256:
+            return replace(report, warnings=[])  # the author saw them when it was published
+        if report.step == "first":
+            warning = new_name_warning(self.project, self.lock, outcome, self._names)
             return replace(report, warnings=[*report.warnings, *filter(None, [warning])])
-        is_behind = outcome.base is not None and outcome.base not in self.history(outcome.entry.name)
-        return with_project_advice(report, self.project, outcome.entry.name, outcome.base if is_behind else None)
+        if missing := re.fullmatch(r"the referenced (\S+) \S+ is not published", report.reason):
+            return replace(report, reason=report.reason + near_name_hint(missing[1], self._names))
+        is_behind = outcome.base is not None and outcome.base not in history
+        return with_project_advice(report, self.project, entry.name, outcome.base if is_behind else None)
 
     @cached_property
-    def _other_names(self) -> list[str]:
-        return [each.name for each in self.client.schemas() if each.name not in self.project.entries]
+    def _names(self) -> list[str]:
+        return sorted({*self.project.entries, *self.lock.schemas, *(each.name for each in self.client.schemas())})
 
 
 def with_project_advice(report: CheckReport, project: Project, name: str, missing_base: str | None) -> CheckReport:

@@ -7,6 +7,7 @@ from compiler_worker.sources import ConvertedSchema
 from maskwire.labels.examples import Example
 from maskwire.resources.checks import CheckReport
 from maskwire.resources.evaluation import Evaluation
+from maskwire.versioning.submission import SubmittedSchema
 from maskwire_cli.project.file import ProjectEntry
 from maskwire_cli.project.problems import ProblemPlacer, SchemaProblem
 
@@ -39,6 +40,12 @@ class SchemaOutcome:
     @property
     def has_passed(self) -> bool:
         return self.state not in ("unchecked", "refused")
+
+    @property
+    def schema_sha256(self) -> str:
+        """The hash that a registry gives the schema alone."""
+        assert self.source is not None
+        return SubmittedSchema.of(self.entry.name, self.source.schema).sha256
 
     def judge(self, report: CheckReport, references: dict[str, Any]) -> None:
         """Takes the state, the version and the problems from a check's report."""

@@ -15,11 +15,14 @@ from maskwire.resources.evaluation import Evaluation
 from maskwire_cli.project.file import ProjectEntry
 from maskwire_cli.project.outcomes import SchemaOutcome
 from maskwire_cli.project.problems import SchemaProblem, source_problem
+from maskwire_cli.project.scores import without_case_text
 from maskwire_cli.render.checks import describe_changes, summarise
 from maskwire_cli.render.output import print_result, printable
 from maskwire_cli.render.scores import describe_evaluation
 
 MAX_MARKDOWN_CHARS = 60_000  # a comment on GitHub holds 65,536
+MAX_SECTION_CHARS = 10_000
+MAX_TABLE_ROWS = 100
 _GITHUB_LEVELS = {"error": "error", "warning": "warning"}
 _GITLAB_LEVELS = {"error": "blocker", "warning": "minor"}
 _WORDS = {"unchecked": "not checked"}
@@ -27,9 +30,6 @@ _WORDS = {"unchecked": "not checked"}
 
 def print_outcomes(outcomes: list[SchemaOutcome], form: str | None, summary: Path | None) -> None:
     """Prints in one of the forms text, json, github, gitlab and markdown. Adds the Markdown to the file `summary`."""
-    if summary:
-        with summary.open("a", encoding="utf-8") as file:
-            file.write(_markdown(outcomes) + "\n")
     if form == "json":
         print_result(True, {"ok": not has_errors(outcomes), "schemas": list(map(_facts, outcomes))}, "")
     elif form == "gitlab":
@@ -38,6 +38,9 @@ def print_outcomes(outcomes: list[SchemaOutcome], form: str | None, summary: Pat
         click.echo("\n".join([*(_workflow_command(*each) for each in _distinct(outcomes)), _totals(outcomes)]))
     elif form:
         click.echo(_markdown(outcomes) if form == "markdown" else _text(outcomes))
+    if summary:
+        with summary.open("a", encoding="utf-8") as file:
+            file.write(_markdown(outcomes) + "\n")
 
 
 def print_report(
@@ -146,18 +149,21 @@ def _code_quality(name: str, problem: SchemaProblem) -> dict[str, object]:
 
 def _markdown(outcomes: list[SchemaOutcome]) -> str:
     """Failed schemas come first. All that an author wrote goes in code blocks, where it cannot become markup."""
-    shown = sorted(filter(_is_notable, outcomes), key=lambda each: each.has_passed)
+    shown = sorted(filter(_is_notable, outcomes), key=lambda each: not has_errors([each]))
     parts = [f"## Maskwire: {_totals(outcomes)}"]
     if shown:
-        rows = (f"| `{each.entry.name}` | {_result(each)} |" for each in shown)
-        parts.append("\n".join(["| Schema | Result |", "|---|---|", *rows]))
+        rows = (f"| `{each.entry.name}` | {_result(each)} |" for each in shown[:MAX_TABLE_ROWS])
+        more = [f"| … | {len(shown) - MAX_TABLE_ROWS:,} more |"] * (len(shown) > MAX_TABLE_ROWS)
+        parts.append("\n".join(["| Schema | Result |", "|---|---|", *rows, *more]))
     for outcome in shown:
         problems = [
             printable(f"{_in_repository(each.path)}:{each.line}: {each.severity}: {each.message}")
             for each in outcome.problems
         ]
         details = [*problems, *_advice(outcome), *_changes(outcome)]
-        if body := "\n".join([*details, *describe_evaluation(outcome.evaluation, by_field=True)]):
+        scores = outcome.evaluation and without_case_text(outcome.evaluation)
+        if body := "\n".join([*details, *describe_evaluation(scores, by_field=True)]):
+            body = body[:MAX_SECTION_CHARS] + "…" * (len(body) > MAX_SECTION_CHARS)
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", body))])
             parts.append(f"### `{outcome.entry.name}`\n\n{fence}text\n{body}\n{fence}")
     kept, size = parts[:1], 0

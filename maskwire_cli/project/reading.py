@@ -1,8 +1,8 @@
 """Reads a project's schemas with their examples and cases, and checks them as far as that needs no registry."""
 
 import re
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import Any
 
 from compiler_worker.build import check_schema
@@ -18,9 +18,11 @@ from maskwire.resources.schemas import SchemaReference
 from maskwire.versioning.submission import SubmittedSchema
 from maskwire_cli.project.file import Project, ProjectEntry
 from maskwire_cli.project.lock import ProjectLock
+from maskwire_cli.project.names import near_name_hint, near_name_warning
 from maskwire_cli.project.outcomes import SchemaOutcome
 from maskwire_cli.project.problems import ProblemPlacer, SchemaProblem, source_problem
 from maskwire_cli.project.references import (
+    NO_CIRCLE,
     ReferencedVersion,
     UnavailableReferenceError,
     project_version,
@@ -89,22 +91,37 @@ def _label_problem(kind: str, path: str, error: Exception) -> SchemaProblem:
     return SchemaProblem("error", kind, message, path, int(line[1]) if line else 1)
 
 
+def new_name_warning(project: Project, lock: ProjectLock, outcome: SchemaOutcome, names: Iterable[str]) -> str | None:
+    """Returns a warning if a schema that the lock file lacks may be one of `names`, renamed or misspelt."""
+    if (name := outcome.entry.name) in lock.schemas:
+        return None
+    others, sha256 = [each for each in names if each not in project.entries], outcome.schema_sha256
+    if old := next((each for each in others if sha256 in lock.history(each).values()), None):
+        return f"{name} is a new schema; did you mean {old}? A new name takes none of its versions, cases or devices"
+    return near_name_warning(name, others)
+
+
 def check_offline(project: Project, lock: ProjectLock) -> list[SchemaOutcome]:
     """Compiles each schema, and checks its examples and cases. Nothing is compared with a published version."""
     read = cache(read_entry)
 
-    def find(pin: SchemaReference) -> ReferencedVersion:
-        if found := project_version(project, lock, pin, read):
-            return found
-        raise UnavailableReferenceError(f"not checked, because only a registry can have {pin.name} {pin.version}")
+    def find(name: str, pin: SchemaReference) -> ReferencedVersion:
+        if not (found := project_version(project, lock, pin, read)):
+            reason = f"not checked, because only a registry can have {pin.name} {pin.version}"
+            raise UnavailableReferenceError(reason + near_name_hint(pin.name, project.entries))
+        if pin.name == name and pin.version not in lock.history(name):
+            raise SchemaError(f"this reference leads back to {name} {pin.version}, which is not published: {NO_CIRCLE}")
+        return found
 
     outcomes = list(map(read_schema, project.entries.values()))
     for outcome in outcomes:
         if outcome.source is None:
             continue
         placer = ProblemPlacer(outcome.source, outcome.entry.path)
+        if warning := new_name_warning(project, lock, outcome, lock.schemas):
+            outcome.problems.append(placer.warning(warning))
         try:
-            schema, references = with_references(outcome.source.schema, find).load()
+            schema, references = with_references(outcome.source.schema, partial(find, outcome.entry.name)).load()
             outcome.problems += map(placer.warning, check_schema(schema, references))
             if read_other_files(outcome, references):
                 outcome.state = "valid"

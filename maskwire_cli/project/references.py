@@ -13,9 +13,11 @@ from maskwire.jsontools import jsontext
 from maskwire.resources.schemas import SchemaReference
 from maskwire.versioning import inspection
 from maskwire.versioning.history import FIRST_VERSION
-from maskwire.versioning.submission import MAX_REFERENCES, SchemaText
+from maskwire.versioning.submission import MAX_REFERENCES, SchemaText, SubmittedSchema
 from maskwire_cli.project.file import Project, ProjectEntry
 from maskwire_cli.project.lock import ProjectLock
+
+NO_CIRCLE = "put schemas that refer to each other in one file, under $defs"
 
 
 class ReferencedVersion(NamedTuple):
@@ -89,8 +91,12 @@ def project_version(
     if pin.version not in possible:
         return None
     try:
-        return ReferencedVersion.of(read(entry).schema)
+        schema = read(entry).schema
+        has_changed = lock.differs(pin, SubmittedSchema.of(pin.name, schema).sha256)
     except UnavailableReferenceError:
         raise
     except MaskwireError as error:
-        raise SchemaError(f"the referenced {pin.name} cannot be read: {error}") from None
+        raise UnavailableReferenceError(f"not checked, because {pin.name} cannot be read: {error}") from None
+    if has_changed:
+        raise UnavailableReferenceError(f"not checked, because {entry.path.name} has changed since {pin.version}")
+    return ReferencedVersion.of(schema)

@@ -10,11 +10,14 @@ from click.testing import CliRunner
 from ruamel.yaml import YAML
 
 from maskwire import MaskwireError
-from maskwire.client import Client
+from maskwire.client import Client, RegistryError
 from maskwire.jsontools.pointers import leaves
 from maskwire_cli.main import cli
-from maskwire_cli.project.file import ProjectError, find_project
+from maskwire_cli.project.file import ProjectEntry, ProjectError, find_project
 from maskwire_cli.project.names import near_name_warning
+from maskwire_cli.project.outcomes import SchemaOutcome
+from maskwire_cli.project.output import MAX_MARKDOWN_CHARS, print_outcomes
+from maskwire_cli.project.problems import SchemaProblem
 from tests.support.fleet.registry import fields, shared_rig, working
 
 
@@ -167,6 +170,101 @@ def test_a_registry_that_is_behind_or_ahead_gives_out_no_number(staging, product
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("case", ["same-number", "unseen-number", "no-lock"])
+def test_a_registry_with_another_history_loses_no_change(staging, production, case):
+    list_schemas(case)
+    write(case, fields(a="string"))
+    run(staging, "publish")
+    if case == "unseen-number":
+        run(production, "publish")
+    write("theirs", fields(a="string") | {"description": "a hotfix"})
+    theirs = json.loads(run(production, "publish", case, "theirs.json", "--json").stdout)["version"]
+    write(case, fields(a="string", mine="string"))
+    if case == "unseen-number":
+        run(staging, "publish")
+    if case == "no-lock":
+        Path("maskwire.lock").unlink()
+    refusal = run(production, "publish", status=1).stdout
+    assert f'set base = "{theirs}"' in refusal and '- /description: "a hotfix"' in refusal
+
+    write(case, fields(a="string", mine="string") | {"description": "a hotfix"})
+    list_schemas(case, **{case: f'base = "{theirs}"'})
+    assert states(staging, "publish") == states(production, "publish") != []
+    list_schemas(case)
+    write(case, fields(a="string", mine="string", later="string") | {"description": "a hotfix"})
+    assert states(production, "publish") == states(staging, "publish") != []
+
+
+@pytest.mark.slow
+def test_a_number_never_comes_to_mean_two_things(staging, production):
+    list_schemas("unit", "scale")
+    write("unit", {"enum": ["g"]})
+    write("scale", fields(unit=pin("unit")))
+    run(staging, "publish")
+    write("theirs", {"enum": ["lb"]})
+    run(production, "publish", "unit", "theirs.json")
+    output = run(production, "check", status=1).stdout
+    assert output.count("unit 1.0.0 has other content than maskwire.lock records") == 2
+    write("unit", {"enum": ["lb"]})
+    assert "maskwire.lock has other content under that number" in run(production, "publish", status=1).stdout
+
+
+@pytest.mark.slow
+def test_a_referenced_version_outlives_its_file(staging, production):
+    list_schemas("hue.lamp", "hue.colour")
+    write("hue.colour", {"enum": ["red", "blue"]})
+    write("hue.lamp", fields(["colour"], colour=pin("hue.colour") | {"const": "red"}))
+    run(staging, "publish")
+    write("hue.colour", {"enum": ["blue"]})  # the lamp stays at 1.0.0, so this does not contradict it
+    assert run(None, "check", "--offline").stdout == "Schemas: 2 valid\n"
+    list_schemas("hue.lamp", "paint")
+    write("paint", {"enum": ["red", "blue"]})
+    for rig, options in (staging, []), (None, ["--offline"]):
+        assert "did you mean hue.colour? A new name takes none" in run(rig, "check", *options).stdout
+    list_schemas("hue.lamp")
+    run(staging, "publish")
+    run(production, "publish")
+    assert numbers(production, "hue.") == numbers(staging, "hue.")
+
+
+@pytest.mark.slow
+def test_a_new_registry_gets_a_schema_that_has_returned_to_an_older_version(staging, production):
+    list_schemas("back.a", "back.b")
+    for number, schema in enumerate([fields(a="string"), fields(a="string", b="string"), fields(a="string")]):
+        write("back.a", schema)
+        write("back.b", fields(a=pin("back.a", "1.1.0" if number else "1.0.0")))
+        run(staging, "publish")
+    run(production, "publish")
+    assert numbers(production, "back.a") == numbers(staging, "back.a")
+
+
+@pytest.mark.slow
+def test_a_publish_that_stops_halfway_says_where_and_goes_on(staging):
+    names = ["ours.first", "theirs.second", "yours.third"]
+    list_schemas(*names, **{"theirs.second": 'cases = "cases.jsonl"'})
+    Path("cases.jsonl").write_text('{"text": "x", "document": {"a": "x"}}')
+    for name in names:
+        write(name, fields(a="string"))
+    run(staging, "publish", "--score-timeout", "0")
+    for name in names:
+        write(name, fields(a="string", b="string"))
+    publish = Client.publish
+
+    def stop(client, name, *others, **options):
+        if name == "theirs.second":  # a process that is killed here writes nothing more
+            assert json.loads(Path("maskwire.lock").read_text())["schemas"]["ours.first"]["version"] == "1.1.0"
+            raise RegistryError("cannot reach the registry")
+        return publish(client, name, *others, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Client, "publish", stop)
+        result = run(staging, "publish", "--format", "github", "--summary", "summary.md", status=1)
+    assert "::error file=theirs.second.json,line=1,title=theirs.second::publishing stopped: cannot" in result.stdout
+    assert "run it again" in str(result.exception) and "1 published" in Path("summary.md").read_text()
+    assert states(staging, "publish", "--score-timeout", "0") == [(name, "published", "1.1.0") for name in names[1:]]
+
+
+@pytest.mark.slow
 def test_examples_and_cases_are_checked_and_published(staging):
     list_schemas("pay", pay='examples = "examples.jsonl"\ncases = "cases.jsonl"')
     write("pay", fields(amount={"type": "integer", "maximum": 900}))
@@ -177,7 +275,7 @@ def test_examples_and_cases_are_checked_and_published(staging):
     Path("cases.jsonl").write_text(row % (6, 6), encoding="utf-8")
     assert states(staging, "publish", "--score-timeout", "0") == [("pay", "published", "1.0.0")]
     Path("examples.jsonl").write_bytes((row % (5, 5)).replace("\n", "\r\n").encode("utf-8-sig"))
-    assert states(staging, "publish") == []
+    assert run(staging, "publish").stdout == "Schemas: 1 unchanged\n"
     Path("examples.jsonl").write_text(row % (5, 5) + row % (901, 901), encoding="utf-8")
     assert run(staging, "check", status=1).stdout.count("error:") == 1
     Path("examples.jsonl").write_text(row % (5, 5) + row % (7, 7), encoding="utf-8")
@@ -198,7 +296,12 @@ def test_a_misspelt_name_and_a_circle(staging):
     list_schemas("hen", "egg")
     write("hen", pin("egg"))
     write("egg", pin("hen"))
-    assert "hen -> egg -> hen" in run(staging, "check", status=2).stderr
+    both = [("egg", "refused", None), ("hen", "refused", None)]
+    assert sorted(states(staging, "check", status=1)) == sorted(states(None, "check", "--offline", status=1)) == both
+    assert "hen.json:2: error: these schemas each refer" in (output := run(staging, "check", status=1).stdout)
+    assert "hen -> egg -> hen" in output
+    write("hen", pin("cards.tickte"))
+    assert "is not published; did you mean cards.ticket?" in run(staging, "check", status=1).stdout
 
 
 @pytest.mark.parametrize(
@@ -223,7 +326,7 @@ def test_the_hook_finds_faults_with_no_registry(monkeypatch):
     monkeypatch.chdir("inner")
     assert run(None, *words, "--format", "github", status=1).stdout.startswith("::error file=box.json,line=4,")
     Path("../size.json").write_text('{\n"type": }')
-    assert "../size.json:2: error: not valid JSON" in run(None, *words, status=1).stdout
+    assert "../size.json:2: error: not valid JSON" in run(None, *words, status=2).stdout
     assert "MASKWIRE_URL is not set" in run(None, "check", status=2).stderr
     assert "--version is for one schema" in run(None, "publish", "--version", "2.0.0", status=2).stderr
 
@@ -233,6 +336,21 @@ def test_a_contradiction_in_source_code_is_refused_and_a_missing_file_is_not_che
     assert states(None, "check", "--offline", status=2) == [("bed", "unchecked", None)]
     Path("bed.ts").write_text("export interface Bed {\n/** @minimum 1\n * @maximum 0 */\nfloor: number }")
     assert "bed: refused\n  bed.ts:4: error: no value" in run(None, "check", "--offline", status=1).stdout
+
+
+def test_a_lock_file_that_git_could_not_merge():
+    list_schemas("a")
+    Path("maskwire.lock").write_text('{\n<<<<<<< HEAD\n"schemas": {}\n=======\n>>>>>>> theirs\n}')
+    assert "maskwire.lock:2: git could not merge" in run(None, "check", "--offline", status=2).stderr
+
+
+def test_a_summary_keeps_every_failure_beside_a_long_one(capsys):
+    outcomes = [SchemaOutcome(ProjectEntry(f"s{number}", "s.json"), "admitted") for number in range(3000)]
+    for outcome, message in zip(outcomes, ["`" * 70_000, "the second fault"], strict=False):
+        outcome.fail("refused", SchemaProblem("error", "schema", message, "s.json"))
+    print_outcomes(outcomes, "markdown", None)
+    text = capsys.readouterr().out
+    assert len(text) <= MAX_MARKDOWN_CHARS and "the second fault" in text and "| `s1` | refused |" in text
 
 
 def test_the_forms_of_a_project_file():
