@@ -25,7 +25,7 @@ class ForgeError(MaskwireError):
 
 
 class PullRequest(NamedTuple):
-    """A pull request, or a merge request. `commit` is the last one of its branch."""
+    """A pull request, or a merge request. `commit` is the last one of its branch, and `target` is where it merges."""
 
     number: int
     url: str
@@ -33,6 +33,7 @@ class PullRequest(NamedTuple):
     title: str
     body: str
     commit: str
+    target: str
 
 
 class Forge(ABC):
@@ -71,7 +72,12 @@ class Forge(ABC):
     @abstractmethod
     def _read(self, found: Any) -> PullRequest: ...
 
-    def _call(self, method: str, path: str, **options: Any) -> list[PullRequest]:
+    @abstractmethod
+    def _own_branch(self, found: Any) -> str | None:
+        """Returns a pull request's branch, or None if it is in a fork, where anyone can give a branch any name."""
+
+    def _call(self, method: str, path: str, branch: str | None = None, **options: Any) -> list[PullRequest]:
+        """With `branch`, this lists. A forge ignores a filter that it does not understand, so the list is checked."""
         url, headers = self._api_url + path, {"Authorization": f"Bearer {self._token}", "Accept": "application/json"}
         try:
             answer = httpx.request(method, url, headers=headers, timeout=TIMEOUT_SECONDS, **options)
@@ -79,16 +85,17 @@ class Forge(ABC):
             raise ForgeError(f"cannot reach {self._api_url}: {error}") from None
         if not answer.is_success:
             advice = f"; check that {self.token_variables[0]} may write pull requests in {self._repository}"
-            said = f"{method} {url} answered {answer.status_code}: {one_line(answer.text[:300])}"
+            text = answer.text.replace(self._token, "[token]")  # a proxy's error page can repeat the request
+            said = f"{method} {url} answered {answer.status_code}: {one_line(text[:300])}"
+            if answer.is_redirect:
+                raise ForgeError(f"{said}; if the repository has moved, update the remote, or give --repository")
             raise ForgeError(said + advice * (answer.status_code in (401, 403, 404)))
         try:
             found = answer.json()
-            return [self._read(each) for each in (found if method == "GET" else [found]) if self._is_own(each)]
-        except (ValueError, LookupError, TypeError):
+            wanted = [each for each in found if self._own_branch(each) == branch] if branch else [found]
+            return list(map(self._read, wanted))
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise ForgeError(f"{url} did not answer as {type(self).__name__}'s API does: check --api-url") from None
-
-    def _is_own(self, found: Any) -> bool:
-        return True
 
 
 class GitHub(Forge):
@@ -103,7 +110,7 @@ class GitHub(Forge):
 
     def find(self, branch: str) -> list[PullRequest]:
         head = f"{self._repository.partition('/')[0]}:{branch}"
-        return self._call("GET", self._path, params={"head": head, "state": "all", "per_page": 100})
+        return self._call("GET", self._path, branch, params={"head": head, "state": "all", "per_page": 100})
 
     def create(self, branch: str, target: str, title: str, body: str) -> PullRequest:
         return self._call("POST", self._path, json={"head": branch, "base": target, "title": title, "body": body})[0]
@@ -118,7 +125,13 @@ class GitHub(Forge):
     def _read(self, found: Any) -> PullRequest:
         state: Any = "merged" if found.get("merged_at") else found["state"]
         text = found["title"], found["body"] or ""
-        return PullRequest(int(found["number"]), found["html_url"], state, *text, found["head"]["sha"])
+        return PullRequest(
+            int(found["number"]), found["html_url"], state, *text, found["head"]["sha"], found["base"]["ref"]
+        )
+
+    def _own_branch(self, found: Any) -> str | None:
+        is_own = (found["head"]["repo"] or {}).get("id") == found["base"]["repo"]["id"]  # a deleted fork is null
+        return found["head"]["ref"] if is_own else None
 
 
 class GitLab(Forge):
@@ -132,7 +145,7 @@ class GitLab(Forge):
         return f"https://{host}/api/v4"
 
     def find(self, branch: str) -> list[PullRequest]:
-        return self._call("GET", self._path, params={"source_branch": branch, "state": "all", "per_page": 100})
+        return self._call("GET", self._path, branch, params={"source_branch": branch, "state": "all", "per_page": 100})
 
     def create(self, branch: str, target: str, title: str, body: str) -> PullRequest:
         branches = {"source_branch": branch, "target_branch": target, "remove_source_branch": True}
@@ -148,11 +161,10 @@ class GitLab(Forge):
     def _read(self, found: Any) -> PullRequest:
         state: Any = found["state"] if found["state"] in ("closed", "merged") else "open"
         text = found["title"], found["description"] or ""
-        return PullRequest(int(found["iid"]), found["web_url"], state, *text, found["sha"])
+        return PullRequest(int(found["iid"]), found["web_url"], state, *text, found["sha"], found["target_branch"])
 
-    def _is_own(self, found: Any) -> bool:
-        # Anyone can give a fork's branch the same name.
-        return bool(found.get("source_project_id") == found.get("target_project_id"))
+    def _own_branch(self, found: Any) -> str | None:
+        return found["source_branch"] if found["source_project_id"] == found["target_project_id"] else None
 
 
 FORGES: dict[str, type[Forge]] = {"github": GitHub, "gitlab": GitLab}

@@ -7,19 +7,20 @@ GitLab's quick actions.
 import re
 from collections.abc import Iterable
 
-from msgspec.structs import replace
-
 from maskwire.jsontools import jsontext
+from maskwire.jsontools.pointers import join_pointer
 from maskwire.resources.checks import CheckReport
 from maskwire.resources.evaluation import Evaluation
 from maskwire.resources.rollouts import FieldAdvice
+from maskwire_cli.project.scores import without_case_text
 from maskwire_cli.render.checks import describe_check, summarise
 from maskwire_cli.render.output import printable
 from maskwire_cli.render.scores import describe_evaluation
 
-# GitHub takes 65,536 characters, and a description has three sections.
-MAX_SECTION_CHARS = 18_000
-_FAILED = "scoring failed; 'maskwire check' says why"
+# GitHub takes 65,536 characters, and a description has four sections, the marks, and what people add.
+MAX_SECTION_CHARS = 10_000
+_START, _END = "<!-- maskwire drift rewrites the text from here -->", "<!-- maskwire drift: to here;"
+_OWN_PART = re.compile(f"(?s){_START}.*\n{_END}[^>]*-->")
 
 
 def code(text: str) -> str:
@@ -37,6 +38,31 @@ def describe_advice(advice: Iterable[FieldAdvice]) -> list[str]:
         field = code(each.field) if each.field else "The document"
         lines.append(f"- {field}: {each.advice} (of {each.sample:,}).{''.join(notes)}")
     return lines
+
+
+def describe_request(sections: Iterable[list[str]], marks: Iterable[str]) -> str:
+    """Returns a description. It ends with a hidden mark for each edit, by which a later run knows a closed request."""
+    return "\n\n".join([_START, *map("\n".join, sections), f"{_END} {' '.join(marks)} -->"])
+
+
+def replace_request(old: str, new: str) -> str:
+    """Returns the description `old` with `new` in it. What people have written above or below stays."""
+    found = _OWN_PART.search(old)
+    return old[: found.start()] + new + old[found.end() :] if found else f"{old}\n\n{new}".strip()
+
+
+def describe_edits(edits: Iterable[tuple[str, str, object]]) -> list[str]:
+    """Returns the section on what the commit changes, which may be less than the evidence suggests."""
+    items = [
+        f"- {code(join_pointer(pointer, keyword))} "
+        + (
+            f"gains {code(jsontext.dumps(value[-1]))}"
+            if isinstance(value, list)
+            else f"becomes {code(jsontext.dumps(value))}"
+        )
+        for pointer, keyword, value in edits
+    ]
+    return ["## Changes", "", *_within_limit(items)]
 
 
 def describe_evidence(title: str, documents: int, advice: Iterable[FieldAdvice]) -> list[str]:
@@ -66,13 +92,8 @@ def describe_score(evaluation: Evaluation | None) -> list[str]:
     """Returns the section on the labelled cases."""
     if evaluation is None:
         return ["## Score", "", "It was not scored."]
-    # A note, or the reason for a failure, can quote a case's text.
-    scores = [
-        replace(each, notes=[], summary=_FAILED if each.state == "failed" else each.summary)
-        for each in evaluation.scores
-    ]
-    evaluation, missing = replace(evaluation, scores=scores), "There is no score, because there are no labelled cases."
-    return ["## Score", *(_block(describe_evaluation(evaluation, by_field=True)) or ["", missing])]
+    lines = describe_evaluation(without_case_text(evaluation), by_field=True)
+    return ["## Score", *(_block(lines) or ["", "There is no score, because there are no labelled cases."])]
 
 
 def _block(lines: list[str]) -> list[str]:

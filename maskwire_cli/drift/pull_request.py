@@ -11,7 +11,7 @@ import semver
 from msgspec import Struct
 from msgspec.structs import replace
 
-from compiler_worker.sources import ConvertedSchema, convert_schema
+from compiler_worker.sources import ConvertedSchema, convert_schema, split_source
 from compiler_worker.sources.languages import LANGUAGES
 from maskwire.client import DEFAULT_WAIT_SECONDS, Client
 from maskwire.errors import MaskwireError
@@ -62,7 +62,10 @@ def propose(client: Client, report: DriftReport, published: Any, options: PullRe
         git = GitRepository(Path(), options.remote, Path(scratch).resolve())
         forge = connect_forge(git.remote_url, options.forge, options.api_url, options.repository)
         if not any(each.change for each in report.advice):
-            return PullRequestOutcome("none", reason="no change to the schema is suggested")
+            shown = f"; 'maskwire drift {report.name}' has advice that you must follow yourself"
+            return PullRequestOutcome(
+                "none", reason="no change to the schema is suggested" + shown * bool(report.advice)
+            )
         target = options.target or git.default_branch()
         if (parent := git.fetch(target)) is None:
             raise SuggestionError(f"the remote {options.remote} has no branch {target}")
@@ -76,14 +79,16 @@ def propose(client: Client, report: DriftReport, published: Any, options: PullRe
             return PullRequestOutcome("none", reason=reason)
         tree = git.write_tree(source.apply(edits))
 
-        branch, mark = (
-            _branch_of(report.name),
-            f"<!-- maskwire drift {sha256_hex(jsontext.dumps(list(map(list, edits))).encode())[:16]} -->",
-        )
+        branch, marks = _branch_of(report.name), [sha256_hex(jsontext.dumps([*each]).encode())[:12] for each in edits]
         earlier, tip = forge.find(branch), git.fetch(branch)
         current = next((each for each in earlier if each.state == "open"), None)
-        if not current and (declined := next((e for e in earlier if e.state == "closed" and mark in e.body), None)):
-            return PullRequestOutcome("none", declined.url, branch, "a pull request with this change was closed")
+        if current and current.target != target:
+            # A commit on another branch would bring all of that branch into the pull request.
+            reason = f"the open one merges into {current.target}, not {target}, so it is left alone"
+            return PullRequestOutcome("none", current.url, branch, reason)
+        closed = [each for each in earlier if each.state == "closed" and any(mark in each.body for mark in marks)]
+        if not current and all(any(mark in each.body for each in closed) for mark in marks):
+            return PullRequestOutcome("none", closed[0].url, branch, "a pull request with this change was closed")
         pushed = tip and git.own_tree(tip)
         if tip and not pushed and not any(each.state == "merged" and each.commit == tip for each in earlier):
             reason = f"someone has committed to the branch {branch}, so it is left alone until it is merged or deleted"
@@ -91,13 +96,17 @@ def propose(client: Client, report: DriftReport, published: Any, options: PullRe
 
         title = f"Adapt {report.name} to the drift on devices"
         evidence = markdown.describe_evidence(f"{report.name} {report.version}", report.documents, advice)
+        changes = markdown.describe_edits(edits)
         judged = _judge(client, report.name, source.converted.schema, options)
-        body = "\n\n".join([*map("\n".join, [evidence, *judged]), mark])
+        body = markdown.describe_request([changes, evidence, *judged], marks)
         if pushed != tree:
             git.push(tree, parent, title, branch, tip)
     if current is None:
         return PullRequestOutcome("opened", forge.create(branch, target, title, body).url, branch)
-    if is_outdated := current.body.replace("\r\n", "\n").strip() != body:
+    # Scoring can take long, so read again what people have written meanwhile.
+    current = next((each for each in forge.find(branch) if each.number == current.number), current)
+    old = current.body.replace("\r\n", "\n").strip()
+    if is_outdated := (body := markdown.replace_request(old, body)) != old:
         forge.update(current.number, current.title, body)
     return PullRequestOutcome("updated" if is_outdated or pushed != tree else "unchanged", current.url, branch)
 
@@ -113,7 +122,9 @@ class _SourceOnBranch:
             )
         if not (path.is_relative_to(git.top) and (copy := git.tree / path.relative_to(git.top)).is_file()):
             raise SuggestionError(f"{entry.path} is not on the remote's branch {target}: push it first")
-        self._entry = replace(entry, file=f"{copy}{entry.file.partition(entry.path.name)[2]}")
+        _, type_name, pointer = split_source(entry.file)
+        part = f"#{pointer}" if pointer else f":{type_name}" if type_name else ""
+        self._entry = replace(entry, file=f"{copy}{part}")
         self.converted = self._convert()
 
     def apply(self, edits: Sequence[KeywordEdit]) -> set[Path]:

@@ -68,7 +68,7 @@ def push_clone(folder, monkeypatch, files):
     for name, text in files.items():
         (clone / name).write_text(text)
     git(clone, "add", ".")
-    git(clone, "commit", "-m", "Start")
+    git(clone, "commit", "--allow-empty", "-m", "Start")
     git(clone, "push", "origin", "trunk")
     monkeypatch.chdir(clone / "模式")
     return bare, clone
@@ -121,8 +121,15 @@ def test_drift_opens_one_pull_request_and_a_second_run_opens_none(rig, tmp_path,
         )
 
         report(rig, name, COUNTS)
+        pull["body"] = f"Ask 王 first.\n\n{pull['body']}\n\nFixes #7".replace("\n", "\r\n")  # as a browser saves it
         assert propose()["action"] == "updated" and "From 300 documents" in pull["body"]
-        pull["state"] = "closed"
+        assert pull["body"].startswith("Ask 王 first.\n") and pull["body"].endswith("\nFixes #7")
+        assert pull["body"].count("## Evidence") == 1 and propose()["action"] == "unchanged"
+        pull["base"] = "release"
+        assert "merges into release, not trunk" in propose()["reason"]
+        pull |= {"base": "trunk", "state": "closed"}
+        assert "was closed" in propose()["reason"]
+        report(rig, name, {"/note": {"seen": 5000}})  # one of the declined changes is no longer advised
         assert "was closed" in propose()["reason"]
         pull["state"] = "open"
 
@@ -132,6 +139,29 @@ def test_drift_opens_one_pull_request_and_a_second_run_opens_none(rig, tmp_path,
         git(bare, "update-ref", "refs/heads/trunk", reviewed)
         pull["state"] = "merged"
         assert propose()["action"] == "none" and forge.pulls == [pull]
+
+
+@pytest.mark.parametrize("kind", ["github", "gitlab"])
+def test_other_peoples_pull_requests_are_never_rewritten(rig, tmp_path, monkeypatch, kind):
+    name, schema = f"{kind}.note", {"type": "object", "properties": {"note": {"type": "string", "maxLength": 9}}}
+    bare, clone = push_clone(tmp_path, monkeypatch, {})
+    (clone / "old.api.json").mkdir()  # the file's name is also in its folder's
+    (clone / "old.api.json" / "api.json").write_text(json.dumps({"$defs": {"note": schema}}))
+    git(clone, "add", ".")
+    git(clone, "commit", "-m", "Add")
+    git(clone, "push", "origin", "trunk", "trunk:feature")
+    rig.deploy(name, schema)
+    report(rig, name, {"/note": {"seen": 100, "at_cap": 40}})
+    with StandInForge(kind, bare) as forge:
+        theirs = {"base": "trunk", "title": "Mine", "body": "My words", "state": "open", "sha": "0" * 40}
+        forge.pulls += [theirs | {"number": 1, "head": "feature"}]
+        forge.pulls += [theirs | {"number": 2, "head": f"maskwire-drift/{name}", "fork": 4}]
+        forge.filters = False
+        words = "drift", name, "--pull-request", "--forge", kind, "--api-url", forge.url, "--repository", "acme/schemas"
+        result = run(rig, *words, "--file", "../old.api.json/api.json#/$defs/note")
+    assert "opened" in result.stdout, result.exception
+    assert [each["body"] for each in forge.pulls[:2]] == ["My words"] * 2
+    assert "- `/properties/note/maxLength` becomes `18`" in forge.pulls[2]["body"]
 
 
 def test_the_pull_request_has_the_score_and_works_in_a_shallow_clone_in_ci(rig, tmp_path, monkeypatch):

@@ -19,11 +19,14 @@ def git(folder, *words):
 
 
 class StandInForge:
-    """`pulls` has each request as a dict of number, head, base, title, body and state (open, closed or merged)."""
+    """`pulls` has each request as a dict of number, head, base, title, body and state (open, closed or merged).
+
+    One with `fork` comes from another repository. With `filters` off, a list ignores its branch, as old GitLabs did.
+    """
 
     def __init__(self, kind, bare):
         self.is_github, self.bare, self.pulls, self.writes = kind == "github", bare, [], 0
-        forge = self
+        self.filters, forge = True, self
 
         class Handler(BaseHTTPRequestHandler):
             def answer(self):
@@ -52,9 +55,8 @@ class StandInForge:
             # GitHub ignores a filter that names no owner, and lists only open requests by default.
             wanted = query.get(head, "").partition("acme:")[2] if self.is_github else query.get(head)
             state = query.get("state", "open" if self.is_github else "all")
-            found = [
-                each for each in self.pulls if wanted in (each["head"], "", None) and state in ("all", each["state"])
-            ]
+            found = [each for each in self.pulls if not self.filters or wanted in (each["head"], "", None)]
+            found = [each for each in found if state in ("all", each["state"])]
             return 200, [self._shown(each) for each in reversed(found)]
         self.writes += 1
         if len(sent.get(body, "")) > 65_536:
@@ -63,7 +65,7 @@ class StandInForge:
             branches = git(self.bare, "branch", "--format=%(refname:short)").split()
             if not (sent.get("title") and sent.get(head) in branches and sent.get(base) in branches):
                 return 422 if self.is_github else 400, "Validation Failed"
-            if any(each["head"] == sent[head] and each["state"] == "open" for each in self.pulls):
+            if any(each["head"] == sent[head] and each["state"] == "open" for each in self.pulls if "fork" not in each):
                 return (422, "A pull request already exists") if self.is_github else (409, "Another one already exists")
             pull = {"head": sent[head], "base": sent[base], "title": sent["title"], "body": sent.get(body)}
             self.pulls.append(pull | {"number": len(self.pulls) + 1, "state": "open"})
@@ -75,24 +77,27 @@ class StandInForge:
         return 404, "Not Found"
 
     def _shown(self, pull):
-        if pull["state"] == "open":
+        if pull["state"] == "open" and "fork" not in pull:
             pull["sha"] = git(self.bare, "rev-parse", pull["head"]).strip()
-        number, state = pull["number"], pull["state"]
+        number, state, source = pull["number"], pull["state"], pull.get("fork", 3)
         shown = {"id": 900 + number, "title": pull["title"]}
         if self.is_github:
             shown |= {"number": number, "html_url": f"{self.url}/pull/{number}", "body": pull["body"]}
             shown |= {"merged_at": "2020-01-01T00:00:00Z" if state == "merged" else None}
             return shown | {
                 "state": state.replace("merged", "closed"),
-                "head": {"ref": pull["head"], "sha": pull["sha"]},
+                "head": {"ref": pull["head"], "sha": pull["sha"], "repo": {"id": source}},
+                "base": {"ref": pull["base"], "repo": {"id": 3}},
             }
         shown |= {
             "iid": number,
             "web_url": f"{self.url}/pull/{number}",
             "description": pull["body"],
             "sha": pull["sha"],
+            "source_branch": pull["head"],
+            "target_branch": pull["base"],
         }
-        return shown | {"state": state.replace("open", "opened"), "source_project_id": 3, "target_project_id": 3}
+        return shown | {"state": state.replace("open", "opened"), "source_project_id": source, "target_project_id": 3}
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
