@@ -9,6 +9,8 @@ from device_agent.generation.decoding.cancellation import cancellation_check
 from device_agent.generation.generator import Generator
 from device_agent.generation.guards import narrowed
 from device_agent.generation.model import Model
+from device_agent.generation.schema_cache import tree_of
+from device_agent.generation.spoken.endings import endings_of
 from device_agent.generation.spoken.expectation import Expectation, expectation_for
 from device_agent.generation.spoken.from_speech import unheard
 from device_agent.generation.spoken.heard import Heard
@@ -34,6 +36,7 @@ def listen(
 ) -> Iterator[Result]:
     """Yields a result for each utterance in a stream, once `pause` seconds of silence have followed it.
 
+    The wait is two or three times as long if the speaker may not have finished.
     `samples` yields blocks of any size: floats from -1 to 1, 16-bit integers, or the bytes of those.
     Give a Generator and a schema's name, or a Model and a Grammar. Each utterance gets the version that is active.
     """
@@ -62,6 +65,12 @@ def listen(
             audio, expectation.hints, options.get("language"), ranges=ranges, check_cancelled=check
         )
 
+    def may_go_on(text: str) -> bool:
+        _, grammar, _, expectation = current()
+        if grammar.schema is None or not expectation.is_for_commands:
+            return True
+        return endings_of(tree_of(grammar), expectation.texts).may_go_on(text)
+
     def blocks() -> Iterator[Any]:
         odd = b""  # a pipe may cut a sample in two
         for block in samples:
@@ -72,7 +81,7 @@ def listen(
             yield to_mono(block, "the stream")
 
     def results() -> Iterator[Result]:
-        for transcript in utterances(resampled(blocks(), rate), recognise, pause):
+        for transcript in utterances(resampled(blocks(), rate), recognise, may_go_on, pause):
             model, grammar, origin, expectation = current()
             if transcript is None:
                 why = f"the speaker did not pause for over {MAX_UTTERANCE_SECONDS} s"

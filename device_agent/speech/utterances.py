@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from device_agent.speech.recogniser import AFTER, BEFORE
 from device_agent.speech.voice import FRAME, MIN_SPEECH, SampleRange, VoiceDetector
 
 PAUSE = 0.5  # seconds of silence that end an utterance
+EXTENDABLE = 2  # times the pause, if the speaker may well add something
 UNFINISHED = 3  # times the pause, if the last word cannot end a sentence
 MAX_UTTERANCE_SECONDS = 120
 
@@ -24,7 +26,9 @@ _DANGLING = re.compile(
 Recognise = Callable[[Audio, list[SampleRange]], Transcript]
 
 
-def utterances(blocks: Iterable[Samples], recognise: Recognise, pause: float = PAUSE) -> Iterator[Transcript | None]:
+def utterances(
+    blocks: Iterable[Samples], recognise: Recognise, may_go_on: Callable[[str], bool], pause: float = PAUSE
+) -> Iterator[Transcript | None]:
     """Yields each utterance's transcript, with times from the start of the stream, or None if it is over the limit."""
     detector, held, first = VoiceDetector(), list[Samples](), 0  # `held` starts at sample `first`
     heard: tuple[int, Transcript] | None = None  # with the end of the speech that it covers
@@ -42,7 +46,11 @@ def utterances(blocks: Iterable[Samples], recognise: Recognise, pause: float = P
             return False
         if is_too_long or (len(held) * FRAME > _EARLY and quiet < pause * RATE):
             return quiet >= pause * RATE
-        return quiet >= pause * RATE * (UNFINISHED if _is_unfinished(transcript()) else 1)
+        return quiet >= pause * RATE * patience(transcript().text)
+
+    @lru_cache(1)
+    def patience(text: str) -> int:
+        return UNFINISHED if _is_unfinished(text) else EXTENDABLE if may_go_on(text) else 1
 
     for frame in _frames(blocks):
         held.append(frame)
@@ -69,8 +77,8 @@ def _frames(blocks: Iterable[Samples]) -> Iterator[Samples]:
         rest = rest[whole:]
 
 
-def _is_unfinished(transcript: Transcript) -> bool:
-    return transcript.text.endswith(("...", ",", "，")) or bool(_DANGLING.search(transcript.text[-20:]))
+def _is_unfinished(text: str) -> bool:
+    return text.endswith(("...", ",", "，")) or bool(_DANGLING.search(text[-20:]))
 
 
 def _moved(transcript: Transcript, seconds: float) -> Transcript:

@@ -12,7 +12,7 @@ from device_agent.conversion.mentions import fold
 from device_agent.fields.adapters import learned_of
 from device_agent.generation.schema_cache import tree_of
 from device_agent.generation.spoken.leftovers import stems_of
-from device_agent.generation.spoken.small_words import ORDERING, is_light
+from device_agent.generation.spoken.small_words import ORDERING, is_light, starts_with_verb
 from device_agent.intent.clauses import Intent, clauses, name_words
 from device_agent.results import GenerationOptions
 from device_agent.speech.hints import SpeechHints
@@ -64,7 +64,8 @@ class Habits(NamedTuple):
 class Expectation:
     """`has_free_text` says that a field takes any words. With no examples, such a schema is for dictation.
 
-    `wording` is what the schema says of itself: the names and descriptions of its fields.
+    `wording` is what the schema says of itself: the names and descriptions of its fields. `has_actions` says that a
+    field's options are verbs. With no examples, speech must then ask for something, even if it is dictation.
     """
 
     def __init__(
@@ -74,10 +75,11 @@ class Expectation:
         has_free_text: bool,
         habits: Habits | None = None,
         wording: str = "",
+        has_actions: bool = False,
     ) -> None:
         usual = [] if texts or has_free_text else [f"{verb} {rest}" for verb in ORDERING for rest in ("a", "me a")]
         self.hints, self.has_examples = SpeechHints([*phrases, *usual], texts), bool(texts)
-        self.habits = habits or Habits()
+        self.texts, self.habits = tuple(texts), habits or Habits()
         self.known = {each for text in (*phrases, *texts) for each in stems_of(text)}
         self.known |= set(stems_of(wording)) - _NEVER_DESCRIBED
         self.options = defaultdict[str, list[tuple[str, ...]]](list)
@@ -89,9 +91,10 @@ class Expectation:
         self._takes_questions = intents[Intent.QUESTION] > USUAL * len(texts)
         is_dictation = intents[Intent.REMARK] >= MOSTLY_REMARKS * len(texts) if texts else has_free_text
         self.is_for_commands = not is_dictation
+        self._needs_request = self.is_for_commands or (has_actions and not texts)
 
     def objection(self, text: str) -> str | None:
-        """Returns why `text` is no command. Dictation may be anything but a bare "do not"."""
+        """Returns why `text` is no command. Plain dictation may be anything but a bare "do not"."""
         # The "iced" of an option is no past tense.
         plain = re.sub(
             r"(?i)\b[a-z]+ed\b(?= \w)", lambda word: "fine" if fold(word[0]) in self._value_words else word[0], text
@@ -100,7 +103,7 @@ class Expectation:
         is_usual = self._opening(text) in self._openings and self.hints.knows(text)
         if Intent.PROHIBITION in intents and (self.is_for_commands or len(intents) == 1) and not is_usual:
             return "the speaker says not to do something"
-        if not self.is_for_commands:
+        if not self._needs_request:
             return None
         # "A large latte, please" has no verb.
         heavy = [each.key for each in sounds_of(text) if not is_light(text[slice(*each.span)])]
@@ -123,8 +126,8 @@ def expectation_for(grammar: Grammar, options: GenerationOptions, origin: Regist
     has_free_text = grammar.schema is None or (root := tree_of(grammar)).kind == "written"
     has_free_text = has_free_text or any(each.kind == "copied" and not each.has_pattern for each in leaves_of(root))
     examples = _examples(grammar, options, origin)
-    habits = Habits.of(examples.values())
-    return _expectation(tuple(phrases_of(grammar)), tuple(examples), has_free_text, habits, _wording(grammar))
+    habits, phrases = Habits.of(examples.values()), tuple(phrases_of(grammar))
+    return _expectation(phrases, tuple(examples), has_free_text, habits, _wording(grammar), _has_actions(grammar))
 
 
 def expectation_of_all(
@@ -162,6 +165,14 @@ def _examples(grammar: Grammar, options: GenerationOptions, origin: RegisteredSc
     members = (each if isinstance(each, Mapping) else getattr(each, "__dict__", {}) for each in newest)
     # The field finder reports what is wrong with the others.
     return {each["text"]: each.get("document") for each in members if isinstance(each.get("text"), str)}
+
+
+def _has_actions(grammar: Grammar) -> bool:
+    for leaf in leaves_of(tree_of(grammar)) if grammar.schema is not None else ():
+        options = [each for each in leaf.options if isinstance(each, str)]
+        if 2 * sum(map(starts_with_verb, options)) > len(options) > 1:
+            return True
+    return False
 
 
 def _wording(grammar: Grammar) -> str:

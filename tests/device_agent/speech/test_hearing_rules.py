@@ -11,6 +11,7 @@ import pytest
 pytest.importorskip("pywhispercpp", reason="needs the speech extra")
 
 from device_agent import FieldResult, SpeechHints, Transcript, Word
+from device_agent.generation.spoken.endings import Endings
 from device_agent.generation.spoken.expectation import Expectation, Habits
 from device_agent.generation.spoken.heard import Heard
 from device_agent.generation.spoken.named_values import named_values
@@ -92,6 +93,21 @@ def test_a_schema_for_dictation_takes_remarks():
     for expectation in (Expectation([], reports, has_free_text=False), Expectation([], [], has_free_text=True)):
         assert expectation.objection("The printer was making a noise. Do not call me at work.") is None
         assert expectation.objection("Don't add milk to the list.")
+
+
+def test_a_command_may_go_on_while_it_lacks_a_field_that_the_examples_give_with_its_values():
+    home = field_tree(json.loads(HOME.with_name("schema.json").read_bytes()))
+    partial = ["Turn off the lights.", "Unlock the door.", "Set the heating to 21.", "Set the heating in the kitchen."]
+    whole = ["Turn off the lights in the kitchen.", "Lock the bedroom door.", "Set the bedroom heating to 18."]
+    endings = Endings(home, TEXTS)
+    assert [text for text in partial + whole if endings.may_go_on(text)] == partial
+    assert [text for text in whole if not Endings(home, []).may_go_on(text)] == whole[2:]
+
+
+@pytest.mark.parametrize("more", [{"type": "string"}, {"type": "array", "items": {"enum": ["milk", "tea"]}}])
+def test_free_text_and_lists_may_always_go_on(more):
+    root = field_tree({"type": "object", "properties": {"action": {"enum": ["add", "remove"]}, "what": more}})
+    assert Endings(root, ["Add milk."] * 20).may_go_on("Add milk.")
 
 
 def amended(text, doubts, **values):

@@ -17,6 +17,7 @@ pytest.importorskip("pywhispercpp", reason="needs the speech extra")
 
 from compiler_worker import compile_schema
 from device_agent import Audio, GenerationError, Model, ModelError, NoModelError, SpeechHints, SpeechModel, listen
+from device_agent.generation.spoken.expectation import expectation_for
 from device_agent.uplink.interface import RegisteredSchema
 from maskwire import Grammar, Vocabulary
 from maskwire.labels.example_files import read_example_file
@@ -121,6 +122,26 @@ def test_a_stream_gives_a_result_for_each_utterance_and_waits_for_an_unfinished_
     results = list(listen(model, home, blocks, rate=48_000, examples=EXAMPLES))
     assert [each.document for each in results] == [None, FAN, FAN]
     assert results[-1].fields["/room"].times[1] == pytest.approx(stream.seconds, abs=0.4)
+
+
+def test_a_pause_does_not_make_half_a_command_valid(model, home):
+    stream = joined(say("Turn off the fan.", silence=0.35), say("In the kitchen.", silence=0.35))
+    assert [each.document for each in listen(model, home, [stream.samples], examples=EXAMPLES)] == [FAN]
+
+
+@pytest.mark.parametrize(
+    ("options", "talk"),
+    [(["add_item", "remove_item"], "We ran out of apples yesterday."), (["添加", "删除"], "昨天的苹果坏了。")],
+)
+def test_talk_does_not_fill_a_schema_of_actions_with_free_text(vocabulary, options, talk):
+    def objection(kinds, text):
+        schema = {"type": "object", "properties": {"kind": {"enum": kinds}, "item": {"type": "string"}}}
+        grammar = Grammar.from_bytes(compile_schema(schema, vocabulary).data, vocabulary)
+        return expectation_for(grammar, {}, None).objection(text)
+
+    assert objection(options, talk)
+    assert not objection(options, "Please add apples.")
+    assert not objection(["fruit", "dairy"], talk)
 
 
 def test_a_missing_or_damaged_speech_model_is_named(model, home, granite, whisper, tmp_path):
