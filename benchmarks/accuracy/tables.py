@@ -1,14 +1,15 @@
 """Scores the saved answers."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from benchmarks.accuracy.engines import ENGINES
 from benchmarks.accuracy.runs import AccuracyRun, Answer
 from benchmarks.report import Table, figure
+from maskwire.jsontools.pointers import leaves
 from maskwire.labels.examples import Example
 from maskwire.labels.measures import CaseCounts, Estimate, count_case, difference, measure
 
@@ -35,6 +36,16 @@ class PooledAnswers:
     def counts(self, places: Iterable[tuple[str, int]]) -> list[CaseCounts]:
         return [count_case(case.document, answer["fields"]) for case, answer in map(self.answers.get, places)]
 
+    @property
+    def missed(self) -> int:
+        """The number of labels that are not null, and got no value and no flag."""
+        return sum(count_missed(case.document, answer["fields"]) for case, answer in self.answers.values())
+
+
+def count_missed(label: Any, fields: Mapping[str, Any]) -> int:
+    answered = [f"{at}/" for at, each in fields.items() if each["review"] or each["value"] not in (None, [])]
+    return sum(value is not None and not f"{at}/".startswith(tuple(answered)) for at, value in leaves(label))
+
 
 Pools = dict[PoolKey, PooledAnswers]
 
@@ -52,7 +63,7 @@ def pooled(runs: Iterable[AccuracyRun], cases: int | None, by_suite: bool) -> Po
 
 
 def accuracy_table(pools: Pools) -> Table:
-    measures = ("F1", "Unflagged values right", "Coverage", "Invented")
+    measures = ("F1", "Unflagged values right", "Coverage", "Invented", "Missed")
     table = Table("accuracy", ("Model", "Suites", "Examples", "Engine", "Cases", *measures, "A document", "Learning"))
     for key, pool in pools.items():
         overall = measure(pool.counts(pool.answers)).overall
@@ -64,6 +75,7 @@ def accuracy_table(pools: Pools) -> Table:
                 _value(overall.unflagged_right, ".1%"),
                 _value(overall.coverage, ".2f"),
                 _value(overall.invented, ".1%"),
+                format(pool.missed / overall.counts.labelled, ".1%"),
                 f"{figure(fmean(answer['cpu'] for _, answer in pool.answers.values()))} s",
                 f"{figure(fmean(pool.learning_seconds))} s" if key.example_limit else "",
             )

@@ -10,6 +10,10 @@ from maskwire.jsontools.pointers import join_pointer
 
 GUESS = 0.3  # a value that is less likely is not offered, even flagged
 SURE_OF_ABSENCE = 0.5
+MAY_BE_MISSED = 0.2  # a null is flagged if words that no sure value has are its value with this probability
+
+_UNKNOWN = FieldResult(None, None, 0.0, False)
+_NOT_FOUND = "the text may state this value, but it was not found"
 
 
 @dataclass
@@ -19,10 +23,13 @@ class FieldDecider:
     threshold: float
     shared: SharedSpans = ()
     exact_spans: bool = False  # examples have shown where values begin and end
+    may_be_missed: float = MAY_BE_MISSED
 
     def decide(self, reading: Reading) -> dict[str, FieldResult]:
         """Returns a result for each leaf, by its pointer."""
         self._taken = self._assign(reading)
+        sure = (each for each, confidence in self._taken.values() if confidence >= self.threshold and not each.problem)
+        self._explained = {at for each in sure for at in range(*each.span or (0, 0))}
         return self._results(reading, "")
 
     def _assign(self, reading: Reading) -> dict[Slot, tuple[Candidate, float]]:
@@ -77,7 +84,7 @@ class FieldDecider:
         results: dict[str, FieldResult] = {}
         for index, item in enumerate([*given[:fixed], *items]):
             results |= self._results(item, join_pointer(pointer, index))
-        return results or {pointer: _absent(min((slot.absent for slot in slots_of(reading)), default=1.0))}
+        return results or {pointer: self._absent(list(slots_of(reading)))}
 
     def _is_stated(self, item: Reading) -> bool:
         return any(slot in self._taken or slot.is_too_deep for slot in slots_of(item))
@@ -88,12 +95,12 @@ class FieldDecider:
 
     def _result(self, slot: Slot) -> FieldResult:
         if slot.is_too_deep:
-            return _absent(0.0).flagged("budget", "the text may nest values deeper than Maskwire reads")
+            return _UNKNOWN.flagged("budget", "the text may nest values deeper than Maskwire reads")
         if slot not in self._taken and _may_be_words(slot):
-            return _absent(0.0)
+            return _UNKNOWN.flagged("uncertain", _NOT_FOUND)
         if slot not in self._taken:
             # A number or a date that is in the text, and may be this field's, needs as much certainty as a value.
-            return _absent(slot.absent, self.threshold if slot.node.kind == "converted" else SURE_OF_ABSENCE)
+            return self._absent([slot], self.threshold if slot.node.kind == "converted" else SURE_OF_ABSENCE)
         candidate, confidence = self._taken[slot]
         result = FieldResult(candidate.value, candidate.span, round(confidence, 4), False)
         if candidate.problem:
@@ -104,11 +111,16 @@ class FieldDecider:
             )
         return result
 
+    def _absent(self, slots: list[Slot], needed: float = SURE_OF_ABSENCE) -> FieldResult:
+        confidence = min((slot.absent for slot in slots), default=1.0)
+        result = FieldResult(None, None, round(confidence, 4), False)
+        is_sure = confidence >= needed and all(self._unexplained(slot) <= self.may_be_missed for slot in slots)
+        return result if is_sure else result.flagged("uncertain", _NOT_FOUND)
 
-def _absent(confidence: float, needed: float = SURE_OF_ABSENCE) -> FieldResult:
-    result = FieldResult(None, None, round(confidence, 4), False)
-    is_sure = confidence >= needed
-    return result if is_sure else result.flagged("uncertain", "the text may state this value, but it was not found")
+    def _unexplained(self, slot: Slot) -> float:
+        """Returns the probability that the slot's value is in words that no sure value has."""
+        free = (each for each in slot.candidates if self._explained.isdisjoint(range(*each.span or (0, 0))))
+        return sum(each.probability for each in free)
 
 
 def _may_be_words(slot: Slot) -> bool:

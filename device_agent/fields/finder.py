@@ -9,7 +9,7 @@ from pathlib import Path
 from device_agent.errors import PromptTooLong
 from device_agent.fields.adapters import learned_of
 from device_agent.fields.asking import FindCall, FoundFields, Progress, SchemaReader
-from device_agent.fields.decisions import FieldDecider
+from device_agent.fields.decisions import MAY_BE_MISSED, FieldDecider
 from device_agent.fields.joint import SharedSpans, score, weigh
 from device_agent.fields.learning.calibration import LOWEST_THRESHOLD, threshold_for
 from device_agent.fields.learning.learned import Learned
@@ -60,6 +60,10 @@ class FieldFinder:
         key = json.dumps([_REVISION, BUILT_IN, model.key, model.engine.context, schema_text, instructions])
         digest = hashlib.sha256(key.encode() + dump_examples(examples)).hexdigest()
         self._cache_file = cache_dir / f"{digest}.npz" if cache_dir else None
+
+    @property
+    def has_adapter(self) -> bool:
+        return self._adapter is not None
 
     def find(
         self,
@@ -120,6 +124,7 @@ class FieldFinder:
 
 def decider_for(learned: Learned, shared: SharedSpans, precision: float) -> FieldDecider:
     """Returns the decider with the fitted threshold, or else with the built-in one, which is for a precision of 95%."""
-    if learned.guesses:
-        return FieldDecider(threshold_for(learned.guesses, precision), shared, exact_spans=True)
-    return FieldDecider(max(LOWEST_THRESHOLD, 1 - (1 - BUILT_IN["threshold"]) * (1 - precision) / 0.05), shared)
+    risk = (1 - precision) / 0.05
+    built_in = max(LOWEST_THRESHOLD, 1 - (1 - BUILT_IN["threshold"]) * risk)
+    threshold = threshold_for(learned.guesses, precision) if learned.guesses else built_in
+    return FieldDecider(threshold, shared, bool(learned.guesses), MAY_BE_MISSED * risk)

@@ -64,6 +64,16 @@ def test_one_span_fills_one_field_unless_the_examples_share_it():
     assert both == [((0, 5), False), ((0, 5), False)]
 
 
+def test_a_null_is_flagged_if_words_that_no_sure_value_has_may_be_its_value():
+    def null_is_flagged(odds, other):
+        return decided([slot("a", ((0, 5), odds)), slot("b", other)])[0] == (None, True)
+
+    assert null_is_flagged(-1.1, ((6, 9), 4))
+    assert not null_is_flagged(-2, ((6, 9), 4))
+    assert null_is_flagged(-0.3, ((0, 5), 0.4))
+    assert decided([slot("a", ((0, 5), 3)), slot("b", ((0, 5), 4.1))]) == [(None, False), ((0, 5), False)]
+
+
 def test_two_fields_that_want_a_span_alike_are_flagged():
     (first, flagged), (second, _) = decided([slot("a", ((0, 5), 2.1)), slot("b", ((0, 5), 2))])
     assert (first, flagged, second) == ((0, 5), True, None)
