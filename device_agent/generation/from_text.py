@@ -43,6 +43,7 @@ class TextExtraction:
     codec: TokenCodec
     open_turn: Callable[[int], Turn]
     check_cancelled: Callable[[], None]
+    is_stopped: Callable[[], bool]  # runs the semantic guard
     heard: "Heard | None" = None  # if the text is a transcript of speech
 
     def __post_init__(self) -> None:
@@ -68,6 +69,8 @@ class TextExtraction:
                 check_cancelled=self.check_cancelled,
             )
         )
+        if named or not finder.has_adapter:  # a call's own examples replace the version's adapter, but not its guard
+            found.is_stopped = self.is_stopped()
         layout = _stopped(self._lay_out(found)) if found.is_stopped else self._write(self._lay_out(found), on_change)
         if self.heard:
             layout = layout._replace(fields=self.heard.amend(layout.fields, has_more=self._turn is not None))

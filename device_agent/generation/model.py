@@ -242,7 +242,10 @@ class Model(AbstractContextManager["Model"]):
         _check_unicode("the prompt", text + instructions)
         with self._in_lane(options, check_open), ExitStack() as stack:
             finder = self._finders.get(grammar, options, origin)
-            extraction = TextExtraction(grammar, text, options, origin, self.codec, open_turn, check_cancelled, heard)
+            is_stopped = partial(self._is_stopped, options, origin, text)
+            extraction = TextExtraction(
+                grammar, text, options, origin, self.codec, open_turn, check_cancelled, is_stopped, heard
+            )
             return extraction.run(finder, instructions, on_change)
 
     def close(self) -> None:

@@ -100,6 +100,8 @@ def sure(value, span=None):
 class ScriptedFinder:
     """Finds the given leaves in any text. A plain value stands for one that it is sure of."""
 
+    has_adapter = False
+
     def __init__(self, found):
         self.fields = {
             pointer: each if isinstance(each, FieldResult) else sure(each) for pointer, each in found.items()
@@ -120,4 +122,5 @@ def fill(grammar, found, engine=None, outside=None, *, text="", origin=None, **o
         return turn_of(engine, minimum_budget(grammar), max_tokens)
 
     origin = origin or RegisteredSchema("test", "1.0.0", outside)
-    return TextExtraction(grammar, text, options, origin, CODEC, open_turn, lambda: None).run(ScriptedFinder(found))
+    extraction = TextExtraction(grammar, text, options, origin, CODEC, open_turn, lambda: None, lambda: False)
+    return extraction.run(ScriptedFinder(found))
