@@ -116,18 +116,6 @@ def steps(page):
     return found
 
 
-def hub_cache_with(model, folder):
-    """Make a Hugging Face cache in which the file that the demo downloads is `model`."""
-    from maskwire_cli.hub.models import QWEN_FILE, QWEN_REPOSITORY
-
-    cached, commit = folder / f"models--{QWEN_REPOSITORY.replace('/', '--')}", "0" * 40
-    (cached / "snapshots" / commit).mkdir(parents=True)
-    (cached / "snapshots" / commit / QWEN_FILE).symlink_to(model)
-    (cached / "refs").mkdir()
-    (cached / "refs" / "main").write_text(commit)
-    return str(folder)
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [README, TUTORIAL], ids=name_of)
 def test_the_commands_print_what_the_page_promises(page, granite, tmp_path):
@@ -135,7 +123,7 @@ def test_the_commands_print_what_the_page_promises(page, granite, tmp_path):
     shutil.copytree(ROOT / "examples", clone / "examples")
     environment = {name: value for name, value in os.environ.items() if not name.startswith("MASKWIRE_")}
     environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment |= {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": hub_cache_with(granite, tmp_path / "hub")}
+    environment["HF_HUB_OFFLINE"] = "1"  # the fixture has put the model into the user's cache
     script = "".join(f"{commands}\necho {END_OF_BLOCK}\n" for commands, _ in expected)
     with log.open("wb") as file:
         options = {"cwd": clone, "env": environment, "stdout": file, "stderr": file, "start_new_session": True}

@@ -13,21 +13,13 @@ import platformdirs
 from maskwire.errors import MaskwireError
 from maskwire_cli.hub.convert import SOURCE_FILES, TEMPLATE_FILE, convert, quantisation_for
 
-QWEN_REPOSITORY = "Qwen/Qwen2.5-0.5B-Instruct-GGUF"
-QWEN_FILE = "qwen2.5-0.5b-instruct-q4_0.gguf"
-
 
 class ModelUnavailableError(MaskwireError):
     """A model is not in the cache, and the hub did not serve it."""
 
 
 def demo_model(progress: Callable[[str], None]) -> Path:
-    """Return the path of the demo's model: Qwen, or Granite if Qwen cannot be fetched."""
-    progress(f"Fetching {QWEN_REPOSITORY} (about 430 MB, once)")
-    try:
-        return _download(QWEN_REPOSITORY, QWEN_FILE)
-    except ModelUnavailableError as error:
-        progress(f"{error}. Using Granite 350M instead.")
+    """Return the path of the demo's model. It is the one on which the built-in confidences were fitted."""
     try:
         return granite(progress)
     except ModelUnavailableError as error:
