@@ -97,7 +97,7 @@ def fleet(model: Path, write: bool, devices: int) -> None:
                     expected = ended.state == "rolled_back" and 0 < shadowed + activated <= share
                 if not expected:
                     raise click.ClickException(f"that is not what should happen:\n{stack.logs()[-5000:]}")
-    table.note = f"{devices:,} devices, with the vocabulary of {model.name}. {machine(['maskwire'])}"
+    table.note = f"{devices:,} devices, with the vocabulary of {model.name}."
     _finish(table, write)
 
 

@@ -103,7 +103,7 @@ def comparison(workspace: Workspace, timings: Timings) -> Table:
         f"{sum(len(each.times) for each in timings.ours.values()):,} steps in {len(timings.ours):,} schemas. "
         f"{pair.peer} was given {timings.given:,} schemas{subset}, with {kind.seconds} s of CPU for each, "
         f"and passed {timings.passed:,}. The clock adds {timer_overhead():.0f} ns to a step. "
-        f"{machine(['maskwire', pair.peer])}"
+        f"{machine([pair.peer])}"
     )
     return table
 

@@ -1,4 +1,4 @@
-/* The C API as one translation unit. docs/reference/protocol.md describes the store that it reads. */
+/* The C API as one translation unit. docs/reference/formats.md describes the store that it reads. */
 #if !defined(_POSIX_C_SOURCE) && !defined(__APPLE__)
 #define _POSIX_C_SOURCE 200809L
 #endif

@@ -44,7 +44,7 @@ def checked_list(name: str, values: Any) -> tuple[str, ...]:
         raise BindingError(f"the list {name!r:.80} has {len(values):,} values, but the limit is {MAX_VALUES:,}")
     for value in values:
         if value != value.encode(errors="replace").decode() or len(_spelt(value)) > MAX_VALUE_BYTES:
-            problem = f"is not valid Unicode of at most {MAX_VALUE_BYTES} bytes"
+            problem = f"is not valid Unicode of at most {MAX_VALUE_BYTES - 1} bytes"  # the closing quote counts too
             raise BindingError(f"the value {value!a:.80} of the list {name!r:.80} {problem}")
     return tuple(dict.fromkeys(values))
 

@@ -20,7 +20,7 @@ _PATH, _FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_ty
 
 @click.command("export")
 @click.argument("files", metavar="[FILE[:TYPE]]...", nargs=-1)
-@click.option("--target", type=click.Choice(["c", "wasm", "native"]), required=True)
+@click.option("--target", type=click.Choice(["c", "wasm", "native"]), required=True, help="What to write.")
 @click.option("--model", type=_PATH, metavar="GGUF", help="A model, its tokenizer.json, or a vocabulary pack.")
 @click.option("--output", "-o", type=_FOLDER, required=True, help="The folder to write to.")
 @click.option("--name", "names", multiple=True, help="What to call each FILE in the export. Default: its own name.")

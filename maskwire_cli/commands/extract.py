@@ -42,7 +42,7 @@ _path = click.Path(path_type=Path)
 @click.argument("arguments", nargs=-1, required=True, metavar="[NAME] INPUTS")
 @click.option("--dir", "directory", type=_path, help="The device's folder; NAME is a schema that it holds.")
 @click.option("--schema", type=_path, metavar="FILE", help="Compile this schema here, with no device or server.")
-@click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the enrolled one.")
+@click.option("--model", type=_path, metavar="GGUF", help="The model. With --dir, the default is the device's.")
 @click.option(
     "--output",
     "-o",
@@ -58,7 +58,7 @@ _path = click.Path(path_type=Path)
 @click.option("--schema-encoding", metavar="NAME", help="The encoding of the --schema file. Default: detected.")
 @click.option("--expected-encoding", metavar="NAME", help="The encoding of the --expected file. Default: detected.")
 @defer_option
-@click.option("--text-field", metavar="NAME", help="The column or member with the text. Default: text.")
+@click.option("--text-field", metavar="NAME", help="The column or member with the text. Default: a usual name.")
 @click.option("--id-field", metavar="NAME", help="The column or member with the id. Default: id, or the row's number.")
 @click.option("--time-field", metavar="NAME", help="The column or member with the time when the text was written.")
 @click.option("--reference-time", metavar="TIME", help="When the texts were written, for rows that do not say.")

@@ -23,7 +23,7 @@ def command() -> None:
 
 @command.command("list")
 @click.argument("name")
-@click.option("--state", type=click.Choice(get_args(CaseState)), default="waiting", show_default=True)
+@click.option("--state", type=click.Choice(get_args(CaseState)), default="waiting", help="Default: waiting.")
 @click.option("--limit", type=click.IntRange(min=1), help="Print only this many. Default: all.")
 @json_option
 def list_cases(name: str, state: CaseState, limit: int | None, as_json: bool) -> None:

@@ -80,7 +80,12 @@ def plan_options(function: _Command) -> _Command:
             help="Pause if a gate is inconclusive this long after the soak.",
         ),
         click.option("--soak", type=duration, metavar="TIME", help="The minimum time in each stage. Default: 10m."),
-        click.option("--stages", type=parse_stages, metavar="PERCENTS", help="Default: shadow:10,1,10,50,100."),
+        click.option(
+            "--stages",
+            type=parse_stages,
+            metavar="PERCENTS",
+            help="Default: shadow:10,1,10,50,100. A model has no shadow stage.",
+        ),
         label_option,
         reason_option,
         click.option("--all", "everyone", is_flag=True, help="Send it to every device at once, with no gates."),

@@ -18,7 +18,7 @@ def command() -> None:
 
 @command.command("create")
 @click.argument("name")
-@click.option("--role", required=True, type=click.Choice(get_args(RoleName)))
+@click.option("--role", required=True, type=click.Choice(get_args(RoleName)), help="What the token may do.")
 @click.option("--team", help="Limit the role to this team, which owns the schemas named TEAM.*. Default: your own.")
 @click.option("--expires", type=duration, help="How long it lasts, such as 12h or 90d. Default: until it is revoked.")
 @json_option

@@ -50,7 +50,7 @@ _ONLY_JOB = ("no_wait", "status", "cancel")
 @schema_options
 @json_option
 def command(name: str | None, **options: Any) -> None:
-    """Train an adapter, so that a device reads a schema's fields faster and better than from the examples.
+    """Train an adapter, so that devices need not learn from a schema's examples themselves.
 
     With NAME, the registry trains on that version's examples and accepted cases, and publishes a new version. Without
     it, give --schema, --base, --examples and --output, and then use the file with --adapter on generate, extract or

@@ -16,7 +16,7 @@ timeout_option = click.option(
     type=click.IntRange(min=1),
     default=DEFAULT_WAIT_SECONDS,
     show_default=True,
-    help="Seconds to wait for the job and its builds.",
+    help="Seconds to wait for the registry to finish.",
 )
 
 

@@ -67,7 +67,7 @@ def run_gateway() -> None:
 
 @click.command("worker")
 def run_worker() -> None:
-    """Check, compile and diff schemas. With MASKWIRE_WORKER_MODEL, also score them and answer the playground."""
+    """Check, compile and diff schemas. With a model, also score them and answer the playground."""
     from compiler_worker.jobs.worker import Worker
     from compiler_worker.sandbox.runner import SandboxLimits
     from maskwire_cli.scorer.model_worker import serving_model
