@@ -12,6 +12,7 @@ from ruamel.yaml import YAML
 from maskwire import MaskwireError
 from maskwire.client import Client, RegistryError
 from maskwire.jsontools.pointers import leaves
+from maskwire.resources.evaluation import Evaluation, ScoreReport
 from maskwire_cli.main import cli
 from maskwire_cli.project.file import ProjectEntry, ProjectError, find_project
 from maskwire_cli.project.names import near_name_warning
@@ -317,10 +318,13 @@ def test_near_names(name, meant):
 def test_the_hook_finds_faults_with_no_registry(monkeypatch):
     [hook] = YAML(typ="safe").load(Path(__file__).parents[2] / ".pre-commit-hooks.yaml")
     words = [*shlex.split(hook["entry"])[1:], "--offline"]
+    assert hook["always_run"]  # or a commit that only deletes a schema's file would pass
     list_schemas("box", "size")
     write("size", {"type": "integer", "maximum": 5})
     write("box", fields(["size"], size=pin("size") | {"minimum": 1}))
     assert run(None, *words).stdout == "Schemas: 2 valid\n"
+    write("box", fields(["size"], size=pin("sizes")))
+    assert "only a registry can have sizes 1.0.0; did you mean size?" in run(None, *words).stdout
     write("box", fields(["size"], size=pin("size") | {"minimum": 6, "description": "```\n::error::%"}))
     Path("inner").mkdir()
     monkeypatch.chdir("inner")
@@ -344,13 +348,16 @@ def test_a_lock_file_that_git_could_not_merge():
     assert "maskwire.lock:2: git could not merge" in run(None, "check", "--offline", status=2).stderr
 
 
-def test_a_summary_keeps_every_failure_beside_a_long_one(capsys):
+def test_a_summary_keeps_every_failure_beside_a_long_one_and_quotes_no_case(capsys):
     outcomes = [SchemaOutcome(ProjectEntry(f"s{number}", "s.json"), "admitted") for number in range(3000)]
     for outcome, message in zip(outcomes, ["`" * 70_000, "the second fault"], strict=False):
         outcome.fail("refused", SchemaProblem("error", "schema", message, "s.json"))
+    failed = ScoreReport(model="", model_name="m", baseline=None, state="failed", summary="张三", notes=["张三"])
+    outcomes[1].evaluation = Evaluation(name="s1", version=None, cases=1, scores=[failed])
     print_outcomes(outcomes, "markdown", None)
     text = capsys.readouterr().out
     assert len(text) <= MAX_MARKDOWN_CHARS and "the second fault" in text and "| `s1` | refused |" in text
+    assert "scoring failed" in text and "张三" not in text
 
 
 def test_the_forms_of_a_project_file():
