@@ -141,7 +141,10 @@ class _SourceOnBranch:
                 raise refusal from None
             expected = with_value(expected, join_pointer(pointer, keyword), value)
             changed.add(place.path.resolve())
-        self.converted = self._convert()
+        try:
+            self.converted = self._convert()
+        except SuggestionError:  # the edit has broken the file, for example by replacing a value that has an anchor
+            raise refusal from None
         if self.converted.schema != expected:
             raise refusal
         return changed

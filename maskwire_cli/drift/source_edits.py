@@ -39,7 +39,8 @@ def _shared(old: str, new: str) -> int:
 
 
 def _yaml_edit(text: str, pointer: str, keyword: str, value: Any) -> tuple[int, int, str]:
-    node = YAML(typ="safe", pure=True).compose(text)
+    # Any other document of a schema's file is empty, as after a last "---".
+    node = next(each for each in YAML(typ="safe", pure=True).compose_all(text) if each.id != "scalar")
     for step in split_pointer(pointer):
         node = node.value[int(step)] if node.id == "sequence" else _members(node)[step]
     if (old := _members(node).get(keyword)) is None:

@@ -67,14 +67,8 @@ def _publish(check: ProjectCheck, outcome: SchemaOutcome, reason: str | None) ->
     if not outcome.restored:
         published = {each.version: each.sha256 for each in check.history(entry.name).values()}
         check.lock.record(entry, version, outcome.sha256, published | {version: outcome.schema_sha256})
-    try:
-        if outcome.cases:
-            client.add_cases(entry.name, outcome.cases, version=version)
-    except RegistryError as error:
-        # Teams can share a project, and each publishes its own changes with its own token.
-        if error.status != 403 or outcome.state != "unchanged":
-            raise
-        outcome.problems.append(SchemaProblem("warning", "cases", f"no case was added: {error}", str(entry.cases)))
+    if outcome.cases:
+        client.add_cases(entry.name, outcome.cases, version=version)
 
 
 def _add_referenced(check: ProjectCheck, outcome: SchemaOutcome, referenced: dict[str, Any]) -> dict[str, Any]:

@@ -241,28 +241,27 @@ def test_a_new_registry_gets_a_schema_that_has_returned_to_an_older_version(stag
 
 @pytest.mark.slow
 def test_a_publish_that_stops_halfway_says_where_and_goes_on(staging):
-    names = ["ours.first", "theirs.second", "yours.third"]
-    list_schemas(*names, **{"theirs.second": 'cases = "cases.jsonl"'})
-    Path("cases.jsonl").write_text('{"text": "x", "document": {"a": "x"}}')
+    names = ["first", "second", "third"]
+    list_schemas(*names)
     for name in names:
         write(name, fields(a="string"))
-    run(staging, "publish", "--score-timeout", "0")
+    run(staging, "publish")
     for name in names:
         write(name, fields(a="string", b="string"))
     publish = Client.publish
 
     def stop(client, name, *others, **options):
-        if name == "theirs.second":  # a process that is killed here writes nothing more
-            assert json.loads(Path("maskwire.lock").read_text())["schemas"]["ours.first"]["version"] == "1.1.0"
+        if name == "second":  # a process that is killed here writes nothing more
+            assert json.loads(Path("maskwire.lock").read_text())["schemas"]["first"]["version"] == "1.1.0"
             raise RegistryError("cannot reach the registry")
         return publish(client, name, *others, **options)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Client, "publish", stop)
         result = run(staging, "publish", "--format", "github", "--summary", "summary.md", status=1)
-    assert "::error file=theirs.second.json,line=1,title=theirs.second::publishing stopped: cannot" in result.stdout
+    assert "::error file=second.json,line=1,title=second::publishing stopped: cannot" in result.stdout
     assert "run it again" in str(result.exception) and "1 published" in Path("summary.md").read_text()
-    assert states(staging, "publish", "--score-timeout", "0") == [(name, "published", "1.1.0") for name in names[1:]]
+    assert states(staging, "publish") == [(name, "published", "1.1.0") for name in names[1:]]
 
 
 @pytest.mark.slow

@@ -11,6 +11,7 @@ from maskwire_cli.drift import forges
 from maskwire_cli.drift.source_edits import edit_file
 from maskwire_cli.drift.suggestion import suggest_edits
 from registry.monitoring.drift import suggest
+from tests.support.servers.forges import TOKEN, StandInForge
 
 ABOUT = "客户提交的维修请求，包括姓名、地址和故障的说明"
 
@@ -73,6 +74,22 @@ def test_the_forge_follows_from_the_remote_and_is_never_guessed(monkeypatch, rem
     if kind:
         with pytest.raises(forges.ForgeError, match="give --forge"):
             forges.connect_forge(remote, None, None, None)
+
+
+def test_a_yaml_file_may_end_with_an_empty_document(tmp_path):
+    (path := tmp_path / "a.yaml").write_text("---\nmaxLength: 30\n---\n")
+    edit_file(path, None, "", "maxLength", 60)
+    assert path.read_text() == "---\nmaxLength: 60\n---\n"
+
+
+@pytest.mark.parametrize(("status", "advice"), [(403, "check that GITHUB_TOKEN may"), (301, "has moved")])
+def test_a_refusal_says_what_to_do_and_never_repeats_the_token(tmp_path, monkeypatch, status, advice):
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    with StandInForge("github", tmp_path) as forge:
+        forge.answer = lambda *request: (status, f"not for Bearer {TOKEN}")
+        with pytest.raises(forges.ForgeError, match=advice) as caught:
+            forges.GitHub(forge.url, "acme/schemas").find("any")
+    assert TOKEN not in str(caught.value)
 
 
 @pytest.mark.parametrize("kind", ["json", "yaml"])

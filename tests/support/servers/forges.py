@@ -34,6 +34,8 @@ class StandInForge:
                 is_known = self.headers["Authorization"] == f"Bearer {TOKEN}"
                 status, value = forge.answer(self.command, self.path, sent) if is_known else (401, "Bad credentials")
                 self.send_response(status)
+                if status == 301:
+                    self.send_header("Location", f"{forge.url}/repositories/3/pulls")
                 self.end_headers()
                 self.wfile.write(json.dumps({"message": value} if status >= 400 else value).encode())
 
