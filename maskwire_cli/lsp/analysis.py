@@ -17,6 +17,7 @@ from compiler_worker.compiler import byte_vocabulary
 from compiler_worker.jobs import checks
 from compiler_worker.sources import ConvertedSchema
 from compiler_worker.sources.languages import LANGUAGES
+from compiler_worker.sources.parsed_file import RefusedTypeError
 from maskwire.errors import MaskwireError, SchemaError
 from maskwire.inspection.other_documents import CONSTRAINTS
 from maskwire.jsontools.pointers import join_pointer
@@ -40,8 +41,12 @@ from maskwire_cli.project.references import (
 
 PROOF_SECONDS = 60
 MAX_TYPES = 20
+BREAKS = ("breaking", "major")
 _MATTERS_OF_STYLE = ("all-optional", "open-object", "unbounded-string")
 _HOMES = ("/$defs/", "/definitions/")
+_ANNOTATION = re.compile(r"(?<!/properties)/(?:\$comment|default|description|examples|title)$")
+_UNKNOWN_KEYWORD = re.compile(r"the unknown keyword '(.*)' is an annotation")
+_LISTED_CHARS = 400
 _CHOICE = re.compile(r": choose one \w+, as .*; the names are (.*?)(?: \(line \d+\))?$")
 
 byte_vocabulary()  # made once, before the sandbox forks
@@ -78,13 +83,16 @@ class SchemaRequest:
 class SchemaAnswer(msgspec.Struct):
     """A child's answer. If it lists `missing` versions, it must be asked again with them.
 
-    `files` are those that it read, and `major` is the number that would admit a breaking change.
+    `files` are those that it read, and `major` is the number that would admit a breaking change. If there is one,
+    `edits` has the pointers of what has changed since the version `previous`.
     """
 
     problems: list[SchemaProblem] = []
     missing: list[SchemaReference] = []
     files: list[str] = []
     major: str | None = None
+    previous: str | None = None
+    edits: list[str] = []
     content: Any = None
 
 
@@ -103,7 +111,7 @@ class SchemaLoader:
                 self.read(entry)
             except MaskwireError as error:
                 if found := _CHOICE.search(str(error)):
-                    names = [published.type] if published and published.type else found[1].split(", ")[:MAX_TYPES]
+                    names = [published.type] if published and published.type else self._names(found[1])
                     return [msgspec.structs.replace(entry, file=f"{entry.file}:{name}") for name in names]
         return [entry]
 
@@ -111,6 +119,15 @@ class SchemaLoader:
         """Returns a schema with its references, or None if the registry must be asked for some first."""
         text = with_references(source.schema, self._find)
         return None if self.answer.missing else text
+
+    def _names(self, listed: str) -> list[str]:
+        """Returns the first names that an error lists, and notes if there are more. The error cuts a long list."""
+        names, is_cut = listed.split(", ") if listed != "none" else [], len(listed) >= _LISTED_CHARS
+        kept = (names[:-1] if is_cut else names)[:MAX_TYPES]
+        if len(kept) < len(names):
+            message = f"only the first {len(kept)} schemas here are checked; list the others in a project file"
+            self.answer.problems.append(SchemaProblem("note", "limit", message, str(self.request.entry.path)))
+        return kept
 
     def _read(self, entry: ProjectEntry) -> ConvertedSchema:
         self.answer.files.append(str(entry.path.resolve()))
@@ -146,7 +163,10 @@ def _problems(loader: SchemaLoader, entry: ProjectEntry, published: PublishedSch
     try:
         source = loader.read(entry)
     except MaskwireError as error:
-        problem = source_problem("error", error, entry.path)
+        # Among the types of a program, some were never meant as schemas.
+        is_guess = entry != loader.request.entry and entry.path.suffix.lower() in LANGUAGES
+        is_fault = not is_guess or isinstance(error, RefusedTypeError) or loader.request.published is not None
+        problem = source_problem("error" if is_fault else "note", error, entry.path)
         loader.answer.files.append(str(Path(problem.path).resolve()))
         yield problem
         return
@@ -168,7 +188,16 @@ def _problems(loader: SchemaLoader, entry: ProjectEntry, published: PublishedSch
     if history.versions:
         loader.answer.major = str(max(each.number for each in history.versions).bump_major())
     placer = ProblemPlacer(source, entry.path, references)
-    yield from placer.of_report(with_project_advice(report, loader.request.project, entry.name, None), entry.name)
+    misspelt = {found[1] for each in source.warnings if (found := re.search(r'"(.*)" is not a keyword', each))}
+    report.warnings = [
+        each for each in report.warnings if not ((found := _UNKNOWN_KEYWORD.match(each)) and found[1] in misspelt)
+    ]
+    problems = list(placer.of_report(with_project_advice(report, loader.request.project, entry.name, None), entry.name))
+    if any(each.code in BREAKS for each in problems):
+        edits = (each.pointer for each in report.changes if not each.description.endswith("another order"))
+        loader.answer.edits = [each for each in dict.fromkeys(edits) if not _ANNOTATION.search(each)]
+        loader.answer.previous = report.previous
+    yield from problems
     if report.pointer is None:
         yield from _risks(schema, references, placer)
 

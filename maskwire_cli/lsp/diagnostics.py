@@ -1,11 +1,18 @@
 """Finds a problem's exact place in an open file, and gives it the protocol's form."""
 
 import re
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 from lsprotocol import types
 
 from compiler_worker.sources.languages import LANGUAGES
+from compiler_worker.sources.reading import read_text
+from maskwire.errors import MaskwireError
+from maskwire.jsontools.pointers import ancestors
+from maskwire.versioning.inspection import SCHEME
 from maskwire_cli.lsp.outline import OutlineNode, TextSpan
 from maskwire_cli.lsp.text import EditorText
 from maskwire_cli.project.problems import SchemaProblem
@@ -34,10 +41,9 @@ def node_of(problem: SchemaProblem, text: EditorText) -> OutlineNode | None:
     """Returns the part of a JSON or YAML file that a problem is about, or the `$ref` that leads to it."""
     if text.path.suffix.lower() in LANGUAGES:
         return None
-    nodes = text.outline.nodes.values()
     if not is_here(problem, text):
-        files = [each for each in nodes if each.name == "$ref" and not (each.scalar or "#").startswith("#")]
-        return next(iter([each for each in files if Path(problem.path).name in (each.scalar or "")] + files), None)
+        return _reference_to(Path(problem.path).resolve(), problem.pointer, text)
+    nodes = text.outline.nodes.values()
     if problem.pointer is not None:
         return text.outline.nearest(problem.pointer)
     start, end = text.line(problem.line - 1)
@@ -69,7 +75,44 @@ def span_of(problem: SchemaProblem, text: EditorText) -> TextSpan:
         if node.scalar is None:
             end = node.key[1] if node.key else start + 1
         return start, min(end, text.line(text.position(start).line)[1])
-    start, end = text.line(problem.line - 1 if is_here(problem, text) else 0)
+    start, end = text.line(problem.line - 1 if is_here(problem, text) else _import_of(Path(problem.path), text))
     if problem.column is not None and is_here(problem, text):
         return min(start + problem.column - 1, end), min(start + problem.column, end)
     return end - len(text.text[start:end].lstrip()), end
+
+
+def _reference_to(path: Path, pointer: str | None, text: EditorText) -> OutlineNode | None:
+    """Returns the `$ref` that leads to a place in another file, through whichever files lie between."""
+    waiting = [(node, file, part) for node, file, part in _references(text) if file != text.path]
+    seen = {text.path: {""}}
+    for first, file, part in waiting:
+        if file == path and (pointer is None or part in ancestors(pointer)):
+            return first
+        if not seen.setdefault(file, set()) & {*ancestors(part)}:
+            seen[file].add(part)
+            with suppress(OSError, ValueError, MaskwireError):
+                onward = _references_on_disk(file, file.stat().st_mtime_ns) if file.is_file() else []
+                waiting += ((first, to, inner) for node, to, inner in onward if part in ancestors(node.pointer))
+    return next(iter([first for first, file, _ in waiting if file == path] + [each[0] for each in waiting]), None)
+
+
+def _references(text: EditorText) -> list[tuple[OutlineNode, Path, str]]:
+    """Returns each `$ref` to a file, with that file and the pointer into it."""
+    found = []
+    for node in (each for each in text.outline.nodes.values() if each.name == "$ref" and each.scalar):
+        address, _, part = unquote(node.scalar or "").partition("#")
+        if not address.startswith(SCHEME) and "\0" not in address:
+            found.append((node, (text.path.parent / address).resolve() if address else text.path, part))
+    return found
+
+
+@lru_cache(64)
+def _references_on_disk(path: Path, modified: int) -> list[tuple[OutlineNode, Path, str]]:
+    return _references(EditorText(path, read_text(path, quiet=True), len))
+
+
+def _import_of(path: Path, text: EditorText) -> int:
+    """Returns the line of source code that imports a file, or else its first import."""
+    named = rf"""^.*\b(?:import|from)\b.*[/"'. ]{re.escape(path.stem)}\b"""
+    found = re.search(named, text.text, re.MULTILINE) or re.search(r"^import\b", text.text, re.MULTILINE)
+    return text.position(found.start()).line if found else 0

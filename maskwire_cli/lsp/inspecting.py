@@ -1,6 +1,7 @@
 """Describes one field for a hover, and explains a text with the automaton's graph. Both run in a sandbox."""
 
 from dataclasses import asdict
+from math import inf
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -8,10 +9,11 @@ from urllib.parse import quote
 
 from compiler_worker.compiler import byte_vocabulary, compile_schema
 from compiler_worker.options import options_for
-from compiler_worker.sources import ConvertedSchema
+from compiler_worker.sources import ConvertedSchema, split_source
 from compiler_worker.verification.sampling import DocumentSampler
 from maskwire import Grammar
 from maskwire.debugger import examples, explain, state_graph
+from maskwire.errors import MaskwireError
 from maskwire.inspection.field_tree import FieldNode, field_tree
 from maskwire.inspection.sources import source_of
 from maskwire.jsontools import jsontext
@@ -22,7 +24,8 @@ from maskwire.settings import SETTINGS_KEY
 from maskwire.validator import Validator
 from maskwire.versioning import inspection, linking
 from maskwire_cli.lsp.analysis import SchemaAnswer, SchemaLoader, SchemaRequest
-from maskwire_cli.project.problems import ProblemPlacer
+from maskwire_cli.project.file import ProjectEntry
+from maskwire_cli.project.problems import ProblemPlacer, source_problem
 from registry.ui.graph_layout import draw
 
 MAX_SAMPLES = 5
@@ -102,12 +105,16 @@ def _samples(grammar: Grammar, field: FieldNode, validator: Validator) -> list[s
     return list(dict.fromkeys(respace(jsontext.dumps(value)) for value in values if validator.is_valid(value)))
 
 
-def explain_text(arguments: tuple[SchemaRequest, str]) -> SchemaAnswer:
-    """Gives the `explanation` of a text, the `drawing` of the graph, and the `place` of the keyword that forbids it."""
-    request, text = arguments
+def explain_text(arguments: tuple[SchemaRequest, str, int]) -> SchemaAnswer:
+    """Gives the `explanation` of a text, the `drawing` of the graph, and the `place` of the keyword that forbids it.
+
+    If the file has several schemas, it takes the one at a line, and gives its `name`.
+    """
+    request, text, line = arguments
     loader = SchemaLoader(request)
-    entry, *others = loader.entries()
-    source = loader.read(request.entry if others else entry)  # with several, this asks the author to choose
+    entries = request.project.entries_in(request.entry.path) or loader.entries() or [request.entry]
+    entry = min(entries, key=lambda each: _distance(loader, each, line)) if len(entries) > 1 else entries[0]
+    source = loader.read(entry)
     if linked := loader.linked(source):
         schema, references = linked.load()
         data = compile_schema(schema, byte_vocabulary(), references=references).data
@@ -125,8 +132,20 @@ def explain_text(arguments: tuple[SchemaRequest, str]) -> SchemaAnswer:
         placer = ProblemPlacer(source, entry.path, references)
         place = placer.at(reason.schema_pointer, "note", "", "") if reason and reason.schema_pointer else None
         loader.answer.content = {
+            "name": (split_source(entry.file)[1] or entry.name) if len(entries) > 1 else None,
             "explanation": found,
             "drawing": asdict(drawing) | {"boxes": boxes, "is_whole": graph.is_whole},
             "place": place and {"path": str(Path(place.path).resolve()), "line": place.line, "pointer": place.pointer},
         }
     return loader.answer
+
+
+def _distance(loader: SchemaLoader, entry: ProjectEntry, line: int) -> float:
+    """Returns how many lines lie between a line and a schema's own text. What it refers to does not count."""
+    try:
+        places = loader.read(entry).places
+    except MaskwireError as error:
+        problem = source_problem("error", error, entry.path)
+        return abs(problem.line - line) if Path(problem.path) == entry.path else inf
+    own = (place for pointer, place in places.items() if not pointer.startswith(("/$defs", "/definitions")))
+    return min((abs(each.line - line) for each in own if each.path.resolve() == entry.path.resolve()), default=inf)

@@ -1,5 +1,6 @@
 """Finds where each key and value is in a JSON or YAML text. A half-typed text gives what can be read of it."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -15,8 +16,11 @@ from maskwire.settings import SETTINGS_KEY
 
 TextSpan = tuple[int, int]
 
-_TYPES = {"object", "array", "string", "integer", "number", "boolean", "null"}
-_WRAPPERS = ("parameters", "function/parameters", "input_schema", "inputSchema", "json_schema/schema")
+TYPES = {"object", "array", "string", "integer", "number", "boolean", "null"}
+_WRAPPED_TYPE = re.compile(
+    r"(?:/(?:\d+|tools|functions|function|response_format))*"
+    r"/(?:parameters|input_schema|inputSchema|json_schema/schema|text/format/schema)/type"
+)
 _DESCRIPTIONS = {"$comment", "$defs", "$id", "default", "definitions", "description", "examples", "title"}
 
 
@@ -60,8 +64,20 @@ class Outline:
             node = inner[-1]
         return node
 
+    def token_at(self, offset: int) -> tuple[OutlineNode, TextSpan] | None:
+        """Returns the key, the scalar or the opening bracket at an offset, with its node."""
+        if (node := self.at(offset)) is None:
+            return None
+        value = node.value if node.scalar is not None or not node.value else (node.value[0], node.value[0] + 1)
+        return next(((node, span) for span in (node.key, value) if span and span[0] <= offset < span[1]), None)
+
     def scalar(self, pointer: str) -> str | None:
         return self.nodes[pointer].scalar if pointer in self.nodes else None
+
+    def wrapped_schemas(self) -> list[str]:
+        """Returns the pointers of the schemas in a tool, in a list of tools, or in a request."""
+        types = (each.pointer for each in self.nodes.values() if each.scalar == "object")
+        return [each.removesuffix("/type") for each in types if _WRAPPED_TYPE.fullmatch(each)]
 
     def looks_like_a_schema(self) -> bool:
         """Tells a schema from configuration and data, which often have a `type` or `properties` too."""
@@ -69,14 +85,14 @@ class Outline:
         names = {each.name for each in root.children} if root and root.is_object else set()
         if (draft := self.scalar("/$schema")) is not None:
             return "json-schema.org/" in draft
-        if SETTINGS_KEY in names or any(self.scalar(f"/{each}/type") == "object" for each in _WRAPPERS):
+        if SETTINGS_KEY in names or self.wrapped_schemas():
             return not names & {"openapi", "swagger", "asyncapi"}
-        if (kind := self.scalar("/type")) is not None and kind not in _TYPES:
+        if (kind := self.scalar("/type")) is not None and kind not in TYPES:
             return False
-        if kind == "object" and "properties" in names:
+        if "object" in (kind, self.scalar("/type/0")) and "properties" in names:
             return True
         has_types = any(
-            (node.name == "type" and node.scalar in _TYPES) or node.name in ("$ref", "enum", "const")
+            (node.name == "type" and node.scalar in TYPES) or node.name in ("$ref", "enum", "const")
             for node in self.nodes.values()
         )
         return (

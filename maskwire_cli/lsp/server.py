@@ -1,6 +1,9 @@
 """The handlers of the Language Server Protocol."""
 
 import asyncio
+import os
+import re
+import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import version
@@ -11,6 +14,7 @@ from lsprotocol import types
 from pygls.lsp.server import LanguageServer
 from pygls.uris import to_fs_path
 
+from compiler_worker.sandbox import runner
 from compiler_worker.sources.reading import read_text
 from maskwire.errors import MaskwireError
 from maskwire.system.threads import in_daemon_thread
@@ -19,9 +23,12 @@ from maskwire_cli.lsp.completion import SETTINGS, completions, setting_path
 from maskwire_cli.lsp.fixes import TextChange, quick_fixes, state_version
 from maskwire_cli.lsp.inspecting import describe_field, explain_text
 from maskwire_cli.lsp.text import EditorText
-from maskwire_cli.lsp.workspace import OpenFile, SchemaWorkspace
+from maskwire_cli.lsp.workspace import CHECK_LIMITS, OpenFile, SchemaWorkspace
 
-HOVER_SECONDS = 10
+HOVER_LIMITS = runner.SandboxLimits(seconds=10)
+MAX_FIXED = 10
+_NOT_OPEN = "this is not an open file of JSON, YAML, TypeScript, Protobuf or Python"
+_SUFFIXES = {"json": ".json", "jsonc": ".jsonc", "yaml": ".yaml"}
 
 # Whole texts are synced, because pygls splits lines differently from editors when it applies a partial change.
 server = LanguageServer("maskwire", version("maskwire"), types.TextDocumentSyncKind.Full)
@@ -29,6 +36,23 @@ workspace = SchemaWorkspace(
     server.text_document_publish_diagnostics,
     lambda text: server.window_show_message(types.ShowMessageParams(types.MessageType.Info, text)),
 )
+
+
+@server.feature(types.INITIALIZED)
+def initialized(params: types.InitializedParams) -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, _end_by_signal, number)
+
+
+def _end_by_signal(number: int) -> None:
+    """Ends the children first. Each has its own session, so it would compile on after the editor has gone."""
+
+    def end(_: object) -> None:
+        runner.close_idle()
+        signal.signal(number, signal.SIG_DFL)
+        os.kill(os.getpid(), number)  # an ordinary exit would wait for the thread that reads standard input
+
+    workspace.stop().add_done_callback(end)
 
 
 def _text(path: Path, source: str) -> EditorText:
@@ -40,6 +64,10 @@ def did_open(params: types.DidOpenTextDocumentParams) -> None:
     document = params.text_document
     if path := to_fs_path(document.uri):
         workspace.open(document.uri, _text(Path(path), document.text), document.version)
+    elif document.uri.startswith("untitled:") and (suffix := _SUFFIXES.get(document.language_id)):
+        name = re.sub(r"\W", "-", document.uri.removeprefix("untitled:"))  # it is read as if saved in the open folder
+        text = _text(Path(server.workspace.root_path or "", name + suffix), document.text)
+        workspace.open(document.uri, text, document.version)
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
@@ -54,12 +82,12 @@ def did_save(params: types.DidSaveTextDocumentParams) -> None:
         file.is_saved = True
         if file.language == "pydantic":
             workspace.check(file)  # which does not run it, but clears what an earlier run found
-    workspace.files_changed()
+        workspace.files_changed([file.text.path])
 
 
 @server.feature(types.WORKSPACE_DID_CHANGE_WATCHED_FILES)
 def did_change_watched_files(params: types.DidChangeWatchedFilesParams) -> None:
-    workspace.files_changed()
+    workspace.files_changed([Path(path).resolve() for each in params.changes if (path := to_fs_path(each.uri))])
 
 
 @server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
@@ -77,22 +105,21 @@ async def _schema_file(uri: str) -> OpenFile | None:
 @server.feature(types.TEXT_DOCUMENT_HOVER)
 async def hover(params: types.HoverParams) -> types.Hover | None:
     file = await _schema_file(params.text_document.uri)
-    if file is None or (file.language and not file.is_saved):
+    if file is None or file.is_unsaved_code:
         return None
-    text, requests, pointer, content = file.text, file.requests, None, None
+    text, requests, pointer, place, content = file.text, file.requests, None, None, None
     if file.language is None:
-        node = await in_daemon_thread(lambda: text.outline.at(text.offset(params.position)))
-        pointer = node.pointer if node else ""
-        if setting := SETTINGS.get(setting_path(pointer) or ()):
-            return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, setting.meaning))
-    with suppress(MaskwireError, TimeoutError):  # the diagnostics say what is wrong
-        for request in requests:
-            asking = workspace.ask(file, request, describe_field, pointer, params.position.line + 1)
-            # Editors often cancel a hover. Ending its child then would cost the next one a new process.
-            answer = await asyncio.shield(asyncio.wait_for(asking, HOVER_SECONDS))
-            if content := answer.content:
-                break
-    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, content)) if content else None
+        if not (token := await in_daemon_thread(lambda: text.outline.token_at(text.offset(params.position)))):
+            return None
+        pointer, place = token[0].pointer, text.range(token[1])
+        path = setting_path(pointer) or ()
+        content = next((SETTINGS[each].meaning for each in (path, path[:-1]) if each in SETTINGS), None)
+    for request in requests:
+        with suppress(MaskwireError):  # the diagnostics say what is wrong
+            content = content or await workspace.inspect(
+                file, request, HOVER_LIMITS, describe_field, pointer, params.position.line + 1
+            )
+    return types.Hover(types.MarkupContent(types.MarkupKind.Markdown, content), place) if content else None
 
 
 @server.feature(types.TEXT_DOCUMENT_COMPLETION, types.CompletionOptions(trigger_characters=['"']))
@@ -109,10 +136,10 @@ async def code_action(params: types.CodeActionParams) -> list[types.CodeAction]:
 
 def _actions(file: OpenFile, wanted: types.Range) -> Iterator[types.CodeAction]:
     text, answer = file.text, file.answer
-    for problem in answer.problems:
-        shown = diagnostics.diagnostic(problem, text)
-        if not wanted.start.line <= shown.range.start.line <= wanted.end.line:
-            continue
+    placed = [(each, diagnostics.diagnostic(each, text)) for each in answer.problems]
+    on_lines = [each for each in placed if wanted.start.line <= each[1].range.start.line <= wanted.end.line]
+    touched = [each for each in on_lines if each[1].range.start <= wanted.end and wanted.start <= each[1].range.end]
+    for problem, shown in (touched or on_lines)[:MAX_FIXED]:
         if diagnostics.is_here(problem, text) and (node := diagnostics.node_of(problem, text)):
             for title, changes in quick_fixes(problem, node, text):
                 yield _action(title, shown, file.uri, text, changes)
@@ -138,17 +165,26 @@ def _action(
 def check(uri: str) -> None:
     """Checks a file even if it does not look like a schema. A Python file is run."""
     if file := workspace.files.get(uri):
-        file.may_run = True
-        workspace.check(file)
+        workspace.check_on_request(file)
+    else:
+        server.window_show_message(types.ShowMessageParams(types.MessageType.Info, f"Not checked: {_NOT_OPEN}."))
 
 
 @server.command("maskwire.explain")
-async def explain(uri: str, text: str) -> Any:
-    """Says why `text` is forbidden, with the automaton's graph. A Python file is run."""
+async def explain(uri: str, text: str, *line: int) -> Any:
+    """Says why `text` is forbidden, with the automaton's graph. A Python file is run.
+
+    A `line`, counted from 0, chooses among a file's schemas.
+    """
     if (file := workspace.files.get(uri)) is None:
-        return {"error": "the schema's file is not open"}
+        return {"error": _NOT_OPEN}
+    if file.is_unsaved_code:
+        return {"error": f"save {file.text.path.name} first: source code is read from the disk"}
     await workspace.read_requests(file, is_asked=True)
     try:
-        return (await workspace.ask(file, file.requests[0], explain_text, text)).content
+        found = await workspace.inspect(file, file.requests[0], CHECK_LIMITS, explain_text, text, 1 + sum(line[:1]))
     except MaskwireError as error:
         return {"error": str(error)}
+    if found and (place := found["place"]):
+        place["uri"] = uri if Path(place["path"]) == file.text.path else Path(place["path"]).as_uri()
+    return found or {"error": "a newer question took its place"}

@@ -11,6 +11,8 @@ from lsprotocol import types
 from compiler_worker.sources.reading import is_json, without_fence
 from maskwire_cli.lsp.outline import Outline, TextSpan
 
+DATA_SUFFIXES = (".json", ".jsonc", ".yaml", ".yml")
+
 
 class EditorText:
     """`text` has LF line ends and no byte order mark. `units` measures a string as the editor does, often in UTF-16.

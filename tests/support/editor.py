@@ -36,7 +36,7 @@ def edited(text, edits):
 
 
 class Editor:
-    """`published` has every set of diagnostics that has been read so far."""
+    """`published` has every set of diagnostics that has been read so far, and `messages` what was told."""
 
     def __init__(self, env=None):
         pipe = subprocess.PIPE
@@ -44,7 +44,7 @@ class Editor:
             [*MASKWIRE, "lsp"], stdin=pipe, stdout=pipe, env=clean_environment() | (env or {})
         )
         self._inbox, self._numbers, self._versions = queue.Queue(), itertools.count(1), {}
-        self.published = []
+        self.published, self.messages = [], []
         threading.Thread(target=self._read, daemon=True).start()
         self.request("initialize", processId=None, rootUri=None, capabilities={})
         self.notify("initialized")
@@ -73,6 +73,14 @@ class Editor:
 
     def ask(self, method, path, **params):
         return self.request(f"textDocument/{method}", textDocument={"uri": path.as_uri()}, **params)
+
+    def command(self, name, *arguments):
+        return self.request("workspace/executeCommand", command=f"maskwire.{name}", arguments=arguments)
+
+    def told(self, words):
+        """Waits for a message to the author that has these words."""
+        if not any(words in each for each in self.messages):
+            self._wait(lambda _: any(words in each for each in self.messages))
 
     def type(self, path, text):
         """Opens a file with this text, or changes its text. Nothing is written to disk."""
@@ -121,6 +129,8 @@ class Editor:
             assert message is not None, "the server ended"
             if message.get("method") == "textDocument/publishDiagnostics":
                 self.published.append(message["params"])
+            if message.get("method") == "window/showMessage":
+                self.messages.append(message["params"]["message"])
             if is_wanted(message):
                 return message
 

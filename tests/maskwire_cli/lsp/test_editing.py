@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,11 @@ def changed(text, changes):
     )
 
 
+def problems(text):
+    project, lock = Project(text.path, {}), ProjectLock(text.path, {}, {})
+    return analyse(SchemaRequest(ProjectEntry("a", str(text.path)), project, lock, {text.path: text.text})).problems
+
+
 def test_every_value_is_found_at_its_place_and_every_prefix_can_be_read():
     draw = random.Random(1)
 
@@ -68,6 +74,10 @@ def test_every_value_is_found_at_its_place_and_every_prefix_can_be_read():
         ('{"$schema": "http://json-schema.org/draft-07/schema#", "ti', True),
         ('{"type": "function", "function": {"name": "a", "parameters": {"type": "object"}}}', True),
         ("type: string\nmaxLength: [", True),
+        ("- {type: function, function: {name: a, parameters: {type: object}}}", True),
+        ('{"tools": [{"name": "a", "inputSchema": {"type": "object"}}]}', True),
+        ('{"type": ["object"], "properties": {}, "links": []}', True),
+        ("parameters:\n- {name: a, type: object}", False),
         ('{"$schema": "https://json.schemastore.org/tsconfig", "type": "object"}', False),
         ('{"type": "Feature", "properties": {"type": "string"}}', False),
         ('{"type": "string", "value": "a"}', False),
@@ -105,6 +115,15 @@ def test_what_looks_like_a_schema(source, is_schema):
             "/人/*",
             'x-maskwire: {privacy: {private: ["/人/*"]}}\nproperties: {人: {items: {}}}',
         ),
+        (
+            "items: {$ref: '#/$defs/a'}\n$defs: {a: {items: {$ref: '#'}}}\nx-maskwire: {privacy: {private: [|",
+            "/*/*",
+            "items: {$ref: '#/$defs/a'}\n$defs: {a: {items: {$ref: '#'}}}\nx-maskwire: {privacy: {private: [\"/*/*\"",
+        ),
+        ('{"properties": {"enum": {"|', "x-maskwire", '{"properties": {"enum": {"x-maskwire": '),
+        ('{"x-maskwire": {"|", "audit": true}}', "audit", None),
+        ('{"examples": [{"a": {"|', "x-maskwire", None),
+        ('{"additionalProperties": {"x-maskwire": {"|', "whitespace", None),
         ('{"items": {"x-maskwire": {"|', "whitespace", None),
         ('{"properties": {"|', "x-maskwire", None),
         ('{"description": "x-m|"}', "x-maskwire", None),
@@ -128,7 +147,28 @@ def test_completions(source, label, result):
             "type: array\nitems:\n  type: string  # 名\n  maxLength: 200\n",
         ),
         ("type: string\ndescription: |\n  {名}", "type: string\nmaxLength: 200\ndescription: |\n  {名}"),
-        ('{"type": "object", "required": []}', '{"type": "object", "required": [], "additionalProperties": false}'),
+        (
+            "type: object\nrequired: [a]\nproperties: {a: {const: 1}}\n",
+            "type: object\nrequired: [a]\nadditionalProperties: false\nproperties: {a: {const: 1}}\n",
+        ),
+        ("const: 中\npattern: &p ^[\\w-]* # 字\n", 'const: 中\npattern: &p "^[\\\\p{L}\\\\p{N}_\\\\-]*" # 字\n'),
+        ("pattern: >-\n  ^\\w*\nconst: 中\n", 'pattern: "^[\\\\p{L}\\\\p{N}_]*"\nconst: 中\n'),
+        (
+            r'{"const": 1, "patternProperties": {"\\w": {"const": 1}}}',
+            r'{"const": 1, "patternProperties": {"[\\p{L}\\p{N}_]": {"const": 1}}}',
+        ),
+        ("type: [Integer, boolean]", "type: [integer, boolean]"),
+        ("type: string\nformat: emial", "type: string\nformat: email"),
+        ("const: 1\nx-maskwire: {defer: [not, patern]}", "const: 1\nx-maskwire: {defer: [not, pattern]}"),
+        ("const: 1\nx-maskwire: {quota: {token_m: 3}}", "const: 1\nx-maskwire: {quota: {token_ms: 3}}"),
+        (
+            "properties: {电话: {const: 1}}\nx-maskwire: {privacy: {private: [/电话号]}}",
+            "properties: {电话: {const: 1}}\nx-maskwire: {privacy: {private: [/电话]}}",
+        ),
+        (
+            "name: f\nparameters: {type: object, propertyNames: {pattern: (a)\\1}}",
+            'name: f\nparameters: {type: object, propertyNames: {pattern: (a)\\1}, x-maskwire: {"defer": ["pattern"]}}',
+        ),
         ('{"const": 1, "x-maskwire": {"key_ordr": "any"}}', '{"const": 1, "x-maskwire": {"key_order": "any"}}'),
         ("const: 1\nx-maskwire: {key_order: declard}", "const: 1\nx-maskwire: {key_order: declared}"),
         (
@@ -147,16 +187,116 @@ def test_completions(source, label, result):
     ],
 )
 def test_a_quick_fix_mends_its_problem(source, result):
-    def problems(text):
-        project, lock = Project(text.path, {}), ProjectLock(text.path, {}, {})
-        return analyse(SchemaRequest(ProjectEntry("a", str(text.path)), project, lock, {text.path: text.text})).problems
-
     text = editor_text(source)
     problem = problems(text)[0]
     _, changes = next(quick_fixes(problem, node_of(problem, text), text))
     assert changed(text, changes) == result
     assert parse_file(text.path, None, {text.path: result}).value
     assert problem not in problems(editor_text(result))
+
+
+@pytest.mark.parametrize(
+    ("source", "unwanted"),
+    [
+        ("const: a\nmaxLength: 3\nmaxLenght: 4", "Change"),
+        ("type: integer\nminimum: 1\nmaximum: 4\nmultipleOf: 5", "Swap"),
+        ("type: integer\nminimum: &low 9\nmaximum: 1\ndefault: *low", "Swap"),
+        ("const: 1\nx-maskwire: {privacy: {upload_cases: true}}", "Change"),
+        ("type: string\nminLength: 500", "Add maxLength"),
+        ("type: object", "Add additional"),
+        ("type: object\nproperties: {a: {const: 1}}\nrequired: [other]", "Add additional"),
+        ("type: object\nproperties: {a: {const: 1}}\nif: {required: [a]}\nthen: {required: [b]}", "Add additional"),
+        ("allOf:\n- properties: {a: {properties: {b: {}}}}\n- properties: {a: {required: [c]}}", "Add additional"),
+        (
+            "$defs: {b: &b {properties: {s: {type: string}}}}\ntype: object\nproperties: {a: {<<: *b, type: object}}",
+            "Add maxLength",
+        ),
+    ],
+)
+def test_a_fix_that_would_do_harm_is_not_offered(source, unwanted):
+    text = editor_text(source)
+    found = problems(text)
+    titles = [title for each in found for title, _ in quick_fixes(each, node_of(each, text), text)]
+    assert found and not [each for each in titles if each.startswith(unwanted)]
+
+
+def test_a_misspelt_keyword_is_reported_once():
+    assert [each.code for each in problems(editor_text("const: a\nmaxLenght: 4"))] == ["source"]
+
+
+def test_every_documented_setting_is_completed_and_described():
+    page = (Path(__file__).parents[3] / "docs" / "reference" / "settings.md").read_text(encoding="utf-8")
+    names = [name for cell in re.findall(r"^\| (`.*?) \|", page, re.M) for name in re.findall(r"`(.*?)`", cell)]
+    assert len(names) > 20
+    for name in [*names, "quota.token_ms", "quota.memory_mb"]:
+        *sections, last = name.split(".")
+        source = "".join(f'{{"{each}": ' for each in ("x-maskwire", *sections)) + "{"
+        offered = {each.label: each for each in completions(editor_text(source), types.Position(0, len(source)))}
+        assert not offered[last].documentation.value.startswith(("It must", "Default")), name
+
+
+def test_a_fault_in_another_file_is_shown_at_the_reference_that_leads_there(tmp_path):
+    files = {
+        "common.json": '{"$defs": {"ok": {"const": 1}, "deep": {"$ref": "sub/地 址.json"}, "bad": {"const": 2}}}',
+        "sub/地 址.json": '{"const": 3}',
+        "home-bad.json": '{"const": 4}',
+        "bad.json": '{"const": 5}',
+    }
+    targets = [
+        "home-bad.json",
+        "common.json#/$defs/ok",
+        "common.json#/$defs/bad",
+        "common.json#/$defs/deep",
+        "bad.json",
+    ]
+    source = json.dumps({"properties": {each: {"$ref": each} for each in targets}})
+    (tmp_path / "sub").mkdir()
+    for number, target in zip((4, 1, 2, 3, 5), targets, strict=True):
+        for name, content in files.items():
+            (tmp_path / name).write_text(content.replace(f'"const": {number}', '"type": "strng"'), encoding="utf-8")
+        text = EditorText(tmp_path.resolve() / "main.json", source, len)
+        assert node_of(problems(text)[0], text).scalar == target
+
+
+def test_a_misspelt_file_name_is_mended(tmp_path):
+    (tmp_path / "address.json").write_text("{}")
+    text = EditorText(tmp_path.resolve() / "main.json", '{"$ref": "./adress.json#/$defs/a"}', len)
+    [problem] = problems(text)
+    [(_, changes)] = quick_fixes(problem, node_of(problem, text), text)
+    assert changed(text, changes) == '{"$ref": "./address.json#/$defs/a"}'
+
+
+def test_a_long_list_of_tools_says_which_are_checked(tmp_path):
+    tools = [{"name": f"set_the_temperature_of_room_{n}", "parameters": {"type": "object"}} for n in range(30)]
+    tools[5]["parameters"]["type"] = "objekt"
+    (path := tmp_path.resolve() / "tools.json").write_text(json.dumps(tools))
+    found = [each for each in problems(EditorText(path, path.read_text(), len)) if each.severity != "hint"]
+    assert [(each.code, each.pointer) for each in found] == [("limit", None), ("schema", "/5/parameters/type")]
+
+
+def test_only_a_change_that_matters_starts_a_check(tmp_path, monkeypatch):
+    async def run_here(limits, function, request):
+        return function(request)
+
+    async def checks_after(name):
+        before = len(shown)
+        workspace.files_changed([folder / name])
+        await workspace.files["box"].checking
+        return len(shown) - before
+
+    async def session():
+        workspace.open("box", EditorText(folder / "box.json", '{"$ref": "size.json"}', len), 1)
+        await workspace.files["box"].checking
+        (folder / "size.json").write_text('{"const": 1}')
+        names = ("size.json", "size.json", "package.json", "app.ts", "maskwire.lock", "box.json")
+        assert [await checks_after(name) for name in names] == [1, 1, 0, 0, 1, 1]
+
+    monkeypatch.delenv("MASKWIRE_URL", raising=False)
+    monkeypatch.setattr(runner, "run", run_here)
+    folder, shown = tmp_path.resolve(), []
+    workspace = SchemaWorkspace(shown.append, print)
+    asyncio.run(session())
+    assert shown[0].diagnostics and not shown[-1].diagnostics
 
 
 def test_stating_a_version_touches_only_that_schema():
