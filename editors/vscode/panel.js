@@ -1,4 +1,5 @@
 // Draws the server's answer. Every text from a schema or a model goes in as a text node, never as markup.
+const SMALLEST_SCALE = 0.65;
 const editor = acquireVsCodeApi();
 const [box, verdict, graph] = ["text", "verdict", "graph"].map((id) => document.getElementById(id));
 
@@ -12,9 +13,9 @@ const html = maker("http://www.w3.org/1999/xhtml");
 const svg = maker("http://www.w3.org/2000/svg");
 const code = (text) => html("code", {}, text);
 
-function describe({ explanation: found, place }) {
+function describe({ explanation: found, place, name }) {
   const reason = found.reason ?? found.deferred;
-  const lines = [];
+  const lines = name ? [html("p", { class: "legend" }, "The schema ", code(name))] : [];
   if (found.reason) lines.push(html("pre", {}, found.accepted, html("mark", {}, found.refused)));
   if (reason) {
     const link = place && html("a", { href: "#" }, `${place.path.split("/").pop()}, line ${place.line}`);
@@ -46,9 +47,12 @@ function draw({ boxes, links, width, height, box_width, is_whole }) {
     );
   const paths = links.map((link) => svg("path", { class: optional(link.required), d: link.path }));
   const legend = "The text ends in the bold state, and has passed the tinted ones. Dashed lines are optional.";
+  const attributes = { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "The automaton" };
+  const picture = svg("svg", attributes, ...paths, ...boxes.map(node));
+  picture.style.width = `clamp(${SMALLEST_SCALE * width}px, 100%, ${width}px)`;
   return [
     html("p", { class: "legend" }, legend, !is_whole && " Only the states nearest the start are shown."),
-    svg("svg", { width, height, role: "img", "aria-label": "The automaton" }, ...paths, ...boxes.map(node)),
+    html("div", { class: "scrolled" }, picture),
   ];
 }
 
@@ -64,6 +68,7 @@ addEventListener("message", ({ data: { text, answer } }) => {
   } else {
     verdict.replaceChildren(...describe(answer));
     graph.replaceChildren(...draw(answer.drawing));
+    graph.querySelector(".current")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 });
 box.addEventListener("input", () => editor.postMessage({ text: box.value }));
