@@ -114,6 +114,7 @@ async def _run_check(
     report = msgspec.json.decode(encoded, type=CheckReport)
     if job.changes_files or report.step != "none":
         report = files.added_to(report)
+    report = publishing.refuse_unseen(report, history, stated)
     if report.admitted and report.step != "none":
         report = await _check_quota(context, text, report)
     report.warnings += resolved.warnings

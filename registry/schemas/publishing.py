@@ -8,7 +8,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.ext.asyncio import AsyncSession
 
 from maskwire.protocol.definitions import check_name, check_version, one_line
-from maskwire.resources.checks import CheckReport
+from maskwire.resources.checks import CheckReport, OutdatedBase
 from maskwire.resources.origin import SchemaOrigin
 from maskwire.resources.schemas import check_subject
 from maskwire.tasks import PreparedFiles
@@ -21,6 +21,9 @@ from registry.db.tables.models import StoredModel
 from registry.db.tables.schemas import Schema, Version
 from registry.errors import ConflictError
 from registry.schemas import examples, references, usage, versions
+
+# The base of a draft that started from no version. A job whose base is None does not know, and is not checked.
+NO_BASE = ""
 
 
 def check_name_and_version(name: str, *numbers: str | None) -> None:
@@ -54,6 +57,25 @@ async def precheck(
         return history.find_duplicate(schema.sha256, stated, files)
     except VersionConflictError as error:
         raise ConflictError(str(error)) from error
+
+
+def refuse_unseen(report: CheckReport, history: VersionHistory, stated: str | None) -> CheckReport:
+    """Returns a refusal if a draft with `NO_BASE` would follow a version, because it could drop its fields."""
+    followed = history.examples_source(stated)
+    if history.base != NO_BASE or followed is None or not report.admitted or report.step == "none":
+        return report
+    reason = (
+        f"{history.name} {followed.version} already exists, and this draft did not start from it: choose another name, "
+        f"or check the changes and then use {followed.version} as the base"
+    )
+    return CheckReport(
+        admitted=False,
+        reason=reason,
+        mode=report.mode,
+        previous=report.previous,
+        changes=report.changes,
+        outdated=OutdatedBase(NO_BASE, followed.version),
+    )
 
 
 async def read_history(session: AsyncSession, name: str, *, with_devices: bool = True) -> VersionHistory:

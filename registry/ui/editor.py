@@ -15,15 +15,18 @@ from registry.errors import InvalidRequestError
 # The editor is Ace. django-ace only carries its files: neither that package nor Django is imported.
 _ACE_FILE = re.compile(r".*/ace/(?:(?:ace|mode-json|ext-searchbox)\.js|css/(?:ace\.css|main-.*))")
 _WORDING = ("title", "description", "$comment", "examples")
+_OTHER_LANGUAGE = re.compile(r".*\.(?:ya?ml|[cm]?tsx?|proto|py)", re.IGNORECASE)
+_CONVERT = "This page takes plain JSON, which 'maskwire convert FILE' prints for any schema file"
 
 
 class SchemaSyntaxError(InvalidRequestError):
     """The editor's text is not JSON. `place` is "LINE:COLUMN", if the parser gave one."""
 
-    def __init__(self, cause: jsontext.JSONTextError) -> None:
-        super().__init__(str(cause))
+    def __init__(self, cause: jsontext.JSONTextError, text: str) -> None:
         found = re.search(r"\(line (\d+), column (\d+)\)$", str(cause))
         self.place = f"{found[1]}:{found[2]}" if found else None
+        is_other_language = re.match(r"\s*+[^{]", text)
+        super().__init__(f"{cause}. {_CONVERT}" if is_other_language else str(cause))
 
 
 def editor_files() -> dict[str, bytes]:
@@ -32,8 +35,10 @@ def editor_files() -> dict[str, bytes]:
     return {file.name: file.read_binary() for file in files if _ACE_FILE.fullmatch(file.as_posix())}
 
 
-def decode_file(data: bytes, name: str) -> tuple[str, str | None]:
+def read_schema_file(data: bytes, name: str) -> tuple[str, str | None]:
     """Returns a file's text, as the commands would read it, and its encoding if that had to be guessed."""
+    if _OTHER_LANGUAGE.fullmatch(name):
+        raise InvalidRequestError(f"{name} is not a JSON file. {_CONVERT}")
     advice = "save it as UTF-8, and open it again"
     try:
         opened = open_text(io.BytesIO(data), name, None, quiet=True)
@@ -43,6 +48,8 @@ def decode_file(data: bytes, name: str) -> tuple[str, str | None]:
     if damage := re.search(f"[\0{UNREADABLE}]", text):
         line = text.count("\n", 0, damage.start()) + 1
         raise InvalidRequestError(f"line {line} of {name} holds bytes that are not {encoding} text: {advice}")
+    if not text.strip():
+        raise InvalidRequestError(f"{name} is empty")
     return text, None if encoding.startswith("UTF") or data.isascii() else encoding
 
 
@@ -65,6 +72,8 @@ def place_of_break(finding: CompatibilityFinding, changes: Sequence[SchemaChange
 
 
 def place_of_warning(warning: str) -> str | None:
-    """Returns the pointer that a compiler's warning ends with."""
+    """Returns the pointer that a compiler's warning ends with. One about an example points into its document."""
+    if re.search(r"\b(?:line|row|example) \d+: ", warning):
+        return None
     found = re.search(r"\(at (?:the root|(/.*?))(?: and [\d,]+ more)?\)$", warning)
     return found and (found[1] or "")

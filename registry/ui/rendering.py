@@ -8,6 +8,7 @@ import semver
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import Response
 
+from maskwire.matching.grammar import QUOTA_TOKEN_MS
 from maskwire.resources.labels import format_label
 from maskwire.versioning import history
 from registry.ui import formatting, json_display
@@ -56,4 +57,5 @@ def _environment() -> Environment:
     environment.globals |= {"url": url, "explain_finding": history.explain, "NOTICES": formatting.NOTICES}
     environment.globals |= {each.__name__: each for each in (history.explain_loosening, history.explain_prompt_changes)}
     environment.globals |= {"WARNINGS": formatting.WARNINGS, "format_label": format_label}
+    environment.globals |= {"QUOTA_TOKEN_MS": QUOTA_TOKEN_MS}
     return environment

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 from functools import partial
 from typing import Annotated
 
@@ -29,11 +30,15 @@ MAX_FORM_BYTES = 3 * MAX_SCHEMA_BYTES + 2 * MAX_EXAMPLES_BYTES
 
 @for_readers.get("/publish")
 async def publish_page(db: Db, context: InjectedContext) -> Html:
-    text, base = "", None
-    if name := context.query["name"]:
-        async with db.read() as session:
-            base = await versions.describe(session, name, context.query["from"] or versions.LATEST, deleted=True)
-            advised = await drift.advise(session, name, base.version) if context.query["advised"] else None
+    name, number = context.query["name"], context.query["from"]
+    async with db.read() as session:
+        # The page must open even after the last version is deleted, because the author's draft is kept there.
+        if name and not number:
+            number = (await versions.describe_schema(session, name, deleted=True)).latest or ""
+        base = await versions.describe(session, name, number, deleted=True) if name and number else None
+        advised = await drift.advise(session, name, base.version) if base and context.query["advised"] else None
+    text = ""
+    if base:
         text = json_display.indented(advised.schema if advised and bytes(advised.schema) != b"null" else base.schema)
     return context.page("publish", name=name, text=text, base=base)
 
@@ -42,15 +47,15 @@ async def publish_page(db: Db, context: InjectedContext) -> Html:
 async def open_file(context: InjectedContext) -> Html:
     """Answers with the Publish page, whose script takes the file's text from it."""
     file = context.form["file_name"][:160]
-    text, guessed = await asyncio.to_thread(editor.decode_file, _attached(context, "file"), file)
+    text, guessed = await asyncio.to_thread(editor.read_schema_file, _attached(context, "file"), file)
     return context.page("publish", name="", text="", base=None, opened=text, file=file, guessed=guessed)
 
 
 @for_readers.post("/checks", request_max_body_size=MAX_FORM_BYTES)
 async def dry_run(db: Db, context: InjectedContext) -> Html:
-    name, request = await _read(context)
+    name, base, request = await _read(context)
     text, change = await asyncio.to_thread(jsontext.dumps, request.schema), await _examples(db, context, name, request)
-    order = jobs.CheckJob(name, text, request.version, examples=change, base=request.base)
+    order = jobs.CheckJob(name, text, request.version, examples=change, base=base)
     async with db.write() as session:
         await publishing.check_new_name(session, name)
         job = await jobs.start(session, order, context.actor)
@@ -59,14 +64,12 @@ async def dry_run(db: Db, context: InjectedContext) -> Html:
 
 @for_authors.post("/publish", request_max_body_size=MAX_FORM_BYTES)
 async def publish_version(db: Db, context: InjectedContext) -> Html:
-    name, request = await _read(context)
+    name, base, request = await _read(context)
     draft = await asyncio.to_thread(SubmittedSchema.of, name, request.schema)
     change = await _examples(db, context, name, request)
     async with db.write() as session:
         await publishing.precheck(session, name, draft, None if change else request.version)
-        order = jobs.PublishJob(
-            name, draft.text, request.version, reason=request.reason, examples=change, base=request.base
-        )
+        order = jobs.PublishJob(name, draft.text, request.version, reason=request.reason, examples=change, base=base)
         job = await jobs.start(session, order, context.actor)
     return redirect_to("schemas", name, "jobs", job.id)
 
@@ -93,18 +96,20 @@ async def job_page(
     return page(lines=await asyncio.to_thread(json_display.compare, old, new))
 
 
-async def _read(context: RequestContext) -> tuple[str, PublishRequest]:
+async def _read(context: RequestContext) -> tuple[str, str, PublishRequest]:
+    """Returns the form's name, its base and the rest."""
     name, form = context.form["name"].strip(), context.form
     # A draft that is published under another name has no base there.
     base = form.text("base") if form["base_name"] in ("", name) else None
     publishing.check_name_and_version(name, form.text("version"), base)
     refuse_oversized(form["schema"].encode())
+    text = re.sub("^\ufeff", " ", form["schema"])  # a space keeps the columns of errors
     try:
-        schema = await asyncio.to_thread(jsontext.loads, form["schema"].removeprefix("\ufeff"))
+        schema = await asyncio.to_thread(jsontext.loads, text)
     except jsontext.JSONTextError as error:
-        raise editor.SchemaSyntaxError(error) from None
-    values = {"schema": schema, "version": form.text("version"), "base": base, "reason": form.text("reason")}
-    return name, forms.body(PublishRequest, values)
+        raise editor.SchemaSyntaxError(error, text) from None
+    values = {"schema": schema, "version": form.text("version"), "reason": form.text("reason")}
+    return name, base or publishing.NO_BASE, forms.body(PublishRequest, values)
 
 
 def _attached(context: RequestContext, field: str) -> bytes:

@@ -1,21 +1,25 @@
 // The Publish page: it keeps the draft and its base version, opens files, and ties each result to the text it is about.
 
 import { Editor } from "./editor.js";
+import { follow } from "./updates.js";
 
 const SAVE_MS = 300;
-const FIELDS = ["name", "version", "reason", "base", "base_name", "examples_action", "examples_name", "examples_data"];
+const ONE_VERSION = ["version", "reason", "examples_action", "examples_name", "examples_data"];
+const FIELDS = ["name", "base", "base_name", ...ONE_VERSION];
 
 const form = document.getElementById("draft");
 const results = document.getElementById("results");
 const editor = new Editor(form.elements.schema);
 const fields = FIELDS.map((name) => form.elements[name]).filter(Boolean);
-// The draft stays in this tab, through a reload or a sign-in. Signing out removes it.
-const storageKey = `maskwire-draft:${location.search}`;
+// The draft stays in this tab, through a reload or a sign-in, for its author alone. Signing out removes it.
+const currentKey = () => `maskwire-draft:${document.querySelector(".me strong").title}:${location.search}`;
+let storageKey = currentKey();
+const outcome = () => document.getElementById("outcome");
 
 const read = () => ({ schema: editor.text, ...Object.fromEntries(fields.map(({ name, value }) => [name, value])) });
 const differs = (draft, ...ignored) => Object.entries(read()).some(([name, value]) => !ignored.includes(name) && draft[name] !== value);
 const opened = read();
-let [published, sent, saving] = [opened];
+let [published, sent, sentTo, saving, suggestedName] = [opened];
 
 function write(draft) {
   editor.text = draft.schema;
@@ -26,7 +30,10 @@ function write(draft) {
 function save() {
   try {
     sessionStorage.removeItem(storageKey);
-    if (differs(published)) sessionStorage.setItem(storageKey, JSON.stringify(read()));
+    storageKey = currentKey(); // The author may have signed in again with another token.
+    // A job that still runs may publish the draft, so the next visit has to see how it ended.
+    const job = isEdited() ? undefined : outcome().dataset.source;
+    if (differs(published)) sessionStorage.setItem(storageKey, JSON.stringify({ ...read(), job }));
     return true;
   } catch {
     return !differs(published);
@@ -59,14 +66,23 @@ function markResult() {
   if (first) editor.show(first);
 }
 
-function takeResult() {
-  const version = document.getElementById("outcome").dataset.published;
-  if (version && sent) {
-    const name = sent.name.trim();
-    published = { ...sent, base: version, base_name: name };
-    setBase(version, name);
-    document.getElementById("restored").hidden = true;
+// What was sent is now `version`. An earlier version with the same content is no base: the draft has seen more.
+function takeVersion(version, isNew) {
+  const name = sent.name.trim();
+  const base = sent.base_name === name ? sent.base : "";
+  if (isNew || version.localeCompare(base, "en", { numeric: true }) > 0) setBase(version, name);
+  // The number, the reason and the examples belong to that version, and must not go into the next one.
+  for (const field of isNew ? ONE_VERSION : []) {
+    if (form.elements[field]?.value === sent[field]) form.elements[field].value = sent[field] = opened[field];
   }
+  published = Object.assign(sent, { base: read().base, base_name: read().base_name });
+  document.getElementById("restored").hidden = true;
+}
+
+function takeResult() {
+  const { stored, step } = outcome().dataset;
+  if (stored && sent && published !== sent) takeVersion(stored, step !== "none");
+  for (const offer of results.querySelectorAll("[data-new-base]")) offer.hidden = false;
   markResult();
   update();
 }
@@ -79,11 +95,17 @@ editor.ace.commands.addCommand({ name: "dryRun", bindKey: "Ctrl-Enter|Cmd-Enter"
 form.addEventListener("input", update);
 form.addEventListener("attached", update);
 form.addEventListener("formdata", ({ formData }) => formData.set("schema", editor.text));
-form.addEventListener("submit", () => {
+form.addEventListener("submit", (event) => {
   if (form.ariaBusy) return;
-  sent = read();
+  const action = event.submitter?.getAttribute("formaction") ?? form.getAttribute("action");
+  // The second click of a double click would start a second job, whose result would hide that of the first.
+  if (action === sentTo && !differs(sent) && outcome().querySelector(".busy")) {
+    event.preventDefault();
+    return event.stopPropagation();
+  }
+  [sent, sentTo] = [read(), action];
   // The last result goes at once: it must not stand beside an error, or arrive late and pass for the new one.
-  document.getElementById("outcome").replaceWith(Object.assign(document.createElement("div"), { id: "outcome" }));
+  outcome().replaceWith(Object.assign(document.createElement("div"), { id: "outcome" }));
   editor.mark([]);
   update();
 });
@@ -112,11 +134,20 @@ opener.addEventListener("attached", () => opener.requestSubmit());
 addEventListener("replaced", ({ target }) => {
   if (target.id !== "opened") return;
   editor.text = target.querySelector("textarea").value;
-  form.elements.name.value ||= opener.elements.file_name.value.replace(/(\.schema)?\.json$/i, "");
+  // A name that came from another file follows this one. A name that was typed stays.
+  const { name } = form.elements;
+  if (!name.value || name.value === suggestedName) {
+    name.value = suggestedName = opener.elements.file_name.value.replace(/(\.schema)?\.json$/i, "");
+  }
   update();
 });
 
-const kept = sessionStorage.getItem(storageKey);
-if (kept) write(JSON.parse(kept));
+const kept = JSON.parse(sessionStorage.getItem(storageKey));
+if (kept) write(kept);
+if (kept?.job) {
+  sent = read();
+  Object.assign(outcome().dataset, { live: 0.4, source: kept.job });
+  follow(outcome());
+}
 document.getElementById("restored").hidden = !kept;
 update();

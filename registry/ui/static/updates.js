@@ -61,7 +61,7 @@ function explainDelay(text) {
   toast.hidden = !text;
 }
 
-async function follow(part) {
+export async function follow(part) {
   const interval = 1000 * part.dataset.live;
   const shown = part.outerHTML;
   for (let wait = interval; ; ) {
