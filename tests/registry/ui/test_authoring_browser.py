@@ -327,6 +327,17 @@ def test_a_verdict_names_the_step_and_goes_when_the_text_changes(page, rig):
     expect(page.locator(".note.good")).to_have_count(0)
 
 
+def test_a_verdict_is_in_view_on_a_phone(page, rig):
+    rig.publish_version("phoned", fields("a"))
+    page.set_viewport_size({"width": 390, "height": 780})
+    try:
+        page.goto("publish?name=phoned")
+        write(page, {"type": "string"})
+        expect(run_job(page, rig, "Dry run").get_by_role("alert")).to_be_in_viewport(ratio=0.99)
+    finally:
+        page.set_viewport_size({"width": 1280, "height": 720})
+
+
 def test_a_major_that_is_published_on_purpose_blocks_nothing(page, rig):
     rig.publish_version("meant", fields("a"))
     page.goto("publish?name=meant")
