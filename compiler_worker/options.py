@@ -29,6 +29,7 @@ class CompileOptions:
     quota: Quota = Quota()  # noqa: RUF009
 
 
+ROOT_ONLY = {*CompileOptions.__dataclass_fields__, *SECTIONS} - {"privacy"}  # a part keeps its private fields
 _KNOWN = (*CompileOptions.__dataclass_fields__, *SECTIONS, "source", *MARKS)
 # Stored schemas have this setting. It has no effect, because no key ever repeats.
 _RETIRED = "distinct_keys"

@@ -11,7 +11,7 @@ from posixpath import isfile  # Path.is_file raises on a name that is too long
 from typing import get_origin
 
 from compiler_worker.sources.bundling import ReferenceBundler
-from compiler_worker.sources.keywords import misspelt_keywords, refuse_malformed, with_deferred
+from compiler_worker.sources.keywords import misplaced_settings, misspelt_keywords, refuse_malformed, with_deferred
 from compiler_worker.sources.languages import LANGUAGES, ConvertedSchema, convert_class, convert_file
 from compiler_worker.sources.parsed_file import SchemaSourceError
 from compiler_worker.sources.reading import parse_file
@@ -55,7 +55,7 @@ def convert_schema(
     if check_keywords:
         refuse_malformed(bundler.visited)
     warnings = [warning for each in bundler.documents for warning in each.warnings]
-    warnings += misspelt_keywords(bundler.visited)
+    warnings += [*misspelt_keywords(bundler.visited), *misplaced_settings(bundler.visited)]
     return ConvertedSchema(with_deferred(bundler.schema(), defer), tuple(dict.fromkeys(warnings)), None, bundler.places)
 
 
@@ -66,6 +66,6 @@ def split_source(source: str) -> tuple[Path, str | None, str | None]:
         if mark:
             return Path(file), None, "/" + pointer
         file, colon, name = source.rpartition(":")
-        if colon and (isfile(file) or Path(file).suffix in LANGUAGES):
+        if colon and (isfile(file) or Path(file).suffix in (*LANGUAGES, ".json", ".jsonc", ".yaml", ".yml")):
             return Path(file), name or None, None
     return Path(source), None, None

@@ -8,6 +8,7 @@ from typing import Any
 from compiler_worker.diagnostics.mistakes import plain_name
 from compiler_worker.frontend.documents import SchemaLocation
 from compiler_worker.frontend.keywords import ANNOTATIONS, ASSERTIONS, assertions_at
+from compiler_worker.options import ROOT_ONLY
 from compiler_worker.sources.parsed_file import ParsedFile, SchemaSourceError
 from maskwire import SchemaError
 from maskwire.settings import SETTINGS_KEY
@@ -36,6 +37,15 @@ def misspelt_keywords(subschemas: Iterable[tuple[ParsedFile, SchemaLocation]]) -
             if name not in _KEYWORDS and (meant := _intended_keyword(name[:80])):
                 message = f'"{name:.80}" is not a keyword, so it has no effect; did you mean "{meant}"?'
                 yield source.describe(message, place[name].pointer)
+
+
+def misplaced_settings(subschemas: Iterable[tuple[ParsedFile, SchemaLocation]]) -> Iterator[str]:
+    """Yields a warning for each setting of the whole schema that a subschema has."""
+    for source, place in subschemas:
+        if place.pointer.rpartition("#")[2] and isinstance(settings := place.value.get(SETTINGS_KEY), dict):
+            for name in (each for each in settings if each in ROOT_ONLY):
+                message = f'"{name}" has no effect in a subschema; move it to the "{SETTINGS_KEY}" at the root'
+                yield source.describe(message, place[SETTINGS_KEY][name].pointer)
 
 
 def refuse_malformed(subschemas: Iterable[tuple[ParsedFile, SchemaLocation]]) -> None:

@@ -131,6 +131,14 @@ def test_a_misspelt_keyword_is_reported_with_its_line(save, wrong, right):
         assert converted.warnings == (f"{path}: {message} (line {line})",)
 
 
+def test_a_setting_of_the_root_is_reported_in_a_subschema(save):
+    save("part.yaml", "type: string\nx-maskwire: {precision: 0.99}")
+    text = "x-maskwire: {precision: 0.9}\nproperties:\n  a: {$ref: part.yaml}\n  b:\n"
+    path = save("a.yaml", text + "    x-maskwire: {source: written, precision: 0.99}")
+    message = '"precision" has no effect in a subschema; move it to the "x-maskwire" at the root'
+    assert convert_schema(path).warnings == (f"{path}: {message} (line 5)",)
+
+
 def test_bundles_the_files_that_references_name(save):
     save("共用/types.yaml", "$id: https://example.com/other\nPhone: {$ref: '#/Digits'}\nDigits: {pattern: '^[0-9]+$'}")
     save("共用/person.json", {"properties": {"phone": {"$ref": "types.yaml#/Phone"}, "last": {"$ref": "../a.json"}}})
