@@ -111,7 +111,7 @@ def test_examples_are_published_from_files_shown_as_text_and_downloaded(page, ri
 
     # A warning about an example points into its document, which is no place in the schema.
     page.goto("publish?name=taught")
-    write(page, fields(note={"type": "string", "enum": ["退款"]}))
+    write(page, fields(note={"type": "string", "enum": [MARKUP]}))
     assert "(at /note)" in "".join(run_job(page, rig, "Dry run").locator(".note.warn").all_inner_texts())
     assert marked(page) == [[6, '"enum"']]
 
@@ -333,6 +333,7 @@ def test_a_verdict_is_in_view_on_a_phone(page, rig):
     try:
         page.goto("publish?name=phoned")
         write(page, {"type": "string"})
+        button(page, "Dry run").evaluate("button => button.scrollIntoView({block: 'end'})")
         expect(run_job(page, rig, "Dry run").get_by_role("alert")).to_be_in_viewport(ratio=0.99)
     finally:
         page.set_viewport_size({"width": 1280, "height": 720})
