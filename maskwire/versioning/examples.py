@@ -4,7 +4,7 @@ Examples that the author sends must fit the new schema. Examples that are kept n
 that is gone is removed, an example that no longer fits is left out, and a warning says so.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -97,13 +97,13 @@ def _refit(
     examples: list[Example], sent: set[int], checker: ExampleChecker, source: str
 ) -> tuple[list[Example], list[str]]:
     """Fits the examples that are kept to the new schema. `sent` has the `id` of each of the others."""
-    fitted, removed, left_out = [], Counter[str](), []
+    fitted, removed, left_out = [], Counter[str](), defaultdict[str, list[str]](list)
     for example in examples:
         if id(example) not in sent:
             document, fields = checker.without_unknown_fields(example.document)
             example = replace(example, document=document)
             if faults := checker.check(example)[0]:
-                left_out.append(f"{example.place}: {faults[0]}")
+                left_out[faults[0]].append(example.place)
                 continue
             removed.update(fields)
         fitted.append(example)
@@ -113,8 +113,11 @@ def _refit(
         listed = ", ".join(first_few(losses, "fields"))
         warnings.append(f"the schema no longer has some fields of the examples of {source}, so this removes {listed}")
     if left_out:
-        listed = "; ".join(first_few(left_out, "examples"))
-        warnings.append(f"this leaves out {_count(len(left_out))} of {source} that the schema now rejects: {listed}")
+        causes = [
+            f"{first}{f' and {len(more):,} more' * bool(more)}: {fault}" for fault, (first, *more) in left_out.items()
+        ]
+        count, listed = _count(len(examples) - len(fitted)), "; ".join(first_few(causes, "causes"))
+        warnings.append(f"this leaves out {count} of {source} that the schema now rejects: {listed}")
     return fitted, warnings
 
 

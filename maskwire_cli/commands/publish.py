@@ -13,7 +13,7 @@ from maskwire_cli.commands._shared.projects import open_project, output_form, pr
 from maskwire_cli.commands._shared.schema_files import base_option, read_schema_file, schema_options
 from maskwire_cli.commands._shared.version_examples import adapter_options, examples_options, read_sent_examples
 from maskwire_cli.project.names import near_name_warnings
-from maskwire_cli.render.checks import describe_check
+from maskwire_cli.render.checks import describe_check, removal_warnings
 from maskwire_cli.render.jobs import describe_build, raise_for_failed_builds, timeout_option, wait_for_job
 from maskwire_cli.render.output import json_option, print_result, print_warnings, printable, progress
 from maskwire_cli.render.scores import describe_evaluation, score_timeout_option, wait_for_scores
@@ -93,6 +93,8 @@ def command(
     detail, report = client.version(name, job.result.version, deleted=True), job.result.check
     warnings = [*report.warnings, *(text for build in detail.builds for text in build.warnings)]
     warnings += near_name_warnings(client, name, report)
+    if job.result.created and base is None:
+        warnings += removal_warnings(report, name)
     if detail.deprecation:
         warnings.append(f"{name} {detail.version} is deprecated: {detail.deprecation}")
     print_warnings(warnings)

@@ -7,6 +7,7 @@ from maskwire.versioning.history import explain, explain_loosening
 from maskwire_cli.render.output import printable
 
 _MAX_WITNESS_CHARS = 2000
+_MAX_REMOVED = 10
 _SIGNS = {"added": "+", "removed": "-", "changed": "~"}
 
 
@@ -51,7 +52,20 @@ def describe_check(report: CheckReport, name: str, old: str | None = None) -> li
     return lines
 
 
+def removal_warnings(report: CheckReport, name: str) -> list[str]:
+    """Names the fields that a version with no base has dropped, as another author may have just added them."""
+    if not (removed := [each.pointer for each in report.changes if _is_removed_field(each)]):
+        return []
+    listed = ", ".join(removed[:_MAX_REMOVED]) + ", and more" * (len(removed) > _MAX_REMOVED)
+    advice = "With --base VERSION, a publish stops if someone else has changed the schema since that version"
+    return [f"this version drops {listed}, which {name} {report.previous} has. {advice}"]
+
+
 def summarise(report: CheckReport) -> str:
     """Returns the report's reason, without the finding that `describe_check` has already shown."""
     is_blocked = any(each.blocking for each in report.findings)
     return printable(report.reason.partition(": ")[0] if is_blocked else report.reason)
+
+
+def _is_removed_field(change: SchemaChange) -> bool:
+    return change.kind == "removed" and change.description.startswith("field ")
