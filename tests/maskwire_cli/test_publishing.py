@@ -83,5 +83,6 @@ def test_a_base_stops_a_publish_that_would_drop_a_change_and_chooses_the_major(t
         assert "would follow 2.0.0" in run("check", fields("a", kind=["object", "null"]), "--base", "1.1.0").stdout
         assert [each.version for each in rig.client.versions("t")] == ["1.0.0", "1.1.0", "2.0.0"]
 
-        assert "drops" not in run("publish", fields("a", "first"), "--version", "3.0.0").stderr
-        assert "drops /properties/first, which t 3.0.0 has" in run("publish", fields("a"), "--version", "4.0.0").stderr
+        assert "drops" not in run("publish", fields("a", "third"), "--version", "3.0.0").stderr
+        dropping = run("publish", fields("a", "fourth"), "--version", "4.0.0")
+        assert "drops /properties/third, which t 3.0.0 has" in dropping.stderr
