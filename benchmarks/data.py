@@ -1,7 +1,9 @@
 """The public data, as every engine receives it: the same schemas and the same tokens."""
 
+import copy
 import ctypes
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +14,7 @@ import jsonschema_rs
 from compiler_worker.automata.formats import FORMATS
 from device_agent.llama.bindings import llama
 from maskwire import MaskwireError
+from maskwire.versioning.inspection import subschemas
 
 QWEN2 = "vocab/ggml-vocab-qwen2.gguf"
 LLAMA = "vocab/ggml-vocab-llama-spm.gguf"
@@ -94,8 +97,21 @@ def _unenforced_formats(schema: Any) -> dict[str, Any]:
 def independent_validator(schema: Any) -> Any:
     """jsonschema-rs, asserting the formats that the compiler enforces."""
     return jsonschema_rs.validator_for(
-        schema, validate_formats=True, retriever=_no_retrieval, formats=_unenforced_formats(schema)
+        _with_ecma_dots(schema), validate_formats=True, retriever=_no_retrieval, formats=_unenforced_formats(schema)
     )
+
+
+def _with_ecma_dots(schema: Any) -> Any:
+    """In a standard pattern, "." matches no line break. In jsonschema-rs, it matches a carriage return."""
+
+    def spelt(pattern: str) -> str:
+        parts = r"\\.|\[(?:\\.|[^\]])*\]|\."
+        return re.sub(parts, lambda part: "[^\n\r\u2028\u2029]" if part[0] == "." else part[0], pattern)
+
+    for part, _ in subschemas(schema := copy.deepcopy(schema)):
+        if isinstance(patterns := part.get("patternProperties"), dict):
+            part["patternProperties"] = {spelt(pattern): each for pattern, each in patterns.items()}
+    return schema
 
 
 def _no_retrieval(uri: str) -> Any:
