@@ -12,6 +12,7 @@ GUESS = 0.3  # a value that is less likely is not offered, even flagged
 SURE_OF_ABSENCE = 0.5
 MAY_BE_MISSED = 0.2  # a null is flagged if words that no sure value has are its value with this probability
 
+_MAX_SHARING = 4  # fields; one with a smaller part of that probability is not flagged
 _UNKNOWN = FieldResult(None, None, 0.0, False)
 _NOT_FOUND = "the text may state this value, but it was not found"
 
@@ -30,6 +31,10 @@ class FieldDecider:
         self._taken = self._assign(reading)
         sure = (each for each, confidence in self._taken.values() if confidence >= self.threshold and not each.problem)
         self._explained = {at for each in sure for at in range(*each.span or (0, 0))}
+        self._unplaced = defaultdict[int, float](float)  # by character: the probability that an empty slot has it
+        for slot in (each for each in slots_of(reading) if each not in self._taken):
+            for at, chance in self._by_character(slot).items():
+                self._unplaced[at] += chance
         return self._results(reading, "")
 
     def _assign(self, reading: Reading) -> dict[Slot, tuple[Candidate, float]]:
@@ -114,13 +119,25 @@ class FieldDecider:
     def _absent(self, slots: list[Slot], needed: float = SURE_OF_ABSENCE) -> FieldResult:
         confidence = min((slot.absent for slot in slots), default=1.0)
         result = FieldResult(None, None, round(confidence, 4), False)
-        is_sure = confidence >= needed and all(self._unexplained(slot) <= self.may_be_missed for slot in slots)
+        is_sure = confidence >= needed and not any(map(self._may_be_missed, slots))
         return result if is_sure else result.flagged("uncertain", _NOT_FOUND)
 
-    def _unexplained(self, slot: Slot) -> float:
-        """Returns the probability that the slot's value is in words that no sure value has."""
-        free = (each for each in slot.candidates if self._explained.isdisjoint(range(*each.span or (0, 0))))
-        return sum(each.probability for each in free)
+    def _may_be_missed(self, slot: Slot) -> bool:
+        """Words may well be a value, although several similar fields share that probability."""
+        own = (at for at, chance in self._by_character(slot).items() if chance > self.may_be_missed / _MAX_SHARING)
+        alone = sum(each.probability for each in self._unexplained(slot))
+        return max([alone, *(self._unplaced[at] for at in own)]) > self.may_be_missed
+
+    def _unexplained(self, slot: Slot) -> list[Candidate]:
+        """Returns the candidates whose words no sure value has."""
+        return [each for each in slot.candidates if self._explained.isdisjoint(range(*each.span or (0, 0)))]
+
+    def _by_character(self, slot: Slot) -> dict[int, float]:
+        chances = defaultdict[int, float](float)
+        for candidate in self._unexplained(slot):
+            for at in range(*candidate.span or (0, 0)):
+                chances[at] += candidate.probability
+        return chances
 
 
 def _may_be_words(slot: Slot) -> bool:

@@ -74,6 +74,15 @@ def test_a_null_is_flagged_if_words_that_no_sure_value_has_may_be_its_value():
     assert decided([slot("a", ((0, 5), 3)), slot("b", ((0, 5), 4.1))]) == [(None, False), ((0, 5), False)]
 
 
+def test_fields_that_share_the_chance_of_the_same_words_are_flagged_together():
+    def flags(second):
+        slots = [slot("a", ((0, 5), -1.6)), slot("b", (second, -1.6)), slot("c", ((0, 5), -4))]
+        return [flagged for _, flagged in decided(slots)]
+
+    assert flags((0, 5)) == [True, True, False]
+    assert flags((6, 9)) == [False, False, False]
+
+
 def test_two_fields_that_want_a_span_alike_are_flagged():
     (first, flagged), (second, _) = decided([slot("a", ((0, 5), 2.1)), slot("b", ((0, 5), 2))])
     assert (first, flagged, second) == ((0, 5), True, None)
