@@ -73,6 +73,7 @@ def fleet(model: Path, write: bool, devices: int) -> None:
             for schema in (TICKET, WITH_OPTIONAL, WITH_OPTIONAL | {"properties": _more(WITH_OPTIONAL)}):
                 client.wait(client.publish(name, schema))
             client.roll_out_to_all(name, "1.0.0")
+            _wait(lambda name=name: client.rollout(name).devices.applied == devices)
             if kind == "two":
                 stack.start_service("gateway")
             for version, stages in (
@@ -80,7 +81,6 @@ def fleet(model: Path, write: bool, devices: int) -> None:
                 ("1.2.0", DEFAULT_STAGES),
                 ("1.2.0", DEFAULT_STAGES[1:]),
             ):
-                _wait(lambda name=name: client.rollout(name).devices.applied == devices)
                 request = RolloutRequest(version, stages=list(stages), soak_seconds=SOAK_SECONDS)
                 began, started = time.monotonic(), client.roll_out(name, request)
                 ended, shadowed, activated = asyncio.run(_follow(stack, client, started, kills=kind == "killed"))
@@ -97,6 +97,7 @@ def fleet(model: Path, write: bool, devices: int) -> None:
                     expected = ended.state == "rolled_back" and 0 < shadowed + activated <= share
                 if not expected:
                     raise click.ClickException(f"that is not what should happen:\n{stack.logs()[-5000:]}")
+                _wait(lambda name=name: (counts := client.rollout(name).devices).applied == counts.total)
     table.note = f"{devices:,} devices, with the vocabulary of {model.name}."
     _finish(table, write)
 
