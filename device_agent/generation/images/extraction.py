@@ -68,6 +68,9 @@ def read_image(
         limits: dict[str, Any] = {"needed": needed, "max_tokens": max_tokens, "cancel": options.get("cancel")}
         return Turn(projector.projector, model.codec, prompt, sampler, **limits)
 
+    def is_stopped() -> bool:
+        return any(held.is_stopped(origin, each) for each in {text, extraction.text} if each)
+
     if grammar.schema is None:
         raise GenerationError("an image is read into a JSON Schema, and not into a regex or a list of choices")
     grammar = narrowed(grammar, options.get("grant"), options.get("bind"))
@@ -78,7 +81,9 @@ def read_image(
         # This turn writes nothing. It checks the options, and holds a lane that never gives way to another call.
         with model.turn([{"role": "user", "content": text}], sampler, needed, options) as held:
             projector.check_cancelled = check_cancelled
-            extraction = _ImageExtraction(grammar, text, options, origin, model.codec, open_turn, check_cancelled)
+            extraction = _ImageExtraction(
+                grammar, text, options, origin, model.codec, open_turn, check_cancelled, is_stopped
+            )
             extraction.is_blank = _is_blank(image)
             found = FoundFields()
             if tree_of(grammar).kind != "written":
@@ -87,7 +92,6 @@ def read_image(
                 found.fields, extraction.text = fields.find(), fields.text
                 found.prompt_tokens = projector.projector.decoded - decoded
                 found.prompt_seconds = time.perf_counter() - started
-            found.is_stopped = any(held.is_stopped(origin, each) for each in {text, extraction.text} if each)
             return extraction.run(cast(FieldFinder, _Found(found)), on_change=on_change)
 
 
@@ -96,6 +100,7 @@ class _Found:
     """Stands in for the field finder, with what was found on the page."""
 
     found: FoundFields
+    has_adapter = False
 
     def find(self, _text: str, **_options: object) -> FoundFields:
         return self.found
