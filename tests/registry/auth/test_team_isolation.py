@@ -169,6 +169,8 @@ def _form(template, given):
     form |= {"pace": "all", "schema": json.dumps(order()), "labels": "site=x", "role": "admin", "text": "2 pens"}
     form |= {"job": given["training_id"], "case": given["case_id"], "verdict": "reject", "extraction": "{}"}
     form |= {"expires_in": 3600, "file": "e30=", "file_name": "empty.json"}
+    if template == "/ui/publish/file":
+        form["file_data"] = form["file"]
     if "{device}" in template:
         form["schema"] = given["name"]
     return form | {"name": given["name"], "pin": given["pin"], "id": given["case_id"], "devices": "on", "uses": 1}
