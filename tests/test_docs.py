@@ -145,3 +145,17 @@ def test_the_commands_print_what_the_page_promises(page, granite, tmp_path):
             pattern = re.escape(line).replace(re.escape("..."), ".*")
             assert any(re.fullmatch(pattern, each) for each in lines), f"{line!r} is not in:\n{output}"
     assert {path.name for path in clone.iterdir()} == {"examples", "model.gguf"}
+
+
+@pytest.mark.parametrize("page", [README, TUTORIAL], ids=name_of)
+def test_a_page_that_stays_in_the_clone_builds_the_extension_there(page):
+    [install] = re.findall(r"pip install .*", page.read_text(encoding="utf-8"))
+    assert install.startswith("pip install -e ")
+
+
+def test_sources_that_hide_an_installation_say_what_to_do(tmp_path):
+    shutil.copytree(ROOT / "maskwire", tmp_path / "maskwire", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    ended = subprocess.run(
+        [sys.executable, "-S", "-c", "import maskwire"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert f"sources in {tmp_path}, where its C extension is not built" in ended.stderr
